@@ -1,0 +1,176 @@
+//! The three metrics of a flow: its path, its latency and the latency of each hop.
+
+use super::{LastExported, Rules};
+use crate::{MAX_HOPS, Path, PathHop, Reading, Reason};
+
+/// Nodes remembered for one flow, those on its present path included.
+const MAX_REMEMBERED_HOPS: usize = 2 * MAX_HOPS;
+
+/// What one report says of a flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlowSample<'a> {
+    pub hops: &'a [PathHop],
+    /// Some switch on the way could not add its hop.
+    pub has_holes: bool,
+}
+
+impl FlowSample<'_> {
+    /// The sum of the hop latencies, known only when all of them are.
+    #[inline]
+    pub fn latency(&self) -> Option<u64> {
+        let sum = self.hops.iter().try_fold(0, |sum, hop| Some(sum + u64::from(hop.latency()?)));
+        sum.filter(|_| !self.has_holes)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum FlowChange {
+    Path { previous: Option<Path> },
+    Latency(Reading),
+    HopLatency { hop: u8, node_id: u32, reading: Reading },
+}
+
+/// What was last exported for a flow.
+#[derive(Clone, Debug, Default)]
+pub struct FlowState {
+    latency: LastExported,
+    path_len: u8,
+    /// The present path, then nodes of earlier paths, so that a flap back does not make them new again.
+    hops: Path,
+}
+
+impl FlowState {
+    /// With each hop's last exported latency.
+    #[inline]
+    pub fn path(&self) -> &[PathHop] {
+        &self.hops[..usize::from(self.path_len)]
+    }
+
+    pub fn latency(&self) -> Option<u64> {
+        self.latency.get()
+    }
+
+    /// Whether [`Self::observe`] would find nothing, unless asked to refresh.
+    #[inline]
+    pub fn is_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
+        let path = self.path();
+        let hop_is_quiet = |(known, seen): (&PathHop, &PathHop)| {
+            let exported = LastExported::from(known.latency());
+            known.same_step(seen)
+                && !seen.latency().is_some_and(|ns| exported.is_news(ns.into(), rules.hop_latency))
+        };
+        path.len() == sample.hops.len()
+            && path.iter().zip(sample.hops).all(hop_is_quiet)
+            && !sample.latency().is_some_and(|ns| self.latency.is_news(ns, rules.flow_latency))
+    }
+
+    /// Reports each metric that is new or changed, and with `refresh` the others too.
+    pub fn observe(
+        &mut self,
+        sample: FlowSample<'_>,
+        rules: &Rules,
+        refresh: bool,
+        mut emit: impl FnMut(Reason, FlowChange),
+    ) {
+        let path = self.path();
+        if path.len() != sample.hops.len() || !path.iter().zip(sample.hops).all(|(a, b)| a.same_step(b)) {
+            let previous = (!path.is_empty()).then(|| Path::from_slice(path));
+            emit(
+                if previous.is_some() { Reason::Change } else { Reason::New },
+                FlowChange::Path { previous },
+            );
+            self.reroute(sample.hops);
+        } else if refresh {
+            emit(Reason::Refresh, FlowChange::Path { previous: None });
+        }
+
+        let latency = sample.latency().and_then(|ns| self.latency.observe(ns, rules.flow_latency, refresh));
+        if let Some((reason, reading)) = latency {
+            emit(reason, FlowChange::Latency(reading));
+        }
+
+        for (hop, (known, seen)) in (0..).zip(self.hops.iter_mut().zip(sample.hops)) {
+            let mut exported = LastExported::from(known.latency());
+            let latency =
+                seen.latency().and_then(|ns| exported.observe(ns.into(), rules.hop_latency, refresh));
+            if let Some((reason, reading)) = latency {
+                *known = *seen;
+                emit(reason, FlowChange::HopLatency { hop, node_id: seen.node_id, reading });
+            }
+        }
+    }
+
+    /// Each node keeps its last exported latency. In a loop, each visit of a node keeps its own.
+    fn reroute(&mut self, path: &[PathHop]) {
+        let mut former = std::mem::take(&mut self.hops);
+        for seen in path {
+            let known = former.iter().position(|hop| hop.node_id == seen.node_id).map(|at| former.remove(at));
+            self.hops.push(PathHop::new(
+                seen.node_id,
+                seen.egress_port(),
+                known.and_then(|hop| hop.latency()),
+            ));
+        }
+        let room = MAX_REMEMBERED_HOPS.saturating_sub(path.len());
+        self.hops.extend(former.into_iter().filter(|hop| hop.latency().is_some()).take(room));
+        self.path_len = path.len() as u8;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn observe(state: &mut FlowState, hops: &[(u32, Option<u32>)], refresh: bool) -> Vec<String> {
+        let hops: Vec<_> =
+            hops.iter().map(|(node, latency)| PathHop::new(*node, Some(1), *latency)).collect();
+        let sample = FlowSample { hops: &hops, has_holes: false };
+        let was_quiet = state.is_quiet(sample, &Rules::default());
+        let mut seen = Vec::new();
+        state.observe(sample, &Rules::default(), refresh, |reason, change| {
+            seen.push(match change {
+                FlowChange::Path { .. } => format!("path {}", reason.name()),
+                FlowChange::Latency(_) => format!("total {}", reason.name()),
+                FlowChange::HopLatency { node_id, .. } => format!("{node_id} {}", reason.name()),
+            })
+        });
+        assert_eq!(was_quiet, seen.iter().all(|line| line.ends_with("refresh")));
+        seen
+    }
+
+    #[test]
+    fn a_node_that_returns_to_the_path_is_not_new() {
+        let state = &mut FlowState::default();
+        assert_eq!(
+            observe(state, &[(1, Some(5)), (2, Some(5))], false),
+            ["path new", "total new", "1 new", "2 new"]
+        );
+        assert_eq!(observe(state, &[(1, Some(5)), (3, Some(5))], false), ["path change", "3 new"]);
+        assert_eq!(observe(state, &[(1, Some(5)), (2, Some(5))], false), ["path change"]);
+        assert_eq!(observe(state, &[(1, Some(5)), (3, Some(60_000))], false), ["path change", "3 change"]);
+    }
+
+    #[test]
+    fn a_missing_latency_is_neither_zero_nor_refreshed() {
+        let state = &mut FlowState::default();
+        assert_eq!(observe(state, &[(1, Some(900_000)), (2, None)], false), ["path new", "1 new"]);
+        assert_eq!(observe(state, &[(1, None), (2, None)], true), ["path refresh"]);
+    }
+
+    #[test]
+    fn a_steady_loop_is_quiet() {
+        let state = &mut FlowState::default();
+        let looped = [(1, Some(5)), (2, Some(5)), (1, Some(900_000))];
+        assert_eq!(observe(state, &looped, false).len(), 5);
+        assert_eq!(observe(state, &looped, false).len(), 0);
+    }
+
+    #[test]
+    fn a_wandering_flow_remembers_a_bounded_number_of_nodes() {
+        let state = &mut FlowState::default();
+        for node in 0..100 {
+            observe(state, &[(node, Some(5))], false);
+        }
+        assert_eq!(state.hops.len(), MAX_REMEMBERED_HOPS);
+    }
+}

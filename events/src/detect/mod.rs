@@ -1,0 +1,10 @@
+//! Change detection. The reporter and the collector run this same code: the first to decide what to
+//! send, the second to decide what to export. Fed the same samples, their states stay equal.
+
+mod episode;
+mod flow;
+mod rules;
+
+pub use episode::{Episode, MAX_EPISODE_FLOWS};
+pub use flow::{FlowChange, FlowSample, FlowState};
+pub use rules::{DetectConfig, LastExported, Mode, Rules, Threshold};

@@ -1,0 +1,215 @@
+//! A bounded table of flows whose lookups can be prefetched in batches.
+//!
+//! Entries sit densely in one vector, in an order that depends only on the insertions and removals, so
+//! that walking them is repeatable. An open-addressed index points into it. The standard maps hide their
+//! buckets, and with a million flows a lookup that is not prefetched costs more than all other work.
+
+use std::hash::BuildHasher;
+
+use crate::{FlowKey, prefetch};
+
+const FIRST_INDEX_SIZE: usize = 1024;
+
+pub struct FlowTable<V> {
+    /// The key's hash in the high half and its entry's position plus one in the low half; zero when free.
+    index: Vec<u64>,
+    entries: Vec<(FlowKey, V)>,
+    limit: usize,
+    hasher: foldhash::quality::RandomState,
+}
+
+#[inline]
+fn position_in(bucket: u64) -> usize {
+    (bucket as u32 as usize).wrapping_sub(1)
+}
+
+impl<V> FlowTable<V> {
+    pub fn new(limit: usize) -> Self {
+        let limit = limit.min(u32::MAX as usize / 4);
+        Self { index: vec![0; FIRST_INDEX_SIZE], entries: Vec::new(), limit, hasher: Default::default() }
+    }
+
+    pub fn entries(&self) -> &[(FlowKey, V)] {
+        &self.entries
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.entries.iter_mut().map(|(_, value)| value)
+    }
+
+    #[inline]
+    pub fn hash(&self, key: &FlowKey) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    #[inline]
+    fn wrap(&self, at: usize) -> usize {
+        at & (self.index.len() - 1)
+    }
+
+    /// The first of two steps ahead of [`Self::find`].
+    #[inline]
+    pub fn prefetch_bucket(&self, hash: u32) {
+        prefetch(self.index.as_ptr().wrapping_add(self.wrap(hash as usize)));
+    }
+
+    /// The second step, once the bucket has had time to arrive.
+    #[inline]
+    pub fn prefetch_entry(&self, hash: u32) {
+        if let Some(at) = self.probe(hash, |_| true) {
+            let entry = self.entries.as_ptr().wrapping_add(position_in(self.index[at])).cast::<u8>();
+            let last = size_of::<(FlowKey, V)>() - 1;
+            for offset in (0..last).step_by(64).chain([last]) {
+                prefetch(entry.wrapping_add(offset));
+            }
+        }
+    }
+
+    #[inline]
+    fn probe(&self, hash: u32, is_wanted: impl Fn(usize) -> bool) -> Option<usize> {
+        let mut at = self.wrap(hash as usize);
+        loop {
+            let bucket = self.index[at];
+            if bucket == 0 {
+                return None;
+            }
+            if (bucket >> 32) as u32 == hash && is_wanted(position_in(bucket)) {
+                return Some(at);
+            }
+            at = self.wrap(at + 1);
+        }
+    }
+
+    /// The entry's position, which holds until the next removal.
+    #[inline]
+    pub fn find(&self, hash: u32, key: &FlowKey) -> Option<usize> {
+        self.probe(hash, |position| self.entries[position].0 == *key).map(|at| position_in(self.index[at]))
+    }
+
+    #[inline]
+    pub fn value_mut(&mut self, position: usize) -> &mut V {
+        &mut self.entries[position].1
+    }
+
+    /// Adds a key that is not in the table. `None` when the table is at its limit.
+    pub fn insert(&mut self, hash: u32, key: FlowKey, value: V) -> Option<usize> {
+        if self.entries.len() >= self.limit {
+            return None;
+        }
+        // A small index is kept sparse, since every second probe is a mispredicted branch.
+        let buckets_per_entry = if self.index.len() < 1 << 16 { 8 } else { 2 };
+        if self.entries.len() * buckets_per_entry >= self.index.len() {
+            let larger = vec![0; self.index.len() * 2];
+            let old = std::mem::replace(&mut self.index, larger);
+            old.into_iter().filter(|bucket| *bucket != 0).for_each(|bucket| self.place(bucket));
+        }
+        self.entries.push((key, value));
+        self.place(u64::from(hash) << 32 | self.entries.len() as u64);
+        Some(self.entries.len() - 1)
+    }
+
+    fn place(&mut self, bucket: u64) {
+        let mut at = self.wrap((bucket >> 32) as usize);
+        while self.index[at] != 0 {
+            at = self.wrap(at + 1);
+        }
+        self.index[at] = bucket;
+    }
+
+    fn bucket_of(&self, position: usize) -> usize {
+        let hash = self.hash(&self.entries[position].0);
+        self.probe(hash, |found| found == position).expect("every entry is indexed")
+    }
+
+    /// The last entry takes the removed one's position.
+    pub fn remove(&mut self, position: usize) -> (FlowKey, V) {
+        // Later buckets of the same run move back, so that no search stops at the hole too early.
+        let mut hole = self.bucket_of(position);
+        let mut at = self.wrap(hole + 1);
+        while self.index[at] != 0 {
+            let home = (self.index[at] >> 32) as usize;
+            if self.wrap(at.wrapping_sub(home)) >= self.wrap(at.wrapping_sub(hole)) {
+                self.index[hole] = self.index[at];
+                hole = at;
+            }
+            at = self.wrap(at + 1);
+        }
+        self.index[hole] = 0;
+
+        let last = self.entries.len() - 1;
+        if position != last {
+            let moved = self.bucket_of(last);
+            self.index[moved] = self.index[moved] & !0xffff_ffff | (position as u64 + 1);
+        }
+        self.entries.swap_remove(position)
+    }
+
+    /// Looks at `count` entries from `cursor` on, and hands those that are `stale` to `removed`.
+    /// Stops at the end of the table, leaving the cursor at its start.
+    pub fn sweep(
+        &mut self,
+        cursor: &mut usize,
+        count: usize,
+        stale: impl Fn(&V) -> bool,
+        mut removed: impl FnMut(FlowKey, V),
+    ) {
+        for _ in 0..count {
+            let Some((_, value)) = self.entries.get(*cursor) else { break };
+            if stale(value) {
+                let (key, value) = self.remove(*cursor);
+                removed(key, value);
+            } else {
+                *cursor += 1;
+            }
+        }
+        if *cursor >= self.entries.len() {
+            *cursor = 0;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    fn key(number: u16) -> FlowKey {
+        FlowKey::v4([10, 0, 0, 1].into(), [10, 0, 0, 2].into(), 17, number, 53)
+    }
+
+    #[test]
+    fn behaves_as_a_map_under_random_insertions_and_removals() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut table, mut model) = (FlowTable::new(40_000), HashMap::new());
+        for step in 0..300_000 {
+            let key = key(random.u16(..));
+            let hash = table.hash(&key);
+            let found = table.find(hash, &key);
+            assert_eq!(found.map(|position| *table.value_mut(position)), model.get(&key).copied());
+            match found {
+                Some(position) if random.bool() => {
+                    assert_eq!(Some(table.remove(position).1), model.remove(&key))
+                }
+                Some(_) => {}
+                None => match table.insert(hash, key, step) {
+                    Some(_) => drop(model.insert(key, step)),
+                    None => assert_eq!(model.len(), 40_000),
+                },
+            }
+        }
+        assert_eq!(table.entries().len(), model.len());
+    }
+
+    #[test]
+    fn one_full_sweep_removes_every_stale_entry() {
+        let mut table = FlowTable::new(1000);
+        for number in 0..1000 {
+            table.insert(table.hash(&key(number)), key(number), number);
+        }
+        let (mut cursor, mut removed) = (0, 0);
+        table.sweep(&mut cursor, 1000, |number| number % 3 != 0, |_, _| removed += 1);
+        assert_eq!((cursor, removed), (0, 666));
+        assert!(table.entries().iter().all(|(_, number)| number % 3 == 0));
+    }
+}

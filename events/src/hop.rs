@@ -1,0 +1,83 @@
+//! Hops, and the ports and queues behind them.
+
+use smallvec::SmallVec;
+
+/// The longest path that is accepted.
+pub const MAX_HOPS: usize = 16;
+
+/// Source first.
+pub type Path = SmallVec<[PathHop; 6]>;
+
+/// One switch on a flow's path. As in INT, all ones stands for a value that was not reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PathHop {
+    pub node_id: u32,
+    latency: u32,
+    egress_port: u16,
+}
+
+impl PathHop {
+    #[inline]
+    pub fn new(node_id: u32, egress_port: Option<u16>, latency: Option<u32>) -> Self {
+        Self { node_id, latency: latency.unwrap_or(u32::MAX), egress_port: egress_port.unwrap_or(u16::MAX) }
+    }
+
+    /// In nanoseconds.
+    #[inline]
+    pub fn latency(&self) -> Option<u32> {
+        Some(self.latency).filter(|latency| *latency != u32::MAX)
+    }
+
+    #[inline]
+    pub fn egress_port(&self) -> Option<u16> {
+        Some(self.egress_port).filter(|port| *port != u16::MAX)
+    }
+
+    /// Whether both leave the same node by the same port.
+    #[inline]
+    pub fn same_step(&self, other: &Self) -> bool {
+        (self.node_id == other.node_id) & (self.egress_port == other.egress_port)
+    }
+}
+
+/// An egress port of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkKey(u64);
+
+impl LinkKey {
+    #[inline]
+    pub fn new(node_id: u32, egress_port: Option<u16>) -> Self {
+        Self(u64::from(node_id) << 32 | u64::from(egress_port.unwrap_or(u16::MAX)) << 16)
+    }
+
+    #[inline]
+    pub fn node_id(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline]
+    pub fn egress_port(self) -> Option<u16> {
+        Some((self.0 >> 16) as u16).filter(|port| *port != u16::MAX)
+    }
+
+    #[inline]
+    pub fn queue(self, queue_id: u8) -> QueueKey {
+        QueueKey(self.0 | u64::from(queue_id))
+    }
+}
+
+/// A queue of an egress port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueKey(u64);
+
+impl QueueKey {
+    #[inline]
+    pub fn link(self) -> LinkKey {
+        LinkKey(self.0 & !0xffff)
+    }
+
+    #[inline]
+    pub fn queue_id(self) -> u8 {
+        self.0 as u8
+    }
+}

@@ -1,0 +1,20 @@
+//! Flows, hops, events, change detection and the ledger. No I/O and no clock.
+
+pub mod detect;
+mod event;
+mod event_json;
+mod flow;
+mod flow_table;
+mod hop;
+pub mod ledger;
+mod prefetch;
+mod query;
+mod time;
+
+pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
+pub use flow::{FlowKey, FlowSummary};
+pub use flow_table::FlowTable;
+pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey};
+pub use prefetch::prefetch;
+pub use query::{EventQuery, FlowFilter, MAX_PAGE, Page, parse_prefix, parse_protocol, parse_since};
+pub use time::{Span, Timestamp};

@@ -1,0 +1,153 @@
+//! The filter vocabulary that the commands and the HTTP API share.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Span, Timestamp};
+
+/// The most items that one request returns.
+pub const MAX_PAGE: usize = 1000;
+
+/// Newest first. `next` is the cursor of the following page.
+#[derive(Debug, Serialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+/// Every condition that is set must hold.
+#[derive(Clone, Debug, Default)]
+pub struct FlowFilter {
+    pub src_ip: Option<IpNet>,
+    pub dst_ip: Option<IpNet>,
+    pub src_port: Option<u16>,
+    pub dst_port: Option<u16>,
+    pub protocol: Option<u8>,
+    pub node: Option<u32>,
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EventQuery {
+    pub filter: FlowFilter,
+    /// Empty means any.
+    pub types: Vec<EventType>,
+    /// Empty means any.
+    pub reasons: Vec<Reason>,
+    pub egress_port: Option<u16>,
+    pub queue_id: Option<u8>,
+}
+
+impl FlowFilter {
+    /// Whether any condition is about the 5-tuple.
+    pub fn selects_flows(&self) -> bool {
+        self.src_ip.is_some()
+            || self.dst_ip.is_some()
+            || self.src_port.is_some()
+            || self.dst_port.is_some()
+            || self.protocol.is_some()
+    }
+
+    pub fn matches_key(&self, flow: &FlowKey) -> bool {
+        self.src_port.is_none_or(|port| port == flow.src_port())
+            && self.dst_port.is_none_or(|port| port == flow.dst_port())
+            && self.protocol.is_none_or(|protocol| protocol == flow.protocol())
+            && self.src_ip.is_none_or(|prefix| prefix.contains(&flow.src_ip()))
+            && self.dst_ip.is_none_or(|prefix| prefix.contains(&flow.dst_ip()))
+    }
+
+    pub fn matches_path(&self, path: &[PathHop]) -> bool {
+        self.node.is_none_or(|node| path.iter().any(|hop| hop.node_id == node))
+    }
+
+    pub fn matches_time(&self, time: Timestamp) -> bool {
+        self.since.is_none_or(|since| time >= since)
+    }
+
+    pub fn matches(&self, summary: &FlowSummary) -> bool {
+        self.matches_key(&summary.flow)
+            && self.matches_path(&summary.path)
+            && self.matches_time(summary.updated)
+    }
+}
+
+impl EventQuery {
+    /// A congestion event matches through any flow seen in it, a path change through either path.
+    pub fn matches(&self, event: &Event) -> bool {
+        let (filter, body) = (&self.filter, &event.body);
+        let flow_matches = || match body {
+            Body::Congestion { flows, .. } => flows.iter().any(|flow| filter.matches_key(flow)),
+            _ => body.flow().is_some_and(|flow| filter.matches_key(flow)),
+        };
+        let node_matches = || match body {
+            Body::FlowPath { path, previous, .. } => {
+                filter.matches_path(path) || previous.as_ref().is_some_and(|path| filter.matches_path(path))
+            }
+            _ => filter.node.is_none() || filter.node == body.node_id(),
+        };
+        (self.types.is_empty() || self.types.contains(&body.event_type()))
+            && (self.reasons.is_empty() || self.reasons.contains(&event.reason))
+            && filter.matches_time(event.time)
+            && (!filter.selects_flows() || flow_matches())
+            && node_matches()
+            && self
+                .egress_port
+                .is_none_or(|port| body.link().and_then(|link| link.egress_port()) == Some(port))
+            && self.queue_id.is_none_or(|id| body.queue().is_some_and(|queue| queue.queue_id() == id))
+    }
+}
+
+/// An address, or a prefix such as `10.0.0.0/8`.
+pub fn parse_prefix(text: &str) -> Result<IpNet, String> {
+    let trimmed = text.trim();
+    (trimmed.parse().or_else(|_| trimmed.parse::<IpAddr>().map(IpNet::from)))
+        .map_err(|_| format!("`{text}` is not an IP address or a prefix such as 10.0.0.0/8"))
+}
+
+pub fn parse_protocol(text: &str) -> Result<u8, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "icmp" => Ok(1),
+        "tcp" => Ok(6),
+        "udp" => Ok(17),
+        "icmpv6" => Ok(58),
+        "sctp" => Ok(132),
+        number => {
+            number.parse().map_err(|_| format!("`{text}` is not tcp, udp, icmp, icmpv6, sctp or 0 to 255"))
+        }
+    }
+}
+
+/// A time, or a duration counted back from `now`.
+pub fn parse_since(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+    (text.parse::<Span>().map(|age| now - age).or_else(|_| text.parse())).map_err(|_| {
+        format!("`{text}` is neither a duration such as 5m nor a time such as 2026-01-05T10:00:00Z")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::LinkKey;
+
+    #[test]
+    fn flow_conditions_reach_congestion_through_its_flows_and_never_match_a_bare_queue() {
+        let flow = FlowKey::v4([10, 1, 2, 3].into(), [10, 9, 9, 9].into(), 6, 1000, 443);
+        let queue = LinkKey::new(7, Some(2)).queue(0);
+        let event = |body| Event::new(0, Timestamp(5), Reason::End, body);
+        let congestion = event(Body::Congestion { queue, peak: 9, duration: Span(1), flows: vec![flow] });
+        let occupancy =
+            event(Body::QueueOccupancy { queue, reading: crate::Reading { value: 1, previous: None } });
+        let query = |filter| EventQuery { filter, ..EventQuery::default() };
+
+        let inside = query(FlowFilter { src_ip: parse_prefix("10.1.0.0/16").ok(), ..FlowFilter::default() });
+        assert!(inside.matches(&congestion) && !inside.matches(&occupancy));
+        let outside = query(FlowFilter { src_ip: parse_prefix("10.1.2.4").ok(), ..FlowFilter::default() });
+        assert!(!outside.matches(&congestion));
+        assert!(query(FlowFilter { node: Some(7), ..FlowFilter::default() }).matches(&occupancy));
+        assert!(
+            !query(FlowFilter { since: Some(Timestamp(6)), ..FlowFilter::default() }).matches(&occupancy)
+        );
+    }
+}
