@@ -80,6 +80,7 @@ stage!(ReporterLedger {
         frames_skipped: "Frames of a capture that were not addressed to a report port",
         datagrams_dropped: "Datagrams that the kernel dropped because the report socket was full",
         reports_lost_upstream: "Reports missing from their sender's sequence, those dropped at the socket included",
+        reports_late: "Reports counted as missing that then arrived out of order",
         reports_received: "Reports that arrived",
         reports_decoded: "Reports that were understood",
         reports_filtered: "Decoded reports that changed nothing and went no further",

@@ -1,0 +1,18 @@
+//! Packet formats and the layout of collector memory. No I/O and no clock.
+//!
+//! Every parser takes untrusted bytes and answers with a value or a named refusal.
+
+mod batch;
+mod bytes;
+pub mod control;
+pub mod dta;
+pub mod frame;
+pub mod int;
+pub mod memory;
+pub mod pcap;
+pub mod record;
+mod refusal;
+pub mod roce;
+
+pub use batch::{MAX_TRAIN, PacketBatch, Train};
+pub use refusal::{Refusal, RefusalCounts};

@@ -1,0 +1,89 @@
+//! The control connection: JSON lines over TCP, a reply for each request. Unknown fields are ignored.
+
+use std::net::Ipv4Addr;
+
+use hopscope_events::detect::DetectConfig;
+use hopscope_events::ledger::Ledger;
+use serde::{Deserialize, Serialize};
+
+use crate::memory::SizeClass;
+
+pub const CONTROL_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    /// The first request of a connection.
+    Hello {
+        version: u32,
+        #[serde(default)]
+        token: Option<String>,
+        /// The same in every connection of one process, so that its counts are not added twice.
+        process: u64,
+        #[serde(flatten)]
+        role: Role,
+    },
+    /// Sent several times a second, which also shows that the peer is alive.
+    Counts { ledger: Box<Ledger> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+pub enum Role {
+    Reporter,
+    Translator(Requester),
+}
+
+/// The translator's end of the queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requester {
+    pub address: Ipv4Addr,
+    pub queue_pair: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    /// To a reporter, which then sends every flow and queue again.
+    Rules {
+        detect: DetectConfig,
+    },
+    /// To a translator.
+    Memory(Descriptor),
+    Noted,
+    Refused {
+        error: String,
+    },
+}
+
+/// All that a translator needs to write into a collector.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Descriptor {
+    pub address: Ipv4Addr,
+    pub queue_pair: u32,
+    pub first_psn: u32,
+    /// The most data in one packet.
+    pub mtu: u32,
+    /// By size class.
+    pub stores: [Region; 3],
+    pub lists: [Region; 3],
+    /// The sequence number of each list's next entry.
+    pub list_heads: [u32; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Region {
+    pub address: u64,
+    pub rkey: u32,
+    /// A power of two.
+    pub cells: u32,
+}
+
+impl Descriptor {
+    /// Whether a translator can rely on its sizes.
+    pub fn is_sound(&self) -> bool {
+        self.mtu as usize >= SizeClass::Large.cell_len()
+            && self.mtu <= 4096
+            && self.stores.iter().chain(&self.lists).all(|region| region.cells.is_power_of_two())
+    }
+}

@@ -1,0 +1,221 @@
+//! Where the fields of one hop lie. Every layout is worked out at compile time.
+
+use serde::Serialize;
+
+use crate::bytes::{be32, be64};
+
+/// One switch's metadata, in the device's own units. What it did not fill in is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Hop {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_id: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ingress_port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub egress_port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hop_latency: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_id: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_occupancy: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ingress_ts: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub egress_ts: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_congestion: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tx_utilization: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drop_reason: Option<u8>,
+}
+
+impl Hop {
+    /// Egress time less ingress time, across a wrap of the clock's low 32 bits.
+    #[inline(always)]
+    pub fn residence(&self) -> Option<u32> {
+        Some(self.egress_ts?.wrapping_sub(self.ingress_ts?) as u32)
+    }
+
+    /// The hop latency, which some switches leave to be worked out from their timestamps.
+    #[inline(always)]
+    pub fn latency(&self) -> Option<u32> {
+        self.hop_latency.or_else(|| self.residence())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Field {
+    Node,
+    Ports,
+    Latency,
+    Queue,
+    IngressTime,
+    EgressTime,
+    Congestion,
+    Utilization,
+    Drop,
+    Unused,
+}
+use Field::*;
+
+/// Past the end of any block, so that the bounds check of a read also finds that a field is absent.
+const ABSENT: u8 = u8::MAX;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    offsets: [u8; Unused as usize + 1],
+    wide_clock: bool,
+    len: u8,
+}
+
+/// The ways in which INT instruction bits 0 to 7 are laid out.
+#[derive(Clone, Copy, Debug)]
+pub enum Family {
+    Int0_5,
+    Int1_0,
+    Int2,
+    /// INT 1.0 with one word for bit 6.
+    IntCollector,
+    /// The same with 64-bit timestamps.
+    Geant,
+}
+
+impl Layout {
+    /// `items` are a field and its length for each bit, most significant first.
+    const fn new<const BITS: usize>(bitmap: usize, items: [(Field, u8); BITS]) -> Self {
+        let mut layout = Self { offsets: [ABSENT; Unused as usize + 1], wide_clock: false, len: 0 };
+        let mut bit = 0;
+        while bit < BITS {
+            let (field, len) = items[bit];
+            if bitmap >> (BITS - 1 - bit) & 1 != 0 && len > 0 {
+                layout.offsets[field as usize] = layout.len;
+                layout.len += len;
+                layout.wide_clock |= len == 8 && matches!(field, IngressTime | EgressTime);
+            }
+            bit += 1;
+        }
+        layout
+    }
+
+    /// A layout for each value of the low bits, with the bits of `always` set too.
+    const fn table<const SIZE: usize, const BITS: usize>(
+        always: usize,
+        items: [(Field, u8); BITS],
+    ) -> [Self; SIZE] {
+        let mut table = [Self::new(0, items); SIZE];
+        let mut bitmap = 0;
+        while bitmap < SIZE {
+            table[bitmap] = Self::new(always | bitmap, items);
+            bitmap += 1;
+        }
+        table
+    }
+
+    const fn int_table(clock: u8, bit_6: (Field, u8)) -> [Self; 256] {
+        let times = [(IngressTime, clock), (EgressTime, clock)];
+        Self::table(
+            0,
+            [(Node, 4), (Ports, 4), (Latency, 4), (Queue, 4), times[0], times[1], bit_6, (Utilization, 4)],
+        )
+    }
+
+    pub const REPORT_0_5_DROP: Self =
+        Self::new(0x1f, [(Unused, 8), (IngressTime, 4), (Node, 4), (Ports, 4), (Drop, 4)]);
+    pub const REPORT_0_5_LOCAL: Self =
+        Self::new(0x3f, [(Unused, 8), (IngressTime, 4), (Node, 4), (Ports, 4), (Queue, 4), (EgressTime, 4)]);
+
+    /// The layout of instruction bits 0 to 7. Later bits only lengthen a hop.
+    #[inline(always)]
+    pub fn int(family: Family, bitmap: u16) -> &'static Self {
+        static TABLES: [[Layout; 256]; 5] = [
+            Layout::int_table(4, (Congestion, 4)),
+            Layout::int_table(4, (Unused, 8)),
+            Layout::int_table(8, (Unused, 8)),
+            Layout::int_table(4, (Unused, 4)),
+            Layout::int_table(8, (Unused, 4)),
+        ];
+        &TABLES[family as usize][usize::from(bitmap >> 8)]
+    }
+
+    /// Offsets count from the start of the report.
+    #[inline(always)]
+    pub fn report_1_0(metadata_bits: u8) -> &'static Self {
+        static TABLE: [Layout; 64] = Layout::table(
+            0xc0,
+            [
+                (Unused, 12),
+                (IngressTime, 4),
+                (Ports, 4),
+                (Latency, 4),
+                (Queue, 4),
+                (EgressTime, 4),
+                (Drop, 4),
+                (Utilization, 4),
+            ],
+        );
+        &TABLE[usize::from(metadata_bits & 0x3f)]
+    }
+
+    /// `None` if reserved bits hide where the drop reason lies.
+    #[inline(always)]
+    pub fn report_2_0(metadata_bits: u16) -> Option<&'static Self> {
+        static TABLE: [Layout; 512] = Layout::table(
+            0,
+            [
+                (Ports, 4),
+                (Latency, 4),
+                (Queue, 4),
+                (IngressTime, 8),
+                (EgressTime, 8),
+                (Unused, 8),
+                (Utilization, 4),
+                (Unused, 4),
+                (Drop, 4),
+            ],
+        );
+        let (baseline, reserved, drop) = (metadata_bits >> 7 & 0xff, metadata_bits & 0x7e, metadata_bits & 1);
+        (reserved == 0 || drop == 0).then(|| &TABLE[usize::from(baseline << 1 | drop)])
+    }
+
+    /// In bytes.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len.into()
+    }
+}
+
+/// The bytes of one hop, which are fewer than [`ABSENT`].
+#[derive(Clone, Copy, Debug)]
+pub struct Block<'a> {
+    pub bytes: &'a [u8],
+    pub layout: &'static Layout,
+}
+
+impl Block<'_> {
+    /// Inlined so that the fields a caller ignores are never read.
+    #[inline(always)]
+    pub fn read(self) -> Hop {
+        let offset = |field: Field| usize::from(self.layout.offsets[field as usize]);
+        let word = |field| be32(self.bytes, offset(field)).filter(|word| *word != u32::MAX);
+        let time = |field| match self.layout.wide_clock {
+            true => be64(self.bytes, offset(field)).filter(|time| *time != u64::MAX),
+            false => word(field).map(u64::from),
+        };
+        let (ports, queue, congestion, drop) = (word(Ports), word(Queue), word(Congestion), word(Drop));
+        Hop {
+            node_id: word(Node),
+            ingress_port: ports.map(|ports| (ports >> 16) as u16),
+            egress_port: ports.map(|ports| ports as u16),
+            hop_latency: word(Latency),
+            queue_id: queue.or(congestion).or(drop).map(|word| (word >> 24) as u8),
+            queue_occupancy: queue.map(|word| word & 0xff_ffff),
+            ingress_ts: time(IngressTime),
+            egress_ts: time(EgressTime),
+            queue_congestion: congestion.map(|word| word & 0xff_ffff),
+            tx_utilization: word(Utilization),
+            drop_reason: drop.map(|word| (word >> 16) as u8),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The layout of collector memory: stores of slots and rings of entries, both made of cells.
+//!
+//! A cell is a check, an order word and a body. In a slot the order word names the Append that must be
+//! drained first; in a list it is the entry's sequence number.
+
+use crc::{Algorithm, Crc, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::bytes::be32;
+
+pub const MAX_COPIES: usize = 4;
+pub const CELL_HEADER_LEN: usize = 8;
+pub const MAX_CELL_LEN: usize = SizeClass::Large.cell_len();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SizeClass {
+    /// 64 bytes, the most over which a Tofino can compute an ICRC.
+    Small,
+    Medium,
+    Large,
+}
+
+impl SizeClass {
+    pub const ALL: [Self; 3] = [Self::Small, Self::Medium, Self::Large];
+
+    #[inline]
+    pub const fn cell_len(self) -> usize {
+        64 << self as usize
+    }
+
+    #[inline]
+    pub const fn body_len(self) -> usize {
+        self.cell_len() - CELL_HEADER_LEN
+    }
+
+    /// The smallest class that holds a body, or else the largest.
+    #[inline]
+    pub fn fitting(body_len: usize) -> Self {
+        Self::ALL.into_iter().find(|class| body_len <= class.body_len()).unwrap_or(Self::Large)
+    }
+}
+
+/// Fills a cell, padding the body with zeros.
+#[inline]
+pub fn seal(cell: &mut [u8], order: u32, body: &[u8]) {
+    let (check, checked) = cell.split_at_mut(4);
+    checked[..4].copy_from_slice(&order.to_be_bytes());
+    let (filled, padding) = checked[4..].split_at_mut(body.len());
+    filled.copy_from_slice(body);
+    if !padding.is_empty() {
+        padding.fill(0);
+    }
+    check.copy_from_slice(&crc32c::crc32c(checked).to_be_bytes());
+}
+
+/// The order word and the body of a copied cell. `None` if it is empty or was caught half written.
+#[inline]
+pub fn open(cell: &[u8]) -> Option<(u32, &[u8])> {
+    let order = be32(cell, 4)?;
+    (be32(cell, 0)? == crc32c::crc32c(&cell[4..])).then(|| (order, &cell[CELL_HEADER_LEN..]))
+}
+
+const fn slot_crc(poly: u32) -> Algorithm<u32> {
+    Algorithm { width: 32, poly, init: 0, refin: false, refout: false, xorout: 0, check: 0, residue: 0 }
+}
+
+/// A polynomial for each copy. With one polynomial, keys that collide once would collide in every copy.
+static SLOT_CRCS: [Crc<u32, Table<16>>; MAX_COPIES] = [
+    Crc::<u32, Table<16>>::new(&slot_crc(0x04c1_1db7)),
+    Crc::<u32, Table<16>>::new(&slot_crc(0x8141_41ab)),
+    Crc::<u32, Table<16>>::new(&slot_crc(0xf4ac_fb13)),
+    Crc::<u32, Table<16>>::new(&slot_crc(0xa833_982b)),
+];
+
+/// Finds the slots of a key.
+///
+/// CRCs are linear, so on its own a CRC maps some grids of sequential addresses and ports two to one,
+/// and half the keys lose that copy at any load. The carries of one addition, which a switch can also
+/// do, break that pattern.
+#[derive(Clone, Copy)]
+pub struct SlotHasher<'a> {
+    key: &'a [u8],
+    salt: u32,
+}
+
+impl<'a> SlotHasher<'a> {
+    #[inline]
+    pub fn new(key: &'a [u8]) -> Self {
+        let digest = crc32c::crc32c(key);
+        Self { key, salt: digest.wrapping_add(digest << 7) }
+    }
+
+    /// `slots` is a power of two.
+    #[inline]
+    pub fn slot(&self, copy: usize, slots: usize) -> usize {
+        let mut digest = SLOT_CRCS[copy].digest_with_initial(self.salt);
+        digest.update(self.key);
+        digest.finalize() as usize & (slots - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_opens_only_while_every_bit_is_as_sealed() {
+        let mut cell = [0xaa; 64];
+        seal(&mut cell, 7, b"body");
+        let (order, body) = open(&cell).unwrap();
+        assert_eq!((order, &body[..5], body.len()), (7, &b"body\0"[..], 56));
+        for bit in 0..512 {
+            let mut damaged = cell;
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(open(&damaged), None);
+        }
+        assert!(SizeClass::ALL.iter().all(|class| open(&vec![0; class.cell_len()]).is_none()));
+    }
+}

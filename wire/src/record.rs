@@ -1,0 +1,370 @@
+//! What reporters put in slots and entries: a key, a common header and a payload.
+//! `docs/formats.md` has the layout.
+
+use std::net::IpAddr;
+
+use hopscope_events::detect::FlowSample;
+use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, Timestamp};
+
+use crate::bytes::{Writer, array, be16, be32, be64};
+use crate::dta::Origin;
+
+const KEY_IPV4: u8 = 0x04;
+const KEY_IPV6: u8 = 0x06;
+const KEY_HAS_VNI: u8 = 0x10;
+const KEY_PORT: u8 = 0x20;
+const PORT_KEY_LEN: usize = 8;
+pub const MAX_KEY_LEN: usize = 44;
+const HEADER_LEN: usize = 20;
+
+const PATH: u8 = 1;
+const EXPIRED: u8 = 2;
+const DROP: u8 = 3;
+const QUEUE: u8 = 4;
+const QUEUE_SILENT: u8 = 5;
+const LINK: u8 = 6;
+
+const REFRESH: u8 = 0x01;
+const KEEPS_TIME: u8 = 0x02;
+const HAS_LATENCIES: u8 = 0x04;
+const HAS_PORTS: u8 = 0x08;
+const HAS_HOLES: u8 = 0x10;
+const HAS_FLOW: u8 = 0x20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub origin: Origin,
+    /// Counts the origin's records, skipping zero, and so orders the versions of a key.
+    pub stamp: u32,
+    /// When the report was received. Zero from a reporter that has no wall clock.
+    pub time: Timestamp,
+    /// The values are to be exported whether or not they changed.
+    pub refresh: bool,
+    /// The reporter says when a key is due for a refresh and when it has fallen silent.
+    pub keeps_time: bool,
+    pub content: Content<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content<'a> {
+    Path {
+        flow: FlowKey,
+        sample: FlowSample<'a>,
+    },
+    /// Carries the last path, so that it lands in the store where the flow lived.
+    Expired {
+        flow: FlowKey,
+        sample: FlowSample<'a>,
+    },
+    Drop {
+        flow: FlowKey,
+        queue: QueueKey,
+        code: u8,
+    },
+    Queue {
+        queue: QueueKey,
+        sample: QueueSample,
+    },
+    /// A congested queue has stopped appearing in this reporter's reports.
+    QueueSilent {
+        queue: QueueKey,
+        peak: u32,
+    },
+    Link {
+        link: LinkKey,
+        utilization: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueSample {
+    pub occupancy: Option<u32>,
+    pub congestion: Option<u32>,
+    /// The highest occupancy of the episode so far, filtered reports included. Zero outside one.
+    pub peak: u32,
+    /// The flow whose packet saw this.
+    pub flow: Option<FlowKey>,
+}
+
+#[inline]
+fn flow_key_len(flow: &FlowKey) -> usize {
+    (if flow.is_ipv6() { 40 } else { 16 }) + if flow.vni().is_some() { 4 } else { 0 }
+}
+
+#[inline]
+fn put_flow_key(writer: &mut Writer<'_>, flow: &FlowKey) {
+    let key_type = (if flow.is_ipv6() { KEY_IPV6 } else { KEY_IPV4 }) | flow.vni().map_or(0, |_| KEY_HAS_VNI);
+    writer.put([key_type, flow.protocol()]);
+    writer.put(flow.vlan().unwrap_or(0).to_be_bytes());
+    for address in [flow.src_ip(), flow.dst_ip()] {
+        match address {
+            IpAddr::V4(address) => writer.put(address.octets()),
+            IpAddr::V6(address) => writer.put(address.octets()),
+        }
+    }
+    writer.put(flow.src_port().to_be_bytes());
+    writer.put(flow.dst_port().to_be_bytes());
+    if let Some(vni) = flow.vni() {
+        writer.put(vni.to_be_bytes());
+    }
+}
+
+/// The bytes by which a flow's slots are found.
+#[inline]
+pub fn encode_flow_key<'a>(flow: &FlowKey, buffer: &'a mut [u8; MAX_KEY_LEN]) -> &'a [u8] {
+    put_flow_key(&mut Writer(buffer), flow);
+    &buffer[..flow_key_len(flow)]
+}
+
+#[inline]
+fn parse_flow_key(bytes: &[u8]) -> Option<FlowKey> {
+    let [key_type, protocol] = array(bytes, 0)?;
+    let (flow, ports_at) = match key_type & !KEY_HAS_VNI {
+        KEY_IPV4 => (FlowKey::v4(array::<4>(bytes, 4)?.into(), array::<4>(bytes, 8)?.into(), 0, 0, 0), 12),
+        KEY_IPV6 => (FlowKey::v6(array::<16>(bytes, 4)?.into(), array::<16>(bytes, 20)?.into(), 0, 0, 0), 36),
+        _ => return None,
+    };
+    let vni = if key_type & KEY_HAS_VNI == 0 { None } else { Some(be32(bytes, ports_at + 4)? & 0xff_ffff) };
+    let flow = flow.with_transport(protocol, be16(bytes, ports_at)?, be16(bytes, ports_at + 2)?);
+    Some(flow.with_vlan(be16(bytes, 2)?).with_vni(vni))
+}
+
+#[inline]
+fn put_port_key(writer: &mut Writer<'_>, queue: QueueKey) {
+    writer.put([KEY_PORT, queue.queue_id()]);
+    writer.put(queue.link().egress_port().unwrap_or(u16::MAX).to_be_bytes());
+    writer.put(queue.link().node_id().to_be_bytes());
+}
+
+fn parse_port_key(bytes: &[u8]) -> Option<QueueKey> {
+    let [KEY_PORT, queue_id] = array(bytes, 0)? else { return None };
+    Some(LinkKey::new(be32(bytes, 4)?, be16(bytes, 2)).queue(queue_id))
+}
+
+/// A record's lengths and flags, worked out once for however many times it is written.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub key_len: usize,
+    pub len: usize,
+    kind: u8,
+    flags: u8,
+    hop_count: u8,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn shape(&self) -> Shape {
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
+        let common = flag(self.refresh, REFRESH) | flag(self.keeps_time, KEEPS_TIME);
+        let shape = |kind, flags, key_len, payload_len| Shape {
+            key_len,
+            len: key_len + HEADER_LEN + payload_len,
+            kind,
+            flags: common | flags,
+            hop_count: 0,
+        };
+        match &self.content {
+            Content::Path { flow, sample } | Content::Expired { flow, sample } => {
+                let has_latencies = sample.hops.iter().any(|hop| hop.latency().is_some());
+                let has_ports = sample.hops.iter().any(|hop| hop.egress_port().is_some());
+                let flags = flag(has_latencies, HAS_LATENCIES)
+                    | flag(has_ports, HAS_PORTS)
+                    | flag(sample.has_holes, HAS_HOLES);
+                let hop_len = 4 + usize::from(flag(has_latencies, 4) + flag(has_ports, 2));
+                let kind = if matches!(self.content, Content::Path { .. }) { PATH } else { EXPIRED };
+                let shape = shape(kind, flags, flow_key_len(flow), hop_len * sample.hops.len());
+                Shape { hop_count: sample.hops.len() as u8, ..shape }
+            }
+            Content::Drop { flow, .. } => shape(DROP, 0, flow_key_len(flow), PORT_KEY_LEN + 4),
+            Content::Queue { sample, .. } => {
+                let flow_len = sample.flow.as_ref().map_or(0, flow_key_len);
+                shape(QUEUE, flag(flow_len > 0, HAS_FLOW), PORT_KEY_LEN, 12 + flow_len)
+            }
+            Content::QueueSilent { .. } => shape(QUEUE_SILENT, 0, PORT_KEY_LEN, 4),
+            Content::Link { .. } => shape(LINK, 0, PORT_KEY_LEN, 4),
+        }
+    }
+
+    /// Fills `body`, which holds at least `shape.len` bytes, padding with zeros.
+    #[inline]
+    pub fn emit(&self, shape: Shape, body: &mut [u8]) {
+        let writer = &mut Writer(body);
+        match &self.content {
+            Content::Path { flow, .. } | Content::Expired { flow, .. } | Content::Drop { flow, .. } => {
+                put_flow_key(writer, flow)
+            }
+            Content::Queue { queue, .. } | Content::QueueSilent { queue, .. } => put_port_key(writer, *queue),
+            Content::Link { link, .. } => put_port_key(writer, link.queue(0)),
+        }
+        writer.put([shape.kind, shape.flags, shape.hop_count, 0]);
+        writer.put(self.origin.to_bits().to_be_bytes());
+        writer.put(self.stamp.to_be_bytes());
+        writer.put(self.time.0.to_be_bytes());
+
+        let word = |value: Option<u32>| value.unwrap_or(u32::MAX).to_be_bytes();
+        match &self.content {
+            Content::Path { sample, .. } | Content::Expired { sample, .. } => {
+                sample.hops.iter().for_each(|hop| writer.put(hop.node_id.to_be_bytes()));
+                if shape.flags & HAS_LATENCIES != 0 {
+                    sample.hops.iter().for_each(|hop| writer.put(word(hop.latency())));
+                }
+                if shape.flags & HAS_PORTS != 0 {
+                    sample
+                        .hops
+                        .iter()
+                        .for_each(|hop| writer.put(hop.egress_port().unwrap_or(u16::MAX).to_be_bytes()));
+                }
+            }
+            Content::Drop { queue, code, .. } => {
+                put_port_key(writer, *queue);
+                writer.put([*code, 0, 0, 0]);
+            }
+            Content::Queue { sample, .. } => {
+                [sample.occupancy, sample.congestion, Some(sample.peak)]
+                    .into_iter()
+                    .for_each(|value| writer.put(word(value)));
+                if let Some(flow) = &sample.flow {
+                    put_flow_key(writer, flow);
+                }
+            }
+            Content::QueueSilent { peak: value, .. } | Content::Link { utilization: value, .. } => {
+                writer.put(value.to_be_bytes())
+            }
+        }
+        writer.0.fill(0);
+    }
+
+    /// `None` if the body is not a record. A path is read into `hops`.
+    #[inline]
+    pub fn parse(body: &[u8], hops: &'a mut [PathHop; MAX_HOPS]) -> Option<Self> {
+        let flow = parse_flow_key(body);
+        let header = body.get(flow.as_ref().map_or(PORT_KEY_LEN, flow_key_len)..)?;
+        let [kind, flags, hop_count] = array(header, 0)?;
+        let payload = header.get(HEADER_LEN..)?;
+        let known = |at| be32(payload, at).map(|word| Some(word).filter(|word| *word != u32::MAX));
+        let content = match kind {
+            PATH | EXPIRED => {
+                let hops = hops.get_mut(..usize::from(hop_count)).filter(|hops| !hops.is_empty())?;
+                let latencies_at = 4 * hops.len();
+                let ports_at = if flags & HAS_LATENCIES == 0 { latencies_at } else { 2 * latencies_at };
+                for (at, hop) in hops.iter_mut().enumerate() {
+                    let latency =
+                        if flags & HAS_LATENCIES == 0 { None } else { known(latencies_at + 4 * at)? };
+                    let port =
+                        if flags & HAS_PORTS == 0 { None } else { Some(be16(payload, ports_at + 2 * at)?) };
+                    *hop = PathHop::new(be32(payload, 4 * at)?, port, latency);
+                }
+                let (flow, sample) = (flow?, FlowSample { hops, has_holes: flags & HAS_HOLES != 0 });
+                if kind == PATH { Content::Path { flow, sample } } else { Content::Expired { flow, sample } }
+            }
+            DROP => Content::Drop {
+                flow: flow?,
+                queue: parse_port_key(payload)?,
+                code: *payload.get(PORT_KEY_LEN)?,
+            },
+            QUEUE => {
+                let flow =
+                    if flags & HAS_FLOW == 0 { None } else { Some(parse_flow_key(payload.get(12..)?)?) };
+                let sample = QueueSample {
+                    occupancy: known(0)?,
+                    congestion: known(4)?,
+                    peak: be32(payload, 8)?,
+                    flow,
+                };
+                Content::Queue { queue: parse_port_key(body)?, sample }
+            }
+            QUEUE_SILENT => Content::QueueSilent { queue: parse_port_key(body)?, peak: be32(payload, 0)? },
+            LINK => Content::Link { link: parse_port_key(body)?.link(), utilization: be32(payload, 0)? },
+            _ => return None,
+        };
+        Some(Self {
+            origin: Origin::from_bits(be32(header, 4)?),
+            stamp: be32(header, 8)?,
+            time: Timestamp(be64(header, 12)?),
+            refresh: flags & REFRESH != 0,
+            keeps_time: flags & KEEPS_TIME != 0,
+            content,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::SizeClass;
+
+    fn record(content: Content<'_>) -> Record<'_> {
+        let origin = Origin { reporter: 1, epoch: 2 };
+        Record { origin, stamp: 3, time: Timestamp(4), refresh: true, keeps_time: false, content }
+    }
+
+    fn emitted(record: &Record<'_>) -> Vec<u8> {
+        let mut body = vec![0xee; SizeClass::fitting(record.shape().len).body_len()];
+        record.emit(record.shape(), &mut body);
+        body
+    }
+
+    fn ipv4() -> FlowKey {
+        FlowKey::v4([192, 0, 2, 1].into(), [192, 0, 2, 9].into(), 17, 4000, 80).with_vlan(42)
+    }
+
+    #[test]
+    fn five_nodes_of_an_ipv4_flow_fill_the_small_class_with_the_published_bytes() {
+        let hops = [1, 2, 3, 4, 5].map(|node| PathHop::new(node, None, None));
+        let body = emitted(&record(Content::Path {
+            flow: ipv4(),
+            sample: FlowSample { hops: &hops, has_holes: false },
+        }));
+        let words = [
+            0x0411_002a_u32,
+            0xc000_0201,
+            0xc000_0209,
+            0x0fa0_0050,
+            0x0101_0500,
+            0x0001_0002,
+            3,
+            0,
+            4,
+            1,
+            2,
+            3,
+            4,
+            5,
+        ];
+        assert_eq!(body, words.map(u32::to_be_bytes).as_flattened());
+    }
+
+    #[test]
+    fn every_kind_reads_back_and_no_damage_panics() {
+        let ipv6 = FlowKey::v6("2001:db8::1".parse().unwrap(), "2001:db8::2".parse().unwrap(), 6, 1, 2)
+            .with_vni(Some(9));
+        let hops: Vec<_> = (0..16)
+            .map(|n| PathHop::new(n, (n != 3).then_some(n as u16), (n != 4).then_some(n * 9)))
+            .collect();
+        let (sample, queue) =
+            (FlowSample { hops: &hops, has_holes: true }, LinkKey::new(7, Some(8)).queue(9));
+        let mut random = fastrand::Rng::with_seed(2);
+        for content in [
+            Content::Path { flow: ipv6, sample },
+            Content::Expired { flow: ipv4(), sample },
+            Content::Drop { flow: ipv6, queue, code: 71 },
+            Content::Queue {
+                queue,
+                sample: QueueSample { occupancy: Some(5), congestion: None, peak: 6, flow: Some(ipv6) },
+            },
+            Content::QueueSilent { queue, peak: 6 },
+            Content::Link { link: LinkKey::new(7, None), utilization: 50 },
+        ] {
+            let mut body = emitted(&record(content));
+            assert_eq!(Record::parse(&body, &mut Default::default()), Some(record(content)));
+            assert_eq!(
+                Record::parse(&body[..record(content).shape().len - 4], &mut Default::default()),
+                None
+            );
+            for _ in 0..5_000 {
+                body[random.usize(..50)] = random.u8(..40);
+                Record::parse(&body, &mut Default::default());
+            }
+        }
+    }
+}

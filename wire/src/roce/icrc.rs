@@ -1,0 +1,166 @@
+//! The invariant CRC, which covers the IP and UDP headers as well as the RoCEv2 packet.
+
+use std::net::SocketAddrV4;
+
+use super::{BTH_LEN, ICRC_LEN};
+use crate::MAX_TRAIN;
+use crate::frame::{IPV4_LEN, UDP, UDP_LEN, ipv4_header, udp_header};
+
+/// The longest payload: the headers of a write with immediate data, and the largest MTU.
+const MAX_PAYLOAD_LEN: usize = 4096 + 36;
+const CONGESTION_BYTE: usize = 4;
+
+/// The ICRC by its definition. `packet` runs from the BTH up to, but not including, the ICRC.
+pub fn icrc(mut ip: [u8; IPV4_LEN], mut udp: [u8; UDP_LEN], packet: &[u8]) -> u32 {
+    // What routers may change counts as all ones: TOS, TTL, the checksums and the congestion bits.
+    for at in [1, 8, 10, 11] {
+        ip[at] = 0xff;
+    }
+    udp[6..].fill(0xff);
+    let mut crc = crc32fast::Hasher::new();
+    let (before, after) = (packet.get(..CONGESTION_BYTE), packet.get(CONGESTION_BYTE + 1..));
+    for part in [&[0xff; 8], &ip[..], &udp, before.unwrap_or(packet), &[0xff], after.unwrap_or(&[])] {
+        crc.update(part);
+    }
+    crc.finalize()
+}
+
+/// Signs or checks the packets from one socket to another.
+///
+/// A CRC is linear, so the headers' share of it depends only on the length and the IPv4 identification.
+/// That share is computed once, which leaves one pass over the payload for each packet.
+pub struct IcrcPath {
+    src: SocketAddrV4,
+    dst: SocketAddrV4,
+    crc: crc32fast::Hasher,
+    /// By payload length in words.
+    shares: Vec<Option<Box<HeaderShare>>>,
+    last_id: u16,
+}
+
+struct HeaderShare {
+    /// For the identifications that segmentation offload gives.
+    by_id: [u32; MAX_TRAIN],
+    /// What the 16 identification bits can change, reduced so that each row has its own top bit.
+    id_basis: [u32; 16],
+}
+
+impl IcrcPath {
+    pub fn new(src: SocketAddrV4, dst: SocketAddrV4) -> Self {
+        Self { src, dst, crc: crc32fast::Hasher::new(), shares: Vec::new(), last_id: 0 }
+    }
+
+    pub fn src(&self) -> SocketAddrV4 {
+        self.src
+    }
+
+    fn by_definition(&self, ip_id: u16, packet: &[u8]) -> u32 {
+        let payload_len = packet.len() + ICRC_LEN;
+        let ip = ipv4_header(*self.src.ip(), *self.dst.ip(), UDP, 0, ip_id, UDP_LEN + payload_len);
+        icrc(ip, udp_header(self.src.port(), self.dst.port(), payload_len), packet)
+    }
+
+    #[inline]
+    fn packet_share(&self, packet: &[u8]) -> u32 {
+        let mut crc = self.crc.clone();
+        crc.update(packet);
+        crc.finalize()
+    }
+
+    #[inline]
+    fn header_share(&mut self, packet_len: usize) -> &HeaderShare {
+        let words = packet_len / 4;
+        if !matches!(self.shares.get(words), Some(Some(_))) {
+            self.learn(words);
+        }
+        self.shares[words].as_ref().expect("it was just learned")
+    }
+
+    #[cold]
+    fn learn(&mut self, words: usize) {
+        let zeros = vec![0; 4 * words];
+        let share = |ip_id: u16| self.by_definition(ip_id, &zeros) ^ self.packet_share(&zeros);
+        let mut id_basis = [0; 16];
+        for bit in 0..16 {
+            id_basis[bit] = reduce(&id_basis, share(1 << bit) ^ share(0));
+        }
+        let learned = HeaderShare { by_id: std::array::from_fn(|id| share(id as u16)), id_basis };
+        self.shares.resize_with(self.shares.len().max(words + 1), || None);
+        self.shares[words] = Some(Box::new(learned));
+    }
+
+    /// Fills in the last four bytes of a payload that has `place` in its train and no congestion bits.
+    #[inline]
+    pub fn sign(&mut self, place: u16, payload: &mut [u8]) {
+        let (packet, trailer) = payload.split_at_mut(payload.len() - ICRC_LEN);
+        let icrc = self.packet_share(packet) ^ self.header_share(packet.len()).by_id[usize::from(place)];
+        trailer.copy_from_slice(&icrc.to_le_bytes());
+    }
+
+    /// Whether some IPv4 identification makes the ICRC right, since a UDP socket does not show the real
+    /// one. That leaves 16 of the check's 32 bits.
+    #[inline]
+    pub fn verify(&mut self, payload: &[u8]) -> bool {
+        let Some((packet, trailer)) = payload.split_last_chunk::<ICRC_LEN>() else { return false };
+        if packet.len() < BTH_LEN || packet.len() % 4 != 0 || payload.len() > MAX_PAYLOAD_LEN {
+            return false;
+        }
+        let stated = u32::from_le_bytes(*trailer);
+        if packet[CONGESTION_BYTE] != 0 {
+            let difference = stated ^ self.by_definition(0, packet);
+            return reduce(&self.header_share(packet.len()).id_basis, difference) == 0;
+        }
+        let (needed, expected_id) =
+            (stated ^ self.packet_share(packet), (self.last_id + 1) % MAX_TRAIN as u16);
+        let share = self.header_share(packet.len());
+        let is_next_in_train = needed == share.by_id[usize::from(expected_id)];
+        let is_valid = is_next_in_train
+            || needed == share.by_id[0]
+            || reduce(&share.id_basis, needed ^ share.by_id[0]) == 0;
+        self.last_id = if is_next_in_train { expected_id } else { 0 };
+        is_valid
+    }
+}
+
+/// Gaussian elimination over bits: zero if `vector` is a sum of rows.
+fn reduce(basis: &[u32], vector: u32) -> u32 {
+    basis.iter().fold(vector, |vector, row| vector.min(vector ^ row))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path() -> IcrcPath {
+        IcrcPath::new("192.0.2.3:49152".parse().unwrap(), "192.0.2.2:4791".parse().unwrap())
+    }
+
+    #[test]
+    fn the_fast_path_equals_the_definition_at_every_length() {
+        let (mut random, mut path) = (fastrand::Rng::with_seed(3), path());
+        for words in (4..300).chain([1033]) {
+            let mut payload: Vec<u8> = (0..4 * words).map(|_| random.u8(..)).collect();
+            payload[CONGESTION_BYTE] = 0;
+            let place = random.u16(..64);
+            path.sign(place, &mut payload);
+            let (packet, trailer) = payload.split_last_chunk().unwrap();
+            assert_eq!(u32::from_le_bytes(*trailer), path.by_definition(place, packet));
+        }
+    }
+
+    #[test]
+    fn any_identification_passes_and_any_flipped_bit_fails() {
+        let (mut random, mut path) = (fastrand::Rng::with_seed(4), path());
+        for congestion in [0, 0x80] {
+            let mut payload: Vec<u8> = (0..156).map(|_| random.u8(..)).collect();
+            payload[CONGESTION_BYTE] = congestion;
+            payload.extend(path.by_definition(random.u16(..), &payload).to_le_bytes());
+            assert!(path.verify(&payload));
+            for bit in (0..8 * payload.len()).filter(|bit| bit / 8 != CONGESTION_BYTE) {
+                let mut damaged = payload.clone();
+                damaged[bit / 8] ^= 1 << (bit % 8);
+                assert!(!path.verify(&damaged), "bit {bit}");
+            }
+        }
+    }
+}
