@@ -1,0 +1,16 @@
+//! The journal and the sinks that read it.
+//!
+//! Events are numbered in the order of submission; that number is their *position*. One thread writes
+//! them to the journal. Each sink reads the journal from its own cursor, the position before which
+//! nothing is owed to it, so a dead sink neither loses events nor slows the others.
+
+mod config;
+mod error;
+mod exporters;
+mod journal;
+mod state;
+
+pub use config::{InfluxConfig, JournalConfig, KafkaConfig};
+pub use error::{ExportError, ReadError};
+pub use exporters::Exporters;
+pub use journal::{JournalReader, Stretch};

@@ -1,0 +1,176 @@
+//! The bytes of a row back into events. Trusts nothing in them.
+
+use std::sync::LazyLock;
+
+use hopscope_events::{
+    Body, Event, EventId, EventType, FlowKey, LinkKey, Path, PathHop, QueueKey, Reading, Reason, Span,
+    Timestamp,
+};
+
+use super::row::{FLOW_IPV6, FLOW_VLAN, FLOW_VNI, NUDGED, ROW_EVENTS, SAME_FLOW, all_kinds, kind};
+use super::{Entry, Nudge};
+
+static KINDS: LazyLock<[Option<(EventType, Reason)>; 64]> = LazyLock::new(|| {
+    std::array::from_fn(|code| {
+        all_kinds().find(|(event_type, reason)| usize::from(kind(*event_type, *reason)) == code)
+    })
+});
+
+/// `None` unless `data` is exactly `count` events.
+pub fn decode(data: &[u8], count: u64) -> Option<Vec<Entry>> {
+    let count = usize::try_from(count).ok().filter(|count| (1..=ROW_EVENTS).contains(count))?;
+    let mut decoder = Decoder { rest: data, serial: 0, time: 0, flow: None };
+    let mut entries = Vec::with_capacity(count);
+    for _ in 0..count {
+        entries.push(decoder.entry()?);
+    }
+    decoder.rest.is_empty().then_some(entries)
+}
+
+struct Decoder<'a> {
+    rest: &'a [u8],
+    serial: u64,
+    time: u64,
+    flow: Option<FlowKey>,
+}
+
+impl Decoder<'_> {
+    fn entry(&mut self) -> Option<Entry> {
+        let first = self.byte()?;
+        let (event_type, reason) = KINDS[usize::from(first & !(NUDGED | SAME_FLOW))]?;
+        let digest = u64::from_le_bytes(self.bytes()?);
+        self.serial = self.difference(self.serial)?;
+        self.time = self.difference(self.time)?;
+        let nudge: u64 = if first & NUDGED == 0 { 0 } else { self.number()? };
+        let body = self.body(event_type, first & SAME_FLOW != 0)?;
+        let id = EventId { digest, serial: self.serial };
+        Some(Entry {
+            event: Event { id, time: Timestamp(self.time), reason, body },
+            nudge: Nudge { nanos: nudge >> 1, late: nudge & 1 != 0 },
+        })
+    }
+
+    fn body(&mut self, event_type: EventType, same_flow: bool) -> Option<Body> {
+        Some(match event_type {
+            EventType::FlowPath => Body::FlowPath {
+                flow: self.own_flow(same_flow)?,
+                path: self.path()?,
+                previous: if self.byte()? == 0 { None } else { Some(self.path()?) },
+            },
+            EventType::FlowLatency => {
+                Body::FlowLatency { flow: self.own_flow(same_flow)?, reading: self.reading()? }
+            }
+            EventType::HopLatency => Body::HopLatency {
+                flow: self.own_flow(same_flow)?,
+                node_id: self.number()?,
+                hop: self.byte()?,
+                reading: self.reading()?,
+            },
+            EventType::QueueOccupancy => {
+                Body::QueueOccupancy { queue: self.queue()?, reading: self.reading()? }
+            }
+            EventType::QueueCongestion => {
+                Body::QueueCongestion { queue: self.queue()?, reading: self.reading()? }
+            }
+            EventType::LinkUtilization => {
+                Body::LinkUtilization { link: self.link()?, reading: self.reading()? }
+            }
+            EventType::Congestion => Body::Congestion {
+                queue: self.queue()?,
+                peak: self.number()?,
+                duration: Span(self.number()?),
+                flows: (0..self.number::<usize>()?).map(|_| self.flow()).collect::<Option<_>>()?,
+            },
+            EventType::Drop => Body::Drop {
+                flow: self.own_flow(same_flow)?,
+                link: self.link()?,
+                queue_id: self.byte()?,
+                code: self.byte()?,
+                name: self.text()?,
+            },
+        })
+    }
+
+    fn own_flow(&mut self, same: bool) -> Option<FlowKey> {
+        if !same {
+            self.flow = self.flow();
+        }
+        self.flow
+    }
+
+    fn flow(&mut self) -> Option<FlowKey> {
+        let [flags, protocol] = self.bytes()?;
+        let addresses = if flags & FLOW_IPV6 == 0 {
+            FlowKey::v4(self.bytes::<4>()?.into(), self.bytes::<4>()?.into(), 0, 0, 0)
+        } else {
+            FlowKey::v6(self.bytes::<16>()?.into(), self.bytes::<16>()?.into(), 0, 0, 0)
+        };
+        let (src_port, dst_port) = (u16::from_le_bytes(self.bytes()?), u16::from_le_bytes(self.bytes()?));
+        let vlan = if flags & FLOW_VLAN == 0 { 0 } else { self.number()? };
+        let vni = if flags & FLOW_VNI == 0 { None } else { Some(self.number()?) };
+        Some(addresses.with_transport(protocol, src_port, dst_port).with_vlan(vlan).with_vni(vni))
+    }
+
+    fn path(&mut self) -> Option<Path> {
+        let mut path = Path::new();
+        for _ in 0..self.number::<usize>()? {
+            path.push(PathHop::new(self.number()?, self.optional()?, self.optional()?));
+        }
+        Some(path)
+    }
+
+    fn link(&mut self) -> Option<LinkKey> {
+        Some(LinkKey::new(self.number()?, self.optional()?))
+    }
+
+    fn queue(&mut self) -> Option<QueueKey> {
+        Some(self.link()?.queue(self.byte()?))
+    }
+
+    fn reading(&mut self) -> Option<Reading> {
+        Some(Reading {
+            value: self.number()?,
+            previous: if self.byte()? == 0 { None } else { Some(self.number()?) },
+        })
+    }
+
+    fn text(&mut self) -> Option<String> {
+        let length: usize = self.number()?;
+        Some(str::from_utf8(self.rest.split_off(..length)?).ok()?.to_owned())
+    }
+
+    /// The outer `None` is damage, the inner one an absent value.
+    fn optional<T: TryFrom<u64>>(&mut self) -> Option<Option<T>> {
+        self.number::<u64>()?.checked_sub(1).map(T::try_from).transpose().ok()
+    }
+
+    fn difference(&mut self, base: u64) -> Option<u64> {
+        let zigzag: u64 = self.number()?;
+        Some(base.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg()))
+    }
+
+    #[inline]
+    fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        let mut value = 0;
+        for group in 0..10 {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f) << (7 * group);
+            if byte < 0x80 {
+                return value.try_into().ok();
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn byte(&mut self) -> Option<u8> {
+        self.rest.split_off_first().copied()
+    }
+
+    #[inline]
+    fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (bytes, rest) = self.rest.split_first_chunk()?;
+        self.rest = rest;
+        Some(*bytes)
+    }
+}

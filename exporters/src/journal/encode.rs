@@ -1,0 +1,173 @@
+//! Events into the bytes of a row.
+
+use std::net::IpAddr;
+
+use hopscope_events::{Body, Event, FlowKey, LinkKey, PathHop, QueueKey, Reading, Timestamp};
+
+use super::Nudge;
+use super::row::{FLOW_IPV6, FLOW_VLAN, FLOW_VNI, NUDGED, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind};
+
+/// Serial, time and flow are written relative to the event before, within one row.
+pub struct RowEncoder {
+    row: Row,
+    serial: u64,
+    time: u64,
+    flow: Option<FlowKey>,
+}
+
+impl RowEncoder {
+    pub fn new(first: u64) -> Self {
+        let row =
+            Row { end: first, earliest: u64::MAX, data: Vec::with_capacity(ROW_BYTES / 2), ..Row::default() };
+        Self { row, serial: 0, time: 0, flow: None }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.row.count >= ROW_EVENTS || self.row.data.len() >= ROW_BYTES
+    }
+
+    pub fn finish(self, horizon: Timestamp) -> Row {
+        Row { end: self.row.end + self.row.count as u64, horizon: horizon.0, ..self.row }
+    }
+
+    pub fn push(&mut self, event: &Event, nudge: Nudge) {
+        let kind = kind(event.body.event_type(), event.reason);
+        self.row.count += 1;
+        self.row.kinds |= 1 << kind;
+        self.row.earliest = self.row.earliest.min(event.time.0);
+        self.row.latest = self.row.latest.max(event.time.0);
+
+        let flow = event.body.flow();
+        let same_flow = flow.is_some() && flow == self.flow.as_ref();
+        let nudged = nudge != Nudge::default();
+        self.bytes([kind | if nudged { NUDGED } else { 0 } | if same_flow { SAME_FLOW } else { 0 }]);
+        self.bytes(event.id.digest.to_le_bytes());
+        self.difference(event.id.serial, self.serial);
+        self.difference(event.time.0, self.time);
+        (self.serial, self.time) = (event.id.serial, event.time.0);
+        if nudged {
+            self.number(nudge.nanos << 1 | u64::from(nudge.late));
+        }
+        if let Some(flow) = flow.filter(|_| !same_flow) {
+            self.flow(flow);
+            self.flow = Some(*flow);
+        }
+        self.body(&event.body);
+    }
+
+    fn body(&mut self, body: &Body) {
+        match body {
+            Body::FlowPath { path, previous, .. } => {
+                self.path(path);
+                self.bytes([previous.is_some().into()]);
+                if let Some(previous) = previous {
+                    self.path(previous);
+                }
+            }
+            Body::FlowLatency { reading, .. } => self.reading(reading),
+            Body::HopLatency { node_id, hop, reading, .. } => {
+                self.number(*node_id);
+                self.bytes([*hop]);
+                self.reading(reading);
+            }
+            Body::QueueOccupancy { queue, reading } | Body::QueueCongestion { queue, reading } => {
+                self.queue(*queue);
+                self.reading(reading);
+            }
+            Body::LinkUtilization { link, reading } => {
+                self.link(*link);
+                self.reading(reading);
+            }
+            Body::Congestion { queue, peak, duration, flows } => {
+                self.queue(*queue);
+                self.number(*peak);
+                self.number(duration.0);
+                self.number(flows.len() as u64);
+                flows.iter().for_each(|flow| self.flow(flow));
+            }
+            Body::Drop { link, queue_id, code, name, .. } => {
+                self.queue(link.queue(*queue_id));
+                self.bytes([*code]);
+                self.number(name.len() as u64);
+                self.row.data.extend_from_slice(name.as_bytes());
+            }
+        }
+    }
+
+    fn flow(&mut self, flow: &FlowKey) {
+        let flags = if flow.is_ipv6() { FLOW_IPV6 } else { 0 }
+            | flow.vlan().map_or(0, |_| FLOW_VLAN)
+            | flow.vni().map_or(0, |_| FLOW_VNI);
+        self.bytes([flags, flow.protocol()]);
+        for address in [flow.src_ip(), flow.dst_ip()] {
+            match address {
+                IpAddr::V4(address) => self.bytes(address.octets()),
+                IpAddr::V6(address) => self.bytes(address.octets()),
+            }
+        }
+        self.bytes(flow.src_port().to_le_bytes());
+        self.bytes(flow.dst_port().to_le_bytes());
+        if let Some(vlan) = flow.vlan() {
+            self.number(vlan);
+        }
+        if let Some(vni) = flow.vni() {
+            self.number(vni);
+        }
+    }
+
+    fn path(&mut self, path: &[PathHop]) {
+        self.number(path.len() as u64);
+        for hop in path {
+            self.number(hop.node_id);
+            self.optional(hop.egress_port().map(u32::from));
+            self.optional(hop.latency());
+        }
+    }
+
+    fn link(&mut self, link: LinkKey) {
+        self.number(link.node_id());
+        self.optional(link.egress_port().map(u32::from));
+    }
+
+    fn queue(&mut self, queue: QueueKey) {
+        self.link(queue.link());
+        self.bytes([queue.queue_id()]);
+    }
+
+    #[inline]
+    fn reading(&mut self, reading: &Reading) {
+        self.number(reading.value);
+        self.bytes([reading.previous.is_some().into()]);
+        if let Some(previous) = reading.previous {
+            self.number(previous);
+        }
+    }
+
+    #[inline]
+    fn optional(&mut self, value: Option<u32>) {
+        self.number(value.map_or(0, |value| u64::from(value) + 1));
+    }
+
+    /// Zigzag, so that a small step back is as short as a small step forward.
+    #[inline]
+    fn difference(&mut self, value: u64, base: u64) {
+        let step = value.wrapping_sub(base) as i64;
+        self.number((step << 1 ^ step >> 63) as u64);
+    }
+
+    /// LEB128.
+    #[inline]
+    fn number(&mut self, value: impl Into<u64>) {
+        let mut value = value.into();
+        while value >= 0x80 {
+            self.row.data.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.row.data.push(value as u8);
+    }
+
+    #[inline]
+    fn bytes<const N: usize>(&mut self, bytes: [u8; N]) {
+        self.row.data.extend_from_slice(&bytes);
+    }
+}

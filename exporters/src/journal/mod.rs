@@ -1,0 +1,22 @@
+//! The journal: a SQLite file whose rows each hold a batch of encoded events.
+//!
+//! - Positions only grow, across restarts too. Rows are contiguous, and only the oldest are removed.
+//! - A row never changes, so a sink that reads it twice produces the same output twice.
+//! - Rows, cursors and the extent change in one transaction, so a crash leaves them consistent.
+//! - A row that fails its checksum is a gap, as a retired row is.
+//!
+//! `docs/exporters.md` gives the format.
+
+mod decode;
+mod encode;
+mod nudge;
+mod reader;
+mod row;
+mod store;
+mod writer;
+
+pub use nudge::Nudge;
+pub use reader::{JournalReader, Stretch};
+pub use row::Entry;
+pub use store::Store;
+pub use writer::{EAGER_EVENTS, Writer};

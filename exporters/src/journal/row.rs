@@ -1,0 +1,78 @@
+//! A row of the journal, and the constants of its encoding.
+
+use hopscope_events::{Event, EventType, Reason};
+
+use super::Nudge;
+
+/// A row is closed when it reaches either limit.
+pub const ROW_EVENTS: usize = 1024;
+pub const ROW_BYTES: usize = 64 << 10;
+
+/// An event's first byte holds its kind in the low six bits, and these flags.
+pub const NUDGED: u8 = 0x40;
+pub const SAME_FLOW: u8 = 0x80;
+
+/// The flags that start a flow.
+pub const FLOW_IPV6: u8 = 1;
+pub const FLOW_VLAN: u8 = 2;
+pub const FLOW_VNI: u8 = 4;
+
+/// An event as the journal holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub event: Event,
+    pub nudge: Nudge,
+}
+
+#[derive(Default)]
+pub struct Row {
+    /// The position after its last event.
+    pub end: u64,
+    pub count: usize,
+    /// A bit for each kind of event in it.
+    pub kinds: u64,
+    pub earliest: u64,
+    pub latest: u64,
+    /// Later than every event in this row and in all before it, which lets a search back stop.
+    pub horizon: u64,
+    pub data: Vec<u8>,
+}
+
+/// Stored numbers, spelt out so that reordering the enums cannot change them.
+#[inline]
+pub fn kind(event_type: EventType, reason: Reason) -> u8 {
+    let event_type = match event_type {
+        EventType::FlowPath => 0,
+        EventType::FlowLatency => 1,
+        EventType::HopLatency => 2,
+        EventType::QueueOccupancy => 3,
+        EventType::QueueCongestion => 4,
+        EventType::LinkUtilization => 5,
+        EventType::Congestion => 6,
+        EventType::Drop => 7,
+    };
+    let reason = match reason {
+        Reason::New => 0,
+        Reason::Change => 1,
+        Reason::Refresh => 2,
+        Reason::Expired => 3,
+        Reason::Start => 4,
+        Reason::End => 5,
+        Reason::Dropped => 6,
+    };
+    event_type << 3 | reason
+}
+
+/// Every pair of a type and a reason.
+pub fn all_kinds() -> impl Iterator<Item = (EventType, Reason)> {
+    EventType::ALL.iter().flat_map(|event_type| Reason::ALL.iter().map(|reason| (*event_type, *reason)))
+}
+
+/// Covers the row's place too, so that damage cannot move events to other positions.
+pub fn checksum(end: u64, count: u64, data: &[u8]) -> u32 {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(&end.to_le_bytes());
+    crc.update(&count.to_le_bytes());
+    crc.update(data);
+    crc.finalize()
+}

@@ -1,0 +1,186 @@
+//! The thread that writes the journal and enforces its limits.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use hopscope_events::{Event, Timestamp};
+
+use super::Store;
+use super::encode::RowEncoder;
+use super::nudge::Nudger;
+use super::row::Row;
+use crate::JournalConfig;
+use crate::state::{Shared, SinkState, State, wait};
+
+/// The least time between commits. An event after a quiet spell is written at once.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
+
+/// This many queued events are worth a commit whatever the time.
+pub const EAGER_EVENTS: u64 = 16_384;
+
+const TRANSACTION_BYTES: u64 = 1 << 20;
+
+/// The longest that a row outlives `max_age`.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Writer {
+    store: Store,
+    config: JournalConfig,
+    shared: Arc<Shared>,
+    nudger: Nudger,
+    next_commit: Instant,
+    next_sweep: Instant,
+}
+
+impl Writer {
+    pub fn new(store: Store, config: &JournalConfig, shared: Arc<Shared>) -> Self {
+        let nudger = Nudger::resume(store.extent().horizon, store.extent().end);
+        let now = Instant::now();
+        Self { store, config: config.clone(), shared, nudger, next_commit: now, next_sweep: now }
+    }
+
+    pub fn run(mut self) {
+        loop {
+            let (batches, closing) = self.await_work();
+            if !batches.is_empty() {
+                self.next_commit = Instant::now() + COMMIT_INTERVAL;
+            }
+            // Even with no events there is one commit, which saves the cursors.
+            let mut events = batches.iter().flatten().peekable();
+            loop {
+                let rows = self.encode(&mut events);
+                self.commit(&rows);
+                if let Err(error) = self.enforce_limits() {
+                    self.report(&mut self.shared.lock(), format!("cannot retire old events: {error}"));
+                }
+                if events.peek().is_none() {
+                    break;
+                }
+            }
+            if closing {
+                return;
+            }
+        }
+    }
+
+    fn await_work(&self) -> (Vec<Vec<Event>>, bool) {
+        let mut state = self.shared.lock();
+        loop {
+            let now = Instant::now();
+            let is_urgent =
+                state.journal.events_queued >= EAGER_EVENTS || state.flushing > 0 || state.stopping;
+            let commit = (!state.queue.is_empty()).then_some(if is_urgent { now } else { self.next_commit });
+            let due =
+                [commit, state.save_cursors_by].into_iter().flatten().fold(self.next_sweep, Instant::min);
+            if due <= now || state.closing {
+                return (std::mem::take(&mut state.queue), state.closing);
+            }
+            state = wait(&self.shared.work, state, Some(due - now));
+        }
+    }
+
+    fn max_bytes(&self) -> u64 {
+        self.config.max_mib << 20
+    }
+
+    /// Takes as many events as make one transaction.
+    fn encode<'a>(&mut self, events: &mut impl Iterator<Item = &'a Event>) -> Vec<Row> {
+        let (mut rows, mut position, mut bytes) = (Vec::new(), self.store.extent().end, 0);
+        while bytes < TRANSACTION_BYTES.min(self.max_bytes() / 8) {
+            let Some(first) = events.next() else { break };
+            let mut encoder = RowEncoder::new(position);
+            for event in std::iter::once(first).chain(&mut *events) {
+                encoder.push(event, self.nudger.place(event));
+                if encoder.is_full() {
+                    break;
+                }
+            }
+            let row = encoder.finish(self.nudger.horizon());
+            (position, bytes) = (row.end, bytes + row.data.len() as u64);
+            rows.push(row);
+        }
+        rows
+    }
+
+    fn commit(&mut self, rows: &[Row]) {
+        let cursors: Vec<_> = {
+            let mut state = self.shared.lock();
+            state.save_cursors_by = None;
+            state.sinks.iter().map(|sink| (sink.name, sink.cursor())).collect()
+        };
+        let outcome = self.store.commit(rows, &cursors, SystemTime::now().into());
+
+        let count = rows.iter().map(|row| row.count as u64).sum::<u64>();
+        let state = &mut *self.shared.lock();
+        state.journal.events_queued -= count;
+        match outcome {
+            Ok(()) if count == 0 => return,
+            Ok(()) => {
+                // A sink that had nothing to do was not stalled.
+                for sink in state.sinks.iter_mut().filter(|sink| sink.cursor() >= state.end) {
+                    sink.progressed = Instant::now();
+                }
+                state.end = self.store.extent().end;
+                state.journal.events_written += count;
+                state.journal_error = None;
+            }
+            Err(error) => {
+                state.journal.events_failed += count;
+                state.journal_loss = self.report(state, error.to_string());
+            }
+        }
+        self.shared.progress.notify_all();
+    }
+
+    /// Logs a failure when it begins, and not at each repetition.
+    fn report(&self, state: &mut State, error: String) -> String {
+        let error = format!("{}: {error}", self.store.path().display());
+        if state.journal_error.replace(error.clone()).is_none() {
+            tracing::error!("{error}");
+        }
+        error
+    }
+
+    fn enforce_limits(&mut self) -> rusqlite::Result<()> {
+        let mut cutoff = Timestamp(0);
+        if self.next_sweep <= Instant::now() {
+            self.next_sweep = Instant::now() + SWEEP_INTERVAL.min(Duration::from(self.config.max_age) / 4);
+            cutoff = Timestamp::from(SystemTime::now()) - self.config.max_age;
+        }
+        loop {
+            let bytes = self.store.bytes()?;
+            let spare = {
+                let mut state = self.shared.lock();
+                state.journal.bytes = bytes;
+                awaited(&state).map(|(sink, _)| sink.cursor()).min().unwrap_or(u64::MAX)
+            };
+            // Freeing a little more than needed keeps a full journal from deleting at every commit.
+            let slack = TRANSACTION_BYTES.min(self.max_bytes() / 16);
+            let excess = if bytes > self.max_bytes() { bytes - self.max_bytes() + slack } else { 0 };
+            if excess == 0 && cutoff == Timestamp(0) {
+                return Ok(());
+            }
+
+            let retired = self.store.retire(excess, cutoff, spare)?;
+            let mut state = self.shared.lock();
+            state.start = self.store.extent().start;
+            state.journal.events_retired += retired;
+            if retired == 0 {
+                if excess == 0 || spare == u64::MAX || state.stopping {
+                    return Ok(());
+                }
+                // If the slowest sink has moved or stalled meanwhile, there is nothing to wait for.
+                let slowest = awaited(&state).find(|(sink, _)| sink.cursor() == spare).map(|(_, left)| left);
+                if slowest.is_some() {
+                    drop(wait(&self.shared.progress, state, slowest));
+                }
+            }
+        }
+    }
+}
+
+/// The sinks that retention waits for, each with the time that it has left.
+fn awaited(state: &State) -> impl Iterator<Item = (&SinkState, Duration)> {
+    let behind = state.sinks.iter().filter(|sink| sink.cursor() < state.end);
+    behind.filter_map(|sink| Some((sink, sink.time_left(state.hold?)?)))
+}
