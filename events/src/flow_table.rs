@@ -9,12 +9,16 @@ use std::hash::BuildHasher;
 use crate::{FlowKey, prefetch};
 
 const FIRST_INDEX_SIZE: usize = 1024;
+/// Bounds what one sweep can put into the buffers behind it.
+const MAX_REMOVALS_PER_SWEEP: usize = 2048;
 
 pub struct FlowTable<V> {
     /// The key's hash in the high half and its entry's position plus one in the low half; zero when free.
     index: Vec<u64>,
     entries: Vec<(FlowKey, V)>,
     limit: usize,
+    sweep_cursor: usize,
+    sweep_debt: usize,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -26,7 +30,14 @@ fn position_in(bucket: u64) -> usize {
 impl<V> FlowTable<V> {
     pub fn new(limit: usize) -> Self {
         let limit = limit.min(u32::MAX as usize / 4);
-        Self { index: vec![0; FIRST_INDEX_SIZE], entries: Vec::new(), limit, hasher: Default::default() }
+        Self {
+            index: vec![0; FIRST_INDEX_SIZE],
+            entries: Vec::new(),
+            limit,
+            sweep_cursor: 0,
+            sweep_debt: 0,
+            hasher: Default::default(),
+        }
     }
 
     pub fn entries(&self) -> &[(FlowKey, V)] {
@@ -144,27 +155,34 @@ impl<V> FlowTable<V> {
         self.entries.swap_remove(position)
     }
 
-    /// Looks at `count` entries from `cursor` on, and hands those that are `stale` to `removed`.
-    /// Stops at the end of the table, leaving the cursor at its start.
+    /// Looks at the next `share` of the entries, and hands those that are `stale` to `removed`. A share of
+    /// one or more covers them all. After many removals it stops and returns `true`; the next call goes on.
     pub fn sweep(
         &mut self,
-        cursor: &mut usize,
-        count: usize,
+        share: f64,
         stale: impl Fn(&V) -> bool,
         mut removed: impl FnMut(FlowKey, V),
-    ) {
-        for _ in 0..count {
-            let Some((_, value)) = self.entries.get(*cursor) else { break };
-            if stale(value) {
-                let (key, value) = self.remove(*cursor);
+    ) -> bool {
+        if share >= 1.0 {
+            self.sweep_cursor = 0;
+        }
+        let added = (self.entries.len() as f64 * share.min(1.0)).ceil() as usize;
+        self.sweep_debt = (self.sweep_debt + added).min(self.entries.len());
+        let mut removals = 0;
+        while self.sweep_debt > 0 && removals < MAX_REMOVALS_PER_SWEEP {
+            self.sweep_debt -= 1;
+            if self.sweep_cursor >= self.entries.len() {
+                self.sweep_cursor = 0;
+            }
+            if stale(&self.entries[self.sweep_cursor].1) {
+                let (key, value) = self.remove(self.sweep_cursor);
                 removed(key, value);
+                removals += 1;
             } else {
-                *cursor += 1;
+                self.sweep_cursor += 1;
             }
         }
-        if *cursor >= self.entries.len() {
-            *cursor = 0;
-        }
+        self.sweep_debt > 0
     }
 }
 
@@ -207,9 +225,11 @@ mod tests {
         for number in 0..1000 {
             table.insert(table.hash(&key(number)), key(number), number);
         }
-        let (mut cursor, mut removed) = (0, 0);
-        table.sweep(&mut cursor, 1000, |number| number % 3 != 0, |_, _| removed += 1);
-        assert_eq!((cursor, removed), (0, 666));
+        let mut removed = 0;
+        table.sweep(0.1, |number| number % 3 != 0, |_, _| removed += 1);
+        assert!((1..=100).contains(&removed));
+        table.sweep(1.0, |number| number % 3 != 0, |_, _| removed += 1);
+        assert_eq!(removed, 666);
         assert!(table.entries().iter().all(|(_, number)| number % 3 == 0));
     }
 }

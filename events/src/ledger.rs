@@ -108,14 +108,14 @@ stage!(TranslatorLedger {
         dta_received: "DTA reports that arrived",
         key_writes: "Key-Writes accepted",
         appends: "Appends accepted",
-        appends_written: "Appends sent to the collector's lists",
-        appends_lost: "Appends that were accepted but did not reach the collector",
+        appends_written: "Appends that the collector confirmed",
+        appends_lost: "Appends that the collector never confirmed",
         rdma_sent: "RDMA WRITEs produced",
         rdma_lost: "RDMA WRITEs that the collector never confirmed",
         resynchronisations: "Times that sending resumed from the collector's sequence number",
     }
     gauges {
-        appends_batched: "Appends waiting for their batch to fill",
+        appends_pending: "Appends waiting for their batch to fill or to be confirmed",
     }
     tallies {
         rejected by reason: "DTA reports that were refused",
@@ -271,7 +271,7 @@ impl Ledger {
             adds_up(&[stage.dta_received], &[stage.key_writes, stage.appends, total(&stage.rejected)])
                 && adds_up(
                     &[stage.appends],
-                    &[stage.appends_written, stage.appends_lost, stage.appends_batched],
+                    &[stage.appends_written, stage.appends_lost, stage.appends_pending],
                 )
         }) && self.responder.as_ref().is_none_or(|stage| {
             adds_up(&[stage.packets_received], &[stage.writes, stage.duplicates, total(&stage.rejected)])

@@ -16,5 +16,8 @@ pub use flow::{FlowKey, FlowSummary};
 pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey};
 pub use prefetch::prefetch;
-pub use query::{EventQuery, FlowFilter, MAX_PAGE, Page, parse_prefix, parse_protocol, parse_since};
+pub use query::{
+    EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,
+    parse_protocol, parse_since,
+};
 pub use time::{Span, Timestamp};

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Span, Timestamp};
 
@@ -104,6 +104,18 @@ pub fn parse_prefix(text: &str) -> Result<IpNet, String> {
     let trimmed = text.trim();
     (trimmed.parse().or_else(|_| trimmed.parse::<IpAddr>().map(IpNet::from)))
         .map_err(|_| format!("`{text}` is not an IP address or a prefix such as 10.0.0.0/8"))
+}
+
+/// [`parse_prefix`] for a setting.
+pub fn deserialize_prefix<'de, D: Deserializer<'de>>(deserializer: D) -> Result<IpNet, D::Error> {
+    parse_prefix(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+}
+
+pub fn deserialize_prefixes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
+    Vec::<String>::deserialize(deserializer)?
+        .iter()
+        .map(|text| parse_prefix(text).map_err(de::Error::custom))
+        .collect()
 }
 
 pub fn parse_protocol(text: &str) -> Result<u8, String> {

@@ -1,0 +1,14 @@
+//! The reporter: INT reports in, DTA out, with whatever changes nothing filtered away.
+//!
+//! [`Reporter`] does no I/O. Sockets, [`capture`] files and benchmarks all feed it the same way.
+
+pub mod capture;
+mod config;
+mod flows;
+mod outbox;
+mod ports;
+mod reporter;
+mod senders;
+
+pub use config::{ReporterConfig, SenderConfig, SenderFormat, TimeUnit};
+pub use reporter::Reporter;

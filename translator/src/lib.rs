@@ -1,0 +1,10 @@
+//! The software translator: DTA reports in, RoCEv2 writes out. It does no I/O, and does not look inside
+//! the records that it carries.
+
+mod config;
+mod connection;
+mod queue_pair;
+mod translator;
+
+pub use config::TranslatorConfig;
+pub use translator::Translator;

@@ -13,6 +13,8 @@ pub mod pcap;
 pub mod record;
 mod refusal;
 pub mod roce;
+mod sequence;
 
 pub use batch::{MAX_TRAIN, PacketBatch, Train};
 pub use refusal::{Refusal, RefusalCounts};
+pub use sequence::{SequenceTracker, Step};

@@ -234,6 +234,13 @@ impl<'a> Record<'a> {
         writer.0.fill(0);
     }
 
+    /// Just the time of a body, by which lists are merged.
+    #[inline]
+    pub fn time_of(body: &[u8]) -> Option<Timestamp> {
+        let key_len = parse_flow_key(body).as_ref().map_or(PORT_KEY_LEN, flow_key_len);
+        be64(body, key_len + 12).map(Timestamp)
+    }
+
     /// `None` if the body is not a record. A path is read into `hops`.
     #[inline]
     pub fn parse(body: &[u8], hops: &'a mut [PathHop; MAX_HOPS]) -> Option<Self> {

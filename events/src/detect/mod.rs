@@ -8,3 +8,6 @@ mod rules;
 pub use episode::{Episode, MAX_EPISODE_FLOWS};
 pub use flow::{FlowChange, FlowSample, FlowState};
 pub use rules::{DetectConfig, LastExported, Mode, Rules, Threshold};
+
+/// The most queues and links, together, that a reporter or a collector follows.
+pub const MAX_PORT_KEYS: usize = 1 << 19;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Reading, Reason, Span};
+use crate::{Reading, Reason, Span, Timestamp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -97,6 +97,19 @@ impl DetectConfig {
             Some((key, _)) => Err(format!("detect.{key} must be longer than zero")),
             None => Ok(rules),
         }
+    }
+}
+
+impl Rules {
+    /// A clock that has stepped back by a period also makes a refresh due.
+    #[inline]
+    pub fn is_refresh_due(&self, refreshed: Timestamp, now: Timestamp) -> bool {
+        now.0.abs_diff(refreshed.0) >= self.refresh.0
+    }
+
+    /// How often each flow is looked at for expiry.
+    pub fn sweep_period(&self) -> Span {
+        Span(self.expiry.0 / 8).clamp(Span(1), Span::from_secs(2))
     }
 }
 

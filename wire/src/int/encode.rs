@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use crate::frame::{TCP, UDP_LEN, ethernet_header, ipv4_header, udp_header};
+use crate::frame::{ETHERNET_LEN, IPV4_LEN, TCP, UDP_LEN, ethernet_header, ipv4_header, udp_header};
 
 const INT_DSCP: u8 = 0x17;
 const HOP_WORDS: usize = 9;
@@ -46,6 +46,12 @@ pub struct Report<'a> {
 impl Report<'_> {
     /// Appends the UDP payload.
     pub fn append_to(&self, out: &mut Vec<u8>) {
+        self.append_cut_from(0, out);
+    }
+
+    /// The same, for a frame of `frame_len` bytes that the switch cut off after the INT stack.
+    /// The frame's IP and UDP lengths still count what was cut off.
+    pub fn append_cut_from(&self, frame_len: usize, out: &mut Vec<u8>) {
         let words =
             |out: &mut Vec<u8>, words: &[u32]| words.iter().for_each(|word| out.extend(word.to_be_bytes()));
         let pair = |high: u16, low: u16| u32::from(high) << 16 | u32::from(low);
@@ -60,13 +66,15 @@ impl Report<'_> {
 
         let int_words = 3 + HOP_WORDS * self.hops.len();
         let transport_len = if self.protocol == TCP { 20 } else { UDP_LEN };
+        let segment_len =
+            frame_len.saturating_sub(ETHERNET_LEN + IPV4_LEN).max(transport_len + 4 * int_words);
         let (src, dst) = (*self.src.ip(), *self.dst.ip());
         out.extend(ethernet_header(src, dst));
-        out.extend(ipv4_header(src, dst, self.protocol, INT_DSCP << 2, 0, transport_len + 4 * int_words));
+        out.extend(ipv4_header(src, dst, self.protocol, INT_DSCP << 2, 0, segment_len));
         if self.protocol == TCP {
             words(out, &[pair(self.src.port(), self.dst.port()), 0, 0, 0x5010_ffff, 0]);
         } else {
-            out.extend(udp_header(self.src.port(), self.dst.port(), 4 * int_words));
+            out.extend(udp_header(self.src.port(), self.dst.port(), segment_len - UDP_LEN));
         }
 
         let remaining_hops = 16_usize.saturating_sub(self.hops.len());

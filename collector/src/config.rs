@@ -1,0 +1,68 @@
+//! The `[collector]` section.
+
+use std::net::Ipv4Addr;
+
+use hopscope_events::Span;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CollectorConfig {
+    /// Tells this collector's points in InfluxDB from another's.
+    pub name: String,
+    /// RoCEv2 arrives at port 4791 of this address.
+    pub roce_address: Ipv4Addr,
+    /// The most data in one RoCEv2 packet.
+    pub mtu: u32,
+    /// The size of each of the three key stores. Memory is taken as it is first written.
+    pub store_mib: usize,
+    /// The length of each of the three lists.
+    pub list_entries: usize,
+    pub drain_lists_every: Span,
+    pub drain_keys_every: Span,
+    /// Look at every slot, as behind a NIC, and not only at those that the built-in responder wrote.
+    pub full_scan: bool,
+    pub max_flows: usize,
+}
+
+impl Default for CollectorConfig {
+    fn default() -> Self {
+        Self {
+            name: "hopscope".to_owned(),
+            roce_address: Ipv4Addr::LOCALHOST,
+            mtu: 1024,
+            store_mib: 64,
+            list_entries: 1 << 16,
+            drain_lists_every: Span::from_millis(10),
+            drain_keys_every: Span::from_millis(100),
+            full_scan: false,
+            max_flows: 2_000_000,
+        }
+    }
+}
+
+impl CollectorConfig {
+    /// The error names the key at fault.
+    pub fn check(&self) -> Result<(), String> {
+        for (key, value, least, most) in [
+            ("mtu", self.mtu as usize, 256, 4096),
+            ("store_mib", self.store_mib, 1, 1 << 16),
+            ("list_entries", self.list_entries, 1 << 12, 1 << 24),
+        ] {
+            if !value.is_power_of_two() || !(least..=most).contains(&value) {
+                return Err(format!(
+                    "collector.{key} must be a power of two from {least} to {most}, not {value}"
+                ));
+            }
+        }
+        if self.roce_address.is_unspecified() {
+            return Err(
+                "collector.roce_address must be one address of this host, as the ICRC covers it".to_owned()
+            );
+        }
+        if self.name.is_empty() {
+            return Err("collector.name must not be empty".to_owned());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,22 @@
+//! Drop codes are each device's own. These are the names that they have in SD-Fabric's pipeline.
+
+pub fn name(code: u8) -> String {
+    match code {
+        0 => "unknown",
+        26 => "ttl_expired",
+        29 => "no_route",
+        55 => "port_vlan_miss",
+        71 => "traffic_manager",
+        80 => "acl_deny",
+        89 => "bridging_miss",
+        128 => "next_id_miss",
+        129 => "mpls_miss",
+        130 => "egress_next_miss",
+        131 => "mpls_ttl_expired",
+        160 => "ingress_meter",
+        170 => "ipv4_drop_route",
+        171 => "ipv6_drop_route",
+        _ => return format!("code_{code}"),
+    }
+    .to_owned()
+}

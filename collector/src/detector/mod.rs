@@ -1,0 +1,135 @@
+//! Turns records into events.
+
+mod drop_reasons;
+mod flows;
+mod outlet;
+mod ports;
+
+use hopscope_events::detect::Rules;
+use hopscope_events::ledger::CollectorLedger;
+use hopscope_events::{Body, Reason, Span, Timestamp};
+use hopscope_wire::RefusalCounts;
+use hopscope_wire::record::{Content, Record};
+
+pub use flows::FlowScan;
+use flows::Flows;
+pub use outlet::{EventSink, Outlet};
+use ports::Ports;
+
+hopscope_wire::refusals! {
+    Refused {
+        NotARecord = "not_a_record": "the cell is whole but holds no known kind of record",
+        FlowTableFull = "flow_table_full": "there are collector.max_flows live flows already",
+        PortTableFull = "port_table_full": "too many queues and links are followed already",
+    }
+}
+
+/// What became of a record that was not refused.
+enum Outcome {
+    Applied,
+    Superseded,
+}
+
+pub struct Detector {
+    rules: Rules,
+    pub flows: Flows,
+    ports: Ports,
+    pub outlet: Outlet,
+    refused: RefusalCounts<Refused>,
+    last_expiry: Timestamp,
+}
+
+impl Detector {
+    pub fn new(rules: Rules, max_flows: usize, sink: EventSink) -> Self {
+        let (ports, refused, last_expiry) = Default::default();
+        Self { rules, flows: Flows::new(max_flows), ports, outlet: Outlet::new(sink), refused, last_expiry }
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn refuse(&mut self, cause: Refused) {
+        self.refused.count(cause);
+    }
+
+    pub fn apply(&mut self, now: Timestamp, mut record: Record<'_>, counts: &mut CollectorLedger) {
+        if record.time.0 == 0 && !record.keeps_time {
+            record.time = now;
+        }
+        let (rules, outlet) = (&self.rules, &mut self.outlet);
+        let outcome = match record.content {
+            Content::Path { flow, sample } => self.flows.observe(now, &record, flow, sample, rules, outlet),
+            Content::Expired { flow, .. } => Ok(self.flows.expire(&record, flow, outlet)),
+            Content::Queue { queue, sample } => {
+                self.ports.observe_queue(now, &record, queue, sample, rules, outlet)
+            }
+            Content::QueueSilent { queue, peak } => {
+                Ok(self.ports.hear_silence(&record, queue, peak, rules, outlet))
+            }
+            Content::Link { link, utilization } => {
+                self.ports.observe_link(now, &record, link, utilization, rules, outlet)
+            }
+            Content::Drop { flow, queue, code } => {
+                let (link, queue_id, name) = (queue.link(), queue.queue_id(), drop_reasons::name(code));
+                outlet.emit(record.time, Reason::Dropped, Body::Drop { flow, link, queue_id, code, name });
+                Ok(Outcome::Applied)
+            }
+        };
+        match outcome {
+            Ok(Outcome::Applied) => counts.records_applied += 1,
+            Ok(Outcome::Superseded) => counts.records_superseded += 1,
+            Err(cause) => self.refuse(cause),
+        }
+    }
+
+    /// Ends what its reporter has not ended: that reporter keeps no state, or has died.
+    pub fn end_abandoned(&mut self, now: Timestamp, counts: &mut CollectorLedger) {
+        let elapsed = now.since(std::mem::replace(&mut self.last_expiry, now));
+        counts.flows_abandoned += self.flows.expire_abandoned(now, elapsed, &self.rules, &mut self.outlet);
+        self.ports.end_abandoned(now, &self.rules, &mut self.outlet);
+    }
+
+    pub fn ledger(&self, counts: &CollectorLedger) -> CollectorLedger {
+        CollectorLedger {
+            flows: self.flows.count(),
+            rejected: self.refused.tally(),
+            events: self.outlet.tally(),
+            ..counts.clone()
+        }
+    }
+}
+
+/// The record that a key was last updated from.
+#[derive(Clone, Copy)]
+struct Version {
+    origin: hopscope_wire::dta::Origin,
+    stamp: u32,
+    time: Timestamp,
+}
+
+impl Version {
+    /// Stamps could have wrapped between two records this far apart.
+    const STAMP_HORIZON: Span = Span::from_secs(60);
+
+    fn of(record: &Record<'_>) -> Self {
+        Self { origin: record.origin, stamp: record.stamp, time: record.time }
+    }
+
+    /// One reporter's records are ordered by their stamps. Between reporters, the newest stands.
+    fn is_replaced_by(self, record: &Record<'_>) -> bool {
+        if self.origin != record.origin {
+            return record.time >= self.time;
+        }
+        record.stamp.wrapping_sub(self.stamp) as i32 > 0 || record.time.since(self.time) > Self::STAMP_HORIZON
+    }
+}
+
+/// Whether a record refreshes its key. For a reporter that keeps no time, the collector does.
+fn take_refresh(record: &Record<'_>, refreshed: &mut Timestamp, rules: &Rules) -> bool {
+    let refresh = record.refresh || !record.keeps_time && rules.is_refresh_due(*refreshed, record.time);
+    if refresh {
+        *refreshed = record.time;
+    }
+    refresh
+}

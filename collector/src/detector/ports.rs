@@ -1,0 +1,188 @@
+//! Queues and links, and their events.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use hashbrown::HashMap;
+use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
+use hopscope_events::{Body, LinkKey, QueueKey, Reason, Span, Timestamp};
+use hopscope_wire::dta::Origin;
+use hopscope_wire::record::{QueueSample, Record};
+
+use super::{Outcome, Outlet, Refused, Version, take_refresh};
+
+/// Reporters remembered as seeing one spell of congestion.
+const MAX_WITNESSES: usize = 64;
+
+struct Known<Values> {
+    values: Values,
+    version: Version,
+    refreshed: Timestamp,
+    heard: Timestamp,
+}
+
+struct Spell {
+    episode: Episode,
+    /// It ends in silence only when each of these has fallen silent.
+    witnesses: Vec<Origin>,
+    abandon_at: Timestamp,
+}
+
+#[derive(Default)]
+pub struct Ports {
+    /// Occupancy and congestion status.
+    queues: HashMap<QueueKey, Known<[LastExported; 2]>>,
+    links: HashMap<LinkKey, Known<LastExported>>,
+    /// Ordered, so that spells that end together do so repeatably.
+    spells: BTreeMap<QueueKey, Spell>,
+    last_tidied: Timestamp,
+}
+
+/// The key's values and whether to refresh them, unless the record is outdated.
+fn update<'a, K: Hash + Eq, V: Default>(
+    table: &'a mut HashMap<K, Known<V>>,
+    key: K,
+    now: Timestamp,
+    record: &Record<'_>,
+    rules: &Rules,
+) -> Result<Option<(&'a mut V, bool)>, Refused> {
+    match table.get(&key) {
+        Some(known) if !known.version.is_replaced_by(record) => return Ok(None),
+        None if table.len() >= MAX_PORT_KEYS => return Err(Refused::PortTableFull),
+        _ => {}
+    }
+    let version = Version::of(record);
+    let known = table.entry(key).or_insert_with(|| Known {
+        values: V::default(),
+        version,
+        refreshed: record.time,
+        heard: now,
+    });
+    (known.version, known.heard) = (version, now);
+    Ok(Some((&mut known.values, take_refresh(record, &mut known.refreshed, rules))))
+}
+
+fn congestion_event(queue: QueueKey, episode: &Episode) -> Body {
+    let duration = episode.last_seen.since(episode.started);
+    Body::Congestion { queue, peak: episode.peak, duration, flows: episode.flows.clone() }
+}
+
+impl Ports {
+    pub(super) fn observe_link(
+        &mut self,
+        now: Timestamp,
+        record: &Record<'_>,
+        link: LinkKey,
+        utilization: u32,
+        rules: &Rules,
+        outlet: &mut Outlet,
+    ) -> Result<Outcome, Refused> {
+        let Some((exported, refresh)) = update(&mut self.links, link, now, record, rules)? else {
+            return Ok(Outcome::Superseded);
+        };
+        if let Some((reason, reading)) = exported.observe(utilization.into(), rules.link_utilization, refresh)
+        {
+            outlet.emit(record.time, reason, Body::LinkUtilization { link, reading });
+        }
+        Ok(Outcome::Applied)
+    }
+
+    pub(super) fn observe_queue(
+        &mut self,
+        now: Timestamp,
+        record: &Record<'_>,
+        queue: QueueKey,
+        sample: QueueSample,
+        rules: &Rules,
+        outlet: &mut Outlet,
+    ) -> Result<Outcome, Refused> {
+        let Some(([occupancy, congestion], refresh)) = update(&mut self.queues, queue, now, record, rules)?
+        else {
+            return Ok(Outcome::Superseded);
+        };
+        if let Some((reason, reading)) =
+            sample.occupancy.and_then(|value| occupancy.observe(value.into(), rules.queue_occupancy, refresh))
+        {
+            outlet.emit(record.time, reason, Body::QueueOccupancy { queue, reading });
+        }
+        if let Some((reason, reading)) = sample
+            .congestion
+            .and_then(|value| congestion.observe(value.into(), rules.queue_congestion, refresh))
+        {
+            outlet.emit(record.time, reason, Body::QueueCongestion { queue, reading });
+        }
+
+        let Some(depth) = sample.occupancy else { return Ok(Outcome::Applied) };
+        let is_start = !self.spells.contains_key(&queue);
+        if is_start && depth < rules.congestion_high {
+            return Ok(Outcome::Applied);
+        }
+        let started = || Spell { episode: Episode::new(record.time), witnesses: Vec::new(), abandon_at: now };
+        let spell = self.spells.entry(queue).or_insert_with(started);
+        let has_ended = depth <= rules.congestion_low;
+        spell.episode.note(record.time, depth.max(sample.peak), sample.flow.as_ref().filter(|_| !has_ended));
+        // A living reporter gives a sign of life within two periods of silence. The second is for the way here.
+        let patience =
+            if record.keeps_time { rules.congestion_silence.times(2) } else { rules.congestion_silence };
+        spell.abandon_at = now + patience + Span::from_secs(record.keeps_time.into());
+        if !spell.witnesses.contains(&record.origin) && spell.witnesses.len() < MAX_WITNESSES {
+            spell.witnesses.push(record.origin);
+        }
+        if is_start || has_ended {
+            outlet.emit(
+                record.time,
+                if is_start { Reason::Start } else { Reason::End },
+                congestion_event(queue, &spell.episode),
+            );
+        }
+        if has_ended {
+            self.spells.remove(&queue);
+        }
+        Ok(Outcome::Applied)
+    }
+
+    /// The record's time is when its reporter last saw the queue.
+    pub(super) fn hear_silence(
+        &mut self,
+        record: &Record<'_>,
+        queue: QueueKey,
+        peak: u32,
+        rules: &Rules,
+        outlet: &mut Outlet,
+    ) -> Outcome {
+        let Some(spell) =
+            self.spells.get_mut(&queue).filter(|spell| spell.witnesses.contains(&record.origin))
+        else {
+            return Outcome::Superseded;
+        };
+        spell.episode.note(record.time, peak, None);
+        spell.witnesses.retain(|witness| *witness != record.origin);
+        if spell.witnesses.is_empty() {
+            end_in_silence(queue, spell, rules, outlet);
+            self.spells.remove(&queue);
+        }
+        Outcome::Applied
+    }
+
+    pub(super) fn end_abandoned(&mut self, now: Timestamp, rules: &Rules, outlet: &mut Outlet) {
+        for (queue, spell) in self.spells.extract_if(.., |_, spell| now >= spell.abandon_at) {
+            end_in_silence(queue, &spell, rules, outlet);
+        }
+        // Ports are remembered for good, unless their room is needed.
+        if self.queues.len().max(self.links.len()) >= MAX_PORT_KEYS
+            && rules.is_refresh_due(self.last_tidied, now)
+        {
+            self.last_tidied = now;
+            self.queues.retain(|_, known| now.since(known.heard + rules.refresh) < rules.expiry);
+            self.links.retain(|_, known| now.since(known.heard + rules.refresh) < rules.expiry);
+        }
+    }
+}
+
+fn end_in_silence(queue: QueueKey, spell: &Spell, rules: &Rules, outlet: &mut Outlet) {
+    outlet.emit(
+        spell.episode.last_seen + rules.congestion_silence,
+        Reason::End,
+        congestion_event(queue, &spell.episode),
+    );
+}

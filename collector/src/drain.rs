@@ -1,0 +1,163 @@
+//! Takes records out of the lists and stores, in an order that keeps each key's history straight.
+
+use std::io;
+
+use hashbrown::HashMap;
+use hopscope_events::ledger::CollectorLedger;
+use hopscope_events::{Span, Timestamp};
+use hopscope_wire::dta::Origin;
+use hopscope_wire::memory::{MAX_CELL_LEN, SizeClass};
+use hopscope_wire::record::{Content, Record};
+
+use crate::detector::{Detector, Refused};
+use crate::list::ListReader;
+use crate::slot_set::SlotSet;
+use crate::{CollectorConfig, KeyStore};
+
+/// An Append that a slot has waited for this long is taken as lost.
+const APPEND_PATIENCE: Span = Span::from_secs(1);
+/// Each boot of a reporter is an origin. At this many, all are forgotten, which costs slots one wait.
+const MAX_ORIGINS: usize = 16_384;
+const PREFETCHED_SLOTS: usize = 16;
+
+pub struct Drain {
+    pub lists: [ListReader; 3],
+    pub stores: [KeyStore; 3],
+    /// The slots to read in the next sweep.
+    pub changed: [SlotSet; 3],
+    /// With a full scan, each slot's check when it was last read.
+    checks: Option<[Vec<u32>; 3]>,
+    progress: AppendProgress,
+    entries_per_drain: usize,
+}
+
+/// How far each origin's Appends of flows have been drained.
+#[derive(Default)]
+struct AppendProgress(HashMap<Origin, OriginProgress>);
+
+#[derive(Default)]
+struct OriginProgress {
+    drained: Option<u32>,
+    /// A stamp that a slot is waiting for, and since when.
+    awaited: Option<(u32, Timestamp)>,
+}
+
+impl AppendProgress {
+    fn of(&mut self, origin: Origin) -> &mut OriginProgress {
+        if self.0.len() >= MAX_ORIGINS {
+            self.0.clear();
+        }
+        self.0.entry(origin).or_default()
+    }
+}
+
+impl OriginProgress {
+    fn has_passed(&self, stamp: u32) -> bool {
+        self.drained.is_some_and(|drained| drained.wrapping_sub(stamp) as i32 >= 0)
+    }
+
+    /// Whether a slot may be used that was written after the Append with this stamp.
+    fn releases(&mut self, after: u32, now: Timestamp) -> bool {
+        match self.awaited {
+            _ if self.has_passed(after) => {}
+            Some((stamp, since)) if !self.has_passed(stamp) => {
+                if now.0.abs_diff(since.0) >= APPEND_PATIENCE.0 {
+                    self.drained = Some(stamp);
+                } else if now == since && after.wrapping_sub(stamp) as i32 > 0 {
+                    self.awaited = Some((after, now));
+                }
+            }
+            _ => self.awaited = Some((after, now)),
+        }
+        self.has_passed(after)
+    }
+}
+
+impl Drain {
+    pub fn new(config: &CollectorConfig) -> io::Result<Self> {
+        let slots = |class: SizeClass| (config.store_mib << 20) / class.cell_len();
+        let list = |class| ListReader::new(class, config.list_entries);
+        let store = |class| KeyStore::new(class, slots(class));
+        let [small, medium, large] = SizeClass::ALL;
+        Ok(Self {
+            lists: [list(small)?, list(medium)?, list(large)?],
+            stores: [store(small)?, store(medium)?, store(large)?],
+            changed: SizeClass::ALL.map(|class| SlotSet::new(slots(class))),
+            checks: config.full_scan.then(|| SizeClass::ALL.map(|class| vec![0; slots(class)])),
+            progress: AppendProgress::default(),
+            entries_per_drain: SizeClass::ALL.len() * config.list_entries,
+        })
+    }
+
+    pub fn scans_every_slot(&self) -> bool {
+        self.checks.is_some()
+    }
+
+    /// Reads the lists together, always taking the oldest of their next entries.
+    pub fn drain_lists(&mut self, now: Timestamp, detector: &mut Detector, counts: &mut CollectorLedger) {
+        let next_time = |list: &mut ListReader, counts: &mut CollectorLedger| {
+            list.advance(counts).then(|| Record::time_of(list.body()).unwrap_or_default())
+        };
+        let mut times = self.lists.each_mut().map(|list| next_time(list, counts));
+        let mut hops = Default::default();
+        // The bound keeps a writer that never pauses from holding the drain here.
+        let mut allowance = self.entries_per_drain;
+        while let Some((_, oldest)) = (0..times.len()).filter_map(|list| Some((times[list]?, list))).min() {
+            let list = &mut self.lists[oldest];
+            match Record::parse(list.body(), &mut hops) {
+                Some(record) => {
+                    if matches!(record.content, Content::Path { .. } | Content::Expired { .. }) {
+                        self.progress.of(record.origin).drained = Some(record.stamp);
+                    }
+                    detector.apply(now, record, counts);
+                }
+                None => detector.refuse(Refused::NotARecord),
+            }
+            allowance = allowance.saturating_sub(1);
+            times[oldest] = if allowance > 0 { next_time(list, counts) } else { None };
+        }
+    }
+
+    /// Reads the slots that have changed. The lists must have been drained just before.
+    pub fn drain_keys(&mut self, now: Timestamp, detector: &mut Detector, counts: &mut CollectorLedger) {
+        let (mut slots, mut cell, mut hops) = (Vec::new(), [0; MAX_CELL_LEN], Default::default());
+        for (class, (store, changed)) in self.stores.iter().zip(&mut self.changed).enumerate() {
+            let mut checks = self.checks.as_mut().map(|checks| &mut checks[class]);
+            for (slot, known) in checks.iter_mut().flat_map(|checks| checks.iter_mut().enumerate()) {
+                let check = store.check_of(slot);
+                if check != *known {
+                    *known = check;
+                    changed.insert(slot);
+                }
+            }
+            slots.clear();
+            changed.drain(|slot| slots.push(slot as u32));
+
+            for (at, slot) in slots.iter().map(|slot| *slot as usize).enumerate() {
+                if let Some(later) = slots.get(at + PREFETCHED_SLOTS) {
+                    store.prefetch(*later as usize);
+                }
+                let Some((after, body)) = store.read(slot, &mut cell) else {
+                    counts.slots_torn += 1;
+                    if let Some(checks) = &mut checks {
+                        checks[slot] = !checks[slot];
+                    }
+                    continue;
+                };
+                match Record::parse(body, &mut hops) {
+                    Some(record) if after != 0 && !self.progress.of(record.origin).releases(after, now) => {
+                        changed.insert(slot);
+                        continue;
+                    }
+                    // Its flow has expired by now, and an Append said so. It must not come back to life.
+                    Some(record) if after != 0 && now.since(record.time) >= detector.rules().expiry => {
+                        counts.records_superseded += 1;
+                    }
+                    Some(record) => detector.apply(now, record, counts),
+                    None => detector.refuse(Refused::NotARecord),
+                }
+                counts.slots_drained += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Memory that is written while it is read.
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hopscope_events::prefetch;
+use memmap2::{Advice, MmapMut, MmapRaw};
+
+const HUGE_PAGE: usize = 2 << 20;
+const WORD: usize = size_of::<u64>();
+
+/// Zeroed pages, accessed as atomic words. A copy can mix two writes, which a cell's check finds.
+pub struct Region {
+    mapping: MmapRaw,
+    /// From the mapping's start to the first huge-page boundary.
+    offset: usize,
+    len: usize,
+}
+
+impl Region {
+    /// `len` is a multiple of eight.
+    pub fn new(len: usize) -> io::Result<Self> {
+        let mapping = MmapRaw::from(MmapMut::map_anon(len + HUGE_PAGE)?);
+        // Slots are hit at random, so small pages would cost a TLB miss each. It works without them too.
+        let _ = mapping.advise(Advice::HugePage);
+        Ok(Self { offset: mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE, mapping, len })
+    }
+
+    #[inline]
+    #[allow(unsafe_code)]
+    fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the range is aligned and lies within the mapping, which lives as long as `self`, starts
+        // out zeroed, and is reached only through these atomics.
+        unsafe {
+            std::slice::from_raw_parts(self.mapping.as_mut_ptr().add(self.offset).cast(), self.len / WORD)
+        }
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// The range must lie within the region.
+    #[inline]
+    pub fn write(&self, at: usize, data: &[u8]) {
+        let (chunks, rest) = data.as_chunks::<WORD>();
+        if at.is_multiple_of(WORD) && rest.is_empty() {
+            let words = &self.words()[at / WORD..][..chunks.len()];
+            words
+                .iter()
+                .zip(chunks)
+                .for_each(|(word, chunk)| word.store(u64::from_ne_bytes(*chunk), Relaxed));
+        } else {
+            self.write_unaligned(at, data);
+        }
+    }
+
+    #[cold]
+    fn write_unaligned(&self, start: usize, data: &[u8]) {
+        for (at, byte) in (start..).zip(data) {
+            let word = &self.words()[at / WORD];
+            let mut bytes = word.load(Relaxed).to_ne_bytes();
+            bytes[at % WORD] = *byte;
+            word.store(u64::from_ne_bytes(bytes), Relaxed);
+        }
+    }
+
+    /// Copies whole words from a word boundary.
+    #[inline]
+    pub fn read(&self, at: usize, copy: &mut [u8]) {
+        let chunks = copy.as_chunks_mut::<WORD>().0;
+        let words = &self.words()[at / WORD..][..chunks.len()];
+        chunks.iter_mut().zip(words).for_each(|(chunk, word)| *chunk = word.load(Relaxed).to_ne_bytes());
+    }
+
+    /// Adds in this machine's byte order, at a word boundary.
+    pub fn fetch_add(&self, at: usize, amount: u64) -> u64 {
+        self.words()[at / WORD].fetch_add(amount, Relaxed)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, at: usize, len: usize) {
+        let start = self.mapping.as_ptr().wrapping_add(self.offset + at);
+        (0..len).step_by(64).for_each(|line| prefetch(start.wrapping_add(line)));
+    }
+}

@@ -1,0 +1,261 @@
+//! A RoCEv2 responder for one reliable queue pair, which needs no privileges and no RDMA hardware.
+//!
+//! It answers as Linux's Soft-RoCE does. Writes must fit one packet, and reads and sends are not served.
+
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+
+use hopscope_events::ledger::ResponderLedger;
+use hopscope_wire::control::Requester;
+use hopscope_wire::roce::{IcrcPath, Operation, Packet, Psn, ROCE_PORT, syndrome};
+use hopscope_wire::{PacketBatch, RefusalCounts, Train};
+
+use crate::Region;
+
+const REMEMBERED_ATOMICS: usize = 16;
+
+hopscope_wire::refusals! {
+    Refused {
+        WrongSender = "wrong_sender": "the packet is not from the connected translator",
+        BadIcrc = "bad_icrc": "the ICRC is wrong",
+        UnknownQueuePair = "unknown_queue_pair": "the packet is not for the open queue pair",
+        QueuePairInError = "queue_pair_in_error": "an earlier request put the queue pair in its error state",
+        OutOfSequence = "out_of_sequence": "an earlier packet is missing",
+        NoReceivePosted = "no_receive_posted": "a write with immediate data found no receive posted",
+        InvalidRequest = "invalid_request": "the operation is not served, too long or misaligned",
+        AccessDenied = "access_denied": "the remote key is wrong or the range is out of bounds",
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct QueuePairSettings {
+    pub number: u32,
+    pub requester: Requester,
+    pub first_psn: u32,
+    pub mtu: u32,
+}
+
+struct Registration {
+    region: Arc<Region>,
+    address: u64,
+    rkey: u32,
+}
+
+struct QueuePair {
+    settings: QueuePairSettings,
+    inbound: IcrcPath,
+    outbound: IcrcPath,
+    expected: Psn,
+    message_count: u32,
+    /// A gap gets one NAK, and then silence until the expected packet comes.
+    has_sent_nak: bool,
+    is_in_error: bool,
+    atomics: VecDeque<(Psn, u64)>,
+}
+
+pub struct Responder {
+    address: Ipv4Addr,
+    registrations: Vec<Registration>,
+    queue_pair: Option<QueuePair>,
+    receives_posted: u32,
+    replies: PacketBatch,
+    counts: ResponderLedger,
+    refused: RefusalCounts<Refused>,
+}
+
+impl Responder {
+    pub fn new(address: Ipv4Addr) -> Self {
+        let (registrations, queue_pair, replies, counts, refused) = Default::default();
+        Self { address, registrations, queue_pair, receives_posted: 0, replies, counts, refused }
+    }
+
+    /// Regions are numbered from zero in the order of these calls.
+    pub fn register(&mut self, region: Arc<Region>, address: u64, rkey: u32) {
+        self.registrations.push(Registration { region, address, rkey });
+    }
+
+    /// Replaces the queue pair.
+    pub fn connect(&mut self, settings: QueuePairSettings) {
+        let (local, remote) = (
+            SocketAddrV4::new(self.address, ROCE_PORT),
+            SocketAddrV4::new(settings.requester.address, ROCE_PORT),
+        );
+        self.replies.clear();
+        self.queue_pair = Some(QueuePair {
+            settings,
+            inbound: IcrcPath::new(remote, local),
+            outbound: IcrcPath::new(local, remote),
+            expected: Psn::new(settings.first_psn),
+            message_count: 0,
+            has_sent_nak: false,
+            is_in_error: false,
+            atomics: VecDeque::new(),
+        });
+    }
+
+    /// Tops the posted receives up to `count`, and returns how many writes with immediate data took one.
+    pub fn post_receives(&mut self, count: u32) -> u32 {
+        count.saturating_sub(std::mem::replace(&mut self.receives_posted, count))
+    }
+
+    /// `written` hears of each write: the region's number, the offset and the length.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        from: SocketAddrV4,
+        packets: Train<'_>,
+        mut written: impl FnMut(usize, usize, usize),
+    ) {
+        for payload in packets.packets() {
+            self.counts.packets_received += 1;
+            self.serve(from, payload, &mut written).unwrap_or_else(|cause| self.refused.count(cause));
+        }
+    }
+
+    #[inline]
+    fn serve(
+        &mut self,
+        from: SocketAddrV4,
+        payload: &[u8],
+        written: &mut impl FnMut(usize, usize, usize),
+    ) -> Result<(), Refused> {
+        let pair = self.queue_pair.as_mut().filter(|pair| pair.settings.requester.address == *from.ip());
+        let pair = pair.ok_or(Refused::WrongSender)?;
+        let request = pair.admit(from, payload)?;
+        let replies = &mut self.replies;
+
+        match request.psn.distance_from(pair.expected) {
+            0 => {}
+            ..0 => {
+                self.counts.duplicates += 1;
+                pair.answer_duplicate(&request, replies);
+                return Ok(());
+            }
+            1.. => {
+                if !std::mem::replace(&mut pair.has_sent_nak, true) {
+                    pair.reply(pair.expected, syndrome::SEQUENCE_ERROR, None, replies);
+                }
+                return Err(Refused::OutOfSequence);
+            }
+        }
+
+        let original = match request.operation {
+            Operation::Write { data, .. } if data.len() > pair.settings.mtu as usize => {
+                Err(Refused::InvalidRequest)
+            }
+            Operation::Write { immediate: Some(_), .. } if self.receives_posted == 0 => {
+                Err(Refused::NoReceivePosted)
+            }
+            Operation::Write { address, rkey, immediate, data } => {
+                // An empty write touches no memory, so its key and address are not looked at.
+                let target = if data.is_empty() {
+                    Ok(None)
+                } else {
+                    locate(&self.registrations, rkey, address, data.len()).map(Some)
+                };
+                target.map(|target| {
+                    if let Some((number, region, offset)) = target {
+                        region.write(offset, data);
+                        written(number, offset, data.len());
+                    }
+                    self.receives_posted -= u32::from(immediate.is_some());
+                    None
+                })
+            }
+            Operation::FetchAdd { address, rkey, amount } if address.is_multiple_of(8) => {
+                locate(&self.registrations, rkey, address, 8)
+                    .map(|(_, region, offset)| Some(region.fetch_add(offset, amount)))
+            }
+            _ => Err(Refused::InvalidRequest),
+        };
+        let original = original.inspect_err(|cause| pair.refuse(*cause, replies))?;
+        self.counts.writes += 1;
+        pair.complete(&request, original, replies);
+        Ok(())
+    }
+
+    /// For port 4791 of the requester. Each train must leave as one send. The caller clears what it has sent.
+    pub fn replies(&mut self) -> &mut PacketBatch {
+        &mut self.replies
+    }
+
+    pub fn ledger(&self) -> ResponderLedger {
+        ResponderLedger { rejected: self.refused.tally(), ..self.counts.clone() }
+    }
+}
+
+/// The region's number, the region, and the offset in it.
+#[inline]
+fn locate(
+    registrations: &[Registration],
+    rkey: u32,
+    address: u64,
+    len: usize,
+) -> Result<(usize, &Region, usize), Refused> {
+    let number = registrations
+        .iter()
+        .position(|registration| registration.rkey == rkey)
+        .ok_or(Refused::AccessDenied)?;
+    let Registration { region, address: base, .. } = &registrations[number];
+    let offset =
+        address.checked_sub(*base).filter(|offset| offset.saturating_add(len as u64) <= region.size() as u64);
+    Ok((number, region, offset.ok_or(Refused::AccessDenied)? as usize))
+}
+
+impl QueuePair {
+    /// What fails here is dropped without a reply.
+    #[inline]
+    fn admit<'a>(&mut self, from: SocketAddrV4, payload: &'a [u8]) -> Result<Packet<'a>, Refused> {
+        if self.inbound.src() != from {
+            self.inbound = IcrcPath::new(from, self.outbound.src());
+        }
+        if !self.inbound.verify(payload) {
+            return Err(Refused::BadIcrc);
+        }
+        let request = Packet::parse(payload).filter(|request| request.queue_pair == self.settings.number);
+        let request = request.ok_or(Refused::UnknownQueuePair)?;
+        if self.is_in_error { Err(Refused::QueuePairInError) } else { Ok(request) }
+    }
+
+    #[inline]
+    fn complete(&mut self, request: &Packet<'_>, original: Option<u64>, replies: &mut PacketBatch) {
+        self.expected = self.expected.next();
+        self.message_count = self.message_count.wrapping_add(1);
+        self.has_sent_nak = false;
+        if let Some(original) = original {
+            self.atomics.truncate(REMEMBERED_ATOMICS - 1);
+            self.atomics.push_front((request.psn, original));
+        }
+        if request.ack_requested || original.is_some() {
+            self.reply(request.psn, syndrome::ACK, original, replies);
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, cause: Refused, replies: &mut PacketBatch) {
+        let syndrome = match cause {
+            Refused::NoReceivePosted => syndrome::RECEIVER_NOT_READY,
+            Refused::AccessDenied => syndrome::ACCESS_ERROR,
+            _ => syndrome::INVALID_REQUEST,
+        };
+        self.is_in_error = syndrome::is_fatal(syndrome);
+        self.reply(self.expected, syndrome, None, replies);
+    }
+
+    #[cold]
+    fn answer_duplicate(&mut self, request: &Packet<'_>, replies: &mut PacketBatch) {
+        if !matches!(request.operation, Operation::FetchAdd { .. }) {
+            self.reply(self.expected.previous(), syndrome::ACK, None, replies);
+        } else if let Some(&(psn, original)) = self.atomics.iter().find(|(psn, _)| *psn == request.psn) {
+            self.reply(psn, syndrome::ACK, Some(original), replies);
+        }
+    }
+
+    #[inline(never)]
+    fn reply(&mut self, psn: Psn, syndrome: u8, original: Option<u64>, replies: &mut PacketBatch) {
+        let operation = Operation::Acknowledge { syndrome, message_count: self.message_count, original };
+        Packet { queue_pair: self.settings.requester.queue_pair, psn, ack_requested: false, operation }
+            .append_to(replies, &mut self.outbound);
+    }
+}

@@ -1,0 +1,167 @@
+//! Decides which reports of a flow go on, and drives the flow's refresh and expiry.
+
+use hopscope_events::detect::{FlowSample, FlowState, Rules};
+use hopscope_events::{FlowKey, FlowTable, Span, Timestamp};
+use hopscope_wire::record::{Content, Record};
+
+use crate::ReporterConfig;
+use crate::outbox::Outbox;
+
+pub struct Tracked {
+    last_seen: Timestamp,
+    refreshed: Timestamp,
+    sent: FlowState,
+}
+
+/// Lets a second's worth of refreshes through at once, and then a steady rate.
+struct RefreshBudget {
+    cost: Span,
+    spent_until: Timestamp,
+}
+
+impl RefreshBudget {
+    fn try_spend(&mut self, now: Timestamp) -> bool {
+        let horizon = now + Span::from_secs(1);
+        // The upper bound matters when the clock has stepped back.
+        self.spent_until = self.spent_until.clamp(now, horizon + self.cost);
+        let is_affordable = self.spent_until < horizon;
+        if is_affordable {
+            self.spent_until = self.spent_until + self.cost;
+        }
+        is_affordable
+    }
+}
+
+pub struct Flows {
+    pub table: FlowTable<Tracked>,
+    filter: bool,
+    append: bool,
+    budget: RefreshBudget,
+    pub untracked: u64,
+    pub refreshes_deferred: u64,
+}
+
+impl Flows {
+    pub fn new(config: &ReporterConfig) -> Self {
+        Self {
+            table: FlowTable::new(config.max_flows),
+            filter: config.filter,
+            append: config.append_flow_changes,
+            budget: RefreshBudget {
+                cost: Span(1_000_000_000 / config.refresh_budget.max(1)),
+                spent_until: Timestamp(0),
+            },
+            untracked: 0,
+            refreshes_deferred: 0,
+        }
+    }
+
+    /// Returns whether anything was sent.
+    #[inline]
+    pub fn observe(&mut self, seen: Sighting<'_>, rules: &Rules, outbox: &mut Outbox) -> bool {
+        let Sighting { flow, hash, time, sample } = seen;
+        let found = self.table.find(hash, flow);
+        if let Some(position) = found {
+            let tracked = self.table.value_mut(position);
+            if !rules.is_refresh_due(tracked.refreshed, time)
+                && time.since(tracked.last_seen) < rules.expiry
+                && tracked.sent.is_quiet(sample, rules)
+            {
+                tracked.last_seen = time;
+                return self.pass_unchanged(seen, outbox);
+            }
+        }
+        self.observe_news(found, seen, rules, outbox)
+    }
+
+    #[inline]
+    fn pass_unchanged(&self, seen: Sighting<'_>, outbox: &mut Outbox) -> bool {
+        if !self.filter {
+            let record = seen.record(false, outbox);
+            outbox.send_flow(&record, false);
+        }
+        !self.filter
+    }
+
+    #[inline(never)]
+    fn observe_news(
+        &mut self,
+        found: Option<usize>,
+        seen: Sighting<'_>,
+        rules: &Rules,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let Sighting { flow, hash, time, sample } = seen;
+        let fresh = || Tracked { last_seen: time, refreshed: time, sent: FlowState::default() };
+        let Some(position) = found.or_else(|| self.table.insert(hash, *flow, fresh())) else {
+            self.untracked += 1;
+            let record = Record { keeps_time: false, ..seen.record(false, outbox) };
+            outbox.send_flow(&record, false);
+            return true;
+        };
+        let tracked = self.table.value_mut(position);
+        if time.since(tracked.last_seen) >= rules.expiry {
+            // Expiry must not depend on when the sweep came by.
+            send_expiry(*flow, tracked, self.append, rules, outbox);
+            *tracked = fresh();
+        }
+        tracked.last_seen = time;
+
+        // A flow new to this reporter may be old to the collector, which then needs all its values again.
+        let mut refresh = tracked.sent.path().is_empty();
+        if rules.is_refresh_due(tracked.refreshed, time) {
+            // The period stretches no further than this, so that the collector can tell a dead reporter.
+            refresh =
+                self.budget.try_spend(time) || time.since(tracked.refreshed + rules.refresh) >= rules.expiry;
+            self.refreshes_deferred += u64::from(!refresh);
+        }
+        if refresh {
+            tracked.refreshed = time;
+        }
+        let mut is_news = false;
+        tracked.sent.observe(sample, rules, refresh, |_, _| is_news = true);
+        if !is_news {
+            return self.pass_unchanged(seen, outbox);
+        }
+        // A refresh moves the values that later reports are compared with, so it must not be missed either.
+        let record = seen.record(refresh, outbox);
+        outbox.send_flow(&record, self.append);
+        true
+    }
+
+    /// Looks for silent flows in the share of the table that `elapsed` stands for.
+    /// Returns whether it stopped early.
+    pub fn expire(&mut self, now: Timestamp, elapsed: Span, rules: &Rules, outbox: &mut Outbox) -> bool {
+        self.table.sweep(
+            elapsed.0 as f64 / rules.sweep_period().0 as f64,
+            |tracked| now.since(tracked.last_seen) >= rules.expiry,
+            |flow, tracked| send_expiry(flow, &tracked, self.append, rules, outbox),
+        )
+    }
+
+    pub fn make_all_due(&mut self, now: Timestamp, rules: &Rules) {
+        self.table.values_mut().for_each(|tracked| tracked.refreshed = now - rules.refresh);
+    }
+}
+
+/// One report of a flow.
+#[derive(Clone, Copy)]
+pub struct Sighting<'a> {
+    pub flow: &'a FlowKey,
+    pub hash: u32,
+    pub time: Timestamp,
+    pub sample: FlowSample<'a>,
+}
+
+impl<'a> Sighting<'a> {
+    #[inline]
+    fn record(self, refresh: bool, outbox: &mut Outbox) -> Record<'a> {
+        outbox.record(self.time, refresh, Content::Path { flow: *self.flow, sample: self.sample })
+    }
+}
+
+fn send_expiry(flow: FlowKey, tracked: &Tracked, append: bool, rules: &Rules, outbox: &mut Outbox) {
+    let sample = FlowSample { hops: tracked.sent.path(), has_holes: false };
+    let record = outbox.record(tracked.last_seen + rules.expiry, false, Content::Expired { flow, sample });
+    outbox.send_flow(&record, append);
+}

@@ -1,0 +1,235 @@
+//! The reporter's protocol core.
+
+use std::net::IpAddr;
+
+use hopscope_events::detect::{FlowSample, Rules};
+use hopscope_events::ledger::{ReporterLedger, SenderLedger};
+use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_wire::PacketBatch;
+use hopscope_wire::dta::Origin;
+use hopscope_wire::int::{self, Hop, Report};
+use hopscope_wire::record::Content;
+
+use crate::ReporterConfig;
+use crate::flows::{Flows, Sighting};
+use crate::outbox::Outbox;
+use crate::ports::{PortSample, Ports};
+use crate::senders::Senders;
+
+/// Flow lookups wait until this many are pending, so that their cache misses overlap.
+const LOOKUP_BATCH: usize = 16;
+
+#[derive(Clone, Copy, Default)]
+struct PendingPath {
+    flow: FlowKey,
+    time: Timestamp,
+    hash: u32,
+    hop_count: u8,
+    has_holes: bool,
+    is_forwarded: bool,
+    hops: [PathHop; MAX_HOPS],
+}
+
+pub struct Reporter {
+    config: ReporterConfig,
+    rules: Rules,
+    senders: Senders,
+    flows: Flows,
+    ports: Ports,
+    outbox: Outbox,
+    pending: Box<[PendingPath; LOOKUP_BATCH]>,
+    pending_count: usize,
+    last_tick: Timestamp,
+    is_catching_up: bool,
+    counts: ReporterLedger,
+}
+
+impl Reporter {
+    /// `epoch` must differ from that of the reporter's last run.
+    pub fn new(config: &ReporterConfig, rules: Rules, epoch: u16) -> Self {
+        Self {
+            config: config.clone(),
+            rules,
+            senders: Senders::new(config),
+            flows: Flows::new(config),
+            ports: Ports::default(),
+            outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
+            pending: Box::default(),
+            pending_count: 0,
+            last_tick: Timestamp(0),
+            is_catching_up: false,
+            counts: ReporterLedger::default(),
+        }
+    }
+
+    /// Takes one UDP payload. What it causes is in [`Self::output`].
+    pub fn receive(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
+        let (sender, format) = self.senders.look_up(sender, &self.config);
+        let source = int::parse_datagram(
+            datagram,
+            format.dialect,
+            #[inline(always)]
+            |report| {
+                let account = self.senders.get_mut(sender);
+                account.received += 1;
+                account.last_seen = time;
+                match report {
+                    Ok(report) => self.take_report(time, format.time_unit.nanoseconds(), &report),
+                    Err(cause) => account.rejected.count(cause),
+                }
+            },
+        );
+        if let Some(source) = source {
+            self.senders.note_sequence(sender, source);
+        }
+    }
+
+    #[inline(always)]
+    fn take_report(&mut self, time: Timestamp, nanoseconds_per_unit: u32, report: &Report<'_>) {
+        self.counts.reports_decoded += 1;
+        let pending = &mut self.pending[self.pending_count % LOOKUP_BATCH];
+        pending.flow = report.flow;
+        let (mut hop_count, mut is_forwarded, mut all_hops_named) = (0, false, true);
+        report.for_each_hop(
+            #[inline(always)]
+            |hop| {
+                let Some(node_id) = hop.node_id else {
+                    all_hops_named = false;
+                    return;
+                };
+                let latency = hop.latency().and_then(|units| {
+                    let nanoseconds = units.checked_mul(nanoseconds_per_unit);
+                    if nanoseconds.is_none() {
+                        self.counts.latencies_out_of_range += 1;
+                    }
+                    nanoseconds
+                });
+                pending.hops[hop_count % MAX_HOPS] = PathHop::new(node_id, hop.egress_port, latency);
+                hop_count += 1;
+                if !self.ports.is_quiet(time, port_sample(node_id, &hop), &self.rules) {
+                    is_forwarded |= self.ports.observe(
+                        time,
+                        &pending.flow,
+                        port_sample(node_id, &hop),
+                        &self.rules,
+                        &mut self.outbox,
+                    );
+                }
+            },
+        );
+
+        if !(report.has_whole_path() && all_hops_named && hop_count > 0) {
+            let is_drop = report.flags.dropped && self.send_drop(time, report);
+            self.counts.reports_without_path += 1;
+            return self.count_outcome(is_forwarded || is_drop);
+        }
+        pending.hash = self.flows.table.hash(&report.flow);
+        self.flows.table.prefetch_bucket(pending.hash);
+        (pending.time, pending.hop_count) = (time, hop_count as u8);
+        (pending.has_holes, pending.is_forwarded) = (report.has_holes(), is_forwarded);
+        self.pending_count += 1;
+        if self.pending_count == LOOKUP_BATCH {
+            self.look_up_pending();
+        }
+    }
+
+    #[inline(always)]
+    fn send_drop(&mut self, time: Timestamp, report: &Report<'_>) -> bool {
+        let Some(hop @ Hop { node_id: Some(node_id), .. }) = report.local_hop() else { return false };
+        let queue = LinkKey::new(node_id, hop.egress_port).queue(hop.queue_id.unwrap_or(0));
+        self.outbox.append(
+            time,
+            false,
+            Content::Drop { flow: report.flow, queue, code: hop.drop_reason.unwrap_or(0) },
+        );
+        true
+    }
+
+    #[inline(never)]
+    fn look_up_pending(&mut self) {
+        let count = std::mem::take(&mut self.pending_count);
+        self.pending[..count].iter().for_each(|pending| self.flows.table.prefetch_entry(pending.hash));
+        for at in 0..count {
+            let PendingPath { ref flow, time, hash, hop_count, has_holes, is_forwarded, ref hops } =
+                self.pending[at];
+            let sample = FlowSample { hops: &hops[..hop_count.into()], has_holes };
+            let was_sent =
+                self.flows.observe(Sighting { flow, hash, time, sample }, &self.rules, &mut self.outbox);
+            self.count_outcome(is_forwarded || was_sent);
+        }
+    }
+
+    #[inline]
+    fn count_outcome(&mut self, is_forwarded: bool) {
+        self.counts.reports_forwarded += u64::from(is_forwarded);
+        self.counts.reports_filtered += u64::from(!is_forwarded);
+    }
+
+    /// Does the work that time brings: expiry, and congestion that ends in silence. Call it every few
+    /// milliseconds; each call covers its share of the flows. Returns whether work is left for the next.
+    pub fn tick(&mut self, now: Timestamp) -> bool {
+        let elapsed = now.since(std::mem::replace(&mut self.last_tick, now));
+        self.look_up_pending();
+        self.ports.end_silent_spells(now, &self.rules, &mut self.outbox);
+        if now.0 / 1_000_000_000 != (now - elapsed).0 / 1_000_000_000 {
+            self.ports.forget_stale_if_full(now, &self.rules);
+        }
+        let elapsed = if std::mem::take(&mut self.is_catching_up) { Span(u64::MAX) } else { elapsed };
+        self.flows.expire(now, elapsed, &self.rules, &mut self.outbox)
+    }
+
+    /// Makes the next [`Self::tick`] cover every flow.
+    pub fn catch_up(&mut self) {
+        self.is_catching_up = true;
+    }
+
+    /// The DTA reports for all that has been received. The caller clears the batches it has sent.
+    pub fn output(&mut self) -> &mut [PacketBatch] {
+        self.look_up_pending();
+        &mut self.outbox.batches
+    }
+
+    /// Adopts a collector's rules, and sends each key again with its next report.
+    pub fn start_over(&mut self, rules: Rules, now: Timestamp) {
+        self.look_up_pending();
+        self.rules = rules;
+        self.flows.make_all_due(now, &rules);
+        self.ports.make_all_due(now, &rules);
+    }
+
+    /// The counts of the intake around the core, such as kernel drops, are the caller's to add.
+    pub fn ledger(&mut self) -> (ReporterLedger, Vec<SenderLedger>) {
+        self.look_up_pending();
+        let senders = self.senders.ledger();
+        let mut ledger = ReporterLedger {
+            reports_late: self.senders.late,
+            flows_untracked: self.flows.untracked,
+            ports_untracked: self.ports.untracked,
+            refreshes_deferred: self.flows.refreshes_deferred,
+            key_writes: self.outbox.key_writes,
+            appends: self.outbox.appends,
+            flows: self.flows.table.entries().len() as u64,
+            ..self.counts.clone()
+        };
+        for sender in &senders {
+            ledger.absorb(&ReporterLedger {
+                reports_received: sender.reports_received,
+                reports_lost_upstream: sender.reports_lost_upstream,
+                rejected: sender.rejected.clone(),
+                ..ReporterLedger::default()
+            });
+        }
+        (ledger, senders)
+    }
+}
+
+#[inline(always)]
+fn port_sample(node_id: u32, hop: &Hop) -> PortSample {
+    PortSample {
+        link: LinkKey::new(node_id, hop.egress_port),
+        utilization: hop.tx_utilization,
+        queue_id: hop.queue_id,
+        occupancy: hop.queue_occupancy,
+        congestion: hop.queue_congestion,
+    }
+}
