@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use hopscope_events::ledger::{JournalLedger, Ledger, SinkLedger};
 use hopscope_events::{Event, Span, Timestamp};
 
+use crate::feed::Feed;
 use crate::journal::{EAGER_EVENTS, Store, Writer};
 use crate::state::{Shared, SinkState, State, wait};
-use crate::{ExportError, InfluxConfig, JournalConfig, JournalReader, KafkaConfig};
+use crate::{ExportError, InfluxConfig, JournalConfig, JournalReader, KafkaConfig, influx, kafka};
 
 /// `submit` blocks while this many events are on their way to the journal.
 const QUEUE_EVENTS: u64 = 1 << 17;
@@ -23,6 +24,7 @@ const STOP_GRACE: Duration = Duration::from_millis(500);
 pub struct Exporters {
     shared: Arc<Shared>,
     reader: JournalReader,
+    ledger_inbox: Option<influx::LedgerInbox>,
     writer: Option<JoinHandle<()>>,
 }
 
@@ -47,8 +49,19 @@ impl Exporters {
         let writer = Writer::new(store, journal, shared.clone());
         let writer = thread::Builder::new().name("journal".into()).spawn(|| writer.run());
         let writer = Some(writer.map_err(ExportError::Thread)?);
-        let _ = collector_name;
-        Ok(Self { shared, reader, writer })
+
+        // From here on, an early return drops this and so stops the threads already started.
+        let mut exporters = Self { shared, reader, ledger_inbox: None, writer };
+        let feed = |sink, appetite| Feed::new(&exporters.shared, sink, &exporters.reader, appetite);
+        if let Some(url) = &influx.url {
+            let feed = feed(0, influx::appetite(influx));
+            exporters.ledger_inbox = Some(influx::start(&feed, url, influx, collector_name)?);
+        }
+        if let Some(brokers) = &kafka.brokers {
+            let feed = feed(usize::from(influx.url.is_some()), kafka::APPETITE);
+            kafka::start(&feed, brokers, kafka)?;
+        }
+        Ok(exporters)
     }
 
     /// Blocks while the queue to the journal is full.
@@ -90,7 +103,9 @@ impl Exporters {
 
     /// Writes the ledger to InfluxDB, if that is configured and keeping up. Never blocks.
     pub fn record_ledger(&self, time: Timestamp, ledger: &Ledger) {
-        let _ = (time, ledger);
+        if self.ledger_inbox.as_ref().is_some_and(|inbox| inbox.try_send((time, ledger.clone())).is_err()) {
+            tracing::debug!("influx is behind: skipped a ledger");
+        }
     }
 
     pub fn reader(&self) -> JournalReader {
@@ -156,6 +171,7 @@ fn verdict(sink: &SinkState, state: &State, end: u64, patience: Duration) -> Res
 
 impl Drop for Exporters {
     fn drop(&mut self) {
+        self.ledger_inbox = None;
         self.shared.announce(|state| state.stopping = true);
         // A sink's thread cannot be interrupted inside a request. If it is late, it ends on its own.
         let began = Instant::now();
@@ -164,6 +180,8 @@ impl Drop for Exporters {
             state = wait(&self.shared.progress, state, Some(limit));
         }
         drop(state);
+        // The last connection to close folds the write-ahead log into the file, which only the writer's can.
+        self.reader.close_idle();
         self.shared.announce(|state| state.closing = true);
         if self.writer.take().is_some_and(|writer| writer.join().is_err()) {
             tracing::error!("the journal thread panicked");

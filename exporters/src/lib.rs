@@ -7,7 +7,10 @@
 mod config;
 mod error;
 mod exporters;
+mod feed;
+mod influx;
 mod journal;
+mod kafka;
 mod state;
 
 pub use config::{InfluxConfig, JournalConfig, KafkaConfig};

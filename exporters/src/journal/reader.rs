@@ -67,6 +67,10 @@ impl JournalReader {
         Self(Arc::new(Pool { path, idle: Mutex::default() }))
     }
 
+    pub(crate) fn close_idle(&self) {
+        lock(&self.0.idle).clear();
+    }
+
     /// The position that the next event will get: where a live feed begins.
     pub fn end(&self) -> Result<u64, ReadError> {
         Ok(self.snapshot(Extent::read)?.end)

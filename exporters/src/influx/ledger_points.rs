@@ -1,0 +1,67 @@
+//! The measurements that the ledger becomes. Their names, tags and fields are public: add, never change.
+
+use std::collections::BTreeMap;
+
+use hopscope_events::Timestamp;
+use hopscope_events::ledger::{Amount, Entry, Ledger, SenderLedger, total};
+
+use super::line::Lines;
+
+/// Senders and the names in tallies come from outside, and each makes a series.
+const MAX_SENDERS: usize = 1024;
+const MAX_TALLY_NAMES: usize = 256;
+
+pub fn write(lines: &mut Lines, time: Timestamp, ledger: &Ledger) {
+    lines.begin("ledger").text_tag("stage", "pipeline").integer("balanced", ledger.is_balanced()).end(time.0);
+    for (stage, entries) in ledger.stages() {
+        write_stage(lines, stage, &entries).end(time.0);
+        write_tallies(lines, time, stage, &entries);
+    }
+    for (name, sink) in &ledger.sinks {
+        write_stage(lines, name, &sink.counts.entries())
+            .integer("failing", sink.error.is_some())
+            .string("error", sink.error.as_deref().unwrap_or(""))
+            .end(time.0);
+    }
+    write_senders(lines, time, &ledger.senders);
+}
+
+fn write_stage<'a>(lines: &'a mut Lines, stage: &str, entries: &[Entry<'_>]) -> &'a mut Lines {
+    lines.begin("ledger").text_tag("stage", stage);
+    entries.iter().fold(lines, |lines, entry| match entry.amount {
+        Amount::Counter(amount) | Amount::Gauge(amount) => lines.integer(entry.name, amount),
+        Amount::Tally(_, tally) => lines.integer(entry.name, total(tally)),
+    })
+}
+
+fn write_tallies(lines: &mut Lines, time: Timestamp, stage: &str, entries: &[Entry<'_>]) {
+    for entry in entries {
+        let Amount::Tally(_, tally) = entry.amount else { continue };
+        for (label, count) in tally.iter().take(MAX_TALLY_NAMES) {
+            lines.begin("ledger_tally").text_tag("label", label).text_tag("stage", stage);
+            lines.text_tag("tally", entry.name).integer("value", *count).end(time.0);
+        }
+    }
+}
+
+/// A sender that several reporters hear is listed once for each, and those points would overwrite each other.
+fn write_senders(lines: &mut Lines, time: Timestamp, senders: &[SenderLedger]) {
+    let mut by_address = BTreeMap::<_, Vec<_>>::new();
+    for sender in senders {
+        by_address.entry(sender.address).or_default().push(sender);
+    }
+    for (address, accounts) in by_address.into_iter().take(MAX_SENDERS) {
+        let sum = |count: fn(&SenderLedger) -> u64| {
+            accounts.iter().copied().map(count).fold(0, u64::saturating_add)
+        };
+        let last_seen = accounts.iter().map(|sender| sender.last_seen).max().unwrap_or_default();
+        lines
+            .begin("ledger_sender")
+            .text_tag("sender", &address.map_or("others".into(), |address| address.to_string()))
+            .integer("reports_received", sum(|sender| sender.reports_received))
+            .integer("reports_lost_upstream", sum(|sender| sender.reports_lost_upstream))
+            .integer("rejected", sum(|sender| total(&sender.rejected)))
+            .integer("silent_ns", time.since(last_seen).0)
+            .end(time.0);
+    }
+}

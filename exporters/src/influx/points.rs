@@ -1,0 +1,141 @@
+//! The measurements that events become. Their names, tags and fields are public: add, never change.
+//!
+//! Nothing of a flow is a tag, so the number of series follows the size of the network alone.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use hopscope_events::{Body, EventType, FlowKey, PathHop, Reason};
+
+use super::line::Lines;
+use crate::journal::Entry;
+
+pub fn write_event(lines: &mut Lines, entry: &Entry) {
+    let (event, body) = (&entry.event, &entry.event.body);
+    // For queues and links, which are many, a tag would multiply the series.
+    let reason_is_tag =
+        matches!(body.event_type(), EventType::FlowPath | EventType::FlowLatency | EventType::HopLatency);
+
+    // Tags are in alphabetical order, which spares the server sorting them.
+    lines.begin(body.event_type().name());
+    if let Body::Drop { name, .. } = body {
+        lines.text_tag("drop_reason", name);
+    }
+    lines
+        .tag("egress_port", body.link().and_then(|link| link.egress_port()))
+        .tag("late", late(entry))
+        .tag("node_id", body.node_id())
+        .tag("queue_id", body.queue().map(|queue| queue.queue_id()));
+    if reason_is_tag {
+        lines.text_tag("reason", event.reason.name());
+    } else {
+        lines.string("reason", event.reason.name());
+    }
+
+    lines.string("id", event.id).integer("time_ns", event.time.0);
+    if let Some(flow) = body.flow() {
+        write_flow(lines, flow);
+    }
+    if let Some(reading) = body.reading() {
+        lines.integer("value", reading.value).integer_if_known("previous", reading.previous);
+    }
+    match body {
+        Body::FlowPath { path, previous, .. } => {
+            lines.integer("hops", path.len() as u64);
+            write_path(lines, ["path", "egress_ports"], path);
+            if let Some(previous) = previous {
+                write_path(lines, ["previous_path", "previous_egress_ports"], previous);
+            }
+        }
+        Body::HopLatency { hop, .. } => {
+            lines.integer("hop", *hop);
+        }
+        Body::Congestion { peak, duration, flows, .. } => {
+            // `duration` is a keyword of InfluxQL.
+            lines.integer("peak", *peak).integer("duration_ns", duration.0);
+            lines
+                .integer("flow_count", flows.len() as u64)
+                .string("flows", joined(flows, ", ", |flow, f| flow.fmt(f)));
+        }
+        Body::Drop { code, .. } => {
+            lines.integer("drop_code", *code);
+        }
+        _ => {}
+    }
+    lines.end(point_time(entry));
+}
+
+fn write_flow(lines: &mut Lines, flow: &FlowKey) {
+    lines
+        .string("flow", flow)
+        .string("src_ip", flow.src_ip())
+        .string("dst_ip", flow.dst_ip())
+        .integer("protocol", flow.protocol())
+        .integer("src_port", flow.src_port())
+        .integer("dst_port", flow.dst_port())
+        .integer_if_known("vlan", flow.vlan())
+        .integer_if_known("vni", flow.vni());
+}
+
+fn write_path(lines: &mut Lines, [nodes, ports]: [&str; 2], path: &[PathHop]) {
+    lines.string(nodes, joined(path, ",", |hop, f| hop.node_id.fmt(f)));
+    if path.iter().any(|hop| hop.egress_port().is_some()) {
+        let port = |hop: &PathHop, f: &mut fmt::Formatter<'_>| match hop.egress_port() {
+            Some(port) => port.fmt(f),
+            None => f.write_str("-"),
+        };
+        lines.string(ports, joined(path, ",", port));
+    }
+}
+
+fn joined<T>(
+    items: &[T],
+    separator: &str,
+    show: impl Fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result,
+) -> impl Display {
+    fmt::from_fn(move |f| {
+        items.iter().enumerate().try_for_each(|(at, item)| {
+            f.write_str(if at == 0 { "" } else { separator })?;
+            show(item, f)
+        })
+    })
+}
+
+fn point_time(entry: &Entry) -> u64 {
+    entry.event.time.0.saturating_add(entry.nudge.nanos)
+}
+
+fn late(entry: &Entry) -> Option<u8> {
+    entry.nudge.late.then_some(1)
+}
+
+/// Sums the paths of one journal row by node and by edge, for each second.
+///
+/// A row is the same at every retry, however parcels are cut. Each sum takes the time of its first
+/// path, which no other path has, so sums do not overwrite each other.
+pub fn write_topology(lines: &mut Lines, row: &[Entry]) {
+    let (mut nodes, mut edges) = (BTreeMap::new(), BTreeMap::new());
+    for entry in row.iter().filter(|entry| entry.event.reason != Reason::Expired) {
+        let Body::FlowPath { path, .. } = &entry.event.body else { continue };
+        let second = entry.event.time.0 / 1_000_000_000;
+        for hop in path {
+            nodes.entry((second, hop.node_id)).or_insert((entry, 0u64)).1 += 1;
+        }
+        for [from, to] in path.array_windows() {
+            edges.entry((second, from.node_id, from.egress_port(), to.node_id)).or_insert((entry, 0u64)).1 +=
+                1;
+        }
+    }
+    for ((_, node_id), (first, paths)) in nodes {
+        lines.begin("path_node").tag("late", late(first)).tag("node_id", Some(node_id));
+        lines.integer("paths", paths).end(point_time(first));
+    }
+    for ((_, source, egress_port, target), (first, paths)) in edges {
+        lines
+            .begin("path_edge")
+            .tag("egress_port", egress_port)
+            .text_tag("id", &format!("{source}-{target}"));
+        lines.tag("late", late(first)).tag("source", Some(source)).tag("target", Some(target));
+        lines.integer("paths", paths).end(point_time(first));
+    }
+}
