@@ -1,0 +1,174 @@
+#!/usr/bin/env bash
+# The real InfluxDB and Kafka that the tests run against.
+#
+#   services.sh install          fetch whatever is missing (Debian)
+#   services.sh run COMMAND...   run COMMAND beside a private InfluxDB and Kafka on loopback, whose
+#                                addresses are in HOPSCOPE_TEST_INFLUX and HOPSCOPE_TEST_KAFKA
+set -euo pipefail
+
+readonly KAFKA_VERSION=4.4.0
+readonly START_SECONDS=90
+tools=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools
+readonly kafka_jars=$tools/kafka-$KAFKA_VERSION
+
+fail() {
+    echo "services.sh: $*" >&2
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+as_root() {
+    if [[ $EUID == 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+    local missing=()
+    have influxd || missing+=(influxdb)
+    have kcat || missing+=(kcat)
+    have java || missing+=(default-jdk-headless)
+    have mvn || [[ -d $kafka_jars ]] || missing+=(maven)
+    ((${#missing[@]})) || return 0
+    have apt-get || fail "install these first: ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+    # Debian starts a system-wide server that listens on every address. The tests need only the program.
+    if [[ ${missing[0]} == influxdb && -d /run/systemd/system ]]; then
+        as_root systemctl disable --now influxdb
+    fi
+}
+
+install_kafka() {
+    [[ ! -d $kafka_jars ]] || return 0
+    mkdir -p "$tools"
+    scratch=$(mktemp -d "$tools/fetch.XXXXXX")
+    trap 'rm -rf "$scratch"' EXIT
+    cat >"$scratch/pom.xml" <<EOF
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>hopscope</groupId><artifactId>test-broker</artifactId><version>1</version>
+  <dependencies>
+    <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>$KAFKA_VERSION</version></dependency>
+    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+  </dependencies>
+</project>
+EOF
+    mvn --batch-mode --quiet --file "$scratch/pom.xml" -DoutputDirectory="$scratch/jars" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies >&2
+    # Renamed last, so that an interrupted download never passes for a whole one.
+    mv -T "$scratch/jars" "$kafka_jars"
+}
+
+listening() { (exec 3<>"/dev/tcp/127.0.0.1/$1") 2>/dev/null; }
+
+# Below the ports that Linux gives to outgoing connections, so that none of those takes one meanwhile.
+choose_ports() {
+    local base port
+    for _ in {1..100}; do
+        base=$((20000 + RANDOM % 3000 * 4))
+        for port in $(seq "$base" $((base + 3))); do
+            if listening "$port"; then continue 2; fi
+        done
+        influx_port=$base backup_port=$((base + 1)) kafka_port=$((base + 2)) controller_port=$((base + 3))
+        return
+    done
+    fail "found no free ports"
+}
+
+start_influx() {
+    cat >"$scratch/influx.conf" <<EOF
+reporting-enabled = false
+reporting-disabled = true
+bind-address = "127.0.0.1:$backup_port"
+[meta]
+dir = "$scratch/influx/meta"
+[data]
+dir = "$scratch/influx/data"
+wal-dir = "$scratch/influx/wal"
+query-log-enabled = false
+[monitor]
+store-enabled = false
+[http]
+bind-address = "127.0.0.1:$influx_port"
+log-enabled = false
+EOF
+    influxd run -config "$scratch/influx.conf" >"$scratch/influx.log" 2>&1 &
+    influx_pid=$!
+}
+
+start_kafka() {
+    cat >"$scratch/kafka.properties" <<EOF
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@127.0.0.1:$controller_port
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://127.0.0.1:$kafka_port,CONTROLLER://127.0.0.1:$controller_port
+advertised.listeners=PLAINTEXT://127.0.0.1:$kafka_port
+log.dirs=$scratch/kafka
+auto.create.topics.enable=false
+group.initial.rebalance.delay.ms=0
+offsets.topic.num.partitions=1
+offsets.topic.replication.factor=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
+EOF
+    local java=(java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -cp "$kafka_jars/*"
+        -Dorg.slf4j.simpleLogger.defaultLogLevel=warn)
+    "${java[@]}" kafka.tools.StorageTool format --cluster-id aG9wc2NvcGUtdGVzdGluZw \
+        --config "$scratch/kafka.properties" >"$scratch/kafka.log" 2>&1 || give_up kafka
+    "${java[@]}" kafka.Kafka "$scratch/kafka.properties" >>"$scratch/kafka.log" 2>&1 &
+    kafka_pid=$!
+}
+
+kafka_answers() { kcat -b "127.0.0.1:$kafka_port" -L -m 1 2>/dev/null | grep "broker 1 at" >/dev/null; }
+
+give_up() {
+    tail -n 30 "$scratch/$1.log" >&2
+    fail "$1 did not start"
+}
+
+# await NAME PID PROBE...
+await() {
+    local deadline=$((SECONDS + START_SECONDS))
+    until "${@:3}"; do
+        if ! kill -0 "$2" 2>/dev/null || ((SECONDS > deadline)); then give_up "$1"; fi
+        sleep 0.2
+    done
+}
+
+# Their data is thrown away, so an orderly shutdown would only take time.
+stop() {
+    local pid
+    for pid in ${influx_pid:-} ${kafka_pid:-}; do
+        { kill -KILL "$pid" && wait "$pid"; } 2>/dev/null || true
+    done
+    rm -rf "$scratch"
+}
+
+run() {
+    if ! { have influxd && have kcat && have java && [[ -d $kafka_jars ]]; }; then
+        fail "run 'scripts/services.sh install' first"
+    fi
+    scratch=$(mktemp -d)
+    trap stop EXIT
+    trap 'exit 130' INT
+    trap 'exit 143' TERM
+    choose_ports
+    start_influx
+    start_kafka
+    await influx "$influx_pid" listening "$influx_port"
+    await kafka "$kafka_pid" kafka_answers
+    HOPSCOPE_TEST_INFLUX=http://127.0.0.1:$influx_port HOPSCOPE_TEST_KAFKA=127.0.0.1:$kafka_port "$@"
+}
+
+if [[ ${1:-} == install && $# == 1 ]]; then
+    install_packages
+    install_kafka
+elif [[ ${1:-} == run && $# -gt 1 ]]; then
+    run "${@:2}"
+else
+    echo "usage: services.sh install | services.sh run COMMAND..." >&2
+    exit 2
+fi
