@@ -174,3 +174,22 @@ impl Decoder<'_> {
         Some(*bytes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The checksum keeps damage from getting this far, unless it was made to match.
+    #[test]
+    fn arbitrary_bytes_never_panic() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut accepted = 0;
+        for _ in 0..300_000 {
+            let mask = [0x01, 0x3f, 0xff][random.usize(..3)];
+            let mut data: Vec<_> = (0..random.usize(1..60)).map(|_| random.u8(..) & mask).collect();
+            data[0] = random.u8(..);
+            accepted += u32::from(decode(&data, random.u64(..3)).is_some());
+        }
+        assert!((100..30_000).contains(&accepted), "{accepted}");
+    }
+}

@@ -1,0 +1,216 @@
+//! The journal alone: storage, queries, limits and damage.
+
+use std::fs;
+use std::path::Path;
+
+use hopscope_events::*;
+use hopscope_exporters::{ExportError, Exporters, JournalReader, ReadError};
+use rusqlite::Connection;
+use tempfile::tempdir;
+
+use crate::support::events::{NOON, event, samples, tied};
+use crate::support::fake_influx::FakeInflux;
+use crate::support::{PATIENCE, Setup, eventually, read_all, sink};
+
+fn database(data_dir: &Path) -> Connection {
+    Connection::open(data_dir.join("journal.sqlite")).unwrap()
+}
+
+fn journal_of(events: Vec<Event>) -> tempfile::TempDir {
+    let dir = tempdir().unwrap();
+    Setup::default().start(dir.path()).submit(events);
+    dir
+}
+
+fn try_start(data_dir: &Path) -> Option<ExportError> {
+    Exporters::start(data_dir, "test", &Default::default(), &Default::default(), &Default::default()).err()
+}
+
+/// The fixture is never regenerated. Its row is dated 2262, so that no age limit retires it.
+#[test]
+fn format_1_is_still_read_and_written() {
+    let old = tempdir().unwrap();
+    fs::write(old.path().join("journal.sqlite"), include_bytes!("../fixtures/format-1.sqlite")).unwrap();
+    assert_eq!(read_all(&JournalReader::open(old.path()).unwrap()), (samples(), 0));
+
+    let row = |data_dir: &Path| -> (Vec<u8>, String) {
+        let columns = "SELECT data, json_array(end_position, count, kinds, earliest, latest, horizon, checksum) FROM batches";
+        database(data_dir).query_one(columns, [], |row| row.try_into()).unwrap()
+    };
+    assert_eq!(row(journal_of(samples()).path()), row(old.path()));
+
+    let server = FakeInflux::new(|_| 204);
+    Setup::influx(&server.url).start(old.path()).flush(PATIENCE).unwrap();
+    assert_eq!(server.lines(), include_str!("../fixtures/format-1.points").lines().collect::<Vec<_>>());
+}
+
+#[test]
+fn extreme_values_survive() {
+    let queue = LinkKey::new(u32::MAX, Some(u16::MAX - 1)).queue(255);
+    let reading = Reading { value: u64::MAX, previous: Some(u64::MAX) };
+    let events: Vec<_> = [u64::MAX, 0, u64::MAX, 1 << 63, u64::MAX]
+        .map(|extreme| event(extreme, extreme, Reason::Expired, Body::QueueOccupancy { queue, reading }))
+        .into();
+    let dir = journal_of(events.clone());
+    assert_eq!(read_all(&JournalReader::open(dir.path()).unwrap()), (events, 0));
+}
+
+#[test]
+fn pages_equal_a_plain_filter_while_events_are_added() {
+    let dir = tempdir().unwrap();
+    let exporters = Setup::default().start(dir.path());
+    let (mut random, samples, mut all) = (fastrand::Rng::with_seed(2), samples(), Vec::new());
+    let mut add = |all: &mut Vec<Event>, count: usize| {
+        // A few kinds at a time, so that the summaries of rows differ.
+        let kinds = [random.usize(..16), random.usize(..16)];
+        let first = all.len();
+        for serial in (first as u64..).take(count) {
+            let sample = samples[kinds[random.usize(..2)]].clone();
+            all.push(event(serial, NOON + serial - random.u64(..500), sample.reason, sample.body));
+        }
+        exporters.submit(all[first..].to_vec());
+        exporters.flush(PATIENCE).unwrap();
+    };
+    for count in [1, 3000, 7, 1024, 1, 1500].into_iter().chain([40; 30]) {
+        add(&mut all, count);
+    }
+
+    let since = FlowFilter { since: Some(Timestamp(NOON + 3900)), ..FlowFilter::default() };
+    let by_port = FlowFilter { dst_port: Some(80), ..FlowFilter::default() };
+    for query in [
+        EventQuery::default(),
+        EventQuery { types: vec![EventType::Congestion, EventType::Drop], ..EventQuery::default() },
+        EventQuery { reasons: vec![Reason::New], filter: by_port, ..EventQuery::default() },
+        EventQuery { filter: since, ..EventQuery::default() },
+    ] {
+        let expected: Vec<_> = all.iter().rev().filter(|event| query.matches(event)).cloned().collect();
+        let (mut found, mut cursor) = (Vec::new(), None);
+        loop {
+            let page = exporters.reader().page(&query, 97, cursor.as_deref()).unwrap();
+            assert!(page.items.len() == 97 || page.next.is_none());
+            found.extend(page.items);
+            add(&mut all, 5);
+            let Some(next) = page.next else { break };
+            cursor = Some(next);
+        }
+        assert!(!expected.is_empty() && found == expected, "{query:?}");
+    }
+
+    for cursor in ["", "abc", "-1", "99999999", "99999999999999999999999"] {
+        let outcome = exporters.reader().page(&EventQuery::default(), 1, Some(cursor));
+        assert!(matches!(outcome, Err(ReadError::BadCursor(_))), "{cursor}");
+    }
+}
+
+#[test]
+fn a_long_search_comes_back_with_a_cursor_and_summaries_spare_it() {
+    let dir = tempdir().unwrap();
+    let exporters = Setup::default().start(dir.path());
+    exporters.submit(samples());
+    (0..21).for_each(|_| exporters.submit(tied(0..100_000, 10)));
+    exporters.flush(PATIENCE).unwrap();
+    let reader = exporters.reader();
+
+    let by_queue = EventQuery { queue_id: Some(7), ..EventQuery::default() };
+    let first = reader.page(&by_queue, 100, None).unwrap();
+    assert!(first.items.is_empty() && first.next.is_some());
+    assert_eq!(reader.page(&by_queue, 100, first.next.as_deref()).unwrap().items.len(), 8);
+
+    let by_type = EventQuery { types: vec![EventType::Drop], ..EventQuery::default() };
+    assert_eq!(reader.page(&by_type, 100, None).unwrap().items.len(), 2);
+}
+
+#[test]
+fn the_size_limit_retires_the_oldest() {
+    let dir = tempdir().unwrap();
+    let mut setup = Setup::default();
+    setup.journal.max_mib = 1;
+    let events = tied(0..200_000, 1000);
+    setup.start(dir.path()).submit(events.clone());
+
+    let (kept, missed) = read_all(&JournalReader::open(dir.path()).unwrap());
+    assert!(kept.len() > 15_000 && kept == events[missed as usize..]);
+    assert!(fs::metadata(dir.path().join("journal.sqlite")).unwrap().len() < 3 << 19);
+}
+
+#[test]
+fn the_age_limit_empties_an_idle_journal_and_positions_go_on() {
+    let dir = tempdir().unwrap();
+    let mut setup = Setup::default();
+    setup.journal.max_age = Span::from_secs(1);
+    let exporters = setup.start(dir.path());
+    exporters.submit(samples());
+    eventually(|| exporters.ledger().0.events_retired == 16);
+    drop(exporters);
+
+    // The events' own times are long past, and must not count.
+    Setup::default().start(dir.path()).submit(samples());
+    assert_eq!(read_all(&Setup::default().start(dir.path()).reader()), (samples(), 16));
+}
+
+#[test]
+fn damaged_rows_are_skipped_and_counted() {
+    let events = tied(0..5120, 100);
+    let dir = journal_of(events.clone());
+    database(dir.path())
+        .execute_batch(
+            "UPDATE batches SET data = unhex(substr(hex(data), 1, 6) || 'FF' || substr(hex(data), 9))
+             WHERE end_position = 2048;
+             UPDATE batches SET count = 'many', kinds = x'00' WHERE end_position = 5120;",
+        )
+        .unwrap();
+    let sound = [&events[..1024], &events[2048..4096]].concat();
+
+    let server = FakeInflux::new(|_| 204);
+    let exporters = Setup::influx(&server.url).start(dir.path());
+    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Missed { count: 2048, .. })));
+    assert_eq!((sink(&exporters, "influx").counts.events_delivered, server.lines().len()), (3072, 3072));
+    assert_eq!(exporters.reader().page(&EventQuery::default(), 1, None).unwrap().items, sound[3071..]);
+    assert_eq!(read_all(&exporters.reader()), (sound, 2048));
+}
+
+#[test]
+fn no_damage_to_the_file_causes_a_panic_or_an_invented_event() {
+    let events = tied(0..3000, 100);
+    let sound = fs::read(journal_of(events.clone()).path().join("journal.sqlite")).unwrap();
+    for page in 0..sound.len() / 8192 {
+        let (dir, mut damaged) = (tempdir().unwrap(), sound.clone());
+        damaged[page * 8192..][..8192].fill(0xa5);
+        fs::write(dir.path().join("journal.sqlite"), damaged).unwrap();
+        let exporters = Setup::default().start(dir.path());
+        let (kept, missed) = read_all(&exporters.reader());
+        assert!(kept.iter().all(|event| *event == events[event.id.serial as usize]), "page {page}");
+        let began_anew = dir.path().join("journal.sqlite.damaged").exists();
+        assert!(began_anew || (missed > 0 && kept.len() as u64 + missed == 3000), "page {page}");
+    }
+}
+
+#[test]
+fn a_failed_write_is_counted_and_the_journal_goes_on() {
+    let dir = tempdir().unwrap();
+    let exporters = Setup::default().start(dir.path());
+    let fail = "CREATE TRIGGER fail BEFORE INSERT ON batches BEGIN SELECT RAISE(ABORT, 'disk is full'); END";
+    database(dir.path()).execute_batch(fail).unwrap();
+    exporters.submit(tied(0..5, 1));
+    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Unwritten { count: 5, .. })));
+    assert!(exporters.journal_error().unwrap().contains("disk is full"));
+
+    database(dir.path()).execute_batch("DROP TRIGGER fail").unwrap();
+    exporters.submit(samples());
+    eventually(|| exporters.ledger().0.events_written == 16);
+    assert_eq!((exporters.journal_error(), read_all(&exporters.reader())), (None, (samples(), 0)));
+}
+
+#[test]
+fn local_trouble_stops_a_start() {
+    let dir = tempdir().unwrap();
+    assert!(JournalReader::open(dir.path()).is_err());
+    let running = Setup::default().start(dir.path());
+    assert!(matches!(try_start(dir.path()), Some(ExportError::InUse { .. })));
+    assert!(matches!(try_start(&dir.path().join("journal.lock")), Some(ExportError::Unusable { .. })));
+    drop(running);
+
+    database(dir.path()).pragma_update(None, "user_version", 2).unwrap();
+    assert!(matches!(try_start(dir.path()), Some(ExportError::NewerFormat { found: 2, .. })));
+    assert!(matches!(JournalReader::open(dir.path()), Err(ExportError::NewerFormat { .. })));
+}

@@ -1,0 +1,8 @@
+//! The crate through its public interface. `scripts/services.sh run` provides the real services.
+
+mod influx;
+mod influx_faults;
+mod journal;
+mod kafka;
+mod schema;
+mod support;
