@@ -11,6 +11,8 @@ pub struct Decoded {
     pub node_id: u32,
     pub sequence: u32,
     pub flow: FlowKey,
+    /// Before the switch cut it short.
+    pub frame_len: u16,
     /// In a drop report, the last is the switch that dropped the packet.
     pub hops: Vec<Hop>,
 }
@@ -20,6 +22,16 @@ impl Decoded {
         let mut parsed = None;
         let source = parse_datagram(payload, Dialect::Auto, |report| parsed = Some(report.unwrap())).unwrap();
         let (report, node_id) = (parsed.unwrap(), source.node_id.unwrap());
-        Self { time, sender, node_id, sequence: source.sequence, flow: report.flow, hops: report.hops() }
+        let ip_header = &payload[4 * usize::from(payload[0] & 0xf) + 14..];
+        let frame_len = 14 + u16::from_be_bytes([ip_header[2], ip_header[3]]);
+        Self {
+            time,
+            sender,
+            node_id,
+            sequence: source.sequence,
+            flow: report.flow,
+            frame_len,
+            hops: report.hops(),
+        }
     }
 }

@@ -3,7 +3,9 @@
 #[cfg(test)]
 mod decoded;
 mod mix;
+mod network;
 mod topology;
 mod workload;
 
+pub use network::{CableEnd, Culprit, Fabric, FabricConfig, Incident, IncidentKind};
 pub use workload::{Workload, WorkloadKind};

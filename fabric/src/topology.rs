@@ -53,6 +53,14 @@ impl Host {
 }
 
 impl Switch {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..SWITCHES as u8).map(Self)
+    }
+
+    pub fn name(self) -> String {
+        format!("{}-{}", ["edge", "agg", "core"][self.index() / 8], self.0 % 8 + 1)
+    }
+
     pub fn index(self) -> usize {
         self.0.into()
     }
@@ -77,6 +85,10 @@ impl Switch {
 }
 
 impl Port {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..PORTS as u8).map(Self)
+    }
+
     pub fn index(self) -> usize {
         self.0.into()
     }
@@ -88,6 +100,30 @@ impl Port {
     /// As reported, counting from 1.
     pub fn number(self) -> u16 {
         u16::from(self.0 % 4 + 1)
+    }
+
+    /// The other end of the cable, unless that is a host.
+    pub fn peer(self) -> Option<Self> {
+        let (Switch(switch), index) = (self.switch(), self.0 % 4);
+        let uplink = index.checked_sub(FIRST_UPLINK);
+        let (pod, side) = (switch % 8 / 2, switch % 2);
+        Some(match (switch, uplink) {
+            (..FIRST_AGGREGATION, None) => return None,
+            (..FIRST_AGGREGATION, Some(up)) => Switch(FIRST_AGGREGATION + 2 * pod + up).port(side),
+            (FIRST_AGGREGATION..FIRST_CORE, None) => Switch(2 * pod + index).port(FIRST_UPLINK + side),
+            (FIRST_AGGREGATION..FIRST_CORE, Some(up)) => Switch(FIRST_CORE + 2 * side + up).port(pod),
+            (FIRST_CORE.., _) => {
+                let core = switch - FIRST_CORE;
+                Switch(FIRST_AGGREGATION + 2 * index + core / 2).port(FIRST_UPLINK + core % 2)
+            }
+        })
+    }
+
+    pub fn name(self) -> String {
+        match self.peer() {
+            Some(peer) => format!("to {}", peer.switch().name()),
+            None => format!("to host-{}", 2 * self.switch().0 + self.0 % 4 + 1),
+        }
     }
 }
 
@@ -119,5 +155,54 @@ impl Route {
 
     pub fn steps(&self) -> &[Step] {
         &self.steps[..usize::from(self.len)]
+    }
+
+    pub fn leaves_by(&self, port: Port) -> bool {
+        self.steps().iter().any(|step| step.egress == port)
+    }
+
+    /// In either direction.
+    pub fn uses_cable_at(&self, port: Port) -> bool {
+        self.steps().iter().any(|step| step.egress == port || step.ingress == port)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn every_route_follows_the_cables_from_host_to_host() {
+        for (src, dst) in (0..HOSTS).flat_map(|src| (0..HOSTS).map(move |dst| (Host(src), Host(dst)))) {
+            let mut distinct = HashSet::new();
+            for choice in 0..ROUTE_CHOICES {
+                let route = Route::new(src, dst, choice);
+                let steps = route.steps();
+                assert_eq!((steps[0].ingress, steps[steps.len() - 1].egress), (src.port(), dst.port()));
+                for pair in steps.windows(2) {
+                    assert_eq!(pair[0].egress.peer(), Some(pair[1].ingress));
+                    assert_eq!(pair[1].ingress.peer(), Some(pair[0].egress));
+                }
+                distinct.insert(format!("{steps:?}"));
+            }
+            let expected = if src.0 / 2 == dst.0 / 2 {
+                1
+            } else if src.0 / 4 == dst.0 / 4 {
+                2
+            } else {
+                4
+            };
+            assert_eq!(distinct.len(), expected);
+        }
+    }
+
+    #[test]
+    fn ports_are_named_for_what_they_lead_to() {
+        let names = |switch| [0, 1, 2, 3].map(|index| Switch(switch).port(index).name());
+        assert_eq!(names(2), ["to host-5", "to host-6", "to agg-3", "to agg-4"]);
+        assert_eq!(names(11), ["to edge-3", "to edge-4", "to core-3", "to core-4"]);
+        assert_eq!(names(19), ["to agg-2", "to agg-4", "to agg-6", "to agg-8"]);
     }
 }
