@@ -5,14 +5,14 @@ use std::net::SocketAddrV4;
 
 use hopscope_events::detect::Rules;
 use hopscope_events::ledger::{CollectorLedger, ResponderLedger};
-use hopscope_events::{Event, Span, Timestamp};
+use hopscope_events::{Event, Timestamp};
 use hopscope_wire::control::{self, Descriptor, Requester};
 use hopscope_wire::memory::SizeClass;
 use hopscope_wire::{PacketBatch, Train};
 
 use crate::detector::Detector;
 use crate::drain::Drain;
-use crate::{CollectorConfig, FlowScan, QueuePairSettings, Responder};
+use crate::{CollectorConfig, FlowScan, KeyStore, QueuePairSettings, Responder};
 
 const CLASSES: usize = SizeClass::ALL.len();
 const RECEIVES_POSTED: u32 = 1024;
@@ -113,13 +113,22 @@ impl Collector {
 
     /// Drains what is due.
     pub fn tick(&mut self, now: Timestamp) {
-        let is_due = |last: Timestamp, period: Span| now.0.abs_diff(last.0) >= period.0;
-        // A slot must be read well before its flow can expire.
-        if is_due(self.keys_drained, self.config.drain_keys_every.min(self.detector.rules().sweep_period())) {
+        if self.are_keys_due(now) {
             self.drain_all(now);
-        } else if is_due(self.lists_drained, self.config.drain_lists_every) {
+        } else if self.is_due(now) {
             self.drain_lists(now);
         }
+    }
+
+    /// Whether [`Self::tick`] would drain anything.
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        now.0.abs_diff(self.lists_drained.0) >= self.config.drain_lists_every.0 || self.are_keys_due(now)
+    }
+
+    fn are_keys_due(&self, now: Timestamp) -> bool {
+        // A slot must be read well before its flow can expire.
+        let period = self.config.drain_keys_every.min(self.detector.rules().sweep_period());
+        now.0.abs_diff(self.keys_drained.0) >= period.0
     }
 
     fn drain_lists(&mut self, now: Timestamp) {
@@ -143,6 +152,10 @@ impl Collector {
     /// Takes one step of a search of the live flows, and returns whether there are more.
     pub fn scan_flows(&self, scan: &mut FlowScan) -> bool {
         self.detector.flows.scan(scan)
+    }
+
+    pub fn store(&self, class: SizeClass) -> &KeyStore {
+        &self.drain.stores[class as usize]
     }
 
     pub fn ledger(&self) -> (ResponderLedger, CollectorLedger) {

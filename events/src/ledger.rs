@@ -19,6 +19,13 @@ pub fn total(tally: &Tally) -> u64 {
     tally.values().fold(0, |sum, count| sum.saturating_add(*count))
 }
 
+fn add_tally(sums: &mut Tally, counts: &Tally) {
+    for (name, count) in counts {
+        let sum = sums.entry(name.clone()).or_default();
+        *sum = sum.saturating_add(*count);
+    }
+}
+
 /// One line of a stage's account.
 pub struct Entry<'a> {
     pub name: &'static str,
@@ -61,16 +68,10 @@ macro_rules! stage {
             pub fn absorb(&mut self, other: &Self) {
                 $(self.$counter = self.$counter.saturating_add(other.$counter);)*
                 $(self.$gauge = self.$gauge.saturating_add(other.$gauge);)*
-                $(for (name, count) in &other.$tally {
-                    let sum = self.$tally.entry(name.clone()).or_default();
-                    *sum = sum.saturating_add(*count);
-                })*
+                $(add_tally(&mut self.$tally, &other.$tally);)*
             }
 
-            /// Keeps the history of a process that has gone, without what it held.
-            pub fn clear_gauges(&mut self) {
-                $(self.$gauge = 0;)*
-            }
+
         }
     };
 }
@@ -283,9 +284,36 @@ impl Ledger {
         })
     }
 
+    /// Keeps the totals of a reporter or translator that has gone, without what it held.
+    pub fn close(&mut self) {
+        self.senders.clear();
+        if let Some(reporter) = &mut self.reporter {
+            reporter.flows = 0;
+        }
+        if let Some(translator) = &mut self.translator {
+            translator.appends_lost = translator.appends_lost.saturating_add(translator.appends_pending);
+            translator.appends_pending = 0;
+        }
+    }
+
     /// Adds the reporter's and translator's accounts of another process.
     pub fn absorb(&mut self, other: &Self) {
-        self.senders.extend_from_slice(&other.senders);
+        if !other.senders.is_empty() {
+            // A switch that sends to two reporters is still one sender.
+            self.senders.extend_from_slice(&other.senders);
+            self.senders.sort_by_key(|sender| sender.address);
+            self.senders.dedup_by(|later, kept| {
+                let is_same = later.address == kept.address;
+                if is_same {
+                    kept.reports_received = kept.reports_received.saturating_add(later.reports_received);
+                    kept.reports_lost_upstream =
+                        kept.reports_lost_upstream.saturating_add(later.reports_lost_upstream);
+                    kept.last_seen = kept.last_seen.max(later.last_seen);
+                    add_tally(&mut kept.rejected, &later.rejected);
+                }
+                is_same
+            });
+        }
         if let Some(reporter) = &other.reporter {
             self.reporter.get_or_insert_default().absorb(reporter);
         }

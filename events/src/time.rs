@@ -177,7 +177,7 @@ macro_rules! serde_as_text {
                         text.parse().map_err(E::custom)
                     }
                     // Refused unless zero, but with the message that asks for a unit.
-                    fn visit_i64<E: de::Error>(self, number: i64) -> Result<$type, E> {
+                    fn visit_u64<E: de::Error>(self, number: u64) -> Result<$type, E> {
                         self.visit_str(&number.to_string())
                     }
                 }

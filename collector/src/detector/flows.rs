@@ -8,7 +8,7 @@ use hopscope_events::{
 };
 use hopscope_wire::record::Record;
 
-use super::{Outcome, Outlet, Refused, Version, take_refresh};
+use super::{Outcome, Outlet, Refused, TRANSIT, Version, take_refresh};
 
 /// Flows looked at in one step of a scan, which holds up the drain for well under a millisecond.
 const SCAN_STEP: usize = 16_384;
@@ -74,8 +74,11 @@ impl Flows {
         let live = self.table.value_mut(position);
         live.version = version;
         // A living reporter is silent on a flow for at most a stretched refresh period and then an expiry.
-        live.abandon_at =
-            if record.keeps_time { now + rules.refresh + rules.expiry.times(3) } else { now + rules.expiry };
+        live.abandon_at = if record.keeps_time {
+            now + rules.refresh + rules.expiry.times(3) + TRANSIT
+        } else {
+            now + rules.expiry
+        };
 
         let refresh = take_refresh(record, &mut live.refreshed, rules);
         live.exported.observe(sample, rules, refresh, |reason, change| {

@@ -24,6 +24,9 @@ hopscope_wire::refusals! {
     }
 }
 
+/// Allowed for a record's way from its reporter, before that reporter is given up on.
+const TRANSIT: Span = Span::from_secs(1);
+
 /// What became of a record that was not refused.
 enum Outcome {
     Applied,

@@ -5,11 +5,11 @@ use std::hash::Hash;
 
 use hashbrown::HashMap;
 use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
-use hopscope_events::{Body, LinkKey, QueueKey, Reason, Span, Timestamp};
+use hopscope_events::{Body, LinkKey, QueueKey, Reason, Timestamp};
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::{QueueSample, Record};
 
-use super::{Outcome, Outlet, Refused, Version, take_refresh};
+use super::{Outcome, Outlet, Refused, TRANSIT, Version, take_refresh};
 
 /// Reporters remembered as seeing one spell of congestion.
 const MAX_WITNESSES: usize = 64;
@@ -121,10 +121,9 @@ impl Ports {
         let spell = self.spells.entry(queue).or_insert_with(started);
         let has_ended = depth <= rules.congestion_low;
         spell.episode.note(record.time, depth.max(sample.peak), sample.flow.as_ref().filter(|_| !has_ended));
-        // A living reporter gives a sign of life within two periods of silence. The second is for the way here.
-        let patience =
-            if record.keeps_time { rules.congestion_silence.times(2) } else { rules.congestion_silence };
-        spell.abandon_at = now + patience + Span::from_secs(record.keeps_time.into());
+        // A living reporter gives a sign of life within two periods of silence.
+        let silence = rules.congestion_silence;
+        spell.abandon_at = if record.keeps_time { now + silence.times(2) + TRANSIT } else { now + silence };
         if !spell.witnesses.contains(&record.origin) && spell.witnesses.len() < MAX_WITNESSES {
             spell.witnesses.push(record.origin);
         }

@@ -1,0 +1,57 @@
+//! What the HTTP API needs of the process that it runs in.
+
+use hopscope_events::ledger::Ledger;
+use hopscope_events::{FlowFilter, FlowSummary, Page};
+use hopscope_exporters::{JournalReader, ReadError};
+
+/// Its methods may block.
+pub trait Appliance: Send + Sync + 'static {
+    fn ledger(&self) -> Ledger;
+
+    fn health(&self) -> Health;
+
+    /// The live flows, newest first.
+    fn flows(
+        &self,
+        _filter: &FlowFilter,
+        _limit: usize,
+        _cursor: Option<&str>,
+    ) -> Result<Page<FlowSummary>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn journal(&self) -> Result<JournalReader, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    /// The process cannot do its job.
+    pub faults: Vec<String>,
+    /// Something around it is wrong, which restarting it would not mend.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("this needs the header `Authorization: Bearer` with http.token")]
+    Unauthorized,
+    #[error("there is no such route")]
+    NoSuchRoute,
+    #[error("this process has no flows or events: ask its collector")]
+    NotACollector,
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl From<ReadError> for ApiError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::BadCursor(_) => Self::BadRequest(format!("cursor: {error}")),
+            ReadError::Journal(_) => Self::Internal(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Query parameters. One that is unknown or unreadable is refused by name, since ignoring a filter
+//! would give a wrong answer that looks right.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use hopscope_events::{EventQuery, FlowFilter, MAX_PAGE, parse_prefix, parse_protocol, parse_since};
+
+use crate::ApiError;
+
+const DEFAULT_LIMIT: usize = 100;
+
+pub struct Parameters(Vec<(String, String)>);
+
+pub struct Paging {
+    pub limit: usize,
+    pub cursor: Option<String>,
+}
+
+fn bad(name: &str, cause: impl Display) -> ApiError {
+    ApiError::BadRequest(format!("{name}: {cause}"))
+}
+
+fn number<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+    text.trim().parse().map_err(|error| format!("`{text}` is not usable: {error}"))
+}
+
+impl Parameters {
+    /// `src-ip` is read as `src_ip`. An empty value, as a blank form field sends, is no value.
+    pub fn new(pairs: Vec<(String, String)>) -> Self {
+        Self(
+            pairs
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(name, value)| (name.replace('-', "_"), value))
+                .collect(),
+        )
+    }
+
+    fn take_all(&mut self, name: &str) -> Vec<String> {
+        self.0.extract_if(.., |(given, _)| given == name).map(|(_, value)| value).collect()
+    }
+
+    pub fn take<T>(
+        &mut self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, ApiError> {
+        match &self.take_all(name)[..] {
+            [] => Ok(None),
+            [value] => parse(value).map(Some).map_err(|cause| bad(name, cause)),
+            _ => Err(bad(name, "given more than once")),
+        }
+    }
+
+    /// Repeated, or separated by commas.
+    fn take_list<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Vec<T>, ApiError> {
+        let values = self.take_all(name);
+        values
+            .iter()
+            .flat_map(|value| value.split(','))
+            .map(|item| item.trim().parse().map_err(|cause| bad(name, cause)))
+            .collect()
+    }
+
+    pub fn paging(&mut self) -> Result<Paging, ApiError> {
+        let limit = self.take("limit", |text| {
+            let limit = text.trim().parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit));
+            limit.ok_or_else(|| format!("`{text}` is not a number from 1 to {MAX_PAGE}"))
+        })?;
+        Ok(Paging {
+            limit: limit.unwrap_or(DEFAULT_LIMIT),
+            cursor: self.take("cursor", |text| Ok(text.to_owned()))?,
+        })
+    }
+
+    pub fn flow_filter(&mut self) -> Result<FlowFilter, ApiError> {
+        Ok(FlowFilter {
+            src_ip: self.take("src_ip", parse_prefix)?,
+            dst_ip: self.take("dst_ip", parse_prefix)?,
+            src_port: self.take("src_port", number)?,
+            dst_port: self.take("dst_port", number)?,
+            protocol: self.take("protocol", parse_protocol)?,
+            node: self.take("node", number)?,
+            since: self.take("since", |text| parse_since(text, SystemTime::now().into()))?,
+        })
+    }
+
+    pub fn event_query(&mut self) -> Result<EventQuery, ApiError> {
+        Ok(EventQuery {
+            filter: self.flow_filter()?,
+            types: self.take_list("type")?,
+            reasons: self.take_list("reason")?,
+            egress_port: self.take("egress_port", number)?,
+            queue_id: self.take("queue_id", number)?,
+        })
+    }
+
+    pub fn finish(self) -> Result<(), ApiError> {
+        self.0.first().map_or(Ok(()), |(name, _)| Err(bad(name, "this route has no such parameter")))
+    }
+}

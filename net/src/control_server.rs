@@ -1,0 +1,188 @@
+//! The collector's end of the control connections, and the counts that its peers hand in.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use hopscope_events::detect::DetectConfig;
+use hopscope_events::ledger::Ledger;
+use hopscope_wire::control::{CONTROL_VERSION, Descriptor, Reply, Request, Requester, Role};
+use parking_lot::Mutex;
+
+use crate::lines::Lines;
+use crate::{ControlConfig, Secret};
+
+const MAX_CONNECTIONS: usize = 512;
+/// Past this many, the counts of departed processes are kept only as a sum.
+const MAX_PROCESSES: usize = 2 * MAX_CONNECTIONS;
+const MAX_HELLO_LEN: u64 = 4096;
+const MAX_COUNTS_LEN: u64 = 4 << 20;
+
+pub trait ControlHost: Send + Sync + 'static {
+    fn rules(&self) -> DetectConfig;
+    fn open_queue_pair(&self, requester: Requester) -> Descriptor;
+}
+
+#[derive(Default)]
+struct Peers {
+    processes: BTreeMap<u64, Process>,
+    long_departed: Ledger,
+    translator: Option<SocketAddr>,
+    /// Rises with each translator connection: whatever reporters sent before it may not have arrived.
+    generation: u64,
+}
+
+#[derive(Default)]
+struct Process {
+    connections: u32,
+    ledger: Ledger,
+}
+
+#[derive(Clone)]
+pub struct ControlServer {
+    address: SocketAddr,
+    peers: Arc<Mutex<Peers>>,
+}
+
+struct Service<H> {
+    host: H,
+    token: Option<Secret>,
+    peers: Arc<Mutex<Peers>>,
+}
+
+impl ControlServer {
+    /// Serves until the process ends.
+    pub fn start(config: &ControlConfig, host: impl ControlHost) -> io::Result<Self> {
+        let listener = TcpListener::bind(config.listen)?;
+        let server = Self { address: listener.local_addr()?, peers: Arc::default() };
+        let service = Arc::new(Service { host, token: config.token.clone(), peers: server.peers.clone() });
+        thread::Builder::new().name("control".into()).spawn(move || {
+            loop {
+                match listener.accept() {
+                    Ok((stream, peer)) if Arc::strong_count(&service) <= MAX_CONNECTIONS => {
+                        let service = service.clone();
+                        let _ = thread::Builder::new()
+                            .name("control-peer".into())
+                            .spawn(move || service.serve(stream, peer));
+                    }
+                    Ok((_, peer)) => tracing::warn!(
+                        "refused {peer}: there are {MAX_CONNECTIONS} control connections already"
+                    ),
+                    // Out of descriptors, most likely.
+                    Err(_) => thread::sleep(Duration::from_millis(100)),
+                }
+            }
+        })?;
+        Ok(server)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn has_translator(&self) -> bool {
+        self.peers.lock().translator.is_some()
+    }
+
+    /// The sum of all that reporters and translators have handed in.
+    pub fn peer_ledger(&self) -> Ledger {
+        let peers = self.peers.lock();
+        let mut sum = peers.long_departed.clone();
+        peers.processes.values().for_each(|process| sum.absorb(&process.ledger));
+        sum
+    }
+}
+
+impl<H: ControlHost> Service<H> {
+    fn serve(&self, stream: TcpStream, peer: SocketAddr) {
+        let Ok(mut lines) = Lines::new(stream) else { return };
+        let admission = lines
+            .receive(MAX_HELLO_LEN)
+            .map_err(|error| error.to_string())
+            .and_then(|hello| self.admit(hello, peer));
+        let (process, role) = match admission {
+            Ok(admitted) => admitted,
+            Err(error) => {
+                // The peer logs why, once; it would be said here at every retry.
+                tracing::debug!("refused a control connection from {peer}: {error}");
+                return drop(lines.send(&Reply::Refused { error }));
+            }
+        };
+        let name = if role == Role::Reporter { "reporter" } else { "translator" };
+        tracing::info!("a {name} connected from {peer}");
+        let Err(error) = self.converse(&mut lines, process, role);
+        tracing::info!("the {name} at {peer} left: {error}");
+        self.peers.lock().depart(process, role);
+    }
+
+    fn admit(&self, hello: Request, peer: SocketAddr) -> Result<(u64, Role), String> {
+        let Request::Hello { version, token, process, role } = hello else {
+            return Err("the first message must be a hello".to_owned());
+        };
+        if self.token.as_ref().is_some_and(|expected| !expected.matches(token.as_deref().unwrap_or(""))) {
+            return Err("control.token is missing or wrong".to_owned());
+        }
+        if version != CONTROL_VERSION {
+            return Err(format!("this collector speaks control version {CONTROL_VERSION}, not {version}"));
+        }
+        let mut peers = self.peers.lock();
+        if role != Role::Reporter {
+            if let Some(other) = peers.translator {
+                return Err(format!(
+                    "a collector has one translator, and one at {} is connected",
+                    other.ip()
+                ));
+            }
+            peers.translator = Some(peer);
+            peers.generation += 1;
+        }
+        peers.processes.entry(process).or_default().connections += 1;
+        Ok((process, role))
+    }
+
+    fn converse(&self, lines: &mut Lines, process: u64, role: Role) -> io::Result<std::convert::Infallible> {
+        let mut generation = self.peers.lock().generation;
+        lines.send(&match role {
+            Role::Reporter => Reply::Rules { detect: self.host.rules() },
+            Role::Translator(requester) => Reply::Memory(self.host.open_queue_pair(requester)),
+        })?;
+        loop {
+            let Request::Counts { ledger } = lines.receive(MAX_COUNTS_LEN)? else {
+                return Err(io::Error::other("it said hello twice"));
+            };
+            let latest = {
+                let mut peers = self.peers.lock();
+                peers.processes.entry(process).or_default().ledger = *ledger;
+                peers.generation
+            };
+            let must_start_over =
+                std::mem::replace(&mut generation, latest) != latest && role == Role::Reporter;
+            lines.send(&if must_start_over {
+                Reply::Rules { detect: self.host.rules() }
+            } else {
+                Reply::Noted
+            })?;
+        }
+    }
+}
+
+impl Peers {
+    fn depart(&mut self, process: u64, role: Role) {
+        if role != Role::Reporter {
+            self.translator = None;
+        }
+        let departed = self.processes.entry(process).or_default();
+        departed.connections -= 1;
+        if departed.connections == 0 {
+            departed.ledger.close();
+        }
+        if self.processes.len() > MAX_PROCESSES {
+            for (_, process) in self.processes.extract_if(.., |_, process| process.connections == 0) {
+                self.long_departed.absorb(&process.ledger);
+            }
+        }
+    }
+}

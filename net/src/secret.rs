@@ -1,0 +1,38 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A token that stays out of logs.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// Takes as long wherever the first difference is.
+    pub fn matches(&self, offered: &str) -> bool {
+        subtle::ConstantTimeEq::ct_eq(self.0.as_bytes(), offered.as_bytes()).into()
+    }
+
+    /// Checks the token of a section that listens on `listen`. The error names the key at fault.
+    pub fn check(token: Option<&Self>, section: &str, listen: std::net::SocketAddr) -> Result<(), String> {
+        match token {
+            None if !listen.ip().is_loopback() => {
+                Err(format!("{section}.token must be set to listen on {listen}, which is not loopback"))
+            }
+            Some(Self(text)) if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                Err(format!("{section}.token must be printable ASCII, without spaces and not empty"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
