@@ -42,8 +42,8 @@ pub fn service(variable: &str) -> Option<String> {
         let complaint = format!("{variable} is not set: run under scripts/services.sh");
         assert!(std::env::var("CI").as_deref() != Ok("true"), "{complaint}");
         // Written directly, since the harness hides what a passing test prints.
-        writeln!(std::io::stderr(), "SKIPPED {}: {complaint}", std::thread::current().name().unwrap())
-            .unwrap();
+        let notice = format!("SKIPPED {}: {complaint}\n", std::thread::current().name().unwrap());
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     address
 }
