@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddrV4;
 
 use hopscope_events::detect::Rules;
-use hopscope_events::ledger::{CollectorLedger, ResponderLedger};
+use hopscope_events::ledger::{CollectorLedger, Ledger};
 use hopscope_events::{Event, Timestamp};
 use hopscope_wire::control::{self, Descriptor, Requester};
 use hopscope_wire::memory::SizeClass;
@@ -106,6 +106,11 @@ impl Collector {
         }
     }
 
+    /// The translator that is connected.
+    pub fn requester(&self) -> Option<Requester> {
+        self.responder.requester()
+    }
+
     /// See [`Responder::replies`].
     pub fn replies(&mut self) -> &mut PacketBatch {
         self.responder.replies()
@@ -158,7 +163,9 @@ impl Collector {
         &self.drain.stores[class as usize]
     }
 
-    pub fn ledger(&self) -> (ResponderLedger, CollectorLedger) {
-        (self.responder.ledger(), self.detector.ledger(&self.counts))
+    pub fn ledger(&self) -> Ledger {
+        let (responder, collector) =
+            (Some(self.responder.ledger()), Some(self.detector.ledger(&self.counts)));
+        Ledger { responder, collector, ..Ledger::default() }
     }
 }

@@ -94,6 +94,10 @@ impl Responder {
         });
     }
 
+    pub fn requester(&self) -> Option<Requester> {
+        self.queue_pair.as_ref().map(|pair| pair.settings.requester)
+    }
+
     /// Tops the posted receives up to `count`, and returns how many writes with immediate data took one.
     pub fn post_receives(&mut self, count: u32) -> u32 {
         count.saturating_sub(std::mem::replace(&mut self.receives_posted, count))

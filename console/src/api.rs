@@ -58,7 +58,7 @@ async fn health(State(context): State<Context>, headers: HeaderMap) -> Answer {
     let is_trusted = context.admits(&headers);
     context
         .answer(move |appliance| {
-            let Health { faults, warnings } = appliance.health();
+            let Health { faults, warnings } = appliance.health()?;
             let (code, status) = match (&faults[..], &warnings[..]) {
                 ([], []) => (StatusCode::OK, "ok"),
                 ([], _) => (StatusCode::OK, "degraded"),
@@ -72,11 +72,13 @@ async fn health(State(context): State<Context>, headers: HeaderMap) -> Answer {
 
 async fn metrics(State(context): State<Context>) -> Answer {
     let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    context.answer(|appliance| Ok((content_type, metrics::render(&appliance.ledger())).into_response())).await
+    context
+        .answer(|appliance| Ok((content_type, metrics::render(&appliance.ledger()?)).into_response()))
+        .await
 }
 
 async fn ledger(State(context): State<Context>) -> Answer {
-    context.answer(|appliance| Ok(Json(appliance.ledger().statement()).into_response())).await
+    context.answer(|appliance| Ok(Json(appliance.ledger()?.statement()).into_response())).await
 }
 
 async fn events(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
@@ -108,6 +110,7 @@ impl IntoResponse for ApiError {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
             Self::NoSuchRoute | Self::NotACollector => StatusCode::NOT_FOUND,
+            Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (code, Json(json!({"error": self.to_string()}))).into_response()

@@ -6,9 +6,9 @@ use hopscope_exporters::{JournalReader, ReadError};
 
 /// Its methods may block.
 pub trait Appliance: Send + Sync + 'static {
-    fn ledger(&self) -> Ledger;
+    fn ledger(&self) -> Result<Ledger, ApiError>;
 
-    fn health(&self) -> Health;
+    fn health(&self) -> Result<Health, ApiError>;
 
     /// The live flows, newest first.
     fn flows(
@@ -43,6 +43,8 @@ pub enum ApiError {
     NoSuchRoute,
     #[error("this process has no flows or events: ask its collector")]
     NotACollector,
+    #[error("the appliance is stopping")]
+    Stopping,
     #[error("{0}")]
     Internal(String),
 }

@@ -23,7 +23,8 @@ const MAX_COUNTS_LEN: u64 = 4 << 20;
 
 pub trait ControlHost: Send + Sync + 'static {
     fn rules(&self) -> DetectConfig;
-    fn open_queue_pair(&self, requester: Requester) -> Descriptor;
+    /// `None` while the collector is stopping.
+    fn open_queue_pair(&self, requester: Requester) -> Option<Descriptor>;
 }
 
 #[derive(Default)]
@@ -147,7 +148,9 @@ impl<H: ControlHost> Service<H> {
         let mut generation = self.peers.lock().generation;
         lines.send(&match role {
             Role::Reporter => Reply::Rules { detect: self.host.rules() },
-            Role::Translator(requester) => Reply::Memory(self.host.open_queue_pair(requester)),
+            Role::Translator(requester) => {
+                Reply::Memory(self.host.open_queue_pair(requester).ok_or(io::ErrorKind::NotConnected)?)
+            }
         })?;
         loop {
             let Request::Counts { ledger } = lines.receive(MAX_COUNTS_LEN)? else {

@@ -10,5 +10,5 @@ mod ports;
 mod reporter;
 mod senders;
 
-pub use config::{ReporterConfig, SenderConfig, SenderFormat, TimeUnit};
-pub use reporter::Reporter;
+pub use config::{DEFAULT_REPORT_PORT, ReporterConfig, SenderConfig, SenderFormat, TimeUnit};
+pub use reporter::{IntakeCounts, Reporter};

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use hopscope_events::detect::{FlowSample, Rules};
-use hopscope_events::ledger::{ReporterLedger, SenderLedger};
+use hopscope_events::ledger::{Ledger, ReporterLedger};
 use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::Origin;
@@ -30,7 +30,16 @@ struct PendingPath {
     hops: [PathHop; MAX_HOPS],
 }
 
+/// What the sockets or files around the core lost or passed over.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct IntakeCounts {
+    pub frames_skipped: u64,
+    pub datagrams_dropped: u64,
+    pub dta_send_failed: u64,
+}
+
 pub struct Reporter {
+    pub intake: IntakeCounts,
     config: ReporterConfig,
     rules: Rules,
     senders: Senders,
@@ -48,6 +57,7 @@ impl Reporter {
     /// `epoch` must differ from that of the reporter's last run.
     pub fn new(config: &ReporterConfig, rules: Rules, epoch: u16) -> Self {
         Self {
+            intake: IntakeCounts::default(),
             config: config.clone(),
             rules,
             senders: Senders::new(config),
@@ -197,11 +207,13 @@ impl Reporter {
         self.ports.make_all_due(now, &rules);
     }
 
-    /// The counts of the intake around the core, such as kernel drops, are the caller's to add.
-    pub fn ledger(&mut self) -> (ReporterLedger, Vec<SenderLedger>) {
+    pub fn ledger(&mut self) -> Ledger {
         self.look_up_pending();
         let senders = self.senders.ledger();
         let mut ledger = ReporterLedger {
+            frames_skipped: self.intake.frames_skipped,
+            datagrams_dropped: self.intake.datagrams_dropped,
+            dta_send_failed: self.intake.dta_send_failed,
             reports_late: self.senders.late,
             flows_untracked: self.flows.untracked,
             ports_untracked: self.ports.untracked,
@@ -219,7 +231,7 @@ impl Reporter {
                 ..ReporterLedger::default()
             });
         }
-        (ledger, senders)
+        Ledger { reporter: Some(ledger), senders, ..Ledger::default() }
     }
 }
 

@@ -1,0 +1,365 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use hopscope_events::{EventType, Reason, Span, parse_prefix, parse_protocol};
+use hopscope_fabric::WorkloadKind;
+use ipnet::IpNet;
+
+/// Where each flow went, where it waited, and who made it wait.
+#[derive(Parser)]
+#[command(name = "hopscope", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// A TOML file of settings
+    #[arg(long, global = true, value_name = "FILE", env = "HOPSCOPE_CONFIG", help_heading = "Every command")]
+    pub config: Option<PathBuf>,
+    /// One setting, such as detect.hop_latency=40ns; may be repeated
+    #[arg(long = "set", global = true, value_name = "KEY=VALUE", help_heading = "Every command")]
+    pub settings: Vec<String>,
+    /// Print JSON lines instead of tables
+    #[arg(long, global = true, help_heading = "Every command")]
+    pub json: bool,
+    /// Log more
+    #[arg(long, short, global = true, help_heading = "Every command")]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the whole appliance on a simulated network
+    Demo {
+        #[command(flatten)]
+        http: Http,
+        #[command(flatten)]
+        export: Export,
+    },
+    /// Run the whole appliance on live reports
+    Run {
+        #[command(flatten)]
+        intake: Intake,
+        #[command(flatten)]
+        http: Http,
+        #[command(flatten)]
+        export: Export,
+    },
+    /// Run only the reporter: INT reports in, DTA out
+    Reporter {
+        #[command(flatten)]
+        intake: Intake,
+        /// Where DTA goes [default: 127.0.0.1:40040]
+        #[arg(long, value_name = "HOST:PORT")]
+        translator: Option<String>,
+        #[command(flatten)]
+        peer: Peer,
+    },
+    /// Run only the translator: DTA in, RoCEv2 out
+    Translator {
+        /// Where DTA arrives [default: 127.0.0.1:40040]
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<String>,
+        #[command(flatten)]
+        peer: Peer,
+    },
+    /// Run only the collector: RoCEv2 in, events out
+    Collector {
+        /// Where translators and reporters connect [default: 127.0.0.1:7471]
+        #[arg(long, value_name = "ADDR")]
+        control: Option<String>,
+        #[command(flatten)]
+        http: Http,
+        #[command(flatten)]
+        export: Export,
+    },
+    /// Print each report of a capture
+    Decode(Decode),
+    /// Run a capture through the whole pipeline; print its events, then the ledger
+    Replay(Replay),
+    /// List live flows, newest first
+    Flows(Query),
+    /// List events, newest first
+    Events(Events),
+    /// Show what each stage took in, passed on and dropped
+    Status(Source),
+    /// Send the simulated network's reports to an address, or write them to a capture
+    Fabric(Fabric),
+    /// Measure speed, memory and key survival on this machine
+    Bench(Bench),
+}
+
+#[derive(Args)]
+pub struct Http {
+    /// Where the HTTP API listens [default: 127.0.0.1:7470]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Peer {
+    /// The collector's control address [default: 127.0.0.1:7471]
+    #[arg(long, value_name = "HOST:PORT")]
+    collector: Option<String>,
+    /// Serve /healthz, /metrics and this role's ledger here
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// Where the journal is kept [default: hopscope-data; for demo and replay, a temporary folder]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// Export to InfluxDB
+    #[arg(long, value_name = "URL")]
+    influx: Option<String>,
+    /// Export to Kafka
+    #[arg(long, value_name = "HOST:PORT")]
+    kafka: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// How hops are laid out: auto, spec, onos, intcollector or geant [default: auto]
+    #[arg(long, value_name = "NAME")]
+    dialect: Option<String>,
+    /// What the switches' clocks count: ns, us (as bmv2 does) or ms [default: ns]
+    #[arg(long, value_name = "UNIT")]
+    time_unit: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Intake {
+    /// Where reports arrive [default: 0.0.0.0:54321]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+pub struct CaptureOptions {
+    /// Read only the reports sent to this UDP port; may be repeated [default: found from the traffic]
+    #[arg(long = "report-port", value_name = "PORT")]
+    pub ports: Vec<u16>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Args)]
+pub struct Decode {
+    /// A pcap or pcapng file, or - for standard input
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub capture: CaptureOptions,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// A pcap or pcapng file, or - for standard input
+    pub file: PathBuf,
+    /// Move the capture in time so that it ends now (from a pipe: begins now)
+    #[arg(long)]
+    pub shift_to_now: bool,
+    /// Write the DTA and RoCEv2 packets to a capture
+    #[arg(long, value_name = "OUT.pcap")]
+    pub wire_dump: Option<PathBuf>,
+    /// Print only the ledger
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// Fail when InfluxDB or Kafka takes nothing for this long
+    #[arg(long, value_name = "DURATION", default_value = "15s")]
+    pub sink_timeout: Span,
+    #[command(flatten)]
+    pub capture: CaptureOptions,
+    #[command(flatten)]
+    export: Export,
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// Ask the appliance at this address [default: http://127.0.0.1:7470]
+    #[arg(long, conflicts_with = "from")]
+    pub url: Option<String>,
+    /// Replay this capture and ask that
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub capture: CaptureOptions,
+}
+
+#[derive(Args)]
+pub struct Query {
+    #[command(flatten)]
+    pub source: Source,
+    /// An address or a prefix
+    #[arg(long, value_name = "ADDR", value_parser = parse_prefix, help_heading = "Filters")]
+    pub src_ip: Option<IpNet>,
+    /// An address or a prefix
+    #[arg(long, value_name = "ADDR", value_parser = parse_prefix, help_heading = "Filters")]
+    pub dst_ip: Option<IpNet>,
+    #[arg(long, value_name = "PORT", help_heading = "Filters")]
+    pub src_port: Option<u16>,
+    #[arg(long, value_name = "PORT", help_heading = "Filters")]
+    pub dst_port: Option<u16>,
+    /// tcp, udp or a number
+    #[arg(long, value_parser = parse_protocol, help_heading = "Filters")]
+    pub protocol: Option<u8>,
+    /// At or through this switch
+    #[arg(long, value_name = "ID", help_heading = "Filters")]
+    pub node: Option<u32>,
+    /// A time, or a duration such as 5m before now (with --from: before the capture's end)
+    #[arg(long, value_name = "WHEN", help_heading = "Filters")]
+    pub since: Option<String>,
+    /// The most lines to print
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000_000), help_heading = "Filters")]
+    pub limit: u32,
+}
+
+#[derive(Args)]
+pub struct Events {
+    #[command(flatten)]
+    pub query: Query,
+    /// Such as flow_path or congestion; several with commas between
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', help_heading = "Filters")]
+    pub types: Vec<EventType>,
+    /// Such as new, change or start; several with commas between
+    #[arg(long = "reason", value_name = "REASON", value_delimiter = ',', help_heading = "Filters")]
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("destination").required(true)))]
+pub struct Fabric {
+    /// Send in real time to this UDP address
+    #[arg(long, value_name = "HOST:PORT", group = "destination")]
+    pub send: Option<String>,
+    /// Write this capture
+    #[arg(long, value_name = "FILE.pcap", group = "destination")]
+    pub write: Option<PathBuf>,
+    /// How much time to simulate [default: 30s for a capture; until stopped when sending]
+    #[arg(long)]
+    pub duration: Option<Span>,
+    /// Write the staged incidents here, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    pub truth: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Bench {
+    #[command(subcommand)]
+    pub generate: Option<BenchCommand>,
+    /// The benchmarks to run [default: all, which takes a minute, 2 GiB of memory and 2 GiB of disk]
+    pub names: Vec<BenchName>,
+    /// Reports in each workload
+    #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(u64).range(1000..=20_000_000))]
+    pub reports: u64,
+    /// Each figure is the median of this many rounds
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    pub rounds: u16,
+}
+
+#[derive(Subcommand)]
+pub enum BenchCommand {
+    /// Write a workload as a capture
+    Generate {
+        file: PathBuf,
+        /// fat-tree or churn
+        #[arg(long, default_value = "fat-tree")]
+        workload: WorkloadKind,
+        #[arg(long, default_value_t = 3_000_000)]
+        reports: u64,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum BenchName {
+    /// `replay --json` of a fat-tree capture, against md5sum of the same file
+    Replay,
+    /// The fat-tree workload through all three roles, in memory
+    FatTree,
+    /// The same with a million flows that come and go
+    Churn,
+    /// Fat-tree with filtering off
+    Storm,
+    /// Key queries in a 1 GiB store
+    Query,
+    /// Peak memory with a million live flows
+    Memory,
+    /// The share of keys still found as a store fills
+    Survival,
+}
+
+/// A setting's key, the flag that stands for it, and the flag's value.
+pub type FlagSetting<'a> = (&'static str, &'static str, &'a Option<String>);
+
+impl Format {
+    fn settings(&self) -> Vec<FlagSetting<'_>> {
+        vec![
+            ("reporter.dialect", "--dialect", &self.dialect),
+            ("reporter.time_unit", "--time-unit", &self.time_unit),
+        ]
+    }
+}
+
+impl Intake {
+    fn settings(&self) -> Vec<FlagSetting<'_>> {
+        [self.format.settings(), vec![("reporter.listen", "--listen", &self.listen)]].concat()
+    }
+}
+
+impl Http {
+    fn settings(&self) -> Vec<FlagSetting<'_>> {
+        vec![("http.listen", "--http", &self.http)]
+    }
+}
+
+impl Peer {
+    fn settings(&self) -> Vec<FlagSetting<'_>> {
+        vec![("control.collector", "--collector", &self.collector), ("http.listen", "--http", &self.http)]
+    }
+}
+
+impl Export {
+    fn settings(&self) -> Vec<FlagSetting<'_>> {
+        vec![
+            ("data_dir", "--data-dir", &self.data_dir),
+            ("influx.url", "--influx", &self.influx),
+            ("kafka.brokers", "--kafka", &self.kafka),
+        ]
+    }
+}
+
+impl Command {
+    /// The flags that are short for a setting.
+    pub fn flag_settings(&self) -> Vec<FlagSetting<'_>> {
+        match self {
+            Self::Demo { http, export } => [http.settings(), export.settings()].concat(),
+            Self::Run { intake, http, export } => {
+                [intake.settings(), http.settings(), export.settings()].concat()
+            }
+            Self::Reporter { intake, translator, peer } => [
+                intake.settings(),
+                peer.settings(),
+                vec![("reporter.translator", "--translator", translator)],
+            ]
+            .concat(),
+            Self::Translator { listen, peer } => {
+                [peer.settings(), vec![("translator.listen", "--listen", listen)]].concat()
+            }
+            Self::Collector { control, http, export } => {
+                [http.settings(), export.settings(), vec![("control.listen", "--control", control)]].concat()
+            }
+            Self::Decode(decode) => decode.capture.format.settings(),
+            Self::Replay(replay) => [replay.capture.format.settings(), replay.export.settings()].concat(),
+            Self::Flows(Query { source, .. })
+            | Self::Events(Events { query: Query { source, .. }, .. })
+            | Self::Status(source) => {
+                [source.capture.format.settings(), vec![("url", "--url", &source.url)]].concat()
+            }
+            Self::Fabric(_) | Self::Bench(_) => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The commands that do one thing and end.
+
+mod decode;
+mod fabric;
+mod query;
+mod remote;
+mod replay;
+
+use std::fs::File;
+use std::path::Path;
+
+pub use decode::decode;
+pub use fabric::{append_report, fabric};
+pub use query::{events, flows, status};
+pub use replay::replay;
+
+use crate::failure::unusable;
+
+pub fn create(path: &Path) -> anyhow::Result<File> {
+    File::create(path).map_err(|error| unusable(format!("cannot write {}: {error}", path.display())))
+}

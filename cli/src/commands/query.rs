@@ -1,0 +1,159 @@
+//! `hopscope flows`, `events` and `status`: of a running appliance, or of a capture.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use hopscope_collector::FlowScan;
+use hopscope_events::{Event, EventQuery, FlowFilter, Span, Timestamp, parse_since};
+use parking_lot::Mutex;
+
+use super::remote::Remote;
+use crate::args::{Events, Query, Source};
+use crate::config::Config;
+use crate::failure::unusable;
+use crate::live::wall_clock;
+use crate::output::{Printer, Style, Table};
+use crate::pipeline::Pipeline;
+use crate::playback::Playback;
+
+fn replayed(
+    file: &Path,
+    source: &Source,
+    config: &Config,
+    sink: impl FnMut(Vec<Event>) + Send + 'static,
+) -> Result<Pipeline> {
+    let playback = Playback::open(file, &source.capture, config, false)?;
+    let mut pipeline = Pipeline::new(config, 0, sink)?;
+    playback.feed(&mut pipeline, |time| time, |_| Ok(()))?;
+    Ok(pipeline)
+}
+
+impl Query {
+    fn filter(&self, now: Timestamp) -> Result<FlowFilter> {
+        let since = self
+            .since
+            .as_ref()
+            .map(|text| parse_since(text, now).map_err(|cause| unusable(format!("--since: {cause}"))));
+        let Self { src_ip, dst_ip, src_port, dst_port, protocol, node, .. } = *self;
+        Ok(FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, node, since: since.transpose()? })
+    }
+
+    /// A duration in `--since` is left for the appliance to count back on its own clock.
+    fn parameters(&self) -> Vec<(&'static str, String)> {
+        fn shown(value: &Option<impl ToString>) -> String {
+            value.as_ref().map_or_else(String::new, ToString::to_string)
+        }
+        vec![
+            ("src_ip", shown(&self.src_ip)),
+            ("dst_ip", shown(&self.dst_ip)),
+            ("src_port", shown(&self.src_port)),
+            ("dst_port", shown(&self.dst_port)),
+            ("protocol", shown(&self.protocol)),
+            ("node", shown(&self.node)),
+            ("since", shown(&self.since)),
+        ]
+    }
+}
+
+/// Prints rows, and says on standard error if there were none or if the limit hid some.
+struct Listing {
+    printer: Printer,
+    table: Table,
+    rows: usize,
+}
+
+impl Listing {
+    fn new(table: Table, style: Style) -> Self {
+        Self { printer: Printer::new(style), table, rows: 0 }
+    }
+
+    fn row(&mut self, item: &impl serde::Serialize) -> Result<()> {
+        self.rows += 1;
+        Ok(self.printer.row(self.table, item)?)
+    }
+
+    fn finish(mut self, has_more: bool) -> Result<()> {
+        self.printer.flush()?;
+        match self.rows {
+            0 => tracing::info!("nothing matches"),
+            rows if has_more => tracing::info!("these are the newest {rows}; raise --limit for more"),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+pub fn flows(query: &Query, mut config: Config, style: Style) -> Result<()> {
+    query.filter(wall_clock())?;
+    let (mut listing, limit) = (Listing::new(Table::Flows, style), query.limit as usize);
+    let has_more = match &query.source.from {
+        None => Remote::new(&config)?
+            .list("/api/v1/flows", &query.parameters(), limit, |flow| listing.row(flow))?,
+        Some(file) => {
+            // The flows of a capture are all that it holds, however long before its end they fell silent.
+            config.detect.expiry.get_or_insert(Span(u64::MAX));
+            let pipeline = replayed(file, &query.source, &config, drop)?;
+            let mut scan = FlowScan::new(&query.filter(pipeline.now())?, limit, None)
+                .context("a scan with no cursor")?;
+            while pipeline.collector.scan_flows(&mut scan) {}
+            let page = scan.into_page();
+            page.items.iter().try_for_each(|flow| listing.row(flow))?;
+            page.next.is_some()
+        }
+    };
+    listing.finish(has_more)
+}
+
+pub fn events(arguments: &Events, config: &Config, style: Style) -> Result<()> {
+    let Events { query, types, reasons } = arguments;
+    let filter = FlowFilter { since: None, ..query.filter(wall_clock())? };
+    let (mut listing, limit) = (Listing::new(Table::Events, style), query.limit as usize);
+    let Some(file) = &query.source.from else {
+        let mut parameters = query.parameters();
+        parameters.extend(types.iter().map(|kind| ("type", kind.name().to_owned())));
+        parameters.extend(reasons.iter().map(|reason| ("reason", reason.name().to_owned())));
+        let has_more =
+            Remote::new(config)?.list("/api/v1/events", &parameters, limit, |event| listing.row(event))?;
+        return listing.finish(has_more);
+    };
+
+    // `--since` may count back from the capture's end, so it is applied once that is known.
+    let wanted =
+        EventQuery { filter, types: types.clone(), reasons: reasons.clone(), ..EventQuery::default() };
+    let newest = Arc::new(Mutex::new(VecDeque::new()));
+    let pipeline = replayed(file, &query.source, config, {
+        let newest = newest.clone();
+        move |events| {
+            let mut newest = newest.lock();
+            events
+                .into_iter()
+                .filter(|event| wanted.matches(event))
+                .for_each(|event| newest.push_front(event));
+            newest.truncate(limit + 1);
+        }
+    })?;
+    let (filter, mut newest) = (query.filter(pipeline.now())?, newest.lock());
+    newest.retain(|event| filter.matches_time(event.time));
+    newest.iter().take(limit).try_for_each(|event| listing.row(event))?;
+    listing.finish(newest.len() > limit)
+}
+
+pub fn status(source: &Source, config: &Config, style: Style) -> Result<()> {
+    let mut printer = Printer::new(style);
+    if let Some(file) = &source.from {
+        return Ok(printer.ledger(&replayed(file, source, config, drop)?.ledger().statement())?);
+    }
+    let remote = Remote::new(config)?;
+    printer.ledger(&remote.get("/api/v1/ledger", &[])?)?;
+    let health = remote.get("/healthz", &[])?;
+    health["problems"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|problem| problem.as_str())
+        .for_each(|problem| tracing::warn!("{problem}"));
+    anyhow::ensure!(health["status"] != "failing", "the appliance is failing");
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Asks a running appliance.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use hopscope_console::DEFAULT_ADDRESS;
+use hopscope_events::MAX_PAGE;
+use serde_json::Value;
+
+use crate::config::Config;
+use crate::failure::unusable;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Remote {
+    agent: ureq::Agent,
+    url: String,
+    authorization: Option<String>,
+}
+
+impl Remote {
+    pub fn new(config: &Config) -> Result<Self> {
+        let address =
+            config.url.clone().unwrap_or_else(|| config.http.listen.unwrap_or(DEFAULT_ADDRESS).to_string());
+        let url = if address.contains("://") { address } else { format!("http://{address}") }
+            .trim_end_matches('/')
+            .to_owned();
+        if !url.parse::<ureq::http::Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+        {
+            return Err(unusable(format!("url: `{url}` is not an address such as http://{DEFAULT_ADDRESS}")));
+        }
+        let agent = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .timeout_global(Some(PATIENCE))
+            .build()
+            .into();
+        Ok(Self {
+            agent,
+            url,
+            authorization: config.http.token.as_ref().map(|token| format!("Bearer {}", token.expose())),
+        })
+    }
+
+    pub fn get(&self, route: &str, parameters: &[(&str, String)]) -> Result<Value> {
+        let mut request = self
+            .agent
+            .get(format!("{}{route}", self.url))
+            .query_pairs(parameters.iter().map(|(name, value)| (*name, value.as_str())));
+        if let Some(authorization) = &self.authorization {
+            request = request.header("Authorization", authorization);
+        }
+        let unreachable = || {
+            format!(
+                "no appliance answers at {} (start one with `hopscope run`, or give --url or --from)",
+                self.url
+            )
+        };
+        let mut response = request.call().with_context(unreachable)?;
+        let body = response.body_mut().read_to_vec().with_context(unreachable)?;
+        let answer: Value = serde_json::from_slice(&body).map_err(|_| {
+            anyhow!("{} is not hopscope: it answered {} without JSON", self.url, response.status())
+        })?;
+        match answer["error"].as_str() {
+            Some(error) if matches!(response.status().as_u16(), 400 | 401) => {
+                Err(unusable(format!("{}: {error}", self.url)))
+            }
+            Some(error) => Err(anyhow!("{}: {error}", self.url)),
+            None => Ok(answer),
+        }
+    }
+
+    /// Follows cursors until `limit` items have been visited. Returns whether there may be more.
+    pub fn list(
+        &self,
+        route: &str,
+        filters: &[(&str, String)],
+        limit: usize,
+        mut visit: impl FnMut(&Value) -> Result<()>,
+    ) -> Result<bool> {
+        let (mut wanted, mut cursor) = (limit, String::new());
+        while wanted > 0 {
+            let page = self.get(
+                route,
+                &[filters, &[("limit", wanted.min(MAX_PAGE).to_string()), ("cursor", cursor)]].concat(),
+            )?;
+            let items = page["items"]
+                .as_array()
+                .with_context(|| format!("{} did not answer with a list", self.url))?;
+            items.iter().take(wanted).try_for_each(&mut visit)?;
+            wanted = wanted.saturating_sub(items.len());
+            match page["next"].as_str() {
+                Some(next) => cursor = next.to_owned(),
+                None => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+}

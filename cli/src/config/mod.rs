@@ -1,0 +1,61 @@
+//! All settings. Each role's crate declares and checks its own section.
+
+mod layers;
+
+use std::path::PathBuf;
+
+use hopscope_collector::CollectorConfig;
+use hopscope_console::HttpConfig;
+use hopscope_events::detect::DetectConfig;
+use hopscope_exporters::{InfluxConfig, JournalConfig, KafkaConfig};
+use hopscope_fabric::FabricConfig;
+use hopscope_net::ControlConfig;
+use hopscope_reporter::ReporterConfig;
+use hopscope_translator::TranslatorConfig;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use layers::load;
+
+/// The defaults, serialised, are also the list of keys that exist: no field may be skipped.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub data_dir: Option<PathBuf>,
+    /// The appliance that queries ask.
+    pub url: Option<String>,
+    pub detect: DetectConfig,
+    pub reporter: ReporterConfig,
+    pub translator: TranslatorConfig,
+    pub collector: CollectorConfig,
+    pub control: ControlConfig,
+    pub http: HttpConfig,
+    pub journal: JournalConfig,
+    pub influx: InfluxConfig,
+    pub kafka: KafkaConfig,
+    pub fabric: FabricConfig,
+}
+
+impl Config {
+    /// The error names the key at fault.
+    fn check(&self) -> Result<(), String> {
+        self.detect.rules()?;
+        self.reporter.check()?;
+        self.translator.check()?;
+        self.collector.check()?;
+        self.journal.check()?;
+        self.influx.check()?;
+        self.kafka.check()?;
+        for (key, address) in [
+            ("reporter.translator", &self.reporter.translator),
+            ("control.collector", &self.control.collector),
+        ] {
+            if !address
+                .rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+            {
+                return Err(format!("{key} must be host:port, not `{address}`"));
+            }
+        }
+        Ok(())
+    }
+}

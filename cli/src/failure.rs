@@ -1,0 +1,25 @@
+//! Exit statuses: 1 when the work failed, 2 when what the user gave cannot be used.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use hopscope_reporter::capture::CaptureError;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Unusable(String);
+
+/// An argument, a setting or an input file that cannot be used. The text names it.
+pub fn unusable(cause: impl Display) -> anyhow::Error {
+    Unusable(cause.to_string()).into()
+}
+
+pub fn report(error: anyhow::Error) -> ExitCode {
+    // Whoever reads the output, such as `head`, has had enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let _ = writeln!(io::stderr(), "hopscope: {error:#}");
+    ExitCode::from(if error.is::<Unusable>() || error.is::<CaptureError>() { 2 } else { 1 })
+}

@@ -1,0 +1,52 @@
+//! The `hopscope` binary: arguments, configuration, and the wiring of roles to sockets and files.
+//!
+//! It is a library only so that its tests can reach it. Nothing here is a stable interface.
+
+mod args;
+pub mod bench;
+mod commands;
+pub mod config;
+mod failure;
+mod live;
+mod output;
+mod paced_fabric;
+pub mod pipeline;
+mod playback;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use args::{Arguments, Command};
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO })
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    run(arguments).map_or_else(failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    let config =
+        config::load(arguments.config.as_deref(), &arguments.settings, arguments.command.flag_settings())?;
+    let style = if arguments.json { output::Style::Json } else { output::Style::Table };
+    match arguments.command {
+        Command::Demo { .. } => live::demo(&config, style),
+        Command::Run { .. } => live::run(&config, style),
+        Command::Reporter { .. } => live::reporter(&config, style),
+        Command::Translator { .. } => live::translator(&config, style),
+        Command::Collector { .. } => live::collector(&config, style),
+        Command::Decode(decode) => commands::decode(&decode, &config, style),
+        Command::Replay(replay) => commands::replay(&replay, &config, style),
+        Command::Flows(flows) => commands::flows(&flows, config, style),
+        Command::Events(events) => commands::events(&events, &config, style),
+        Command::Status(status) => commands::status(&status, &config, style),
+        Command::Fabric(fabric) => commands::fabric(&fabric, &config),
+        Command::Bench(bench) => bench::run(&bench, &config, style),
+    }
+}

@@ -1,0 +1,61 @@
+//! `hopscope run` and `hopscope demo`: every role in one process.
+
+use anyhow::Result;
+use hopscope_net::wait_readable;
+use serde_json::json;
+
+use super::hub::{Hub, bind_api};
+use super::sockets::ReportPort;
+use super::{IDLE_WAIT, StopSignal, Storage, wall_clock};
+use crate::config::Config;
+use crate::output::{Printer, Style};
+use crate::paced_fabric::PacedFabric;
+use crate::pipeline::Pipeline;
+
+pub fn run(config: &Config, style: Style) -> Result<()> {
+    let (stop, listener, mut reports) =
+        (StopSignal::install()?, bind_api(config)?, ReportPort::bind(config)?);
+    let hub =
+        Hub::new(Storage::open_lasting(config)?, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
+    tracing::info!("serving {}", hub.serve(listener, config)?);
+
+    stop.repeat(|| {
+        // Read before the socket is found empty, so that no report can be older than the clock.
+        let now = wall_clock();
+        let mut pipeline = hub.core.lock();
+        let has_received = reports.port.receive(|time, sender, train| {
+            train.packets().for_each(|datagram| pipeline.receive(time, sender.ip(), datagram));
+        })?;
+        reports.audit_if_due(&mut pipeline.reporter);
+        if !has_received {
+            pipeline.advance(now);
+            drop(pipeline);
+            wait_readable([&reports.port], IDLE_WAIT);
+        }
+        Ok(has_received)
+    })?;
+    reports.audit(&mut hub.core.lock().reporter);
+    hub.core.lock().finish();
+    hub.stop(style)
+}
+
+pub fn demo(config: &Config, style: Style) -> Result<()> {
+    let (stop, listener) = (StopSignal::install()?, bind_api(config)?);
+    let storage = Storage::open(config, config.data_dir.as_deref())?;
+    let hub = Hub::new(storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
+    let url = hub.serve(listener, config)?;
+    let greeting = format!(
+        "hopscope is watching a simulated network of 20 switches. Stop it with Ctrl-C.\n\n    {url}\n"
+    );
+    Printer::new(style).line(&json!({"type": "ready", "url": url}), &greeting)?;
+
+    let mut paced = PacedFabric::new(&config.fabric, wall_clock());
+    while !stop.is_set() {
+        std::thread::sleep(IDLE_WAIT);
+        let (now, mut pipeline) = (wall_clock(), hub.core.lock());
+        paced.advance(now, |time, sink, datagram| pipeline.receive(time, sink.into(), datagram));
+        pipeline.advance(now);
+    }
+    hub.core.lock().finish();
+    hub.stop(style)
+}

@@ -1,0 +1,164 @@
+//! What every process with a collector shares: its exporters, and the HTTP API's view of it.
+
+use std::net::TcpListener;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use anyhow::Result;
+use hopscope_collector::{Collector, FlowScan};
+use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health};
+use hopscope_events::ledger::Ledger;
+use hopscope_events::{Event, FlowFilter, FlowSummary, Page};
+use hopscope_exporters::JournalReader;
+use hopscope_net::ControlServer;
+use parking_lot::FairMutex;
+
+use super::sockets::bind_http;
+use super::{Storage, wall_clock};
+use crate::config::Config;
+use crate::output::{Printer, Style};
+use crate::pipeline::Pipeline;
+
+/// How long a stop waits for a sink that takes nothing. What is left is delivered after the next start.
+const STOP_PATIENCE: Duration = Duration::from_secs(3);
+const RECORD_LEDGER_EVERY: Duration = Duration::from_secs(1);
+
+pub trait Core: Send + 'static {
+    fn collector(&self) -> &Collector;
+    fn ledger(&mut self) -> Ledger;
+}
+
+impl Core for Collector {
+    fn collector(&self) -> &Collector {
+        self
+    }
+
+    fn ledger(&mut self) -> Ledger {
+        Collector::ledger(self)
+    }
+}
+
+impl Core for Pipeline {
+    fn collector(&self) -> &Collector {
+        &self.collector
+    }
+
+    fn ledger(&mut self) -> Ledger {
+        Pipeline::ledger(self)
+    }
+}
+
+pub struct Hub<C> {
+    /// Locked for a batch at a time. It is fair so that a saturated pipeline still answers queries.
+    pub core: FairMutex<C>,
+    /// Set where the reporters and the translator are other processes.
+    pub control: OnceLock<ControlServer>,
+    storage: Storage,
+}
+
+pub fn bind_api(config: &Config) -> Result<TcpListener> {
+    bind_http(config.http.listen.unwrap_or(DEFAULT_ADDRESS), config)
+}
+
+impl<C: Core> Hub<C> {
+    pub fn new(
+        storage: Storage,
+        build: impl FnOnce(Box<dyn FnMut(Vec<Event>) + Send>) -> Result<C>,
+    ) -> Result<Arc<Self>> {
+        let exporters = storage.exporters.clone();
+        let core = FairMutex::new(build(Box::new(move |events| exporters.submit(events)))?);
+        Ok(Arc::new(Self { core, control: OnceLock::new(), storage }))
+    }
+
+    /// Returns the API's URL. Other threads hold the hub only weakly, so that dropping it closes the journal.
+    pub fn serve(self: &Arc<Self>, listener: TcpListener, config: &Config) -> Result<String> {
+        let url = format!("http://{}", listener.local_addr()?);
+        hopscope_console::serve(listener, &config.http, Arc::new(View(Arc::downgrade(self))))?;
+        let hub = Arc::downgrade(self);
+        std::thread::Builder::new().name("ledger".into()).spawn(move || {
+            while hub
+                .upgrade()
+                .inspect(|hub| hub.storage.exporters.record_ledger(wall_clock(), &hub.ledger()))
+                .is_some()
+            {
+                std::thread::sleep(RECORD_LEDGER_EVERY);
+            }
+        })?;
+        Ok(url)
+    }
+
+    fn ledger(&self) -> Ledger {
+        let mut ledger = self.core.lock().ledger();
+        if let Some(control) = self.control.get() {
+            ledger.absorb(&control.peer_ledger());
+        }
+        self.storage.complete(ledger)
+    }
+
+    /// Delivers what it can, prints the ledger and closes the journal.
+    pub fn stop(mut self: Arc<Self>, style: Style) -> Result<()> {
+        if let Err(error) = self.storage.exporters.flush(STOP_PATIENCE) {
+            tracing::warn!("{error}");
+        }
+        let ledger = self.ledger();
+        // A request under way must not be the last to hold the hub, or the process would end before the close.
+        while let Err(shared) = Arc::try_unwrap(self) {
+            self = shared;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(Printer::new(style).ledger(&ledger.statement())?)
+    }
+}
+
+struct View<C>(Weak<Hub<C>>);
+
+impl<C> View<C> {
+    fn hub(&self) -> Result<Arc<Hub<C>>, ApiError> {
+        self.0.upgrade().ok_or(ApiError::Stopping)
+    }
+}
+
+impl<C: Core> Appliance for View<C> {
+    fn ledger(&self) -> Result<Ledger, ApiError> {
+        Ok(self.hub()?.ledger())
+    }
+
+    fn health(&self) -> Result<Health, ApiError> {
+        let hub = self.hub()?;
+        let exporters = &hub.storage.exporters;
+        let failing_sinks = exporters
+            .ledger()
+            .1
+            .into_iter()
+            .filter_map(|(name, sink)| Some(format!("{name} is failing: {}", sink.error?)));
+        let no_translator = hub.control.get().filter(|control| !control.has_translator());
+        Ok(Health {
+            faults: exporters
+                .journal_error()
+                .map(|error| format!("the journal is failing: {error}"))
+                .into_iter()
+                .collect(),
+            warnings: no_translator
+                .map(|_| "no translator is connected".to_owned())
+                .into_iter()
+                .chain(failing_sinks)
+                .collect(),
+        })
+    }
+
+    fn flows(
+        &self,
+        filter: &FlowFilter,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Page<FlowSummary>, ApiError> {
+        let bad_cursor = || ApiError::BadRequest("cursor: no page of flows gave that".to_owned());
+        let mut scan = FlowScan::new(filter, limit, cursor).ok_or_else(bad_cursor)?;
+        while self.hub()?.core.lock().collector().scan_flows(&mut scan) {}
+        Ok(scan.into_page())
+    }
+
+    fn journal(&self) -> Result<JournalReader, ApiError> {
+        Ok(self.hub()?.storage.exporters.reader())
+    }
+}

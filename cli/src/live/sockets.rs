@@ -1,0 +1,111 @@
+//! Opens sockets, with errors that name the setting to change.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::Result;
+use hopscope_net::{Secret, UdpPort};
+use hopscope_reporter::Reporter;
+use hopscope_wire::int::ReportError;
+use hopscope_wire::{PacketBatch, Refusal};
+use parking_lot::Mutex;
+
+use super::Every;
+use crate::config::Config;
+use crate::failure::unusable;
+
+/// A container that restarts may come back at another address.
+const RESOLVE_EVERY: Duration = Duration::from_secs(2);
+
+pub fn cannot_listen(address: SocketAddr, key: &str, error: io::Error) -> anyhow::Error {
+    unusable(format!("cannot listen on {address} ({key}): {error}"))
+}
+
+pub fn bind_udp(address: SocketAddr, key: &str) -> Result<UdpPort> {
+    UdpPort::bind(address).map_err(|error| cannot_listen(address, key, error))
+}
+
+pub fn bind_http(address: SocketAddr, config: &Config) -> Result<TcpListener> {
+    Secret::check(config.http.token.as_ref(), "http", address).map_err(unusable)?;
+    TcpListener::bind(address).map_err(|error| cannot_listen(address, "--http or http.listen", error))
+}
+
+/// The socket that reports arrive on.
+pub struct ReportPort {
+    pub port: UdpPort,
+    audit: Every,
+    explained: HashSet<&'static str>,
+}
+
+impl ReportPort {
+    pub fn bind(config: &Config) -> Result<Self> {
+        let port = bind_udp(config.reporter.listen, "--listen or reporter.listen")?;
+        tracing::info!("listening for reports on UDP {}", port.address()?);
+        Ok(Self { port, audit: Every::new(Duration::from_millis(500)), explained: HashSet::new() })
+    }
+
+    pub fn audit_if_due(&mut self, reporter: &mut Reporter) {
+        if self.audit.is_due() {
+            self.audit(reporter);
+        }
+    }
+
+    /// Brings the kernel's drops into the ledger, and logs each cause of rejection the first time.
+    pub fn audit(&mut self, reporter: &mut Reporter) {
+        if let Some(drops) = self.port.kernel_drops() {
+            reporter.intake.datagrams_dropped = drops;
+        }
+        for sender in reporter.ledger().senders {
+            for cause in ReportError::ALL.iter().filter(|cause| sender.rejected.contains_key(cause.name())) {
+                if self.explained.insert(cause.name()) {
+                    let address = sender.address.map_or("a sender".to_owned(), |address| address.to_string());
+                    tracing::warn!("rejecting reports from {address} as {}: {cause}", cause.name());
+                }
+            }
+        }
+    }
+}
+
+/// A `host:port` to send to. A name is looked up again and again, off the sending thread.
+pub struct Destination {
+    address: Arc<Mutex<SocketAddr>>,
+    port: UdpPort,
+}
+
+impl Destination {
+    pub fn open(name: &str, key: &str) -> Result<Self> {
+        let found = name.to_socket_addrs().map(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+        let first = found.and_then(|first| first.ok_or(io::ErrorKind::NotFound.into()));
+        let first = first.map_err(|error| unusable(format!("{key}: cannot find `{name}`: {error}")))?;
+        let any = if first.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let local = SocketAddr::new(if first.ip().is_loopback() { first.ip() } else { any }, 0);
+        let address = Arc::new(Mutex::new(first));
+        if name.parse::<SocketAddr>().is_err() {
+            let (name, address) = (name.to_owned(), Arc::downgrade(&address));
+            std::thread::Builder::new()
+                .name("resolver".into())
+                .spawn(move || follow(&name, first.is_ipv4(), &address))?;
+        }
+        Ok(Self { address, port: bind_udp(local, key)? })
+    }
+
+    /// Sends and clears the batch, and returns how many of its packets could not be sent.
+    pub fn send(&mut self, batch: &mut PacketBatch) -> u64 {
+        let address = *self.address.lock();
+        self.port.send(address, batch)
+    }
+}
+
+fn follow(name: &str, is_ipv4: bool, address: &Weak<Mutex<SocketAddr>>) {
+    while let Some(address) = address.upgrade() {
+        if let Some(found) =
+            name.to_socket_addrs().into_iter().flatten().filter(|found| found.is_ipv4() == is_ipv4).min()
+        {
+            *address.lock() = found;
+        }
+        std::thread::sleep(RESOLVE_EVERY);
+    }
+}

@@ -1,0 +1,170 @@
+//! All three roles in one thread. They still exchange real DTA and RoCEv2 bytes, and nothing between
+//! them can be lost.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+
+use anyhow::{Context, Result};
+use hopscope_collector::Collector;
+use hopscope_events::ledger::Ledger;
+use hopscope_events::{Event, Span, Timestamp};
+use hopscope_reporter::Reporter;
+use hopscope_translator::Translator;
+use hopscope_wire::dta::DTA_PORT;
+use hopscope_wire::roce::ROCE_PORT;
+use hopscope_wire::{Train, pcap};
+
+use crate::config::Config;
+use crate::failure::unusable;
+
+const TICK: Span = Span::from_millis(1);
+/// Past this, all that came before is finished on the old time before the clock moves.
+const LONG_PAUSE: Span = Span::from_millis(50);
+/// Few enough that the packets between the roles stay in the first-level cache.
+const REPORTS_PER_PUMP: u32 = 64;
+const REPORTER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 3), 49152);
+
+pub struct Pipeline {
+    pub reporter: Reporter,
+    translator: Translator,
+    pub collector: Collector,
+    translator_address: SocketAddrV4,
+    collector_address: SocketAddrV4,
+    /// The time of the last report or tick.
+    now: Timestamp,
+    last_tick: Timestamp,
+    reports_since_pump: u32,
+    /// While set, every packet between the roles is added here as a pcap record.
+    pub wire_dump: Option<Vec<u8>>,
+}
+
+impl Pipeline {
+    /// The same `seed` and input give the same packets and events.
+    pub fn new(config: &Config, seed: u64, sink: impl FnMut(Vec<Event>) + Send + 'static) -> Result<Self> {
+        let rules = config.detect.rules().map_err(unusable)?;
+        let mut collector = Collector::new(&config.collector, rules, seed, sink).context(OUT_OF_MEMORY)?;
+        let mut translator = Translator::new(&config.translator);
+        translator.connect(&collector.connect(Timestamp(0), translator.requester()));
+        Ok(Self {
+            reporter: Reporter::new(&config.reporter, rules, seed as u16),
+            translator,
+            collector,
+            translator_address: SocketAddrV4::new(config.translator.roce_address, ROCE_PORT),
+            collector_address: SocketAddrV4::new(config.collector.roce_address, ROCE_PORT),
+            now: Timestamp(0),
+            last_tick: Timestamp(0),
+            reports_since_pump: 0,
+            wire_dump: None,
+        })
+    }
+
+    /// Takes one UDP payload, whose time also drives the clock.
+    #[inline]
+    pub fn receive(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
+        self.advance(time);
+        self.reporter.receive(time, sender, datagram);
+        self.reports_since_pump += 1;
+        if self.reports_since_pump == REPORTS_PER_PUMP {
+            self.pump();
+        }
+    }
+
+    /// Lets time pass.
+    #[inline]
+    pub fn advance(&mut self, now: Timestamp) {
+        // Reports a little out of order do not turn the clock back.
+        if now.since(self.last_tick) >= TICK || self.last_tick.since(now) >= LONG_PAUSE {
+            self.tick(now);
+        }
+        self.now = now;
+    }
+
+    #[inline(never)]
+    fn tick(&mut self, now: Timestamp) {
+        if now.0.abs_diff(self.now.0) >= LONG_PAUSE.0 {
+            self.settle();
+        }
+        (self.now, self.last_tick) = (now, now);
+        self.tick_reporter();
+        self.translator.tick(now);
+        // With nothing held back in a batch, the lists drain in the order of their events.
+        if self.collector.is_due(now) {
+            self.translator.flush();
+        }
+        self.carry_roce();
+        self.collector.tick(now);
+    }
+
+    fn tick_reporter(&mut self) {
+        while self.reporter.tick(self.now) {
+            self.pump();
+        }
+        self.pump();
+    }
+
+    fn settle(&mut self) {
+        self.pump();
+        self.translator.flush();
+        self.carry_roce();
+        self.collector.drain_all(self.now);
+    }
+
+    /// Brings out every event that is due by the time of the last report.
+    pub fn finish(&mut self) {
+        self.settle();
+        self.reporter.catch_up();
+        self.tick_reporter();
+        self.settle();
+    }
+
+    #[inline(never)]
+    fn pump(&mut self) {
+        self.reports_since_pump = 0;
+        let dta_address = SocketAddrV4::new(*self.translator_address.ip(), DTA_PORT);
+        for batch in self.reporter.output().iter_mut().filter(|batch| !batch.is_empty()) {
+            for train in batch.trains() {
+                dump(&mut self.wire_dump, self.now, (REPORTER, dta_address), train);
+                self.translator.receive(self.now, (*REPORTER.ip()).into(), train);
+            }
+            batch.clear();
+        }
+        self.carry_roce();
+    }
+
+    fn carry_roce(&mut self) {
+        let (now, translator, collector) = (self.now, self.translator_address, self.collector_address);
+        if self.translator.output().is_empty() {
+            return;
+        }
+        for train in self.translator.output().trains() {
+            dump(&mut self.wire_dump, now, (translator, collector), train);
+            self.collector.receive(now, translator, train);
+        }
+        self.translator.output().clear();
+        for train in self.collector.replies().trains() {
+            dump(&mut self.wire_dump, now, (collector, translator), train);
+            self.translator.receive_replies(now, collector, train);
+        }
+        self.collector.replies().clear();
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub fn ledger(&mut self) -> Ledger {
+        let Ledger { responder, collector, .. } = self.collector.ledger();
+        Ledger { translator: Some(self.translator.ledger()), responder, collector, ..self.reporter.ledger() }
+    }
+}
+
+pub const OUT_OF_MEMORY: &str =
+    "cannot map the memory that collector.store_mib and collector.list_entries ask for";
+
+#[inline]
+fn dump(file: &mut Option<Vec<u8>>, time: Timestamp, ends: (SocketAddrV4, SocketAddrV4), train: Train<'_>) {
+    if let Some(file) = file {
+        (0..)
+            .zip(train.packets())
+            .for_each(|(ip_id, payload)| pcap::append_udp_frame(file, time, ends, ip_id, payload));
+    }
+}
