@@ -45,7 +45,7 @@ impl Pipeline {
         let mut translator = Translator::new(&config.translator);
         translator.connect(&collector.connect(Timestamp(0), translator.requester()));
         Ok(Self {
-            reporter: Reporter::new(&config.reporter, rules, seed as u16),
+            reporter: Reporter::new(&config.reporter, rules, fastrand::Rng::with_seed(seed).u16(256..)),
             translator,
             collector,
             translator_address: SocketAddrV4::new(config.translator.roce_address, ROCE_PORT),
