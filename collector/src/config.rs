@@ -31,7 +31,7 @@ impl Default for CollectorConfig {
             name: "hopscope".to_owned(),
             roce_address: Ipv4Addr::LOCALHOST,
             mtu: 1024,
-            store_mib: 64,
+            store_mib: 32,
             list_entries: 1 << 16,
             drain_lists_every: Span::from_millis(10),
             drain_keys_every: Span::from_millis(100),

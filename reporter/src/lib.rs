@@ -7,6 +7,7 @@ mod config;
 mod flows;
 mod outbox;
 mod ports;
+mod quiet_ports;
 mod reporter;
 mod senders;
 

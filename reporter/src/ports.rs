@@ -3,20 +3,12 @@
 use hashbrown::HashMap;
 use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
 use hopscope_events::{FlowKey, LinkKey, QueueKey, Timestamp};
+use hopscope_wire::int::{HopWords, reported};
 use hopscope_wire::record::{Content, QueueSample};
 use smallvec::SmallVec;
 
 use crate::outbox::Outbox;
-
-/// What one hop of a report says of its egress port.
-#[derive(Clone, Copy)]
-pub struct PortSample {
-    pub link: LinkKey,
-    pub utilization: Option<u32>,
-    pub queue_id: Option<u8>,
-    pub occupancy: Option<u32>,
-    pub congestion: Option<u32>,
-}
+use crate::quiet_ports::{Quiet, QuietPorts, WordRange};
 
 /// A link and its queues share an entry, so that a hop costs one lookup.
 #[derive(Default)]
@@ -42,6 +34,7 @@ struct Spell {
 
 #[derive(Default)]
 pub struct Ports {
+    quiet: QuietPorts,
     ports: HashMap<LinkKey, Port>,
     /// Links and queues together.
     key_count: usize,
@@ -51,32 +44,10 @@ pub struct Ports {
 }
 
 impl Ports {
-    /// Whether [`Self::observe`] would do nothing.
+    /// `true` only if [`Self::observe`] would do nothing.
     #[inline(always)]
-    pub fn is_quiet(&self, time: Timestamp, sample: PortSample, rules: &Rules) -> bool {
-        let PortSample { link, utilization, queue_id, occupancy, congestion } = sample;
-        let has_queue_values = occupancy.is_some() || congestion.is_some();
-        if utilization.is_none() && !has_queue_values {
-            return true;
-        }
-        let Some(port) = self.ports.get(&link) else { return false };
-        let link_is_quiet = |value: u32| {
-            !rules.is_refresh_due(port.refreshed, time)
-                && !port.utilization.is_news(value.into(), rules.link_utilization)
-        };
-        let queue_is_quiet = |queue: &Queue| {
-            queue.spell.is_none()
-                && !rules.is_refresh_due(queue.refreshed, time)
-                && occupancy.is_none_or(|value| {
-                    value < rules.congestion_high
-                        && !queue.occupancy.is_news(value.into(), rules.queue_occupancy)
-                })
-                && congestion
-                    .is_none_or(|value| !queue.congestion.is_news(value.into(), rules.queue_congestion))
-        };
-        utilization.is_none_or(link_is_quiet)
-            && (!has_queue_values
-                || port.queues.iter().find(|queue| Some(queue.id) == queue_id).is_some_and(queue_is_quiet))
+    pub fn is_quiet(&self, time: Timestamp, hop: &HopWords) -> bool {
+        self.quiet.covers(time, hop) || hop.queue & hop.congestion & hop.utilization == u32::MAX
     }
 
     /// Returns whether anything was sent.
@@ -85,20 +56,18 @@ impl Ports {
         &mut self,
         time: Timestamp,
         flow: &FlowKey,
-        sample: PortSample,
+        hop: HopWords,
         rules: &Rules,
         outbox: &mut Outbox,
     ) -> bool {
         let appends_before = outbox.appends;
-        let link = sample.link;
+        let link = LinkKey::new(hop.node_id, hop.egress_port());
         if !self.ports.contains_key(&link) && !admit(&mut self.key_count, &mut self.untracked) {
             return false;
         }
         let port = self.ports.entry(link).or_default();
 
-        if let Some(id) =
-            sample.queue_id.filter(|_| sample.occupancy.is_some() || sample.congestion.is_some())
-        {
+        if let Some(id) = hop.queue_id() {
             if port.queues.iter().all(|queue| queue.id != id)
                 && admit(&mut self.key_count, &mut self.untracked)
             {
@@ -106,20 +75,27 @@ impl Ports {
             }
             if let Some(queue) = port.queues.iter_mut().find(|queue| queue.id == id) {
                 let was_calm = queue.spell.is_none();
-                queue.observe(time, flow, sample, rules, outbox);
+                queue.observe(time, flow, &hop, rules, outbox);
                 if was_calm && queue.spell.is_some() && !self.congested.contains(&link.queue(id)) {
                     self.congested.push(link.queue(id));
                 }
             }
         }
 
-        if let Some(utilization) = sample.utilization {
+        if let Some(utilization) = reported(hop.utilization) {
             let refresh = take_refresh(&mut port.refreshed, port.utilization.get().is_none(), time, rules);
             if port.utilization.observe(utilization.into(), rules.link_utilization, refresh).is_some() {
                 outbox.append(time, refresh, Content::Link { link, utilization });
             }
         }
-        outbox.appends != appends_before
+        let has_sent = outbox.appends != appends_before;
+        if has_sent {
+            // Every queue of the port is compared with the one utilisation.
+            self.quiet.forget(link, port.queues.iter().map(|queue| queue.id));
+        }
+        self.quiet.make_room(self.key_count);
+        self.quiet.remember(&hop, port.quiet_for(&hop, rules));
+        has_sent
     }
 
     /// Ends the spells of queues that have fallen silent.
@@ -138,6 +114,7 @@ impl Ports {
         if self.key_count < MAX_PORT_KEYS {
             return;
         }
+        self.quiet = QuietPorts::default();
         let is_live = |refreshed: Timestamp| now.since(refreshed + rules.refresh) < rules.expiry;
         self.ports.retain(|_, port| {
             port.queues.retain(|queue| is_live(queue.refreshed) || queue.spell.is_some());
@@ -147,6 +124,7 @@ impl Ports {
     }
 
     pub fn make_all_due(&mut self, now: Timestamp, rules: &Rules) {
+        self.quiet = QuietPorts::default();
         for port in self.ports.values_mut() {
             port.refreshed = now - rules.refresh;
             port.queues.iter_mut().for_each(|queue| queue.refreshed = now - rules.refresh);
@@ -170,16 +148,42 @@ fn take_refresh(refreshed: &mut Timestamp, is_new: bool, time: Timestamp, rules:
     refresh
 }
 
+impl Port {
+    /// What hops with the same fields as this one can say without being news. `None` during a spell.
+    fn quiet_for(&self, hop: &HopWords, rules: &Rules) -> Option<Quiet> {
+        let mut quiet = Quiet::default();
+        if reported(hop.utilization).is_some() {
+            quiet.utilization = WordRange::plain(rules.link_utilization.quiet_range(self.utilization.get()?));
+            quiet.limit_to(self.refreshed, rules.refresh);
+        }
+        if let Some(id) = hop.queue_id() {
+            let queue = self.queues.iter().find(|queue| queue.id == id && queue.spell.is_none())?;
+            if hop.queue_occupancy().is_some() {
+                let (least, most) = rules.queue_occupancy.quiet_range(queue.occupancy.get()?).into_inner();
+                quiet.queue =
+                    WordRange::of_queue(id, least..=most.min(u64::from(rules.congestion_high) - 1))?;
+            }
+            if hop.queue_congestion().is_some() {
+                quiet.congestion =
+                    WordRange::of_queue(id, rules.queue_congestion.quiet_range(queue.congestion.get()?))?;
+            }
+            quiet.limit_to(queue.refreshed, rules.refresh);
+        }
+        Some(quiet)
+    }
+}
+
 impl Queue {
     fn observe(
         &mut self,
         time: Timestamp,
         flow: &FlowKey,
-        sample: PortSample,
+        hop: &HopWords,
         rules: &Rules,
         outbox: &mut Outbox,
     ) {
-        let PortSample { link, occupancy, congestion, .. } = sample;
+        let (link, occupancy, congestion) =
+            (LinkKey::new(hop.node_id, hop.egress_port()), hop.queue_occupancy(), hop.queue_congestion());
         self.end_if_silent(link, time, rules, outbox);
 
         let is_new = self.occupancy.get().or(self.congestion.get()).is_none();

@@ -7,13 +7,13 @@ use hopscope_events::ledger::{Ledger, ReporterLedger};
 use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::Origin;
-use hopscope_wire::int::{self, Hop, Report};
+use hopscope_wire::int::{self, Hop, HopWords, Report};
 use hopscope_wire::record::Content;
 
 use crate::ReporterConfig;
 use crate::flows::{Flows, Sighting};
 use crate::outbox::Outbox;
-use crate::ports::{PortSample, Ports};
+use crate::ports::Ports;
 use crate::senders::Senders;
 
 /// Flow lookups wait until this many are pending, so that their cache misses overlap.
@@ -103,27 +103,21 @@ impl Reporter {
         report.for_each_hop(
             #[inline(always)]
             |hop| {
-                let Some(node_id) = hop.node_id else {
+                if hop.node_id == u32::MAX {
                     all_hops_named = false;
                     return;
-                };
-                let latency = hop.latency().and_then(|units| {
-                    let nanoseconds = units.checked_mul(nanoseconds_per_unit);
-                    if nanoseconds.is_none() {
-                        self.counts.latencies_out_of_range += 1;
-                    }
-                    nanoseconds
-                });
-                pending.hops[hop_count % MAX_HOPS] = PathHop::new(node_id, hop.egress_port, latency);
+                }
+                let latency = u32::try_from(u64::from(hop.latency) * u64::from(nanoseconds_per_unit)).ok();
+                if latency.is_none() && hop.latency != u32::MAX {
+                    self.counts.latencies_out_of_range += 1;
+                }
+                pending.hops[hop_count % MAX_HOPS] = PathHop::new(hop.node_id, hop.egress_port(), latency);
                 hop_count += 1;
-                if !self.ports.is_quiet(time, port_sample(node_id, &hop), &self.rules) {
-                    is_forwarded |= self.ports.observe(
-                        time,
-                        &pending.flow,
-                        port_sample(node_id, &hop),
-                        &self.rules,
-                        &mut self.outbox,
-                    );
+                if !self.ports.is_quiet(time, &hop) {
+                    // A copy made here keeps the words in registers on the quiet path.
+                    let hop = HopWords { ..hop };
+                    is_forwarded |=
+                        self.ports.observe(time, &pending.flow, hop, &self.rules, &mut self.outbox);
                 }
             },
         );
@@ -232,16 +226,5 @@ impl Reporter {
             });
         }
         Ledger { reporter: Some(ledger), senders, ..Ledger::default() }
-    }
-}
-
-#[inline(always)]
-fn port_sample(node_id: u32, hop: &Hop) -> PortSample {
-    PortSample {
-        link: LinkKey::new(node_id, hop.egress_port),
-        utilization: hop.tx_utilization,
-        queue_id: hop.queue_id,
-        occupancy: hop.queue_occupancy,
-        congestion: hop.queue_congestion,
     }
 }

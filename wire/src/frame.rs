@@ -27,6 +27,7 @@ pub enum Link {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
 pub enum FrameError {
     Truncated,
     NotIp,

@@ -51,14 +51,14 @@ pub fn seal(cell: &mut [u8], order: u32, body: &[u8]) {
     if !padding.is_empty() {
         padding.fill(0);
     }
-    check.copy_from_slice(&crc32c::crc32c(checked).to_be_bytes());
+    check.copy_from_slice(&crc32fast::hash(checked).to_be_bytes());
 }
 
 /// The order word and the body of a copied cell. `None` if it is empty or was caught half written.
 #[inline]
 pub fn open(cell: &[u8]) -> Option<(u32, &[u8])> {
     let order = be32(cell, 4)?;
-    (be32(cell, 0)? == crc32c::crc32c(&cell[4..])).then(|| (order, &cell[CELL_HEADER_LEN..]))
+    (be32(cell, 0)? == crc32fast::hash(&cell[4..])).then(|| (order, &cell[CELL_HEADER_LEN..]))
 }
 
 const fn slot_crc(poly: u32) -> Algorithm<u32> {
@@ -67,7 +67,7 @@ const fn slot_crc(poly: u32) -> Algorithm<u32> {
 
 /// A polynomial for each copy. With one polynomial, keys that collide once would collide in every copy.
 static SLOT_CRCS: [Crc<u32, Table<16>>; MAX_COPIES] = [
-    Crc::<u32, Table<16>>::new(&slot_crc(0x04c1_1db7)),
+    Crc::<u32, Table<16>>::new(&slot_crc(0x1edc_6f41)),
     Crc::<u32, Table<16>>::new(&slot_crc(0x8141_41ab)),
     Crc::<u32, Table<16>>::new(&slot_crc(0xf4ac_fb13)),
     Crc::<u32, Table<16>>::new(&slot_crc(0xa833_982b)),
@@ -87,7 +87,7 @@ pub struct SlotHasher<'a> {
 impl<'a> SlotHasher<'a> {
     #[inline]
     pub fn new(key: &'a [u8]) -> Self {
-        let digest = crc32c::crc32c(key);
+        let digest = crc32fast::hash(key);
         Self { key, salt: digest.wrapping_add(digest << 7) }
     }
 

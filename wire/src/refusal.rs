@@ -18,6 +18,9 @@ macro_rules! refusals {
     ($(#[$doc:meta])* $type:ident { $($variant:ident = $name:literal: $text:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+        // A whole word: as a byte, it would split the fields that share a `Result` with it, and copying
+        // those stalls the processor.
+        #[repr(usize)]
         pub enum $type { $(#[error($text)] $variant,)* }
 
         impl $crate::Refusal for $type {

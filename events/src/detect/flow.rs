@@ -54,14 +54,20 @@ impl FlowState {
     #[inline]
     pub fn is_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
         let path = self.path();
-        let hop_is_quiet = |(known, seen): (&PathHop, &PathHop)| {
-            let exported = LastExported::from(known.latency());
-            known.same_step(seen)
-                && !seen.latency().is_some_and(|ns| exported.is_news(ns.into(), rules.hop_latency))
-        };
-        path.len() == sample.hops.len()
-            && path.iter().zip(sample.hops).all(hop_is_quiet)
-            && !sample.latency().is_some_and(|ns| self.latency.is_news(ns, rules.flow_latency))
+        if path.len() != sample.hops.len() {
+            return false;
+        }
+        // No branch depends on the values, since nearly every report is quiet.
+        let (mut is_quiet, mut has_all_latencies, mut total) = (true, !sample.has_holes, 0);
+        for (known, seen) in path.iter().zip(sample.hops) {
+            let (exported, value) = (known.latency().unwrap_or(u32::MAX), seen.latency().unwrap_or(u32::MAX));
+            let is_near =
+                (exported != u32::MAX) & !rules.hop_latency.is_crossed(exported.into(), value.into());
+            is_quiet &= known.same_step(seen) & (is_near | (value == u32::MAX));
+            has_all_latencies &= value != u32::MAX;
+            total += u64::from(value);
+        }
+        is_quiet && !(has_all_latencies && self.latency.is_news(total, rules.flow_latency))
     }
 
     /// Reports each metric that is new or changed, and with `refresh` the others too.

@@ -1,5 +1,7 @@
 //! When a value counts as changed.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Reading, Reason, Span, Timestamp};
@@ -133,6 +135,17 @@ impl Threshold {
             Mode::Interval => exported / self.width.max(1) != value / self.width.max(1),
         }
     }
+
+    /// The values that do not cross it.
+    pub fn quiet_range(self, exported: u64) -> RangeInclusive<u64> {
+        match self.mode {
+            Mode::Threshold => exported.saturating_sub(self.width)..=exported.saturating_add(self.width),
+            Mode::Interval => {
+                let floor = exported - exported % self.width.max(1);
+                floor..=floor.saturating_add(self.width.saturating_sub(1))
+            }
+        }
+    }
 }
 
 /// The value last exported for a key. Comparing with the last value seen would miss slow drift.
@@ -199,6 +212,22 @@ mod tests {
     #[test]
     fn interval_mode_fires_at_fixed_boundaries() {
         assert_eq!(exported(Mode::Interval, (100..200).chain([159, 160])), [100, 120, 160, 159, 160]);
+    }
+
+    #[test]
+    fn the_quiet_range_is_exactly_what_does_not_cross() {
+        for threshold in [Mode::Threshold, Mode::Interval]
+            .into_iter()
+            .flat_map(|mode| [0, 1, 7].map(|width| Threshold { width, mode }))
+        {
+            for (exported, value) in (0..30).flat_map(|exported| (0..30).map(move |value| (exported, value)))
+            {
+                assert_ne!(
+                    threshold.quiet_range(exported).contains(&value),
+                    threshold.is_crossed(exported, value)
+                );
+            }
+        }
     }
 
     #[test]

@@ -63,7 +63,7 @@ fn one_report_in_a_thousand_crosses_a_default_threshold() {
         let mut crossed = Vec::new();
         let path: Vec<_> = (report.hops.iter())
             .map(|hop| {
-                PathHop::new(hop.node_id.unwrap(), hop.egress_port.map(|port| port as _), hop.latency())
+                PathHop::new(hop.node_id.unwrap(), hop.egress_port.map(|port| port as _), hop.hop_latency)
             })
             .collect();
         let sample = FlowSample { hops: &path, has_holes: false };

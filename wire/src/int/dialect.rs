@@ -41,7 +41,7 @@ impl Dialect {
     ) -> Result<Stack<'_>, ReportError> {
         let family = match self {
             Self::Auto | Self::Spec if stated_len == hop_len(Family::Int1_0, bitmap) => Family::Int1_0,
-            Self::Auto => return infer(bytes, bitmap, stated_len),
+            Self::Auto => infer(bytes, bitmap, stated_len)?,
             Self::Spec => return Err(UnknownLayout),
             Self::Onos => Family::Int1_0,
             Self::IntCollector => Family::IntCollector,
@@ -51,28 +51,29 @@ impl Dialect {
     }
 }
 
-fn infer(bytes: &[u8], bitmap: u16, stated_len: usize) -> Result<Stack<'_>, ReportError> {
+fn infer(bytes: &[u8], bitmap: u16, stated_len: usize) -> Result<Family, ReportError> {
     let fitting = |family| Stack::exact(bytes, family, bitmap);
     if stated_len == hop_len(Family::IntCollector, bitmap) {
-        return match (fitting(Family::Int1_0), fitting(Family::IntCollector)) {
-            (Some(stack), None) | (None, Some(stack)) => Ok(stack),
-            (Some(stack), Some(_)) if bytes.is_empty() => Ok(stack),
-            (Some(onos), Some(other)) => match (clocks_agree(onos), clocks_agree(other)) {
-                (true, false) => Ok(onos),
-                (false, true) => Ok(other),
-                _ => Err(UnknownLayout),
+        let is_onos = match (fitting(Family::Int1_0), fitting(Family::IntCollector)) {
+            (None, None) => return Err(BadStackLength),
+            (Some(onos), Some(other)) if !bytes.is_empty() => match (clocks_agree(onos), clocks_agree(other))
+            {
+                (onos, other) if onos != other => onos,
+                _ => return Err(UnknownLayout),
             },
-            (None, None) => Err(BadStackLength),
+            (onos, _) => onos.is_some(),
         };
+        return Ok(if is_onos { Family::Int1_0 } else { Family::IntCollector });
     }
     // Private layouts exist that have GÉANT's very header, so its lengths alone prove nothing.
-    let geant = fitting(Family::Geant).filter(|_| stated_len == hop_len(Family::Geant, bitmap));
-    geant.filter(|stack| clocks_agree(*stack)).ok_or(UnknownLayout)
+    let is_geant =
+        stated_len == hop_len(Family::Geant, bitmap) && fitting(Family::Geant).is_some_and(clocks_agree);
+    if is_geant { Ok(Family::Geant) } else { Err(UnknownLayout) }
 }
 
 /// Whether, read this way, every hop's timestamps are as far apart as its latency says.
 fn clocks_agree(stack: Stack<'_>) -> bool {
-    stack.hops().all(|hop| {
+    stack.blocks().map(|block| block.read()).all(|hop| {
         let is_brief =
             hop.egress_ts.zip(hop.ingress_ts).is_some_and(|(out, into)| out.abs_diff(into) < 1 << 32);
         // On bmv2, GÉANT's latency is in microseconds beside timestamps in nanoseconds.

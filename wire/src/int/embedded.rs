@@ -4,7 +4,7 @@ use hopscope_events::FlowKey;
 
 use super::ReportError::{self, BadStackLength, Truncated, UnknownLayout};
 use super::dialect::Dialect;
-use super::layout::{Block, Family, Hop, Layout};
+use super::layout::{Block, Family, Layout};
 use crate::bytes::{array, be16};
 use crate::frame::{IpPacket, Link, TCP, UDP, UDP_LEN};
 
@@ -18,8 +18,8 @@ const MX: u8 = 3;
 pub struct Stack<'a> {
     bytes: &'a [u8],
     layout: &'static Layout,
-    stride: u8,
-    hop_count: u8,
+    stride: usize,
+    pub hop_count: usize,
     pub overflowed: bool,
 }
 
@@ -28,35 +28,29 @@ impl<'a> Stack<'a> {
     #[inline(always)]
     pub fn exact(bytes: &'a [u8], family: Family, bitmap: u16) -> Option<Self> {
         let stack = Self::strided(bytes, family, bitmap, hop_len(family, bitmap));
-        (stack.hop_count() * usize::from(stack.stride) == bytes.len()).then_some(stack)
+        (stack.hop_count * stack.stride == bytes.len()).then_some(stack)
     }
 
     #[inline(always)]
     fn strided(bytes: &'a [u8], family: Family, bitmap: u16, stride: usize) -> Self {
-        // A shim's length is one byte of words, so everything here fits in a byte.
-        let hop_count = ((bytes.len() / 4) as u8).checked_div((stride / 4) as u8).unwrap_or(0);
-        Self {
-            bytes,
-            layout: Layout::int(family, bitmap),
-            stride: stride as u8,
-            hop_count,
-            overflowed: false,
-        }
-    }
-
-    #[inline(always)]
-    pub fn hop_count(&self) -> usize {
-        self.hop_count.into()
+        let hop_count = (bytes.len() as u32).checked_div(stride as u32).unwrap_or(0) as usize;
+        Self { bytes, layout: Layout::int(family, bitmap), stride, hop_count, overflowed: false }
     }
 
     /// Source first.
     #[inline(always)]
-    pub fn hops(self) -> impl DoubleEndedIterator<Item = Hop> {
-        let stride = usize::from(self.stride);
-        (0..self.hop_count()).rev().map(
-            #[inline(always)]
-            move |at| Block { bytes: &self.bytes[at * stride..][..stride], layout: self.layout }.read(),
-        )
+    pub fn blocks(self) -> impl Iterator<Item = Block<'a>> {
+        let mut rest = &self.bytes[..self.hop_count * self.stride];
+        std::iter::from_fn(move || {
+            let bytes;
+            (rest, bytes) = rest.split_at(rest.len().checked_sub(self.stride.max(1))?);
+            Some(Block { bytes, layout: self.layout })
+        })
+    }
+
+    #[inline(always)]
+    pub fn newest(self) -> Option<Block<'a>> {
+        (self.hop_count > 0).then(|| Block { bytes: &self.bytes[..self.stride], layout: self.layout })
     }
 }
 

@@ -131,6 +131,7 @@ fn parse_2_0(report: &[u8]) -> Result<Envelope<'_>, ReportError> {
     Ok(Envelope { flags, local, link, packet })
 }
 
+#[inline(always)]
 fn packet_among_tlvs(mut tlvs: &[u8]) -> Result<(Link, &[u8]), ReportError> {
     while let Some((&[kind, words, ..], rest)) = tlvs.split_first_chunk::<4>() {
         let data;

@@ -32,17 +32,15 @@ pub struct Hop {
 }
 
 impl Hop {
-    /// Egress time less ingress time, across a wrap of the clock's low 32 bits.
-    #[inline(always)]
     pub fn residence(&self) -> Option<u32> {
-        Some(self.egress_ts?.wrapping_sub(self.ingress_ts?) as u32)
+        residence(self.ingress_ts, self.egress_ts)
     }
+}
 
-    /// The hop latency, which some switches leave to be worked out from their timestamps.
-    #[inline(always)]
-    pub fn latency(&self) -> Option<u32> {
-        self.hop_latency.or_else(|| self.residence())
-    }
+/// Egress time less ingress time, across a wrap of the clock's low 32 bits.
+#[inline(always)]
+fn residence(ingress: Option<u64>, egress: Option<u64>) -> Option<u32> {
+    Some(egress?.wrapping_sub(ingress?) as u32)
 }
 
 #[derive(Clone, Copy)]
@@ -193,28 +191,91 @@ pub struct Block<'a> {
     pub layout: &'static Layout,
 }
 
-impl Block<'_> {
-    /// Inlined so that the fields a caller ignores are never read.
+/// The fields of a hop that detection uses, as the words they came in: all ones where not reported.
+/// Ranges of words can be tested without first taking them apart.
+#[derive(Clone, Copy, Debug)]
+pub struct HopWords {
+    pub node_id: u32,
+    /// Ingress port, then egress port.
+    pub ports: u32,
+    /// From the timestamps, where a switch leaves it to be worked out.
+    pub latency: u32,
+    /// A byte of queue ID, then the occupancy.
+    pub queue: u32,
+    /// A byte of queue ID, then the congestion status.
+    pub congestion: u32,
+    pub utilization: u32,
+}
+
+#[inline(always)]
+pub fn reported(word: u32) -> Option<u32> {
+    Some(word).filter(|word| *word != u32::MAX)
+}
+
+impl HopWords {
     #[inline(always)]
+    pub fn egress_port(&self) -> Option<u16> {
+        Some(self.ports as u16).filter(|port| *port != u16::MAX)
+    }
+
+    #[inline(always)]
+    pub fn queue_id(&self) -> Option<u8> {
+        reported(self.queue).or(reported(self.congestion)).map(|word| (word >> 24) as u8)
+    }
+
+    #[inline(always)]
+    pub fn queue_occupancy(&self) -> Option<u32> {
+        reported(self.queue).map(|word| word & 0xff_ffff)
+    }
+
+    #[inline(always)]
+    pub fn queue_congestion(&self) -> Option<u32> {
+        reported(self.congestion).map(|word| word & 0xff_ffff)
+    }
+}
+
+impl Block<'_> {
+    #[inline(always)]
+    fn word(self, field: Field) -> u32 {
+        be32(self.bytes, self.layout.offsets[field as usize].into()).unwrap_or(u32::MAX)
+    }
+
+    #[inline(always)]
+    fn time(self, field: Field) -> Option<u64> {
+        match self.layout.wide_clock {
+            true => {
+                be64(self.bytes, self.layout.offsets[field as usize].into()).filter(|time| *time != u64::MAX)
+            }
+            false => reported(self.word(field)).map(u64::from),
+        }
+    }
+
+    #[inline(always)]
+    pub fn words(self) -> HopWords {
+        let residence = || residence(self.time(IngressTime), self.time(EgressTime));
+        HopWords {
+            node_id: self.word(Node),
+            ports: self.word(Ports),
+            latency: reported(self.word(Latency)).or_else(residence).unwrap_or(u32::MAX),
+            queue: self.word(Queue),
+            congestion: self.word(Congestion),
+            utilization: self.word(Utilization),
+        }
+    }
+
     pub fn read(self) -> Hop {
-        let offset = |field: Field| usize::from(self.layout.offsets[field as usize]);
-        let word = |field| be32(self.bytes, offset(field)).filter(|word| *word != u32::MAX);
-        let time = |field| match self.layout.wide_clock {
-            true => be64(self.bytes, offset(field)).filter(|time| *time != u64::MAX),
-            false => word(field).map(u64::from),
-        };
-        let (ports, queue, congestion, drop) = (word(Ports), word(Queue), word(Congestion), word(Drop));
+        let (words, drop) = (self.words(), reported(self.word(Drop)));
         Hop {
-            node_id: word(Node),
-            ingress_port: ports.map(|ports| (ports >> 16) as u16),
-            egress_port: ports.map(|ports| ports as u16),
-            hop_latency: word(Latency),
-            queue_id: queue.or(congestion).or(drop).map(|word| (word >> 24) as u8),
-            queue_occupancy: queue.map(|word| word & 0xff_ffff),
-            ingress_ts: time(IngressTime),
-            egress_ts: time(EgressTime),
-            queue_congestion: congestion.map(|word| word & 0xff_ffff),
-            tx_utilization: word(Utilization),
+            node_id: reported(words.node_id),
+            ingress_port: reported(words.ports).map(|ports| (ports >> 16) as u16),
+            egress_port: reported(words.ports).map(|ports| ports as u16),
+            hop_latency: reported(self.word(Latency)),
+            queue_id: words.queue_id().or(drop.map(|word| (word >> 24) as u8)),
+            queue_occupancy: words.queue_occupancy(),
+            ingress_ts: self.time(IngressTime),
+            egress_ts: self.time(EgressTime),
+            queue_congestion: words.queue_congestion(),
+            tx_utilization: reported(words.utilization),
             drop_reason: drop.map(|word| (word >> 16) as u8),
         }
     }

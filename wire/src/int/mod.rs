@@ -14,7 +14,7 @@ mod tests;
 use hopscope_events::{FlowKey, MAX_HOPS};
 
 pub use dialect::Dialect;
-pub use layout::Hop;
+pub use layout::{Hop, HopWords, reported};
 
 use crate::frame::FrameError;
 use embedded::Stack;
@@ -104,9 +104,9 @@ impl<'a> Report<'a> {
     ) -> Result<Self, ReportError> {
         let (flow, stack) = embedded::parse(envelope.link, envelope.packet, dialect)?;
         let report = Self { flow, flags: envelope.flags, reporting_node, stack, local: envelope.local };
-        match stack.map(|stack| stack.hop_count()) {
+        match stack.map(|stack| stack.hop_count) {
             None if report.local.is_none() => Err(ReportError::NoTelemetry),
-            Some(hops) if hops + usize::from(report.hop_outside_stack().is_some()) > MAX_HOPS => {
+            Some(hops) if hops + usize::from(report.block_outside_stack().is_some()) > MAX_HOPS => {
                 Err(ReportError::TooManyHops)
             }
             _ => Ok(report),
@@ -114,35 +114,36 @@ impl<'a> Report<'a> {
     }
 
     /// The reporting switch's own metadata, which in a drop report says where and why.
+    #[inline(always)]
     pub fn local_hop(&self) -> Option<Hop> {
         self.local.map(|block| Hop { node_id: self.reporting_node, ..block.read() })
     }
 
     /// A sink puts its own hop in the stack, in the report's header, or in both.
     #[inline(always)]
-    fn hop_outside_stack(&self) -> Option<Hop> {
-        self.local?;
-        let newest = self.stack.and_then(|stack| stack.hops().next_back());
-        self.local_hop().filter(|local| newest.is_none_or(|newest| newest.node_id != local.node_id))
+    fn block_outside_stack(&self) -> Option<Block<'a>> {
+        let local = self.local?;
+        let newest = self.stack.and_then(Stack::newest);
+        newest.is_none_or(|newest| Some(newest.words().node_id) != self.reporting_node).then_some(local)
     }
 
     /// Source first, and at most [`MAX_HOPS`] times.
     #[inline(always)]
-    pub fn for_each_hop(&self, mut visit: impl FnMut(Hop)) {
-        if let Some(stack) = &self.stack {
-            for hop in stack.hops() {
-                visit(hop);
+    pub fn for_each_hop(&self, mut visit: impl FnMut(HopWords)) {
+        if let Some(stack) = self.stack {
+            for block in stack.blocks() {
+                visit(block.words());
             }
         }
-        if let Some(hop) = self.hop_outside_stack() {
-            visit(hop);
+        if let Some(block) = self.block_outside_stack() {
+            visit(HopWords { node_id: self.reporting_node.unwrap_or(u32::MAX), ..block.words() });
         }
     }
 
+    /// The same hops with all their fields.
     pub fn hops(&self) -> Vec<Hop> {
-        let mut hops = Vec::new();
-        self.for_each_hop(|hop| hops.push(hop));
-        hops
+        let stacked = self.stack.into_iter().flat_map(Stack::blocks).map(Block::read);
+        stacked.chain(self.block_outside_stack().and(self.local_hop())).collect()
     }
 
     /// Whether the hops reach from the source to the sink. Postcards, drop reports and the queue reports

@@ -137,8 +137,9 @@ fn latency_is_worked_out_across_a_clock_wrap() {
     let datagram = hex(&format!(
         "{REPORT_1_0} {ETHERNET} {IPV4_UDP} 01000700 10000408 ac000000 00000001 ffffffff fffffff0 00000010"
     ));
-    let hop = parse_as(&datagram, Dialect::Auto)[0].unwrap().hops()[0];
-    assert_eq!((hop.hop_latency, hop.latency()), (None, Some(32)));
+    let (report, mut latencies) = (parse_as(&datagram, Dialect::Auto)[0].unwrap(), Vec::new());
+    report.for_each_hop(|hop| latencies.push(hop.latency));
+    assert_eq!((report.hops()[0].hop_latency, latencies), (None, vec![32]));
 }
 
 fn encoded(hops: &[encode::StackHop], dropped: Option<encode::Dropped>) -> Vec<u8> {
