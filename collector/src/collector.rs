@@ -92,7 +92,7 @@ impl Collector {
         let notes_slots = !self.drain.scans_every_slot();
         self.responder.receive(from, packets, |region, offset, len| {
             let shift = SizeClass::ALL[region % CLASSES].cell_len().trailing_zeros();
-            let cells = offset >> shift..=(offset + len - 1) >> shift;
+            let cells = offset >> shift..((offset + len - 1) >> shift) + 1;
             match self.drain.changed.get_mut(region) {
                 Some(changed) if notes_slots => cells.for_each(|slot| changed.insert(slot)),
                 Some(_) => {}

@@ -82,7 +82,7 @@ impl Region {
 
     #[inline]
     pub fn prefetch(&self, at: usize, len: usize) {
-        let start = self.mapping.as_ptr().wrapping_add(self.offset + at);
+        let start = self.mapping.as_ptr().wrapping_add(self.offset.wrapping_add(at));
         (0..len).step_by(64).for_each(|line| prefetch(start.wrapping_add(line)));
     }
 }

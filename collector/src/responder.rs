@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use hopscope_events::ledger::ResponderLedger;
 use hopscope_wire::control::Requester;
-use hopscope_wire::roce::{IcrcPath, Operation, Packet, Psn, ROCE_PORT, syndrome};
+use hopscope_wire::memory::MAX_CELL_LEN;
+use hopscope_wire::roce::{IcrcPath, Operation, Packet, Psn, ROCE_PORT, WRITE_OVERHEAD, syndrome};
 use hopscope_wire::{PacketBatch, RefusalCounts, Train};
 
 use crate::Region;
@@ -111,9 +112,25 @@ impl Responder {
         packets: Train<'_>,
         mut written: impl FnMut(usize, usize, usize),
     ) {
+        // Slots lie all over memory. Their cache and TLB misses overlap only in a loop this tight.
+        self.prefetch_targets(packets);
         for payload in packets.packets() {
             self.counts.packets_received += 1;
             self.serve(from, payload, &mut written).unwrap_or_else(|cause| self.refused.count(cause));
+        }
+    }
+
+    /// Assumes that the writes of a train, being of one length, go to one region.
+    #[inline(always)]
+    fn prefetch_targets(&self, packets: Train<'_>) {
+        let rkey = Packet::guess_target(packets.bytes).map(|(rkey, _)| rkey);
+        let Some(target) = self.registrations.iter().find(|registration| Some(registration.rkey) == rkey)
+        else {
+            return;
+        };
+        let len = packets.packet_len.saturating_sub(WRITE_OVERHEAD).min(MAX_CELL_LEN);
+        for (_, address) in packets.bytes.chunks(packets.packet_len.max(1)).filter_map(Packet::guess_target) {
+            target.region.prefetch(address.wrapping_sub(target.address) as usize, len);
         }
     }
 
@@ -133,7 +150,11 @@ impl Responder {
             0 => {}
             ..0 => {
                 self.counts.duplicates += 1;
-                pair.answer_duplicate(&request, replies);
+                pair.answer_duplicate(
+                    request.psn,
+                    matches!(request.operation, Operation::FetchAdd { .. }),
+                    replies,
+                );
                 return Ok(());
             }
             1.. => {
@@ -209,7 +230,7 @@ fn locate(
 
 impl QueuePair {
     /// What fails here is dropped without a reply.
-    #[inline]
+    #[inline(always)]
     fn admit<'a>(&mut self, from: SocketAddrV4, payload: &'a [u8]) -> Result<Packet<'a>, Refused> {
         if self.inbound.src() != from {
             self.inbound = IcrcPath::new(from, self.outbound.src());
@@ -222,7 +243,7 @@ impl QueuePair {
         if self.is_in_error { Err(Refused::QueuePairInError) } else { Ok(request) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, request: &Packet<'_>, original: Option<u64>, replies: &mut PacketBatch) {
         self.expected = self.expected.next();
         self.message_count = self.message_count.wrapping_add(1);
@@ -248,10 +269,10 @@ impl QueuePair {
     }
 
     #[cold]
-    fn answer_duplicate(&mut self, request: &Packet<'_>, replies: &mut PacketBatch) {
-        if !matches!(request.operation, Operation::FetchAdd { .. }) {
+    fn answer_duplicate(&mut self, repeated: Psn, is_atomic: bool, replies: &mut PacketBatch) {
+        if !is_atomic {
             self.reply(self.expected.previous(), syndrome::ACK, None, replies);
-        } else if let Some(&(psn, original)) = self.atomics.iter().find(|(psn, _)| *psn == request.psn) {
+        } else if let Some(&(psn, original)) = self.atomics.iter().find(|(psn, _)| *psn == repeated) {
             self.reply(psn, syndrome::ACK, Some(original), replies);
         }
     }
@@ -260,6 +281,7 @@ impl QueuePair {
     fn reply(&mut self, psn: Psn, syndrome: u8, original: Option<u64>, replies: &mut PacketBatch) {
         let operation = Operation::Acknowledge { syndrome, message_count: self.message_count, original };
         Packet { queue_pair: self.settings.requester.queue_pair, psn, ack_requested: false, operation }
-            .append_to(replies, &mut self.outbound);
+            .append_to(replies);
+        self.outbound.sign(replies);
     }
 }

@@ -76,7 +76,7 @@ impl<V> FlowTable<V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn probe(&self, hash: u32, is_wanted: impl Fn(usize) -> bool) -> Option<usize> {
         let mut at = self.wrap(hash as usize);
         loop {
@@ -92,7 +92,7 @@ impl<V> FlowTable<V> {
     }
 
     /// The entry's position, which holds until the next removal.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u32, key: &FlowKey) -> Option<usize> {
         self.probe(hash, |position| self.entries[position].0 == *key).map(|at| position_in(self.index[at]))
     }
@@ -107,9 +107,7 @@ impl<V> FlowTable<V> {
         if self.entries.len() >= self.limit {
             return None;
         }
-        // A small index is kept sparse, since every second probe is a mispredicted branch.
-        let buckets_per_entry = if self.index.len() < 1 << 16 { 8 } else { 2 };
-        if self.entries.len() * buckets_per_entry >= self.index.len() {
+        if self.entries.len() * 2 >= self.index.len() {
             let larger = vec![0; self.index.len() * 2];
             let old = std::mem::replace(&mut self.index, larger);
             old.into_iter().filter(|bucket| *bucket != 0).for_each(|bucket| self.place(bucket));

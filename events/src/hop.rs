@@ -10,16 +10,24 @@ pub type Path = SmallVec<[PathHop; 6]>;
 
 /// One switch on a flow's path. As in INT, all ones stands for a value that was not reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub struct PathHop {
     pub node_id: u32,
-    latency: u32,
-    egress_port: u16,
+    /// Beside the node and as wide, so that the two compare as one word.
+    egress_port: u32,
+    pub(crate) latency: u32,
 }
 
 impl PathHop {
     #[inline]
     pub fn new(node_id: u32, egress_port: Option<u16>, latency: Option<u32>) -> Self {
-        Self { node_id, latency: latency.unwrap_or(u32::MAX), egress_port: egress_port.unwrap_or(u16::MAX) }
+        Self::from_words(node_id, egress_port.unwrap_or(u16::MAX), latency.unwrap_or(u32::MAX))
+    }
+
+    /// With all ones for what was not reported.
+    #[inline]
+    pub fn from_words(node_id: u32, egress_port: u16, latency: u32) -> Self {
+        Self { node_id, egress_port: egress_port.into(), latency }
     }
 
     /// In nanoseconds.
@@ -30,13 +38,13 @@ impl PathHop {
 
     #[inline]
     pub fn egress_port(&self) -> Option<u16> {
-        Some(self.egress_port).filter(|port| *port != u16::MAX)
+        Some(self.egress_port as u16).filter(|port| *port != u16::MAX)
     }
 
-    /// Whether both leave the same node by the same port.
+    /// Equal for two hops that leave the same node by the same port.
     #[inline]
-    pub fn same_step(&self, other: &Self) -> bool {
-        (self.node_id == other.node_id) & (self.egress_port == other.egress_port)
+    pub(crate) fn step(&self) -> u64 {
+        u64::from(self.egress_port) << 32 | u64::from(self.node_id)
     }
 }
 

@@ -125,7 +125,7 @@ mod tests {
         sender.prepare(&mut batch);
         let sent: Vec<Vec<u8>> =
             (0..200_u8).map(|number| vec![number; 100 + usize::from(number / 90)]).collect();
-        sent.iter().for_each(|packet| batch.push(packet.len()).1.copy_from_slice(packet));
+        sent.iter().for_each(|packet| batch.push(packet.len()).copy_from_slice(packet));
         assert_eq!(sender.send(destination, &mut batch), 0);
 
         let mut received = Vec::new();

@@ -65,7 +65,7 @@ impl Outbox {
         let lane = header.lane();
         header.sequence = self.sequences[lane];
         self.sequences[lane] = header.sequence.wrapping_add(1);
-        let (_, packet) = self.batches[lane].push(header.encoded_len() + target.body_len());
+        let packet = self.batches[lane].push(header.encoded_len() + target.body_len());
         record.emit(shape, header.emit(packet));
     }
 }

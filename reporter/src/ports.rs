@@ -114,7 +114,7 @@ impl Ports {
         if self.key_count < MAX_PORT_KEYS {
             return;
         }
-        self.quiet = QuietPorts::default();
+        self.doubt_everything();
         let is_live = |refreshed: Timestamp| now.since(refreshed + rules.refresh) < rules.expiry;
         self.ports.retain(|_, port| {
             port.queues.retain(|queue| is_live(queue.refreshed) || queue.spell.is_some());
@@ -123,8 +123,13 @@ impl Ports {
         self.key_count = self.ports.values().map(|port| 1 + port.queues.len()).sum();
     }
 
-    pub fn make_all_due(&mut self, now: Timestamp, rules: &Rules) {
+    /// Has every port looked at in full with its next hop.
+    pub fn doubt_everything(&mut self) {
         self.quiet = QuietPorts::default();
+    }
+
+    pub fn make_all_due(&mut self, now: Timestamp, rules: &Rules) {
+        self.doubt_everything();
         for port in self.ports.values_mut() {
             port.refreshed = now - rules.refresh;
             port.queues.iter_mut().for_each(|queue| queue.refreshed = now - rules.refresh);

@@ -12,7 +12,7 @@ use hopscope_wire::int::HopWords;
 const FIRST_BITS: u32 = 8;
 const MOST_BITS: u32 = 18;
 /// Two keys that share an entry evict each other, so it is kept sparse. Only entries in use take up cache.
-const ENTRIES_PER_KEY: usize = 32;
+const ENTRIES_PER_KEY: usize = 16;
 const VALUE_MASK: u64 = 0xff_ffff;
 
 #[derive(Clone, Copy)]
@@ -47,27 +47,20 @@ pub struct Quiet {
     pub queue: WordRange,
     pub congestion: WordRange,
     pub utilization: WordRange,
-    from: Timestamp,
     until: Timestamp,
 }
 
 impl Default for Quiet {
     fn default() -> Self {
         let absent = WordRange::NOT_REPORTED;
-        Self {
-            queue: absent,
-            congestion: absent,
-            utilization: absent,
-            from: Timestamp(0),
-            until: Timestamp::NEVER,
-        }
+        Self { queue: absent, congestion: absent, utilization: absent, until: Timestamp::NEVER }
     }
 }
 
 impl Quiet {
     /// Holds only while no refresh is due.
     pub fn limit_to(&mut self, refreshed: Timestamp, period: Span) {
-        (self.from, self.until) = (self.from.max(refreshed), self.until.min(refreshed + period));
+        self.until = self.until.min(refreshed + period);
     }
 }
 
@@ -81,32 +74,35 @@ struct Entry {
 
 pub struct QuietPorts {
     entries: Vec<Entry>,
+    /// Leaves the top bits of a hash, as many as number the entries.
+    shift: u32,
 }
 
 impl Default for QuietPorts {
     fn default() -> Self {
-        Self { entries: vec![Entry::default(); 1 << FIRST_BITS] }
+        Self::with_entries(1 << FIRST_BITS)
     }
 }
 
 #[inline(always)]
-fn key(link: LinkKey, queue_id: u8) -> u64 {
-    u64::from(link.node_id()) << 32
-        | u64::from(link.egress_port().unwrap_or(u16::MAX)) << 8
-        | u64::from(queue_id)
+fn key(node_id: u32, egress_port: u16, queue_id: u8) -> u64 {
+    u64::from(node_id) << 32 | u64::from(u32::from(egress_port) << 16 | u32::from(queue_id))
 }
 
 /// Whichever queue word is absent is all ones, and so leaves the other's ID, or 0xff if both are.
 #[inline(always)]
 fn key_of(hop: &HopWords) -> u64 {
-    key(LinkKey::new(hop.node_id, hop.egress_port()), ((hop.queue & hop.congestion) >> 24) as u8)
+    key(hop.node_id, hop.ports as u16, ((hop.queue & hop.congestion) >> 24) as u8)
 }
 
 impl QuietPorts {
+    fn with_entries(count: usize) -> Self {
+        Self { entries: vec![Entry::default(); count], shift: 64 - count.ilog2() }
+    }
+
     #[inline(always)]
     fn index(&self, key: u64) -> usize {
-        let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
-        (((product >> 64) as u64 ^ product as u64) >> (64 - MOST_BITS)) as usize & (self.entries.len() - 1)
+        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
     }
 
     #[inline(always)]
@@ -116,7 +112,7 @@ impl QuietPorts {
             && quiet.queue.holds(hop.queue)
             && quiet.utilization.holds(hop.utilization)
             && quiet.congestion.holds(hop.congestion)
-            && (quiet.from..quiet.until).contains(&time)
+            && time < quiet.until
     }
 
     pub fn remember(&mut self, hop: &HopWords, quiet: Option<Quiet>) {
@@ -129,7 +125,7 @@ impl QuietPorts {
 
     pub fn forget(&mut self, link: LinkKey, queue_ids: impl Iterator<Item = u8>) {
         for queue_id in queue_ids.chain([u8::MAX]) {
-            let index = self.index(key(link, queue_id));
+            let index = self.index(key(link.node_id(), link.egress_port().unwrap_or(u16::MAX), queue_id));
             self.entries[index] = Entry::default();
         }
     }
@@ -137,7 +133,7 @@ impl QuietPorts {
     pub fn make_room(&mut self, keys: usize) {
         let wanted = (keys * ENTRIES_PER_KEY).next_power_of_two().min(1 << MOST_BITS);
         if wanted > self.entries.len() {
-            self.entries = vec![Entry::default(); wanted];
+            *self = Self::with_entries(wanted);
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::ports::Ports;
 use crate::senders::Senders;
 
 /// Flow lookups wait until this many are pending, so that their cache misses overlap.
-const LOOKUP_BATCH: usize = 16;
+const LOOKUP_BATCH: usize = 32;
 
 #[derive(Clone, Copy, Default)]
 struct PendingPath {
@@ -107,11 +107,13 @@ impl Reporter {
                     all_hops_named = false;
                     return;
                 }
-                let latency = u32::try_from(u64::from(hop.latency) * u64::from(nanoseconds_per_unit)).ok();
-                if latency.is_none() && hop.latency != u32::MAX {
-                    self.counts.latencies_out_of_range += 1;
+                let mut latency = hop.latency;
+                if nanoseconds_per_unit != 1 && latency != u32::MAX {
+                    latency = latency.saturating_mul(nanoseconds_per_unit);
+                    self.counts.latencies_out_of_range += u64::from(latency == u32::MAX);
                 }
-                pending.hops[hop_count % MAX_HOPS] = PathHop::new(hop.node_id, hop.egress_port(), latency);
+                pending.hops[hop_count % MAX_HOPS] =
+                    PathHop::from_words(hop.node_id, hop.ports as u16, latency);
                 hop_count += 1;
                 if !self.ports.is_quiet(time, &hop) {
                     // A copy made here keeps the words in registers on the quiet path.
@@ -128,7 +130,7 @@ impl Reporter {
             return self.count_outcome(is_forwarded || is_drop);
         }
         pending.hash = self.flows.table.hash(&report.flow);
-        self.flows.table.prefetch_bucket(pending.hash);
+
         (pending.time, pending.hop_count) = (time, hop_count as u8);
         (pending.has_holes, pending.is_forwarded) = (report.has_holes(), is_forwarded);
         self.pending_count += 1;
@@ -152,6 +154,7 @@ impl Reporter {
     #[inline(never)]
     fn look_up_pending(&mut self) {
         let count = std::mem::take(&mut self.pending_count);
+        self.pending[..count].iter().for_each(|pending| self.flows.table.prefetch_bucket(pending.hash));
         self.pending[..count].iter().for_each(|pending| self.flows.table.prefetch_entry(pending.hash));
         for at in 0..count {
             let PendingPath { ref flow, time, hash, hop_count, has_holes, is_forwarded, ref hops } =
@@ -172,8 +175,13 @@ impl Reporter {
     /// Does the work that time brings: expiry, and congestion that ends in silence. Call it every few
     /// milliseconds; each call covers its share of the flows. Returns whether work is left for the next.
     pub fn tick(&mut self, now: Timestamp) -> bool {
-        let elapsed = now.since(std::mem::replace(&mut self.last_tick, now));
+        let earlier = std::mem::replace(&mut self.last_tick, now);
+        let elapsed = now.since(earlier);
         self.look_up_pending();
+        // A clock that steps back can make refreshes due.
+        if earlier.since(now) >= Span::from_millis(50) {
+            self.ports.doubt_everything();
+        }
         self.ports.end_silent_spells(now, &self.rules, &mut self.outbox);
         if now.0 / 1_000_000_000 != (now - elapsed).0 / 1_000_000_000 {
             self.ports.forget_stale_if_full(now, &self.rules);

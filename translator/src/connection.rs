@@ -7,7 +7,7 @@ use hopscope_events::ledger::TranslatorLedger;
 use hopscope_events::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::control::{Descriptor, Region};
-use hopscope_wire::memory::{self, MAX_CELL_LEN, SizeClass, SlotHasher};
+use hopscope_wire::memory::{self, SizeClass, SlotHasher};
 use hopscope_wire::roce::Psn;
 
 use crate::TranslatorConfig;
@@ -59,22 +59,23 @@ impl Connection {
         }
     }
 
-    #[inline]
-    pub fn key_write(
+    #[inline(always)]
+    pub fn key_write<const CELL_LEN: usize>(
         &mut self,
-        class: SizeClass,
         copies: u8,
         key: &[u8],
         after: u32,
         body: &[u8],
         output: &mut PacketBatch,
     ) {
-        let cell = &mut [0; MAX_CELL_LEN][..class.cell_len()];
-        memory::seal(cell, after, body);
-        let (store, hasher) = (&self.stores[class as usize], SlotHasher::new(key));
-        for copy in 0..copies.into() {
-            let address = cell_address(store, class, hasher.slot(copy, store.cells as usize));
-            self.queue_pair.write(address, store.rkey, cell, false, output);
+        let (class, mut cell) = (SizeClass::fitting(CELL_LEN - memory::CELL_HEADER_LEN), [0; CELL_LEN]);
+        memory::fill(&mut cell, after, body);
+        // Hashing first gives the stores above time to land before the check reads them.
+        let store = &self.stores[class as usize];
+        let slots = SlotHasher::new(key).slots(copies.into(), store.cells as usize);
+        memory::close(&mut cell);
+        for slot in slots.into_iter().take(copies.into()) {
+            self.queue_pair.write(cell_address(store, class, slot), store.rkey, &cell, false, output);
         }
     }
 

@@ -57,7 +57,7 @@ impl QueuePair {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(
         &mut self,
         address: u64,
@@ -72,9 +72,12 @@ impl QueuePair {
         let ack_requested = request_ack || self.writes_since_request + 1 == WRITES_PER_ACK;
         self.writes_since_request = if ack_requested { 0 } else { self.writes_since_request + 1 };
         let operation = Operation::Write { address, rkey, immediate: None, data };
-        Packet { queue_pair: self.remote_number, psn, ack_requested, operation }
-            .append_to(output, &mut self.outbound);
+        Packet { queue_pair: self.remote_number, psn, ack_requested, operation }.append_to(output);
         psn
+    }
+
+    pub fn sign(&mut self, output: &mut PacketBatch) {
+        self.outbound.sign(output);
     }
 
     pub fn in_flight(&self) -> u32 {

@@ -7,6 +7,7 @@ use hopscope_events::Timestamp;
 use hopscope_events::ledger::TranslatorLedger;
 use hopscope_wire::control::{Descriptor, Requester};
 use hopscope_wire::dta::{DtaError, Header, LANES, Origin, Primitive};
+use hopscope_wire::memory::SizeClass;
 use hopscope_wire::{PacketBatch, RefusalCounts, SequenceTracker, Step, Train};
 
 use crate::TranslatorConfig;
@@ -84,14 +85,13 @@ impl Translator {
         match header.primitive {
             Primitive::KeyWrite { copies, key_len, after } => {
                 self.counts.key_writes += 1;
-                connection.key_write(
-                    header.target,
-                    copies,
-                    &body[..key_len.into()],
-                    after,
-                    body,
-                    &mut self.output,
-                );
+                let (key, output) = (&body[..key_len.into()], &mut self.output);
+                // With the length a constant, each copy of the cell is a few moves.
+                match header.target {
+                    SizeClass::Small => connection.key_write::<64>(copies, key, after, body, output),
+                    SizeClass::Medium => connection.key_write::<128>(copies, key, after, body, output),
+                    SizeClass::Large => connection.key_write::<256>(copies, key, after, body, output),
+                }
             }
             Primitive::Append => {
                 self.counts.appends += 1;
@@ -151,6 +151,9 @@ impl Translator {
 
     /// RoCEv2 for the collector. Each train must leave as one send. The caller clears what it has sent.
     pub fn output(&mut self) -> &mut PacketBatch {
+        if let Some(connection) = &mut self.connection {
+            connection.queue_pair.sign(&mut self.output);
+        }
         &mut self.output
     }
 

@@ -33,6 +33,8 @@ impl<'a> Train<'a> {
 struct Extent {
     packet_len: usize,
     packets: usize,
+    finished: usize,
+    room: usize,
 }
 
 /// Packets in sending order. Its memory is kept from one use to the next.
@@ -56,30 +58,39 @@ impl PacketBatch {
         self.max_train = packets.clamp(1, MAX_TRAIN);
     }
 
-    /// Room for a packet, not zeroed, and its place in its train. Linux uses that place as the packet's
-    /// IPv4 identification, which the ICRC covers.
-    #[inline]
-    pub fn push(&mut self, packet_len: usize) -> (u16, &mut [u8]) {
-        let place = match self.extents.last_mut() {
-            Some(last)
-                if last.packet_len == packet_len
-                    && last.packets < self.max_train
-                    && (last.packets + 1) * packet_len <= MAX_TRAIN_BYTES =>
-            {
+    /// Room for a packet, not zeroed.
+    #[inline(always)]
+    pub fn push(&mut self, packet_len: usize) -> &mut [u8] {
+        match self.extents.last_mut() {
+            Some(last) if last.packet_len == packet_len && last.room > 0 => {
                 last.packets += 1;
-                last.packets - 1
+                last.room -= 1;
             }
-            _ => {
-                self.extents.push(Extent { packet_len, packets: 1 });
-                0
-            }
-        };
+            _ => self.begin_train(packet_len),
+        }
         let start = self.used;
         self.used += packet_len;
         if self.buffer.len() < self.used {
             self.buffer.resize(self.used * 2, 0);
         }
-        (place as u16, &mut self.buffer[start..self.used])
+        &mut self.buffer[start..self.used]
+    }
+
+    fn begin_train(&mut self, packet_len: usize) {
+        let room = self.max_train.min(MAX_TRAIN_BYTES / packet_len.max(1)).saturating_sub(1);
+        self.extents.push(Extent { packet_len, packets: 1, finished: 0, room });
+    }
+
+    /// Visits, train by train, the packets pushed since the last call: their length, the place of the
+    /// first in its train, and their bytes.
+    #[inline]
+    pub fn finish(&mut self, mut visit: impl FnMut(usize, usize, &mut [u8])) {
+        let mut end = self.used;
+        for extent in self.extents.iter_mut().rev().take_while(|extent| extent.finished < extent.packets) {
+            let start = end - extent.packet_len * (extent.packets - extent.finished);
+            visit(extent.packet_len, extent.finished, &mut self.buffer[start..end]);
+            (end, extent.finished) = (start, extent.packets);
+        }
     }
 
     pub fn trains(&self) -> impl Iterator<Item = Train<'_>> {
@@ -115,13 +126,16 @@ mod tests {
     fn a_train_ends_at_another_length_or_at_its_limit() {
         let mut batch = PacketBatch::default();
         batch.set_max_train(2);
-        let places = [4, 4, 4, 8, 4].map(|len| {
-            let (place, packet) = batch.push(len);
-            packet.fill(len as u8);
-            place
-        });
-        assert_eq!(places, [0, 1, 0, 0, 0]);
-        assert_eq!(batch.trains().map(|train| train.bytes.len()).collect::<Vec<_>>(), [8, 4, 8, 4]);
+        let mut places = Vec::new();
+        for lens in [&[4][..], &[4, 4, 8], &[], &[8, 4]] {
+            lens.iter().for_each(|len| batch.push(*len).fill(0));
+            batch.finish(|len, place, bytes| {
+                bytes.iter_mut().for_each(|byte| *byte += len as u8);
+                places.push((len, place));
+            });
+        }
+        assert_eq!(places, [(4, 0), (8, 0), (4, 0), (4, 1), (4, 0), (8, 1)]);
+        assert_eq!(batch.trains().map(|train| train.bytes.len()).collect::<Vec<_>>(), [8, 4, 16, 4]);
         assert!(batch.packets().all(|packet| packet.iter().all(|byte| usize::from(*byte) == packet.len())));
     }
 

@@ -23,11 +23,17 @@ pub fn be64(bytes: &[u8], at: usize) -> Option<u64> {
 /// Fills a buffer front to back. The caller has sized the buffer for what it writes.
 pub struct Writer<'a>(pub &'a mut [u8]);
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
     #[inline(always)]
     pub fn put<const N: usize>(&mut self, bytes: [u8; N]) {
-        let (head, rest) = std::mem::take(&mut self.0).split_at_mut(N);
-        head.copy_from_slice(&bytes);
+        self.column(1)[0] = bytes;
+    }
+
+    /// Room for `count` fields of one width.
+    #[inline(always)]
+    pub fn column<const N: usize>(&mut self, count: usize) -> &'a mut [[u8; N]] {
+        let (column, rest) = std::mem::take(&mut self.0).split_at_mut(N * count);
         self.0 = rest;
+        column.as_chunks_mut().0
     }
 }

@@ -5,6 +5,7 @@
 mod batch;
 mod bytes;
 pub mod control;
+mod crc;
 pub mod dta;
 pub mod frame;
 pub mod int;

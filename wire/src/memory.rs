@@ -7,6 +7,7 @@ use crc::{Algorithm, Crc, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::be32;
+use crate::crc::crc32;
 
 pub const MAX_COPIES: usize = 4;
 pub const CELL_HEADER_LEN: usize = 8;
@@ -41,24 +42,37 @@ impl SizeClass {
     }
 }
 
-/// Fills a cell, padding the body with zeros.
+/// Makes a cell, padding the body with zeros.
 #[inline]
 pub fn seal(cell: &mut [u8], order: u32, body: &[u8]) {
-    let (check, checked) = cell.split_at_mut(4);
-    checked[..4].copy_from_slice(&order.to_be_bytes());
-    let (filled, padding) = checked[4..].split_at_mut(body.len());
-    filled.copy_from_slice(body);
-    if !padding.is_empty() {
-        padding.fill(0);
+    fill(cell, order, body);
+    close(cell);
+}
+
+/// The first half of [`seal`]: all but the check.
+#[inline(always)]
+pub fn fill(cell: &mut [u8], order: u32, body: &[u8]) {
+    let (header, room) = cell.split_at_mut(CELL_HEADER_LEN);
+    header[4..].copy_from_slice(&order.to_be_bytes());
+    if body.len() == room.len() {
+        room.copy_from_slice(body);
+    } else {
+        room.fill(0);
+        room[..body.len()].copy_from_slice(body);
     }
-    check.copy_from_slice(&crc32fast::hash(checked).to_be_bytes());
+}
+
+#[inline(always)]
+pub fn close(cell: &mut [u8]) {
+    let (check, checked) = cell.split_at_mut(4);
+    check.copy_from_slice(&crc32(checked).to_be_bytes());
 }
 
 /// The order word and the body of a copied cell. `None` if it is empty or was caught half written.
 #[inline]
 pub fn open(cell: &[u8]) -> Option<(u32, &[u8])> {
     let order = be32(cell, 4)?;
-    (be32(cell, 0)? == crc32fast::hash(&cell[4..])).then(|| (order, &cell[CELL_HEADER_LEN..]))
+    (be32(cell, 0)? == crc32(&cell[4..])).then(|| (order, &cell[CELL_HEADER_LEN..]))
 }
 
 const fn slot_crc(poly: u32) -> Algorithm<u32> {
@@ -87,12 +101,19 @@ pub struct SlotHasher<'a> {
 impl<'a> SlotHasher<'a> {
     #[inline]
     pub fn new(key: &'a [u8]) -> Self {
-        let digest = crc32fast::hash(key);
+        let digest = crc32(key);
         Self { key, salt: digest.wrapping_add(digest << 7) }
     }
 
+    /// The slots of the first `copies` copies, and zeros after them.
+    #[inline(always)]
+    pub fn slots(&self, copies: usize, slots: usize) -> [usize; MAX_COPIES] {
+        let slot = |copy| if copy < copies { self.slot(copy, slots) } else { 0 };
+        [slot(0), slot(1), slot(2), slot(3)]
+    }
+
     /// `slots` is a power of two.
-    #[inline]
+    #[inline(always)]
     pub fn slot(&self, copy: usize, slots: usize) -> usize {
         let mut digest = SLOT_CRCS[copy].digest_with_initial(self.salt);
         digest.update(self.key);

@@ -204,15 +204,23 @@ impl<'a> Record<'a> {
         let word = |value: Option<u32>| value.unwrap_or(u32::MAX).to_be_bytes();
         match &self.content {
             Content::Path { sample, .. } | Content::Expired { sample, .. } => {
-                sample.hops.iter().for_each(|hop| writer.put(hop.node_id.to_be_bytes()));
+                let nodes = writer.column(sample.hops.len());
+                nodes.iter_mut().zip(sample.hops).for_each(|(bytes, hop)| *bytes = hop.node_id.to_be_bytes());
                 if shape.flags & HAS_LATENCIES != 0 {
-                    sample.hops.iter().for_each(|hop| writer.put(word(hop.latency())));
+                    let latencies = writer.column(sample.hops.len());
+                    latencies
+                        .iter_mut()
+                        .zip(sample.hops)
+                        .for_each(|(bytes, hop)| *bytes = word(hop.latency()));
                 }
                 if shape.flags & HAS_PORTS != 0 {
-                    sample
-                        .hops
-                        .iter()
-                        .for_each(|hop| writer.put(hop.egress_port().unwrap_or(u16::MAX).to_be_bytes()));
+                    let (ports, port) = (writer.column(sample.hops.len()), |hop: &PathHop| {
+                        hop.egress_port().unwrap_or(u16::MAX)
+                    });
+                    ports
+                        .iter_mut()
+                        .zip(sample.hops)
+                        .for_each(|(bytes, hop)| *bytes = port(hop).to_be_bytes());
                 }
             }
             Content::Drop { queue, code, .. } => {

@@ -107,7 +107,7 @@ impl Filling {
             let primitive =
                 Primitive::KeyWrite { copies: self.copies, key_len: record.shape().key_len as u8, after: 0 };
             let header = Header { primitive, target: CLASS, origin, sequence: number };
-            record.emit(record.shape(), header.emit(batch.push(header.encoded_len() + CLASS.body_len()).1));
+            record.emit(record.shape(), header.emit(batch.push(header.encoded_len() + CLASS.body_len())));
 
             batch
                 .trains()

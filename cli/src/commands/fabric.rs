@@ -87,7 +87,7 @@ fn send(address: &str, duration: Option<Span>, config: &Config, truth: &mut Trut
         std::thread::sleep(SEND_STEP.into());
         paced.advance(wall_clock(), |_, _, payload| {
             reports += 1;
-            batch.push(payload.len()).1.copy_from_slice(payload);
+            batch.push(payload.len()).copy_from_slice(payload);
         });
         failed += destination.send(&mut batch);
         truth.record(paced.fabric.take_incidents())?;

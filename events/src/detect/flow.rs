@@ -50,24 +50,24 @@ impl FlowState {
         self.latency.get()
     }
 
-    /// Whether [`Self::observe`] would find nothing, unless asked to refresh.
-    #[inline]
+    /// `true` only if [`Self::observe`] would find nothing, unless asked to refresh.
+    #[inline(always)]
     pub fn is_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
         let path = self.path();
-        if path.len() != sample.hops.len() {
-            return false;
-        }
-        // No branch depends on the values, since nearly every report is quiet.
-        let (mut is_quiet, mut has_all_latencies, mut total) = (true, !sample.has_holes, 0);
+        // No branch depends on the values, since nearly every report is quiet. An unknown latency becomes a
+        // number far from every known one, so that it needs no test of its own.
+        let widened = |hop: &PathHop| u64::from(hop.latency.wrapping_add(1)).wrapping_sub(1) & u64::MAX >> 8;
+        let (mut moved, mut is_crossed, mut total) = (0, false, 0);
         for (known, seen) in path.iter().zip(sample.hops) {
-            let (exported, value) = (known.latency().unwrap_or(u32::MAX), seen.latency().unwrap_or(u32::MAX));
-            let is_near =
-                (exported != u32::MAX) & !rules.hop_latency.is_crossed(exported.into(), value.into());
-            is_quiet &= known.same_step(seen) & (is_near | (value == u32::MAX));
-            has_all_latencies &= value != u32::MAX;
-            total += u64::from(value);
+            moved |= known.step() ^ seen.step();
+            is_crossed |= rules.hop_latency.is_crossed(widened(known), widened(seen));
+            total += widened(seen);
         }
-        is_quiet && !(has_all_latencies && self.latency.is_news(total, rules.flow_latency))
+        let has_total = total <= MAX_HOPS as u64 * u64::from(u32::MAX) && !sample.has_holes;
+        path.len() == sample.hops.len()
+            && moved == 0
+            && !is_crossed
+            && !(has_total && self.latency.is_news(total, rules.flow_latency))
     }
 
     /// Reports each metric that is new or changed, and with `refresh` the others too.
@@ -79,7 +79,8 @@ impl FlowState {
         mut emit: impl FnMut(Reason, FlowChange),
     ) {
         let path = self.path();
-        if path.len() != sample.hops.len() || !path.iter().zip(sample.hops).all(|(a, b)| a.same_step(b)) {
+        if path.len() != sample.hops.len() || !path.iter().zip(sample.hops).all(|(a, b)| a.step() == b.step())
+        {
             let previous = (!path.is_empty()).then(|| Path::from_slice(path));
             emit(
                 if previous.is_some() { Reason::Change } else { Reason::New },
@@ -140,7 +141,8 @@ mod tests {
                 FlowChange::HopLatency { node_id, .. } => format!("{node_id} {}", reason.name()),
             })
         });
-        assert_eq!(was_quiet, seen.iter().all(|line| line.ends_with("refresh")));
+        assert!(was_quiet || !seen.is_empty());
+        assert!(!was_quiet || seen.iter().all(|line| line.ends_with("refresh")));
         seen
     }
 

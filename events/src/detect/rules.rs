@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Reading, Reason, Span, Timestamp};
 
+/// More than any value can be, so a wider threshold would act no differently.
+const WIDEST_THRESHOLD: u64 = 1 << 40;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
@@ -71,7 +74,7 @@ pub struct Rules {
 impl DetectConfig {
     /// The error names the key at fault.
     pub fn rules(&self) -> Result<Rules, String> {
-        let threshold = |width: u64| Threshold { width, mode: self.mode };
+        let threshold = |width: u64| Threshold { width: width.min(WIDEST_THRESHOLD), mode: self.mode };
         let rules = Rules {
             hop_latency: threshold(self.hop_latency.0),
             flow_latency: threshold(self.flow_latency.0),

@@ -17,7 +17,7 @@ const MX: u8 = 3;
 #[derive(Clone, Copy, Debug)]
 pub struct Stack<'a> {
     bytes: &'a [u8],
-    layout: &'static Layout,
+    pub layout: &'static Layout,
     stride: usize,
     pub hop_count: usize,
     pub overflowed: bool,

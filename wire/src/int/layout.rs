@@ -65,6 +65,8 @@ const ABSENT: u8 = u8::MAX;
 pub struct Layout {
     offsets: [u8; Unused as usize + 1],
     wide_clock: bool,
+    /// Node, ports, latency and queue come first, and there is no congestion word: what nearly all networks ask for.
+    is_usual: bool,
     len: u8,
 }
 
@@ -83,7 +85,8 @@ pub enum Family {
 impl Layout {
     /// `items` are a field and its length for each bit, most significant first.
     const fn new<const BITS: usize>(bitmap: usize, items: [(Field, u8); BITS]) -> Self {
-        let mut layout = Self { offsets: [ABSENT; Unused as usize + 1], wide_clock: false, len: 0 };
+        let mut layout =
+            Self { offsets: [ABSENT; Unused as usize + 1], wide_clock: false, is_usual: false, len: 0 };
         let mut bit = 0;
         while bit < BITS {
             let (field, len) = items[bit];
@@ -94,6 +97,8 @@ impl Layout {
             }
             bit += 1;
         }
+        let [node, ports, latency, queue, _, _, congestion, ..] = layout.offsets;
+        layout.is_usual = matches!((node, ports, latency, queue, congestion), (0, 4, 8, 12, ABSENT));
         layout
     }
 
@@ -175,6 +180,11 @@ impl Layout {
         );
         let (baseline, reserved, drop) = (metadata_bits >> 7 & 0xff, metadata_bits & 0x7e, metadata_bits & 1);
         (reserved == 0 || drop == 0).then(|| &TABLE[usize::from(baseline << 1 | drop)])
+    }
+
+    #[inline(always)]
+    pub fn is_usual(&self) -> bool {
+        self.is_usual
     }
 
     /// In bytes.
@@ -259,6 +269,22 @@ impl Block<'_> {
             latency: reported(self.word(Latency)).or_else(residence).unwrap_or(u32::MAX),
             queue: self.word(Queue),
             congestion: self.word(Congestion),
+            utilization: self.word(Utilization),
+        }
+    }
+
+    /// [`Self::words`] of a layout that [is usual](Layout::is_usual), from fixed offsets.
+    #[inline(always)]
+    pub fn usual_words(self) -> HopWords {
+        let front = self.bytes.first_chunk().unwrap_or(&[0xff; 16]);
+        let word = |at: usize| u32::from_be_bytes(front.as_chunks().0[at]);
+        let residence = || residence(self.time(IngressTime), self.time(EgressTime));
+        HopWords {
+            node_id: word(0),
+            ports: word(1),
+            latency: reported(word(2)).or_else(residence).unwrap_or(u32::MAX),
+            queue: word(3),
+            congestion: u32::MAX,
             utilization: self.word(Utilization),
         }
     }

@@ -130,10 +130,18 @@ impl<'a> Report<'a> {
     /// Source first, and at most [`MAX_HOPS`] times.
     #[inline(always)]
     pub fn for_each_hop(&self, mut visit: impl FnMut(HopWords)) {
-        if let Some(stack) = self.stack {
-            for block in stack.blocks() {
-                visit(block.words());
+        match self.stack {
+            Some(stack) if stack.layout.is_usual() => {
+                for block in stack.blocks() {
+                    visit(block.usual_words());
+                }
             }
+            Some(stack) => {
+                for block in stack.blocks() {
+                    visit(block.words());
+                }
+            }
+            None => {}
         }
         if let Some(block) = self.block_outside_stack() {
             visit(HopWords { node_id: self.reporting_node.unwrap_or(u32::MAX), ..block.words() });

@@ -3,8 +3,9 @@
 use std::net::SocketAddrV4;
 
 use super::{BTH_LEN, ICRC_LEN};
-use crate::MAX_TRAIN;
+use crate::crc::crc32;
 use crate::frame::{IPV4_LEN, UDP, UDP_LEN, ipv4_header, udp_header};
+use crate::{MAX_TRAIN, PacketBatch};
 
 /// The longest payload: the headers of a write with immediate data, and the largest MTU.
 const MAX_PAYLOAD_LEN: usize = 4096 + 36;
@@ -32,7 +33,6 @@ pub fn icrc(mut ip: [u8; IPV4_LEN], mut udp: [u8; UDP_LEN], packet: &[u8]) -> u3
 pub struct IcrcPath {
     src: SocketAddrV4,
     dst: SocketAddrV4,
-    crc: crc32fast::Hasher,
     /// By payload length in words.
     shares: Vec<Option<Box<HeaderShare>>>,
     last_id: u16,
@@ -47,7 +47,7 @@ struct HeaderShare {
 
 impl IcrcPath {
     pub fn new(src: SocketAddrV4, dst: SocketAddrV4) -> Self {
-        Self { src, dst, crc: crc32fast::Hasher::new(), shares: Vec::new(), last_id: 0 }
+        Self { src, dst, shares: Vec::new(), last_id: 0 }
     }
 
     pub fn src(&self) -> SocketAddrV4 {
@@ -58,13 +58,6 @@ impl IcrcPath {
         let payload_len = packet.len() + ICRC_LEN;
         let ip = ipv4_header(*self.src.ip(), *self.dst.ip(), UDP, 0, ip_id, UDP_LEN + payload_len);
         icrc(ip, udp_header(self.src.port(), self.dst.port(), payload_len), packet)
-    }
-
-    #[inline]
-    fn packet_share(&self, packet: &[u8]) -> u32 {
-        let mut crc = self.crc.clone();
-        crc.update(packet);
-        crc.finalize()
     }
 
     #[inline]
@@ -79,7 +72,7 @@ impl IcrcPath {
     #[cold]
     fn learn(&mut self, words: usize) {
         let zeros = vec![0; 4 * words];
-        let share = |ip_id: u16| self.by_definition(ip_id, &zeros) ^ self.packet_share(&zeros);
+        let share = |ip_id: u16| self.by_definition(ip_id, &zeros) ^ crc32(&zeros);
         let mut id_basis = [0; 16];
         for bit in 0..16 {
             id_basis[bit] = reduce(&id_basis, share(1 << bit) ^ share(0));
@@ -89,12 +82,18 @@ impl IcrcPath {
         self.shares[words] = Some(Box::new(learned));
     }
 
-    /// Fills in the last four bytes of a payload that has `place` in its train and no congestion bits.
-    #[inline]
-    pub fn sign(&mut self, place: u16, payload: &mut [u8]) {
-        let (packet, trailer) = payload.split_at_mut(payload.len() - ICRC_LEN);
-        let icrc = self.packet_share(packet) ^ self.header_share(packet.len()).by_id[usize::from(place)];
-        trailer.copy_from_slice(&icrc.to_le_bytes());
+    /// Fills in the ICRC of each packet added to the batch since the last call. Linux gives a packet its
+    /// place in its train as its IPv4 identification.
+    ///
+    /// Reading a packet just after writing it would wait for those writes, hence a pass of its own.
+    pub fn sign(&mut self, batch: &mut PacketBatch) {
+        batch.finish(|payload_len, place, payloads| {
+            let by_id = &self.header_share(payload_len - ICRC_LEN).by_id;
+            for (payload, share) in payloads.chunks_exact_mut(payload_len).zip(&by_id[place..]) {
+                let (packet, trailer) = payload.split_at_mut(payload_len - ICRC_LEN);
+                trailer.copy_from_slice(&(crc32(packet) ^ share).to_le_bytes());
+            }
+        });
     }
 
     /// Whether some IPv4 identification makes the ICRC right, since a UDP socket does not show the real
@@ -110,8 +109,7 @@ impl IcrcPath {
             let difference = stated ^ self.by_definition(0, packet);
             return reduce(&self.header_share(packet.len()).id_basis, difference) == 0;
         }
-        let (needed, expected_id) =
-            (stated ^ self.packet_share(packet), (self.last_id + 1) % MAX_TRAIN as u16);
+        let (needed, expected_id) = (stated ^ crc32(packet), (self.last_id + 1) % MAX_TRAIN as u16);
         let share = self.header_share(packet.len());
         let is_next_in_train = needed == share.by_id[usize::from(expected_id)];
         let is_valid = is_next_in_train
@@ -139,12 +137,17 @@ mod tests {
     fn the_fast_path_equals_the_definition_at_every_length() {
         let (mut random, mut path) = (fastrand::Rng::with_seed(3), path());
         for words in (4..300).chain([1033]) {
-            let mut payload: Vec<u8> = (0..4 * words).map(|_| random.u8(..)).collect();
-            payload[CONGESTION_BYTE] = 0;
-            let place = random.u16(..64);
-            path.sign(place, &mut payload);
-            let (packet, trailer) = payload.split_last_chunk().unwrap();
-            assert_eq!(u32::from_le_bytes(*trailer), path.by_definition(place, packet));
+            let mut batch = PacketBatch::default();
+            for _ in 0..random.u8(1..70) {
+                let payload = batch.push(4 * words);
+                random.fill(payload);
+                payload[CONGESTION_BYTE] = 0;
+            }
+            path.sign(&mut batch);
+            for (ip_id, payload) in batch.trains().flat_map(|train| (0..).zip(train.packets())) {
+                let (packet, trailer) = payload.split_last_chunk().unwrap();
+                assert_eq!(u32::from_le_bytes(*trailer), path.by_definition(ip_id, packet));
+            }
         }
     }
 

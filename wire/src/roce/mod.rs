@@ -10,6 +10,8 @@ pub const ROCE_PORT: u16 = 4791;
 pub const BTH_LEN: usize = 12;
 pub const ICRC_LEN: usize = 4;
 const RETH_LEN: usize = 16;
+/// What a write's UDP payload holds besides its data.
+pub const WRITE_OVERHEAD: usize = BTH_LEN + RETH_LEN + ICRC_LEN;
 
 const WRITE_ONLY: u8 = 0x0a;
 const WRITE_ONLY_WITH_IMMEDIATE: u8 = 0x0b;
@@ -99,7 +101,7 @@ pub struct Packet<'a> {
 
 impl<'a> Packet<'a> {
     /// Reads a UDP payload without checking its ICRC. `None` unless it is of the reliable service.
-    #[inline]
+    #[inline(always)]
     pub fn parse(payload: &'a [u8]) -> Option<Self> {
         let (bth, rest) = payload.split_last_chunk::<ICRC_LEN>()?.0.split_first_chunk::<BTH_LEN>()?;
         let [opcode, flags] = array(bth, 0)?;
@@ -115,7 +117,7 @@ impl<'a> Packet<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_operation(opcode: u8, padding: usize, rest: &'a [u8]) -> Option<Operation<'a>> {
         match opcode {
             WRITE_ONLY | WRITE_ONLY_WITH_IMMEDIATE => {
@@ -143,8 +145,14 @@ impl<'a> Packet<'a> {
         }
     }
 
+    /// The remote key and address that a payload has if it is a write. Unchecked, so only for prefetching.
+    #[inline(always)]
+    pub fn guess_target(payload: &[u8]) -> Option<(u32, u64)> {
+        be32(payload, BTH_LEN + 8).zip(be64(payload, BTH_LEN))
+    }
+
     /// The length of the UDP payload, ICRC included.
-    #[inline]
+    #[inline(always)]
     pub fn encoded_len(&self) -> usize {
         BTH_LEN
             + ICRC_LEN
@@ -158,16 +166,10 @@ impl<'a> Packet<'a> {
             }
     }
 
-    /// Adds the packet, with its ICRC, to a batch that will leave by `path`.
-    #[inline]
-    pub fn append_to(&self, batch: &mut crate::PacketBatch, path: &mut IcrcPath) {
-        let (ip_id, payload) = batch.push(self.encoded_len());
-        self.emit(payload);
-        path.sign(ip_id, payload);
-    }
-
-    #[inline]
-    fn emit(&self, payload: &mut [u8]) {
+    /// Adds the packet to a batch, for [`IcrcPath::sign`] to finish.
+    #[inline(always)]
+    pub fn append_to(&self, batch: &mut crate::PacketBatch) {
+        let payload = batch.push(self.encoded_len());
         let (opcode, padding) = match self.operation {
             Operation::Write { immediate, data, .. } => {
                 (immediate.map_or(WRITE_ONLY, |_| WRITE_ONLY_WITH_IMMEDIATE), data.len().wrapping_neg() % 4)
