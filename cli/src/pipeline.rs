@@ -20,7 +20,7 @@ const TICK: Span = Span::from_millis(1);
 /// Past this, all that came before is finished on the old time before the clock moves.
 const LONG_PAUSE: Span = Span::from_millis(50);
 /// Few enough that the packets between the roles stay in the first-level cache.
-const REPORTS_PER_PUMP: u32 = 32;
+const REPORTS_PER_PUMP: u32 = 64;
 const REPORTER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 3), 49152);
 
 pub struct Pipeline {

@@ -7,7 +7,7 @@ use hopscope_events::ledger::CollectorLedger;
 use hopscope_events::{Span, Timestamp};
 use hopscope_wire::dta::Origin;
 use hopscope_wire::memory::{MAX_CELL_LEN, SizeClass};
-use hopscope_wire::record::{Content, Record};
+use hopscope_wire::record::{Content, Record, parse_flow_key};
 
 use crate::detector::{Detector, Refused};
 use crate::list::ListReader;
@@ -18,7 +18,7 @@ use crate::{CollectorConfig, KeyStore};
 const APPEND_PATIENCE: Span = Span::from_secs(1);
 /// Each boot of a reporter is an origin. At this many, all are forgotten, which costs slots one wait.
 const MAX_ORIGINS: usize = 16_384;
-const PREFETCHED_SLOTS: usize = 16;
+const SLOT_BATCH: usize = 32;
 
 pub struct Drain {
     pub lists: [ListReader; 3],
@@ -48,6 +48,28 @@ impl AppendProgress {
             self.0.clear();
         }
         self.0.entry(origin).or_default()
+    }
+
+    /// `false` if the slot has to wait for the Append that it names.
+    fn take_slot(
+        &mut self,
+        now: Timestamp,
+        after: u32,
+        body: &[u8],
+        detector: &mut Detector,
+        counts: &mut CollectorLedger,
+    ) -> bool {
+        match Record::parse(body, &mut Default::default()) {
+            Some(record) if after != 0 && !self.of(record.origin).releases(after, now) => return false,
+            // Its flow has expired by now, and an Append said so. It must not come back to life.
+            Some(record) if after != 0 && now.since(record.time) >= detector.rules().expiry => {
+                counts.records_superseded += 1
+            }
+            Some(record) => detector.apply(now, record, counts),
+            None => detector.refuse(Refused::NotARecord),
+        }
+        counts.slots_drained += 1;
+        true
     }
 }
 
@@ -120,7 +142,7 @@ impl Drain {
 
     /// Reads the slots that have changed. The lists must have been drained just before.
     pub fn drain_keys(&mut self, now: Timestamp, detector: &mut Detector, counts: &mut CollectorLedger) {
-        let (mut slots, mut cell, mut hops) = (Vec::new(), [0; MAX_CELL_LEN], Default::default());
+        let (mut slots, mut cells) = (Vec::new(), [[0; MAX_CELL_LEN]; SLOT_BATCH]);
         for (class, (store, changed)) in self.stores.iter().zip(&mut self.changed).enumerate() {
             let mut checks = self.checks.as_mut().map(|checks| &mut checks[class]);
             for (slot, known) in checks.iter_mut().flat_map(|checks| checks.iter_mut().enumerate()) {
@@ -133,30 +155,27 @@ impl Drain {
             slots.clear();
             changed.drain(|slot| slots.push(slot as u32));
 
-            for (at, slot) in slots.iter().map(|slot| *slot as usize).enumerate() {
-                if let Some(later) = slots.get(at + PREFETCHED_SLOTS) {
-                    store.prefetch(*later as usize);
+            for batch in slots.chunks(SLOT_BATCH) {
+                // Slots, and then their flows, are fetched for a whole batch so that the cache misses overlap.
+                batch.iter().for_each(|slot| store.prefetch(*slot as usize));
+                let mut contents = [None; SLOT_BATCH];
+                for ((slot, cell), content) in batch.iter().zip(&mut cells).zip(&mut contents) {
+                    *content = store.read(*slot as usize, cell);
                 }
-                let Some((after, body)) = store.read(slot, &mut cell) else {
-                    counts.slots_torn += 1;
-                    if let Some(checks) = &mut checks {
-                        checks[slot] = !checks[slot];
+                detector.flows.prefetch::<SLOT_BATCH>(contents.map(|content| parse_flow_key(content?.1)));
+
+                for (slot, content) in batch.iter().map(|slot| *slot as usize).zip(contents) {
+                    match content {
+                        Some((after, body))
+                            if self.progress.take_slot(now, after, body, detector, counts) => {}
+                        Some(_) => changed.insert(slot),
+                        None => {
+                            counts.slots_torn += 1;
+                            // The rest of the write may not change the check, which the scan goes by.
+                            checks.iter_mut().for_each(|checks| checks[slot] = !checks[slot]);
+                        }
                     }
-                    continue;
-                };
-                match Record::parse(body, &mut hops) {
-                    Some(record) if after != 0 && !self.progress.of(record.origin).releases(after, now) => {
-                        changed.insert(slot);
-                        continue;
-                    }
-                    // Its flow has expired by now, and an Append said so. It must not come back to life.
-                    Some(record) if after != 0 && now.since(record.time) >= detector.rules().expiry => {
-                        counts.records_superseded += 1;
-                    }
-                    Some(record) => detector.apply(now, record, counts),
-                    None => detector.refuse(Refused::NotARecord),
                 }
-                counts.slots_drained += 1;
             }
         }
     }

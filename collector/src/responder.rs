@@ -114,9 +114,12 @@ impl Responder {
     ) {
         // Slots lie all over memory. Their cache and TLB misses overlap only in a loop this tight.
         self.prefetch_targets(packets);
-        for payload in packets.packets() {
+        let pair = self.queue_pair.as_mut().filter(|pair| pair.inbound.src() == from);
+        let verified = pair.map_or(0, |pair| pair.inbound.count_signed(packets));
+        for (place, payload) in packets.packets().enumerate() {
             self.counts.packets_received += 1;
-            self.serve(from, payload, &mut written).unwrap_or_else(|cause| self.refused.count(cause));
+            self.serve(from, payload, place < verified, &mut written)
+                .unwrap_or_else(|cause| self.refused.count(cause));
         }
     }
 
@@ -139,11 +142,12 @@ impl Responder {
         &mut self,
         from: SocketAddrV4,
         payload: &[u8],
+        is_verified: bool,
         written: &mut impl FnMut(usize, usize, usize),
     ) -> Result<(), Refused> {
         let pair = self.queue_pair.as_mut().filter(|pair| pair.settings.requester.address == *from.ip());
         let pair = pair.ok_or(Refused::WrongSender)?;
-        let request = pair.admit(from, payload)?;
+        let request = pair.admit(from, payload, is_verified)?;
         let replies = &mut self.replies;
 
         match request.psn.distance_from(pair.expected) {
@@ -231,16 +235,26 @@ fn locate(
 impl QueuePair {
     /// What fails here is dropped without a reply.
     #[inline(always)]
-    fn admit<'a>(&mut self, from: SocketAddrV4, payload: &'a [u8]) -> Result<Packet<'a>, Refused> {
-        if self.inbound.src() != from {
-            self.inbound = IcrcPath::new(from, self.outbound.src());
-        }
-        if !self.inbound.verify(payload) {
+    fn admit<'a>(
+        &mut self,
+        from: SocketAddrV4,
+        payload: &'a [u8],
+        is_verified: bool,
+    ) -> Result<Packet<'a>, Refused> {
+        if !is_verified && !self.verify(from, payload) {
             return Err(Refused::BadIcrc);
         }
         let request = Packet::parse(payload).filter(|request| request.queue_pair == self.settings.number);
         let request = request.ok_or(Refused::UnknownQueuePair)?;
         if self.is_in_error { Err(Refused::QueuePairInError) } else { Ok(request) }
+    }
+
+    #[inline(never)]
+    fn verify(&mut self, from: SocketAddrV4, payload: &[u8]) -> bool {
+        if self.inbound.src() != from {
+            self.inbound = IcrcPath::new(from, self.outbound.src());
+        }
+        self.inbound.verify(payload)
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use hopscope_events::FlowKey;
-use hopscope_wire::memory::{self, MAX_CELL_LEN, MAX_COPIES, SizeClass, SlotHasher};
+use hopscope_wire::memory::{self, MAX_CELL_LEN, MAX_COPIES, SizeClass};
 use hopscope_wire::record::{MAX_KEY_LEN, encode_flow_key};
 
 use crate::Region;
@@ -40,9 +40,13 @@ impl KeyStore {
     /// The slot's order word and body, unless it is empty or torn.
     #[inline]
     pub(crate) fn read<'a>(&self, slot: usize, copy: &'a mut [u8; MAX_CELL_LEN]) -> Option<(u32, &'a [u8])> {
-        let cell = &mut copy[..self.class.cell_len()];
-        self.region.read(slot * cell.len(), cell);
-        memory::open(cell)
+        self.copy(slot, copy);
+        memory::open(&copy[..self.class.cell_len()])
+    }
+
+    #[inline]
+    fn copy(&self, slot: usize, copy: &mut [u8; MAX_CELL_LEN]) {
+        self.region.read(slot * self.class.cell_len(), &mut copy[..self.class.cell_len()]);
     }
 
     /// Changes whenever the slot does.
@@ -56,24 +60,31 @@ impl KeyStore {
     /// Calls `found` with the position and the record body of each flow that is in one of its first
     /// `copies` slots, in no particular order.
     pub fn query(&self, flows: &[FlowKey], copies: usize, mut found: impl FnMut(usize, &[u8])) {
-        let (mut key, mut cell) = ([0; MAX_KEY_LEN], [0; MAX_CELL_LEN]);
-        for first in (0..flows.len()).step_by(QUERY_BATCH) {
+        let (mut keys, mut cells) = ([[0; MAX_KEY_LEN]; QUERY_BATCH], [[0; MAX_CELL_LEN]; QUERY_BATCH]);
+        let copies = copies.clamp(1, MAX_COPIES);
+        for (first, batch) in (0..).step_by(QUERY_BATCH).zip(flows.chunks(QUERY_BATCH)) {
+            // Each step is a loop of its own, so that cache misses overlap and no load waits for a store.
+            let mut key_lens = [0; QUERY_BATCH];
+            for ((flow, key), len) in batch.iter().zip(&mut keys).zip(&mut key_lens) {
+                *len = encode_flow_key(flow, key).len();
+            }
+            let key = |at: usize| &keys[at][..key_lens[at]];
+            let mut slots = [[0; MAX_COPIES]; QUERY_BATCH];
+            (0..batch.len()).for_each(|at| slots[at] = memory::slots_of(key(at), copies, self.slots));
+
             // Most keys are in their first slot, so later ones are fetched only for those that were not.
-            let mut wanted: [(usize, usize); QUERY_BATCH] = std::array::from_fn(|at| (first + at, 0));
-            let mut wanted_count = QUERY_BATCH.min(flows.len() - first);
-            for copy in 0..copies.min(MAX_COPIES) {
-                for (position, slot) in &mut wanted[..wanted_count] {
-                    *slot =
-                        SlotHasher::new(encode_flow_key(&flows[*position], &mut key)).slot(copy, self.slots);
-                    self.prefetch(*slot);
-                }
-                for at in 0..std::mem::take(&mut wanted_count) {
-                    let (position, slot) = wanted[at];
-                    let key = encode_flow_key(&flows[position], &mut key);
-                    match self.read(slot, &mut cell) {
-                        Some((_, body)) if body.starts_with(key) => found(position, body),
+            let mut wanted: [usize; QUERY_BATCH] = std::array::from_fn(|at| at);
+            let mut wanted_count = batch.len();
+            for slot_of in (0..copies).map(|copy| move |at: usize| slots[at][copy]) {
+                let candidates = wanted;
+                let candidates = &candidates[..std::mem::take(&mut wanted_count)];
+                candidates.iter().for_each(|at| self.prefetch(slot_of(*at)));
+                candidates.iter().for_each(|at| self.copy(slot_of(*at), &mut cells[*at]));
+                for &at in candidates {
+                    match memory::open(&cells[at][..self.class.cell_len()]) {
+                        Some((_, body)) if body.starts_with(key(at)) => found(first + at, body),
                         _ => {
-                            wanted[wanted_count] = wanted[at];
+                            wanted[wanted_count] = at;
                             wanted_count += 1;
                         }
                     }

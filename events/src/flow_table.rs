@@ -64,15 +64,23 @@ impl<V> FlowTable<V> {
         prefetch(self.index.as_ptr().wrapping_add(self.wrap(hash as usize)));
     }
 
-    /// The second step, once the bucket has had time to arrive.
+    /// The second step, once the bucket has had time to arrive. Returns where the key probably is.
     #[inline]
-    pub fn prefetch_entry(&self, hash: u32) {
-        if let Some(at) = self.probe(hash, |_| true) {
-            let entry = self.entries.as_ptr().wrapping_add(position_in(self.index[at])).cast::<u8>();
-            let last = size_of::<(FlowKey, V)>() - 1;
-            for offset in (0..last).step_by(64).chain([last]) {
-                prefetch(entry.wrapping_add(offset));
-            }
+    pub fn prefetch_entry(&self, hash: u32) -> usize {
+        let position = self.probe(hash, |_| true).map_or(0, |at| position_in(self.index[at]));
+        let entry = self.entries.as_ptr().wrapping_add(position).cast::<u8>();
+        let last = size_of::<(FlowKey, V)>() - 1;
+        (0..last.div_ceil(64) + 1).for_each(|line| prefetch(entry.wrapping_add(last.min(64 * line))));
+        position
+    }
+
+    /// [`Self::find`], trying first where [`Self::prefetch_entry`] guessed.
+    #[inline(always)]
+    pub fn find_near(&self, guess: usize, hash: u32, key: &FlowKey) -> Option<usize> {
+        if self.entries.get(guess).is_some_and(|(found, _)| found == key) {
+            Some(guess)
+        } else {
+            self.find(hash, key)
         }
     }
 
@@ -92,7 +100,6 @@ impl<V> FlowTable<V> {
     }
 
     /// The entry's position, which holds until the next removal.
-    #[inline(always)]
     pub fn find(&self, hash: u32, key: &FlowKey) -> Option<usize> {
         self.probe(hash, |position| self.entries[position].0 == *key).map(|at| position_in(self.index[at]))
     }

@@ -57,10 +57,10 @@ impl Flows {
     }
 
     /// Returns whether anything was sent.
-    #[inline]
-    pub fn observe(&mut self, seen: Sighting<'_>, rules: &Rules, outbox: &mut Outbox) -> bool {
+    #[inline(always)]
+    pub fn observe(&mut self, guess: usize, seen: Sighting<'_>, rules: &Rules, outbox: &mut Outbox) -> bool {
         let Sighting { flow, hash, time, sample } = seen;
-        let found = self.table.find(hash, flow);
+        let found = self.table.find_near(guess, hash, flow);
         if let Some(position) = found {
             let tracked = self.table.value_mut(position);
             if !rules.is_refresh_due(tracked.refreshed, time)
@@ -71,10 +71,11 @@ impl Flows {
                 return self.pass_unchanged(seen, outbox);
             }
         }
-        self.observe_news(found, seen, rules, outbox)
+        // A copy made here keeps the sighting in registers on the quiet path.
+        self.observe_news(found, Sighting { ..seen }, rules, outbox)
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass_unchanged(&self, seen: Sighting<'_>, outbox: &mut Outbox) -> bool {
         if !self.filter {
             let record = seen.record(false, outbox);

@@ -35,7 +35,7 @@ impl Outbox {
     }
 
     /// Writes a flow's slots, and with `append` its list too.
-    #[inline]
+    #[inline(always)]
     pub fn send_flow(&mut self, record: &Record<'_>, append: bool) {
         let shape = record.shape();
         if append {
@@ -59,7 +59,7 @@ impl Outbox {
         self.push(Primitive::Append, PORT_LIST, &record, record.shape());
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, primitive: Primitive, target: SizeClass, record: &Record<'_>, shape: Shape) {
         let mut header = Header { primitive, target, origin: self.origin, sequence: 0 };
         let lane = header.lane();

@@ -155,13 +155,20 @@ impl Reporter {
     fn look_up_pending(&mut self) {
         let count = std::mem::take(&mut self.pending_count);
         self.pending[..count].iter().for_each(|pending| self.flows.table.prefetch_bucket(pending.hash));
-        self.pending[..count].iter().for_each(|pending| self.flows.table.prefetch_entry(pending.hash));
-        for at in 0..count {
+        let mut guesses = [0; LOOKUP_BATCH];
+        for (guess, pending) in guesses.iter_mut().zip(&self.pending[..count]) {
+            *guess = self.flows.table.prefetch_entry(pending.hash);
+        }
+        for (at, guess) in guesses.into_iter().enumerate().take(count) {
             let PendingPath { ref flow, time, hash, hop_count, has_holes, is_forwarded, ref hops } =
                 self.pending[at];
             let sample = FlowSample { hops: &hops[..hop_count.into()], has_holes };
-            let was_sent =
-                self.flows.observe(Sighting { flow, hash, time, sample }, &self.rules, &mut self.outbox);
+            let was_sent = self.flows.observe(
+                guess,
+                Sighting { flow, hash, time, sample },
+                &self.rules,
+                &mut self.outbox,
+            );
             self.count_outcome(is_forwarded || was_sent);
         }
     }

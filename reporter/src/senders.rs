@@ -30,6 +30,8 @@ pub struct Sender {
 pub struct Senders {
     senders: Vec<Sender>,
     by_address: HashMap<u128, usize>,
+    /// In front of the map, which is slower.
+    recent: Box<[(u128, usize, SenderFormat); 256]>,
     other_streams: HashMap<u64, SequenceTracker>,
     pub late: u64,
 }
@@ -37,7 +39,13 @@ pub struct Senders {
 impl Senders {
     pub fn new(config: &ReporterConfig) -> Self {
         let others = Sender::new(None, SenderFormat { dialect: config.dialect, time_unit: config.time_unit });
-        Self { senders: vec![others], by_address: HashMap::new(), other_streams: HashMap::new(), late: 0 }
+        Self {
+            recent: Box::new([(0, OTHERS, others.format); _]),
+            senders: vec![others],
+            by_address: HashMap::new(),
+            other_streams: HashMap::new(),
+            late: 0,
+        }
     }
 
     #[inline]
@@ -46,10 +54,14 @@ impl Senders {
             IpAddr::V4(address) => address.to_bits().into(),
             IpAddr::V6(address) => address.to_bits(),
         };
-        match self.by_address.get(&key) {
-            Some(&index) => (index, self.senders[index].format),
-            None => self.admit(key, address, config.format_of(address)),
+        let recent = &mut self.recent[((key as u32).wrapping_mul(0x9e37_79b1) >> 24) as usize];
+        if recent.1 == OTHERS || recent.0 != key {
+            match self.by_address.get(&key) {
+                Some(&index) => *recent = (key, index, self.senders[index].format),
+                None => return self.admit(key, address, config.format_of(address)),
+            }
         }
+        (recent.1, recent.2)
     }
 
     #[cold]

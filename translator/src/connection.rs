@@ -7,7 +7,7 @@ use hopscope_events::ledger::TranslatorLedger;
 use hopscope_events::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::control::{Descriptor, Region};
-use hopscope_wire::memory::{self, SizeClass, SlotHasher};
+use hopscope_wire::memory::{self, SizeClass};
 use hopscope_wire::roce::Psn;
 
 use crate::TranslatorConfig;
@@ -72,7 +72,7 @@ impl Connection {
         memory::fill(&mut cell, after, body);
         // Hashing first gives the stores above time to land before the check reads them.
         let store = &self.stores[class as usize];
-        let slots = SlotHasher::new(key).slots(copies.into(), store.cells as usize);
+        let slots = memory::slots_of(key, copies.into(), store.cells as usize);
         memory::close(&mut cell);
         for slot in slots.into_iter().take(copies.into()) {
             self.queue_pair.write(cell_address(store, class, slot), store.rkey, &cell, false, output);

@@ -19,10 +19,14 @@ const QUEUE_PAIR: u32 = 17;
 /// A stream first heard of below this number is taken to have lost its start.
 const YOUNG_STREAM: u32 = 64;
 
+type Lanes = [Option<SequenceTracker>; LANES];
+
 pub struct Translator {
     config: TranslatorConfig,
     connection: Option<Connection>,
-    sequences: HashMap<Origin, [Option<SequenceTracker>; LANES]>,
+    /// Reports come in trains, so the last origin is kept out of the map.
+    current: (Origin, Lanes),
+    sequences: HashMap<Origin, Lanes>,
     output: PacketBatch,
     counts: TranslatorLedger,
     rejected: RefusalCounts<DtaError>,
@@ -30,8 +34,8 @@ pub struct Translator {
 
 impl Translator {
     pub fn new(config: &TranslatorConfig) -> Self {
-        let (connection, sequences, output, counts, rejected) = Default::default();
-        Self { config: config.clone(), connection, sequences, output, counts, rejected }
+        let (connection, current, sequences, output, counts, rejected) = Default::default();
+        Self { config: config.clone(), connection, current, sequences, output, counts, rejected }
     }
 
     /// What the collector needs to know of this end.
@@ -103,17 +107,20 @@ impl Translator {
 
     #[inline]
     fn note_sequence(&mut self, header: &Header) {
-        if self.sequences.len() >= MAX_ORIGINS {
-            self.sequences.clear();
+        if self.current.0 != header.origin {
+            if self.sequences.len() >= MAX_ORIGINS {
+                self.sequences.clear();
+            }
+            let next = (header.origin, self.sequences.remove(&header.origin).unwrap_or_default());
+            self.sequences.extend([std::mem::replace(&mut self.current, next)]);
         }
-        let tracker =
-            self.sequences.entry(header.origin).or_default()[header.lane()].get_or_insert_with(|| {
-                if header.sequence < YOUNG_STREAM {
-                    SequenceTracker::from_zero()
-                } else {
-                    SequenceTracker::default()
-                }
-            });
+        let tracker = self.current.1[header.lane()].get_or_insert_with(|| {
+            if header.sequence < YOUNG_STREAM {
+                SequenceTracker::from_zero()
+            } else {
+                SequenceTracker::default()
+            }
+        });
         if let Step::Missing(count) = tracker.advance(header.sequence, u32::BITS) {
             self.counts.dta_lost += u64::from(count);
         }

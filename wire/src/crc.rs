@@ -4,18 +4,26 @@
 //! its own constant, all at once and 32 bytes to an instruction. That halves the cost at these lengths.
 
 #[inline]
-#[allow(unsafe_code)]
 pub fn crc32(bytes: &[u8]) -> u32 {
+    let mut crc = [0];
+    crc32_each(bytes, 0, bytes.len(), &mut crc);
+    crc[0]
+}
+
+/// Fills `crcs` from runs of `len` bytes that begin `stride` apart. In one loop, their latencies overlap.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn crc32_each(bytes: &[u8], stride: usize, len: usize, crcs: &mut [u32]) {
     #[cfg(target_arch = "x86_64")]
-    if wide::LENGTHS.contains(&bytes.len())
-        && bytes.len().is_multiple_of(4)
+    if wide::LENGTHS.contains(&len)
+        && len.is_multiple_of(4)
         && is_x86_feature_detected!("vpclmulqdq")
         && is_x86_feature_detected!("avx2")
     {
         // SAFETY: the function is safe code that needs only the features just detected.
-        return unsafe { wide::crc32(bytes) };
+        return unsafe { wide::crc32_each(bytes, stride, len, crcs) };
     }
-    crc32fast::hash(bytes)
+    crcs.iter_mut().enumerate().for_each(|(run, crc)| *crc = crc32fast::hash(&bytes[run * stride..][..len]));
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -88,7 +96,16 @@ mod wide {
     }
 
     #[target_feature(enable = "avx2,vpclmulqdq")]
-    pub fn crc32(bytes: &[u8]) -> u32 {
+    pub fn crc32_each(bytes: &[u8], stride: usize, len: usize, crcs: &mut [u32]) {
+        assert!(LENGTHS.contains(&len));
+        for (run, crc) in crcs.iter_mut().enumerate() {
+            *crc = crc32(&bytes[run * stride..][..len]);
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2,vpclmulqdq")]
+    fn crc32(bytes: &[u8]) -> u32 {
         let (head, blocks) = bytes.as_rchunks::<BLOCK>();
         let mut sum = _mm256_setzero_si256();
         if let Some(first) = bytes.first_chunk() {

@@ -15,6 +15,7 @@ pub mod record;
 mod refusal;
 pub mod roce;
 mod sequence;
+mod slot_hash;
 
 pub use batch::{MAX_TRAIN, PacketBatch, Train};
 pub use refusal::{Refusal, RefusalCounts};

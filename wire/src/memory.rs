@@ -3,11 +3,11 @@
 //! A cell is a check, an order word and a body. In a slot the order word names the Append that must be
 //! drained first; in a list it is the entry's sequence number.
 
-use crc::{Algorithm, Crc, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::be32;
 use crate::crc::crc32;
+pub use crate::slot_hash::slots_of;
 
 pub const MAX_COPIES: usize = 4;
 pub const CELL_HEADER_LEN: usize = 8;
@@ -73,52 +73,6 @@ pub fn close(cell: &mut [u8]) {
 pub fn open(cell: &[u8]) -> Option<(u32, &[u8])> {
     let order = be32(cell, 4)?;
     (be32(cell, 0)? == crc32(&cell[4..])).then(|| (order, &cell[CELL_HEADER_LEN..]))
-}
-
-const fn slot_crc(poly: u32) -> Algorithm<u32> {
-    Algorithm { width: 32, poly, init: 0, refin: false, refout: false, xorout: 0, check: 0, residue: 0 }
-}
-
-/// A polynomial for each copy. With one polynomial, keys that collide once would collide in every copy.
-static SLOT_CRCS: [Crc<u32, Table<16>>; MAX_COPIES] = [
-    Crc::<u32, Table<16>>::new(&slot_crc(0x1edc_6f41)),
-    Crc::<u32, Table<16>>::new(&slot_crc(0x8141_41ab)),
-    Crc::<u32, Table<16>>::new(&slot_crc(0xf4ac_fb13)),
-    Crc::<u32, Table<16>>::new(&slot_crc(0xa833_982b)),
-];
-
-/// Finds the slots of a key.
-///
-/// CRCs are linear, so on its own a CRC maps some grids of sequential addresses and ports two to one,
-/// and half the keys lose that copy at any load. The carries of one addition, which a switch can also
-/// do, break that pattern.
-#[derive(Clone, Copy)]
-pub struct SlotHasher<'a> {
-    key: &'a [u8],
-    salt: u32,
-}
-
-impl<'a> SlotHasher<'a> {
-    #[inline]
-    pub fn new(key: &'a [u8]) -> Self {
-        let digest = crc32(key);
-        Self { key, salt: digest.wrapping_add(digest << 7) }
-    }
-
-    /// The slots of the first `copies` copies, and zeros after them.
-    #[inline(always)]
-    pub fn slots(&self, copies: usize, slots: usize) -> [usize; MAX_COPIES] {
-        let slot = |copy| if copy < copies { self.slot(copy, slots) } else { 0 };
-        [slot(0), slot(1), slot(2), slot(3)]
-    }
-
-    /// `slots` is a power of two.
-    #[inline(always)]
-    pub fn slot(&self, copy: usize, slots: usize) -> usize {
-        let mut digest = SLOT_CRCS[copy].digest_with_initial(self.salt);
-        digest.update(self.key);
-        digest.finalize() as usize & (slots - 1)
-    }
 }
 
 #[cfg(test)]

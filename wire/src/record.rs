@@ -91,19 +91,24 @@ fn flow_key_len(flow: &FlowKey) -> usize {
     (if flow.is_ipv6() { 40 } else { 16 }) + if flow.vni().is_some() { 4 } else { 0 }
 }
 
-#[inline]
+#[inline(always)]
 fn put_flow_key(writer: &mut Writer<'_>, flow: &FlowKey) {
     let key_type = (if flow.is_ipv6() { KEY_IPV6 } else { KEY_IPV4 }) | flow.vni().map_or(0, |_| KEY_HAS_VNI);
-    writer.put([key_type, flow.protocol()]);
-    writer.put(flow.vlan().unwrap_or(0).to_be_bytes());
-    for address in [flow.src_ip(), flow.dst_ip()] {
-        match address {
-            IpAddr::V4(address) => writer.put(address.octets()),
-            IpAddr::V6(address) => writer.put(address.octets()),
+    let first = u32::from_be_bytes([key_type, flow.protocol(), 0, 0]) | u32::from(flow.vlan().unwrap_or(0));
+    let ports = u32::from(flow.src_port()) << 16 | u32::from(flow.dst_port());
+    match (flow.src_ip(), flow.dst_ip()) {
+        (IpAddr::V4(src), IpAddr::V4(dst)) => {
+            let words = [first, src.to_bits(), dst.to_bits(), ports];
+            writer.put(words.into_iter().fold(0, |key, word| key << 32 | u128::from(word)).to_be_bytes());
+        }
+        (src, dst) => {
+            let octets = |address| if let IpAddr::V6(address) = address { address.octets() } else { [0; 16] };
+            writer.put(first.to_be_bytes());
+            writer.put(octets(src));
+            writer.put(octets(dst));
+            writer.put(ports.to_be_bytes());
         }
     }
-    writer.put(flow.src_port().to_be_bytes());
-    writer.put(flow.dst_port().to_be_bytes());
     if let Some(vni) = flow.vni() {
         writer.put(vni.to_be_bytes());
     }
@@ -116,8 +121,9 @@ pub fn encode_flow_key<'a>(flow: &FlowKey, buffer: &'a mut [u8; MAX_KEY_LEN]) ->
     &buffer[..flow_key_len(flow)]
 }
 
+/// The flow that a body is keyed by, if any.
 #[inline]
-fn parse_flow_key(bytes: &[u8]) -> Option<FlowKey> {
+pub fn parse_flow_key(bytes: &[u8]) -> Option<FlowKey> {
     let [key_type, protocol] = array(bytes, 0)?;
     let (flow, ports_at) = match key_type & !KEY_HAS_VNI {
         KEY_IPV4 => (FlowKey::v4(array::<4>(bytes, 4)?.into(), array::<4>(bytes, 8)?.into(), 0, 0, 0), 12),
@@ -152,7 +158,7 @@ pub struct Shape {
 }
 
 impl<'a> Record<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn shape(&self) -> Shape {
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         let common = flag(self.refresh, REFRESH) | flag(self.keeps_time, KEEPS_TIME);
@@ -186,7 +192,7 @@ impl<'a> Record<'a> {
     }
 
     /// Fills `body`, which holds at least `shape.len` bytes, padding with zeros.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&self, shape: Shape, body: &mut [u8]) {
         let writer = &mut Writer(body);
         match &self.content {
@@ -196,10 +202,10 @@ impl<'a> Record<'a> {
             Content::Queue { queue, .. } | Content::QueueSilent { queue, .. } => put_port_key(writer, *queue),
             Content::Link { link, .. } => put_port_key(writer, link.queue(0)),
         }
-        writer.put([shape.kind, shape.flags, shape.hop_count, 0]);
-        writer.put(self.origin.to_bits().to_be_bytes());
-        writer.put(self.stamp.to_be_bytes());
-        writer.put(self.time.0.to_be_bytes());
+        let first = u32::from_be_bytes([shape.kind, shape.flags, shape.hop_count, 0]);
+        let header =
+            [first, self.origin.to_bits(), self.stamp, (self.time.0 >> 32) as u32, self.time.0 as u32];
+        writer.column(header.len()).copy_from_slice(&header.map(u32::to_be_bytes));
 
         let word = |value: Option<u32>| value.unwrap_or(u32::MAX).to_be_bytes();
         match &self.content {

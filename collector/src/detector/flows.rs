@@ -50,6 +50,14 @@ impl Flows {
         self.table.entries().len() as u64
     }
 
+    pub fn prefetch<const N: usize>(&self, flows: [Option<FlowKey>; N]) {
+        let hashes = flows.map(|flow| flow.map(|flow| self.table.hash(&flow)));
+        hashes.iter().flatten().for_each(|hash| self.table.prefetch_bucket(*hash));
+        for hash in hashes.into_iter().flatten() {
+            self.table.prefetch_entry(hash);
+        }
+    }
+
     pub(super) fn observe(
         &mut self,
         now: Timestamp,

@@ -3,9 +3,9 @@
 use std::net::SocketAddrV4;
 
 use super::{BTH_LEN, ICRC_LEN};
-use crate::crc::crc32;
+use crate::crc::{crc32, crc32_each};
 use crate::frame::{IPV4_LEN, UDP, UDP_LEN, ipv4_header, udp_header};
-use crate::{MAX_TRAIN, PacketBatch};
+use crate::{MAX_TRAIN, PacketBatch, Train};
 
 /// The longest payload: the headers of a write with immediate data, and the largest MTU.
 const MAX_PAYLOAD_LEN: usize = 4096 + 36;
@@ -35,7 +35,6 @@ pub struct IcrcPath {
     dst: SocketAddrV4,
     /// By payload length in words.
     shares: Vec<Option<Box<HeaderShare>>>,
-    last_id: u16,
 }
 
 struct HeaderShare {
@@ -47,7 +46,7 @@ struct HeaderShare {
 
 impl IcrcPath {
     pub fn new(src: SocketAddrV4, dst: SocketAddrV4) -> Self {
-        Self { src, dst, shares: Vec::new(), last_id: 0 }
+        Self { src, dst, shares: Vec::new() }
     }
 
     pub fn src(&self) -> SocketAddrV4 {
@@ -88,36 +87,57 @@ impl IcrcPath {
     /// Reading a packet just after writing it would wait for those writes, hence a pass of its own.
     pub fn sign(&mut self, batch: &mut PacketBatch) {
         batch.finish(|payload_len, place, payloads| {
-            let by_id = &self.header_share(payload_len - ICRC_LEN).by_id;
-            for (payload, share) in payloads.chunks_exact_mut(payload_len).zip(&by_id[place..]) {
-                let (packet, trailer) = payload.split_at_mut(payload_len - ICRC_LEN);
-                trailer.copy_from_slice(&(crc32(packet) ^ share).to_le_bytes());
+            let (packet_len, mut crcs) = (payload_len - ICRC_LEN, [0; MAX_TRAIN]);
+            crc32_each(payloads, payload_len, packet_len, &mut crcs[..payloads.len() / payload_len]);
+            let shares = &self.header_share(packet_len).by_id[place..];
+            for ((payload, crc), share) in payloads.chunks_exact_mut(payload_len).zip(crcs).zip(shares) {
+                payload[packet_len..].copy_from_slice(&(crc ^ share).to_le_bytes());
             }
         });
+    }
+
+    /// How many packets at the front of a train are signed as [`Self::sign`] does it. This is the quick
+    /// way to check them; the rest may still pass [`Self::verify`].
+    pub fn count_signed(&mut self, train: Train<'_>) -> usize {
+        let payload_len = train.packet_len;
+        if !is_possible_len(payload_len) {
+            return 0;
+        }
+        let (packet_len, mut crcs) = (payload_len - ICRC_LEN, [0; MAX_TRAIN]);
+        crc32_each(
+            train.bytes,
+            payload_len,
+            packet_len,
+            &mut crcs[..MAX_TRAIN.min(train.bytes.len() / payload_len)],
+        );
+        let expected = crcs
+            .into_iter()
+            .zip(&self.header_share(packet_len).by_id)
+            .map(|(crc, share)| (crc ^ share).to_le_bytes());
+        let is_signed = |(payload, icrc): &(&[u8], [u8; ICRC_LEN])| {
+            payload[CONGESTION_BYTE] == 0 && payload.last_chunk() == Some(icrc)
+        };
+        train.bytes.chunks_exact(payload_len).zip(expected).take_while(is_signed).count()
     }
 
     /// Whether some IPv4 identification makes the ICRC right, since a UDP socket does not show the real
     /// one. That leaves 16 of the check's 32 bits.
     #[inline]
     pub fn verify(&mut self, payload: &[u8]) -> bool {
-        let Some((packet, trailer)) = payload.split_last_chunk::<ICRC_LEN>() else { return false };
-        if packet.len() < BTH_LEN || packet.len() % 4 != 0 || payload.len() > MAX_PAYLOAD_LEN {
+        let Some((packet, trailer)) = payload.split_last_chunk().filter(|_| is_possible_len(payload.len()))
+        else {
             return false;
-        }
-        let stated = u32::from_le_bytes(*trailer);
-        if packet[CONGESTION_BYTE] != 0 {
-            let difference = stated ^ self.by_definition(0, packet);
-            return reduce(&self.header_share(packet.len()).id_basis, difference) == 0;
-        }
-        let (needed, expected_id) = (stated ^ crc32(packet), (self.last_id + 1) % MAX_TRAIN as u16);
-        let share = self.header_share(packet.len());
-        let is_next_in_train = needed == share.by_id[usize::from(expected_id)];
-        let is_valid = is_next_in_train
-            || needed == share.by_id[0]
-            || reduce(&share.id_basis, needed ^ share.by_id[0]) == 0;
-        self.last_id = if is_next_in_train { expected_id } else { 0 };
-        is_valid
+        };
+        let for_id_zero = match packet[CONGESTION_BYTE] {
+            0 => crc32(packet) ^ self.header_share(packet.len()).by_id[0],
+            _ => self.by_definition(0, packet),
+        };
+        reduce(&self.header_share(packet.len()).id_basis, u32::from_le_bytes(*trailer) ^ for_id_zero) == 0
     }
+}
+
+fn is_possible_len(payload_len: usize) -> bool {
+    (BTH_LEN + ICRC_LEN..=MAX_PAYLOAD_LEN).contains(&payload_len) && payload_len.is_multiple_of(4)
 }
 
 /// Gaussian elimination over bits: zero if `vector` is a sum of rows.
@@ -144,6 +164,7 @@ mod tests {
                 payload[CONGESTION_BYTE] = 0;
             }
             path.sign(&mut batch);
+            assert!(batch.trains().all(|train| path.count_signed(train) == train.packets().count()));
             for (ip_id, payload) in batch.trains().flat_map(|train| (0..).zip(train.packets())) {
                 let (packet, trailer) = payload.split_last_chunk().unwrap();
                 assert_eq!(u32::from_le_bytes(*trailer), path.by_definition(ip_id, packet));
@@ -162,7 +183,10 @@ mod tests {
             for bit in (0..8 * payload.len()).filter(|bit| bit / 8 != CONGESTION_BYTE) {
                 let mut damaged = payload.clone();
                 damaged[bit / 8] ^= 1 << (bit % 8);
-                assert!(!path.verify(&damaged), "bit {bit}");
+                assert!(
+                    !path.verify(&damaged) && path.count_signed(Train::single(&damaged)) == 0,
+                    "bit {bit}"
+                );
             }
         }
     }
