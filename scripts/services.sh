@@ -11,16 +11,8 @@ readonly START_SECONDS=90
 tools=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools
 readonly kafka_jars=$tools/kafka-$KAFKA_VERSION
 
-fail() {
-    echo "services.sh: $*" >&2
-    exit 1
-}
-
-have() { command -v "$1" >/dev/null; }
-
-as_root() {
-    if [[ $EUID == 0 ]]; then "$@"; else sudo "$@"; fi
-}
+# shellcheck source=scripts/packages.sh
+source "${tools%/.tools}/scripts/packages.sh"
 
 install_packages() {
     local missing=()
@@ -28,12 +20,9 @@ install_packages() {
     have kcat || missing+=(kcat)
     have java || missing+=(default-jdk-headless)
     have mvn || [[ -d $kafka_jars ]] || missing+=(maven)
-    ((${#missing[@]})) || return 0
-    have apt-get || fail "install these first: ${missing[*]}"
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+    apt_install "${missing[@]}"
     # Debian starts a system-wide server that listens on every address. The tests need only the program.
-    if [[ ${missing[0]} == influxdb && -d /run/systemd/system ]]; then
+    if [[ ${missing[0]:-} == influxdb && -d /run/systemd/system ]]; then
         as_root systemctl disable --now influxdb
     fi
 }

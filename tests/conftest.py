@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from harness import Influx, Kafka, Process, require_variable
+from roles import Roles
 
 
 @pytest.fixture
@@ -33,3 +34,8 @@ def kafka():
 def captures():
     """Packets from other people's software and hardware, which are not part of this repository."""
     return Path(require_variable("HOPSCOPE_CAPTURES"))
+
+
+@pytest.fixture
+def roles(start, tmp_path):
+    return Roles(start, tmp_path / "data")

@@ -167,6 +167,15 @@ class Kafka:
         self.flags = ["--kafka", broker, *settings({"kafka.topic_prefix": prefix, "kafka.partitions": 2})]
 
     def events(self, topic):
-        command = [require_program("kcat"), "-b", self.broker, "-C", "-e", "-q", "-t", f"{self.prefix}.{topic}"]
+        command = [
+            require_program("kcat"),
+            "-b",
+            self.broker,
+            "-C",
+            "-e",
+            "-q",
+            "-t",
+            f"{self.prefix}.{topic}",
+        ]
         output = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=True).stdout
         return [json.loads(line) for line in output.splitlines()]

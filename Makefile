@@ -1,0 +1,44 @@
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+export PATH := $(HOME)/.cargo/bin:$(PATH)
+
+VENV := .tools/venv
+SERVICES := scripts/services.sh
+
+.PHONY: help build demo test lint test-rust test-system bench build-tools test-tools
+
+help: ## List the targets
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
+
+demo: build ## Run the whole appliance on a simulated network
+	target/release/hopscope demo $(ARGS)
+
+build: build-tools ## Build target/release/hopscope
+	cargo build --release --locked
+
+bench: build ## Measure speed, memory and key survival
+	target/release/hopscope bench $(ARGS)
+
+test: lint test-rust test-system ## Install what is missing, then run every check
+
+lint: test-tools ## rustfmt, clippy, ruff and mypy
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/mypy --strict $$(git ls-files '*.py' ':!tests/')
+
+test-rust: test-tools ## The crates' tests, beside a real InfluxDB and Kafka
+	cargo test --workspace --locked --no-run
+	$(SERVICES) run cargo test --workspace --locked
+
+test-system: test-tools ## The binary's tests, beside a real InfluxDB and Kafka
+	cargo build --workspace --locked
+	$(SERVICES) run $(VENV)/bin/pytest $(ARGS)
+
+build-tools:
+	@scripts/prerequisites.sh build
+
+test-tools: build-tools
+	@scripts/prerequisites.sh test
+	@$(SERVICES) install

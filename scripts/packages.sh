@@ -1,0 +1,21 @@
+# shellcheck shell=bash
+# What the set-up scripts share.
+
+fail() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+as_root() {
+    if [[ $EUID == 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+apt_install() {
+    (($#)) || return 0
+    have apt-get || fail "install these first: $*"
+    echo "Installing $*" >&2
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@"
+}

@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Installs whatever is missing to `build` or to `test`. With everything there, it needs no root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# shellcheck source=scripts/packages.sh
+source scripts/packages.sh
+
+for_build() {
+    local missing=()
+    { have cc && have c++; } || missing+=(build-essential)
+    printf '#include <zlib.h>\n' | cc -E - >/dev/null 2>&1 || missing+=(zlib1g-dev)
+    apt_install "${missing[@]}"
+    have cargo || fail "Rust 1.95 or later is needed: https://rustup.rs installs it without root"
+}
+
+for_test() {
+    local missing=()
+    have tshark || missing+=(tshark)
+    have chromium || missing+=(chromium)
+    have npm || missing+=(npm)
+    python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+    apt_install "${missing[@]}"
+    { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
+
+    # The copy is made last, so that an interrupted installation is done again.
+    if ! cmp -s requirements-dev.txt .tools/venv/requirements.txt; then
+        python3 -m venv .tools/venv
+        .tools/venv/bin/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+        cp requirements-dev.txt .tools/venv/requirements.txt
+    fi
+}
+
+case ${1:-} in
+build) for_build ;;
+test) for_test ;;
+*) fail "usage: prerequisites.sh build | test" ;;
+esac

@@ -1,0 +1,133 @@
+"""Detection as docs/detection.md describes it, done the slow way: every report, every key, no filtering."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Spell:
+    started: int
+    last_seen: int
+    peak: int = 0
+    flows: list = field(default_factory=list)
+
+
+class Model:
+    def __init__(self, rules):
+        self.rules = rules
+        self.events = []
+        self.exported = {}
+        self.refreshed = {}
+        self.last_seen = {}
+        self.spells = {}
+
+    def observe(self, time, flow, hops, has_congestion):
+        self.pass_time(time)
+        for hop in hops:
+            link = {"node_id": hop.node, "egress_port": hop.port}
+            queue = link | {"queue_id": hop.queue}
+            values = {
+                "queue_occupancy": hop.occupancy,
+                "queue_congestion": hop.congestion if has_congestion else None,
+            }
+            self.measure_port(time, queue, values)
+            self.measure_port(time, link, {"link_utilization": hop.utilization})
+            if hop.occupancy is not None:
+                self.follow_congestion(time, tuple(queue.items()), hop.occupancy, flow)
+
+        self.last_seen[flow] = time
+        refresh = self.take_refresh(flow, time)
+        identity = {"flow": flow.fields()}
+        self.measure_path(time, flow, [(hop.node, hop.port) for hop in hops], refresh)
+        latencies = [hop.latency for hop in hops]
+        self.measure(
+            time, "flow_latency", (flow,), identity, None if None in latencies else sum(latencies), refresh
+        )
+        for at, hop in enumerate(hops):
+            place = {"node_id": hop.node, "hop": at}
+            self.measure(time, "hop_latency", (flow, hop.node), identity | place, hop.latency, refresh)
+
+    def pass_time(self, now):
+        for flow, seen in list(self.last_seen.items()):
+            if now - seen >= self.rules["expiry"]:
+                path = self.exported["flow_path", flow]
+                self.emit(
+                    seen + self.rules["expiry"], "flow_path", "expired", flow=flow.fields(), **columns(path)
+                )
+                del self.last_seen[flow], self.refreshed[flow]
+                self.exported = {key: value for key, value in self.exported.items() if key[1] != flow}
+        for queue, spell in list(self.spells.items()):
+            if now - spell.last_seen >= self.rules["congestion_silence"]:
+                self.emit_spell(spell.last_seen + self.rules["congestion_silence"], "end", queue)
+
+    def take_refresh(self, key, time):
+        is_due = key not in self.refreshed or time - self.refreshed[key] >= self.rules["refresh"]
+        if is_due:
+            self.refreshed[key] = time
+        return is_due
+
+    def measure_port(self, time, identity, values):
+        if any(value is not None for value in values.values()):
+            key = tuple(identity.items())
+            refresh = self.take_refresh(key, time)
+            for metric, value in values.items():
+                self.measure(time, metric, (key,), identity, value, refresh)
+
+    def measure(self, time, metric, key, identity, value, refresh):
+        if value is None:
+            return
+        previous, width = self.exported.get((metric, *key)), self.rules[metric]
+        if previous is None:
+            self.emit(time, metric, "new", **identity, value=value)
+        elif (
+            value // width != previous // width
+            if self.rules["mode"] == "interval"
+            else abs(value - previous) > width
+        ):
+            self.emit(time, metric, "change", **identity, value=value, previous=previous)
+        elif refresh:
+            self.emit(time, metric, "refresh", **identity, value=value, previous=previous)
+        else:
+            return
+        self.exported[(metric, *key)] = value
+
+    def measure_path(self, time, flow, path, refresh):
+        previous = self.exported.get(("flow_path", flow))
+        self.exported["flow_path", flow] = path
+        if previous not in (None, path):
+            self.emit(
+                time,
+                "flow_path",
+                "change",
+                flow=flow.fields(),
+                **columns(path),
+                **columns(previous, "previous_"),
+            )
+        elif refresh:
+            self.emit(
+                time, "flow_path", "refresh" if previous else "new", flow=flow.fields(), **columns(path)
+            )
+
+    def follow_congestion(self, time, queue, depth, flow):
+        is_start = queue not in self.spells
+        if is_start and depth < self.rules["congestion_high"]:
+            return
+        spell = self.spells.setdefault(queue, Spell(time, time))
+        spell.last_seen, spell.peak = time, max(spell.peak, depth)
+        if depth <= self.rules["congestion_low"]:
+            self.emit_spell(time, "end", queue)
+        elif flow not in spell.flows and len(spell.flows) < 32:
+            spell.flows.append(flow)
+        if is_start:
+            self.emit_spell(time, "start", queue)
+
+    def emit_spell(self, time, reason, queue):
+        spell = self.spells[queue] if reason == "start" else self.spells.pop(queue)
+        flows, duration = [flow.fields() for flow in spell.flows], spell.last_seen - spell.started
+        self.emit(time, "congestion", reason, **dict(queue), peak=spell.peak, duration=duration, flows=flows)
+
+    def emit(self, time, kind, reason, **fields):
+        self.events.append({"time": time, "type": kind, "reason": reason} | fields)
+
+
+def columns(path, prefix=""):
+    return {f"{prefix}path": [node for node, _ in path], f"{prefix}egress_ports": [port for _, port in path]}
