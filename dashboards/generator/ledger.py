@@ -1,0 +1,48 @@
+"""Queries of the ledger, whose counters only rise until a process restarts."""
+
+from collections.abc import Mapping
+
+from .influxql import EACH_INTERVAL, where
+
+# Every way that telemetry is lost, by its counter. Kernel drops at the report socket are among the first.
+LOSSES = {
+    "reports_lost_upstream": "missing from a switch's sequence",
+    "rejected": "rejected",
+    "dta_send_failed": "DTA not sent",
+    "dta_lost": "DTA lost",
+    "rdma_lost": "RDMA writes lost",
+    "entries_overwritten": "entries overwritten",
+    "events_failed": "events not journalled",
+    "events_refused": "events refused",
+    "events_missed": "events missed",
+}
+
+
+def rates(counters: Mapping[str, str], *conditions: str, measurement: str = "ledger", by: str = "") -> str:
+    """Each counter's rise a second, under its title.
+
+    The rise is taken between points and then averaged. Taken between intervals, the unfinished last one
+    would always dip.
+    """
+    rises = ", ".join(f"non_negative_derivative({counter}, 1s) AS {counter}" for counter in counters)
+    means = ", ".join(f'mean({counter}) AS "{title}"' for counter, title in counters.items())
+    points = f"SELECT {rises} FROM {measurement} {where(*conditions)} GROUP BY *"
+    groups = ", ".join(filter(None, [EACH_INTERVAL, by]))
+    return f"SELECT {means} FROM ({points}) {where()} GROUP BY {groups} fill(null)"
+
+
+def _losses_between_points(*conditions: str) -> str:
+    rises = ", ".join(f"non_negative_difference({counter}) AS {counter}" for counter in LOSSES)
+    return f"(SELECT {rises} FROM ledger {where(*conditions)} GROUP BY collector, stage)"
+
+
+def lost(by: str) -> str:
+    """All losses in one column. Each stage has only some of the counters, and the others count as zero."""
+    total = " + ".join(f"sum({counter})" for counter in LOSSES)
+    return f"SELECT {total} AS lost FROM {_losses_between_points()} {where()} GROUP BY {by} fill(0)"
+
+
+def losses_by_cause(*conditions: str) -> str:
+    sums = ", ".join(f'sum({counter}) AS "{title}"' for counter, title in LOSSES.items())
+    points = _losses_between_points(*conditions)
+    return f"SELECT {sums} FROM {points} {where()} GROUP BY {EACH_INTERVAL} fill(null)"

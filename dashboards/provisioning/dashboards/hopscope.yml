@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: hopscope
+    folder: hopscope
+    type: file
+    options:
+      path: /etc/grafana/hopscope

@@ -1,0 +1,351 @@
+"""The committed dashboards and alert rules, against Grafana's schema and an InfluxDB that the demo filled.
+
+No Grafana runs here. `interpolate` and `Result` do what its source code does.
+"""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from dataclasses import dataclass, replace
+
+import pytest
+from harness import PATIENCE, ROOT, Influx, Process, eventually, missing, require_program, require_variable
+
+FOLDER = ROOT / "dashboards"
+BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("json/*.json"))}
+(RULE_GROUP,) = json.loads((FOLDER / "provisioning/alerting/hopscope.json").read_text())["groups"]
+RULES = {rule["uid"].removeprefix("hopscope-"): rule for rule in RULE_GROUP["rules"]}
+QUEUE_TAGS = {"node": "node_id", "port": "egress_port", "queue": "queue_id"}
+SECOND = 10**9
+
+each_board = pytest.mark.parametrize("name", BOARDS)
+
+
+def interpolate(query, values):
+    """`values` holds text, or lists of it. None is All, whose custom value Grafana does not escape."""
+
+    def as_regex(match):
+        value = values[match[1]]
+        if value is None:
+            return ".*"
+        texts = [value] if isinstance(value, str) else value
+        escaped = [re.sub(r"[\\^$*+?.()|\[\]{}/]", r"\\\g<0>", text) for text in texts]
+        return escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
+
+    others = set(re.findall(r"\$\w+|\$\{.*?\}", re.sub(r"\$\{\w+:regex\}", "", query)))
+    assert others <= {"$timeFilter", "$__interval"}, f"not escaped: {others}"
+    return re.sub(r"\$\{(\w+):regex\}", as_regex, query)
+
+
+@dataclass(frozen=True)
+class View:
+    """A database as a browser sees it at one moment."""
+
+    influx: Influx
+    now_ns: int
+
+    def ask(self, query, values=None, seconds=300, interval="1s"):
+        end = self.now_ns // 10**6
+        query = interpolate(query, values).replace("$__interval", interval)
+        period = f"time >= {end - seconds * 1000}ms and time <= {end}ms"
+        return Result(query, self.influx.rows(query.replace("$timeFilter", period)))
+
+    def panel(self, panel, values):
+        (target,) = panel["targets"]
+        # Grafana divides the period by the panel's width in points, within the panel's lower limit.
+        interval = panel.get("interval", "1ms").replace("1ms", "500ms")
+        return self.ask(target["query"], values, int(panel.get("timeFrom", "300s")[:-1]), interval)
+
+    def firing(self, rule):
+        """The labels of each instance whose condition holds."""
+        query, reduce, threshold = (stage["model"] for stage in rule["data"])
+        assert (reduce["expression"], reduce["reducer"]) == (query["refId"], "last")
+        assert (threshold["expression"], threshold["refId"]) == (reduce["refId"], rule["condition"])
+        evaluator = threshold["conditions"][0]["evaluator"]
+        passes = {"gt": float.__gt__, "lt": float.__lt__}[evaluator["type"]]
+        result = self.ask(query["query"], seconds=rule["data"][0]["relativeTimeRange"]["from"])
+        if not result.rows:
+            return []
+        # Grafana refuses two series with the same labels.
+        (column,) = result.fields
+        assert set(re.findall(r"\.Labels\.(\w+)", rule["annotations"]["summary"])) <= result.tags
+        last = {tuple((tag, row[tag]) for tag in sorted(result.tags)): row[column] for row in result.rows}
+        return [
+            dict(labels) for labels, value in last.items() if passes(float(value), evaluator["params"][0])
+        ]
+
+
+class Result:
+    """The tags of the GROUP BY become labels of a time series, and columns of a table."""
+
+    def __init__(self, query, rows):
+        self.rows = rows
+        outermost = re.search(r"GROUP BY ((?:time\(\w+\)|[\w, ])+?)(?: fill\(\w+\))?$", query)
+        self.tags = set(outermost[1].split(", ") if outermost else []) & set(rows[0] if rows else [])
+        self.filled = {column for row in rows for column, value in row.items() if value not in (None, "")}
+        self.fields = set(rows[0] if rows else []) - self.tags - {"time"}
+        self.table_columns = self.tags | self.fields | {"Time"}
+
+
+def values_under(node, key):
+    if isinstance(node, dict):
+        yield from [node[key]] if key in node else []
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            yield from values_under(child, key)
+
+
+def panel_titled(name, title):
+    (panel,) = (panel for panel in BOARDS[name]["panels"] if panel["title"] == title)
+    return panel
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The demo's database, once each kind of incident and a round of refreshes are in it."""
+    influx = Influx(require_variable("HOPSCOPE_TEST_INFLUX"), f"test_{uuid.uuid4().hex}")
+    process = Process(
+        tmp_path_factory.mktemp("demo") / "process", "demo", "--http", "127.0.0.1:0", *influx.flags
+    )
+    try:
+        for query in (
+            "SELECT id FROM flow_path WHERE reason = 'change' LIMIT 1",
+            'SELECT id FROM "drop" WHERE drop_code = 71 LIMIT 1',
+            "SELECT balanced FROM ledger LIMIT 1 OFFSET 22",
+        ):
+            eventually(lambda query=query: time.sleep(0.5) or influx.rows(query), query)
+        process.stop()
+    finally:
+        process.kill()
+    (last,) = influx.rows("SELECT last(balanced) FROM ledger")
+    return View(influx, last["time"])
+
+
+def defaults(view, board):
+    """What each variable holds when a dashboard opens."""
+    values = {}
+    for variable in board["templating"].get("list", []):
+        if variable["type"] == "textbox":
+            values[variable["name"]] = variable["current"]["value"]
+            continue
+        options = [row["value"] for row in view.ask(variable["query"], values).rows]
+        assert options, variable["query"]
+        if variable.get("includeAll"):
+            assert (variable["current"]["value"], variable["allValue"]) == (["$__all"], ".*")
+        values[variable["name"]] = None if variable.get("includeAll") else options[0]
+    return values
+
+
+@pytest.fixture(scope="module")
+def selection(demo):
+    """The queue that overflowed, and a flow that it dropped."""
+    (drop,) = demo.influx.rows('SELECT * FROM "drop" WHERE drop_code = 71 LIMIT 1')
+    place = {variable: [drop[tag]] for variable, tag in QUEUE_TAGS.items()}
+    return place | {"flow": drop["flow"], "reason": [drop["drop_reason"]], "collector": drop["collector"]}
+
+
+@pytest.fixture(scope="module")
+def rerouted(demo):
+    """A flow that a failed cable dropped and then moved, for what the first selection need not have."""
+    moved = {row["flow"] for row in demo.influx.rows("SELECT flow FROM flow_path WHERE reason = 'change'")}
+    drops = demo.influx.rows('SELECT * FROM "drop" WHERE drop_code = 29')
+    drop = next(drop for drop in drops if drop["flow"] in moved)
+    return {"node": [drop["node_id"]], "flow": drop["flow"]}
+
+
+def test_the_committed_files_are_what_the_generator_writes(tmp_path):
+    subprocess.run([sys.executable, "-m", "dashboards.generator", tmp_path], cwd=ROOT, check=True)
+
+    def files(folder):
+        paths = [*folder.glob("json/*"), *folder.glob("provisioning/alerting/*")]
+        return {str(path.relative_to(folder)): path.read_text() for path in paths}
+
+    written, committed = files(tmp_path), files(FOLDER)
+    stale = [name for name in written | committed if written.get(name) != committed.get(name)]
+    assert written and not stale, "run `make dashboards`"
+
+
+def test_everything_names_the_provisioned_data_source():
+    (uid,) = re.findall(r"uid: (\S+)", (FOLDER / "provisioning/datasources/hopscope.yml").read_text())
+    assert {source["uid"] for source in values_under(BOARDS, "datasource")} == {uid}
+    assert set(values_under(RULES, "datasourceUid")) == {uid, "__expr__"}
+    outside_queries = [{**rule, "data": None} for rule in RULES.values()]
+    assert "$" not in json.dumps(outside_queries), "Grafana may take that for an environment variable"
+
+
+@each_board
+def test_links_keep_the_period_and_set_variables_that_exist(name):
+    def variables(board):
+        return {variable["name"] for variable in board["templating"].get("list", [])}
+
+    (menu,) = BOARDS[name]["links"]
+    assert menu["keepTime"] and all(menu["tags"] == board["tags"] for board in BOARDS.values())
+    for url in values_under(BOARDS[name], "url"):
+        uid, parameters = re.fullmatch(r"/d/([\w-]+)\?\$\{__url_time_range\}(.*)", url).groups()
+        (target,) = (board for board in BOARDS.values() if board["uid"] == uid)
+        kept = set(re.findall(r"\$\{(\w+):queryparam\}", parameters))
+        assert kept <= variables(BOARDS[name])
+        assert kept | set(re.findall(r"&var-(\w+)=", parameters)) <= variables(target), url
+
+
+@each_board
+def test_panels_have_data_and_the_columns_that_they_rely_on(demo, name):
+    values = defaults(demo, BOARDS[name])
+    for panel in BOARDS[name]["panels"]:
+        result, (target,), title = demo.panel(panel, values), panel["targets"], panel["title"]
+        # A sink's error is empty while all is well.
+        assert result.rows and result.tags | result.fields <= result.filled | {"error"}, title
+        urls = " ".join(values_under(panel, "url"))
+        columns = {override["matcher"]["options"] for override in panel["fieldConfig"]["overrides"]}
+        columns |= set(re.findall(r"__data\.fields\.(\w+)", urls))
+        labels = set(re.findall(r"(?:__field\.labels\.|\$tag_)(\w+)", f"{urls} {target.get('alias')}"))
+        if panel["type"] == "table":
+            (organize,) = (step["options"] for step in panel["transformations"])
+            assert set(organize["indexByName"]) | set(organize["excludeByName"]) == result.table_columns, (
+                title
+            )
+            assert columns == set(organize["indexByName"]), title
+        elif panel["type"] == "nodeGraph":
+            assert target["refId"] == "edges"
+            assert columns | {"id", "source", "target", "mainstat"} <= result.table_columns
+            assert len({row["id"] for row in result.rows if " " not in row["id"]}) == len(result.rows)
+            assert len({row["source"] for row in result.rows}) == 20
+        else:
+            assert target["resultFormat"] == "time_series" and not columns and labels <= result.tags, title
+            # An empty series would still take a place in the legend.
+            cells = [
+                ([row[tag] for tag in result.tags], row, f) for row in result.rows for f in result.fields
+            ]
+            drawn = {(*tags, field) for tags, row, field in cells if row[field] is not None}
+            assert drawn == {(*tags, field) for tags, _, field in cells}, title
+            continue
+        assert target["resultFormat"] == "table" and not labels, title
+
+
+@each_board
+def test_annotations_have_their_title_text_and_tags(demo, name):
+    for annotation in BOARDS[name]["annotations"]["list"]:
+        target = annotation["target"]
+        result = demo.ask(target["query"], defaults(demo, BOARDS[name]))
+        (measurement,) = re.findall(r'FROM "(\w+)"', target["query"])
+        wanted = {target[role] for role in ("titleColumn", "textColumn", "tagsColumn")}
+        assert wanted == {f"{measurement}.{field}" for field in result.fields}, annotation["name"]
+        assert all(isinstance(row[field], str) for row in result.rows for field in result.fields)
+
+
+@each_board
+def test_a_selection_has_data_and_only_its_own(demo, selection, rerouted, name):
+    for variable in BOARDS[name]["templating"].get("list", []):
+        if variable["type"] == "query":
+            options = {row["value"] for row in demo.ask(variable["query"], selection).rows}
+            chosen = selection[variable["name"]]
+            assert (chosen[0] if variable["multi"] else chosen) in options
+    for query in values_under([BOARDS[name]["panels"], BOARDS[name]["annotations"]], "query"):
+        values = selection | rerouted if "reason = 'change'" in query else selection
+        rows = demo.ask(query, values, interval="10s").rows
+        assert rows, query
+        for variable, column in (QUEUE_TAGS | {"flow": "flow", "reason": "drop_reason"}).items():
+            if f"${{{variable}:" in query and column in rows[0]:
+                chosen = values[variable]
+                assert {row[column] for row in rows} == ({chosen} if variable == "flow" else set(chosen)), (
+                    query
+                )
+
+
+def test_several_switches_can_be_chosen(demo):
+    values = defaults(demo, BOARDS["queues"]) | {"node": ["101", "304"]}
+    rows = demo.panel(panel_titled("queues", "Deepest queues"), values).rows
+    assert {row["node_id"] for row in rows} == {"101", "304"}
+
+
+def test_the_flow_box_finds_whole_words_and_its_text_stays_text(demo, selection):
+    def found(text):
+        rows = demo.panel(panel_titled("paths", "Latest paths"), {"node": None, "flow": text}).rows
+        return {row["flow"] for row in rows}
+
+    flow = selection["flow"]
+    address = re.search(r"[\d.]+", flow)[0]
+    assert flow in found(address) and all(f" {address}:" in other for other in found(address))
+    assert found(flow) == {flow} and not found(flow[:-1])
+    for text in (".*", "10.1.0.0/16", "[2001:db8::1]:80", "it's", '"', "(", "10\\", "\\/", "tcp|udp"):
+        assert not found(text), text
+
+
+def test_the_counters_of_loss_exist(demo):
+    """A misspelt one would count as zero."""
+    counters = set(re.findall(r"difference\((\w+)\)", RULES["lost-telemetry"]["data"][0]["model"]["query"]))
+    assert counters and counters <= {
+        row["fieldKey"] for row in demo.influx.rows("SHOW FIELD KEYS FROM ledger")
+    }
+
+
+def test_congestion_alerts_name_the_queues_and_then_resolve(demo):
+    def queue(event):
+        return {tag: event[tag] for tag in QUEUE_TAGS.values()}
+
+    events = demo.influx.rows(f"SELECT * FROM congestion WHERE time <= {demo.now_ns}")
+    firing = demo.firing(RULES["congestion"])
+    assert len(firing) >= 2 and {str(queue(labels)) for labels in firing} == {str(queue(e)) for e in events}
+    assert not replace(demo, now_ns=demo.now_ns + 600 * SECOND).firing(RULES["congestion"])
+
+    end = max(events, key=lambda event: event["duration_ns"])
+    during = replace(demo, now_ns=end["time"] - end["duration_ns"] // 2)
+    assert during.firing(RULES["lasting-congestion"]) == [queue(end)]
+    first_end = next(event for event in events if event["reason"] == "end")
+    assert not replace(demo, now_ns=first_end["time"] + 10**6).firing(RULES["lasting-congestion"])
+
+
+def test_every_switch_is_silent_only_after_the_demo_has_stopped(demo):
+    rule = RULES["silent-switch"]
+    # Whichever part of its last interval has passed.
+    for seconds in range(0, 21, 5):
+        assert not replace(demo, now_ns=demo.now_ns + seconds * SECOND).firing(rule)
+    assert len(replace(demo, now_ns=demo.now_ns + 90 * SECOND).firing(rule)) == 20
+
+
+def test_lost_telemetry_fires_for_a_rejected_report_and_not_for_the_demo(demo, start, influx):
+    rule = RULES["lost-telemetry"]
+    assert demo.ask(rule["data"][0]["model"]["query"]).rows and not demo.firing(rule)
+
+    appliance = start("run", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", *influx.flags)
+    eventually(lambda: influx.rows("SELECT rejected FROM ledger"), "the first ledger")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        sender.sendto(b"no report", appliance.address_of("reports"))
+    firing = eventually(lambda: View(influx, time.time_ns()).firing(rule), "the alert")
+    assert firing == [{"collector": "hopscope", "stage": "reporter"}]
+
+
+def test_the_dashboards_pass_grafanas_schema_and_faulty_ones_do_not(tmp_path):
+    tools = ROOT / ".tools/grafana-schema/node_modules"
+    if not tools.exists():
+        missing("Grafana's schema is not installed (dashboards/schema/install.sh)")
+    version = json.loads((tools / "@grafana/schema/package.json").read_text())["version"]
+    assert f"grafana/grafana:{version}}}" in (ROOT / "docker-compose.yml").read_text()
+
+    texts = {name: json.dumps(board, indent=2) for name, board in BOARDS.items()}
+    faults = {
+        "misspelt_key": ('"graphTooltip"', '"graphTooltips"'),
+        "misspelt_option": ('"spanNulls"', '"spanNull"'),
+        "misspelt_override": ('"custom.width"', '"custom.widht"'),
+        "wrong_type": ('"h": 9', '"h": "9"'),
+        "wrong_choice": ('"stepAfter"', '"stairs"'),
+        "invented_panel": ('"timeseries"', '"timeserious"'),
+    }
+    texts |= {fault: texts["queues"].replace(*change, 1) for fault, change in faults.items()}
+    for name, text in texts.items():
+        source = f'import type {{ Dashboard }} from "./strict";\nexport const board: Dashboard = {text};\n'
+        (tmp_path / f"{name}.ts").write_text(source)
+    shutil.copy(FOLDER / "schema/strict.ts", tmp_path)
+    (tmp_path / "node_modules").symlink_to(tools)
+    command = [require_program("node"), tools / "typescript/bin/tsc", "--strict", "--noEmit"]
+    command += ["--module", "preserve", "--lib", "es2022", *(f"{name}.ts" for name in texts)]
+    output = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, timeout=3 * PATIENCE, check=False
+    ).stdout
+    assert set(re.findall(r"^(\S+)\.ts\(", output, re.MULTILINE)) == set(faults), output[:4000]
