@@ -1,6 +1,7 @@
 //! The routes.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use axum::extract::{Query, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -8,16 +9,26 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use hopscope_events::{FlowSummary, Page, Timestamp};
+use hopscope_exporters::ReadError;
 use hopscope_net::Secret;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use crate::parameters::Parameters;
-use crate::{ApiError, Appliance, Health, metrics};
+use crate::{ApiError, Appliance, Health, Profile, live_feed, metrics, page, profile};
+
+/// The journal commits every 20 ms at most, so looking more often would gain little.
+const LOOK_EVERY: Duration = Duration::from_millis(15);
+const MAX_WAITING: usize = 64;
 
 #[derive(Clone)]
 pub struct Context {
-    pub appliance: Arc<dyn Appliance>,
-    pub token: Option<Secret>,
+    appliance: Arc<dyn Appliance>,
+    profile: Arc<Profile>,
+    token: Option<Secret>,
+    started: Timestamp,
+    waiting: Arc<Semaphore>,
 }
 
 type Pairs = Query<Vec<(String, String)>>;
@@ -28,14 +39,30 @@ pub fn router(context: Context) -> Router {
         .route("/metrics", get(metrics))
         .route("/api/v1/ledger", get(ledger))
         .route("/api/v1/events", get(events))
+        .route("/api/v1/events/live", get(live_events))
         .route("/api/v1/flows", get(flows))
+        .route("/api/v1/topology", get(topology))
+        .route("/api/v1/status", get(status))
+        .route("/api/v1/names", get(names))
+        .route("/api/v1/thresholds", get(thresholds))
+        .route("/api/v1/glossary", get(async || Json(profile::glossary())))
         .route_layer(middleware::from_fn_with_state(context.clone(), require_token))
         .route("/healthz", get(health))
         .fallback(async || ApiError::NoSuchRoute)
         .with_state(context)
+        .merge(page::router())
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
 }
 
 impl Context {
+    pub fn new(appliance: Arc<dyn Appliance>, profile: Profile, token: Option<Secret>) -> Self {
+        let waiting = Arc::new(Semaphore::new(MAX_WAITING));
+        Self { appliance, profile: Arc::new(profile), token, started: now(), waiting }
+    }
+
     fn admits(&self, headers: &HeaderMap) -> bool {
         let offered =
             headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
@@ -43,8 +70,12 @@ impl Context {
     }
 
     /// Keeps locks and the journal off the thread that serves connections.
-    async fn answer(self, work: impl FnOnce(&dyn Appliance) -> Answer + Send + 'static) -> Answer {
-        let outcome = tokio::task::spawn_blocking(move || work(&*self.appliance)).await;
+    async fn answer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Appliance) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let appliance = self.appliance.clone();
+        let outcome = tokio::task::spawn_blocking(move || work(&*appliance)).await;
         outcome.map_err(|error| ApiError::Internal(error.to_string()))?
     }
 }
@@ -58,7 +89,7 @@ async fn health(State(context): State<Context>, headers: HeaderMap) -> Answer {
     let is_trusted = context.admits(&headers);
     context
         .answer(move |appliance| {
-            let Health { faults, warnings } = appliance.health()?;
+            let Health { faults, warnings, .. } = appliance.health()?;
             let (code, status) = match (&faults[..], &warnings[..]) {
                 ([], []) => (StatusCode::OK, "ok"),
                 ([], _) => (StatusCode::OK, "degraded"),
@@ -93,15 +124,77 @@ async fn events(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
         .await
 }
 
+/// A long poll, since a browser's `EventSource` cannot send a token.
+async fn live_events(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
+    let mut parameters = Parameters::new(pairs);
+    let (query, paging) = (Arc::new(parameters.event_query()?), parameters.paging()?);
+    let deadline = Instant::now() + parameters.wait()?;
+    parameters.finish()?;
+    let parse =
+        |cursor: String| cursor.parse().map_err(|_| ReadError::BadCursor(cursor.chars().take(40).collect()));
+    let mut position = paging.cursor.map(parse).transpose()?;
+    let _place = context.waiting.try_acquire().map_err(|_| ApiError::TooManyWaiting)?;
+    loop {
+        let query = query.clone();
+        let news = context
+            .answer(move |appliance| {
+                Ok(live_feed::look(&appliance.journal()?, &query, paging.limit, position)?)
+            })
+            .await?;
+        if position.is_none() || !news.items.is_empty() || news.skipped > 0 || Instant::now() >= deadline {
+            return Ok(Json(news).into_response());
+        }
+        position = Some(news.next);
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}
+
 async fn flows(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
     let mut parameters = Parameters::new(pairs);
     let (filter, paging) = (parameters.flow_filter()?, parameters.paging()?);
+    let admits_live_flows = parameters.admits_live_flows()?;
     parameters.finish()?;
     context
         .answer(move |appliance| {
-            Ok(Json(appliance.flows(&filter, paging.limit, paging.cursor.as_deref())?).into_response())
+            let page = appliance.flows(&filter, paging.limit, paging.cursor.as_deref())?;
+            let none = Page::<FlowSummary> { items: Vec::new(), next: None };
+            Ok(Json(if admits_live_flows { page } else { none }).into_response())
         })
         .await
+}
+
+async fn topology(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
+    Parameters::new(pairs).finish()?;
+    context.answer(|appliance| Ok(Json(appliance.topology()?.into_snapshot(now())).into_response())).await
+}
+
+async fn status(State(context): State<Context>) -> Answer {
+    let Health { faults, warnings, translator_connected } =
+        context.answer(|appliance| appliance.health()).await?;
+    let mut status = json!({
+        "command": context.profile.command,
+        "version": env!("CARGO_PKG_VERSION"),
+        "time": now(),
+        "started": context.started,
+        "faults": faults,
+        "warnings": warnings,
+    });
+    if let Some(address) = context.profile.report_address {
+        status["report_address"] = json!(address);
+    }
+    if let Some(is_connected) = translator_connected {
+        status["translator_connected"] = json!(is_connected);
+    }
+    Ok(Json(status).into_response())
+}
+
+async fn names(State(context): State<Context>) -> Response {
+    Json(context.profile.names.to_json()).into_response()
+}
+
+async fn thresholds(State(context): State<Context>) -> Answer {
+    let detect = context.profile.detect.as_ref().ok_or(ApiError::NotACollector)?;
+    Ok(Json(profile::thresholds(detect).map_err(ApiError::Internal)?).into_response())
 }
 
 impl IntoResponse for ApiError {
@@ -110,6 +203,7 @@ impl IntoResponse for ApiError {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
             Self::NoSuchRoute | Self::NotACollector => StatusCode::NOT_FOUND,
+            Self::TooManyWaiting => StatusCode::TOO_MANY_REQUESTS,
             Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };

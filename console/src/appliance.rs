@@ -4,6 +4,8 @@ use hopscope_events::ledger::Ledger;
 use hopscope_events::{FlowFilter, FlowSummary, Page};
 use hopscope_exporters::{JournalReader, ReadError};
 
+use crate::Topology;
+
 /// Its methods may block.
 pub trait Appliance: Send + Sync + 'static {
     fn ledger(&self) -> Result<Ledger, ApiError>;
@@ -23,6 +25,10 @@ pub trait Appliance: Send + Sync + 'static {
     fn journal(&self) -> Result<JournalReader, ApiError> {
         Err(ApiError::NotACollector)
     }
+
+    fn topology(&self) -> Result<Topology, ApiError> {
+        Err(ApiError::NotACollector)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +37,8 @@ pub struct Health {
     pub faults: Vec<String>,
     /// Something around it is wrong, which restarting it would not mend.
     pub warnings: Vec<String>,
+    /// Known only to a collector whose translator is another process.
+    pub translator_connected: Option<bool>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +51,8 @@ pub enum ApiError {
     NoSuchRoute,
     #[error("this process has no flows or events: ask its collector")]
     NotACollector,
+    #[error("too many requests are waiting for events already")]
+    TooManyWaiting,
     #[error("the appliance is stopping")]
     Stopping,
     #[error("{0}")]

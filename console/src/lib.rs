@@ -1,10 +1,18 @@
-//! The HTTP API.
+//! The HTTP API and the web page.
 
 mod api;
 mod appliance;
+mod live_feed;
 mod metrics;
+mod names;
+mod page;
 mod parameters;
+mod profile;
 mod server;
+mod topology;
 
 pub use appliance::{ApiError, Appliance, Health};
+pub use names::{Names, NamesConfig};
+pub use profile::Profile;
 pub use server::{DEFAULT_ADDRESS, HttpConfig, serve};
+pub use topology::Topology;

@@ -3,13 +3,17 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use hopscope_events::{EventQuery, FlowFilter, MAX_PAGE, parse_prefix, parse_protocol, parse_since};
+use hopscope_events::{
+    EventQuery, EventType, FlowFilter, MAX_PAGE, Reason, Span, parse_prefix, parse_protocol, parse_since,
+};
 
 use crate::ApiError;
 
 const DEFAULT_LIMIT: usize = 100;
+const DEFAULT_WAIT: Span = Span::from_secs(10);
+const MAX_WAIT: Span = Span::from_secs(30);
 
 pub struct Parameters(Vec<(String, String)>);
 
@@ -85,6 +89,25 @@ impl Parameters {
             node: self.take("node", number)?,
             since: self.take("since", |text| parse_since(text, SystemTime::now().into()))?,
         })
+    }
+
+    /// Whether `type` and `reason` allow the events that describe a live flow.
+    pub fn admits_live_flows(&mut self) -> Result<bool, ApiError> {
+        let (types, reasons) = (self.take_list("type")?, self.take_list("reason")?);
+        let is_of_flow = |kind: &EventType| {
+            matches!(kind, EventType::FlowPath | EventType::FlowLatency | EventType::HopLatency)
+        };
+        let is_live = |reason: &Reason| matches!(reason, Reason::New | Reason::Change | Reason::Refresh);
+        Ok((types.is_empty() || types.iter().any(is_of_flow))
+            && (reasons.is_empty() || reasons.iter().any(is_live)))
+    }
+
+    pub fn wait(&mut self) -> Result<Duration, ApiError> {
+        let wait = self.take("wait", |text| {
+            let wait = text.parse::<Span>().ok().filter(|wait| *wait <= MAX_WAIT);
+            wait.ok_or_else(|| format!("`{text}` is not a duration from 0s to {MAX_WAIT}"))
+        })?;
+        Ok(wait.unwrap_or(DEFAULT_WAIT).into())
     }
 
     pub fn event_query(&mut self) -> Result<EventQuery, ApiError> {

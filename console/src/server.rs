@@ -8,8 +8,8 @@ use std::thread;
 use hopscope_net::Secret;
 use serde::{Deserialize, Serialize};
 
-use crate::Appliance;
 use crate::api::{Context, router};
+use crate::{Appliance, Profile};
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7470);
 
@@ -25,12 +25,17 @@ pub struct HttpConfig {
 }
 
 /// Serves until the process ends.
-pub fn serve(listener: TcpListener, config: &HttpConfig, appliance: Arc<dyn Appliance>) -> io::Result<()> {
+pub fn serve(
+    listener: TcpListener,
+    config: &HttpConfig,
+    profile: Profile,
+    appliance: Arc<dyn Appliance>,
+) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(WORKERS).build()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let routes = router(Context { appliance, token: config.token.clone() });
+    let routes = router(Context::new(appliance, profile, config.token.clone()));
     thread::Builder::new()
         .name("http".into())
         .spawn(move || runtime.block_on(async { axum::serve(listener, routes).await }))?;

@@ -5,7 +5,7 @@ mod layers;
 use std::path::PathBuf;
 
 use hopscope_collector::CollectorConfig;
-use hopscope_console::HttpConfig;
+use hopscope_console::{HttpConfig, NamesConfig};
 use hopscope_events::detect::DetectConfig;
 use hopscope_exporters::{InfluxConfig, JournalConfig, KafkaConfig};
 use hopscope_fabric::FabricConfig;
@@ -29,6 +29,7 @@ pub struct Config {
     pub collector: CollectorConfig,
     pub control: ControlConfig,
     pub http: HttpConfig,
+    pub names: NamesConfig,
     pub journal: JournalConfig,
     pub influx: InfluxConfig,
     pub kafka: KafkaConfig,
@@ -42,6 +43,7 @@ impl Config {
         self.reporter.check()?;
         self.translator.check()?;
         self.collector.check()?;
+        self.names.names()?;
         self.journal.check()?;
         self.influx.check()?;
         self.kafka.check()?;

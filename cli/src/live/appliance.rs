@@ -1,10 +1,12 @@
 //! `hopscope run` and `hopscope demo`: every role in one process.
 
 use anyhow::Result;
+use hopscope_console::Profile;
+use hopscope_fabric::Fabric;
 use hopscope_net::wait_readable;
 use serde_json::json;
 
-use super::hub::{Hub, bind_api};
+use super::hub::{Hub, bind_api, profile};
 use super::sockets::ReportPort;
 use super::{IDLE_WAIT, StopSignal, Storage, wall_clock};
 use crate::config::Config;
@@ -17,7 +19,8 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
         (StopSignal::install()?, bind_api(config)?, ReportPort::bind(config)?);
     let hub =
         Hub::new(Storage::open_lasting(config)?, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
-    tracing::info!("serving {}", hub.serve(listener, config)?);
+    let profile = Profile { report_address: Some(reports.port.address()?), ..profile("run", config)? };
+    tracing::info!("serving {}", hub.serve_as(profile, listener, config)?);
 
     stop.repeat(|| {
         // Read before the socket is found empty, so that no report can be older than the clock.
@@ -43,7 +46,9 @@ pub fn demo(config: &Config, style: Style) -> Result<()> {
     let (stop, listener) = (StopSignal::install()?, bind_api(config)?);
     let storage = Storage::open(config, config.data_dir.as_deref())?;
     let hub = Hub::new(storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
-    let url = hub.serve(listener, config)?;
+    let mut profile = profile("demo", config)?;
+    profile.names = profile.names.with_defaults(Fabric::node_names(), Fabric::port_names());
+    let url = hub.serve_as(profile, listener, config)?;
     let greeting = format!(
         "hopscope is watching a simulated network of 20 switches. Stop it with Ctrl-C.\n\n    {url}\n"
     );

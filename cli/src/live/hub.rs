@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hopscope_collector::{Collector, FlowScan};
-use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health};
+use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health, Profile, Topology};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{Event, FlowFilter, FlowSummary, Page};
 use hopscope_exporters::JournalReader;
 use hopscope_net::ControlServer;
-use parking_lot::FairMutex;
+use parking_lot::{FairMutex, Mutex};
 
 use super::sockets::bind_http;
 use super::{Storage, wall_clock};
 use crate::config::Config;
+use crate::failure::unusable;
 use crate::output::{Printer, Style};
 use crate::pipeline::Pipeline;
 
@@ -53,11 +54,24 @@ pub struct Hub<C> {
     pub core: FairMutex<C>,
     /// Set where the reporters and the translator are other processes.
     pub control: OnceLock<ControlServer>,
+    topology: Arc<Mutex<Topology>>,
     storage: Storage,
 }
 
 pub fn bind_api(config: &Config) -> Result<TcpListener> {
     bind_http(config.http.listen.unwrap_or(DEFAULT_ADDRESS), config)
+}
+
+pub fn profile(command: &'static str, config: &Config) -> Result<Profile> {
+    let names = config.names.names().map_err(unusable)?;
+    Ok(Profile { command, report_address: None, names, detect: Some(config.detect.clone()) })
+}
+
+impl Hub<Collector> {
+    /// Returns the API's URL.
+    pub fn serve(self: &Arc<Self>, listener: TcpListener, config: &Config) -> Result<String> {
+        self.serve_as(profile("collector", config)?, listener, config)
+    }
 }
 
 impl<C: Core> Hub<C> {
@@ -66,14 +80,24 @@ impl<C: Core> Hub<C> {
         build: impl FnOnce(Box<dyn FnMut(Vec<Event>) + Send>) -> Result<C>,
     ) -> Result<Arc<Self>> {
         let exporters = storage.exporters.clone();
-        let core = FairMutex::new(build(Box::new(move |events| exporters.submit(events)))?);
-        Ok(Arc::new(Self { core, control: OnceLock::new(), storage }))
+        let topology = Arc::new(Mutex::new(Topology::default()));
+        let learner = topology.clone();
+        let core = FairMutex::new(build(Box::new(move |events| {
+            learner.lock().observe(wall_clock(), &events);
+            exporters.submit(events);
+        }))?);
+        Ok(Arc::new(Self { core, control: OnceLock::new(), topology, storage }))
     }
 
     /// Returns the API's URL. Other threads hold the hub only weakly, so that dropping it closes the journal.
-    pub fn serve(self: &Arc<Self>, listener: TcpListener, config: &Config) -> Result<String> {
+    pub fn serve_as(
+        self: &Arc<Self>,
+        profile: Profile,
+        listener: TcpListener,
+        config: &Config,
+    ) -> Result<String> {
         let url = format!("http://{}", listener.local_addr()?);
-        hopscope_console::serve(listener, &config.http, Arc::new(View(Arc::downgrade(self))))?;
+        hopscope_console::serve(listener, &config.http, profile, Arc::new(View(Arc::downgrade(self))))?;
         let hub = Arc::downgrade(self);
         std::thread::Builder::new().name("ledger".into()).spawn(move || {
             while hub
@@ -131,18 +155,19 @@ impl<C: Core> Appliance for View<C> {
             .1
             .into_iter()
             .filter_map(|(name, sink)| Some(format!("{name} is failing: {}", sink.error?)));
-        let no_translator = hub.control.get().filter(|control| !control.has_translator());
+        let translator_connected = hub.control.get().map(ControlServer::has_translator);
         Ok(Health {
             faults: exporters
                 .journal_error()
                 .map(|error| format!("the journal is failing: {error}"))
                 .into_iter()
                 .collect(),
-            warnings: no_translator
-                .map(|_| "no translator is connected".to_owned())
+            warnings: (translator_connected == Some(false))
+                .then(|| "no translator is connected".to_owned())
                 .into_iter()
                 .chain(failing_sinks)
                 .collect(),
+            translator_connected,
         })
     }
 
@@ -160,5 +185,9 @@ impl<C: Core> Appliance for View<C> {
 
     fn journal(&self) -> Result<JournalReader, ApiError> {
         Ok(self.hub()?.storage.exporters.reader())
+    }
+
+    fn topology(&self) -> Result<Topology, ApiError> {
+        Ok(self.hub()?.topology.lock().clone())
     }
 }

@@ -1,0 +1,125 @@
+//! The `[names]` section: what people call their nodes and ports.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const MAX_NAME_CHARS: usize = 64;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamesConfig {
+    /// By node ID.
+    pub nodes: BTreeMap<String, String>,
+    /// By `node:port`.
+    pub ports: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Names {
+    nodes: BTreeMap<u32, String>,
+    ports: BTreeMap<(u32, u16), String>,
+}
+
+fn parse_port(key: &str) -> Option<(u32, u16)> {
+    let (node, port) = key.split_once(':')?;
+    Some((node.parse().ok()?, port.parse().ok()?))
+}
+
+fn parse_table<K: Ord>(
+    section: &str,
+    table: &BTreeMap<String, String>,
+    parse_key: impl Fn(&str) -> Option<K>,
+    expected: &str,
+) -> Result<BTreeMap<K, String>, String> {
+    let mut names = BTreeMap::new();
+    for (key, name) in table {
+        let fault = |cause: &str| format!("names.{section}.{key}: {cause}");
+        let parsed = parse_key(key).ok_or_else(|| fault(&format!("the key must be {expected}")))?;
+        if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARS || name.contains(char::is_control)
+        {
+            return Err(fault(&format!("a name is 1 to {MAX_NAME_CHARS} printable characters")));
+        }
+        if names.insert(parsed, name.clone()).is_some() {
+            return Err(fault("this is named twice, under different spellings"));
+        }
+    }
+    Ok(names)
+}
+
+impl NamesConfig {
+    /// The error names the key at fault.
+    pub fn names(&self) -> Result<Names, String> {
+        Ok(Names {
+            nodes: parse_table("nodes", &self.nodes, |key| key.parse().ok(), "a node ID such as 101")?,
+            ports: parse_table("ports", &self.ports, parse_port, "a node ID and a port, such as \"101:3\"")?,
+        })
+    }
+}
+
+impl Names {
+    /// Names what has no name yet.
+    pub fn with_defaults(mut self, nodes: Vec<(u32, String)>, ports: Vec<(u32, u16, String)>) -> Self {
+        for (node, name) in nodes {
+            self.nodes.entry(node).or_insert(name);
+        }
+        for (node, port, name) in ports {
+            self.ports.entry((node, port)).or_insert(name);
+        }
+        self
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let nodes = self.nodes.iter().map(|(node, name)| json!({"node_id": node, "name": name}));
+        let ports = self
+            .ports
+            .iter()
+            .map(|((node, port), name)| json!({"node_id": node, "egress_port": port, "name": name}));
+        json!({"nodes": nodes.collect::<Value>(), "ports": ports.collect::<Value>()})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(section: Value) -> Result<Names, String> {
+        serde_json::from_value::<NamesConfig>(section).unwrap().names()
+    }
+
+    #[test]
+    fn configured_names_win_over_defaults() {
+        let names =
+            names(json!({"nodes": {"7": "mine"}, "ports": {"7:1": "uplink"}})).unwrap().with_defaults(
+                vec![(7, "seven".into()), (8, "eight".into())],
+                vec![(7, 1, "one".into()), (7, 2, "two".into())],
+            );
+        let expected = json!({
+            "nodes": [{"node_id": 7, "name": "mine"}, {"node_id": 8, "name": "eight"}],
+            "ports": [
+                {"node_id": 7, "egress_port": 1, "name": "uplink"},
+                {"node_id": 7, "egress_port": 2, "name": "two"},
+            ],
+        });
+        assert_eq!(names.to_json(), expected);
+    }
+
+    #[test]
+    fn a_fault_names_its_key() {
+        for (section, key) in [
+            (json!({"nodes": {"spine": "a"}}), "names.nodes.spine:"),
+            (json!({"nodes": {"4294967296": "a"}}), "names.nodes.4294967296:"),
+            (json!({"nodes": {"1": " "}}), "names.nodes.1:"),
+            (json!({"nodes": {"1": "a\nb"}}), "names.nodes.1:"),
+            (json!({"nodes": {"1": "é".repeat(65)}}), "names.nodes.1:"),
+            (json!({"nodes": {"01": "a", "1": "b"}}), "names.nodes.1:"),
+            (json!({"ports": {"1": "a"}}), "names.ports.1:"),
+            (json!({"ports": {"1:65536": "a"}}), "names.ports.1:65536:"),
+        ] {
+            let error = names(section).unwrap_err();
+            assert!(error.starts_with(key), "{error}");
+        }
+        assert!(names(json!({"nodes": {"1": "é".repeat(64)}})).is_ok());
+    }
+}

@@ -1,0 +1,143 @@
+//! The network as its events describe it: which links flows use, and how full the queues are.
+
+mod recent_peak;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use std::hash::Hash;
+
+use hashbrown::HashMap;
+use hopscope_events::{Body, Event, LinkKey, PathHop, QueueKey, Reason, Span, Timestamp};
+
+use recent_peak::RecentPeak;
+
+/// The most links, the most queues and the most port utilisations that are kept.
+const MAX_ENTRIES: usize = 16_384;
+/// How long a link stays without a flow, and a queue or port without an event.
+const REMEMBER_FOR: Span = Span::from_secs(600);
+const TIDY_EVERY: Span = Span::from_secs(10);
+
+/// A port and the node behind it, which the last hop of a path does not have.
+type Step = (LinkKey, Option<u32>);
+
+#[derive(Clone, Default)]
+struct Link {
+    flows: u64,
+    has_begun_a_path: bool,
+    touched: Timestamp,
+}
+
+#[derive(Clone, Default)]
+struct Queue {
+    depth: Option<u64>,
+    peak: RecentPeak,
+    congested_since: Option<Timestamp>,
+    touched: Timestamp,
+}
+
+#[derive(Clone, Default)]
+struct Port {
+    utilization: u64,
+    touched: Timestamp,
+}
+
+/// Holds nothing for each flow: a path's events raise and lower the counts of its links.
+#[derive(Clone, Default)]
+pub struct Topology {
+    links: HashMap<Step, Link>,
+    queues: HashMap<QueueKey, Queue>,
+    ports: HashMap<LinkKey, Port>,
+    /// Something once found no room, so flow counts may be too low from then on.
+    is_truncated: bool,
+    tidied: Timestamp,
+}
+
+fn steps(path: &[PathHop]) -> impl Iterator<Item = Step> {
+    (0..path.len()).map(|at| {
+        (LinkKey::new(path[at].node_id, path[at].egress_port()), path.get(at + 1).map(|next| next.node_id))
+    })
+}
+
+fn admit<'a, K: Hash + Eq, V: Default>(
+    table: &'a mut HashMap<K, V>,
+    key: K,
+    is_truncated: &mut bool,
+) -> Option<&'a mut V> {
+    if table.len() < MAX_ENTRIES {
+        return Some(table.entry(key).or_default());
+    }
+    let known = table.get_mut(&key);
+    *is_truncated |= known.is_none();
+    known
+}
+
+impl Topology {
+    /// Must see every event of one collector, in order. Ages count from `now`, not from the reporters' clocks.
+    pub fn observe(&mut self, now: Timestamp, events: &[Event]) {
+        if now.0.abs_diff(self.tidied.0) >= TIDY_EVERY.0 {
+            self.forget_old(now);
+        }
+        for event in events {
+            match (&event.body, event.reason) {
+                (Body::FlowPath { path, .. }, Reason::Expired) => self.leave(now, path),
+                (Body::FlowPath { path, previous, .. }, Reason::New | Reason::Change) => {
+                    self.leave(now, previous.as_deref().unwrap_or_default());
+                    self.enter(now, path);
+                }
+                (Body::QueueOccupancy { queue, reading }, _) => {
+                    if let Some(queue) = self.queue(now, *queue) {
+                        // The former depth held until now, however long ago it was reported.
+                        queue.peak.note(now, reading.value.max(queue.depth.unwrap_or(0)));
+                        queue.depth = Some(reading.value);
+                    }
+                }
+                (Body::Congestion { queue, peak, .. }, reason) => {
+                    if let Some(queue) = self.queue(now, *queue) {
+                        queue.peak.note(now, (*peak).into());
+                        queue.congested_since = (reason == Reason::Start).then_some(event.time);
+                    }
+                }
+                (Body::LinkUtilization { link, reading }, _) => {
+                    if let Some(port) = admit(&mut self.ports, *link, &mut self.is_truncated) {
+                        *port = Port { utilization: reading.value, touched: now };
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn queue(&mut self, now: Timestamp, key: QueueKey) -> Option<&mut Queue> {
+        let queue = admit(&mut self.queues, key, &mut self.is_truncated)?;
+        queue.touched = now;
+        Some(queue)
+    }
+
+    fn enter(&mut self, now: Timestamp, path: &[PathHop]) {
+        for (hop, step) in steps(path).enumerate() {
+            if let Some(link) = admit(&mut self.links, step, &mut self.is_truncated) {
+                link.flows += 1;
+                link.has_begun_a_path |= hop == 0;
+                link.touched = now;
+            }
+        }
+    }
+
+    fn leave(&mut self, now: Timestamp, path: &[PathHop]) {
+        for step in steps(path) {
+            if let Some(link) = self.links.get_mut(&step) {
+                link.flows = link.flows.saturating_sub(1);
+                link.touched = now;
+            }
+        }
+    }
+
+    fn forget_old(&mut self, now: Timestamp) {
+        self.tidied = now;
+        let is_recent = |touched| now.since(touched) < REMEMBER_FOR;
+        self.links.retain(|_, link| link.flows > 0 || is_recent(link.touched));
+        self.queues.retain(|_, queue| queue.congested_since.is_some() || is_recent(queue.touched));
+        self.ports.retain(|_, port| is_recent(port.touched));
+    }
+}

@@ -1,0 +1,102 @@
+// Says in words what the ledger means.
+
+import { age, count, parseTime, plural, sentence, words } from "./format.js";
+import { lastHeard, rateOf, store, total } from "./store.js";
+
+const SILENCE_MS = 5000;
+
+/** The counts that stand for something lost, by stage, besides each stage's rejections. */
+export const LOSSES = {
+  reporter: ["reports_lost_upstream", "datagrams_dropped", "dta_send_failed", "ports_untracked"],
+  translator: ["dta_lost", "appends_lost", "rdma_lost"],
+  responder: [],
+  collector: ["entries_overwritten"],
+  journal: ["events_failed"],
+  sinks: ["events_refused", "events_missed"],
+};
+
+const finding = (tone, title, detail) => ({ tone, title, detail });
+export const meaning = (stage, cause) => store.glossary.rejected[stage]?.[cause];
+
+function causes(stage, tally) {
+  const explain = ([cause, number]) => `${count(number)} as ${cause}${meaning(stage, cause) ? ` (${meaning(stage, cause)})` : ""}`;
+  return Object.entries(tally).sort((a, b) => b[1] - a[1]).slice(0, 3).map(explain).join("; ");
+}
+
+function peers({ status, ledger }) {
+  const hasReporterLeft = ledger.reports_received > 0 && !ledger.senders;
+  return [
+    status.translator_connected === false &&
+      finding("bad", "No translator is connected",
+        "Nothing can reach this collector without one. Start “hopscope translator” with control.collector set to this collector’s control address, and the same control.token."),
+    status.command === "collector" && (!ledger.reporter || hasReporterLeft) &&
+      finding("warn", hasReporterLeft ? "No reporter is connected any more" : "No reporter is connected",
+        "Start “hopscope reporter” with control.collector set to this collector’s control address. Switches that send DTA themselves need none."),
+  ];
+}
+
+function intake({ status, ledger }) {
+  if (!ledger.reporter) return null;
+  const port = status.report_address ? `UDP ${status.report_address}` : "the report port";
+  if (ledger.reports_received === 0) {
+    return finding("warn", "No reports have arrived",
+      `Nothing has come to ${port} since the start, ${age(lastHeard() - parseTime(status.started))} ago. Check that the switches send their telemetry reports to this host and port, and that no firewall is in between.`);
+  }
+  const latest = (ledger.senders ?? []).reduce((most, sender) => Math.max(most, parseTime(sender.last_seen)), 0);
+  const silence = latest && lastHeard() - latest;
+  const rejections = `Rejected: ${causes("reporter", ledger.reporter.rejected)}.`;
+  if (ledger.reports_decoded === 0) {
+    const senders = (ledger.senders ?? []).slice(0, 3).map(({ address }) => address ?? "others").join(", ");
+    return finding("bad", "Every report is being rejected",
+      `${plural(ledger.reports_received, "datagram")} came to ${port}${senders && ` from ${senders}`}, and none is a telemetry report that can be read. ${rejections} Check what is sent there, and reporter.dialect.`);
+  }
+  if (silence > SILENCE_MS) {
+    return finding("warn", `Reports stopped ${age(silence)} ago`,
+      `${plural(ledger.reports_received, "report")} came to ${port} before that. Either the watched traffic has ended, or the switches no longer reach this host.`);
+  }
+  if (rateOf((past) => past.reports_rejected) > 0) {
+    const isAll = rateOf((past) => past.reports_decoded) === 0;
+    return finding(isAll ? "bad" : "warn", `${isAll ? "Every report is now" : "Some reports are"} being rejected`, rejections);
+  }
+  return ledger.reporter.reports_without_path === ledger.reports_decoded &&
+    finding("warn", "No report describes a path", "Postcards and drop reports say nothing of whole paths, so there are no flows or links to show.");
+}
+
+/** A stage that has been sent something for a while, and has never received any of it. */
+function breaks({ ledger, ledgers }) {
+  const earlier = ledgers.findLast(({ time }) => lastHeard() - time > SILENCE_MS / 2);
+  return [
+    earlier?.reporter?.reports_forwarded > 0 && ledger.translator?.dta_received === 0 &&
+      finding("bad", "The translator receives nothing", "Reporters are sending DTA. Check reporter.translator against translator.listen, and any firewall in between."),
+    earlier?.translator?.rdma_sent > 0 && ledger.responder?.packets_received === 0 &&
+      finding("bad", "The collector receives nothing", "The translator is sending RoCEv2. Check collector.roce_address, and that UDP port 4791 is open."),
+  ];
+}
+
+function losses({ ledger, glossary }) {
+  return ["reporter", "translator", "responder", "collector", "journal"].filter((stage) => ledger[stage]).flatMap((stage) => [
+    ...LOSSES[stage].filter((name) => rateOf((past) => past[stage]?.[name]) > 0).map((name) =>
+      finding("warn", `Telemetry is being lost: ${words(name)}`, `${glossary.counts[stage][name]}: ${count(ledger[stage][name])} so far.`)),
+    stage !== "reporter" && rateOf((past) => total(past[stage]?.rejected)) > 0 &&
+      finding("warn", `The ${stage} is rejecting input`, `Rejected: ${causes(stage, ledger[stage].rejected)}.`),
+  ]);
+}
+
+function sinks({ ledger }) {
+  return Object.entries(ledger.sinks ?? {}).map(([name, sink]) =>
+    sink.error && finding("bad", `The ${name} sink is failing`,
+      `${sentence(sink.error)}. The journal holds ${plural(sink.events_pending, "event")} for it, to be delivered when it recovers.`));
+}
+
+/** What is wrong, the cause furthest upstream first. */
+export function findings() {
+  return [
+    store.status.faults.map((fault) => finding("bad", `The ${store.status.command === "run" ? "appliance" : store.status.command} cannot do its job`, `${sentence(fault)}.`)),
+    peers(store),
+    intake(store),
+    breaks(store),
+    losses(store),
+    sinks(store),
+    !store.ledger.balanced && finding("bad", "The ledger does not balance", "A stage cannot account for all that it took in. This is a fault in hopscope."),
+  ].flat().filter(Boolean);
+}

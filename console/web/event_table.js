@@ -1,0 +1,82 @@
+// Events as rows.
+
+import { h, redraw } from "./dom.js";
+import { count, duration, plural, words } from "./format.js";
+import { flowLink, nodeLink, pathLinks, queueLink } from "./links.js";
+import { badge, table, time } from "./widgets.js";
+
+const HOLD_MS = 2000;
+
+export const TYPE_NAMES = {
+  congestion: "Congestion",
+  drop: "Drop",
+  flow_path: "Path",
+  flow_latency: "Flow latency",
+  hop_latency: "Hop latency",
+  queue_occupancy: "Queue depth",
+  queue_congestion: "Queue status",
+  link_utilization: "Utilisation",
+};
+
+export function eventBadge({ type, reason }) {
+  if (type === "congestion") return reason === "start" ? badge("bad", "Congestion") : badge("good", "Congestion over");
+  if (type === "drop") return badge("warn", "Drop");
+  if (type === "flow_path" && reason === "change") return badge("info", "Path change");
+  return [badge("plain", TYPE_NAMES[type] ?? type), reason !== "change" && h("span.faint", ` ${reason}`)];
+}
+
+export const dropCause = (event) => `${words(event.drop_reason)} (${event.drop_code})`;
+
+function place(event) {
+  if (event.type === "flow_path") return pathLinks(event.path, event.previous_path);
+  if (event.type === "hop_latency") return nodeLink(event.node_id);
+  return "node_id" in event && queueLink(event, event.type === "congestion" ? { episode: event.id } : {});
+}
+
+function detail(event) {
+  if (event.type === "drop") return dropCause(event);
+  if (event.type === "congestion") {
+    if (event.reason === "start") return `depth ${count(event.peak)}`;
+    return `peak ${count(event.peak)}, lasted ${duration(event.duration)}`;
+  }
+  if (event.type === "flow_path") {
+    if (!event.previous_path) return plural(event.path.length, "hop");
+    const left = event.previous_path.filter((id) => !event.path.includes(id));
+    return left.length ? ["left ", left.map((id, at) => [at > 0 && ", ", nodeLink(id)])] : "other ports or order";
+  }
+  const format = event.type.endsWith("latency") ? duration : count;
+  return [event.reason === "change" && h("span.faint", `${format(event.previous)} → `), format(event.value)];
+}
+
+// A row that is the same object as before costs nothing to draw again.
+const rows = new WeakMap();
+
+function row(event) {
+  if (!rows.has(event)) {
+    const flows = event.flow ? flowLink(event.flow) : event.flows && h("span.faint", `${plural(event.flows.length, "flow")} seen`);
+    const cells = [time(event), eventBadge(event), place(event), detail(event), flows].map((cell) => h("td", cell));
+    rows.set(event, h("tr", { key: event.id, "data-time": event.time }, cells));
+  }
+  return rows.get(event);
+}
+
+/** Gives a function that draws events. Its rows stand still under a moving pointer, so that they can be clicked. */
+export function eventTable() {
+  let shown = [];
+  let hold = null;
+  const release = () => {
+    clearTimeout(hold);
+    hold = null;
+    redraw();
+  };
+  const onpointermove = ({ movementX, movementY }) => {
+    if (!movementX && !movementY) return;
+    clearTimeout(hold);
+    hold = setTimeout(release, HOLD_MS);
+  };
+  return (events) => {
+    if (hold === null) shown = events;
+    const attributes = { class: "events", onpointermove, onpointerleave: release };
+    return table(["Time", "Event", "Where", "Detail", "Flow"], shown.map(row), attributes);
+  };
+}

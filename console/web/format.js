@@ -1,0 +1,55 @@
+// Numbers, times and flows as text. What was not reported shows as a dash, never as zero.
+
+export const UNKNOWN = "–";
+const PROTOCOLS = { 1: "icmp", 6: "tcp", 17: "udp", 58: "icmpv6", 132: "sctp" };
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const known = (format) => (value) => (value === undefined || value === null ? UNKNOWN : format(value));
+const pad = (number, width = 2) => String(number).padStart(width, "0");
+const threeDigits = (value) => Number(value.toPrecision(3));
+
+export const count = known(whole.format);
+export const rate = known((value) => (value < 10 ? String(Number(value.toFixed(1))) : short.format(Math.round(value))));
+export const bytes = known((value) => `${threeDigits(value / 2 ** 20)} MiB`);
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const words = (name) => name.replaceAll("_", " ");
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const duration = known((nanoseconds) => {
+  const units = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]];
+  const [size, unit] = units.find(([size]) => threeDigits(nanoseconds) >= size) ?? [1, "ns"];
+  return `${threeDigits(nanoseconds / size)} ${unit}`;
+});
+
+export function age(milliseconds) {
+  const seconds = Math.max(0, milliseconds / 1000);
+  const units = [[86400, "d"], [3600, "h"], [60, "min"]];
+  const [size, unit] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+/** Milliseconds with their fraction, which `Date` drops and a microburst needs. */
+export const parseTime = (text) => Date.parse(`${text.slice(0, 19)}Z`) + Number(`0${text.slice(19, -1)}`) * 1000;
+
+/** Local time, to the second or to the millisecond. */
+export function clock(time, isFine = false) {
+  const date = new Date(time);
+  const text = [date.getHours(), date.getMinutes(), date.getSeconds()].map((part) => pad(part)).join(":");
+  return isFine ? `${text}.${pad(date.getMilliseconds(), 3)}` : text;
+}
+
+/** With the day, unless it is today. */
+export function moment(time) {
+  const date = new Date(time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return `${isToday ? "" : `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} `}${clock(time, true)}`;
+}
+
+export const protocol = (number) => PROTOCOLS[number] ?? `proto${number}`;
+export const endpoint = (address, port) => (address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`);
+
+export function flowText(flow) {
+  const tenant = ["vlan", "vni"].filter((field) => field in flow).map((field) => ` ${field} ${flow[field]}`);
+  const ends = `${endpoint(flow.src_ip, flow.src_port)} → ${endpoint(flow.dst_ip, flow.dst_port)}`;
+  return `${protocol(flow.protocol)} ${ends}${tenant.join("")}`;
+}

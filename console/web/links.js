@@ -1,0 +1,38 @@
+// The names of nodes, ports, queues and flows, and links to their pages.
+
+import { h } from "./dom.js";
+import { flowText } from "./format.js";
+import { href } from "./router.js";
+import { store } from "./store.js";
+
+export const nodeName = (id) => store.nodeNames.get(id) ?? `node ${id}`;
+
+export function portName({ node_id, egress_port }) {
+  if ((egress_port ?? null) === null) return "unknown port";
+  const name = store.portNames.get(`${node_id}:${egress_port}`);
+  return name ? `port ${egress_port} (${name})` : `port ${egress_port}`;
+}
+
+/** Most ports use queue 0 alone, so that one goes without saying. */
+export const queueLabel = (place) => `${portName(place)}${place.queue_id ? ` queue ${place.queue_id}` : ""}`;
+export const placeName = (place) => `${nodeName(place.node_id)} ${queueLabel(place)}`;
+export const portKey = ({ node_id, egress_port }) => `${node_id}:${egress_port}`;
+export const queueKey = (place) => `${portKey(place)}:${place.queue_id}`;
+
+export function queueHref({ node_id, egress_port, queue_id }, more = {}) {
+  return href("queue", { node: node_id, egress_port, queue_id, ...more });
+}
+
+export const nodeHref = (id) => href("node", { node: id });
+export const nodeLink = (id) => h("a", { href: nodeHref(id) }, nodeName(id));
+export const queueLink = (place, more) => h("a", { href: queueHref(place, more) }, placeName(place));
+export const flowLink = (flow) => h("a.flow", { href: href("flow", flow) }, flowText(flow));
+
+/** Marks the nodes that are not on `otherPath`. */
+export function pathLinks(path, otherPath = path) {
+  const step = (id, hop) => [
+    hop > 0 && h("span.faint", " › "),
+    h("a", { href: nodeHref(id), class: !otherPath.includes(id) && "differs" }, nodeName(id)),
+  ];
+  return h("span.path", path.map(step));
+}

@@ -1,0 +1,48 @@
+import { h } from "../dom.js";
+import { TYPE_NAMES, eventTable } from "../event_table.js";
+import { EventList, follow, hasLoaded } from "../feed.js";
+import { EVENT_FILTERS, filterForm, select } from "../filters.js";
+import { href, navigate, pick } from "../router.js";
+import { empty, heading, pager, quiet, refusal } from "../widgets.js";
+
+const PAGE = 100;
+const REASONS = ["new", "change", "refresh", "expired", "start", "end", "dropped"];
+const TYPE_CHOICES = [["", "Notable"], ["all", "All types"], ...Object.entries(TYPE_NAMES)];
+const REASON_CHOICES = [["", "No refreshes"], ["all", "All reasons"], ...REASONS.map((reason) => [reason, reason])];
+
+/** Notable events are congestion, drops and path changes. */
+function kinds({ type, reason }) {
+  const usual = type ? REASONS.filter((name) => name !== "refresh").join(",") : "start,end,dropped,change";
+  return {
+    type: type === "all" ? undefined : (type ?? "congestion,drop,flow_path"),
+    reason: reason === "all" ? undefined : (reason ?? usual),
+  };
+}
+
+export function events(parameters, signal) {
+  const list = new EventList(kinds(parameters), PAGE);
+  const feed = follow(pick(parameters, EVENT_FILTERS), [list], signal, parameters.cursor);
+  const draw = eventTable();
+  const form = filterForm("events", EVENT_FILTERS, parameters,
+    select("type", "Type", TYPE_CHOICES, parameters.type),
+    select("reason", "Reason", REASON_CHOICES, parameters.reason));
+  const isPaused = "cursor" in parameters;
+  // A pause is a place in the journal, and so has a URL like any other view.
+  const onclick = () => navigate(href("events", { ...parameters, cursor: isPaused ? null : feed.cursor }));
+  const subject = parameters.type ? "Events" : "Congestion, drops and path changes";
+
+  function body() {
+    if (list.items.length) return draw(list.items);
+    return list.older ? quiet("Nothing in this stretch of the journal matches. There may be older events.") : empty("No event matches.");
+  }
+
+  const render = () => [
+    heading("Events", isPaused ? "Paused: nothing newer is shown." : `${subject}, as they happen.`,
+      h("button.button", { id: "pause", onclick }, isPaused ? "Resume" : "Pause")),
+    form,
+    refusal(feed),
+    feed.isLoaded && h("section.card", body()),
+    pager("events", parameters, list.older),
+  ];
+  return { title: "Events", isReady: () => hasLoaded(feed), render };
+}
