@@ -2,6 +2,8 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -29,6 +31,12 @@ pub struct Playback {
 impl Playback {
     /// `prints_lines` says that the command prints as it reads, which a bar on the same terminal would garble.
     pub fn open(path: &Path, options: &CaptureOptions, config: &Config, prints_lines: bool) -> Result<Self> {
+        // What a mapped file raises if it shrinks at the very moment of being read.
+        signal_hook::flag::register_conditional_shutdown(
+            signal_hook::consts::SIGBUS,
+            2,
+            Arc::new(AtomicBool::new(true)),
+        )?;
         let capture = Capture::open(path, &options.ports, &config.reporter)?;
         Ok(Self {
             path: path.to_owned(),

@@ -10,7 +10,7 @@ use hopscope_wire::record::{MAX_KEY_LEN, encode_flow_key};
 use crate::Region;
 
 /// Keys whose slots are fetched together.
-const QUERY_BATCH: usize = 32;
+const QUERY_BATCH: usize = 128;
 
 pub struct KeyStore {
     region: Arc<Region>,
@@ -40,13 +40,9 @@ impl KeyStore {
     /// The slot's order word and body, unless it is empty or torn.
     #[inline]
     pub(crate) fn read<'a>(&self, slot: usize, copy: &'a mut [u8; MAX_CELL_LEN]) -> Option<(u32, &'a [u8])> {
-        self.copy(slot, copy);
-        memory::open(&copy[..self.class.cell_len()])
-    }
-
-    #[inline]
-    fn copy(&self, slot: usize, copy: &mut [u8; MAX_CELL_LEN]) {
-        self.region.read(slot * self.class.cell_len(), &mut copy[..self.class.cell_len()]);
+        let cell = &mut copy[..self.class.cell_len()];
+        self.region.read(slot * cell.len(), cell);
+        memory::open(cell)
     }
 
     /// Changes whenever the slot does.
@@ -60,7 +56,7 @@ impl KeyStore {
     /// Calls `found` with the position and the record body of each flow that is in one of its first
     /// `copies` slots, in no particular order.
     pub fn query(&self, flows: &[FlowKey], copies: usize, mut found: impl FnMut(usize, &[u8])) {
-        let (mut keys, mut cells) = ([[0; MAX_KEY_LEN]; QUERY_BATCH], [[0; MAX_CELL_LEN]; QUERY_BATCH]);
+        let (mut keys, mut cell) = ([[0; MAX_KEY_LEN]; QUERY_BATCH], [0; MAX_CELL_LEN]);
         let copies = copies.clamp(1, MAX_COPIES);
         for (first, batch) in (0..).step_by(QUERY_BATCH).zip(flows.chunks(QUERY_BATCH)) {
             // Each step is a loop of its own, so that cache misses overlap and no load waits for a store.
@@ -75,13 +71,14 @@ impl KeyStore {
             // Most keys are in their first slot, so later ones are fetched only for those that were not.
             let mut wanted: [usize; QUERY_BATCH] = std::array::from_fn(|at| at);
             let mut wanted_count = batch.len();
+            let slots = &slots;
             for slot_of in (0..copies).map(|copy| move |at: usize| slots[at][copy]) {
                 let candidates = wanted;
                 let candidates = &candidates[..std::mem::take(&mut wanted_count)];
                 candidates.iter().for_each(|at| self.prefetch(slot_of(*at)));
-                candidates.iter().for_each(|at| self.copy(slot_of(*at), &mut cells[*at]));
+
                 for &at in candidates {
-                    match memory::open(&cells[at][..self.class.cell_len()]) {
+                    match self.read(slot_of(at), &mut cell) {
                         Some((_, body)) if body.starts_with(key(at)) => found(first + at, body),
                         _ => {
                             wanted[wanted_count] = at;

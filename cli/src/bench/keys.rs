@@ -137,10 +137,12 @@ pub(super) fn query(rounds: u16) -> Result<Finding> {
     let mut filling = Filling::new(1024, Pattern::Random, 2)?;
     filling.fill_to(0.1);
     fastrand::Rng::with_seed(0).shuffle(&mut filling.keys);
-    let (mut rates, mut found) = (Vec::new(), 0.0);
+    let (mut rates, found) = (Vec::new(), filling.survival());
     for _ in 0..rounds {
         let cost = measure(UsageWho::RUSAGE_SELF, || {
-            found = filling.survival();
+            filling.store().query(&filling.keys, 2, |at, body| {
+                std::hint::black_box((at, body));
+            });
             Ok(())
         })?;
         rates.push(filling.keys.len() as f64 / cost.cpu);

@@ -1,18 +1,17 @@
-//! Streams the frames of a capture through one buffer.
+//! The frames of a capture, in the order of the file.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use hopscope_events::Timestamp;
+use hopscope_events::{Timestamp, prefetch};
 use hopscope_wire::frame::{Link, UdpDatagram};
 
 use super::format::{Fault, Format};
+use super::window::Window;
 
-/// Small enough that what the kernel copies in is still in the L2 cache when it is parsed.
-const BUFFER_LEN: usize = 128 << 10;
 /// A record that claims to be longer than this is taken for damage.
 const MAX_RECORD_LEN: usize = 16 << 20;
+const FILE_HEADER_LEN: usize = 24;
+const READ_AHEAD: usize = 2048;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", path.display())]
@@ -37,14 +36,8 @@ impl<'a> Frame<'a> {
 
 pub struct FrameReader {
     path: PathBuf,
-    input: Box<dyn Read>,
-    file_len: Option<u64>,
+    window: Window,
     format: Format,
-    buffer: Vec<u8>,
-    /// The unparsed part of the buffer.
-    start: usize,
-    end: usize,
-    bytes_read: u64,
     frames_read: u64,
     early_end: Option<&'static str>,
 }
@@ -52,57 +45,30 @@ pub struct FrameReader {
 impl FrameReader {
     pub fn open(path: &Path) -> Result<Self, CaptureError> {
         let fail = |cause: String| CaptureError { path: path.to_owned(), cause };
-        let (mut input, file_len): (Box<dyn Read>, _) = if path == Path::new("-") {
-            (Box::new(io::stdin()), None)
-        } else {
-            let file = File::open(path).map_err(|error| fail(error.to_string()))?;
-            let file_len =
-                file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-            (Box::new(file), file_len)
-        };
-        let mut buffer = Vec::with_capacity(BUFFER_LEN);
-        let end = input
-            .by_ref()
-            .take(BUFFER_LEN as u64)
-            .read_to_end(&mut buffer)
-            .map_err(|error| fail(error.to_string()))?;
-        let (format, start) = Format::detect(&buffer).map_err(fail)?;
-        buffer.resize(BUFFER_LEN, 0);
-        let (path, bytes_read) = (path.to_owned(), end as u64);
-        Ok(Self {
-            path,
-            input,
-            file_len,
-            format,
-            buffer,
-            start,
-            end,
-            bytes_read,
-            frames_read: 0,
-            early_end: None,
-        })
+        let mut window = Window::open(path).map_err(|error| fail(error.to_string()))?;
+        while window.unread().len() < FILE_HEADER_LEN
+            && window.extend().map_err(|error| fail(error.to_string()))?
+        {}
+        let (format, header_len) = Format::detect(window.unread()).map_err(fail)?;
+        window.consume(header_len);
+        Ok(Self { path: path.to_owned(), window, format, frames_read: 0, early_end: None })
     }
 
-    /// Visits the frames that are in the buffer, without consuming them.
+    /// Visits the frames that are at hand, without consuming them.
     pub fn peek(&self, visit: impl FnMut(Frame<'_>)) {
-        parse_frames(
-            &mut self.format.clone(),
-            &self.buffer[self.start..self.end],
-            &mut { self.frames_read },
-            visit,
-        );
+        parse_frames(&mut self.format.clone(), self.window.unread(), &mut { self.frames_read }, visit);
     }
 
-    /// Visits the frames in the buffer and refills it. `false` once the file has ended.
+    /// Visits the frames at hand and fetches more. `false` once the file has ended.
     #[inline]
     pub fn read_more(&mut self, visit: impl FnMut(Frame<'_>)) -> Result<bool, CaptureError> {
         let (unparsed, fault) =
-            parse_frames(&mut self.format, &self.buffer[self.start..self.end], &mut self.frames_read, visit);
-        self.start = self.end - unparsed;
+            parse_frames(&mut self.format, self.window.unread(), &mut self.frames_read, visit);
+        self.window.consume(self.window.unread().len() - unparsed);
         self.early_end = match fault {
-            Fault::Incomplete if unparsed < MAX_RECORD_LEN => match self.refill() {
-                Ok(1..) => return Ok(true),
-                Ok(0) => (unparsed > 0).then_some("is cut short"),
+            Fault::Incomplete if unparsed < MAX_RECORD_LEN => match self.window.extend() {
+                Ok(true) => return Ok(true),
+                Ok(false) => (unparsed > 0).then_some("is cut short"),
                 Err(error) => return Err(self.error(error.to_string())),
             },
             _ => Some("is damaged"),
@@ -114,30 +80,13 @@ impl FrameReader {
         }
     }
 
-    fn refill(&mut self) -> io::Result<usize> {
-        self.buffer.copy_within(self.start..self.end, 0);
-        (self.start, self.end) = (0, self.end - self.start);
-        if self.end == self.buffer.len() {
-            self.buffer.resize(2 * self.end, 0);
-        }
-        let count = loop {
-            match self.input.read(&mut self.buffer[self.end..]) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                result => break result?,
-            }
-        };
-        self.end += count;
-        self.bytes_read += count as u64;
-        Ok(count)
-    }
-
     fn error(&self, cause: String) -> CaptureError {
         CaptureError { path: self.path.clone(), cause }
     }
 
     /// Bytes read, and the file's length unless it is a pipe.
     pub fn progress(&self) -> (u64, Option<u64>) {
-        (self.bytes_read, self.file_len)
+        self.window.progress()
     }
 
     /// What to tell the user if the file did not end where a record does.
@@ -160,6 +109,8 @@ fn parse_frames(
         match format.next_record(bytes) {
             Ok((rest, packet)) => {
                 bytes = rest;
+                // Each record says where the next begins, so the processor cannot run ahead by itself.
+                (0..6).for_each(|line| prefetch(rest.as_ptr().wrapping_add(READ_AHEAD + 64 * line)));
                 if let Some(packet) = packet {
                     *count += 1;
                     visit(Frame {

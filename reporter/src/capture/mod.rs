@@ -2,6 +2,7 @@
 
 mod format;
 mod frames;
+mod window;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -79,7 +80,7 @@ impl Capture {
         Ok(Self { frames, ports, frames_skipped: 0 })
     }
 
-    /// Visits the reports in the next few hundred kilobytes. `false` once the file has ended.
+    /// Visits the reports in the next few megabytes at most. `false` once the file has ended.
     #[inline]
     pub fn read_more(&mut self, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool, CaptureError> {
         self.frames.read_more(|frame| match frame.udp().filter(|datagram| self.ports.admits(datagram)) {
