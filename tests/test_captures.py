@@ -38,7 +38,8 @@ def paths_in(events):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_decodes_to_its_expected_file_with_no_flags(captures, name):
-    decoded, expected = run_json("decode", captures / name), expected_reports(captures / name)
+    decoded = [json.loads(line) for line in run("decode", captures / name).stdout.splitlines()]
+    expected = expected_reports(captures / name)
     assert [{key: report[key] for key in expected[0]} for report in decoded] == expected
 
 

@@ -234,3 +234,28 @@ def test_a_drop_says_where_and_why_and_leaves_the_path_alone(tmp_path):
         0
     ].items()
     assert [event["path"] for event in events if event["type"] == "flow_path"] == [[1, 2]]
+
+
+def test_a_report_that_may_lack_hops_does_not_shorten_a_known_path(tmp_path):
+    def through(*nodes, flag_at=None, flag=0):
+        payload = bytearray(report(Flow(), [Hop(node) for node in nodes]))
+        if flag_at:
+            payload[flag_at] |= flag
+        return bytes(payload)
+
+    queue_report, over_mtu = {"flag_at": 3, "flag": 0x80}, {"flag_at": 63, "flag": 0x80}
+    reports = [through(1, 2, 3), through(1, 2, **queue_report), through(1, 3, **over_mtu), through(1, 2, 3)]
+    reports += [through(1, 4, 3, **queue_report), through(1, 4)]
+    events, _ = replay(capture_of(tmp_path / "partial.pcap", reports))
+    assert [event["path"] for event in events if "path" in event] == [[1, 2, 3], [1, 4, 3], [1, 4]]
+
+
+def test_silence_still_ends_things_after_the_clock_steps_back(tmp_path):
+    frames = [(START + 3600 * 10**9, frame(report(Flow(src_port=1), [Hop(1, occupancy=5000)])))]
+    frames += [(START + second * 10**9, frame(report(Flow(src_port=2), [Hop(2)]))) for second in range(40)]
+    (tmp_path / "step.pcap").write_bytes(pcap(frames))
+    events, _ = replay(tmp_path / "step.pcap")
+    endings = [
+        (event["type"], event.get("flow")) for event in events if event["reason"] in ("end", "expired")
+    ]
+    assert endings == [("congestion", None), ("flow_path", Flow(src_port=1).fields())]

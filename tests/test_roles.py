@@ -5,7 +5,7 @@ import socket
 
 import pytest
 from harness import eventually, fetch, run, settings
-from packets import Flow, Hop, report
+from packets import Flow, Hop, drop_report, report
 
 
 def send(address, *payloads):
@@ -126,3 +126,10 @@ def test_garbage_on_every_port_is_counted_and_harms_nothing(roles):
 )
 def test_only_the_report_port_opens_beyond_loopback_unguarded(command, key, tmp_path):
     assert key in run(*command, status=2, cwd=tmp_path).stderr
+
+
+def test_dta_sent_while_no_translator_listens_shows_in_the_ledger(roles):
+    collector, reporter = roles.collector(), roles.reporter()
+    send(reporter.address_of("reports"), *[drop_report(Flow(), 1, 1, 0, 71)] * 80)
+    eventually(lambda: collector.get("/api/v1/ledger")["dta_unaccounted"] == 80, "the count")
+    assert "No translator has counted 80" in run("status", "--url", collector.url).stdout

@@ -151,6 +151,9 @@ pub struct CaptureOptions {
 pub struct Decode {
     /// A pcap or pcapng file, or - for standard input
     pub file: PathBuf,
+    /// Print the table even to a file or a pipe, which otherwise get JSON lines
+    #[arg(long)]
+    pub table: bool,
     #[command(flatten)]
     pub capture: CaptureOptions,
 }

@@ -37,7 +37,7 @@ fn captured(name: &str) -> Option<Vec<Frame>> {
     let Some(folder) = std::env::var_os("HOPSCOPE_CAPTURES").filter(|folder| !folder.is_empty()) else {
         assert!(std::env::var_os("CI").is_none_or(|ci| ci != "true"), "HOPSCOPE_CAPTURES must be set in CI");
         // Not `eprintln!`, which the test runner would swallow.
-        writeln!(std::io::stderr(), "NOT TESTED: {name}, as HOPSCOPE_CAPTURES is not set").unwrap();
+        let _ = writeln!(std::io::stderr(), "NOT TESTED: {name}, as HOPSCOPE_CAPTURES is not set");
         return None;
     };
     let file = std::fs::read(Path::new(&folder).join(name)).unwrap();

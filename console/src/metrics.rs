@@ -51,6 +51,12 @@ pub fn render(ledger: &Ledger) -> String {
         &entry("balanced", "Whether each stage accounts for all that it took in", is_balanced),
         &[],
     );
+    let unaccounted = Amount::Gauge(ledger.dta_unaccounted());
+    families.add(
+        "ledger",
+        &entry("dta_unaccounted", "DTA reports sent that no translator has counted", unaccounted),
+        &[],
+    );
     for (stage, entries) in ledger.stages() {
         entries.iter().for_each(|entry| families.add(stage, entry, &[]));
     }

@@ -71,6 +71,7 @@ pub enum Body {
         duration: Span,
         flows: Vec<FlowKey>,
     },
+    /// A queue or code of all ones was not reported.
     Drop {
         flow: FlowKey,
         link: LinkKey,
@@ -171,14 +172,14 @@ impl Body {
             Self::QueueOccupancy { queue, .. }
             | Self::QueueCongestion { queue, .. }
             | Self::Congestion { queue, .. } => Some(*queue),
-            Self::Drop { link, queue_id, .. } => Some(link.queue(*queue_id)),
+            Self::Drop { link, queue_id, .. } if *queue_id != u8::MAX => Some(link.queue(*queue_id)),
             _ => None,
         }
     }
 
     pub fn link(&self) -> Option<LinkKey> {
         match self {
-            Self::LinkUtilization { link, .. } => Some(*link),
+            Self::LinkUtilization { link, .. } | Self::Drop { link, .. } => Some(*link),
             _ => self.queue().map(QueueKey::link),
         }
     }
@@ -187,6 +188,13 @@ impl Body {
         match self {
             Self::HopLatency { node_id, .. } => Some(*node_id),
             _ => self.link().map(LinkKey::node_id),
+        }
+    }
+
+    pub fn drop_code(&self) -> Option<u8> {
+        match self {
+            Self::Drop { code, .. } if *code != u8::MAX => Some(*code),
+            _ => None,
         }
     }
 

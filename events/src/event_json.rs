@@ -64,8 +64,8 @@ impl Serialize for Event {
                 map.serialize_entry("duration", &duration.0)?;
                 map.serialize_entry("flows", flows)?;
             }
-            Body::Drop { code, name, .. } => {
-                map.serialize_entry("drop_code", code)?;
+            Body::Drop { name, .. } => {
+                entry_if_known(&mut map, "drop_code", body.drop_code())?;
                 map.serialize_entry("drop_reason", name)?;
             }
             _ => {}

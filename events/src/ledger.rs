@@ -228,6 +228,8 @@ pub struct Statement<'a> {
     pub reports_rejected: u64,
     pub events: u64,
     pub balanced: bool,
+    /// DTA reports that were sent but that no translator has counted: under way, or sent while none listened.
+    pub dta_unaccounted: u64,
     #[serde(flatten)]
     pub stages: &'a Ledger,
 }
@@ -241,8 +243,18 @@ impl Ledger {
             reports_rejected: total(&reporter.rejected),
             events: self.collector.as_ref().map_or(0, |collector| total(&collector.events)),
             balanced: self.is_balanced(),
+            dta_unaccounted: self.dta_unaccounted(),
             stages: self,
         }
+    }
+
+    /// Zero in a reporter's own ledger, which knows nothing of translators.
+    pub fn dta_unaccounted(&self) -> u64 {
+        let Some(reporter) = self.reporter.as_ref().filter(|_| self.collector.is_some()) else { return 0 };
+        let counted = self.translator.as_ref().map_or([0, 0], |stage| [stage.dta_received, stage.dta_lost]);
+        let sent =
+            reporter.key_writes.saturating_add(reporter.appends).saturating_sub(reporter.dta_send_failed);
+        counted.into_iter().fold(sent, u64::saturating_sub)
     }
 
     /// The stages that are present, in pipeline order.

@@ -59,7 +59,7 @@ impl Flows {
     /// Returns whether anything was sent.
     #[inline(always)]
     pub fn observe(&mut self, guess: usize, seen: Sighting<'_>, rules: &Rules, outbox: &mut Outbox) -> bool {
-        let Sighting { flow, hash, time, sample } = seen;
+        let Sighting { flow, hash, time, sample, .. } = seen;
         let found = self.table.find_near(guess, hash, flow);
         if let Some(position) = found {
             let tracked = self.table.value_mut(position);
@@ -92,7 +92,7 @@ impl Flows {
         rules: &Rules,
         outbox: &mut Outbox,
     ) -> bool {
-        let Sighting { flow, hash, time, sample } = seen;
+        let Sighting { flow, hash, time, sample, .. } = seen;
         let fresh = || Tracked { last_seen: time, refreshed: time, sent: FlowState::default() };
         let Some(position) = found.or_else(|| self.table.insert(hash, *flow, fresh())) else {
             self.untracked += 1;
@@ -107,6 +107,9 @@ impl Flows {
             *tracked = fresh();
         }
         tracked.last_seen = time;
+        if seen.may_lack_hops && tracked.sent.is_longer_than(sample.hops) {
+            return false;
+        }
 
         // A flow new to this reporter may be old to the collector, which then needs all its values again.
         let mut refresh = tracked.sent.path().is_empty();
@@ -140,6 +143,11 @@ impl Flows {
         )
     }
 
+    /// Without this, flows would outlive their silence by as long as the clock stepped back.
+    pub fn turn_back_to(&mut self, now: Timestamp) {
+        self.table.values_mut().for_each(|tracked| tracked.last_seen = tracked.last_seen.min(now));
+    }
+
     pub fn make_all_due(&mut self, now: Timestamp, rules: &Rules) {
         self.table.values_mut().for_each(|tracked| tracked.refreshed = now - rules.refresh);
     }
@@ -152,6 +160,7 @@ pub struct Sighting<'a> {
     pub hash: u32,
     pub time: Timestamp,
     pub sample: FlowSample<'a>,
+    pub may_lack_hops: bool,
 }
 
 impl<'a> Sighting<'a> {

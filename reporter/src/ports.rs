@@ -114,7 +114,7 @@ impl Ports {
         if self.key_count < MAX_PORT_KEYS {
             return;
         }
-        self.doubt_everything();
+        self.quiet = QuietPorts::default();
         let is_live = |refreshed: Timestamp| now.since(refreshed + rules.refresh) < rules.expiry;
         self.ports.retain(|_, port| {
             port.queues.retain(|queue| is_live(queue.refreshed) || queue.spell.is_some());
@@ -123,13 +123,19 @@ impl Ports {
         self.key_count = self.ports.values().map(|port| 1 + port.queues.len()).sum();
     }
 
-    /// Has every port looked at in full with its next hop.
-    pub fn doubt_everything(&mut self) {
+    /// For a clock that has stepped back, which can also make refreshes due.
+    pub fn turn_back_to(&mut self, now: Timestamp) {
         self.quiet = QuietPorts::default();
+        for spell in
+            self.ports.values_mut().flat_map(|port| &mut port.queues).filter_map(|queue| queue.spell.as_mut())
+        {
+            (spell.episode.last_seen, spell.last_sent) =
+                (spell.episode.last_seen.min(now), spell.last_sent.min(now));
+        }
     }
 
     pub fn make_all_due(&mut self, now: Timestamp, rules: &Rules) {
-        self.doubt_everything();
+        self.quiet = QuietPorts::default();
         for port in self.ports.values_mut() {
             port.refreshed = now - rules.refresh;
             port.queues.iter_mut().for_each(|queue| queue.refreshed = now - rules.refresh);

@@ -18,6 +18,8 @@ use crate::senders::Senders;
 
 /// Flow lookups wait until this many are pending, so that their cache misses overlap.
 const LOOKUP_BATCH: usize = 32;
+/// Less far back than this is reports out of order, and not the clock.
+const CLOCK_STEP: Span = Span::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 struct PendingPath {
@@ -26,6 +28,7 @@ struct PendingPath {
     hash: u32,
     hop_count: u8,
     has_holes: bool,
+    may_lack_hops: bool,
     is_forwarded: bool,
     hops: [PathHop; MAX_HOPS],
 }
@@ -132,7 +135,8 @@ impl Reporter {
         pending.hash = self.flows.table.hash(&report.flow);
 
         (pending.time, pending.hop_count) = (time, hop_count as u8);
-        (pending.has_holes, pending.is_forwarded) = (report.has_holes(), is_forwarded);
+        (pending.has_holes, pending.may_lack_hops) = (report.has_holes(), report.may_lack_hops());
+        pending.is_forwarded = is_forwarded;
         self.pending_count += 1;
         if self.pending_count == LOOKUP_BATCH {
             self.look_up_pending();
@@ -142,11 +146,11 @@ impl Reporter {
     #[inline(always)]
     fn send_drop(&mut self, time: Timestamp, report: &Report<'_>) -> bool {
         let Some(hop @ Hop { node_id: Some(node_id), .. }) = report.local_hop() else { return false };
-        let queue = LinkKey::new(node_id, hop.egress_port).queue(hop.queue_id.unwrap_or(0));
+        let queue = LinkKey::new(node_id, hop.egress_port).queue(hop.queue_id.unwrap_or(u8::MAX));
         self.outbox.append(
             time,
             false,
-            Content::Drop { flow: report.flow, queue, code: hop.drop_reason.unwrap_or(0) },
+            Content::Drop { flow: report.flow, queue, code: hop.drop_reason.unwrap_or(u8::MAX) },
         );
         true
     }
@@ -160,12 +164,20 @@ impl Reporter {
             *guess = self.flows.table.prefetch_entry(pending.hash);
         }
         for (at, guess) in guesses.into_iter().enumerate().take(count) {
-            let PendingPath { ref flow, time, hash, hop_count, has_holes, is_forwarded, ref hops } =
-                self.pending[at];
+            let PendingPath {
+                ref flow,
+                time,
+                hash,
+                hop_count,
+                has_holes,
+                may_lack_hops,
+                is_forwarded,
+                ref hops,
+            } = self.pending[at];
             let sample = FlowSample { hops: &hops[..hop_count.into()], has_holes };
             let was_sent = self.flows.observe(
                 guess,
-                Sighting { flow, hash, time, sample },
+                Sighting { flow, hash, time, sample, may_lack_hops },
                 &self.rules,
                 &mut self.outbox,
             );
@@ -185,9 +197,9 @@ impl Reporter {
         let earlier = std::mem::replace(&mut self.last_tick, now);
         let elapsed = now.since(earlier);
         self.look_up_pending();
-        // A clock that steps back can make refreshes due.
-        if earlier.since(now) >= Span::from_millis(50) {
-            self.ports.doubt_everything();
+        if earlier.since(now) >= CLOCK_STEP {
+            self.flows.turn_back_to(now);
+            self.ports.turn_back_to(now);
         }
         self.ports.end_silent_spells(now, &self.rules, &mut self.outbox);
         if now.0 / 1_000_000_000 != (now - elapsed).0 / 1_000_000_000 {

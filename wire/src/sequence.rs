@@ -1,8 +1,5 @@
 //! Finds loss in a stream of sequence numbers that wrap.
 
-/// A longer jump is taken for a sender that restarted from another number.
-const LONGEST_GAP: u32 = 1 << 20;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// The next number, a repeat, or a restart. Some senders never count at all.
@@ -17,12 +14,14 @@ pub struct SequenceTracker {
     highest: Option<u32>,
     /// Bit n is set while the number n below the highest is missing.
     missing: u64,
+    /// The last number, if it was far from the rest: a straggler, or the first after a restart.
+    stray: Option<u32>,
 }
 
 impl SequenceTracker {
     /// For a stream known to count from zero, so that loss at its very start shows too.
     pub fn from_zero() -> Self {
-        Self { highest: Some(u32::MAX), missing: 0 }
+        Self { highest: Some(u32::MAX), missing: 0, stray: None }
     }
 
     #[inline]
@@ -30,21 +29,25 @@ impl SequenceTracker {
         let mask = u32::MAX >> (32 - bits);
         let highest = self.highest.unwrap_or(number.wrapping_sub(1));
         let (ahead, behind) = (number.wrapping_sub(highest) & mask, highest.wrapping_sub(number) & mask);
+        // A longer jump is taken for a restart: up to a million, but only a small part of a short range.
+        let longest_gap = (mask >> 6).min(1 << 20);
+        let stray = self.stray.take();
         if ahead == 1 {
-            *self = Self { highest: Some(number), missing: self.missing << 1 };
-            Step::Plain
+            (self.highest, self.missing) = (Some(number), self.missing << 1);
         } else if behind < u64::BITS {
             let was_missing = self.missing >> behind & 1 != 0;
             self.missing &= !(1 << behind);
-            if was_missing { Step::Late } else { Step::Plain }
-        } else if ahead <= LONGEST_GAP {
+            return if was_missing { Step::Late } else { Step::Plain };
+        } else if ahead <= longest_gap {
             let skipped = !u64::MAX.unbounded_shl(ahead) & !1;
-            *self = Self { highest: Some(number), missing: self.missing.unbounded_shl(ahead) | skipped };
-            Step::Missing(ahead - 1)
+            (self.highest, self.missing) = (Some(number), self.missing.unbounded_shl(ahead) | skipped);
+            return Step::Missing(ahead - 1);
+        } else if stray.is_some_and(|stray| number.wrapping_sub(stray) & mask < u64::BITS) {
+            (self.highest, self.missing) = (Some(number), 0);
         } else {
-            *self = Self { highest: Some(number), missing: 0 };
-            Step::Plain
+            self.stray = Some(number);
         }
+        Step::Plain
     }
 }
 
@@ -63,6 +66,8 @@ mod tests {
         assert_eq!(steps(22, [0x3f_fffe, 0x3f_ffff, 0, 3]), [Plain, Plain, Plain, Missing(2)]);
         assert_eq!(steps(32, [1, 4, 5, 2, 2, 4, 6]), [Plain, Missing(2), Plain, Late, Plain, Plain, Plain]);
         assert_eq!(steps(32, [0, 0, 0]), [Plain; 3]);
+        assert_eq!(steps(32, [200, 1, 201, 202]), [Plain; 4]);
+        assert_eq!(steps(22, [3_500_001, 0, 1, 2]), [Plain; 4]);
         assert_eq!(steps(32, [9_000, 0, 1, 201]), [Plain, Plain, Plain, Missing(199)]);
     }
 }

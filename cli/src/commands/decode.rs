@@ -1,6 +1,7 @@
 //! `hopscope decode`: a line for each report, in the device's own units.
 
 use std::collections::BTreeMap;
+use std::io::IsTerminal;
 use std::net::IpAddr;
 
 use anyhow::Result;
@@ -61,6 +62,8 @@ impl Rejections {
 
 pub fn decode(arguments: &Decode, config: &Config, style: Style) -> Result<()> {
     let mut playback = Playback::open(&arguments.file, &arguments.capture, config, true)?;
+    // Only the JSON holds every field, so that is what a file or a pipe gets.
+    let style = if arguments.table || std::io::stdout().is_terminal() { style } else { Style::Json };
     let (mut printer, mut rejections, mut lines) = (Printer::new(style), Rejections::default(), Vec::new());
     loop {
         let has_more =
@@ -88,11 +91,11 @@ pub fn decode(arguments: &Decode, config: &Config, style: Style) -> Result<()> {
                 }));
             })?;
         lines.drain(..).try_for_each(|line| printer.row(Table::Reports, &line))?;
+        printer.flush()?;
         if !has_more {
             break;
         }
     }
-    printer.flush()?;
     playback.finish();
     rejections.warn();
     Ok(())

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use crate::args::Replay;
 use crate::config::Config;
 use crate::failure::unusable;
-use crate::live::{Storage, wall_clock};
+use crate::live::{StopSignal, Storage, wall_clock};
 use crate::output::{Printer, Style, Table};
 use crate::pipeline::Pipeline;
 use crate::playback::Playback;
@@ -27,6 +27,8 @@ pub fn replay(arguments: &Replay, config: &Config, style: Style) -> Result<()> {
     let mut dump_file =
         arguments.wire_dump.as_deref().map(|path| create_dump(path, &arguments.file)).transpose()?;
 
+    // An orderly stop removes the temporary journal.
+    let stop = StopSignal::install()?;
     let storage = Storage::open(config, config.data_dir.as_deref())?;
     storage.exporters.hold_undelivered(arguments.sink_timeout.into());
     let output = Arc::new(Mutex::new((Printer::new(style), io::Result::Ok(()))));
@@ -51,10 +53,11 @@ pub fn replay(arguments: &Replay, config: &Config, style: Style) -> Result<()> {
         || config.kafka.brokers.is_some();
     let now = wall_clock();
     let retime = |time: Timestamp| match arguments.shift_to_now {
-        true => Timestamp(now.0.wrapping_add(time.0).wrapping_sub(anchor.get_or_insert(time).0)),
+        true => Timestamp(now.0.saturating_add(time.0).saturating_sub(anchor.get_or_insert(time).0)),
         false => time,
     };
     playback.feed(&mut pipeline, retime, |pipeline| {
+        anyhow::ensure!(!stop.is_set(), "interrupted");
         if let Some((file, packets)) = dump_file.as_mut().zip(pipeline.wire_dump.as_mut()) {
             file.write_all(packets).context("cannot write the --wire-dump file")?;
             packets.clear();

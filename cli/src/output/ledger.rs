@@ -75,6 +75,13 @@ pub fn render(statement: &Value) -> String {
     {
         let _ = writeln!(out, "{}: {cause}.", cause.name());
     }
+    if statement["dta_unaccounted"].as_u64() > Some(0) {
+        let unaccounted = count(&statement["dta_unaccounted"]);
+        let _ = writeln!(
+            out,
+            "No translator has counted {unaccounted} DTA reports: they are under way, or were sent while none listened."
+        );
+    }
     let verdict =
         if statement["balanced"] == true { "The books balance." } else { "THE BOOKS DO NOT BALANCE." };
     let [received, rejected, events] =

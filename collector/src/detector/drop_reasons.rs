@@ -2,7 +2,7 @@
 
 pub fn name(code: u8) -> String {
     match code {
-        0 => "unknown",
+        0 | u8::MAX => "unknown",
         26 => "ttl_expired",
         29 => "no_route",
         55 => "port_vlan_miss",

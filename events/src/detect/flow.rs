@@ -70,6 +70,12 @@ impl FlowState {
             && !(has_total && self.latency.is_news(total, rules.flow_latency))
     }
 
+    /// Whether the hops are the known path with some left out.
+    pub fn is_longer_than(&self, hops: &[PathHop]) -> bool {
+        let mut known = self.path().iter();
+        hops.len() < known.len() && hops.iter().all(|seen| known.any(|hop| hop.node_id == seen.node_id))
+    }
+
     /// Reports each metric that is new or changed, and with `refresh` the others too.
     pub fn observe(
         &mut self,

@@ -73,11 +73,9 @@ fn infer(bytes: &[u8], bitmap: u16, stated_len: usize) -> Result<Family, ReportE
 
 /// Whether, read this way, every hop's timestamps are as far apart as its latency says.
 fn clocks_agree(stack: Stack<'_>) -> bool {
-    stack.blocks().map(|block| block.read()).all(|hop| {
-        let is_brief =
-            hop.egress_ts.zip(hop.ingress_ts).is_some_and(|(out, into)| out.abs_diff(into) < 1 << 32);
+    stack.blocks().all(|block| {
         // On bmv2, GÉANT's latency is in microseconds beside timestamps in nanoseconds.
-        let matches = |latency: u32| [Some(latency), latency.checked_mul(1000)].contains(&hop.residence());
-        is_brief && hop.hop_latency.is_none_or(matches)
+        let matches = |latency: u32| [Some(latency), latency.checked_mul(1000)].contains(&block.residence());
+        block.residence().is_some() && block.read().hop_latency.is_none_or(matches)
     })
 }

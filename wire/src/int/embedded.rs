@@ -17,7 +17,7 @@ const MX: u8 = 3;
 #[derive(Clone, Copy, Debug)]
 pub struct Stack<'a> {
     bytes: &'a [u8],
-    pub layout: &'static Layout,
+    layout: &'static Layout,
     stride: usize,
     pub hop_count: usize,
     pub overflowed: bool,
@@ -27,30 +27,48 @@ impl<'a> Stack<'a> {
     /// Hops as long as the bitmap makes them in this family. `None` unless they fill `bytes` exactly.
     #[inline(always)]
     pub fn exact(bytes: &'a [u8], family: Family, bitmap: u16) -> Option<Self> {
-        let stack = Self::strided(bytes, family, bitmap, hop_len(family, bitmap));
-        (stack.hop_count * stack.stride == bytes.len()).then_some(stack)
+        Self::strided(bytes, family, bitmap, hop_len(family, bitmap))
     }
 
     #[inline(always)]
-    fn strided(bytes: &'a [u8], family: Family, bitmap: u16, stride: usize) -> Self {
+    fn strided(bytes: &'a [u8], family: Family, bitmap: u16, stride: usize) -> Option<Self> {
         let hop_count = (bytes.len() as u32).checked_div(stride as u32).unwrap_or(0) as usize;
-        Self { bytes, layout: Layout::int(family, bitmap), stride, hop_count, overflowed: false }
+        let stack = Self { bytes, layout: Layout::int(family, bitmap), stride, hop_count, overflowed: false };
+        (hop_count * stride == bytes.len()).then_some(stack)
     }
 
     /// Source first.
     #[inline(always)]
-    pub fn blocks(self) -> impl Iterator<Item = Block<'a>> {
-        let mut rest = &self.bytes[..self.hop_count * self.stride];
-        std::iter::from_fn(move || {
-            let bytes;
-            (rest, bytes) = rest.split_at(rest.len().checked_sub(self.stride.max(1))?);
-            Some(Block { bytes, layout: self.layout })
-        })
+    pub fn blocks(self) -> Blocks<'a> {
+        Blocks { rest: self.bytes, layout: self.layout, stride: self.stride.max(1) }
     }
 
     #[inline(always)]
     pub fn newest(self) -> Option<Block<'a>> {
-        (self.hop_count > 0).then(|| Block { bytes: &self.bytes[..self.stride], layout: self.layout })
+        self.blocks().take_newest()
+    }
+}
+
+pub struct Blocks<'a> {
+    rest: &'a [u8],
+    pub layout: &'static Layout,
+    stride: usize,
+}
+
+impl<'a> Blocks<'a> {
+    #[inline(always)]
+    pub fn take_newest(&mut self) -> Option<Block<'a>> {
+        Some(Block { bytes: self.rest.split_off(..self.stride)?, layout: self.layout })
+    }
+}
+
+impl<'a> Iterator for Blocks<'a> {
+    type Item = Block<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Block<'a>> {
+        let start = self.rest.len().checked_sub(self.stride)?;
+        Some(Block { bytes: self.rest.split_off(start..)?, layout: self.layout })
     }
 }
 
@@ -67,6 +85,7 @@ pub fn parse(
     link: Link,
     packet: &[u8],
     dialect: Dialect,
+    is_stack_optional: bool,
 ) -> Result<(FlowKey, Option<Stack<'_>>), ReportError> {
     let IpPacket { flow, transport } = IpPacket::parse(link, packet)?;
     let Some(transport) = transport else { return Ok((flow, None)) };
@@ -81,11 +100,12 @@ pub fn parse(
         TCP => after(TCP_LEN).or_else(|| after((usize::from(transport.get(12)? >> 4) * 4).max(TCP_LEN))),
         _ => None,
     };
-    match shim {
+    let parsed = match shim {
         None => Ok((flow, None)),
         Some(shim) if shim[0] == MD => parse_before_2(flow, shim, dialect),
         Some(shim) => parse_2(flow, shim),
-    }
+    };
+    if parsed.is_err() && is_stack_optional { Ok((flow, None)) } else { parsed }
 }
 
 #[inline(always)]
@@ -159,12 +179,16 @@ fn parse_2(flow: FlowKey, shim: &[u8]) -> Result<(FlowKey, Option<Stack<'_>>), R
     }
 
     let (bitmap, stride) = (u16::from_be_bytes([high, low]), 4 * usize::from(hop_words & 0x1f));
-    let has_domain_data = [domain_high, domain_low] != [0, 0];
+    // Each domain instruction lengthens every hop, or else leaves data of unknown length under the stack,
+    // which could pass for a hop.
+    let (has_domain, instructions) = ([domain_high, domain_low] != [0, 0], be16(header, 12).unwrap_or(0));
     let stack = match stride.checked_sub(hop_len(Family::Int2, bitmap)) {
-        // Domain data lengthens each hop, and the source may leave more of it under the stack.
-        Some(_) if has_domain_data => Stack::strided(bytes, Family::Int2, bitmap, stride),
-        Some(0) => Stack::exact(bytes, Family::Int2, bitmap).ok_or(BadStackLength)?,
+        Some(extra) if has_domain && extra >= 4 * instructions.count_ones() as usize => {
+            Stack::strided(bytes, Family::Int2, bitmap, stride)
+        }
+        Some(0) if !has_domain => Stack::exact(bytes, Family::Int2, bitmap),
         _ => return Err(UnknownLayout),
     };
+    let stack = stack.ok_or(BadStackLength)?;
     Ok((flow, Some(Stack { overflowed: first & 0x06 != 0, ..stack })))
 }

@@ -32,15 +32,25 @@ pub struct Hop {
 }
 
 impl Hop {
-    pub fn residence(&self) -> Option<u32> {
-        residence(self.ingress_ts, self.egress_ts)
+    /// With `other`'s values for what this lacks.
+    pub(super) fn or(self, other: Self) -> Self {
+        macro_rules! either {
+            ($($field:ident),*) => { Self { $($field: self.$field.or(other.$field)),* } };
+        }
+        either!(
+            node_id,
+            ingress_port,
+            egress_port,
+            hop_latency,
+            queue_id,
+            queue_occupancy,
+            ingress_ts,
+            egress_ts,
+            queue_congestion,
+            tx_utilization,
+            drop_reason
+        )
     }
-}
-
-/// Egress time less ingress time, across a wrap of the clock's low 32 bits.
-#[inline(always)]
-fn residence(ingress: Option<u64>, egress: Option<u64>) -> Option<u32> {
-    Some(egress?.wrapping_sub(ingress?) as u32)
 }
 
 #[derive(Clone, Copy)]
@@ -223,6 +233,19 @@ pub fn reported(word: u32) -> Option<u32> {
 }
 
 impl HopWords {
+    /// With `other`'s words for those that this lacks.
+    #[inline(always)]
+    pub(super) fn or(self, other: Self) -> Self {
+        let either = |word: fn(&Self) -> u32| reported(word(&self)).unwrap_or(word(&other));
+        Self {
+            node_id: self.node_id,
+            ports: either(|hop| hop.ports),
+            latency: either(|hop| hop.latency),
+            queue: either(|hop| hop.queue),
+            congestion: either(|hop| hop.congestion),
+            utilization: either(|hop| hop.utilization),
+        }
+    }
     #[inline(always)]
     pub fn egress_port(&self) -> Option<u16> {
         Some(self.ports as u16).filter(|port| *port != u16::MAX)
@@ -260,13 +283,21 @@ impl Block<'_> {
         }
     }
 
+    /// Egress time less ingress time, across a wrap of a 32-bit clock. Half the range or more is taken for
+    /// clocks that disagree.
+    #[inline(always)]
+    pub fn residence(self) -> Option<u32> {
+        let elapsed = self.time(EgressTime)?.wrapping_sub(self.time(IngressTime)?);
+        let elapsed = if self.layout.wide_clock { u32::try_from(elapsed).ok()? } else { elapsed as u32 };
+        Some(elapsed).filter(|elapsed| *elapsed < 1 << 31)
+    }
+
     #[inline(always)]
     pub fn words(self) -> HopWords {
-        let residence = || residence(self.time(IngressTime), self.time(EgressTime));
         HopWords {
             node_id: self.word(Node),
             ports: self.word(Ports),
-            latency: reported(self.word(Latency)).or_else(residence).unwrap_or(u32::MAX),
+            latency: reported(self.word(Latency)).or_else(|| self.residence()).unwrap_or(u32::MAX),
             queue: self.word(Queue),
             congestion: self.word(Congestion),
             utilization: self.word(Utilization),
@@ -278,11 +309,11 @@ impl Block<'_> {
     pub fn usual_words(self) -> HopWords {
         let front = self.bytes.first_chunk().unwrap_or(&[0xff; 16]);
         let word = |at: usize| u32::from_be_bytes(front.as_chunks().0[at]);
-        let residence = || residence(self.time(IngressTime), self.time(EgressTime));
+
         HopWords {
             node_id: word(0),
             ports: word(1),
-            latency: reported(word(2)).or_else(residence).unwrap_or(u32::MAX),
+            latency: reported(word(2)).or_else(|| self.residence()).unwrap_or(u32::MAX),
             queue: word(3),
             congestion: u32::MAX,
             utilization: self.word(Utilization),

@@ -17,7 +17,7 @@ pub use dialect::Dialect;
 pub use layout::{Hop, HopWords, reported};
 
 use crate::frame::FrameError;
-use embedded::Stack;
+use embedded::{Blocks, Stack};
 use envelope::Envelope;
 use layout::Block;
 
@@ -102,11 +102,15 @@ impl<'a> Report<'a> {
         reporting_node: Option<u32>,
         dialect: Dialect,
     ) -> Result<Self, ReportError> {
-        let (flow, stack) = embedded::parse(envelope.link, envelope.packet, dialect)?;
+        // A drop or queue report stands on its own header. Its packet may be cut inside the stack, or have a
+        // payload that only looks like INT.
+        let is_stack_optional =
+            envelope.local.is_some() && (envelope.flags.dropped || !envelope.flags.tracked);
+        let (flow, stack) = embedded::parse(envelope.link, envelope.packet, dialect, is_stack_optional)?;
         let report = Self { flow, flags: envelope.flags, reporting_node, stack, local: envelope.local };
         match stack.map(|stack| stack.hop_count) {
             None if report.local.is_none() => Err(ReportError::NoTelemetry),
-            Some(hops) if hops + usize::from(report.block_outside_stack().is_some()) > MAX_HOPS => {
+            Some(hops) if hops + usize::from(report.has_hop_outside_stack()) > MAX_HOPS => {
                 Err(ReportError::TooManyHops)
             }
             _ => Ok(report),
@@ -119,39 +123,53 @@ impl<'a> Report<'a> {
         self.local.map(|block| Hop { node_id: self.reporting_node, ..block.read() })
     }
 
-    /// A sink puts its own hop in the stack, in the report's header, or in both.
+    /// A sink puts its own hop in the stack, in the report's header, or partly in each.
     #[inline(always)]
-    fn block_outside_stack(&self) -> Option<Block<'a>> {
-        let local = self.local?;
-        let newest = self.stack.and_then(Stack::newest);
-        newest.is_none_or(|newest| Some(newest.words().node_id) != self.reporting_node).then_some(local)
+    fn has_hop_outside_stack(&self) -> bool {
+        let is_other_node = |newest: Block<'_>| Some(newest.words().node_id) != self.reporting_node;
+        self.local.is_some() && self.stack.and_then(Stack::newest).is_none_or(is_other_node)
     }
 
     /// Source first, and at most [`MAX_HOPS`] times.
     #[inline(always)]
     pub fn for_each_hop(&self, mut visit: impl FnMut(HopWords)) {
-        match self.stack {
-            Some(stack) if stack.layout.is_usual() => {
-                for block in stack.blocks() {
+        let mut blocks = self.stack.map(Stack::blocks);
+        // The last hop, where the report's header has a part in it.
+        let last = self.local.map(
+            #[inline(always)]
+            |local| {
+                let local = HopWords { node_id: self.reporting_node.unwrap_or(u32::MAX), ..local.words() };
+                let stacked =
+                    blocks.as_mut().filter(|_| !self.has_hop_outside_stack()).and_then(Blocks::take_newest);
+                stacked.map_or(local, |stacked| stacked.words().or(local))
+            },
+        );
+        match blocks {
+            Some(blocks) if blocks.layout.is_usual() => {
+                for block in blocks {
                     visit(block.usual_words());
                 }
             }
-            Some(stack) => {
-                for block in stack.blocks() {
+            Some(blocks) => {
+                for block in blocks {
                     visit(block.words());
                 }
             }
             None => {}
         }
-        if let Some(block) = self.block_outside_stack() {
-            visit(HopWords { node_id: self.reporting_node.unwrap_or(u32::MAX), ..block.words() });
+        if let Some(last) = last {
+            visit(last);
         }
     }
 
     /// The same hops with all their fields.
     pub fn hops(&self) -> Vec<Hop> {
-        let stacked = self.stack.into_iter().flat_map(Stack::blocks).map(Block::read);
-        stacked.chain(self.block_outside_stack().and(self.local_hop())).collect()
+        let mut hops: Vec<_> = self.stack.into_iter().flat_map(Stack::blocks).map(Block::read).collect();
+        if let Some(local) = self.local_hop() {
+            let stacked = hops.pop_if(|_| !self.has_hop_outside_stack());
+            hops.push(stacked.map_or(local, |stacked| stacked.or(local)));
+        }
+        hops
     }
 
     /// Whether the hops reach from the source to the sink. Postcards, drop reports and the queue reports
@@ -160,6 +178,13 @@ impl<'a> Report<'a> {
     pub fn has_whole_path(&self) -> bool {
         let Flags { dropped, congested, tracked, intermediate } = self.flags;
         self.stack.is_some() && !dropped && !intermediate && (tracked || !congested)
+    }
+
+    /// Whether the path may still lack hops: a switch on the way flags a queue report of a tracked flow
+    /// just as the sink does.
+    #[inline]
+    pub fn may_lack_hops(&self) -> bool {
+        self.flags.congested || self.has_holes()
     }
 
     /// Some switch on the way had no room for its hop.

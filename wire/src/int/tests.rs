@@ -29,20 +29,34 @@ fn describe(text: &str) -> Vec<Result<String, ReportError>> {
     parse_as(&datagram, Dialect::Auto).into_iter().map(|report| report.map(show)).collect()
 }
 
+/// Each hop's node and latency, as detection sees them.
+fn latencies(text: &str) -> Vec<(u32, Option<u32>)> {
+    let mut hops = Vec::new();
+    parse_as(&hex(text), Dialect::Auto)[0]
+        .unwrap()
+        .for_each_hop(|hop| hops.push((hop.node_id, reported(hop.latency))));
+    hops
+}
+
 #[track_caller]
 fn assert_decodes(text: &str, expected: &str) {
     assert_eq!(describe(text), [Ok(expected.to_owned())]);
 }
 
 #[test]
-fn the_sinks_hop_in_the_header_ends_the_path_unless_the_stack_has_it() {
+fn the_sinks_hop_in_the_header_ends_the_path_or_fills_in_its_hop_in_the_stack() {
     let report = "16180040 00000009 00000001 00000064  00010002 00000032";
     let int = |node| format!("{report} {ETHERNET} {IPV4_UDP} 01000400 10000108 80000000 {node}");
     assert_decodes(
         &int("00000007"),
         "udp 192.0.2.1:4000 > 192.0.2.9:80 [{node_id:7},{node_id:9,ingress_port:1,egress_port:2,hop_latency:50,ingress_ts:100}]",
     );
-    assert_decodes(&int("00000009"), "udp 192.0.2.1:4000 > 192.0.2.9:80 [{node_id:9}]");
+    assert_decodes(
+        &int("00000009"),
+        "udp 192.0.2.1:4000 > 192.0.2.9:80 [{node_id:9,ingress_port:1,egress_port:2,hop_latency:50,ingress_ts:100}]",
+    );
+    assert_eq!(latencies(&int("00000007")), [(7, None), (9, Some(50))]);
+    assert_eq!(latencies(&int("00000009")), [(9, Some(50))]);
 }
 
 #[test]
@@ -133,13 +147,40 @@ fn a_stack_that_fits_two_dialects_is_refused_until_one_is_named() {
 }
 
 #[test]
-fn latency_is_worked_out_across_a_clock_wrap() {
-    let datagram = hex(&format!(
-        "{REPORT_1_0} {ETHERNET} {IPV4_UDP} 01000700 10000408 ac000000 00000001 ffffffff fffffff0 00000010"
-    ));
-    let (report, mut latencies) = (parse_as(&datagram, Dialect::Auto)[0].unwrap(), Vec::new());
-    report.for_each_hop(|hop| latencies.push(hop.latency));
-    assert_eq!((report.hops()[0].hop_latency, latencies), (None, vec![32]));
+fn latency_is_worked_out_across_a_clock_wrap_but_not_from_clocks_that_disagree() {
+    let narrow = |times: &str| {
+        latencies(&format!(
+            "{REPORT_1_0} {ETHERNET} {IPV4_UDP} 01000700 10000408 ac000000 00000001 ffffffff {times}"
+        ))
+    };
+    assert_eq!(narrow("fffffff0 00000010"), [(1, Some(32))]);
+    assert_eq!(narrow("00000010 0000000e"), [(1, None)]);
+    let wide = |times: &str| {
+        latencies(&format!(
+            "{REPORT_1_0} {ETHERNET} {IPV4_UDP} 10080000 20000508 8c000000 00000000 00000001 {times}"
+        ))
+    };
+    assert_eq!(wide("00000000fffffff0 0000000100000010"), [(1, Some(32))]);
+    assert_eq!(wide("0000000000000000 0000000100000010"), [(1, None)]);
+}
+
+#[test]
+fn a_drop_report_stands_even_if_its_packet_is_cut_inside_the_stack() {
+    let text = format!(
+        "16310140 00000009 00000001 ffffffff 00010002 03470000 {IPV4_UDP} 01000900 10000108 80000000 00000007"
+    );
+    assert_eq!(latencies(&text), [(9, None)]);
+}
+
+#[test]
+fn domain_data_is_stepped_over_in_hops_and_refused_where_it_could_pass_for_one() {
+    let with_hop_words = |words: u8| {
+        format!(
+            "{REPORT_1_0} {ETHERNET} {IPV4_UDP} 10070000 2000{words:02x}08 80000001 80000000 00000002 aaaaaaaa 00000001 bbbbbbbb"
+        )
+    };
+    assert_eq!(latencies(&with_hop_words(2)), [(1, None), (2, None)]);
+    assert_eq!(describe(&with_hop_words(1)), [Err(ReportError::UnknownLayout)]);
 }
 
 fn encoded(hops: &[encode::StackHop], dropped: Option<encode::Dropped>) -> Vec<u8> {
@@ -158,10 +199,7 @@ fn the_encoder_writes_what_the_parser_reads() {
         encoded(&hops, Some(encode::Dropped { ingress_port: 1, egress_port: 2, queue_id: 3, reason: 71 }));
     let read = parse_as(&datagram, Dialect::Spec)[0].unwrap().hops();
     assert!(read.iter().map(|hop| hop.node_id.unwrap()).eq((0..15).chain([99])));
-    assert_eq!(
-        (read[0].residence(), read[15].egress_port, read[15].drop_reason),
-        (Some(5), Some(2), Some(71))
-    );
+    assert_eq!((read[0].egress_ts, read[15].egress_port, read[15].drop_reason), (Some(5), Some(2), Some(71)));
 }
 
 proptest! {
