@@ -55,7 +55,7 @@ function row(event) {
   if (!rows.has(event)) {
     const flows = event.flow ? flowLink(event.flow) : event.flows && h("span.faint", `${plural(event.flows.length, "flow")} seen`);
     const cells = [time(event), eventBadge(event), place(event), detail(event), flows].map((cell) => h("td", cell));
-    rows.set(event, h("tr", { key: event.id, "data-time": event.time }, cells));
+    rows.set(event, h("tr", { key: event.id, "data-event": event.id }, cells));
   }
   return rows.get(event);
 }

@@ -7,7 +7,7 @@ import { parseTime } from "./format.js";
 const MAX_PAGE = 1000;
 /** A search of the journal may come back short. It is continued this many times. */
 const MAX_REQUESTS = 6;
-const LEAST_POLL_MS = 30;
+const LEAST_POLL_MS = 20;
 
 const dated = (events) => events.map((event) => Object.assign(event, { at: parseTime(event.time) }));
 const allows = (names, name) => !names || names.split(",").some((allowed) => allowed.trim() === name);
@@ -60,8 +60,7 @@ function union(lists, field) {
 /** Given `frozenAt`, the lists end at that cursor and stay as they are. */
 export function follow(filter, lists, signal, frozenAt = undefined) {
   const feed = { isLoaded: false, error: null, cursor: null };
-  const limit = Math.min(MAX_PAGE, 3 * Math.max(...lists.map(({ keep }) => keep)));
-  const query = { ...filter, type: union(lists, "type"), reason: union(lists, "reason"), limit, wait: "5s" };
+  const query = { ...filter, type: union(lists, "type"), reason: union(lists, "reason"), limit: MAX_PAGE, wait: "5s" };
 
   async function load() {
     const cursor = frozenAt ?? (await get("events/live", query, signal)).next;
@@ -72,7 +71,7 @@ export function follow(filter, lists, signal, frozenAt = undefined) {
   async function advance() {
     const news = await get("events/live", { ...query, cursor: feed.cursor }, signal);
     // Too far behind to catch up: starting again at the present leaves no gap in the lists.
-    if (news.skipped || news.items.length === limit) return load();
+    if (news.skipped || news.items.length === MAX_PAGE) return load();
     dated(news.items);
     for (const list of lists) list.add(news.items, feed.cursor);
     feed.cursor = news.next;

@@ -10,7 +10,7 @@ const FIELDS = {
   dst_ip: ["Destination", "address or prefix", "wide"],
   dst_port: ["Dest. port", "any"],
   protocol: ["Protocol", "any"],
-  node: ["Node", "name or ID"],
+  node: ["Node", "name or ID", "wide"],
   egress_port: ["Egress port", "any"],
   queue_id: ["Queue", "any"],
   since: ["Since", "e.g. 5m"],

@@ -10,7 +10,7 @@ const threeDigits = (value) => Number(value.toPrecision(3));
 
 export const count = known(whole.format);
 export const rate = known((value) => (value < 10 ? String(Number(value.toFixed(1))) : short.format(Math.round(value))));
-export const bytes = known((value) => `${threeDigits(value / 2 ** 20)} MiB`);
+export const bytes = known((value) => (value < 2 ** 20 ? `${count(value / 1024)} KiB` : `${count(value / 2 ** 20)} MiB`));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -134,7 +134,8 @@ function drawMap(topology) {
   const rows = arrange(nodes, links);
   const seconds = topology.peak_window / 1e9;
   const rowGap = Math.max(70, Math.min(150, 280 / Math.max(1, rows.length - 1)));
-  const hasArcsOnTop = links.some((link) => rows.at(-1).includes(link.node_id) && rows.at(-1).includes(link.next_node_id));
+  const columnsOnTop = new Map(rows.at(-1).map((id, column) => [id, column]));
+  const hasArcsOnTop = links.some((link) => Math.abs(columnsOnTop.get(link.node_id) - columnsOnTop.get(link.next_node_id)) > 1);
   const top = hasArcsOnTop ? 0.7 * rowGap + 16 : 32;
   const height = top + (rows.length - 1) * rowGap + STUB + 28;
   const congested = new Set(links.filter(({ level }) => level === "congested").map(({ node_id }) => node_id));

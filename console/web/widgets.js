@@ -41,8 +41,9 @@ export function table(columns, rows, attributes = {}) {
 
 export const number = (title) => [title, "number"];
 
-export function bar(share, tone) {
-  return h("span.bar", h("span", { class: tone, style: { width: `${Math.min(100, 100 * share)}%` } }));
+export function bar(share, tone, offset = 0) {
+  const style = { width: `${Math.min(100, 100 * share)}%`, marginLeft: `${100 * offset}%` };
+  return h("span.bar", h("span", { class: tone, style }));
 }
 
 export function depthLevel(depth) {

@@ -1,3 +1,4 @@
+import { get } from "../api.js";
 import { h } from "../dom.js";
 import { TYPE_NAMES, eventTable } from "../event_table.js";
 import { EventList, follow, hasLoaded } from "../feed.js";
@@ -21,7 +22,8 @@ function kinds({ type, reason }) {
 
 export function events(parameters, signal) {
   const list = new EventList(kinds(parameters), PAGE);
-  const feed = follow(pick(parameters, EVENT_FILTERS), [list], signal, parameters.cursor);
+  const filter = pick(parameters, EVENT_FILTERS);
+  const feed = follow(filter, [list], signal, parameters.cursor);
   const draw = eventTable();
   const form = filterForm("events", EVENT_FILTERS, parameters,
     select("type", "Type", TYPE_CHOICES, parameters.type),
@@ -29,10 +31,21 @@ export function events(parameters, signal) {
   const isPaused = "cursor" in parameters;
   // A pause is a place in the journal, and so has a URL like any other view.
   const onclick = () => navigate(href("events", { ...parameters, cursor: isPaused ? null : feed.cursor }));
-  const subject = parameters.type ? "Events" : "Congestion, drops and path changes";
+  const subject = parameters.type ? "The latest that match" : "Congestion, drops and path changes";
+
+  // The live list is cut at a row whose cursor only the journal knows.
+  async function showOlder() {
+    const page = await get("events", { ...filter, ...list.query, cursor: feed.cursor, limit: PAGE }, signal).catch(() => null);
+    if (page) navigate(href("events", { ...parameters, cursor: page.next ?? feed.cursor }));
+  }
+
+  function livePager() {
+    const hasOlder = list.older || list.items.length > PAGE;
+    return hasOlder && h("div.pager", h("button.button", { onclick: showOlder }, "Older"));
+  }
 
   function body() {
-    if (list.items.length) return draw(list.items);
+    if (list.items.length) return draw(list.items.slice(0, PAGE));
     return list.older ? quiet("Nothing in this stretch of the journal matches. There may be older events.") : empty("No event matches.");
   }
 
@@ -42,7 +55,7 @@ export function events(parameters, signal) {
     form,
     refusal(feed),
     feed.isLoaded && h("section.card", body()),
-    pager("events", parameters, list.older),
+    isPaused ? pager("events", parameters, list.older) : livePager(),
   ];
   return { title: "Events", isReady: () => hasLoaded(feed), render };
 }

@@ -1,6 +1,6 @@
 import { get, hasSettled, poll } from "../api.js";
 import { dropBursts, episodes } from "../bursts.js";
-import { chart, recentWindow } from "../chart.js";
+import { chart, recentWindow, seriesClass } from "../chart.js";
 import { h } from "../dom.js";
 import { dropCause } from "../event_table.js";
 import { EventList, follow, hasLoaded } from "../feed.js";
@@ -13,15 +13,17 @@ const TUPLE = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port"];
 const SHOWN_ROWS = 50;
 const PATH_BADGES = { new: ["plain", "First seen"], change: ["info", "Rerouted"], expired: ["plain", "Ended"] };
 
+/** A waterfall: each bar begins where the one before it ends. */
 function hops({ path, egress_ports, hop_latencies }) {
-  const slowest = Math.max(1, ...(hop_latencies ?? []));
+  const before = (hop) => (hop_latencies ?? []).slice(0, hop).reduce((sum, latency) => sum + (latency ?? 0), 0);
+  const whole = before(path.length) || 1;
   const row = (node_id, hop) => {
     const [port, latency] = [{ node_id, egress_port: egress_ports?.[hop] }, hop_latencies?.[hop]];
     return h("tr",
       h("td.faint", hop + 1),
       h("td", nodeLink(node_id)),
       h("td", h("a", { href: queueHref(port) }, portName(port))),
-      h("td.grow", h("span.gauge", h("span", duration(latency)), bar((latency ?? 0) / slowest, "shallow"))));
+      h("td.grow", h("span.gauge", h("span", duration(latency)), bar((latency ?? 0) / whole, seriesClass(hop), before(hop) / whole))));
   };
   return table(["Hop", "Node", "Leaves by", "Latency"], path.map(row));
 }
@@ -56,7 +58,7 @@ function troubles({ congestion, drops }) {
     ...episodes(congestion.items).map(({ first, latest }) =>
       [first, badge("bad", "Congestion"), queueLink(latest, { episode: latest.id }), `peak ${count(latest.peak)}`]),
     ...dropBursts(drops).map(({ first, events }) =>
-      [first, badge("warn", "Drops"), queueLink(first), `${count(events.length)}: ${dropCause(first)}`]),
+      [first, badge("warn", "Drops"), queueLink(first), `${plural(events.length, "packet")}: ${dropCause(first)}`]),
   ];
   const row = ([first, ...cells]) => h("tr", { key: first.id }, [time(first), ...cells].map((cell) => h("td", cell)));
   const rows = all.sort(([a], [b]) => b.at - a.at).slice(0, SHOWN_ROWS).map(row);

@@ -73,8 +73,8 @@ function senders() {
     h("tr", { key: sender.address },
       h("td", sender.address ?? "all others"),
       [count(sender.reports_received), count(sender.reports_lost_upstream), ago(sender.last_seen)].map((cell) => h("td.number", cell)),
-      h("td.grow", Object.entries(sender.rejected).map(([cause, number]) => `${count(number)} ${cause}`).join(", ") || h("span.faint", "none")));
-  const columns = ["Address", number("Reports"), number("Lost on the way"), number("Last heard"), "Rejected"];
+      h("td.number", Object.entries(sender.rejected).map(([cause, number]) => `${count(number)} ${cause}`).join(", ") || h("span.faint", "none")));
+  const columns = ["Address", number("Reports"), number("Lost on the way"), number("Last heard"), number("Rejected")];
   return card("Senders", all.length > SHOWN_SENDERS && `${SHOWN_SENDERS} of ${count(all.length)}, those with losses first`,
     all.length ? table(columns, sorted.slice(0, SHOWN_SENDERS).map(row)) : quiet("No switch has sent anything."));
 }

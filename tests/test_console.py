@@ -1,0 +1,283 @@
+"""The web console in a real browser, and the routes that it reads."""
+
+import json
+import re
+import socket
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+from browser import Tab, launch
+from harness import Process, eventually, fetch, run, settings
+from playwright.sync_api import expect
+
+MARKUP = '<img src=x onerror="document.title=1"><b>&amp;'
+ANY_PORT = "127.0.0.1:0"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with launch() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(chromium, start):
+    """Opens a view in a new tab. It depends on `start` so that tabs close before their appliances end."""
+    tabs = []
+
+    def visit(appliance, view="/", expected_error=None):
+        tab = Tab(chromium, appliance.url)
+        tabs.append((tab, expected_error))
+        tab.page.goto(view if "://" in view else appliance.url + view)
+        return tab.page
+
+    yield visit
+    for tab, expected_error in tabs:
+        tab.close(expected_error)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    names = settings({"names.nodes.301": MARKUP, "names.ports.301:1": MARKUP})
+    process = Process(tmp_path_factory.mktemp("console") / "demo", "demo", "--http", ANY_PORT, *names)
+    try:
+        eventually(
+            lambda: process.get("/api/v1/events", type="congestion", reason="end")["items"], "congestion"
+        )
+        yield process
+    finally:
+        process.kill()
+
+
+@pytest.fixture
+def idle(start):
+    return start("run", "--http", ANY_PORT, "--listen", ANY_PORT)
+
+
+def parameters_of(page):
+    return dict(parse_qsl(urlsplit(page.url).query))
+
+
+def card(page, name):
+    return page.get_by_role("region", name=name)
+
+
+def title(page):
+    return page.get_by_role("heading", level=1)
+
+
+def event_ids(page):
+    return page.locator("table.events tbody tr").evaluate_all("rows => rows.map(row => row.dataset.event)")
+
+
+def send_fabric(appliance, duration):
+    host, port = appliance.address_of("reports")
+    run("fabric", "--send", f"{host}:{port}", "--duration", duration)
+
+
+def test_from_congestion_to_its_queue_to_a_flow(demo, visit):
+    page = visit(demo)
+    expect(page.locator(".map .node")).to_have_count(20)
+    rows = card(page, "Notable events").get_by_role("row")
+    rows.filter(has_text=re.compile("Congestion.*flows? seen")).last.get_by_role("link").click()
+
+    expect(page).to_have_url(re.compile(r"/queue\?"))
+    queue = parameters_of(page)
+    episode_id = queue.pop("episode")
+    events = demo.get("/api/v1/events", type="congestion", **queue)["items"]
+    (event,) = [event for event in events if event["id"] == episode_id]
+    expect(title(page)).to_contain_text(f"port {event['egress_port']} (to ")
+    expect(card(page, "Depth over time").locator("path.line")).to_have_attribute("d", re.compile("V"))
+    episode = card(page, "Episode at")
+    expect(episode).to_contain_text(f"peak {event['peak']:,}")
+    expect(episode.get_by_role("link")).to_have_count(len(event["flows"]))
+    episode.get_by_role("link").first.click()
+
+    flow = event["flows"][0]
+    expect(title(page)).to_contain_text(f"{flow['src_ip']}:{flow['src_port']} → {flow['dst_ip']}")
+    hops = card(page, "Latency by hop now").get_by_role("row")
+    expect(hops.nth(1)).to_contain_text(re.compile(r"edge-\d.*\d [nµm]s"))
+    expect(card(page, "Latency by hop over time").locator("path.line").first).to_be_attached()
+    expect(card(page, "Path history")).to_contain_text("First seen")
+    expect(card(page, "Congestion and drops")).to_contain_text(f"peak {event['peak']:,}")
+
+    page.go_back()
+    expect(episode).to_contain_text(f"peak {event['peak']:,}")
+    page.go_back()
+    expect(title(page)).to_have_text("Overview")
+    page.go_forward()
+    expect(episode).to_be_visible()
+
+
+def test_the_map_has_the_fabrics_tiers_and_leads_to_queues(demo, visit):
+    page = visit(demo)
+    expect(page.locator(".map .node")).to_have_count(20)
+    heights = page.locator(".map .node").evaluate_all(
+        "nodes => nodes.map(node => [node.getAttribute('href').split('=')[1][0], node.getBBox().y])"
+    )
+    tiers = sorted({tuple(pair) for pair in heights}, key=lambda pair: pair[1])
+    assert [tier for tier, _ in tiers] == ["3", "2", "1"]
+
+    box = page.get_by_label("edge-1 port 1 (to host-1)").evaluate(
+        "link => link.getBoundingClientRect().toJSON()"
+    )
+    middle = (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.mouse.move(*middle)
+    expect(page.get_by_role("tooltip")).to_contain_text(re.compile("to host-1.*Depth now"))
+    page.mouse.click(*middle)
+    expect(title(page)).to_have_text("edge-1 port 1 (to host-1)")
+
+
+def test_a_search_has_a_url_that_shows_the_same_elsewhere(demo, visit):
+    page = visit(demo, "/flows")
+    page.get_by_label("Source", exact=True).fill("10.2.0.0/16")
+    page.get_by_label("Node").fill("agg-3")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("node="))
+    assert parameters_of(page) == {"src_ip": "10.2.0.0/16", "node": "203"}
+
+    other = visit(demo, page.url)
+    expect(other.get_by_label("Source", exact=True)).to_have_value("10.2.0.0/16")
+    rows = other.locator("table.flows tbody tr")
+    expect(rows.first).to_be_visible()
+    assert all(re.match(r"\w+ 10\.2\..*agg-3", text) for text in rows.all_text_contents())
+
+    page.go_back()
+    expect(page.get_by_label("Source", exact=True)).to_have_value("")
+
+
+def test_the_feed_moves_until_paused_and_a_pause_can_be_shared_and_paged(demo, visit):
+    page = visit(demo, "/events?type=all")
+    first = eventually(lambda: event_ids(page), "events")
+    eventually(lambda: not set(event_ids(page)) & set(first), "newer events to replace the first")
+    assert len(event_ids(page)) == 100
+    page.get_by_role("button", name="Older").click()
+    page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
+
+    page.get_by_role("button", name="Pause").press("Enter")
+    expect(page.get_by_role("button", name="Resume")).to_be_focused()
+    paused = event_ids(page)
+    other = visit(demo, page.url)
+    assert eventually(lambda: event_ids(other), "the shared page") == paused == event_ids(page)
+
+    cursor, reasons = parameters_of(page)["cursor"], "new,change,expired,start,end,dropped"
+    journal = demo.get("/api/v1/events", cursor=cursor, reason=reasons, limit=200)["items"]
+    page.get_by_role("link", name="Older").click()
+    eventually(lambda: event_ids(page) not in ([], paused), "the older page")
+    assert paused + event_ids(page) == [event["id"] for event in journal]
+
+
+def test_a_bad_filter_is_explained(demo, visit):
+    page = visit(demo, "/events?src_ip=<b>nonsense", expected_error="400")
+    expect(page.get_by_role("alert")).to_contain_text("src_ip: `<b>nonsense` is not an IP address")
+
+
+def test_markup_in_a_name_stays_text(demo, visit):
+    page = visit(demo)
+    page.get_by_label(MARKUP, exact=True).hover()
+    expect(page.get_by_role("tooltip")).to_contain_text(MARKUP)
+    page.get_by_label(MARKUP, exact=True).click()
+    expect(title(page)).to_have_text(MARKUP)
+    card(page, "Ports and queues").get_by_role("link", name=f"port 1 ({MARKUP})").click()
+    expect(title(page)).to_have_text(f"{MARKUP} port 1 ({MARKUP})")
+    expect(page.locator("main img, main b, #tooltip img")).to_have_count(0)
+
+
+@pytest.mark.parametrize("key", ["names.nodes.spine", "names.ports.101", "names.ports.101:x"])
+def test_a_bad_key_among_the_names_is_refused(key):
+    assert key in run("demo", "--http", ANY_PORT, "--set", f"{key}=name", status=2).stderr
+
+
+def test_empty_pages_lead_to_why_nothing_arrives(idle, visit):
+    page = visit(idle)
+    for view in ["/events", "/flows", "/queue?node=1&egress_port=1", "/node?node=1", "/"]:
+        page.goto(idle.url + view)
+        page.get_by_role("link", name="See whether reports are arriving").first.click()
+        expect(card(page, "Diagnosis")).to_contain_text("No reports have arrived")
+    expect(card(page, "Diagnosis")).to_contain_text("UDP {}:{}".format(*idle.address_of("reports")))
+
+
+def test_the_pipeline_page_follows_garbage_then_reports_then_silence_then_the_end(idle, visit):
+    page = visit(idle, "/pipeline", expected_error="ERR_CONNECTION|ERR_EMPTY_RESPONSE")
+    diagnosis = card(page, "Diagnosis")
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        for _ in range(5):
+            sender.sendto(b"\xff" * 80, idle.address_of("reports"))
+    expect(diagnosis).to_contain_text("Every report is being rejected")
+    expect(diagnosis).to_contain_text("5 as unknown_version (the report's version is not")
+
+    send_fabric(idle, "200ms")
+    expect(diagnosis).to_contain_text(re.compile(r"Reports stopped \d+ s ago"))
+    expect(diagnosis).not_to_contain_text("Every report")
+
+    idle.stop()
+    expect(page.get_by_role("alert")).to_contain_text("The connection to the appliance is lost")
+
+
+def test_a_collector_alone_says_whom_it_lacks(start, visit):
+    own = settings({"control.listen": ANY_PORT, "collector.roce_address": "127.0.77.1"})
+    diagnosis = card(visit(start("collector", "--http", ANY_PORT, *own), "/pipeline"), "Diagnosis")
+    expect(diagnosis).to_contain_text("No translator is connected")
+    expect(diagnosis).to_contain_text("No reporter is connected")
+
+
+def test_a_failing_sink_is_named(start, visit):
+    # Bound but not listening, so that connections are refused.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        appliance = start(
+            "demo", "--http", ANY_PORT, "--influx", "http://{}:{}".format(*closed.getsockname())
+        )
+        expect(card(visit(appliance, "/pipeline"), "Diagnosis")).to_contain_text("The influx sink is failing")
+
+
+def test_the_token_is_asked_for_or_taken_from_the_fragment(start, visit):
+    token = "s3cret+/="
+    appliance = start("demo", "--http", ANY_PORT, "--set", f"http.token={token}")
+    for route in ["events/live", "topology", "status", "names", "thresholds", "glossary"]:
+        url = f"{appliance.url}/api/v1/{route}"
+        assert (fetch(url)[0], fetch(url, token)[0]) == (401, 200)
+
+    page = visit(appliance, "/events?type=all", expected_error="401")
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_have_text("That token was refused.")
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+    first = eventually(lambda: event_ids(page), "events")
+    eventually(lambda: event_ids(page) != first, "live events")
+
+    page = visit(appliance, f"/flows?protocol=tcp#token={token}")
+    expect(page.locator("table.flows")).to_be_visible()
+    assert page.url == f"{appliance.url}/flows?protocol=tcp"
+    page.reload()
+    expect(page.locator("table.flows")).to_be_visible()
+
+
+def test_the_topology_counts_the_live_flows(idle):
+    send_fabric(idle, "300ms")
+
+    def agrees():
+        flows = idle.get("/api/v1/flows", limit=1000)["items"]
+        links = idle.get("/api/v1/topology")["links"]
+        steps = [step for flow in flows for step in zip(flow["path"], flow["egress_ports"], strict=True)]
+        counted = {(link["node_id"], link["egress_port"]): link["flows"] for link in links}
+        return len(flows) > 20 and counted == {step: steps.count(step) for step in steps}
+
+    eventually(agrees, "the links to add up to the flows")
+
+
+def test_flows_take_type_and_reason(demo):
+    assert demo.get("/api/v1/flows", type="flow_path", reason="new")["items"]
+    assert demo.get("/api/v1/flows", type="congestion") == {"items": [], "next": None}
+    assert demo.get("/api/v1/flows", reason="expired") == {"items": [], "next": None}
+
+
+@pytest.mark.parametrize(
+    "request_",
+    ["flows?type=x", "events/live?cursor=x", "events/live?cursor=999999999", "events/live?wait=1h"],
+)
+def test_a_bad_parameter_is_refused_by_name(demo, request_):
+    status, body = fetch(f"{demo.url}/api/v1/{request_}")
+    assert (status, json.loads(body)["error"].split(":")[0]) == (400, re.split("[?=]", request_)[1])
