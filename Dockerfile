@@ -1,0 +1,18 @@
+ARG RUST_IMAGE=rust:1.95.0-bookworm
+ARG RUNTIME_IMAGE=debian:12.15-slim
+
+FROM ${RUST_IMAGE} AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --package hopscope \
+    && mv target/release/hopscope /hopscope \
+    && rm -rf target
+
+FROM ${RUNTIME_IMAGE}
+COPY --from=build /hopscope /usr/local/bin/hopscope
+# A new volume takes its owner from the folder that it covers.
+RUN install -d -o 10001 -g 10001 /var/lib/hopscope
+ENV HOPSCOPE_DATA_DIR=/var/lib/hopscope
+USER 10001:10001
+ENTRYPOINT ["hopscope"]
+CMD ["--help"]

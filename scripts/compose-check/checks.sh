@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# What must hold, as seen through the published ports.
+
+readonly ROLES=(fabric reporter translator collector)
+readonly SWITCH_ADDRESS=192.0.2.2 HOST_ADDRESS=192.0.2.1
+
+get() { curl --silent --show-error --fail --noproxy '*' --max-time 10 "$@"; }
+
+api_says() {
+    get --header "Authorization: Bearer ${HOPSCOPE_TOKEN:-hopscope-local}" "http://127.0.0.1:7470$1" | jq -e "$2"
+}
+
+api_refuses() {
+    [[ $(get --output /dev/null --write-out '%{http_code}' "$@" http://127.0.0.1:7470/api/v1/events) == 401 ]]
+}
+
+influx_says() {
+    get --get --data db=hopscope --data-urlencode "q=$1" http://127.0.0.1:8086/query |
+        jq -e ".results[0].series[0].values[0] | $2"
+}
+
+kafka_delivers() {
+    timeout 20 kcat -b 127.0.0.1:9092 -C -q -c 1 -t "hopscope.$1" | jq -en 'input | .schema == 1'
+}
+
+inspect() { docker inspect "$(compose ps --quiet "$1")" | jq -e ".[0] | $2"; }
+
+is_unprivileged() {
+    local status
+    status=/proc/$(inspect "$1" .State.Pid)/status
+    grep -E '^Uid:\s+[1-9]' "$status" && grep -E '^CapBnd:\s+0+$' "$status" &&
+        grep -E '^NoNewPrivs:\s+1' "$status" && inspect "$1" .HostConfig.ReadonlyRootfs
+}
+
+# open_ports_are JSON: the published ports that are not on loopback.
+open_ports_are() {
+    compose ps --quiet | xargs docker inspect | jq -e --argjson expected "$1" \
+        '[.[].NetworkSettings.Ports | to_entries[] | select(any(.value[]?; .HostIp != "127.0.0.1")).key] == $expected'
+}
+
+grafana_reads_its_files() {
+    local file
+    for file in dashboards/provisioning/*/*; do
+        get "http://127.0.0.1:3000/files/${file#dashboards/}" | cmp - "$file" || return
+    done
+    # shellcheck disable=SC2016 # The container's shell expands these.
+    compose exec -T grafana sh -c 'grep -q hopscope-overview "$GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH" &&
+        curl -s "$HOPSCOPE_INFLUX_URL/query?db=$HOPSCOPE_INFLUX_DATABASE&q=SHOW+MEASUREMENTS" | grep -q flow_path'
+}
+
+has_no_container() { [[ -z $(compose ps --all --quiet "$1") ]]; }
+
+fails() { ! "$@"; }
+
+check_simulated_network() {
+    local name
+    compose up --detach --wait --wait-timeout 300
+    for name in flow_path hop_latency queue_occupancy link_utilization congestion drop; do
+        eventually "InfluxDB has $name events" influx_says "SELECT count(id) FROM \"$name\"" '.[1] > 0'
+    done
+    holds "the database keeps 3 days" influx_says 'SHOW RETENTION POLICIES' '.[1] == "72h0m0s"'
+    for name in flows queues links congestion drops; do
+        eventually "kcat reads hopscope.$name" kafka_delivers "$name"
+    done
+    holds "the API lists flows" api_says /api/v1/flows '.items | length > 0'
+    holds "the API wants its token" api_refuses
+    holds "the CLI works in the collector's container" compose exec -T collector hopscope status
+    holds "every stage is in a balanced ledger, and nothing was refused" api_says /api/v1/ledger \
+        '.balanced and .reports_decoded > 0 and .responder.writes > 0 and ([.[].rejected?[]?] == [])'
+    for name in "${ROLES[@]}"; do holds "$name runs unprivileged" is_unprivileged "$name"; done
+    holds "every port is on loopback" open_ports_are '[]'
+    holds "Grafana's user can read its files and reach the database" grafana_reads_its_files
+}
+
+# Without the fabric nothing new is detected, so whatever is found was kept in a volume.
+check_real_switches() {
+    local restarted
+    export COMPOSE_FILE=docker-compose.yml:docker-compose.switches.yml
+    holds "real switches need a token of one's own" fails compose config
+    export HOPSCOPE_TOKEN=not-the-default
+    compose up --detach --wait --wait-timeout 300
+    holds "the fabric is gone" has_no_container fabric
+    holds "only the report port is open" open_ports_are '["54321/udp"]'
+    holds "the default token is refused" api_refuses --header 'Authorization: Bearer hopscope-local'
+
+    compose down
+    restarted=$(date +%s)
+    compose up --detach --wait --wait-timeout 300
+    holds "the journal outlives its container" api_says '/api/v1/events?type=congestion' '.items | length > 0'
+    holds "so does InfluxDB's data" influx_says 'SELECT count(id) FROM congestion' '.[1] > 0'
+    eventually "so does Kafka's" kafka_delivers congestion
+
+    ip netns add switch
+    ip link add to-switch type veth peer name to-host netns switch
+    ip address add "$HOST_ADDRESS/30" dev to-switch
+    ip link set to-switch up
+    ip -n switch address add "$SWITCH_ADDRESS/30" dev to-host
+    ip -n switch link set to-host up
+    docker cp "$(compose ps --quiet reporter):/usr/local/bin/hopscope" "$scratch/hopscope"
+    ip netns exec switch "$scratch/hopscope" fabric --send "$HOST_ADDRESS:54321" --duration 3s
+    eventually "reports from another host keep their sender's address" api_says /api/v1/ledger \
+        "[.senders[].address] == [\"$SWITCH_ADDRESS\"]"
+    eventually "their events reach InfluxDB" \
+        influx_says "SELECT count(id) FROM flow_path WHERE time > ${restarted}s" '.[1] > 0'
+}
