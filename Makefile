@@ -5,7 +5,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 VENV := .tools/venv
 SERVICES := scripts/services.sh
 
-.PHONY: help build demo test lint test-rust test-system bench build-tools test-tools
+.PHONY: help build demo test lint test-rust test-system test-compose dashboards bench build-tools test-tools
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
@@ -36,9 +36,18 @@ test-system: test-tools ## The binary's tests, beside a real InfluxDB and Kafka
 	cargo build --workspace --locked
 	$(SERVICES) run $(VENV)/bin/pytest $(ARGS)
 
+test-compose: test-tools ## docker-compose.yml on a real engine with stand-in images; needs root
+	@scripts/prerequisites.sh compose
+	cargo build --workspace --locked
+	scripts/compose-check.sh target/debug/hopscope
+
+dashboards: test-tools ## Write the Grafana dashboards and alert rules again
+	$(VENV)/bin/python -m dashboards.generator
+
 build-tools:
 	@scripts/prerequisites.sh build
 
 test-tools: build-tools
 	@scripts/prerequisites.sh test
 	@$(SERVICES) install
+	@dashboards/schema/install.sh

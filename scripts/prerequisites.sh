@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whatever is missing to `build` or to `test`. With everything there, it needs no root.
+# Installs whatever is missing to `build`, to `test` or to check `compose`. With everything there, it needs no root.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # shellcheck source=scripts/packages.sh
@@ -30,8 +30,17 @@ for_test() {
     fi
 }
 
+for_compose() {
+    local missing=() program
+    for program in curl debootstrap iptables jq; do have "$program" || missing+=("$program"); done
+    have ip || missing+=(iproute2)
+    apt_install "${missing[@]}"
+    have micromamba || fail "micromamba is needed, to install docker-compose from conda-forge"
+}
+
 case ${1:-} in
 build) for_build ;;
 test) for_test ;;
-*) fail "usage: prerequisites.sh build | test" ;;
+compose) for_compose ;;
+*) fail "usage: prerequisites.sh build | test | compose" ;;
 esac

@@ -30,6 +30,7 @@ impl Remote {
             return Err(unusable(format!("url: `{url}` is not an address such as http://{DEFAULT_ADDRESS}")));
         }
         let agent = ureq::Agent::config_builder()
+            .proxy(None)
             .http_status_as_error(false)
             .timeout_global(Some(PATIENCE))
             .build()
