@@ -150,7 +150,7 @@ def test_the_feed_moves_until_paused_and_a_pause_can_be_shared_and_paged(demo, v
     page = visit(demo, "/events?type=all")
     first = eventually(lambda: event_ids(page), "events")
     eventually(lambda: not set(event_ids(page)) & set(first), "newer events to replace the first")
-    assert len(event_ids(page)) == 100
+    assert len(event_ids(page)) == 50
     page.get_by_role("button", name="Older").click()
     page.get_by_role("button", name="Resume").click()
     expect(page.get_by_role("button", name="Pause")).to_be_visible()
@@ -162,7 +162,7 @@ def test_the_feed_moves_until_paused_and_a_pause_can_be_shared_and_paged(demo, v
     assert eventually(lambda: event_ids(other), "the shared page") == paused == event_ids(page)
 
     cursor, reasons = parameters_of(page)["cursor"], "new,change,expired,start,end,dropped"
-    journal = demo.get("/api/v1/events", cursor=cursor, reason=reasons, limit=200)["items"]
+    journal = demo.get("/api/v1/events", cursor=cursor, reason=reasons, limit=100)["items"]
     page.get_by_role("link", name="Older").click()
     eventually(lambda: event_ids(page) not in ([], paused), "the older page")
     assert paused + event_ids(page) == [event["id"] for event in journal]
@@ -199,7 +199,7 @@ def test_empty_pages_lead_to_why_nothing_arrives(idle, visit):
 
 
 def test_the_pipeline_page_follows_garbage_then_reports_then_silence_then_the_end(idle, visit):
-    page = visit(idle, "/pipeline", expected_error="ERR_CONNECTION|ERR_EMPTY_RESPONSE")
+    page = visit(idle, "/pipeline", expected_error="ERR_CONNECTION|ERR_EMPTY_RESPONSE|503")
     diagnosis = card(page, "Diagnosis")
     with socket.socket(type=socket.SOCK_DGRAM) as sender:
         for _ in range(5):

@@ -28,9 +28,9 @@ export function empty(text) {
   return h("p.empty", text, " ", h("a", { href: href("pipeline") }, "See whether reports are arriving."));
 }
 
-/** Failures without an answer are left to the banner about the connection. */
+/** Failures without an answer, and a stopping appliance, are left to the banner about the connection. */
 export function refusal({ error }) {
-  return error instanceof Refusal && h("p.notice.bad", { role: "alert" }, error.message);
+  return error instanceof Refusal && error.status !== 503 && h("p.notice.bad", { role: "alert" }, error.message);
 }
 
 /** A column is its title, or its title and its class. */

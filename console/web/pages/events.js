@@ -6,7 +6,7 @@ import { EVENT_FILTERS, filterForm, select } from "../filters.js";
 import { href, navigate, pick } from "../router.js";
 import { empty, heading, pager, quiet, refusal } from "../widgets.js";
 
-const PAGE = 100;
+const PAGE = 50;
 const REASONS = ["new", "change", "refresh", "expired", "start", "end", "dropped"];
 const TYPE_CHOICES = [["", "Notable"], ["all", "All types"], ...Object.entries(TYPE_NAMES)];
 const REASON_CHOICES = [["", "No refreshes"], ["all", "All reasons"], ...REASONS.map((reason) => [reason, reason])];
