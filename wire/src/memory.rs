@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::bytes::be32;
-use crate::crc::crc32;
+use crate::crc::{crc32, crc32_each};
 pub use crate::slot_hash::slots_of;
 
 pub const MAX_COPIES: usize = 4;
@@ -73,6 +73,19 @@ pub fn close(cell: &mut [u8]) {
 pub fn open(cell: &[u8]) -> Option<(u32, &[u8])> {
     let order = be32(cell, 4)?;
     (be32(cell, 0)? == crc32(&cell[4..])).then(|| (order, &cell[CELL_HEADER_LEN..]))
+}
+
+/// Which of up to `N` cells [`open`] would accept, found in less time than one by one.
+#[inline]
+pub fn check_each<const CELL_LEN: usize, const N: usize>(
+    cells: &[[u8; CELL_LEN]],
+    are_whole: &mut [bool; N],
+) {
+    let crcs = &mut [0; N][..cells.len()];
+    crc32_each(cells.as_flattened().get(4..).unwrap_or_default(), CELL_LEN, CELL_LEN - 4, crcs);
+    for ((cell, crc), is_whole) in cells.iter().zip(crcs).zip(are_whole) {
+        *is_whole = be32(cell, 0) == Some(*crc);
+    }
 }
 
 #[cfg(test)]
