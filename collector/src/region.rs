@@ -48,10 +48,13 @@ impl Region {
         let (chunks, rest) = data.as_chunks::<WORD>();
         if at.is_multiple_of(WORD) && rest.is_empty() {
             let words = &self.words()[at / WORD..][..chunks.len()];
-            words
-                .iter()
-                .zip(chunks)
-                .for_each(|(word, chunk)| word.store(u64::from_ne_bytes(*chunk), Relaxed));
+            let store =
+                |(word, chunk): (&AtomicU64, &[u8; WORD])| word.store(u64::from_ne_bytes(*chunk), Relaxed);
+            // A cache line at a time, which the compiler unrolls.
+            let ((word_lines, last_words), (lines, last_chunks)) =
+                (words.as_chunks::<8>(), chunks.as_chunks::<8>());
+            word_lines.iter().zip(lines).for_each(|(words, chunks)| words.iter().zip(chunks).for_each(store));
+            last_words.iter().zip(last_chunks).for_each(store);
         } else {
             self.write_unaligned(at, data);
         }

@@ -49,7 +49,11 @@ impl Outbox {
             after: self.last_flow_append,
         };
         self.key_writes += 1;
-        self.push(key_write, SizeClass::fitting(shape.len), record, shape);
+        // The usual class gets code of its own, in which every length is a constant.
+        match SizeClass::fitting(shape.len) {
+            SizeClass::Medium => self.push(key_write, SizeClass::Medium, record, shape),
+            class => self.push(key_write, class, record, shape),
+        }
     }
 
     /// Appends what has no slot: a drop, or the state of a queue or link.

@@ -85,7 +85,7 @@ impl Header {
     }
 
     /// Writes the header at the front of `packet` and returns the rest, for the body.
-    #[inline]
+    #[inline(always)]
     pub fn emit<'a>(&self, packet: &'a mut [u8]) -> &'a mut [u8] {
         let mut writer = Writer(packet);
         writer.put([

@@ -194,6 +194,7 @@ impl<'a> Record<'a> {
     /// Fills `body`, which holds at least `shape.len` bytes, padding with zeros.
     #[inline(always)]
     pub fn emit(&self, shape: Shape, body: &mut [u8]) {
+        body.fill(0);
         let writer = &mut Writer(body);
         match &self.content {
             Content::Path { flow, .. } | Content::Expired { flow, .. } | Content::Drop { flow, .. } => {
@@ -210,23 +211,18 @@ impl<'a> Record<'a> {
         let word = |value: Option<u32>| value.unwrap_or(u32::MAX).to_be_bytes();
         match &self.content {
             Content::Path { sample, .. } | Content::Expired { sample, .. } => {
+                let column_len = |flag: u8| if shape.flags & flag == 0 { 0 } else { sample.hops.len() };
                 let nodes = writer.column(sample.hops.len());
-                nodes.iter_mut().zip(sample.hops).for_each(|(bytes, hop)| *bytes = hop.node_id.to_be_bytes());
-                if shape.flags & HAS_LATENCIES != 0 {
-                    let latencies = writer.column(sample.hops.len());
-                    latencies
-                        .iter_mut()
-                        .zip(sample.hops)
-                        .for_each(|(bytes, hop)| *bytes = word(hop.latency()));
-                }
-                if shape.flags & HAS_PORTS != 0 {
-                    let (ports, port) = (writer.column(sample.hops.len()), |hop: &PathHop| {
-                        hop.egress_port().unwrap_or(u16::MAX)
-                    });
-                    ports
-                        .iter_mut()
-                        .zip(sample.hops)
-                        .for_each(|(bytes, hop)| *bytes = port(hop).to_be_bytes());
+                let (latencies, ports) =
+                    (writer.column(column_len(HAS_LATENCIES)), writer.column(column_len(HAS_PORTS)));
+                for (at, (hop, node)) in sample.hops.iter().zip(nodes).enumerate() {
+                    *node = hop.node_id.to_be_bytes();
+                    if let Some(latency) = latencies.get_mut(at) {
+                        *latency = word(hop.latency());
+                    }
+                    if let Some(port) = ports.get_mut(at) {
+                        *port = hop.egress_port().unwrap_or(u16::MAX).to_be_bytes();
+                    }
                 }
             }
             Content::Drop { queue, code, .. } => {
@@ -245,7 +241,6 @@ impl<'a> Record<'a> {
                 writer.put(value.to_be_bytes())
             }
         }
-        writer.0.fill(0);
     }
 
     /// Just the time of a body, by which lists are merged.
