@@ -254,7 +254,7 @@ pub struct Fabric {
 pub struct Bench {
     #[command(subcommand)]
     pub generate: Option<BenchCommand>,
-    /// The benchmarks to run [default: all, which takes a minute, 2 GiB of memory and 2 GiB of disk]
+    /// The benchmarks to run [default: all, which takes a minute, 2 GiB of memory and 1 GiB of disk]
     pub names: Vec<BenchName>,
     /// Reports in each workload
     #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(u64).range(1000..=20_000_000))]
