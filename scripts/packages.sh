@@ -19,3 +19,8 @@ apt_install() {
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@"
 }
+
+# Debian starts a system-wide server that listens on every address. The tests need only the program.
+keep_stopped() {
+    [[ ! -d /run/systemd/system ]] || as_root systemctl disable --now "$1"
+}

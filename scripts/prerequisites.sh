@@ -16,10 +16,12 @@ for_build() {
 for_test() {
     local missing=()
     have tshark || missing+=(tshark)
+    have promtool || missing+=(prometheus)
     have chromium || missing+=(chromium)
     have npm || missing+=(npm)
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     apt_install "${missing[@]}"
+    [[ " ${missing[*]} " != *" prometheus "* ]] || keep_stopped prometheus
     { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 
     # The copy is made last, so that an interrupted installation is done again.

@@ -21,10 +21,7 @@ install_packages() {
     have java || missing+=(default-jdk-headless)
     have mvn || [[ -d $kafka_jars ]] || missing+=(maven)
     apt_install "${missing[@]}"
-    # Debian starts a system-wide server that listens on every address. The tests need only the program.
-    if [[ ${missing[0]:-} == influxdb && -d /run/systemd/system ]]; then
-        as_root systemctl disable --now influxdb
-    fi
+    [[ ${missing[0]:-} != influxdb ]] || keep_stopped influxdb
 }
 
 install_kafka() {

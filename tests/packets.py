@@ -1,6 +1,7 @@
 """Telemetry reports and capture files, built from the specifications and sharing no code with hopscope."""
 
 import ipaddress
+import socket
 import struct
 from dataclasses import dataclass
 
@@ -115,3 +116,9 @@ def capture_of(path, payloads, step=1000):
     """Writes reports `step` nanoseconds apart."""
     path.write_bytes(pcap((START + at * step, frame(payload)) for at, payload in enumerate(payloads)))
     return path
+
+
+def send(address, *payloads):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        for payload in payloads:
+            sender.sendto(payload, address)

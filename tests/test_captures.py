@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from harness import eventually, replay, run, run_json
+from harness import eventually, replay, run
 from scapy.layers.inet import UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader

@@ -2,11 +2,10 @@
 
 import json
 import re
-import socket
 
 import pytest
 from harness import eventually, fetch, run, run_json
-from packets import Flow, Hop, capture_of, report
+from packets import Flow, Hop, capture_of, report, send
 
 FLOWS = [Flow(f"10.{at % 3}.0.1", "10.9.9.9", 6 if at % 2 else 17, 1000 + at) for at in range(30)]
 FLOWS.append(Flow("2001:db8::1", "2001:db8::2", 17, 2000, 53))
@@ -18,9 +17,7 @@ LOCAL = ("--http", "127.0.0.1:0", "--listen", "127.0.0.1:0")
 @pytest.fixture
 def appliance(start, tmp_path):
     process = start("run", *LOCAL, "--data-dir", tmp_path / "data")
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
-        for payload in REPORTS:
-            sender.sendto(payload, process.address_of("reports"))
+    send(process.address_of("reports"), *REPORTS)
     eventually(
         lambda: process.get("/api/v1/events", type="flow_path", reason="change")["items"], "the last report"
     )
@@ -111,8 +108,7 @@ def test_events_outlive_a_restart_and_reach_a_sink_that_was_added_late(appliance
 
 def test_a_dead_sink_shows_in_health_and_status(start):
     process = start("run", *LOCAL, "--influx", "http://127.0.0.1:1")
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
-        sender.sendto(REPORTS[0], process.address_of("reports"))
+    send(process.address_of("reports"), REPORTS[0])
     eventually(lambda: process.get("/healthz")["status"] == "degraded", "the warning")
     assert "influx is failing" in run("status", "--url", process.url).stderr
     assert process.stop()["sinks"]["influx"]["events_pending"] > 0

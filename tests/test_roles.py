@@ -5,13 +5,7 @@ import socket
 
 import pytest
 from harness import eventually, fetch, run, settings
-from packets import Flow, Hop, drop_report, report
-
-
-def send(address, *payloads):
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
-        for payload in payloads:
-            sender.sendto(payload, address)
+from packets import Flow, Hop, drop_report, report, send
 
 
 def live_ports(collector):

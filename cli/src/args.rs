@@ -224,6 +224,9 @@ pub struct Query {
 pub struct Events {
     #[command(flatten)]
     pub query: Query,
+    /// Print new events as they come, oldest first; with --since, those since then first
+    #[arg(long, short, conflicts_with = "from")]
+    pub follow: bool,
     /// Such as flow_path or congestion; several with commas between
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', help_heading = "Filters")]
     pub types: Vec<EventType>,

@@ -15,11 +15,15 @@ pub fn unusable(cause: impl Display) -> anyhow::Error {
     Unusable(cause.to_string()).into()
 }
 
+pub fn is_unusable(error: &anyhow::Error) -> bool {
+    error.is::<Unusable>() || error.is::<CaptureError>()
+}
+
 pub fn report(error: anyhow::Error) -> ExitCode {
     // Whoever reads the output, such as `head`, has had enough.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     let _ = writeln!(io::stderr(), "hopscope: {error:#}");
-    ExitCode::from(if error.is::<Unusable>() || error.is::<CaptureError>() { 2 } else { 1 })
+    ExitCode::from(if is_unusable(&error) { 2 } else { 1 })
 }

@@ -103,8 +103,17 @@ async fn health(State(context): State<Context>, headers: HeaderMap) -> Answer {
 
 async fn metrics(State(context): State<Context>) -> Answer {
     let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    let profile = context.profile.clone();
     context
-        .answer(|appliance| Ok((content_type, metrics::render(&appliance.ledger()?)).into_response()))
+        .answer(move |appliance| {
+            let mut families = metrics::of_ledger(&appliance.ledger()?);
+            match appliance.topology() {
+                Err(ApiError::NotACollector) => {}
+                topology => topology?.add_metrics(now(), &mut families),
+            }
+            profile.names.add_metrics(&mut families);
+            Ok((content_type, families.into_text()).into_response())
+        })
         .await
 }
 

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::metrics::Families;
+
 const MAX_NAME_CHARS: usize = 64;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -59,6 +61,23 @@ impl NamesConfig {
 }
 
 impl Names {
+    /// As series of their own, so that a new name does not break the history of the others.
+    pub(crate) fn add_metrics(&self, families: &mut Families) {
+        for (node, name) in &self.nodes {
+            families.gauge(
+                "node_info",
+                "The node's name",
+                &[("node_id", node.to_string()), ("name", name.clone())],
+                1,
+            );
+        }
+        for ((node, port), name) in &self.ports {
+            let labels =
+                [("node_id", node.to_string()), ("egress_port", port.to_string()), ("name", name.clone())];
+            families.gauge("port_info", "The port's name", &labels, 1);
+        }
+    }
+
     /// Names what has no name yet.
     pub fn with_defaults(mut self, nodes: Vec<(u32, String)>, ports: Vec<(u32, u16, String)>) -> Self {
         for (node, name) in nodes {

@@ -2,6 +2,7 @@
 
 mod decode;
 mod fabric;
+mod follow;
 mod query;
 mod remote;
 mod replay;

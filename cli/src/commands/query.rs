@@ -89,8 +89,13 @@ pub fn flows(query: &Query, mut config: Config, style: Style) -> Result<()> {
     query.filter(wall_clock())?;
     let (mut listing, limit) = (Listing::new(Table::Flows, style), query.limit as usize);
     let has_more = match &query.source.from {
-        None => Remote::new(&config)?
-            .list("/api/v1/flows", &query.parameters(), limit, |flow| listing.row(flow))?,
+        None => Remote::new(&config)?.list(
+            "/api/v1/flows",
+            &query.parameters(),
+            limit,
+            String::new(),
+            |flow| listing.row(flow),
+        )?,
         Some(file) => {
             // The flows of a capture are all that it holds, however long before its end they fell silent.
             config.detect.expiry.get_or_insert(Span(u64::MAX));
@@ -107,15 +112,20 @@ pub fn flows(query: &Query, mut config: Config, style: Style) -> Result<()> {
 }
 
 pub fn events(arguments: &Events, config: &Config, style: Style) -> Result<()> {
-    let Events { query, types, reasons } = arguments;
+    let Events { query, types, reasons, follow } = arguments;
     let filter = FlowFilter { since: None, ..query.filter(wall_clock())? };
     let (mut listing, limit) = (Listing::new(Table::Events, style), query.limit as usize);
     let Some(file) = &query.source.from else {
         let mut parameters = query.parameters();
         parameters.extend(types.iter().map(|kind| ("type", kind.name().to_owned())));
         parameters.extend(reasons.iter().map(|reason| ("reason", reason.name().to_owned())));
+        let remote = Remote::new(config)?;
+        if *follow {
+            let backlog = if query.since.is_some() { limit } else { 0 };
+            return super::follow::follow(&remote, &parameters, backlog, listing.printer);
+        }
         let has_more =
-            Remote::new(config)?.list("/api/v1/events", &parameters, limit, |event| listing.row(event))?;
+            remote.list("/api/v1/events", &parameters, limit, String::new(), |event| listing.row(event))?;
         return listing.finish(has_more);
     };
 

@@ -12,6 +12,8 @@ use crate::failure::unusable;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
+pub type Parameters = [(&'static str, String)];
+
 pub struct Remote {
     agent: ureq::Agent,
     url: String,
@@ -42,7 +44,7 @@ impl Remote {
         })
     }
 
-    pub fn get(&self, route: &str, parameters: &[(&str, String)]) -> Result<Value> {
+    pub fn get(&self, route: &str, parameters: &Parameters) -> Result<Value> {
         let mut request = self
             .agent
             .get(format!("{}{route}", self.url))
@@ -70,15 +72,16 @@ impl Remote {
         }
     }
 
-    /// Follows cursors until `limit` items have been visited. Returns whether there may be more.
+    /// Follows cursors, from an empty one for the newest, until `limit` items have been visited. Returns whether there may be more.
     pub fn list(
         &self,
         route: &str,
-        filters: &[(&str, String)],
+        filters: &Parameters,
         limit: usize,
+        mut cursor: String,
         mut visit: impl FnMut(&Value) -> Result<()>,
     ) -> Result<bool> {
-        let (mut wanted, mut cursor) = (limit, String::new());
+        let mut wanted = limit;
         while wanted > 0 {
             let page = self.get(
                 route,

@@ -17,8 +17,9 @@ use crate::pipeline::Pipeline;
 pub fn run(config: &Config, style: Style) -> Result<()> {
     let (stop, listener, mut reports) =
         (StopSignal::install()?, bind_api(config)?, ReportPort::bind(config)?);
-    let hub =
-        Hub::new(Storage::open_lasting(config)?, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
+    let hub = Hub::new(config, Storage::open_lasting(config)?, |sink| {
+        Pipeline::new(config, fastrand::u64(..), sink)
+    })?;
     let profile = Profile { report_address: Some(reports.port.address()?), ..profile("run", config)? };
     tracing::info!("serving {}", hub.serve_as(profile, listener, config)?);
 
@@ -45,7 +46,7 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
 pub fn demo(config: &Config, style: Style) -> Result<()> {
     let (stop, listener) = (StopSignal::install()?, bind_api(config)?);
     let storage = Storage::open(config, config.data_dir.as_deref())?;
-    let hub = Hub::new(storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
+    let hub = Hub::new(config, storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
     let mut profile = profile("demo", config)?;
     profile.names = profile.names.with_defaults(Fabric::node_names(), Fabric::port_names());
     let url = hub.serve_as(profile, listener, config)?;

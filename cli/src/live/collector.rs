@@ -42,7 +42,7 @@ pub fn collector(config: &Config, style: Style) -> Result<()> {
         "collector.roce_address",
     )?;
     let rules = config.detect.rules().map_err(unusable)?;
-    let hub = Hub::new(Storage::open_lasting(config)?, |sink| {
+    let hub = Hub::new(config, Storage::open_lasting(config)?, |sink| {
         Collector::new(&config.collector, rules, fastrand::u64(..), sink).context(OUT_OF_MEMORY)
     })?;
     roce.prepare(hub.core.lock().replies());

@@ -14,7 +14,7 @@ use hopscope_net::ControlServer;
 use parking_lot::{FairMutex, Mutex};
 
 use super::sockets::bind_http;
-use super::{Storage, wall_clock};
+use super::{Storage, open_episodes, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
@@ -76,11 +76,16 @@ impl Hub<Collector> {
 
 impl<C: Core> Hub<C> {
     pub fn new(
+        config: &Config,
         storage: Storage,
         build: impl FnOnce(Box<dyn FnMut(Vec<Event>) + Send>) -> Result<C>,
     ) -> Result<Arc<Self>> {
         let exporters = storage.exporters.clone();
-        let topology = Arc::new(Mutex::new(Topology::default()));
+        match open_episodes::endings(&exporters.reader()) {
+            Ok(endings) => exporters.submit(endings),
+            Err(error) => tracing::warn!("congestion that the last run left open stays so: {error}"),
+        }
+        let topology = Arc::new(Mutex::new(Topology::new(config.detect.refresh)));
         let learner = topology.clone();
         let core = FairMutex::new(build(Box::new(move |events| {
             learner.lock().observe(wall_clock(), &events);
@@ -150,11 +155,13 @@ impl<C: Core> Appliance for View<C> {
     fn health(&self) -> Result<Health, ApiError> {
         let hub = self.hub()?;
         let exporters = &hub.storage.exporters;
-        let failing_sinks = exporters
-            .ledger()
-            .1
-            .into_iter()
-            .filter_map(|(name, sink)| Some(format!("{name} is failing: {}", sink.error?)));
+        let failing_sinks = exporters.ledger().1.into_iter().filter_map(|(name, sink)| {
+            match (sink.error, sink.counts.events_refused + sink.counts.events_missed) {
+                (Some(error), _) => Some(format!("{name} is failing: {error}")),
+                (None, 0) => None,
+                (None, lost) => Some(format!("{name} has refused or missed {lost} events since the start")),
+            }
+        });
         let translator_connected = hub.control.get().map(ControlServer::has_translator);
         Ok(Health {
             faults: exporters

@@ -3,6 +3,7 @@
 mod appliance;
 mod collector;
 mod hub;
+mod open_episodes;
 mod peer;
 mod reporter;
 mod sockets;

@@ -1,5 +1,6 @@
 //! The network as its events describe it: which links flows use, and how full the queues are.
 
+mod metrics;
 mod recent_peak;
 mod snapshot;
 #[cfg(test)]
@@ -10,9 +11,9 @@ use std::hash::Hash;
 use hashbrown::HashMap;
 use hopscope_events::{Body, Event, LinkKey, PathHop, QueueKey, Reason, Span, Timestamp};
 
-use recent_peak::RecentPeak;
+use recent_peak::{ScrapePeak, ScreenPeak};
 
-/// The most links, the most queues and the most port utilisations that are kept.
+/// The most links, and as many each of nodes, queues and port utilisations, that are kept.
 const MAX_ENTRIES: usize = 16_384;
 /// How long a link stays without a flow, and a queue or port without an event.
 const REMEMBER_FOR: Span = Span::from_secs(600);
@@ -28,23 +29,60 @@ struct Link {
     touched: Timestamp,
 }
 
+/// A value and when it came.
+#[derive(Clone, Copy, Default)]
+struct Latest(Option<(u64, Timestamp)>);
+
+impl Latest {
+    /// A value that refreshes no longer confirm is unknown: the last packets of a burst saw a full queue.
+    fn at(self, now: Timestamp, shelf_life: Span) -> Option<u64> {
+        self.0.filter(|(_, came)| now.since(*came) < shelf_life).map(|(value, _)| value)
+    }
+
+    /// Returns the higher of the new value and the one that held until now.
+    fn replace(&mut self, now: Timestamp, value: u64, shelf_life: Span) -> u64 {
+        std::mem::replace(self, Self(Some((value, now))))
+            .at(now, shelf_life)
+            .map_or(value, |former| former.max(value))
+    }
+}
+
 #[derive(Clone, Default)]
 struct Queue {
-    depth: Option<u64>,
-    peak: RecentPeak,
+    depth: Latest,
+    peak: ScreenPeak,
+    scrape_peak: ScrapePeak,
     congested_since: Option<Timestamp>,
+    episodes: u64,
     touched: Timestamp,
+}
+
+impl Queue {
+    fn note_peak(&mut self, now: Timestamp, depth: u64) {
+        self.peak.note(now, depth);
+        self.scrape_peak.note(now, depth);
+    }
 }
 
 #[derive(Clone, Default)]
 struct Port {
-    utilization: u64,
+    utilization: Latest,
+    scrape_peak: ScrapePeak,
+    touched: Timestamp,
+}
+
+#[derive(Clone, Default)]
+struct Node {
+    latency_peak: ScrapePeak,
+    drops: u64,
     touched: Timestamp,
 }
 
 /// Holds nothing for each flow: a path's events raise and lower the counts of its links.
 #[derive(Clone, Default)]
 pub struct Topology {
+    shelf_life: Span,
+    nodes: HashMap<u32, Node>,
     links: HashMap<Step, Link>,
     queues: HashMap<QueueKey, Queue>,
     ports: HashMap<LinkKey, Port>,
@@ -73,11 +111,16 @@ fn admit<'a, K: Hash + Eq, V: Default>(
 }
 
 impl Topology {
+    pub fn new(refresh: Span) -> Self {
+        Self { shelf_life: refresh.times(2), ..Self::default() }
+    }
+
     /// Must see every event of one collector, in order. Ages count from `now`, not from the reporters' clocks.
     pub fn observe(&mut self, now: Timestamp, events: &[Event]) {
         if now.0.abs_diff(self.tidied.0) >= TIDY_EVERY.0 {
             self.forget_old(now);
         }
+        let shelf_life = self.shelf_life;
         for event in events {
             match (&event.body, event.reason) {
                 (Body::FlowPath { path, .. }, Reason::Expired) => self.leave(now, path),
@@ -87,20 +130,31 @@ impl Topology {
                 }
                 (Body::QueueOccupancy { queue, reading }, _) => {
                     if let Some(queue) = self.queue(now, *queue) {
-                        // The former depth held until now, however long ago it was reported.
-                        queue.peak.note(now, reading.value.max(queue.depth.unwrap_or(0)));
-                        queue.depth = Some(reading.value);
+                        let highest = queue.depth.replace(now, reading.value, shelf_life);
+                        queue.note_peak(now, highest);
                     }
                 }
                 (Body::Congestion { queue, peak, .. }, reason) => {
                     if let Some(queue) = self.queue(now, *queue) {
-                        queue.peak.note(now, (*peak).into());
+                        queue.note_peak(now, (*peak).into());
+                        queue.episodes += u64::from(reason == Reason::Start);
                         queue.congested_since = (reason == Reason::Start).then_some(event.time);
                     }
                 }
                 (Body::LinkUtilization { link, reading }, _) => {
                     if let Some(port) = admit(&mut self.ports, *link, &mut self.is_truncated) {
-                        *port = Port { utilization: reading.value, touched: now };
+                        port.scrape_peak.note(now, port.utilization.replace(now, reading.value, shelf_life));
+                        port.touched = now;
+                    }
+                }
+                (Body::HopLatency { node_id, reading, .. }, _) => {
+                    if let Some(node) = self.node(now, *node_id) {
+                        node.latency_peak.note(now, reading.value);
+                    }
+                }
+                (Body::Drop { link, .. }, _) => {
+                    if let Some(node) = self.node(now, link.node_id()) {
+                        node.drops += 1;
                     }
                 }
                 _ => {}
@@ -112,6 +166,12 @@ impl Topology {
         let queue = admit(&mut self.queues, key, &mut self.is_truncated)?;
         queue.touched = now;
         Some(queue)
+    }
+
+    fn node(&mut self, now: Timestamp, node_id: u32) -> Option<&mut Node> {
+        let node = admit(&mut self.nodes, node_id, &mut self.is_truncated)?;
+        node.touched = now;
+        Some(node)
     }
 
     fn enter(&mut self, now: Timestamp, path: &[PathHop]) {
@@ -138,6 +198,7 @@ impl Topology {
         let is_recent = |touched| now.since(touched) < REMEMBER_FOR;
         self.links.retain(|_, link| link.flows > 0 || is_recent(link.touched));
         self.queues.retain(|_, queue| queue.congested_since.is_some() || is_recent(queue.touched));
+        self.nodes.retain(|_, node| is_recent(node.touched));
         self.ports.retain(|_, port| is_recent(port.touched));
     }
 }

@@ -75,17 +75,18 @@ impl Topology {
                 egress_port: port.egress_port(),
                 next_node_id,
                 flows: link.flows,
-                utilization: self.ports.get(&port).map(|port| port.utilization),
+                utilization: self.ports.get(&port).and_then(|port| port.utilization.at(now, self.shelf_life)),
             });
         }
         for (key, queue) in BTreeMap::from_iter(self.queues) {
             node(&mut nodes, key.link().node_id());
+            let depth = queue.depth.at(now, self.shelf_life);
             queues.push(Queue {
                 node_id: key.link().node_id(),
                 egress_port: key.link().egress_port(),
                 queue_id: key.queue_id(),
-                depth: queue.depth,
-                peak: queue.peak.get(now).max(queue.depth),
+                depth,
+                peak: queue.peak.get(now).max(depth),
                 congested_since: queue.congested_since,
                 updated: queue.touched,
             });

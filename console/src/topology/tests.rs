@@ -43,7 +43,7 @@ fn links(topology: &Topology, seconds: u64) -> Value {
 
 #[test]
 fn a_reroute_moves_a_flow_and_its_old_links_idle_and_then_go() {
-    let mut topology = Topology::default();
+    let mut topology = Topology::new(Span::from_secs(10));
     topology.observe(at(0), &[flow(Reason::New, &[1, 2, 4], None), flow(Reason::Refresh, &[1, 2, 4], None)]);
     assert_eq!(links(&topology, 0), json!([[1, 2, 1], [2, 4, 1], [4, null, 1]]));
 
@@ -64,7 +64,7 @@ fn a_reroute_moves_a_flow_and_its_old_links_idle_and_then_go() {
 
 #[test]
 fn a_burst_between_two_looks_shows_as_the_peak_for_a_while() {
-    let mut topology = Topology::default();
+    let mut topology = Topology::new(Span::from_secs(10));
     topology.observe(at(0), &[depth(1100), congestion(Reason::Start, 1100)]);
     assert_eq!(published(&topology, 0)["queues"][0]["congested_since"], json!(at(0)));
 
@@ -77,16 +77,33 @@ fn a_burst_between_two_looks_shows_as_the_peak_for_a_while() {
 }
 
 #[test]
-fn a_depth_that_stood_for_long_counts_until_it_falls() {
-    let mut topology = Topology::default();
+fn a_depth_counts_until_it_falls_or_refreshes_stop_confirming_it() {
+    let mut topology = Topology::new(Span::from_secs(10));
     topology.observe(at(0), &[depth(800)]);
-    topology.observe(at(60), &[depth(0)]);
-    assert_eq!(published(&topology, 61)["queues"][0]["peak"], 800);
+    topology.observe(at(15), &[depth(700)]);
+    assert_eq!(published(&topology, 16)["queues"][0]["peak"], 800);
+    assert_eq!(published(&topology, 34)["queues"][0]["peak"], 700);
+    let queue = &published(&topology, 35)["queues"][0];
+    assert!(queue["peak"].is_null() && queue["depth"].is_null());
+}
+
+#[test]
+fn a_peak_outlasts_a_scrape_interval_of_a_minute_wherever_it_falls() {
+    for second in 0..7 {
+        let mut topology = Topology::new(Span::from_secs(10));
+        topology.observe(at(second), &[depth(900), depth(0)]);
+        let has_peak = |later: u64| {
+            let mut families = crate::metrics::Families::default();
+            topology.clone().add_metrics(at(second + later), &mut families);
+            families.into_text().contains("} 900\n")
+        };
+        assert!(has_peak(62) && !has_peak(70));
+    }
 }
 
 #[test]
 fn a_link_has_a_utilisation_only_once_it_is_reported() {
-    let mut topology = Topology::default();
+    let mut topology = Topology::new(Span::from_secs(10));
     let (link, reading) = (queue().link(), Reading { value: 40, previous: None });
     let utilization = Event::new(0, at(0), Reason::New, Body::LinkUtilization { link, reading });
     topology.observe(at(0), &[flow(Reason::New, &[1, 2], None), utilization]);
@@ -99,7 +116,7 @@ fn a_link_has_a_utilisation_only_once_it_is_reported() {
 
 #[test]
 fn a_full_table_says_so_and_takes_links_again_once_idle_ones_have_gone() {
-    let mut topology = Topology::default();
+    let mut topology = Topology::new(Span::from_secs(10));
     let each = |reason, count| (0..count as u32).map(|node| flow(reason, &[node], None)).collect::<Vec<_>>();
     topology.observe(at(0), &each(Reason::New, MAX_ENTRIES));
     topology.observe(at(0), &each(Reason::New, 1));

@@ -1,0 +1,52 @@
+//! Ends the congestion that the last run left open, which would otherwise stand in every sink for good.
+
+use std::collections::HashSet;
+
+use hopscope_events::{
+    Body, Event, EventQuery, EventType, FlowFilter, MAX_PAGE, QueueKey, Reason, Timestamp,
+};
+use hopscope_exporters::{JournalReader, ReadError};
+
+/// Bounds the work at the start.
+const MAX_PAGES: usize = 10;
+
+/// An `end` for each recent `start` without one. Its peak and duration reach as far as the journal shows.
+pub fn endings(journal: &JournalReader) -> Result<Vec<Event>, ReadError> {
+    let query = EventQuery { types: vec![EventType::Congestion], ..EventQuery::default() };
+    let (mut seen, mut endings, mut cursor) = (HashSet::new(), Vec::new(), None);
+    for _ in 0..MAX_PAGES {
+        let page = journal.page(&query, MAX_PAGE, cursor.as_deref())?;
+        for event in page.items {
+            let Body::Congestion { queue, peak, flows, .. } = event.body else { continue };
+            if seen.insert(queue) && event.reason == Reason::Start {
+                let depths = journal.page(&depths_since(queue, event.time), MAX_PAGE, None)?.items;
+                let last_seen = depths.iter().map(|depth| depth.time).fold(event.time, Ord::max);
+                let peak = depths
+                    .iter()
+                    .filter_map(|depth| depth.body.reading())
+                    .fold(peak, |peak, depth| peak.max(depth.value as u32));
+                let body = Body::Congestion { queue, peak, duration: last_seen.since(event.time), flows };
+                endings.push(Event::new(endings.len() as u64, last_seen, Reason::End, body));
+            }
+        }
+        cursor = page.next;
+        if cursor.is_none() {
+            break;
+        }
+    }
+    Ok(endings)
+}
+
+fn depths_since(queue: QueueKey, since: Timestamp) -> EventQuery {
+    EventQuery {
+        filter: FlowFilter {
+            node: Some(queue.link().node_id()),
+            since: Some(since),
+            ..FlowFilter::default()
+        },
+        types: vec![EventType::QueueOccupancy],
+        egress_port: queue.link().egress_port(),
+        queue_id: Some(queue.queue_id()),
+        ..EventQuery::default()
+    }
+}
