@@ -3,11 +3,15 @@
 import json
 import re
 import socket
-from urllib.parse import parse_qsl, urlsplit
+import struct
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from browser import Tab, launch
 from harness import Process, eventually, fetch, run, settings
+from packets import Flow, Hop, drop_report, report, send
 from playwright.sync_api import expect
 
 MARKUP = '<img src=x onerror="document.title=1"><b>&amp;'
@@ -230,6 +234,85 @@ def test_a_failing_sink_is_named(start, visit):
             "demo", "--http", ANY_PORT, "--influx", "http://{}:{}".format(*closed.getsockname())
         )
         expect(card(visit(appliance, "/pipeline"), "Diagnosis")).to_contain_text("The influx sink is failing")
+
+
+class RefusingInflux(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers.get("content-length", 0)))
+        refusal = 400, b'{"error":"partial write: points beyond retention policy dropped=1"}'
+        status, body = refusal if "write" in self.path else (200, b'{"results":[{"statement_id":0}]}')
+        self.send_response(status)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def test_a_sink_that_refuses_events_is_not_called_healthy(start, visit):
+    with ThreadingHTTPServer(("127.0.0.1", 0), RefusingInflux) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            appliance = start(
+                "demo", "--http", ANY_PORT, "--influx", f"http://127.0.0.1:{server.server_port}"
+            )
+            diagnosis = card(visit(appliance, "/pipeline"), "Diagnosis")
+            expect(diagnosis).to_contain_text("The influx sink is losing events")
+            expect(diagnosis).to_contain_text(re.compile(r"refused for good: [\d,]+ so far"))
+            expect(diagnosis).not_to_contain_text("healthy")
+        finally:
+            server.shutdown()
+
+
+def flow_view(flow, **spellings):
+    return f"/flow?{urlencode(flow.fields() | spellings)}"
+
+
+def test_a_drop_without_a_code_or_a_queue_says_so(idle, visit):
+    # The report's header is 16 bytes, and its ports, queue and code are 8.
+    packet = drop_report(Flow(), 60, 1, 0, 71)[24:]
+    send(idle.address_of("reports"), struct.pack("!IIIIHH", 0x15100100, 60, 0, 0, 7, 1) + packet)
+    page = visit(idle)
+    for view in ["/", "/events", "/queue?node=60&egress_port=1", flow_view(Flow())]:
+        page.goto(idle.url + view)
+        expect(page.locator("main")).to_contain_text("reason not reported")
+        expect(page.locator("main")).not_to_contain_text("undefined")
+
+
+def test_a_flow_is_not_shown_the_congestion_of_another_tenant(idle, visit):
+    congested, calm = (Flow("2001:db8::1", "2001:db8::2", vlan=vlan) for vlan in (10, 20))
+    neighbour = Flow(vlan=20)
+    reports = [report(flow, [Hop(60, occupancy=5000), Hop(61)]) for flow in (congested, neighbour)]
+    send(idle.address_of("reports"), *reports, report(calm, [Hop(70), Hop(71)]))
+    eventually(lambda: len(idle.get("/api/v1/flows")["items"]) == 3, "the flows")
+    send(idle.address_of("reports"), report(congested, [Hop(60, occupancy=0), Hop(61)]))
+    eventually(lambda: idle.get("/api/v1/events", type="congestion", reason="end")["items"], "the end")
+
+    page = visit(idle, flow_view(congested, protocol="udp", src_ip="2001:DB8:0::1"))
+    expect(card(page, "Congestion and drops")).to_contain_text("peak 5,000")
+    page.goto(idle.url + flow_view(calm))
+    expect(card(page, "Congestion and drops")).to_contain_text("No congestion lists this flow")
+
+
+def test_a_full_list_of_flows_is_not_taken_for_all_of_them(idle, visit):
+    reports = [report(Flow(src_port=port), [Hop(60, occupancy=5000 + port * 500)]) for port in range(1, 41)]
+    send(idle.address_of("reports"), *reports)
+    eventually(lambda: len(idle.get("/api/v1/flows")["items"]) == 40, "the flows")
+    send(idle.address_of("reports"), report(Flow(), [Hop(60, occupancy=0)]))
+    page = visit(idle)
+    for view in ["/", "/events", "/queue?node=60&egress_port=1"]:
+        page.goto(idle.url + view)
+        expect(page.locator("main")).to_contain_text("32 or more")
+
+
+def test_each_visit_of_a_loop_has_its_own_latency(start, visit):
+    brief = settings({"detect.refresh": "500ms", "detect.expiry": "2s"})
+    appliance = start("run", "--http", ANY_PORT, "--listen", ANY_PORT, *brief)
+    hops = [Hop(1, 1, 1000), Hop(2, 2, 2000), Hop(1, 1, 900_000), Hop(2, 3, 4000)]
+    send(appliance.address_of("reports"), report(Flow(), hops))
+    page = visit(appliance, flow_view(Flow()))
+    expect(card(page, "Last known path").locator(".gauge")).to_have_text(["1 µs", "2 µs", "900 µs", "4 µs"])
+    expect(card(page, "Latency by hop over time").locator(".legend li")).to_have_text(
+        ["node 1, hop 1", "node 2, hop 2", "node 1, hop 3", "node 2, hop 4"]
+    )
 
 
 def test_the_token_is_asked_for_or_taken_from_the_fragment(start, visit):

@@ -1,8 +1,15 @@
 // Folds the many events of one happening into one item.
 
+import { plural } from "./format.js";
 import { queueKey } from "./links.js";
 
 const BURST_GAP_MS = 1000;
+/** A congestion event lists only the first flows that were seen in it. */
+export const LISTED_FLOWS = 32;
+
+export const mayOmitFlows = ({ flows }) => flows.length >= LISTED_FLOWS;
+export const flowCount = (event) => (mayOmitFlows(event) ? `${event.flows.length} or more` : `${event.flows.length}`);
+export const flowsSeen = (event) => `${mayOmitFlows(event) ? `${flowCount(event)} flows` : plural(event.flows.length, "flow")} seen`;
 
 /** Groups the events of a list that share a key and follow each other closely. All is newest first. */
 export function bursts(list, keyOf) {

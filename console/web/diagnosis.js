@@ -82,10 +82,15 @@ function losses({ ledger, glossary }) {
   ]);
 }
 
-function sinks({ ledger }) {
-  return Object.entries(ledger.sinks ?? {}).map(([name, sink]) =>
+function sinks({ ledger, glossary }) {
+  return Object.entries(ledger.sinks ?? {}).flatMap(([name, sink]) => [
     sink.error && finding("bad", `The ${name} sink is failing`,
-      `${sentence(sink.error)}. The journal holds ${plural(sink.events_pending, "event")} for it, to be delivered when it recovers.`));
+      `${sentence(sink.error)}. The journal holds ${plural(sink.events_pending, "event")} for it, to be delivered when it recovers.`),
+    // By the total, as the health check does: a sink loses whole batches, with calm between them.
+    ...LOSSES.sinks.filter((loss) => sink[loss] > 0).map((loss) =>
+      finding("warn", `The ${name} sink ${rateOf((past) => past.sinks?.[name]?.[loss]) > 0 ? "is losing" : "has lost"} events`,
+        `${glossary.counts.sinks[loss]}: ${count(sink[loss])} so far.`)),
+  ]);
 }
 
 /** What is wrong, the cause furthest upstream first. */

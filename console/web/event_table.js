@@ -1,5 +1,6 @@
 // Events as rows.
 
+import { flowsSeen } from "./bursts.js";
 import { h, redraw } from "./dom.js";
 import { count, duration, plural, words } from "./format.js";
 import { flowLink, nodeLink, pathLinks, queueLink } from "./links.js";
@@ -25,7 +26,7 @@ export function eventBadge({ type, reason }) {
   return [badge("plain", TYPE_NAMES[type] ?? type), reason !== "change" && h("span.faint", ` ${reason}`)];
 }
 
-export const dropCause = (event) => `${words(event.drop_reason)} (${event.drop_code})`;
+export const dropCause = ({ drop_reason, drop_code }) => (drop_code === undefined ? "reason not reported" : `${words(drop_reason)} (${drop_code})`);
 
 function place(event) {
   if (event.type === "flow_path") return pathLinks(event.path, event.previous_path);
@@ -53,7 +54,7 @@ const rows = new WeakMap();
 
 function row(event) {
   if (!rows.has(event)) {
-    const flows = event.flow ? flowLink(event.flow) : event.flows && h("span.faint", `${plural(event.flows.length, "flow")} seen`);
+    const flows = event.flow ? flowLink(event.flow) : event.flows && h("span.faint", flowsSeen(event));
     const cells = [time(event), eventBadge(event), place(event), detail(event), flows].map((cell) => h("td", cell));
     rows.set(event, h("tr", { key: event.id, "data-event": event.id }, cells));
   }

@@ -14,6 +14,7 @@ const NODE_HEIGHT = 26;
 const LEAST_COLUMN = 58;
 const STUB = 26;
 const CHARACTER_WIDTH = 6.6;
+const DIGIT_WIDTH = 7.4;
 /** The later are drawn on top. */
 const LEVELS = ["idle", "unknown", "clear", "shallow", "building", "congested"];
 
@@ -99,9 +100,15 @@ function drawLinks(links, places, rowGap, seconds) {
   return links.toSorted((a, b) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level)).map(draw);
 }
 
+/** A name may be cut short, but an ID that is cut would be another node's. */
+function leastColumn(row) {
+  const digits = row.filter((id) => !store.nodeNames.has(id)).map((id) => String(id).length);
+  return Math.max(LEAST_COLUMN, Math.max(0, ...digits) * DIGIT_WIDTH + 14);
+}
+
 function drawNode({ node_id, flows }, { x, y, width }, isCongested) {
   const name = [...nodeName(node_id)];
-  const room = Math.floor((width - 4) / CHARACTER_WIDTH);
+  const room = Math.floor((width - 4) / (store.nodeNames.has(node_id) ? CHARACTER_WIDTH : DIGIT_WIDTH));
   const label = name.length <= room ? name.join("") : store.nodeNames.has(node_id) ? `${name.slice(0, room - 1).join("")}…` : node_id;
   const attributes = {
     key: node_id,
@@ -142,7 +149,7 @@ function drawMap(topology) {
   const longestName = Math.max(...nodes.map(({ node_id }) => nodeName(node_id).length));
 
   const draw = (room) => {
-    const width = Math.max(room, ...rows.map((row) => row.length * LEAST_COLUMN));
+    const width = Math.max(room, ...rows.map((row) => row.length * leastColumn(row)));
     const places = new Map(rows.flatMap((row, tier) => row.map((id, column) => [id, {
       column,
       x: ((column + 0.5) * width) / row.length,

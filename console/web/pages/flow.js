@@ -1,10 +1,10 @@
 import { get, hasSettled, poll } from "../api.js";
-import { dropBursts, episodes } from "../bursts.js";
+import { LISTED_FLOWS, dropBursts, episodes } from "../bursts.js";
 import { chart, recentWindow, seriesClass } from "../chart.js";
 import { h } from "../dom.js";
 import { dropCause } from "../event_table.js";
 import { EventList, follow, hasLoaded } from "../feed.js";
-import { count, duration, flowText, plural } from "../format.js";
+import { count, duration, flowText, plural, protocol } from "../format.js";
 import { nodeLink, nodeName, pathLinks, portName, queueHref, queueLink } from "../links.js";
 import { href, pick } from "../router.js";
 import { ago, badge, bar, card, empty, figure, heading, incomplete, quiet, refusal, table, time, timeRange } from "../widgets.js";
@@ -12,6 +12,13 @@ import { ago, badge, bar, card, empty, figure, heading, incomplete, quiet, refus
 const TUPLE = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port"];
 const SHOWN_ROWS = 50;
 const PATH_BADGES = { new: ["plain", "First seen"], change: ["info", "Rerouted"], expired: ["plain", "Ended"] };
+
+/** One text for a 5-tuple, as a typed URL may name the protocol or spell an IPv6 address another way. */
+function spelling(flow) {
+  const address = (text) => (text.includes(":") && URL.canParse(`http://[${text}]`) ? new URL(`http://[${text}]`).host : text);
+  const name = /^\d+$/.test(flow.protocol) ? protocol(Number(flow.protocol)) : flow.protocol.toLowerCase();
+  return [address(flow.src_ip), address(flow.dst_ip), name, Number(flow.src_port), Number(flow.dst_port)].join(" ");
+}
 
 /** A waterfall: each bar begins where the one before it ends. */
 function hops({ path, egress_ports, hop_latencies }) {
@@ -28,17 +35,29 @@ function hops({ path, egress_ports, hop_latencies }) {
   return table(["Hop", "Node", "Leaves by", "Latency"], path.map(row));
 }
 
+/** Only a loop's nodes are told apart by hop: a reroute moves the others to new hops without a new latency event. */
+const revisited = (paths) => new Set(paths.flatMap((path) => path.filter((id, hop) => path.indexOf(id) < hop)));
+
 /** A flow that has ended is known only from its events. */
 function lastKnown(paths, hopLatencies) {
   const [last] = paths.items;
-  const latencyAt = (id) => hopLatencies.items.find(({ node_id }) => node_id === id)?.value;
-  return last && { ...last, hop_latencies: last.path.map((id) => latencyAt(id) ?? null) };
+  if (!last) return undefined;
+  const looped = revisited([last.path]);
+  const latencyAt = (id, hop) => hopLatencies.items.find((event) => event.node_id === id && (!looped.has(id) || event.hop === hop))?.value;
+  return { ...last, hop_latencies: last.path.map((id, hop) => latencyAt(id, hop) ?? null) };
 }
 
-function latencyCharts({ hopLatencies, latencies }, path, span, endedAt) {
-  const byNode = Map.groupBy(hopLatencies.items, ({ node_id }) => node_id);
-  const nodes = [...new Set([...path, ...[...byNode.keys()].sort((a, b) => a - b)])].filter((id) => byNode.has(id));
-  const series = nodes.map((id) => ({ label: nodeName(id), events: byNode.get(id), until: path.includes(id) ? endedAt : 0 }));
+function latencyCharts({ paths, hopLatencies, latencies }, path, span, endedAt) {
+  const looped = revisited([path, ...paths.items.map((event) => event.path)]);
+  const keyOf = ({ node_id, hop }) => (looped.has(node_id) ? `${node_id} ${hop}` : `${node_id}`);
+  const byVisit = Map.groupBy(hopLatencies.items, keyOf);
+  const current = path.map((node_id, hop) => keyOf({ node_id, hop }));
+  const all = [...byVisit.keys()].sort(new Intl.Collator("en", { numeric: true }).compare);
+  const series = [...new Set([...current, ...all])].filter((key) => byVisit.has(key)).map((key) => {
+    const events = byVisit.get(key);
+    const [{ node_id, hop }] = events;
+    return { label: `${nodeName(node_id)}${looped.has(node_id) ? `, hop ${hop + 1}` : ""}`, events, until: current.includes(key) ? endedAt : 0 };
+  });
   const shared = { ...recentWindow(span, hopLatencies.items), format: duration };
   const whole = [{ label: "All hops", events: latencies.items, until: endedAt }];
   const nothing = quiet("No latency was reported in this time.");
@@ -62,7 +81,9 @@ function troubles({ congestion, drops }) {
   ];
   const row = ([first, ...cells]) => h("tr", { key: first.id }, [time(first), ...cells].map((cell) => h("td", cell)));
   const rows = all.sort(([a], [b]) => b.at - a.at).slice(0, SHOWN_ROWS).map(row);
-  return rows.length ? table(["Time", "Event", "Where", "Detail"], rows) : quiet("The flow was not seen in congestion, and no drop was reported.");
+  const caveat = `An episode lists only its first ${LISTED_FLOWS} flows, so this flow may have been in congestion that is not shown.`;
+  if (!rows.length) return quiet(`No congestion lists this flow, and no drop was reported. ${caveat}`);
+  return [table(["Time", "Event", "Where", "Detail"], rows), h("div.plot", h("p.footnote", caveat))];
 }
 
 export function flow(parameters, signal) {
@@ -70,15 +91,17 @@ export function flow(parameters, signal) {
   const filter = pick(parameters, TUPLE);
   const identity = pick(parameters, [...TUPLE, "vlan", "vni"]);
   const title = flowText(identity).replace(/^proto(?=\D)/, "");
+  const isSameTuple = (other) => spelling(other) === spelling(identity);
   // The API filters by 5-tuple alone, which tenants may share.
   const isSameTenant = (other) => ["vlan", "vni"].every((field) => String(other[field]) === String(identity[field]));
-  const isOurs = (event) => !event.flow || isSameTenant(event.flow);
+  const isOurs = (event) => isSameTenant(event.flow);
+  const listsUs = ({ flows }) => flows.some((other) => isSameTuple(other) && isSameTenant(other));
   const { since, span, picker } = timeRange("flow", parameters);
   const lists = {
     paths: new EventList({ type: "flow_path", reason: "new,change,expired" }, SHOWN_ROWS, isOurs),
     hopLatencies: new EventList({ type: "hop_latency", since }, 4000, isOurs),
     latencies: new EventList({ type: "flow_latency", since }, 2000, isOurs),
-    congestion: new EventList({ type: "congestion" }, SHOWN_ROWS),
+    congestion: new EventList({ type: "congestion" }, SHOWN_ROWS, listsUs),
     drops: new EventList({ type: "drop" }, 1000, isOurs),
   };
   const feed = follow(filter, Object.values(lists), signal);

@@ -1,5 +1,5 @@
 import { hasSettled } from "../api.js";
-import { bursts, dropBursts, episodes } from "../bursts.js";
+import { bursts, dropBursts, episodes, flowsSeen } from "../bursts.js";
 import { sparkline } from "../chart.js";
 import { findings } from "../diagnosis.js";
 import { h } from "../dom.js";
@@ -46,7 +46,7 @@ function congestionNow({ queues, peak_window }) {
 const howMany = ({ events, isPartial }, noun) => `${isPartial ? "at least " : ""}${plural(events.length, noun)}`;
 
 function describeEpisode({ first, latest, end }) {
-  const course = end ? `for ${duration(end.duration)}, ${plural(end.flows.length, "flow")} seen` : "and going on";
+  const course = end ? `for ${duration(end.duration)}, ${flowsSeen(end)}` : "and going on";
   const detail = `peak ${count(latest.peak)} ${course}`;
   return { first, cells: [badge("bad", "Congestion"), queueLink(latest, { episode: latest.id }), detail] };
 }
@@ -56,13 +56,16 @@ function describeDrops(burst) {
   return { first, cells: [badge("warn", "Drops"), queueLink(first), `${howMany(burst, "packet")}: ${dropCause(first)}`] };
 }
 
-function describeReroutes(burst) {
+function describeReroutes(burst, newerBursts) {
   const { first, events } = burst;
   const sharedBy = (field) => first[field].filter((id) => events.every((event) => event[field].includes(id)));
   const [left, joined] = [sharedBy("previous_path"), sharedBy("path")];
   const [word, nodes] = left.length >= joined.length ? ["were on", left] : ["are now on", joined];
   const where = nodes.length > 0 && [h("span.faint", `all ${word} `), nodes.map((id, at) => [at > 0 && ", ", nodeLink(id)])];
-  const all = h("a", { href: href("events", { type: "flow_path", reason: "change" }) }, howMany(burst, "path change"));
+  // The feed can be given a first time but no last, so only the newest burst can be shown alone.
+  const since = events.reduce((earliest, event) => (event.at < earliest.at ? event : earliest)).time;
+  const text = howMany(burst, "path change");
+  const all = newerBursts ? text : h("a", { href: href("events", { type: "flow_path", reason: "change", since }) }, text);
   const cells = events.length === 1 ? [flowLink(first.flow), all] : [where || h("span.faint", "several places"), all];
   return { first, cells: [badge("info", "Reroute"), ...cells] };
 }

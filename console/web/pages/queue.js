@@ -1,5 +1,5 @@
 import { get, hasSettled, poll } from "../api.js";
-import { dropBursts, episodes } from "../bursts.js";
+import { LISTED_FLOWS, dropBursts, episodes, flowCount, mayOmitFlows } from "../bursts.js";
 import { chart, recentWindow } from "../chart.js";
 import { h } from "../dom.js";
 import { dropCause } from "../event_table.js";
@@ -33,7 +33,7 @@ function episodeList(all, chosen, parameters) {
     return h("tr", { key: first.id, "aria-current": episode === chosen && "true" },
       h("td", h("a", link, time(first))),
       h("td.number", end ? duration(end.duration) : "going on"),
-      h("td.number", count(latest.flows.length)),
+      h("td.number", flowCount(latest)),
       h("td.grow", depthBar(latest.peak)));
   };
   if (!all.length) return quiet("The journal holds no congestion of this queue.");
@@ -48,7 +48,7 @@ function episodeDetail({ first, latest, start, end }, depths) {
   const isCovered = depths.some(({ at }) => at >= from && at <= to);
   return card(`Episode at ${moment(origin)}`, `peak ${count(latest.peak)}`,
     isCovered ? depthChart("Depth in the episode", depths, { from, to, origin, height: 170 }) : quiet("Its depths lie outside the time range above."),
-    h("h3", "Flows seen in it"),
+    h("h3", mayOmitFlows(latest) ? `The first ${LISTED_FLOWS} flows seen in it; there may be more` : "Flows seen in it"),
     h("ul.flow-list", latest.flows.map((flow) => h("li", flowLink(flow)))));
 }
 
