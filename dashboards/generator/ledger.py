@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 from .influxql import EACH_INTERVAL, where
 
-# Every way that telemetry is lost, by its counter. Kernel drops at the report socket are among the first.
+# Every way that telemetry is lost, by its counter.
 LOSSES = {
     "reports_lost_upstream": "missing from a switch's sequence",
+    "datagrams_dropped": "dropped at the report socket",
     "rejected": "rejected",
+    "ports_untracked": "queue and link values skipped",
     "dta_send_failed": "DTA not sent",
     "dta_lost": "DTA lost",
     "rdma_lost": "RDMA writes lost",
@@ -37,8 +39,14 @@ def _losses_between_points(*conditions: str) -> str:
 
 
 def lost(by: str) -> str:
-    """All losses in one column. Each stage has only some of the counters, and the others count as zero."""
-    total = " + ".join(f"sum({counter})" for counter in LOSSES)
+    """All losses in one column. Each stage has only some of the counters, and the others count as zero.
+
+    A report dropped at the socket is usually missing from its switch's sequence too, so only the greater of
+    those two counts. InfluxQL has no maximum of two columns.
+    """
+    sums = {counter: f"sum({counter})" for counter in LOSSES}
+    missing, dropped = sums.pop("reports_lost_upstream"), sums.pop("datagrams_dropped")
+    total = " + ".join([f"({missing} + {dropped} + abs({missing} - {dropped})) / 2", *sums.values()])
     return f"SELECT {total} AS lost FROM {_losses_between_points()} {where()} GROUP BY {by} fill(0)"
 
 
