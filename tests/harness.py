@@ -18,6 +18,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("HOPSCOPE_BIN", ROOT / "target/debug/hopscope")).resolve()
 # Generous, since nothing here measures speed.
 PATIENCE = 60
+# For `run`: any free ports, on loopback.
+LOCAL = ("--http", "127.0.0.1:0", "--listen", "127.0.0.1:0")
 
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

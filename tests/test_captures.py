@@ -1,10 +1,10 @@
 """Other people's captures, decoded and exported, from a file and live through three processes."""
 
 import json
-import socket
 
 import pytest
 from harness import eventually, replay, run
+from packets import send
 from scapy.layers.inet import UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapReader
@@ -70,14 +70,13 @@ def test_the_same_works_live_through_three_processes(captures, roles, influx, ka
     collector = roles.collector(*influx.flags, *kafka.flags)
     translator, reporter = roles.translator(), roles.reporter()
     sent = 0
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
-        for name in NAMES:
-            with RawPcapReader(str(captures / name)) as frames:
-                for data, _ in frames:
-                    udp = Ether(data)[UDP]
-                    # Only the payload travels, and only over loopback.
-                    sender.sendto(bytes(udp)[8 : udp.len], reporter.address_of("reports"))
-                    sent += 1
+    for name in NAMES:
+        with RawPcapReader(str(captures / name)) as frames:
+            for data, _ in frames:
+                udp = Ether(data)[UDP]
+                # Only the payload travels, and only over loopback.
+                send(reporter.address_of("reports"), bytes(udp)[8 : udp.len])
+                sent += 1
 
     expected = expected_paths(*(captures / name for name in NAMES))
     eventually(lambda: paths_in_influx(influx) == expected, "the flows in InfluxDB")

@@ -205,9 +205,7 @@ def test_empty_pages_lead_to_why_nothing_arrives(idle, visit):
 def test_the_pipeline_page_follows_garbage_then_reports_then_silence_then_the_end(idle, visit):
     page = visit(idle, "/pipeline", expected_error="ERR_CONNECTION|ERR_EMPTY_RESPONSE|503")
     diagnosis = card(page, "Diagnosis")
-    with socket.socket(type=socket.SOCK_DGRAM) as sender:
-        for _ in range(5):
-            sender.sendto(b"\xff" * 80, idle.address_of("reports"))
+    send(idle.address_of("reports"), *[b"\xff" * 80] * 5)
     expect(diagnosis).to_contain_text("Every report is being rejected")
     expect(diagnosis).to_contain_text("5 as unknown_version (the report's version is not")
 

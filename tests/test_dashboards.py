@@ -6,7 +6,6 @@ No Grafana runs here. `interpolate` and `Result` do what its source code does.
 import json
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 from harness import PATIENCE, ROOT, Influx, Process, eventually, missing, require_program, require_variable
+from packets import send
 
 FOLDER = ROOT / "dashboards"
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("json/*.json"))}
@@ -315,8 +315,7 @@ def test_lost_telemetry_fires_for_a_rejected_report_and_not_for_the_demo(demo, s
 
     appliance = start("run", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", *influx.flags)
     eventually(lambda: influx.rows("SELECT rejected FROM ledger"), "the first ledger")
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
-        sender.sendto(b"no report", appliance.address_of("reports"))
+    send(appliance.address_of("reports"), b"no report")
     firing = eventually(lambda: View(influx, time.time_ns()).firing(rule), "the alert")
     assert firing == [{"collector": "hopscope", "stage": "reporter"}]
 

@@ -4,14 +4,13 @@ import json
 import re
 
 import pytest
-from harness import eventually, fetch, run, run_json
+from harness import LOCAL, eventually, fetch, run, run_json
 from packets import Flow, Hop, capture_of, report, send
 
 FLOWS = [Flow(f"10.{at % 3}.0.1", "10.9.9.9", 6 if at % 2 else 17, 1000 + at) for at in range(30)]
 FLOWS.append(Flow("2001:db8::1", "2001:db8::2", 17, 2000, 53))
 REPORTS = [report(flow, [Hop(1), Hop(10 + at % 5)]) for at, flow in enumerate(FLOWS)]
 REPORTS.append(report(FLOWS[0], [Hop(1), Hop(99)]))
-LOCAL = ("--http", "127.0.0.1:0", "--listen", "127.0.0.1:0")
 
 
 @pytest.fixture

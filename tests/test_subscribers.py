@@ -4,10 +4,9 @@ import json
 import subprocess
 import sys
 
-from harness import ROOT, eventually, fetch, replay, require_program
+from harness import LOCAL, ROOT, eventually, fetch, replay, require_program
 from packets import Flow, Hop, capture_of, drop_report, report, send
 
-LOCAL = ("--http", "127.0.0.1:0", "--listen", "127.0.0.1:0")
 BURST = [
     report(Flow(), [Hop(7, occupancy=depth, latency=100 * depth, utilization=depth // 40)])
     for depth in (5, 2000, 3000, 10)

@@ -36,7 +36,8 @@ struct Truth(Option<File>);
 
 impl Truth {
     fn record(&mut self, incidents: impl IntoIterator<Item = Incident>) -> Result<()> {
-        for (mut file, incident) in std::iter::repeat(self.0.as_ref()).map_while(|file| file).zip(incidents) {
+        let Some(file) = &mut self.0 else { return Ok(()) };
+        for incident in incidents {
             writeln!(file, "{}", serde_json::to_string(&incident)?)
                 .context("cannot write the --truth file")?;
         }

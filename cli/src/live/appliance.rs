@@ -21,7 +21,7 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
         Pipeline::new(config, fastrand::u64(..), sink)
     })?;
     let profile = Profile { report_address: Some(reports.port.address()?), ..profile("run", config)? };
-    tracing::info!("serving {}", hub.serve_as(profile, listener, config)?);
+    tracing::info!("serving {}", hub.serve(profile, listener, config)?);
 
     stop.repeat(|| {
         // Read before the socket is found empty, so that no report can be older than the clock.
@@ -49,7 +49,7 @@ pub fn demo(config: &Config, style: Style) -> Result<()> {
     let hub = Hub::new(config, storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
     let mut profile = profile("demo", config)?;
     profile.names = profile.names.with_defaults(Fabric::node_names(), Fabric::port_names());
-    let url = hub.serve_as(profile, listener, config)?;
+    let url = hub.serve(profile, listener, config)?;
     let greeting = format!(
         "hopscope is watching a simulated network of 20 switches. Stop it with Ctrl-C.\n\n    {url}\n"
     );

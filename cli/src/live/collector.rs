@@ -10,7 +10,7 @@ use hopscope_net::{ControlHost, ControlServer, Secret, wait_readable};
 use hopscope_wire::control::{Descriptor, Requester};
 use hopscope_wire::roce::ROCE_PORT;
 
-use super::hub::{Hub, bind_api};
+use super::hub::{Hub, bind_api, profile};
 use super::sockets::{bind_udp, cannot_listen};
 use super::{IDLE_WAIT, StopSignal, Storage, wall_clock};
 use crate::config::Config;
@@ -56,7 +56,7 @@ pub fn collector(config: &Config, style: Style) -> Result<()> {
         control.address()
     );
     hub.control.get_or_init(|| control);
-    tracing::info!("serving {}", hub.serve(listener, config)?);
+    tracing::info!("serving {}", hub.serve(profile("collector", config)?, listener, config)?);
 
     stop.repeat(|| {
         let (mut collector, now) = (hub.core.lock(), wall_clock());

@@ -67,13 +67,6 @@ pub fn profile(command: &'static str, config: &Config) -> Result<Profile> {
     Ok(Profile { command, report_address: None, names, detect: Some(config.detect.clone()) })
 }
 
-impl Hub<Collector> {
-    /// Returns the API's URL.
-    pub fn serve(self: &Arc<Self>, listener: TcpListener, config: &Config) -> Result<String> {
-        self.serve_as(profile("collector", config)?, listener, config)
-    }
-}
-
 impl<C: Core> Hub<C> {
     pub fn new(
         config: &Config,
@@ -95,7 +88,7 @@ impl<C: Core> Hub<C> {
     }
 
     /// Returns the API's URL. Other threads hold the hub only weakly, so that dropping it closes the journal.
-    pub fn serve_as(
+    pub fn serve(
         self: &Arc<Self>,
         profile: Profile,
         listener: TcpListener,
@@ -105,11 +98,10 @@ impl<C: Core> Hub<C> {
         hopscope_console::serve(listener, &config.http, profile, Arc::new(View(Arc::downgrade(self))))?;
         let hub = Arc::downgrade(self);
         std::thread::Builder::new().name("ledger".into()).spawn(move || {
-            while hub
-                .upgrade()
-                .inspect(|hub| hub.storage.exporters.record_ledger(wall_clock(), &hub.ledger()))
-                .is_some()
-            {
+            while let Some(hub) = hub.upgrade() {
+                hub.storage.exporters.record_ledger(wall_clock(), &hub.ledger());
+                // Not held while asleep, or a stop would wait for it.
+                drop(hub);
                 std::thread::sleep(RECORD_LEDGER_EVERY);
             }
         })?;
