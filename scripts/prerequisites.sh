@@ -6,9 +6,11 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/packages.sh
 
 for_build() {
-    local missing=()
+    local missing=() program
     { have cc && have c++; } || missing+=(build-essential)
     printf '#include <zlib.h>\n' | cc -E - >/dev/null 2>&1 || missing+=(zlib1g-dev)
+    printf '#include <libelf.h>\n' | cc -E - >/dev/null 2>&1 || missing+=(libelf-dev)
+    for program in clang cmake pkg-config; do have "$program" || missing+=("$program"); done
     apt_install "${missing[@]}"
     have cargo || fail "Rust 1.95 or later is needed: https://rustup.rs installs it without root"
 }
@@ -19,6 +21,8 @@ for_test() {
     have promtool || missing+=(prometheus)
     have chromium || missing+=(chromium)
     have npm || missing+=(npm)
+    have ip || missing+=(iproute2)
+    have nft || missing+=(nftables)
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     apt_install "${missing[@]}"
     [[ " ${missing[*]} " != *" prometheus "* ]] || keep_stopped prometheus

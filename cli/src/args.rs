@@ -83,6 +83,10 @@ pub enum Command {
     Events(Events),
     /// Show what each stage took in, passed on and dropped
     Status(Source),
+    #[command(flatten)]
+    Declared(crate::commands::declared::Command),
+    #[command(flatten)]
+    Baseline(crate::baseline::Command),
     /// Send the simulated network's reports to an address, or write them to a capture
     Fabric(Fabric),
     /// Measure speed, memory and key survival on this machine
@@ -302,7 +306,7 @@ pub enum BenchName {
 pub type FlagSetting<'a> = (&'static str, &'static str, &'a Option<String>);
 
 impl Format {
-    fn settings(&self) -> Vec<FlagSetting<'_>> {
+    pub fn settings(&self) -> Vec<FlagSetting<'_>> {
         vec![
             ("reporter.dialect", "--dialect", &self.dialect),
             ("reporter.time_unit", "--time-unit", &self.time_unit),
@@ -311,25 +315,25 @@ impl Format {
 }
 
 impl Intake {
-    fn settings(&self) -> Vec<FlagSetting<'_>> {
+    pub fn settings(&self) -> Vec<FlagSetting<'_>> {
         [self.format.settings(), vec![("reporter.listen", "--listen", &self.listen)]].concat()
     }
 }
 
 impl Http {
-    fn settings(&self) -> Vec<FlagSetting<'_>> {
+    pub fn settings(&self) -> Vec<FlagSetting<'_>> {
         vec![("http.listen", "--http", &self.http)]
     }
 }
 
 impl Peer {
-    fn settings(&self) -> Vec<FlagSetting<'_>> {
+    pub fn settings(&self) -> Vec<FlagSetting<'_>> {
         vec![("control.collector", "--collector", &self.collector), ("http.listen", "--http", &self.http)]
     }
 }
 
 impl Export {
-    fn settings(&self) -> Vec<FlagSetting<'_>> {
+    pub fn settings(&self) -> Vec<FlagSetting<'_>> {
         vec![
             ("data_dir", "--data-dir", &self.data_dir),
             ("influx.url", "--influx", &self.influx),
@@ -365,6 +369,8 @@ impl Command {
             | Self::Status(source) => {
                 [source.capture.format.settings(), vec![("url", "--url", &source.url)]].concat()
             }
+            Self::Declared(command) => command.flag_settings(),
+            Self::Baseline(command) => command.flag_settings(),
             Self::Fabric(_) | Self::Bench(_) => Vec::new(),
         }
     }

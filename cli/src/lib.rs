@@ -3,6 +3,7 @@
 //! It is a library only so that its tests can reach it. Nothing here is a stable interface.
 
 mod args;
+mod baseline;
 pub mod bench;
 mod commands;
 pub mod config;
@@ -46,6 +47,8 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Flows(flows) => commands::flows(&flows, config, style),
         Command::Events(events) => commands::events(&events, &config, style),
         Command::Status(status) => commands::status(&status, &config, style),
+        Command::Declared(command) => command.run(&config, style),
+        Command::Baseline(command) => command.run(&config, style),
         Command::Fabric(fabric) => commands::fabric(&fabric, &config),
         Command::Bench(bench) => bench::run(&bench, &config, style),
     }

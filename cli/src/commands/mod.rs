@@ -1,5 +1,6 @@
 //! The commands that do one thing and end.
 
+pub mod declared;
 mod decode;
 mod fabric;
 mod follow;

@@ -7,7 +7,7 @@ use hopscope_net::wait_readable;
 use serde_json::json;
 
 use super::hub::{Hub, bind_api, profile};
-use super::sockets::ReportPort;
+use super::report_port::ReportPort;
 use super::{IDLE_WAIT, StopSignal, Storage, wall_clock};
 use crate::config::Config;
 use crate::output::{Printer, Style};

@@ -5,6 +5,7 @@ mod collector;
 mod hub;
 mod open_episodes;
 mod peer;
+mod report_port;
 mod reporter;
 mod sockets;
 mod storage;

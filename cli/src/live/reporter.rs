@@ -11,7 +11,8 @@ use hopscope_wire::control::{Reply, Role};
 use parking_lot::FairMutex;
 
 use super::peer::{self, CONNECT_GRACE};
-use super::sockets::{Destination, ReportPort};
+use super::report_port::ReportPort;
+use super::sockets::Destination;
 use super::{Every, IDLE_WAIT, StopSignal, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;

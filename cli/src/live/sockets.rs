@@ -1,6 +1,5 @@
 //! Opens sockets, with errors that name the setting to change.
 
-use std::collections::HashSet;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::{Arc, Weak};
@@ -8,12 +7,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hopscope_net::{Secret, UdpPort};
-use hopscope_reporter::Reporter;
-use hopscope_wire::int::ReportError;
-use hopscope_wire::{PacketBatch, Refusal};
+use hopscope_wire::PacketBatch;
 use parking_lot::Mutex;
 
-use super::Every;
 use crate::config::Config;
 use crate::failure::unusable;
 
@@ -31,42 +27,6 @@ pub fn bind_udp(address: SocketAddr, key: &str) -> Result<UdpPort> {
 pub fn bind_http(address: SocketAddr, config: &Config) -> Result<TcpListener> {
     Secret::check(config.http.token.as_ref(), "http", address).map_err(unusable)?;
     TcpListener::bind(address).map_err(|error| cannot_listen(address, "--http or http.listen", error))
-}
-
-/// The socket that reports arrive on.
-pub struct ReportPort {
-    pub port: UdpPort,
-    audit: Every,
-    explained: HashSet<&'static str>,
-}
-
-impl ReportPort {
-    pub fn bind(config: &Config) -> Result<Self> {
-        let port = bind_udp(config.reporter.listen, "--listen or reporter.listen")?;
-        tracing::info!("listening for reports on UDP {}", port.address()?);
-        Ok(Self { port, audit: Every::new(Duration::from_millis(500)), explained: HashSet::new() })
-    }
-
-    pub fn audit_if_due(&mut self, reporter: &mut Reporter) {
-        if self.audit.is_due() {
-            self.audit(reporter);
-        }
-    }
-
-    /// Brings the kernel's drops into the ledger, and logs each cause of rejection the first time.
-    pub fn audit(&mut self, reporter: &mut Reporter) {
-        if let Some(drops) = self.port.kernel_drops() {
-            reporter.intake.datagrams_dropped = drops;
-        }
-        for sender in reporter.ledger().senders {
-            for cause in ReportError::ALL.iter().filter(|cause| sender.rejected.contains_key(cause.name())) {
-                if self.explained.insert(cause.name()) {
-                    let address = sender.address.map_or("a sender".to_owned(), |address| address.to_string());
-                    tracing::warn!("rejecting reports from {address} as {}: {cause}", cause.name());
-                }
-            }
-        }
-    }
 }
 
 /// A `host:port` to send to. A name is looked up again and again, off the sending thread.

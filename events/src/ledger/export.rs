@@ -1,0 +1,40 @@
+//! The accounts of the journal and the sinks.
+
+use serde::{Deserialize, Serialize};
+
+use super::stage::{Amount, Entry, stage};
+
+stage!(JournalLedger {
+    counters {
+        events_written: "Events written to the journal",
+        events_failed: "Events that could not be written to the journal",
+        events_retired: "Events removed from the journal by its retention limits",
+    }
+    gauges {
+        events_queued: "Events on their way to the journal",
+        bytes: "Size of the journal",
+    }
+    tallies {}
+});
+
+stage!(SinkCounts {
+    counters {
+        events_delivered: "Events that the sink confirmed",
+        events_refused: "Events that the sink refused for good",
+        events_missed: "Events retired from the journal, or unreadable in it, before they reached the sink",
+        retries: "Deliveries that failed and were tried again",
+    }
+    gauges {
+        events_pending: "Events in the journal that the sink has yet to confirm",
+    }
+    tallies {}
+});
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SinkLedger {
+    #[serde(flatten)]
+    pub counts: SinkCounts,
+    /// Why the sink is failing now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}

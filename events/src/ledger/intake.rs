@@ -1,0 +1,45 @@
+//! The accounts of the reporter and its senders.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::stage::{Amount, Entry, Tally, add_tally, stage};
+use crate::Timestamp;
+
+stage!(ReporterLedger {
+    counters {
+        frames_skipped: "Frames of a capture that were not addressed to a report port",
+        datagrams_dropped: "Datagrams that the kernel dropped because the report socket was full",
+        reports_lost_upstream: "Reports missing from their sender's sequence, those dropped at the socket included",
+        reports_late: "Reports counted as missing that then arrived out of order",
+        reports_received: "Reports that arrived",
+        reports_decoded: "Reports that were understood",
+        reports_filtered: "Decoded reports that changed nothing and went no further",
+        reports_forwarded: "Decoded reports that caused at least one DTA report",
+        reports_without_path: "Decoded reports that describe no whole path, such as postcards and drop reports",
+        latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
+        flows_untracked: "Reports sent on unfiltered because the flow table was full",
+        ports_untracked: "Queue and link values skipped because their table was full",
+        refreshes_deferred: "Reports whose refresh was put off by the refresh budget",
+        key_writes: "Key-Writes produced",
+        appends: "Appends produced",
+        dta_send_failed: "DTA reports that the socket refused",
+    }
+    gauges {
+        flows: "Flows being tracked",
+    }
+    tallies {
+        rejected by reason: "Reports that were refused",
+    }
+});
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SenderLedger {
+    /// `None` gathers the senders past the limit of the sender table.
+    pub address: Option<IpAddr>,
+    pub reports_received: u64,
+    pub reports_lost_upstream: u64,
+    pub rejected: Tally,
+    pub last_seen: Timestamp,
+}

@@ -1,0 +1,72 @@
+//! The kinds of count that a stage keeps, and the macro that declares them.
+
+use std::collections::BTreeMap;
+
+/// Counts by the name of a cause or kind.
+pub type Tally = BTreeMap<String, u64>;
+
+/// Leaves out the names that were never counted.
+pub fn tally(counts: impl IntoIterator<Item = (&'static str, u64)>) -> Tally {
+    counts.into_iter().filter(|(_, count)| *count > 0).map(|(name, count)| (name.to_owned(), count)).collect()
+}
+
+pub fn total(tally: &Tally) -> u64 {
+    tally.values().fold(0, |sum, count| sum.saturating_add(*count))
+}
+
+pub(super) fn add_tally(sums: &mut Tally, counts: &Tally) {
+    for (name, count) in counts {
+        let sum = sums.entry(name.clone()).or_default();
+        *sum = sum.saturating_add(*count);
+    }
+}
+
+/// One line of a stage's account.
+pub struct Entry<'a> {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub amount: Amount<'a>,
+}
+
+pub enum Amount<'a> {
+    Counter(u64),
+    Gauge(u64),
+    /// A counter for each value of the named label.
+    Tally(&'static str, &'a Tally),
+}
+
+macro_rules! stage {
+    ($stage:ident {
+        counters { $($counter:ident: $counter_help:literal,)* }
+        gauges { $($gauge:ident: $gauge_help:literal,)* }
+        tallies { $($tally:ident by $label:ident: $tally_help:literal,)* }
+    }) => {
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct $stage {
+            $(#[doc = $counter_help] pub $counter: u64,)*
+            $(#[doc = $gauge_help] pub $gauge: u64,)*
+            $(#[doc = $tally_help] pub $tally: Tally,)*
+        }
+
+        impl $stage {
+            pub fn entries(&self) -> Vec<Entry<'_>> {
+                let entry = |name, help, amount| Entry { name, help, amount };
+                vec![
+                    $(entry(stringify!($counter), $counter_help, Amount::Counter(self.$counter)),)*
+                    $(entry(stringify!($gauge), $gauge_help, Amount::Gauge(self.$gauge)),)*
+                    $(entry(stringify!($tally), $tally_help, Amount::Tally(stringify!($label), &self.$tally)),)*
+                ]
+            }
+
+            /// Adds the account of another process in the same role.
+            pub fn absorb(&mut self, other: &Self) {
+                $(self.$counter = self.$counter.saturating_add(other.$counter);)*
+                $(self.$gauge = self.$gauge.saturating_add(other.$gauge);)*
+                $(add_tally(&mut self.$tally, &other.$tally);)*
+            }
+        }
+    };
+}
+
+pub(super) use stage;
