@@ -2,9 +2,10 @@
 //! them can be lost.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use hopscope_collector::Collector;
+use anyhow::Result;
+use hopscope_collector::{Collector, CollectorConfig, ResponderKind};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{Event, Span, Timestamp};
 use hopscope_reporter::Reporter;
@@ -12,6 +13,7 @@ use hopscope_translator::Translator;
 use hopscope_wire::dta::DTA_PORT;
 use hopscope_wire::roce::ROCE_PORT;
 use hopscope_wire::{Train, pcap};
+use nix::time::ClockId;
 
 use crate::config::Config;
 use crate::failure::unusable;
@@ -35,15 +37,19 @@ pub struct Pipeline {
     reports_since_pump: u32,
     /// While set, every packet between the roles is added here as a pcap record.
     pub wire_dump: Option<Vec<u8>>,
+    /// While set, the collector's work is timed.
+    pub meter: Option<Meter>,
 }
 
 impl Pipeline {
     /// The same `seed` and input give the same packets and events.
     pub fn new(config: &Config, seed: u64, sink: impl FnMut(Vec<Event>) + Send + 'static) -> Result<Self> {
         let rules = config.detect.rules().map_err(unusable)?;
-        let mut collector = Collector::new(&config.collector, rules, seed, sink).context(OUT_OF_MEMORY)?;
-        let mut translator = Translator::new(&config.translator);
-        translator.connect(&collector.connect(Timestamp(0), translator.requester()));
+        // A device cannot be reached from within its own process, and one file may serve every command.
+        let settings = CollectorConfig { responder: ResponderKind::Builtin, ..config.collector.clone() };
+        let mut collector = Collector::new(&settings, rules, seed, sink)?;
+        let mut translator = Translator::lossless(&config.translator);
+        translator.connect(&collector.connect(Timestamp(0), translator.requester())?);
         Ok(Self {
             reporter: Reporter::new(&config.reporter, rules, fastrand::Rng::with_seed(seed).u16(256..)),
             translator,
@@ -54,6 +60,7 @@ impl Pipeline {
             last_tick: Timestamp(0),
             reports_since_pump: 0,
             wire_dump: None,
+            meter: None,
         })
     }
 
@@ -87,11 +94,20 @@ impl Pipeline {
         self.tick_reporter();
         self.translator.tick(now);
         // With nothing held back in a batch, the lists drain in the order of their events.
-        if self.collector.is_due(now) {
+        let is_due = self.collector.is_due(now);
+        if is_due {
             self.translator.flush();
         }
         self.carry_roce();
-        self.collector.tick(now);
+        if is_due {
+            self.drain(Collector::tick);
+        }
+    }
+
+    fn drain(&mut self, drain: impl FnOnce(&mut Collector, Timestamp)) {
+        metered(self.meter.as_mut().map(|meter| &mut meter.collector), || {
+            drain(&mut self.collector, self.now)
+        });
     }
 
     fn tick_reporter(&mut self) {
@@ -105,7 +121,7 @@ impl Pipeline {
         self.pump();
         self.translator.flush();
         self.carry_roce();
-        self.collector.drain_all(self.now);
+        self.drain(Collector::drain_all);
     }
 
     /// Brings out every event that is due by the time of the last report.
@@ -137,7 +153,14 @@ impl Pipeline {
         }
         for train in self.translator.output().trains() {
             dump(&mut self.wire_dump, now, (translator, collector), train);
-            self.collector.receive(now, translator, train);
+            metered(self.meter.as_mut().map(|meter| &mut meter.responder), || {
+                self.collector.respond(translator, train)
+            });
+            if self.collector.is_urged() {
+                metered(self.meter.as_mut().map(|meter| &mut meter.collector), || {
+                    self.collector.drain_urgently(now)
+                });
+            }
         }
         self.translator.output().clear();
         for train in self.collector.replies().trains() {
@@ -157,8 +180,24 @@ impl Pipeline {
     }
 }
 
-pub const OUT_OF_MEMORY: &str =
-    "cannot map the memory that collector.store_mib and collector.list_entries ask for";
+/// The thread's CPU time that the collector's host would spend.
+#[derive(Clone, Copy, Default)]
+pub struct Meter {
+    /// What a NIC would do.
+    pub responder: Duration,
+    /// Draining and detection.
+    pub collector: Duration,
+}
+
+#[inline(always)]
+fn metered(account: Option<&mut Duration>, work: impl FnOnce()) {
+    let clock = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
+    let started = account.is_some().then(clock);
+    work();
+    if let (Some(account), Some(started)) = (account, started) {
+        *account += clock().saturating_sub(started);
+    }
+}
 
 #[inline]
 fn dump(file: &mut Option<Vec<u8>>, time: Timestamp, ends: (SocketAddrV4, SocketAddrV4), train: Train<'_>) {

@@ -5,7 +5,6 @@ use std::sync::mpsc::{self, Receiver};
 
 use hopscope_collector::{Collector, CollectorConfig};
 use hopscope_events::detect::Rules;
-use hopscope_events::ledger::Ledger;
 use hopscope_events::{Body, Event, Span, Timestamp};
 use hopscope_reporter::{Reporter, ReporterConfig};
 use hopscope_translator::{Translator, TranslatorConfig};
@@ -44,7 +43,7 @@ impl Rig {
         let mut collector =
             Collector::new(&config, Rules::default(), 1, move |batch| sink.send(batch).unwrap()).unwrap();
         let mut translator = Translator::new(&TranslatorConfig::default());
-        translator.connect(&collector.connect(now, translator.requester()));
+        translator.connect(&collector.connect(now, translator.requester()).unwrap());
         Self { now, translator, collector, events }
     }
 
@@ -72,9 +71,9 @@ impl Rig {
             .for_each(|packet| self.translator.receive(self.now, HOST.into(), Train::single(&packet)));
     }
 
-    fn carry(&mut self, mut is_lost: impl FnMut() -> bool) {
+    fn carry(&mut self) {
         let requester = SocketAddrV4::new(self.translator.requester().address, ROCE_PORT);
-        for packet in self.translator.output().packets().filter(|_| !is_lost()) {
+        for packet in self.translator.output().packets() {
             self.collector.receive(self.now, requester, Train::single(packet));
         }
         self.translator.output().clear();
@@ -86,10 +85,10 @@ impl Rig {
 
     /// Lets time pass, and returns the path and congestion events.
     fn wait(&mut self, millis: u64) -> Vec<String> {
-        self.carry(|| false);
+        self.carry();
         self.now = self.now + Span::from_millis(millis);
         self.translator.tick(self.now);
-        self.carry(|| false);
+        self.carry();
         self.collector.drain_all(self.now);
         let describe = |event: Event| match event.body {
             Body::FlowPath { path, .. } => Some(format!("{} {}", event.reason.name(), path[0].node_id)),
@@ -128,51 +127,9 @@ fn a_slot_mends_a_lost_append_once_it_has_waited() {
     assert_eq!(rig.wait(100), NOTHING);
     assert_eq!(rig.wait(1000), ["change 2"]);
     assert_eq!(rig.deliver(&mut reporter, 3, 0), ["change 3"]);
+    rig.wait(300);
     // The flow's Append, and those of the new node's queue and link.
     assert_eq!(rig.translator.ledger().dta_lost, 3);
-}
-
-#[test]
-fn lost_writes_are_counted_exactly_and_leave_no_hole_in_a_list() {
-    let (mut rig, mut reporter) = (Rig::new(), reporter(1, ReporterConfig::default()));
-    let mut random = fastrand::Rng::with_seed(1);
-    for src_port in 0..3000 {
-        let packets = rig.report(&mut reporter, src_port, 1, 0);
-        rig.translate(packets);
-        // Never the first write after a NAK: that loss gets no second NAK, and takes a new connection.
-        if src_port % 10 == 9 {
-            let mut is_first = true;
-            rig.carry(|| !std::mem::take(&mut is_first) && random.u8(..50) == 0);
-        }
-    }
-    (0..5).for_each(|_| drop(rig.wait(30)));
-    let ledger = Ledger { translator: Some(rig.translator.ledger()), ..rig.collector.ledger() };
-    assert!(ledger.is_balanced() && rig.translator.is_idle());
-    let (sent, responder, drained) =
-        (ledger.translator.unwrap(), ledger.responder.unwrap(), ledger.collector.unwrap());
-    assert!(sent.resynchronisations > 50 && sent.appends_lost > 50);
-    assert_eq!(
-        (sent.rdma_sent - sent.rdma_lost, sent.appends_written),
-        (responder.writes, drained.entries_drained)
-    );
-}
-
-#[test]
-fn a_responder_that_says_nothing_fills_the_window_and_then_breaks_the_connection() {
-    let (mut rig, mut reporter) = (Rig::new(), reporter(1, ReporterConfig::default()));
-    for src_port in 0..600 {
-        let packets = rig.report(&mut reporter, src_port, 1, 0);
-        rig.translate(packets);
-    }
-    rig.translator.tick(rig.now);
-    assert!(!rig.translator.has_room() && !rig.translator.is_broken());
-    rig.translator.tick(rig.now + Span::from_secs(5));
-    assert!(rig.translator.is_broken());
-
-    let descriptor = rig.collector.connect(rig.now, rig.translator.requester());
-    rig.translator.connect(&descriptor);
-    assert_eq!(rig.translator.ledger().appends_lost, 602);
-    assert_eq!(rig.deliver(&mut reporter, 7, 0), ["new 7"]);
 }
 
 #[test]

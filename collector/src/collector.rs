@@ -1,32 +1,48 @@
-//! The collector's protocol core: memory, its responder and its drain, on one clock.
+//! The collector's core: memory, its responder and its drain, on one clock.
 
 use std::io;
 use std::net::SocketAddrV4;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 use hopscope_events::detect::Rules;
 use hopscope_events::ledger::{CollectorLedger, Ledger};
 use hopscope_events::{Event, Timestamp};
-use hopscope_wire::control::{self, Descriptor, Requester};
-use hopscope_wire::memory::SizeClass;
+use hopscope_wire::control::{self, Descriptor, ListPositions, Requester};
+use hopscope_wire::memory::{self, SizeClass, Wake};
 use hopscope_wire::{PacketBatch, Train};
 
 use crate::detector::Detector;
 use crate::drain::Drain;
-use crate::{CollectorConfig, FlowScan, KeyStore, QueuePairSettings, Responder};
+use crate::responder::Responder;
+use crate::{Bookmark, CollectorConfig, Declared, FlowScan, KeyStore, Region};
 
 const CLASSES: usize = SizeClass::ALL.len();
-const RECEIVES_POSTED: u32 = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CollectorError {
+    #[error("cannot map the memory that collector.store_mib, list_entries, stores and lists ask for: {0}")]
+    Memory(#[from] io::Error),
+    #[error("collector.responder is verbs, but {0}")]
+    Rdma(String),
+}
 
 pub struct Collector {
     config: CollectorConfig,
     responder: Responder,
     drain: Drain,
     detector: Detector,
-    /// The stores, then the lists.
-    regions: [control::Region; 2 * CLASSES],
+    declared: Arc<Declared>,
+    /// The stores, the lists, the declared stores and the declared lists.
+    regions: Vec<control::Region>,
+    requester: Option<Requester>,
+    /// From the bookmark of the last run.
+    earlier: Option<ListPositions>,
     random: fastrand::Rng,
     /// Written since the lists were last drained.
     unread_entries: usize,
+    wakes: Vec<u32>,
+    no_replies: PacketBatch,
     lists_drained: Timestamp,
     keys_drained: Timestamp,
     counts: CollectorLedger,
@@ -39,81 +55,171 @@ impl Collector {
         rules: Rules,
         seed: u64,
         sink: impl FnMut(Vec<Event>) + Send + 'static,
-    ) -> io::Result<Self> {
-        let (drain, mut random) = (Drain::new(config)?, fastrand::Rng::with_seed(seed));
-        let mut responder = Responder::new(config.roce_address);
-        responder.post_receives(RECEIVES_POSTED);
-        let regions = std::array::from_fn(|number| {
-            let class = number % CLASSES;
-            let region =
-                if number < CLASSES { drain.stores[class].region() } else { &drain.lists[class].region };
-            // The addresses are made up, so that the wire says nothing of this process's memory.
-            let (address, rkey) = ((number as u64 + 1) << 40, random.u32(..) & !7 | number as u32);
-            responder.register(region.clone(), address, rkey);
-            control::Region {
-                address,
-                rkey,
-                cells: (region.size() / SizeClass::ALL[class].cell_len()) as u32,
-            }
-        });
+    ) -> Result<Self, CollectorError> {
+        let (mut responder, mut random) = (Responder::open(config)?, fastrand::Rng::with_seed(seed));
+        // Small enough for any JSON reader to keep exact.
+        let run = random.u64(..1 << 53);
+        let (drain, declared) = (Drain::new(config)?, Declared::new(config, run)?);
+        let cell_lens = SizeClass::ALL.map(SizeClass::cell_len);
+        let regions = (drain.stores.iter().map(KeyStore::region).zip(cell_lens))
+            .chain(drain.lists.iter().map(|list| &list.region).zip(cell_lens))
+            .chain(declared.stores.iter().map(|store| (&store.region, store.config.layout().cell_len())))
+            .chain(
+                declared
+                    .lists
+                    .iter()
+                    .map(|list| (&list.region, memory::entry_cell_len(list.config.entry_bytes))),
+            )
+            .map(|(region, cell_len)| {
+                let (address, rkey) = responder.register(region, &mut random)?;
+                Ok(control::Region { address, rkey, cells: (region.size() / cell_len) as u32 })
+            })
+            .collect::<Result<_, CollectorError>>()?;
+        let mut detector = Detector::new(rules, config.max_flows, Box::new(sink));
+        detector.outlet.bookmark.lists.memory = run;
         Ok(Self {
             config: config.clone(),
             responder,
             drain,
-            detector: Detector::new(rules, config.max_flows, Box::new(sink)),
+            detector,
+            declared: Arc::new(declared),
             regions,
+            requester: None,
+            earlier: None,
             random,
             unread_entries: 0,
+            wakes: Vec::new(),
+            no_replies: PacketBatch::default(),
             lists_drained: Timestamp(0),
             keys_drained: Timestamp(0),
             counts: CollectorLedger::default(),
         })
     }
 
+    /// Goes on from the last run's bookmark. `sink` replaces the first one, and has to store each batch
+    /// together with its bookmark.
+    pub fn resume(
+        &mut self,
+        earlier: Option<Bookmark>,
+        sink: impl FnMut(Vec<Event>, &Bookmark) + Send + 'static,
+    ) {
+        let outlet = &mut self.detector.outlet;
+        if let Some(mut bookmark) = earlier {
+            self.earlier = Some(std::mem::replace(&mut bookmark.lists, outlet.bookmark.lists));
+            outlet.bookmark = bookmark;
+        }
+        outlet.redirect(Box::new(sink));
+    }
+
+    /// What to tell the translator, given the last bookmark that was stored.
+    pub fn stored_by(&self, bookmark: Option<&Bookmark>) -> [u32; CLASSES] {
+        bookmark
+            .filter(|bookmark| bookmark.lists.memory == self.declared.run)
+            .map_or([0; _], |bookmark| bookmark.lists.tails)
+    }
+
     /// Opens a queue pair for a translator, in place of any other.
-    pub fn connect(&mut self, now: Timestamp, requester: Requester) -> Descriptor {
+    pub fn connect(&mut self, now: Timestamp, requester: Requester) -> Result<Descriptor, CollectorError> {
+        let first_psn = self.random.u32(..1 << 24);
+        let endpoint = self.responder.connect(requester, first_psn, self.config.mtu, &mut self.random)?;
+        self.requester = Some(requester);
+        // Only now can nothing more land, so that the lists' tails are their heads.
         self.drain_lists(now);
-        let (number, first_psn, mtu) =
-            (self.random.u32(16..1 << 24), self.random.u32(..1 << 24), self.config.mtu);
-        self.responder.connect(QueuePairSettings { number, requester, first_psn, mtu });
-        Descriptor {
-            address: self.config.roce_address,
-            queue_pair: number,
+        let (stores, lists) = self.regions[2 * CLASSES..].split_at(self.declared.stores.len());
+        let declared_stores = self.declared.stores.iter().zip(stores).map(|(store, &region)| {
+            control::DeclaredStore { id: store.config.id, layout: store.config.layout(), region }
+        });
+        let declared_lists =
+            self.declared.lists.iter().zip(lists).map(|(list, &region)| control::DeclaredList {
+                id: list.config.id,
+                entry_bytes: list.config.entry_bytes,
+                head: list.head(),
+                region,
+            });
+        Ok(Descriptor {
+            address: endpoint.address,
+            queue_pair: endpoint.queue_pair,
             first_psn,
-            mtu,
+            mtu: endpoint.mtu,
             stores: std::array::from_fn(|class| self.regions[class]),
             lists: std::array::from_fn(|class| self.regions[CLASSES + class]),
             list_heads: self.drain.lists.each_ref().map(|list| list.tail()),
+            receives: Some(self.config.receives),
+            memory: Some(self.declared.run),
+            earlier: self.earlier,
+            declared_stores: declared_stores.collect(),
+            declared_lists: declared_lists.collect(),
+        })
+    }
+
+    /// Replaces a queue pair that is in its error state. The translator needs the new descriptor.
+    pub fn reset_if_in_error(&mut self, now: Timestamp) -> Result<Option<Descriptor>, CollectorError> {
+        let Some(requester) = self.requester.filter(|_| self.responder.is_in_error()) else {
+            return Ok(None);
+        };
+        self.counts.queue_pair_resets += 1;
+        self.connect(now, requester).map(Some)
+    }
+
+    /// [`Self::respond`], and then whatever draining cannot wait.
+    pub fn receive(&mut self, now: Timestamp, from: SocketAddrV4, packets: Train<'_>) {
+        self.respond(from, packets);
+        if self.is_urged() {
+            self.drain_urgently(now);
         }
     }
 
-    /// Takes RoCEv2 packets. Their acknowledgements are in [`Self::replies`].
-    pub fn receive(&mut self, now: Timestamp, from: SocketAddrV4, packets: Train<'_>) {
+    /// The built-in responder's work. Its acknowledgements are in [`Self::replies`].
+    #[inline]
+    pub fn respond(&mut self, from: SocketAddrV4, packets: Train<'_>) {
+        let Responder::BuiltIn(responder) = &mut self.responder else { return };
         let notes_slots = !self.drain.scans_every_slot();
-        self.responder.receive(from, packets, |region, offset, len| {
+        responder.receive(from, packets, |region, offset, len| {
             let shift = SizeClass::ALL[region % CLASSES].cell_len().trailing_zeros();
             let cells = offset >> shift..((offset + len - 1) >> shift) + 1;
             match self.drain.changed.get_mut(region) {
                 Some(changed) if notes_slots => cells.for_each(|slot| changed.insert(slot)),
-                Some(_) => {}
-                None => self.unread_entries += cells.count(),
+                None if region < 2 * CLASSES => self.unread_entries += cells.count(),
+                _ => {}
             }
         });
-        // Unlike a NIC, this responder can have the lists drained before they overflow.
-        let was_woken = self.responder.post_receives(RECEIVES_POSTED) > 0;
-        if was_woken || self.unread_entries >= self.config.list_entries / 2 {
-            self.drain_lists(now);
+    }
+
+    /// Whether a write has woken the drain. The built-in responder, unlike a NIC, also sees the lists fill.
+    #[inline]
+    pub fn is_urged(&mut self) -> bool {
+        self.responder.take_immediates(&mut self.wakes);
+        !self.wakes.is_empty() || self.unread_entries >= self.config.list_entries / 2
+    }
+
+    pub fn drain_urgently(&mut self, now: Timestamp) {
+        self.drain_lists(now);
+        self.counts.wakeups += self.wakes.len() as u64;
+        for wake in self.wakes.drain(..) {
+            if let Wake::Slot(class, slot) = Wake::from_bits(wake) {
+                self.drain.drain_slot(now, class, slot, &mut self.detector, &mut self.counts);
+            }
         }
+        self.detector.outlet.flush();
+    }
+
+    /// With an RDMA device, what becomes readable when [`Self::is_urged`] is worth asking.
+    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
+        if let Responder::Verbs(responder) = &self.responder { Some(responder.alarm()) } else { None }
     }
 
     /// The translator that is connected.
     pub fn requester(&self) -> Option<Requester> {
-        self.responder.requester()
+        self.requester
     }
 
-    /// See [`Responder::replies`].
+    /// For port 4791 of the requester. Each train must leave as one send. The caller clears what it has sent.
     pub fn replies(&mut self) -> &mut PacketBatch {
-        self.responder.replies()
+        if let Responder::BuiltIn(responder) = &mut self.responder {
+            responder.replies()
+        } else {
+            &mut self.no_replies
+        }
     }
 
     /// Drains what is due.
@@ -163,9 +269,18 @@ impl Collector {
         &self.drain.stores[class as usize]
     }
 
+    pub fn list(&self, class: SizeClass) -> &Arc<Region> {
+        &self.drain.lists[class as usize].region
+    }
+
+    pub fn declared(&self) -> &Arc<Declared> {
+        &self.declared
+    }
+
+    /// A device keeps its counts to itself, so there is no responder stage then.
     pub fn ledger(&self) -> Ledger {
-        let (responder, collector) =
-            (Some(self.responder.ledger()), Some(self.detector.ledger(&self.counts)));
-        Ledger { responder, collector, ..Ledger::default() }
+        let responder =
+            if let Responder::BuiltIn(responder) = &self.responder { Some(responder.ledger()) } else { None };
+        Ledger { responder, collector: Some(self.detector.ledger(&self.counts)), ..Ledger::default() }
     }
 }

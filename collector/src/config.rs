@@ -5,6 +5,29 @@ use std::net::Ipv4Addr;
 use hopscope_events::Span;
 use serde::{Deserialize, Serialize};
 
+use crate::region::Pages;
+use crate::{ListConfig, StoreConfig, declared};
+
+const MAX_RECEIVES: u32 = 16_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ResponderKind {
+    #[serde(alias = "built-in")]
+    Builtin,
+    /// An RDMA device, through rdma-core.
+    Verbs,
+}
+
+/// Narrows the choice where several RoCEv2 addresses would do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RdmaConfig {
+    pub device: Option<String>,
+    pub port: Option<u8>,
+    pub gid_index: Option<u8>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CollectorConfig {
@@ -23,6 +46,12 @@ pub struct CollectorConfig {
     /// Look at every slot, as behind a NIC, and not only at those that the built-in responder wrote.
     pub full_scan: bool,
     pub max_flows: usize,
+    pub responder: ResponderKind,
+    pub rdma: RdmaConfig,
+    /// Kept posted for writes with immediate data. With none, the drain is never woken early.
+    pub receives: u32,
+    pub stores: Vec<StoreConfig>,
+    pub lists: Vec<ListConfig>,
 }
 
 impl Default for CollectorConfig {
@@ -37,6 +66,11 @@ impl Default for CollectorConfig {
             drain_keys_every: Span::from_millis(100),
             full_scan: false,
             max_flows: 2_000_000,
+            responder: ResponderKind::Builtin,
+            rdma: RdmaConfig::default(),
+            receives: 1024,
+            stores: Vec::new(),
+            lists: Vec::new(),
         }
     }
 }
@@ -63,6 +97,13 @@ impl CollectorConfig {
         if self.name.is_empty() {
             return Err("collector.name must not be empty".to_owned());
         }
-        Ok(())
+        if self.receives > MAX_RECEIVES {
+            return Err(format!("collector.receives must be {MAX_RECEIVES} or less, not {}", self.receives));
+        }
+        declared::check(&self.stores, &self.lists)
+    }
+
+    pub(crate) fn pages(&self) -> Pages {
+        if self.responder == ResponderKind::Verbs { Pages::ReservedHuge } else { Pages::Ordinary }
     }
 }

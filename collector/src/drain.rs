@@ -12,7 +12,7 @@ use hopscope_wire::record::{Content, Record, parse_flow_key};
 use crate::detector::{Detector, Refused};
 use crate::list::ListReader;
 use crate::slot_set::SlotSet;
-use crate::{CollectorConfig, KeyStore};
+use crate::{CollectorConfig, KeyStore, ResponderKind};
 
 /// An Append that a slot has waited for this long is taken as lost.
 const APPEND_PATIENCE: Span = Span::from_secs(1);
@@ -98,14 +98,15 @@ impl OriginProgress {
 impl Drain {
     pub fn new(config: &CollectorConfig) -> io::Result<Self> {
         let slots = |class: SizeClass| (config.store_mib << 20) / class.cell_len();
-        let list = |class| ListReader::new(class, config.list_entries);
-        let store = |class| KeyStore::new(class, slots(class));
+        let list = |class| ListReader::new(class, config.list_entries, config.pages());
+        let store = |class| KeyStore::new(class, slots(class), config.pages());
         let [small, medium, large] = SizeClass::ALL;
         Ok(Self {
             lists: [list(small)?, list(medium)?, list(large)?],
             stores: [store(small)?, store(medium)?, store(large)?],
             changed: SizeClass::ALL.map(|class| SlotSet::new(slots(class))),
-            checks: config.full_scan.then(|| SizeClass::ALL.map(|class| vec![0; slots(class)])),
+            checks: (config.full_scan || config.responder == ResponderKind::Verbs)
+                .then(|| SizeClass::ALL.map(|class| vec![0; slots(class)])),
             progress: AppendProgress::default(),
             entries_per_drain: SizeClass::ALL.len() * config.list_entries,
         })
@@ -126,7 +127,11 @@ impl Drain {
         let mut allowance = self.entries_per_drain;
         while let Some((_, oldest)) = (0..times.len()).filter_map(|list| Some((times[list]?, list))).min() {
             let list = &mut self.lists[oldest];
+            detector.outlet.begin_entry(oldest, list.tail());
             match Record::parse(list.body(), &mut hops) {
+                Some(record) if record.is_ordered && !detector.outlet.bookmark.admits(oldest, &record) => {
+                    counts.records_superseded += 1
+                }
                 Some(record) => {
                     if matches!(record.content, Content::Path { .. } | Content::Expired { .. }) {
                         self.progress.of(record.origin).drained = Some(record.stamp);
@@ -135,8 +140,26 @@ impl Drain {
                 }
                 None => detector.refuse(Refused::NotARecord),
             }
+            detector.outlet.end_entry();
             allowance = allowance.saturating_sub(1);
             times[oldest] = if allowance > 0 { next_time(list, counts) } else { None };
+        }
+    }
+
+    /// Reads one slot ahead of the sweep, which comes by later all the same. The lists must have been drained.
+    pub fn drain_slot(
+        &mut self,
+        now: Timestamp,
+        class: SizeClass,
+        slot: usize,
+        detector: &mut Detector,
+        counts: &mut CollectorLedger,
+    ) {
+        let (store, mut cell) = (&self.stores[class as usize], [0; MAX_CELL_LEN]);
+        if slot < store.slots()
+            && let Some((after, body)) = store.read(slot, &mut cell)
+        {
+            self.progress.take_slot(now, after, body, detector, counts);
         }
     }
 

@@ -1,8 +1,10 @@
-//! The collector: memory that RDMA writes into, a responder that stands in for a NIC, and the drain that
-//! turns what it finds there into events. It does no I/O.
+//! The collector: memory that RDMA writes into, the responder that does the writing, and the drain that turns
+//! what it finds there into events. It opens no sockets.
 
+mod bookmark;
 mod collector;
 mod config;
+mod declared;
 mod detector;
 mod drain;
 mod list;
@@ -11,9 +13,11 @@ mod responder;
 mod slot_set;
 mod store;
 
-pub use collector::Collector;
-pub use config::CollectorConfig;
-pub use detector::FlowScan;
+pub use bookmark::Bookmark;
+pub use collector::{Collector, CollectorError};
+pub use config::{CollectorConfig, ResponderKind};
+pub use declared::{Declared, DeclaredList, DeclaredStore, Entries, ListConfig, StoreConfig};
+pub use detector::{FlowScan, Outlet, drop_reason_name};
 pub use region::Region;
-pub use responder::{QueuePairSettings, Responder};
+pub use responder::{BuiltInResponder, QueuePairSettings};
 pub use store::KeyStore;

@@ -7,6 +7,7 @@ use hopscope_events::ledger::CollectorLedger;
 use hopscope_wire::memory::{self, CELL_HEADER_LEN, MAX_CELL_LEN, SizeClass};
 
 use crate::Region;
+use crate::region::Pages;
 
 pub struct ListReader {
     pub region: Arc<Region>,
@@ -18,8 +19,8 @@ pub struct ListReader {
 }
 
 impl ListReader {
-    pub fn new(class: SizeClass, entries: usize) -> io::Result<Self> {
-        let region = Arc::new(Region::new(entries * class.cell_len())?);
+    pub fn new(class: SizeClass, entries: usize, pages: Pages) -> io::Result<Self> {
+        let region = Arc::new(Region::with_pages(entries * class.cell_len(), pages)?);
         Ok(Self { region, class, entries: entries as u32, tail: 0, cell: [0; MAX_CELL_LEN] })
     }
 
@@ -64,7 +65,7 @@ mod tests {
     #[test]
     fn every_entry_is_read_once_in_order_or_counted_as_overwritten() {
         let (mut random, mut counts) = (fastrand::Rng::with_seed(5), CollectorLedger::default());
-        let mut list = ListReader::new(SizeClass::Small, 16).unwrap();
+        let mut list = ListReader::new(SizeClass::Small, 16, Pages::Ordinary).unwrap();
         // Near the wrap of the sequence numbers.
         list.tail = u32::MAX - 200;
         let (mut head, mut written, mut overwritten) = (list.tail, 0, 0);
@@ -93,7 +94,7 @@ mod tests {
     #[test]
     fn a_half_written_entry_waits_until_it_is_whole() {
         let (mut list, mut counts) =
-            (ListReader::new(SizeClass::Small, 16).unwrap(), CollectorLedger::default());
+            (ListReader::new(SizeClass::Small, 16, Pages::Ordinary).unwrap(), CollectorLedger::default());
         let mut cell = [0; 64];
         memory::seal(&mut cell, 0, &[7; 56]);
         list.region.write(0, &cell[..32]);

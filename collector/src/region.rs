@@ -5,10 +5,18 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hopscope_events::prefetch;
-use memmap2::{Advice, MmapMut, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 
 const HUGE_PAGE: usize = 2 << 20;
 const WORD: usize = size_of::<u64>();
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pages {
+    /// Taken as they are first written, and huge where the kernel makes them so.
+    Ordinary,
+    /// From the pool that `vm.nr_hugepages` sets aside, if it has enough. They spare a NIC address translations.
+    ReservedHuge,
+}
 
 /// Zeroed pages, accessed as atomic words. A copy can mix two writes, which a cell's check finds.
 pub struct Region {
@@ -21,6 +29,17 @@ pub struct Region {
 impl Region {
     /// `len` is a multiple of eight.
     pub fn new(len: usize) -> io::Result<Self> {
+        Self::with_pages(len, Pages::Ordinary)
+    }
+
+    pub(crate) fn with_pages(len: usize, pages: Pages) -> io::Result<Self> {
+        if pages == Pages::ReservedHuge
+            && len.is_multiple_of(HUGE_PAGE)
+            && let Ok(mapping) =
+                MmapOptions::new().len(len).huge(Some(HUGE_PAGE.trailing_zeros() as u8)).map_anon()
+        {
+            return Ok(Self { mapping: mapping.into(), offset: 0, len });
+        }
         let mapping = MmapRaw::from(MmapMut::map_anon(len + HUGE_PAGE)?);
         // Slots are hit at random, so small pages would cost a TLB miss each. It works without them too.
         let _ = mapping.advise(Advice::HugePage);
@@ -40,6 +59,10 @@ impl Region {
     #[inline]
     pub fn size(&self) -> usize {
         self.len
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        self.mapping.as_ptr().expose_provenance() + self.offset
     }
 
     /// The range must lie within the region.

@@ -8,6 +8,7 @@ use hopscope_wire::memory::{self, CELL_HEADER_LEN, MAX_CELL_LEN, MAX_COPIES, Siz
 use hopscope_wire::record::{MAX_KEY_LEN, encode_flow_key};
 
 use crate::Region;
+use crate::region::Pages;
 
 /// Keys whose slots are fetched together.
 const QUERY_BATCH: usize = 64;
@@ -20,8 +21,8 @@ pub struct KeyStore {
 
 impl KeyStore {
     /// `slots` is a power of two.
-    pub fn new(class: SizeClass, slots: usize) -> io::Result<Self> {
-        Ok(Self { region: Arc::new(Region::new(slots * class.cell_len())?), class, slots })
+    pub(crate) fn new(class: SizeClass, slots: usize, pages: Pages) -> io::Result<Self> {
+        Ok(Self { region: Arc::new(Region::with_pages(slots * class.cell_len(), pages)?), class, slots })
     }
 
     pub fn region(&self) -> &Arc<Region> {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::Path;
 use std::sync::Arc;
 
-use hopscope_collector::{QueuePairSettings, Region, Responder};
+use hopscope_collector::{BuiltInResponder, QueuePairSettings, Region};
 use hopscope_wire::control::Requester;
 use hopscope_wire::roce::{IcrcPath, Operation, Packet, Psn, ROCE_PORT, icrc, syndrome};
 use hopscope_wire::{PacketBatch, Train};
@@ -67,14 +67,14 @@ fn icrcs_computed_by_linux_and_by_hardware_pass() {
 }
 
 struct Bench {
-    responder: Responder,
+    responder: BuiltInResponder,
     region: Arc<Region>,
 }
 
 impl Bench {
-    fn new(number: u32, peer_number: u32, first_psn: u32) -> Self {
+    fn new(number: u32, peer_number: u32, first_psn: u32, receives: u32) -> Self {
         let (mut responder, region) =
-            (Responder::new(RESPONDER), Arc::new(Region::new(SIZE as usize).unwrap()));
+            (BuiltInResponder::new(RESPONDER, receives), Arc::new(Region::new(SIZE as usize).unwrap()));
         responder.register(region.clone(), BASE, RKEY);
         let requester = Requester { address: *REQUESTER.ip(), queue_pair: peer_number };
         responder.connect(QueuePairSettings { number, requester, first_psn, mtu: 1024 });
@@ -120,8 +120,7 @@ fn write(address: u64, data: &[u8]) -> Operation<'_> {
 #[test]
 fn soft_roces_requests_get_the_replies_that_soft_roce_gave() {
     let Some(frames) = captured("rxe-reference.pcap") else { return };
-    let mut benches = [Bench::new(45, 30, 100), Bench::new(46, 31, 200), Bench::new(48, 33, 400)];
-    benches[0].responder.post_receives(1);
+    let mut benches = [Bench::new(45, 30, 100, 1), Bench::new(46, 31, 200, 0), Bench::new(48, 33, 400, 0)];
     for (exchange, bench) in frames.chunks(2).zip([0, 0, 0, 0, 0, 0, 1, 2]) {
         let reply = benches[bench].exchange(exchange[0].source(), &exchange[0].payload).unwrap();
         // The ICRCs differ with the source port and the IPv4 identification.
@@ -142,7 +141,7 @@ fn soft_roces_requests_get_the_replies_that_soft_roce_gave() {
 
 #[test]
 fn a_gap_gets_one_nak_and_a_duplicate_is_confirmed_but_not_written() {
-    let mut bench = Bench::new(45, 30, 0xff_ffff);
+    let mut bench = Bench::new(45, 30, 0xff_ffff, 0);
     assert_eq!(bench.request(0xff_ffff, write(BASE, &[1; 8])), Some((syndrome::ACK, Psn::new(0xff_ffff))));
     assert_eq!(bench.request(1, write(BASE, &[2; 8])), Some((syndrome::SEQUENCE_ERROR, Psn::new(0))));
     assert_eq!(bench.request(2, write(BASE, &[3; 8])), None);
@@ -155,7 +154,7 @@ fn a_gap_gets_one_nak_and_a_duplicate_is_confirmed_but_not_written() {
 #[test]
 fn a_repeated_atomic_is_answered_from_memory_until_sixteen_more_have_passed() {
     let (mut bench, add) =
-        (Bench::new(45, 30, 0), Operation::FetchAdd { address: BASE, rkey: RKEY, amount: 1 });
+        (Bench::new(45, 30, 0, 0), Operation::FetchAdd { address: BASE, rkey: RKEY, amount: 1 });
     (0..17).for_each(|psn| assert!(bench.request(psn, add).is_some()));
     assert_eq!((bench.request(1, add), bench.request(0, add)), (Some((syndrome::ACK, Psn::new(1))), None));
     assert_eq!(bench.word(0), 17_u64.to_ne_bytes());
@@ -175,7 +174,7 @@ fn a_bad_key_range_or_length_is_refused_and_stops_the_queue_pair() {
         (Operation::FetchAdd { address: BASE + 4, rkey: RKEY, amount: 1 }, syndrome::INVALID_REQUEST),
         (Operation::Invalid, syndrome::INVALID_REQUEST),
     ] {
-        let mut bench = Bench::new(45, 30, 7);
+        let mut bench = Bench::new(45, 30, 7, 0);
         assert!(bench.request(7, write(BASE + SIZE - 8, &[0; 8])).is_some());
         assert_eq!(bench.request(8, operation), Some((expected, Psn::new(8))), "{operation:?}");
         assert_eq!(bench.request(8, write(BASE, &[1; 8])), None);
@@ -185,7 +184,7 @@ fn a_bad_key_range_or_length_is_refused_and_stops_the_queue_pair() {
 
 #[test]
 fn damaged_or_foreign_packets_are_dropped_in_silence_and_counted() {
-    let (mut bench, good) = (Bench::new(45, 30, 0), signed(0, write(BASE, &[1; 8])));
+    let (mut bench, good) = (Bench::new(45, 30, 0, 0), signed(0, write(BASE, &[1; 8])));
     let mut damaged = good.clone();
     damaged[30] ^= 1;
     assert_eq!(bench.exchange(REQUESTER, &damaged), None);

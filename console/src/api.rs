@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::parameters::Parameters;
-use crate::{ApiError, Appliance, Health, Profile, live_feed, metrics, page, profile};
+use crate::{ApiError, Appliance, Health, Profile, declared, live_feed, metrics, page, profile};
 
 /// The journal commits every 20 ms at most, so looking more often would gain little.
 const LOOK_EVERY: Duration = Duration::from_millis(15);
@@ -31,8 +31,8 @@ pub struct Context {
     waiting: Arc<Semaphore>,
 }
 
-type Pairs = Query<Vec<(String, String)>>;
-type Answer = Result<Response, ApiError>;
+pub type Pairs = Query<Vec<(String, String)>>;
+pub type Answer = Result<Response, ApiError>;
 
 pub fn router(context: Context) -> Router {
     Router::new()
@@ -41,6 +41,10 @@ pub fn router(context: Context) -> Router {
         .route("/api/v1/events", get(events))
         .route("/api/v1/events/live", get(live_events))
         .route("/api/v1/flows", get(flows))
+        .route("/api/v1/stores", get(declared::stores))
+        .route("/api/v1/stores/{name}", get(declared::look_up))
+        .route("/api/v1/lists", get(declared::lists))
+        .route("/api/v1/lists/{name}", get(declared::entries))
         .route("/api/v1/topology", get(topology))
         .route("/api/v1/status", get(status))
         .route("/api/v1/names", get(names))
@@ -70,7 +74,7 @@ impl Context {
     }
 
     /// Keeps locks and the journal off the thread that serves connections.
-    async fn answer<T: Send + 'static>(
+    pub async fn answer<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Appliance) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
@@ -211,7 +215,7 @@ impl IntoResponse for ApiError {
         let code = match self {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
-            Self::NoSuchRoute | Self::NotACollector => StatusCode::NOT_FOUND,
+            Self::NoSuchRoute | Self::Undeclared(_) | Self::NotACollector => StatusCode::NOT_FOUND,
             Self::TooManyWaiting => StatusCode::TOO_MANY_REQUESTS,
             Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,

@@ -1,5 +1,8 @@
 //! What the HTTP API needs of the process that it runs in.
 
+use std::sync::Arc;
+
+use hopscope_collector::Declared;
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{FlowFilter, FlowSummary, Page};
 use hopscope_exporters::{JournalReader, ReadError};
@@ -19,6 +22,10 @@ pub trait Appliance: Send + Sync + 'static {
         _limit: usize,
         _cursor: Option<&str>,
     ) -> Result<Page<FlowSummary>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn declared(&self) -> Result<Arc<Declared>, ApiError> {
         Err(ApiError::NotACollector)
     }
 
@@ -49,6 +56,8 @@ pub enum ApiError {
     Unauthorized,
     #[error("there is no such route")]
     NoSuchRoute,
+    #[error("{0}")]
+    Undeclared(String),
     #[error("this process has no flows or events: ask its collector")]
     NotACollector,
     #[error("too many requests are waiting for events already")]

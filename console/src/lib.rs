@@ -2,6 +2,7 @@
 
 mod api;
 mod appliance;
+mod declared;
 mod live_feed;
 mod metrics;
 mod names;
@@ -12,6 +13,7 @@ mod server;
 mod topology;
 
 pub use appliance::{ApiError, Appliance, Health};
+pub use declared::parse_key;
 pub use names::{Names, NamesConfig};
 pub use profile::Profile;
 pub use server::{DEFAULT_ADDRESS, HttpConfig, serve};

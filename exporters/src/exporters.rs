@@ -11,7 +11,7 @@ use hopscope_events::{Event, Span, Timestamp};
 
 use crate::feed::Feed;
 use crate::journal::{EAGER_EVENTS, Store, Writer};
-use crate::state::{Shared, SinkState, State, wait};
+use crate::state::{Batch, Shared, SinkState, State, wait};
 use crate::{ExportError, InfluxConfig, JournalConfig, JournalReader, KafkaConfig, influx, kafka};
 
 /// `submit` blocks while this many events are on their way to the journal.
@@ -43,7 +43,13 @@ impl Exporters {
             .into_iter()
             .filter_map(|(name, address)| Some(SinkState::new(name, address.as_ref()?, store.cursor(name))))
             .collect();
-        let state = State { start: store.extent().start, end: store.extent().end, sinks, ..State::default() };
+        let state = State {
+            start: store.extent().start,
+            end: store.extent().end,
+            sinks,
+            bookmark: store.bookmark(),
+            ..State::default()
+        };
         let shared = Arc::new(Shared::new(state));
         let reader = JournalReader::of_store(&store);
         let writer = Writer::new(store, journal, shared.clone());
@@ -66,7 +72,12 @@ impl Exporters {
 
     /// Blocks while the queue to the journal is full.
     pub fn submit(&self, events: Vec<Event>) {
-        if events.is_empty() {
+        self.submit_with(events, None);
+    }
+
+    /// The bookmark is stored in one transaction with the events, in place of the last.
+    pub fn submit_with(&self, events: Vec<Event>, bookmark: Option<String>) {
+        if events.is_empty() && bookmark.is_none() {
             return;
         }
         let mut state = self.shared.lock();
@@ -76,11 +87,20 @@ impl Exporters {
         state.journal.events_queued += events.len() as u64;
         // Otherwise the journal thread already has a deadline, and waking it would only cost time.
         let wake = state.queue.is_empty() || state.journal.events_queued >= EAGER_EVENTS;
-        state.queue.push(events);
+        match state.queue.last_mut() {
+            // Merged, since the queue is bounded by its events alone.
+            Some(last) if events.is_empty() => last.bookmark = bookmark,
+            _ => state.queue.push(Batch { events, bookmark }),
+        }
         drop(state);
         if wake {
             self.shared.work.notify_one();
         }
+    }
+
+    /// The last one that was stored, in this run or an earlier one.
+    pub fn bookmark(&self) -> Option<String> {
+        self.shared.lock().bookmark.clone()
     }
 
     /// For replays: rather than retire events that a sink has yet to get, make `submit` wait.

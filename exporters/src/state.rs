@@ -16,9 +16,16 @@ pub struct Shared {
     pub progress: Condvar,
 }
 
+pub struct Batch {
+    pub events: Vec<Event>,
+    pub bookmark: Option<String>,
+}
+
 #[derive(Default)]
 pub struct State {
-    pub queue: Vec<Vec<Event>>,
+    pub queue: Vec<Batch>,
+    /// That of the last batch to be written, or to be counted as failed.
+    pub bookmark: Option<String>,
     /// The position of the oldest event kept.
     pub start: u64,
     /// The position that the next event will get.

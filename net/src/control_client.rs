@@ -15,12 +15,14 @@ use crate::ControlConfig;
 use crate::lines::Lines;
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
+/// The answers release its essential reports, so a translator asks more often.
+const TRANSLATOR_REPORT_EVERY: Duration = Duration::from_millis(50);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_REPLY_LEN: u64 = 1 << 20;
 
 pub enum ControlEvent {
-    /// Rules or memory to use from now on.
+    /// Rules, memory, or word of what is stored.
     Instruction(Reply),
     Disconnected,
 }
@@ -141,7 +143,8 @@ impl<F: Fn() -> Ledger> Link<F> {
                 return Ok(order);
             }
             outcome?;
-            order = self.await_order(REPORT_EVERY);
+            let is_reporter = matches!(self.hello, Request::Hello { role: Role::Reporter, .. });
+            order = self.await_order(if is_reporter { REPORT_EVERY } else { TRANSLATOR_REPORT_EVERY });
         }
     }
 
@@ -155,7 +158,7 @@ impl<F: Fn() -> Ledger> Link<F> {
             Reply::Rules { detect } if detect.rules().is_err() => {
                 return Err(io::Error::other("it sent unusable rules"));
             }
-            Reply::Noted => {}
+            Reply::Noted { stored: None } => {}
             instruction => drop(self.events.send(ControlEvent::Instruction(instruction))),
         }
         Ok(())

@@ -23,8 +23,9 @@ const MAX_COUNTS_LEN: u64 = 4 << 20;
 
 pub trait ControlHost: Send + Sync + 'static {
     fn rules(&self) -> DetectConfig;
-    /// `None` while the collector is stopping.
-    fn open_queue_pair(&self, requester: Requester) -> Option<Descriptor>;
+    fn open_queue_pair(&self, requester: Requester) -> Result<Descriptor, String>;
+    /// The reply to its counts.
+    fn news_for_translator(&self) -> Result<Reply, String>;
 }
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ struct Peers {
     processes: BTreeMap<u64, Process>,
     long_departed: Ledger,
     translator: Option<SocketAddr>,
-    /// Rises with each translator connection: whatever reporters sent before it may not have arrived.
+    /// Rises with each queue pair: whatever reporters sent before it may not have arrived.
     generation: u64,
 }
 
@@ -138,7 +139,6 @@ impl<H: ControlHost> Service<H> {
                 ));
             }
             peers.translator = Some(peer);
-            peers.generation += 1;
         }
         peers.processes.entry(process).or_default().connections += 1;
         Ok((process, role))
@@ -146,13 +146,17 @@ impl<H: ControlHost> Service<H> {
 
     fn converse(&self, lines: &mut Lines, process: u64, role: Role) -> io::Result<std::convert::Infallible> {
         let mut generation = self.peers.lock().generation;
-        lines.send(&match role {
-            Role::Reporter => Reply::Rules { detect: self.host.rules() },
-            Role::Translator(requester) => {
-                Reply::Memory(self.host.open_queue_pair(requester).ok_or(io::ErrorKind::NotConnected)?)
-            }
-        })?;
+        let rules = || Ok(Reply::Rules { detect: self.host.rules() });
+        let mut reply = match role {
+            Role::Reporter => rules(),
+            Role::Translator(requester) => self.host.open_queue_pair(requester).map(Reply::Memory),
+        };
         loop {
+            if let Ok(Reply::Memory(_)) = reply {
+                self.peers.lock().generation += 1;
+            }
+            lines.send(&reply.clone().unwrap_or_else(|error| Reply::Refused { error }))?;
+            reply.map_err(io::Error::other)?;
             let Request::Counts { ledger } = lines.receive(MAX_COUNTS_LEN)? else {
                 return Err(io::Error::other("it said hello twice"));
             };
@@ -161,13 +165,11 @@ impl<H: ControlHost> Service<H> {
                 peers.processes.entry(process).or_default().ledger = *ledger;
                 peers.generation
             };
-            let must_start_over =
-                std::mem::replace(&mut generation, latest) != latest && role == Role::Reporter;
-            lines.send(&if must_start_over {
-                Reply::Rules { detect: self.host.rules() }
-            } else {
-                Reply::Noted
-            })?;
+            reply = match role {
+                Role::Translator(_) => self.host.news_for_translator(),
+                Role::Reporter if std::mem::replace(&mut generation, latest) != latest => rules(),
+                Role::Reporter => Ok(Reply::Noted { stored: None }),
+            };
         }
     }
 }

@@ -1,8 +1,9 @@
-//! The sockets under the three roles: batched UDP, and both ends of the control connection.
+//! What joins the roles across processes: batched UDP, essential delivery and the control connection.
 
 mod control_client;
 mod control_config;
 mod control_server;
+mod keeper;
 mod lines;
 mod secret;
 mod udp;
@@ -10,5 +11,6 @@ mod udp;
 pub use control_client::{ControlClient, ControlEvent};
 pub use control_config::ControlConfig;
 pub use control_server::{ControlHost, ControlServer};
+pub use keeper::{DeliveryConfig, Keeper};
 pub use secret::Secret;
 pub use udp::{UdpPort, wait_readable};

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, SystemTime};
 
 use hopscope_events::Timestamp;
@@ -104,8 +105,14 @@ impl UdpPort {
 }
 
 /// Returns when one of the ports has packets, a signal arrives, or the time is up.
-pub fn wait_readable<const N: usize>(ports: [&UdpPort; N], timeout: Duration) {
-    wait(&mut ports.map(|port| PollFd::new(&port.socket, PollFlags::IN)), timeout);
+pub fn wait_readable<'a>(ports: impl IntoIterator<Item = &'a (impl AsFd + 'a)>, timeout: Duration) {
+    wait(&mut Vec::from_iter(ports.into_iter().map(|port| PollFd::new(port, PollFlags::IN))), timeout);
+}
+
+impl AsFd for UdpPort {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
 }
 
 fn wait(sockets: &mut [PollFd<'_>], timeout: Duration) {

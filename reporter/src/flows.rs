@@ -1,11 +1,14 @@
 //! Decides which reports of a flow go on, and drives the flow's refresh and expiry.
 
 use hopscope_events::detect::{FlowSample, FlowState, Rules};
-use hopscope_events::{FlowKey, FlowTable, Span, Timestamp};
+use hopscope_events::{FlowKey, FlowTable, Path, PathHop, Span, Timestamp};
 use hopscope_wire::record::{Content, Record};
 
 use crate::ReporterConfig;
 use crate::outbox::Outbox;
+
+/// Flows that one tick looks at for a reminder.
+const REMINDER_STEP: usize = 4096;
 
 pub struct Tracked {
     last_seen: Timestamp,
@@ -32,11 +35,20 @@ impl RefreshBudget {
     }
 }
 
+/// A walk over the flows, for a collector that may have forgotten them.
+struct Reminder {
+    collector: usize,
+    starts: Timestamp,
+    /// From the end, since a removal moves the last flow forward: none can slip behind the walk.
+    remaining: usize,
+}
+
 pub struct Flows {
     pub table: FlowTable<Tracked>,
     filter: bool,
     append: bool,
     budget: RefreshBudget,
+    reminders: Vec<Reminder>,
     pub untracked: u64,
     pub refreshes_deferred: u64,
 }
@@ -51,6 +63,7 @@ impl Flows {
                 cost: Span(1_000_000_000 / config.refresh_budget.max(1)),
                 spent_until: Timestamp(0),
             },
+            reminders: Vec::new(),
             untracked: 0,
             refreshes_deferred: 0,
         }
@@ -148,8 +161,43 @@ impl Flows {
         self.table.values_mut().for_each(|tracked| tracked.last_seen = tracked.last_seen.min(now));
     }
 
-    pub fn make_all_due(&mut self, now: Timestamp, rules: &Rules) {
-        self.table.values_mut().for_each(|tracked| tracked.refreshed = now - rules.refresh);
+    /// Has each of a collector's flows sent again with its next report, or by [`Self::remind`] if it is quiet.
+    pub fn make_due(&mut self, collector: usize, now: Timestamp, rules: &Rules, outbox: &Outbox) {
+        let count = self.table.entries().len();
+        for position in 0..count {
+            if outbox.owner_of_flow(&self.table.entries()[position].0) == collector {
+                self.table.value_mut(position).refreshed = now - rules.refresh;
+            }
+        }
+        self.reminders.retain(|reminder| reminder.collector != collector);
+        self.reminders.push(Reminder {
+            collector,
+            starts: now + Span(rules.refresh.0 / 8),
+            remaining: count,
+        });
+    }
+
+    /// Sends the paths of quiet flows. Their latencies follow with their next reports, as they are still due.
+    pub fn remind(&mut self, now: Timestamp, rules: &Rules, outbox: &mut Outbox) {
+        self.reminders.retain_mut(|reminder| {
+            if now < reminder.starts {
+                return true;
+            }
+            reminder.remaining = reminder.remaining.min(self.table.entries().len());
+            for (flow, tracked) in self.table.entries()[..reminder.remaining].iter().rev().take(REMINDER_STEP)
+            {
+                if rules.is_refresh_due(tracked.refreshed, now)
+                    && outbox.owner_of_flow(flow) == reminder.collector
+                {
+                    if !self.budget.try_spend(now) {
+                        break;
+                    }
+                    send_path(*flow, tracked, self.append, outbox);
+                }
+                reminder.remaining -= 1;
+            }
+            reminder.remaining > 0
+        });
     }
 }
 
@@ -168,6 +216,14 @@ impl<'a> Sighting<'a> {
     fn record(self, refresh: bool, outbox: &mut Outbox) -> Record<'a> {
         outbox.record(self.time, refresh, Content::Path { flow: *self.flow, sample: self.sample })
     }
+}
+
+fn send_path(flow: FlowKey, tracked: &Tracked, append: bool, outbox: &mut Outbox) {
+    let hops: Path =
+        tracked.sent.path().iter().map(|hop| PathHop::new(hop.node_id, hop.egress_port(), None)).collect();
+    let sample = FlowSample { hops: &hops, has_holes: false };
+    let record = outbox.record(tracked.last_seen, false, Content::Path { flow, sample });
+    outbox.send_flow(&record, append);
 }
 
 fn send_expiry(flow: FlowKey, tracked: &Tracked, append: bool, rules: &Rules, outbox: &mut Outbox) {

@@ -1,75 +1,152 @@
-//! Numbers records and packs them as DTA reports.
+//! Numbers records, picks their collector and packs them as DTA reports.
 
-use hopscope_events::Timestamp;
+use hopscope_events::{FlowKey, Timestamp};
 use hopscope_wire::PacketBatch;
-use hopscope_wire::dta::{Header, LANES, Origin, Primitive};
+use hopscope_wire::dta::{Flags, Header, Origin, Primitive, Spread, Target};
 use hopscope_wire::memory::SizeClass;
-use hopscope_wire::record::{Content, Record, Shape};
+use hopscope_wire::record::{Content, MAX_KEY_LEN, Record, Shape, encode_flow_key};
 
 /// One list for all of a flow's records, however its path grows, keeps them in order.
 const FLOW_LIST: SizeClass = SizeClass::Large;
 const PORT_LIST: SizeClass = SizeClass::Medium;
+const CLASSES: usize = SizeClass::ALL.len();
+/// The stores, then the lists.
+const LANES: usize = 2 * CLASSES;
+
+/// What has gone to one collector.
+#[derive(Clone, Default)]
+struct Route {
+    last_flow_append: u32,
+    /// By lane. The low half is the next sequence number.
+    sent: [u64; LANES],
+}
 
 pub struct Outbox {
     origin: Origin,
     copies: u8,
     stamp: u32,
-    last_flow_append: u32,
-    /// A batch for each lane, so that segmentation offload gets long trains of one length.
-    pub batches: [PacketBatch; LANES],
-    sequences: [u32; LANES],
+    spread: Spread,
+    /// Essential goes on every Append, and immediate on those that tell of congestion starting or deepening.
+    flags: Flags,
+    routes: Vec<Route>,
+    /// A batch for each collector and lane, so that segmentation offload gets long trains of one length.
+    pub batches: Vec<PacketBatch>,
     pub key_writes: u64,
     pub appends: u64,
 }
 
 impl Outbox {
     pub fn new(origin: Origin, copies: u8) -> Self {
-        let (batches, sequences) = Default::default();
-        Self { origin, copies, stamp: 0, last_flow_append: 0, batches, sequences, key_writes: 0, appends: 0 }
+        let (spread, flags, routes, batches) = Default::default();
+        let mut outbox =
+            Self { origin, copies, stamp: 0, spread, flags, routes, batches, key_writes: 0, appends: 0 };
+        outbox.deliver_to(Spread::default(), Flags::default());
+        outbox
+    }
+
+    pub fn deliver_to(&mut self, spread: Spread, flags: Flags) {
+        self.routes.resize(spread.collectors(), Route::default());
+        self.batches.resize_with(spread.collectors() * LANES, PacketBatch::default);
+        (self.spread, self.flags) = (spread, flags);
+    }
+
+    pub fn batches_for(&mut self, collector: usize) -> &mut [PacketBatch] {
+        &mut self.batches[collector * LANES..][..LANES]
+    }
+
+    /// Key-Writes and Appends.
+    pub fn sent_to(&self, collector: usize) -> (u64, u64) {
+        let (stores, lists) = self.routes[collector].sent.split_at(CLASSES);
+        (stores.iter().sum(), lists.iter().sum())
+    }
+
+    pub fn owner_of_flow(&self, flow: &FlowKey) -> usize {
+        if self.spread.collectors() == 1 {
+            0
+        } else {
+            self.spread.owner(encode_flow_key(flow, &mut [0; MAX_KEY_LEN]))
+        }
+    }
+
+    #[inline(always)]
+    fn owner(&self, content: &Content<'_>) -> usize {
+        if self.spread.collectors() == 1 {
+            0
+        } else {
+            self.spread.owner(content.spread_key(&mut [0; MAX_KEY_LEN]))
+        }
     }
 
     #[inline]
     pub fn record<'a>(&mut self, time: Timestamp, refresh: bool, content: Content<'a>) -> Record<'a> {
         self.stamp = self.stamp.wrapping_add(1).max(1);
-        Record { origin: self.origin, stamp: self.stamp, time, refresh, keeps_time: true, content }
+        let is_ordered = self.flags.has(Flags::ESSENTIAL);
+        Record {
+            origin: self.origin,
+            stamp: self.stamp,
+            time,
+            refresh,
+            keeps_time: true,
+            is_ordered,
+            content,
+        }
     }
 
     /// Writes a flow's slots, and with `append` its list too.
     #[inline(always)]
     pub fn send_flow(&mut self, record: &Record<'_>, append: bool) {
-        let shape = record.shape();
+        let (shape, collector) = (record.shape(), self.owner(&record.content));
         if append {
-            self.last_flow_append = record.stamp;
-            self.appends += 1;
-            self.push(Primitive::Append, FLOW_LIST, record, shape);
+            self.routes[collector].last_flow_append = record.stamp;
+            self.push_append(collector, FLOW_LIST, record, false);
         }
         let key_write = Primitive::KeyWrite {
             copies: self.copies,
             key_len: shape.key_len as u8,
-            after: self.last_flow_append,
+            after: self.routes[collector].last_flow_append,
         };
         self.key_writes += 1;
         // The usual class gets code of its own, in which every length is a constant.
         match SizeClass::fitting(shape.len) {
-            SizeClass::Medium => self.push(key_write, SizeClass::Medium, record, shape),
-            class => self.push(key_write, class, record, shape),
+            SizeClass::Medium => {
+                self.push(collector, key_write, SizeClass::Medium, Flags::default(), record, shape)
+            }
+            class => self.push(collector, key_write, class, Flags::default(), record, shape),
         }
     }
 
     /// Appends what has no slot: a drop, or the state of a queue or link.
     pub fn append(&mut self, time: Timestamp, refresh: bool, content: Content<'_>) {
+        let is_urgent = matches!(content, Content::Queue { sample, .. }
+            if sample.peak > 0 && sample.occupancy == Some(sample.peak));
         let record = self.record(time, refresh, content);
+        self.push_append(self.owner(&content), PORT_LIST, &record, is_urgent);
+    }
+
+    fn push_append(&mut self, collector: usize, list: SizeClass, record: &Record<'_>, is_urgent: bool) {
+        let flags = Flags::default()
+            .with(Flags::ESSENTIAL, self.flags.has(Flags::ESSENTIAL))
+            .with(Flags::IMMEDIATE, is_urgent && self.flags.has(Flags::IMMEDIATE));
         self.appends += 1;
-        self.push(Primitive::Append, PORT_LIST, &record, record.shape());
+        self.push(collector, Primitive::Append, list, flags, record, record.shape());
     }
 
     #[inline(always)]
-    fn push(&mut self, primitive: Primitive, target: SizeClass, record: &Record<'_>, shape: Shape) {
-        let mut header = Header { primitive, target, origin: self.origin, sequence: 0 };
-        let lane = header.lane();
-        header.sequence = self.sequences[lane];
-        self.sequences[lane] = header.sequence.wrapping_add(1);
-        let packet = self.batches[lane].push(header.encoded_len() + target.body_len());
-        record.emit(shape, header.emit(packet));
+    fn push(
+        &mut self,
+        collector: usize,
+        primitive: Primitive,
+        class: SizeClass,
+        flags: Flags,
+        record: &Record<'_>,
+        shape: Shape,
+    ) {
+        let header = Header { primitive, target: Target::Class(class), flags };
+        let lane = class as usize + if primitive == Primitive::Append { CLASSES } else { 0 };
+        let sent = &mut self.routes[collector].sent[lane];
+        let sequence = *sent as u32;
+        *sent += 1;
+        let packet = self.batches[collector * LANES + lane].push(header.encoded_len() + class.body_len());
+        record.emit(shape, header.emit(self.origin, sequence, packet));
     }
 }

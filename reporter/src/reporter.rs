@@ -6,7 +6,7 @@ use hopscope_events::detect::{FlowSample, Rules};
 use hopscope_events::ledger::{Ledger, ReporterLedger};
 use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_wire::PacketBatch;
-use hopscope_wire::dta::Origin;
+use hopscope_wire::dta::{Flags, Origin, Spread};
 use hopscope_wire::int::{self, Hop, HopWords, Report};
 use hopscope_wire::record::Content;
 
@@ -73,6 +73,11 @@ impl Reporter {
             is_catching_up: false,
             counts: ReporterLedger::default(),
         }
+    }
+
+    /// Spreads the records over collectors, and says which flags Appends may carry. Call it before any report.
+    pub fn deliver_to(&mut self, spread: Spread, flags: Flags) {
+        self.outbox.deliver_to(spread, flags);
     }
 
     /// Takes one UDP payload. What it causes is in [`Self::output`].
@@ -205,6 +210,7 @@ impl Reporter {
         if now.0 / 1_000_000_000 != (now - elapsed).0 / 1_000_000_000 {
             self.ports.forget_stale_if_full(now, &self.rules);
         }
+        self.flows.remind(now, &self.rules, &mut self.outbox);
         let elapsed = if std::mem::take(&mut self.is_catching_up) { Span(u64::MAX) } else { elapsed };
         self.flows.expire(now, elapsed, &self.rules, &mut self.outbox)
     }
@@ -220,12 +226,23 @@ impl Reporter {
         &mut self.outbox.batches
     }
 
-    /// Adopts a collector's rules, and sends each key again with its next report.
-    pub fn start_over(&mut self, rules: Rules, now: Timestamp) {
+    /// The part of [`Self::output`] that goes to one collector.
+    pub fn output_for(&mut self, collector: usize) -> &mut [PacketBatch] {
+        self.look_up_pending();
+        self.outbox.batches_for(collector)
+    }
+
+    /// Adopts a collector's rules, and sends it each of its keys again.
+    pub fn start_over(&mut self, collector: usize, rules: Rules, now: Timestamp) {
         self.look_up_pending();
         self.rules = rules;
-        self.flows.make_all_due(now, &rules);
+        self.flows.make_due(collector, now, &rules, &self.outbox);
         self.ports.make_all_due(now, &rules);
+    }
+
+    /// The Key-Writes and the Appends produced for one collector.
+    pub fn sent_to(&self, collector: usize) -> (u64, u64) {
+        self.outbox.sent_to(collector)
     }
 
     pub fn ledger(&mut self) -> Ledger {

@@ -21,6 +21,16 @@ pub struct TranslatorConfig {
     pub append_batch: usize,
     /// How long an entry waits for its batch to fill.
     pub flush_after: Span,
+    /// The most writes on their way at once. Loss shrinks it for a while.
+    pub window: u32,
+    /// Writes that may wait for the window. Past it, reports that are not essential are dropped.
+    pub backlog: u32,
+    /// The pause after a NAK.
+    pub grace: Span,
+    /// How long writes go unconfirmed before the responder is asked after them.
+    pub probe_after: Span,
+    /// Essential reports that can be kept. As many again can wait for an earlier one or for room.
+    pub essential_buffer: u32,
 }
 
 impl Default for TranslatorConfig {
@@ -31,6 +41,11 @@ impl Default for TranslatorConfig {
             allowed_senders: Vec::new(),
             append_batch: MAX_APPEND_BATCH,
             flush_after: Span::from_millis(2),
+            window: 1024,
+            backlog: 1 << 16,
+            grace: Span::from_millis(1),
+            probe_after: Span::from_millis(10),
+            essential_buffer: 1 << 17,
         }
     }
 }
@@ -38,14 +53,22 @@ impl Default for TranslatorConfig {
 impl TranslatorConfig {
     /// The error names the key at fault.
     pub fn check(&self) -> Result<(), String> {
-        if !(1..=MAX_APPEND_BATCH).contains(&self.append_batch) {
-            return Err(format!(
-                "translator.append_batch must be from 1 to {MAX_APPEND_BATCH}, not {}",
-                self.append_batch
-            ));
+        for (key, value, most) in [
+            ("append_batch", self.append_batch, MAX_APPEND_BATCH),
+            ("window", self.window as usize, 1 << 16),
+            ("backlog", self.backlog as usize, 1 << 22),
+            ("essential_buffer", self.essential_buffer as usize, 1 << 24),
+        ] {
+            if !(1..=most).contains(&value) {
+                return Err(format!("translator.{key} must be from 1 to {most}, not {value}"));
+            }
         }
-        if self.flush_after > Span::from_millis(500) {
-            return Err("translator.flush_after must be 500ms or less".to_owned());
+        for (key, span) in
+            [("flush_after", self.flush_after), ("grace", self.grace), ("probe_after", self.probe_after)]
+        {
+            if span > Span::from_millis(500) {
+                return Err(format!("translator.{key} must be 500ms or less"));
+            }
         }
         if self.roce_address.is_unspecified() {
             return Err(

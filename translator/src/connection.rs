@@ -1,161 +1,166 @@
 //! Key-Write and Append into the memory of one collector.
 
-use std::collections::VecDeque;
-use std::net::SocketAddrV4;
+use std::collections::BTreeMap;
 
-use hopscope_events::ledger::TranslatorLedger;
 use hopscope_events::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
-use hopscope_wire::control::{Descriptor, Region};
-use hopscope_wire::memory::{self, SizeClass};
-use hopscope_wire::roce::Psn;
+use hopscope_wire::control::{DeclaredStore, Descriptor, Region};
+use hopscope_wire::dta::{DtaError, Flags, Header, Primitive, Target};
+use hopscope_wire::memory::{self, MAX_CELL_LEN, SizeClass, Wake};
+use hopscope_wire::roce::Operation;
 
 use crate::TranslatorConfig;
+use crate::list::List;
 use crate::queue_pair::QueuePair;
-
-struct List {
-    region: Region,
-    /// The sequence number of the first entry in `batch`.
-    head: u32,
-    /// Sealed cells.
-    batch: Vec<u8>,
-    batch_limit: usize,
-    flush_at: Timestamp,
-}
-
-struct BatchInFlight {
-    psn: Psn,
-    class: SizeClass,
-    entries: u32,
-}
 
 pub struct Connection {
     pub queue_pair: QueuePair,
-    stores: [Region; 3],
-    lists: [List; 3],
-    in_flight: VecDeque<BatchInFlight>,
+    pub descriptor: Descriptor,
+    pub lists: BTreeMap<Target, List>,
     flush_after: Span,
 }
 
-fn cell_address(region: &Region, class: SizeClass, index: usize) -> u64 {
-    region.address.wrapping_add((index * class.cell_len()) as u64)
-}
-
 impl Connection {
-    pub fn new(config: &TranslatorConfig, descriptor: &Descriptor) -> Self {
-        let list = |class: SizeClass| List {
-            region: descriptor.lists[class as usize],
-            head: descriptor.list_heads[class as usize],
-            batch: Vec::new(),
-            batch_limit: config.append_batch.min(descriptor.mtu as usize / class.cell_len()),
-            flush_at: Timestamp::NEVER,
+    pub fn new(config: &TranslatorConfig, descriptor: &Descriptor, can_lose: bool) -> Self {
+        let list = |region, cell_len, head| {
+            List::new(region, cell_len, head, config.append_batch.min(descriptor.mtu as usize / cell_len))
         };
+        let own = SizeClass::ALL.map(|class| {
+            let (region, head) = (descriptor.lists[class as usize], descriptor.list_heads[class as usize]);
+            (Target::Class(class), list(region, class.cell_len(), head))
+        });
+        let declared = descriptor.declared_lists.iter().map(|declared| {
+            let cell_len = memory::entry_cell_len(declared.entry_bytes);
+            (Target::Declared(declared.id), list(declared.region, cell_len, declared.head))
+        });
         Self {
-            queue_pair: QueuePair::new(config.roce_address, descriptor),
-            stores: descriptor.stores,
-            lists: SizeClass::ALL.map(list),
-            in_flight: VecDeque::new(),
+            queue_pair: QueuePair::new(config, descriptor, can_lose),
+            descriptor: descriptor.clone(),
+            lists: own.into_iter().chain(declared).collect(),
             flush_after: config.flush_after,
         }
     }
 
+    fn declared_store(&self, id: u8) -> Result<DeclaredStore, DtaError> {
+        let store = self.descriptor.declared_stores.iter().find(|store| store.id == id);
+        store.copied().ok_or(DtaError::UnknownTarget)
+    }
+
+    /// Whether the report suits what this collector declared.
     #[inline(always)]
-    pub fn key_write<const CELL_LEN: usize>(
-        &mut self,
-        copies: u8,
-        key: &[u8],
-        after: u32,
-        body: &[u8],
-        output: &mut PacketBatch,
-    ) {
-        let (class, mut cell) = (SizeClass::fitting(CELL_LEN - memory::CELL_HEADER_LEN), [0; CELL_LEN]);
-        memory::fill(&mut cell, after, body);
-        // Hashing first gives the stores above time to land before the check reads them.
-        let store = &self.stores[class as usize];
-        let slots = memory::slots_of(key, copies.into(), store.cells as usize);
-        memory::close(&mut cell);
-        for slot in slots.into_iter().take(copies.into()) {
-            self.queue_pair.write(cell_address(store, class, slot), store.rkey, &cell, false, output);
-        }
-    }
-
-    pub fn append(&mut self, now: Timestamp, class: SizeClass, body: &[u8], output: &mut PacketBatch) {
-        let list = &mut self.lists[class as usize];
-        let (start, entries) = (list.batch.len(), list.batch.len() / class.cell_len() + 1);
-        let sequence = list.head.wrapping_add(entries as u32 - 1);
-        list.batch.resize(start + class.cell_len(), 0);
-        memory::seal(&mut list.batch[start..], sequence, body);
-        list.flush_at = list.flush_at.min(now + self.flush_after);
-        // One write cannot wrap around the ring.
-        if entries == list.batch_limit || sequence.wrapping_add(1) & (list.region.cells - 1) == 0 {
-            self.flush(class, output);
-        }
-    }
-
-    fn flush(&mut self, class: SizeClass, output: &mut PacketBatch) {
-        let list = &mut self.lists[class as usize];
-        let address = cell_address(&list.region, class, (list.head & (list.region.cells - 1)) as usize);
-        let psn = self.queue_pair.write(address, list.region.rkey, &list.batch, true, output);
-        let entries = (list.batch.len() / class.cell_len()) as u32;
-        self.in_flight.push_back(BatchInFlight { psn, class, entries });
-        list.head = list.head.wrapping_add(entries);
-        list.batch.clear();
-        list.flush_at = Timestamp::NEVER;
-    }
-
-    pub fn flush_due(&mut self, now: Timestamp, output: &mut PacketBatch) {
-        for class in SizeClass::ALL {
-            let list = &self.lists[class as usize];
-            // A deadline further off than one wait means that the clock stepped back.
-            if !list.batch.is_empty() && (list.flush_at <= now || list.flush_at > now + self.flush_after) {
-                self.flush(class, output);
+    pub fn check(&self, header: &Header, body: &[u8]) -> Result<(), DtaError> {
+        let Target::Declared(id) = header.target else { return Ok(()) };
+        let room = match header.primitive {
+            Primitive::KeyWrite { key_len, .. } => {
+                let layout = self.declared_store(id)?.layout;
+                if key_len != layout.key_bytes {
+                    return Err(DtaError::BadKey);
+                }
+                layout.key_bytes + layout.value_bytes
             }
+            Primitive::Append => {
+                let list = self.descriptor.declared_lists.iter().find(|list| list.id == id);
+                list.ok_or(DtaError::UnknownTarget)?.entry_bytes
+            }
+        };
+        if body.len() > room.into() { Err(DtaError::Oversize) } else { Ok(()) }
+    }
+
+    /// The report has passed [`Self::check`].
+    #[inline(always)]
+    pub fn write(&mut self, now: Timestamp, header: &Header, body: &[u8], output: &mut PacketBatch) {
+        let wake = header.flags.has(Flags::IMMEDIATE) && self.descriptor.receives != Some(0);
+        if wake {
+            // What the collector wakes to must not overtake earlier entries.
+            self.flush(output);
         }
+        let Primitive::KeyWrite { copies, key_len, after } = header.primitive else {
+            let Some(list) = self.lists.get_mut(&header.target) else { return };
+            if list.push(body, header.flags.has(Flags::ESSENTIAL), now + self.flush_after) || wake {
+                list.flush(wake, &mut self.queue_pair, output);
+            }
+            return;
+        };
+        let write = KeyWrite { copies: copies.into(), key: &body[..key_len.into()], after, body, wake };
+        // With the length a constant, each copy of the cell is a few moves.
+        match header.target {
+            Target::Class(SizeClass::Small) => self.key_write::<64>(write, output),
+            Target::Class(SizeClass::Medium) => self.key_write::<128>(write, output),
+            Target::Class(SizeClass::Large) => self.key_write::<256>(write, output),
+            Target::Declared(id) => self.declared_key_write(id, write, output),
+        }
+    }
+
+    #[inline(always)]
+    fn key_write<const CELL_LEN: usize>(&mut self, write: KeyWrite<'_>, output: &mut PacketBatch) {
+        let (class, mut cell) = (SizeClass::fitting(CELL_LEN - memory::CELL_HEADER_LEN), [0; CELL_LEN]);
+        memory::fill(&mut cell, write.after, write.body);
+        // Hashing first gives the stores above time to land before the check reads them.
+        let store = self.descriptor.stores[class as usize];
+        let slots = memory::slots_of(write.key, write.copies, store.cells as usize);
+        memory::close(&mut cell);
+        for slot in slots.into_iter().take(write.copies) {
+            self.write_slot(store, slot, &cell, output);
+        }
+        if write.wake {
+            self.wake(Wake::Slot(class, slots[0]), output);
+        }
+    }
+
+    /// Nothing drains a declared store, so there is nobody to wake.
+    #[inline(never)]
+    fn declared_key_write(&mut self, id: u8, write: KeyWrite<'_>, output: &mut PacketBatch) {
+        let Ok(DeclaredStore { layout, region, .. }) = self.declared_store(id) else { return };
+        let cell = &mut [0; MAX_CELL_LEN][..layout.cell_len()];
+        layout.seal(cell, write.body);
+        for slot in
+            memory::slots_of(write.key, write.copies, region.cells as usize).into_iter().take(write.copies)
+        {
+            self.write_slot(region, slot, cell, output);
+        }
+    }
+
+    #[inline(always)]
+    fn write_slot(&mut self, store: Region, slot: usize, data: &[u8], output: &mut PacketBatch) {
+        let address = store.address.wrapping_add((slot * data.len()) as u64);
+        self.queue_pair.write(
+            Operation::Write { address, rkey: store.rkey, immediate: None, data },
+            false,
+            output,
+        );
+    }
+
+    #[cold]
+    fn wake(&mut self, wake: Wake, output: &mut PacketBatch) {
+        let (Region { address, rkey, .. }, immediate) = (self.descriptor.stores[0], Some(wake.to_bits()));
+        self.queue_pair.write(Operation::Write { address, rkey, immediate, data: &[] }, true, output);
+    }
+
+    #[inline(never)]
+    pub fn flush(&mut self, output: &mut PacketBatch) {
+        self.lists.values_mut().for_each(|list| list.flush(false, &mut self.queue_pair, output));
     }
 
     pub fn tick(&mut self, now: Timestamp, output: &mut PacketBatch) {
-        self.flush_due(now, output);
-        if self.queue_pair.tick(now) {
-            self.queue_pair.write(self.stores[0].address, self.stores[0].rkey, &[], true, output);
+        for list in self.lists.values_mut().filter(|list| list.is_due(now, self.flush_after)) {
+            list.flush(false, &mut self.queue_pair, output);
         }
+        self.queue_pair.tick(now);
     }
 
-    pub fn appends_pending(&self) -> u64 {
-        let batched =
-            SizeClass::ALL.map(|class| (self.lists[class as usize].batch.len() / class.cell_len()) as u64);
-        batched.into_iter().chain(self.in_flight.iter().map(|batch| batch.entries.into())).sum()
+    pub fn plain_appends_pending(&self) -> u64 {
+        self.lists.values().map(List::plain_pending).sum()
     }
 
-    pub fn take_reply(
-        &mut self,
-        now: Timestamp,
-        from: SocketAddrV4,
-        payload: &[u8],
-        counts: &mut TranslatorLedger,
-        output: &mut PacketBatch,
-    ) {
-        let Some(confirmation) = self.queue_pair.take_reply(from, payload) else { return };
-        while let Some(landed) =
-            self.in_flight.pop_front_if(|batch| batch.psn.distance_from(confirmation.landed_before) < 0)
-        {
-            counts.appends_written += u64::from(landed.entries);
-        }
-        if confirmation.lost == 0 {
-            return;
-        }
-        counts.rdma_lost += u64::from(confirmation.lost);
-        counts.resynchronisations += 1;
-
-        // The reader would wait at a hole in a ring, so later entries take the places of the lost ones.
-        for BatchInFlight { class, entries, .. } in self.in_flight.drain(..) {
-            let list = &mut self.lists[class as usize];
-            list.head = list.head.wrapping_sub(entries);
-            counts.appends_lost += u64::from(entries);
-        }
-        for class in SizeClass::ALL {
-            for cell in std::mem::take(&mut self.lists[class as usize].batch).chunks(class.cell_len()) {
-                self.append(now, class, &cell[memory::CELL_HEADER_LEN..], output);
-            }
-        }
+    pub fn is_idle(&self) -> bool {
+        self.queue_pair.unconfirmed() == 0 && self.lists.values().all(|list| list.confirmed == list.head)
     }
+}
+
+struct KeyWrite<'a> {
+    copies: usize,
+    key: &'a [u8],
+    after: u32,
+    body: &'a [u8],
+    wake: bool,
 }

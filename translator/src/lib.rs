@@ -3,7 +3,11 @@
 
 mod config;
 mod connection;
+mod essentials;
+mod list;
 mod queue_pair;
+mod send_queue;
+mod streams;
 mod translator;
 
 pub use config::TranslatorConfig;

@@ -2,40 +2,55 @@
 
 use std::net::{IpAddr, SocketAddrV4};
 
-use hashbrown::HashMap;
-use hopscope_events::Timestamp;
 use hopscope_events::ledger::TranslatorLedger;
+use hopscope_events::{Span, Timestamp};
 use hopscope_wire::control::{Descriptor, Requester};
-use hopscope_wire::dta::{DtaError, Header, LANES, Origin, Primitive};
-use hopscope_wire::memory::SizeClass;
-use hopscope_wire::{PacketBatch, RefusalCounts, SequenceTracker, Step, Train};
+use hopscope_wire::dta::{DtaError, Flags, Header, Primitive, Probe, Serial, Stream};
+use hopscope_wire::{PacketBatch, RefusalCounts, Train};
 
 use crate::TranslatorConfig;
 use crate::connection::Connection;
+use crate::essentials::Essentials;
+use crate::queue_pair::apart;
+use crate::streams::{Arrival, EssentialStreams, PlainStreams};
 
-/// Each boot of a reporter is an origin. At this many, gap detection starts afresh.
-const MAX_ORIGINS: usize = 16_384;
 const QUEUE_PAIR: u32 = 17;
-/// A stream first heard of below this number is taken to have lost its start.
-const YOUNG_STREAM: u32 = 64;
-
-type Lanes = [Option<SequenceTracker>; LANES];
+const REVIEW_STREAMS_EVERY: Span = Span::from_millis(20);
 
 pub struct Translator {
     config: TranslatorConfig,
+    can_lose: bool,
     connection: Option<Connection>,
-    /// Reports come in trains, so the last origin is kept out of the map.
-    current: (Origin, Lanes),
-    sequences: HashMap<Origin, Lanes>,
+    plain_streams: PlainStreams,
+    essential_streams: EssentialStreams,
+    essentials: Essentials,
+    streams_reviewed: Timestamp,
     output: PacketBatch,
+    receipts: PacketBatch,
     counts: TranslatorLedger,
     rejected: RefusalCounts<DtaError>,
 }
 
 impl Translator {
     pub fn new(config: &TranslatorConfig) -> Self {
-        let (connection, current, sequences, output, counts, rejected) = Default::default();
-        Self { config: config.clone(), connection, current, sequences, output, counts, rejected }
+        Self {
+            config: config.clone(),
+            can_lose: true,
+            connection: None,
+            plain_streams: PlainStreams::default(),
+            essential_streams: EssentialStreams::new(config.essential_buffer as usize),
+            essentials: Essentials::new(config.essential_buffer as usize),
+            streams_reviewed: Timestamp(0),
+            output: PacketBatch::default(),
+            receipts: PacketBatch::default(),
+            counts: TranslatorLedger::default(),
+            rejected: RefusalCounts::default(),
+        }
+    }
+
+    /// For a collector in the same process. Writes leave at once, and no copy is kept.
+    pub fn lossless(config: &TranslatorConfig) -> Self {
+        Self { can_lose: false, ..Self::new(config) }
     }
 
     /// What the collector needs to know of this end.
@@ -46,17 +61,26 @@ impl Translator {
     /// The descriptor must be sound.
     pub fn connect(&mut self, descriptor: &Descriptor) {
         self.disconnect();
-        self.connection = Some(Connection::new(&self.config, descriptor));
+        let connection = Connection::new(&self.config, descriptor, self.can_lose);
+        self.essentials.start_over(&connection, &mut self.counts);
+        self.connection = Some(connection);
     }
 
-    /// What was not confirmed by now is counted as lost.
+    /// What was not confirmed by now is counted as lost. Essential reports wait for the next connection.
     pub fn disconnect(&mut self) {
         if let Some(connection) = self.connection.take() {
-            self.counts.appends_lost += connection.appends_pending();
-            self.counts.rdma_lost += u64::from(connection.queue_pair.in_flight());
-            self.counts.rdma_sent += connection.queue_pair.writes;
+            self.counts.appends_lost += connection.plain_appends_pending();
+            self.counts.rdma_lost += connection.queue_pair.unconfirmed();
+            self.counts.rdma_sent += connection.queue_pair.produced;
         }
         self.output.clear();
+    }
+
+    /// Closes the books.
+    pub fn stop(&mut self) {
+        self.disconnect();
+        self.essentials.abandon(&mut self.counts);
+        self.plain_streams.close_gaps(Timestamp::NEVER);
     }
 
     /// Whether only a new connection can get writes through.
@@ -64,79 +88,137 @@ impl Translator {
         self.connection.as_ref().is_some_and(|connection| connection.queue_pair.is_broken)
     }
 
-    /// While this is false, reports are better left in their socket than sent to overrun the responder.
-    pub fn has_room(&self) -> bool {
-        self.connection.as_ref().is_none_or(|connection| connection.queue_pair.has_room())
-    }
-
-    /// Takes DTA reports. What they cause is in [`Self::output`].
-    pub fn receive(&mut self, now: Timestamp, sender: IpAddr, reports: Train<'_>) {
+    /// Takes DTA reports and probes. What they cause is in [`Self::output`] and [`Self::receipts`].
+    pub fn receive(&mut self, now: Timestamp, sender: IpAddr, packets: Train<'_>) {
         let allowed = &self.config.allowed_senders;
-        let is_allowed = sender.is_loopback() || allowed.iter().any(|prefix| prefix.contains(&sender));
-        for report in reports.packets() {
-            self.counts.dta_received += 1;
-            let outcome =
-                if is_allowed { self.translate(now, report) } else { Err(DtaError::SenderNotAllowed) };
-            outcome.unwrap_or_else(|cause| self.rejected.count(cause));
+        if !sender.is_loopback() && !allowed.iter().any(|prefix| prefix.contains(&sender)) {
+            return packets.packets().for_each(|_| self.refuse(DtaError::SenderNotAllowed));
         }
+        for packet in packets.packets() {
+            match Serial::of(packet) {
+                Some(serial) if !serial.stream.is_essential() => {
+                    self.plain_streams.note(now, serial);
+                    self.take(now, packet);
+                }
+                serial => self.receive_rarer(now, serial, packet),
+            }
+        }
+        self.advance_essentials(now);
     }
 
-    #[inline]
-    fn translate(&mut self, now: Timestamp, report: &[u8]) -> Result<(), DtaError> {
-        let (header, body) = Header::parse(report)?;
-        self.note_sequence(&header);
-        let connection = self.connection.as_mut().ok_or(DtaError::NoCollector)?;
-        match header.primitive {
-            Primitive::KeyWrite { copies, key_len, after } => {
-                self.counts.key_writes += 1;
-                let (key, output) = (&body[..key_len.into()], &mut self.output);
-                // With the length a constant, each copy of the cell is a few moves.
-                match header.target {
-                    SizeClass::Small => connection.key_write::<64>(copies, key, after, body, output),
-                    SizeClass::Medium => connection.key_write::<128>(copies, key, after, body, output),
-                    SizeClass::Large => connection.key_write::<256>(copies, key, after, body, output),
+    #[inline(never)]
+    fn receive_rarer(&mut self, now: Timestamp, serial: Option<Serial>, packet: &[u8]) {
+        match (serial, Probe::parse(packet)) {
+            (Some(serial), _) => {
+                let has_room = self.essentials.has_room();
+                match self.essential_streams.arrive(now, serial, packet, has_room, &mut self.counts) {
+                    Ok(Arrival::Next) => {
+                        self.take_rarer(now, packet);
+                        self.release(now, serial.stream);
+                    }
+                    Ok(Arrival::NotNow) => {}
+                    Err(cause) => self.refuse(cause),
                 }
             }
-            Primitive::Append => {
-                self.counts.appends += 1;
-                connection.append(now, header.target, body, &mut self.output);
+            (None, Some(probe)) if probe.stream.is_essential() => {
+                self.essential_streams.hear_probe(now, &probe);
+                self.release(now, probe.stream);
+                let receipt = self.essential_streams.receipt(&probe, self.essentials.has_room());
+                receipt.iter().for_each(|receipt| receipt.append_to(&mut self.receipts));
             }
+            (None, Some(probe)) => self.plain_streams.probe(now, &probe),
+            (None, None) => self.take_rarer(now, packet),
         }
+    }
+
+    fn release(&mut self, now: Timestamp, stream: Stream) {
+        while self.essentials.has_room()
+            && let Some(report) = self.essential_streams.release(stream, &mut self.counts)
+        {
+            self.take_rarer(now, &report);
+        }
+    }
+
+    fn refuse(&mut self, cause: DtaError) {
+        self.counts.dta_received += 1;
+        self.rejected.count(cause);
+    }
+
+    /// Keeps a second copy of [`Self::take`] out of the usual path.
+    #[inline(never)]
+    fn take_rarer(&mut self, now: Timestamp, report: &[u8]) {
+        self.take(now, report);
+    }
+
+    /// Takes a report whose turn has come.
+    #[inline(always)]
+    fn take(&mut self, now: Timestamp, report: &[u8]) {
+        self.counts.dta_received += 1;
+        match self.translate(now, report) {
+            Ok(Primitive::Append) => self.counts.appends += 1,
+            Ok(Primitive::KeyWrite { .. }) => self.counts.key_writes += 1,
+            Err(cause) => self.rejected.count(cause),
+        }
+    }
+
+    #[inline(always)]
+    fn translate(&mut self, now: Timestamp, report: &[u8]) -> Result<Primitive, DtaError> {
+        let (header, body) = Header::parse(report)?;
+        if let Some(connection) = &self.connection {
+            connection.check(&header, body)?;
+        }
+        if header.flags.has(Flags::ESSENTIAL) {
+            self.keep(header, Serial::of(report), body)?;
+        } else {
+            let connection = self.connection.as_mut().ok_or(DtaError::NoCollector)?;
+            if !connection.queue_pair.has_room() {
+                return Err(DtaError::BacklogFull);
+            }
+            connection.write(now, &header, body, &mut self.output);
+        }
+        Ok(header.primitive)
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, header: Header, serial: Option<Serial>, body: &[u8]) -> Result<(), DtaError> {
+        if !self.essentials.has_room() {
+            return Err(DtaError::EssentialBufferFull);
+        }
+        self.essentials.keep(header, serial, body);
+        serial.into_iter().for_each(|serial| self.essential_streams.keep(serial));
         Ok(())
     }
 
-    #[inline]
-    fn note_sequence(&mut self, header: &Header) {
-        if self.current.0 != header.origin {
-            if self.sequences.len() >= MAX_ORIGINS {
-                self.sequences.clear();
-            }
-            let next = (header.origin, self.sequences.remove(&header.origin).unwrap_or_default());
-            self.sequences.extend([std::mem::replace(&mut self.current, next)]);
+    fn advance_essentials(&mut self, now: Timestamp) {
+        if let Some(connection) = self.connection.as_mut().filter(|_| self.essentials.count() > 0) {
+            self.essentials.advance(now, connection, &mut self.counts, &mut self.output);
         }
-        let tracker = self.current.1[header.lane()].get_or_insert_with(|| {
-            if header.sequence < YOUNG_STREAM {
-                SequenceTracker::from_zero()
-            } else {
-                SequenceTracker::default()
-            }
-        });
-        if let Step::Missing(count) = tracker.advance(header.sequence, u32::BITS) {
-            self.counts.dta_lost += u64::from(count);
-        }
+        self.essentials.settled.drain(..).for_each(|serial| self.essential_streams.settle(serial));
     }
 
     /// Takes the responder's acknowledgements.
     pub fn receive_replies(&mut self, now: Timestamp, from: SocketAddrV4, replies: Train<'_>) {
-        if let Some(connection) = &mut self.connection {
-            replies.packets().for_each(|reply| {
-                connection.take_reply(now, from, reply, &mut self.counts, &mut self.output)
-            });
-        }
+        let Some(Connection { queue_pair, lists, .. }) = &mut self.connection else { return };
+        replies.packets().for_each(|reply| queue_pair.take_reply(now, from, reply, &mut self.counts));
+        self.counts.appends_written +=
+            lists.values_mut().map(|list| list.confirm(queue_pair.confirmed)).sum::<u64>();
+        self.advance_essentials(now);
     }
 
-    /// Flushes the batches that have waited long enough. Call it about that often while it is not idle.
+    /// Takes the collector's word on how far its journal has got in each list.
+    pub fn hear_stored(&mut self, now: Timestamp, stored: [u32; 3]) {
+        self.essentials.hear_stored(stored);
+        self.advance_essentials(now);
+    }
+
+    /// Does what time brings. Call it about every millisecond while it is not idle.
     pub fn tick(&mut self, now: Timestamp) {
+        if apart(now, self.streams_reviewed) >= REVIEW_STREAMS_EVERY {
+            self.streams_reviewed = now;
+            self.plain_streams.close_gaps(now);
+            self.essential_streams.review(now).into_iter().for_each(|stream| self.release(now, stream));
+        }
+        self.advance_essentials(now);
         if let Some(connection) = &mut self.connection {
             connection.tick(now, &mut self.output);
         }
@@ -145,31 +227,42 @@ impl Translator {
     /// Flushes every batch.
     pub fn flush(&mut self) {
         if let Some(connection) = &mut self.connection {
-            connection.flush_due(Timestamp::NEVER, &mut self.output);
+            connection.flush(&mut self.output);
         }
     }
 
     /// Whether nothing waits to be sent or confirmed.
     pub fn is_idle(&self) -> bool {
-        self.connection.as_ref().is_none_or(|connection| {
-            connection.queue_pair.in_flight() == 0 && connection.appends_pending() == 0
-        })
+        self.connection.as_ref().is_none_or(Connection::is_idle)
+    }
+
+    /// Whether essential reports are waiting for a collector that is there.
+    pub fn awaits_collector(&self) -> bool {
+        self.connection.is_some() && self.essentials.count() > 0
     }
 
     /// RoCEv2 for the collector. Each train must leave as one send. The caller clears what it has sent.
     pub fn output(&mut self) -> &mut PacketBatch {
         if let Some(connection) = &mut self.connection {
-            connection.queue_pair.sign(&mut self.output);
+            connection.queue_pair.transmit(&mut self.counts, &mut self.output);
         }
         &mut self.output
+    }
+
+    /// For the sender of what was last received. The caller clears what it has sent.
+    pub fn receipts(&mut self) -> &mut PacketBatch {
+        &mut self.receipts
     }
 
     pub fn ledger(&self) -> TranslatorLedger {
         let connection = self.connection.as_ref();
         TranslatorLedger {
+            dta_lost: self.counts.dta_lost + self.plain_streams.lost,
             rdma_sent: self.counts.rdma_sent
-                + connection.map_or(0, |connection| connection.queue_pair.writes),
-            appends_pending: connection.map_or(0, Connection::appends_pending),
+                + connection.map_or(0, |connection| connection.queue_pair.produced),
+            appends_pending: self.essentials.appends()
+                + connection.map_or(0, Connection::plain_appends_pending),
+            essential_kept: (self.essentials.count() + self.essential_streams.held()) as u64,
             rejected: self.rejected.tally(),
             ..self.counts.clone()
         }

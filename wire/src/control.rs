@@ -6,7 +6,7 @@ use hopscope_events::detect::DetectConfig;
 use hopscope_events::ledger::Ledger;
 use serde::{Deserialize, Serialize};
 
-use crate::memory::SizeClass;
+use crate::memory::{MAX_CELL_LEN, SizeClass, SlotLayout, entry_cell_len};
 
 pub const CONTROL_VERSION: u32 = 1;
 
@@ -48,9 +48,13 @@ pub enum Reply {
     Rules {
         detect: DetectConfig,
     },
-    /// To a translator.
+    /// To a translator, and again whenever its queue pair has been replaced.
     Memory(Descriptor),
-    Noted,
+    Noted {
+        /// To a translator: for each list, the first entry whose events are not yet in the journal.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stored: Option<[u32; 3]>,
+    },
     Refused {
         error: String,
     },
@@ -69,6 +73,45 @@ pub struct Descriptor {
     pub lists: [Region; 3],
     /// The sequence number of each list's next entry.
     pub list_heads: [u32; 3],
+    /// Receives kept posted. With none, a write must not carry immediate data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receives: Option<u32>,
+    /// Names this run's memory. A collector that gives it also says what it has `stored`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<u64>,
+    /// How far the journal got in the lists of an earlier run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<ListPositions>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub declared_stores: Vec<DeclaredStore>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub declared_lists: Vec<DeclaredList>,
+}
+
+/// A place in each list of one run's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListPositions {
+    pub memory: u64,
+    pub tails: [u32; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeclaredStore {
+    pub id: u8,
+    #[serde(flatten)]
+    pub layout: SlotLayout,
+    #[serde(flatten)]
+    pub region: Region,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeclaredList {
+    pub id: u8,
+    pub entry_bytes: u8,
+    /// The sequence number of its next entry.
+    pub head: u32,
+    #[serde(flatten)]
+    pub region: Region,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,5 +128,12 @@ impl Descriptor {
         self.mtu as usize >= SizeClass::Large.cell_len()
             && self.mtu <= 4096
             && self.stores.iter().chain(&self.lists).all(|region| region.cells.is_power_of_two())
+            && self
+                .declared_stores
+                .iter()
+                .all(|store| store.layout.is_sound() && store.region.cells.is_power_of_two())
+            && self.declared_lists.iter().all(|list| {
+                entry_cell_len(list.entry_bytes) <= MAX_CELL_LEN && list.region.cells.is_power_of_two()
+            })
     }
 }

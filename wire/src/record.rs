@@ -30,6 +30,7 @@ const HAS_LATENCIES: u8 = 0x04;
 const HAS_PORTS: u8 = 0x08;
 const HAS_HOLES: u8 = 0x10;
 const HAS_FLOW: u8 = 0x20;
+const IS_ORDERED: u8 = 0x40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
@@ -42,6 +43,8 @@ pub struct Record<'a> {
     pub refresh: bool,
     /// The reporter says when a key is due for a refresh and when it has fallen silent.
     pub keeps_time: bool,
+    /// The reporter's records reach each list in the order of their stamps, so one out of order is a repeat.
+    pub is_ordered: bool,
     pub content: Content<'a>,
 }
 
@@ -147,6 +150,21 @@ fn parse_port_key(bytes: &[u8]) -> Option<QueueKey> {
     Some(LinkKey::new(be32(bytes, 4)?, be16(bytes, 2)).queue(queue_id))
 }
 
+impl Content<'_> {
+    /// The bytes that choose its collector: the flow's key, or the port's with queue 0.
+    pub fn spread_key<'a>(&self, buffer: &'a mut [u8; MAX_KEY_LEN]) -> &'a [u8] {
+        let link = match self {
+            Self::Path { flow, .. } | Self::Expired { flow, .. } | Self::Drop { flow, .. } => {
+                return encode_flow_key(flow, buffer);
+            }
+            Self::Queue { queue, .. } | Self::QueueSilent { queue, .. } => queue.link(),
+            Self::Link { link, .. } => *link,
+        };
+        put_port_key(&mut Writer(buffer), link.queue(0));
+        &buffer[..PORT_KEY_LEN]
+    }
+}
+
 /// A record's lengths and flags, worked out once for however many times it is written.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -161,7 +179,9 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn shape(&self) -> Shape {
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
-        let common = flag(self.refresh, REFRESH) | flag(self.keeps_time, KEEPS_TIME);
+        let common = flag(self.refresh, REFRESH)
+            | flag(self.keeps_time, KEEPS_TIME)
+            | flag(self.is_ordered, IS_ORDERED);
         let shape = |kind, flags, key_len, payload_len| Shape {
             key_len,
             len: key_len + HEADER_LEN + payload_len,
@@ -299,6 +319,7 @@ impl<'a> Record<'a> {
             time: Timestamp(be64(header, 12)?),
             refresh: flags & REFRESH != 0,
             keeps_time: flags & KEEPS_TIME != 0,
+            is_ordered: flags & IS_ORDERED != 0,
             content,
         })
     }
@@ -311,7 +332,15 @@ mod tests {
 
     fn record(content: Content<'_>) -> Record<'_> {
         let origin = Origin { reporter: 1, epoch: 2 };
-        Record { origin, stamp: 3, time: Timestamp(4), refresh: true, keeps_time: false, content }
+        Record {
+            origin,
+            stamp: 3,
+            time: Timestamp(4),
+            refresh: true,
+            keeps_time: false,
+            is_ordered: false,
+            content,
+        }
     }
 
     fn emitted(record: &Record<'_>) -> Vec<u8> {

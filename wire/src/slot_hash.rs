@@ -17,15 +17,16 @@ type PairTable = [[u64; 256]; BLOCK];
 
 static TABLES: [PairTable; 2] = [pair_table(0), pair_table(2)];
 
-const fn pair_table(first_copy: usize) -> PairTable {
-    const fn times_x8(mut remainder: u32, polynomial: u32) -> u32 {
-        let mut bit = 0;
-        while bit < 8 {
-            remainder = remainder << 1 ^ (polynomial * (remainder >> 31));
-            bit += 1;
-        }
-        remainder
+pub(crate) const fn times_x8(mut remainder: u32, polynomial: u32) -> u32 {
+    let mut bit = 0;
+    while bit < 8 {
+        remainder = remainder << 1 ^ (polynomial * (remainder >> 31));
+        bit += 1;
     }
+    remainder
+}
+
+const fn pair_table(first_copy: usize) -> PairTable {
     let (mut table, mut byte) = ([[0; 256]; BLOCK], 0);
     while byte < 256 {
         let (mut low, mut high, mut following) = ((byte as u32) << 24, (byte as u32) << 24, 0);

@@ -2,13 +2,13 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hopscope_collector::{Collector, CollectorConfig, KeyStore};
 use hopscope_events::detect::{FlowSample, Rules};
 use hopscope_events::{FlowKey, PathHop};
 use hopscope_translator::{Translator, TranslatorConfig};
 use hopscope_wire::PacketBatch;
-use hopscope_wire::dta::{Header, Origin, Primitive};
+use hopscope_wire::dta::{Flags, Header, Origin, Primitive, Target};
 use hopscope_wire::memory::SizeClass;
 use hopscope_wire::record::{Content, Record};
 use hopscope_wire::roce::ROCE_PORT;
@@ -16,7 +16,6 @@ use nix::sys::resource::UsageWho;
 use serde_json::json;
 
 use super::{Finding, START, measure, median};
-use crate::pipeline::OUT_OF_MEMORY;
 
 /// Holds an IPv6 flow too.
 const CLASS: SizeClass = SizeClass::Medium;
@@ -83,9 +82,9 @@ pub struct Filling {
 impl Filling {
     pub fn new(store_mib: usize, pattern: Pattern, copies: u8) -> Result<Self> {
         let config = CollectorConfig { store_mib, ..CollectorConfig::default() };
-        let mut collector = Collector::new(&config, Rules::default(), 0, drop).context(OUT_OF_MEMORY)?;
-        let mut translator = Translator::new(&TranslatorConfig::default());
-        translator.connect(&collector.connect(START, translator.requester()));
+        let mut collector = Collector::new(&config, Rules::default(), 0, drop)?;
+        let mut translator = Translator::lossless(&TranslatorConfig::default());
+        translator.connect(&collector.connect(START, translator.requester())?);
         Ok(Self { translator, collector, pattern, copies, keys: Vec::new() })
     }
 
@@ -102,12 +101,22 @@ impl Filling {
             let (flow, origin) = (self.pattern.key(number), Origin::default());
             self.keys.push(flow);
             let content = Content::Path { flow, sample: FlowSample { hops: &hops, has_holes: false } };
-            let record =
-                Record { origin, stamp: number, time: START, refresh: false, keeps_time: false, content };
+            let record = Record {
+                origin,
+                stamp: number,
+                time: START,
+                refresh: false,
+                keeps_time: false,
+                is_ordered: false,
+                content,
+            };
             let primitive =
                 Primitive::KeyWrite { copies: self.copies, key_len: record.shape().key_len as u8, after: 0 };
-            let header = Header { primitive, target: CLASS, origin, sequence: number };
-            record.emit(record.shape(), header.emit(batch.push(header.encoded_len() + CLASS.body_len())));
+            let header = Header { primitive, target: Target::Class(CLASS), flags: Flags::default() };
+            record.emit(
+                record.shape(),
+                header.emit(origin, number, batch.push(header.encoded_len() + CLASS.body_len())),
+            );
 
             batch
                 .trains()

@@ -1,5 +1,6 @@
 //! All settings. Each role's crate declares and checks its own section.
 
+mod collectors;
 mod layers;
 
 use std::path::PathBuf;
@@ -9,11 +10,12 @@ use hopscope_console::{HttpConfig, NamesConfig};
 use hopscope_events::detect::DetectConfig;
 use hopscope_exporters::{InfluxConfig, JournalConfig, KafkaConfig};
 use hopscope_fabric::FabricConfig;
-use hopscope_net::ControlConfig;
+use hopscope_net::{ControlConfig, DeliveryConfig};
 use hopscope_reporter::ReporterConfig;
 use hopscope_translator::TranslatorConfig;
 use serde::{Deserialize, Serialize};
 
+pub use collectors::CollectorEntry;
 pub(crate) use layers::load;
 
 /// The defaults, serialised, are also the list of keys that exist: no field may be skipped.
@@ -25,8 +27,10 @@ pub struct Config {
     pub url: Option<String>,
     pub detect: DetectConfig,
     pub reporter: ReporterConfig,
+    pub delivery: DeliveryConfig,
     pub translator: TranslatorConfig,
     pub collector: CollectorConfig,
+    pub collectors: Vec<CollectorEntry>,
     pub control: ControlConfig,
     pub http: HttpConfig,
     pub names: NamesConfig,
@@ -41,23 +45,13 @@ impl Config {
     fn check(&self) -> Result<(), String> {
         self.detect.rules()?;
         self.reporter.check()?;
+        self.delivery.check()?;
         self.translator.check()?;
         self.collector.check()?;
         self.names.names()?;
         self.journal.check()?;
         self.influx.check()?;
         self.kafka.check()?;
-        for (key, address) in [
-            ("reporter.translator", &self.reporter.translator),
-            ("control.collector", &self.control.collector),
-        ] {
-            if !address
-                .rsplit_once(':')
-                .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-            {
-                return Err(format!("{key} must be host:port, not `{address}`"));
-            }
-        }
-        Ok(())
+        self.check_collectors()
     }
 }

@@ -3,11 +3,11 @@
 use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::{Arc, Weak};
 
-use anyhow::{Context, Result};
-use hopscope_collector::Collector;
+use anyhow::Result;
+use hopscope_collector::{Bookmark, Collector};
 use hopscope_events::detect::DetectConfig;
-use hopscope_net::{ControlHost, ControlServer, Secret, wait_readable};
-use hopscope_wire::control::{Descriptor, Requester};
+use hopscope_net::{ControlHost, ControlServer, Secret, UdpPort, wait_readable};
+use hopscope_wire::control::{Descriptor, Reply, Requester};
 use hopscope_wire::roce::ROCE_PORT;
 
 use super::hub::{Hub, bind_api, profile};
@@ -16,11 +16,20 @@ use super::{IDLE_WAIT, StopSignal, Storage, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::Style;
-use crate::pipeline::OUT_OF_MEMORY;
 
 struct Host {
     hub: Weak<Hub<Collector>>,
     detect: DetectConfig,
+}
+
+impl Host {
+    fn hub(&self) -> Result<Arc<Hub<Collector>>, String> {
+        self.hub.upgrade().ok_or_else(|| "the collector is stopping".to_owned())
+    }
+}
+
+fn stored_bookmark(hub: &Hub<Collector>) -> Option<Bookmark> {
+    Bookmark::parse(&hub.exporters().bookmark()?)
 }
 
 impl ControlHost for Host {
@@ -28,54 +37,79 @@ impl ControlHost for Host {
         self.detect.clone()
     }
 
-    fn open_queue_pair(&self, requester: Requester) -> Option<Descriptor> {
-        Some(self.hub.upgrade()?.core.lock().connect(wall_clock(), requester))
+    fn open_queue_pair(&self, requester: Requester) -> Result<Descriptor, String> {
+        self.hub()?.core.lock().connect(wall_clock(), requester).map_err(|error| error.to_string())
+    }
+
+    fn news_for_translator(&self) -> Result<Reply, String> {
+        let hub = self.hub()?;
+        let (bookmark, mut collector) = (stored_bookmark(&hub), hub.core.lock());
+        Ok(match collector.reset_if_in_error(wall_clock()).map_err(|error| error.to_string())? {
+            Some(descriptor) => {
+                tracing::warn!("the queue pair refused a request and has been replaced");
+                Reply::Memory(descriptor)
+            }
+            None => Reply::Noted { stored: Some(collector.stored_by(bookmark.as_ref())) },
+        })
     }
 }
 
 pub fn collector(config: &Config, style: Style) -> Result<()> {
     Secret::check(config.control.token.as_ref(), "control", config.control.listen).map_err(unusable)?;
-    let (stop, listener) = (StopSignal::install()?, bind_api(config)?);
+    let (stop, listener, rules) =
+        (StopSignal::install()?, bind_api(config)?, config.detect.rules().map_err(unusable)?);
+    let core = Collector::new(&config.collector, rules, fastrand::u64(..), drop).map_err(unusable)?;
+    let alarm = core.alarm().map(|alarm| alarm.try_clone_to_owned()).transpose()?;
     // Only the address of the translator that the control connection admitted is served here.
-    let mut roce = bind_udp(
-        SocketAddrV4::new(config.collector.roce_address, ROCE_PORT).into(),
-        "collector.roce_address",
-    )?;
-    let rules = config.detect.rules().map_err(unusable)?;
-    let hub = Hub::new(config, Storage::open_lasting(config)?, |sink| {
-        Collector::new(&config.collector, rules, fastrand::u64(..), sink).context(OUT_OF_MEMORY)
-    })?;
-    roce.prepare(hub.core.lock().replies());
+    let roce_address = SocketAddrV4::new(config.collector.roce_address, ROCE_PORT).into();
+    let mut roce = alarm.is_none().then(|| bind_udp(roce_address, "collector.roce_address")).transpose()?;
 
+    let hub = Hub::new(config, Storage::open_lasting(config)?, |_| Ok(core))?;
+    let submit = hub.submitter();
+    hub.core
+        .lock()
+        .resume(stored_bookmark(&hub), move |events, bookmark| submit(events, Some(bookmark.to_text())));
+    if let Some(roce) = &roce {
+        roce.prepare(hub.core.lock().replies());
+        tracing::info!("listening for RoCEv2 on UDP {}", roce.address()?);
+    }
     let host = Host { hub: Arc::downgrade(&hub), detect: config.detect.clone() };
     let control = ControlServer::start(&config.control, host)
         .map_err(|error| cannot_listen(config.control.listen, "--control or control.listen", error))?;
-    tracing::info!(
-        "listening for RoCEv2 on UDP {} and for control on TCP {}",
-        roce.address()?,
-        control.address()
-    );
+    tracing::info!("listening for control on TCP {}", control.address());
     hub.control.get_or_init(|| control);
     tracing::info!("serving {}", hub.serve(profile("collector", config)?, listener, config)?);
 
     stop.repeat(|| {
         let (mut collector, now) = (hub.core.lock(), wall_clock());
-        let has_received = roce.receive(|_, sender, train| {
-            if let SocketAddr::V4(sender) = sender {
-                collector.receive(now, sender, train);
-            }
-        })?;
-        // A reply that cannot be sent is one that the network lost: the translator asks again.
-        if let Some(requester) = collector.requester() {
-            roce.send(SocketAddrV4::new(requester.address, ROCE_PORT).into(), collector.replies());
+        let has_received = roce.as_mut().map_or(Ok(false), |roce| respond(roce, &mut collector))?;
+        if collector.is_urged() {
+            collector.drain_urgently(now);
         }
         collector.tick(now);
         drop(collector);
-        if !has_received {
-            wait_readable([&roce], IDLE_WAIT);
+        match &roce {
+            _ if has_received => {}
+            Some(roce) => wait_readable([roce], IDLE_WAIT),
+            None => wait_readable(&alarm, IDLE_WAIT),
         }
         Ok(has_received)
     })?;
     hub.core.lock().drain_all(wall_clock());
     hub.stop(style)
+}
+
+/// The built-in responder's turn. Returns whether there were packets.
+fn respond(roce: &mut UdpPort, collector: &mut Collector) -> Result<bool> {
+    let now = wall_clock();
+    let has_received = roce.receive(|_, sender, train| {
+        if let SocketAddr::V4(sender) = sender {
+            collector.receive(now, sender, train);
+        }
+    })?;
+    // A reply that cannot be sent is one that the network lost: the translator asks again.
+    if let Some(requester) = collector.requester() {
+        roce.send(SocketAddrV4::new(requester.address, ROCE_PORT).into(), collector.replies());
+    }
+    Ok(has_received)
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_collector::{Collector, FlowScan};
+use hopscope_collector::{Collector, Declared, FlowScan};
 use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health, Profile, Topology};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{Event, FlowFilter, FlowSummary, Page};
-use hopscope_exporters::JournalReader;
+use hopscope_exporters::{Exporters, JournalReader};
 use hopscope_net::ControlServer;
 use parking_lot::{FairMutex, Mutex};
 
@@ -67,6 +67,17 @@ pub fn profile(command: &'static str, config: &Config) -> Result<Profile> {
     Ok(Profile { command, report_address: None, names, detect: Some(config.detect.clone()) })
 }
 
+fn submitter(
+    topology: &Arc<Mutex<Topology>>,
+    exporters: &Arc<Exporters>,
+) -> impl Fn(Vec<Event>, Option<String>) + Send + use<> {
+    let (topology, exporters) = (topology.clone(), exporters.clone());
+    move |events, bookmark| {
+        topology.lock().observe(wall_clock(), &events);
+        exporters.submit_with(events, bookmark);
+    }
+}
+
 impl<C: Core> Hub<C> {
     pub fn new(
         config: &Config,
@@ -79,12 +90,18 @@ impl<C: Core> Hub<C> {
             Err(error) => tracing::warn!("congestion that the last run left open stays so: {error}"),
         }
         let topology = Arc::new(Mutex::new(Topology::new(config.detect.refresh)));
-        let learner = topology.clone();
-        let core = FairMutex::new(build(Box::new(move |events| {
-            learner.lock().observe(wall_clock(), &events);
-            exporters.submit(events);
-        }))?);
+        let submit = submitter(&topology, &exporters);
+        let core = FairMutex::new(build(Box::new(move |events| submit(events, None)))?);
         Ok(Arc::new(Self { core, control: OnceLock::new(), topology, storage }))
+    }
+
+    /// Takes events and their bookmark.
+    pub fn submitter(&self) -> impl Fn(Vec<Event>, Option<String>) + Send + use<C> {
+        submitter(&self.topology, &self.storage.exporters)
+    }
+
+    pub fn exporters(&self) -> &Exporters {
+        &self.storage.exporters
     }
 
     /// Returns the API's URL. Other threads hold the hub only weakly, so that dropping it closes the journal.
@@ -180,6 +197,10 @@ impl<C: Core> Appliance for View<C> {
         let mut scan = FlowScan::new(filter, limit, cursor).ok_or_else(bad_cursor)?;
         while self.hub()?.core.lock().collector().scan_flows(&mut scan) {}
         Ok(scan.into_page())
+    }
+
+    fn declared(&self) -> Result<Arc<Declared>, ApiError> {
+        Ok(self.hub()?.core.lock().collector().declared().clone())
     }
 
     fn journal(&self) -> Result<JournalReader, ApiError> {

@@ -10,6 +10,7 @@ mod reporter;
 mod sockets;
 mod storage;
 mod translator;
+mod uplink;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,63 +1,117 @@
 //! `hopscope reporter`: INT reports in, DTA out.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hopscope_events::Timestamp;
-use hopscope_net::{ControlEvent, wait_readable};
+use hopscope_events::ledger::Ledger;
+use hopscope_net::{ControlClient, ControlEvent, wait_readable};
 use hopscope_reporter::Reporter;
 use hopscope_wire::control::{Reply, Role};
 use parking_lot::FairMutex;
 
 use super::peer::{self, CONNECT_GRACE};
 use super::report_port::ReportPort;
-use super::sockets::Destination;
+use super::uplink::Uplink;
 use super::{Every, IDLE_WAIT, StopSignal, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
 
+struct Core {
+    reporter: Reporter,
+    uplinks: Vec<Uplink>,
+}
+
+impl Core {
+    fn new(config: &Config) -> Result<Self> {
+        // This process's own rules stand only until a collector's arrive.
+        let mut reporter =
+            Reporter::new(&config.reporter, config.detect.rules().map_err(unusable)?, fastrand::u16(..));
+        reporter.deliver_to(config.spread(), config.delivery.flags());
+        let key = if config.collectors.is_empty() { "reporter.translator" } else { "collectors" };
+        let mut uplinks = Vec::new();
+        for (number, entry) in config.collector_entries().iter().enumerate() {
+            let uplink = Uplink::open(number, entry, key, &config.delivery)?;
+            reporter.output_for(number).iter_mut().for_each(|batch| uplink.destination.port.prepare(batch));
+            uplinks.push(uplink);
+        }
+        Ok(Self { reporter, uplinks })
+    }
+
+    fn ledger(&mut self) -> Ledger {
+        let mut ledger = self.reporter.ledger();
+        self.uplinks.iter().for_each(|uplink| ledger.absorb(&uplink.delivery()));
+        ledger
+    }
+}
+
+fn connect(config: &Config, core: &Arc<FairMutex<Core>>) -> Result<Vec<ControlClient>> {
+    let connect = |(number, entry): (usize, crate::config::CollectorEntry)| {
+        let core = core.clone();
+        peer::connect(config, &entry.control, Role::Reporter, move || {
+            let Core { reporter, uplinks } = &mut *core.lock();
+            uplinks[number].share_of(reporter)
+        })
+    };
+    config.collector_entries().into_iter().enumerate().map(connect).collect()
+}
+
 pub fn reporter(config: &Config, style: Style) -> Result<()> {
     let (stop, mut reports) = (StopSignal::install()?, ReportPort::bind(config)?);
-    let mut translator = Destination::open(&config.reporter.translator, "reporter.translator")?;
-    // This process's own rules stand only until the collector's arrive.
-    let mut core =
-        Reporter::new(&config.reporter, config.detect.rules().map_err(unusable)?, fastrand::u16(..));
-    core.output().iter_mut().for_each(|batch| reports.port.prepare(batch));
-    let core = Arc::new(FairMutex::new(core));
-    let control = peer::join(config, Role::Reporter, {
+    let (core, listener) = (Arc::new(FairMutex::new(Core::new(config)?)), peer::bind_http(config)?);
+    let controls = connect(config, &core)?;
+    peer::serve(config, listener, "reporter", &controls, {
         let core = core.clone();
         move || core.lock().ledger()
     })?;
 
-    let (mut patience, mut ticks) = (CONNECT_GRACE, Every::new(Duration::from_millis(1)));
+    let (mut first_rules_by, mut ticks) =
+        (Some(Instant::now() + CONNECT_GRACE), Every::new(Duration::from_millis(1)));
     stop.repeat(|| {
-        let instruction = control.next_event(std::mem::take(&mut patience));
-        let (now, mut reporter) = (wall_clock(), core.lock());
-        if let Some(ControlEvent::Instruction(Reply::Rules { detect })) = instruction {
-            reporter.start_over(detect.rules().map_err(anyhow::Error::msg)?, now);
+        let deadline = first_rules_by.take();
+        for (number, control) in controls.iter().enumerate() {
+            let patience = deadline
+                .map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(Instant::now()));
+            if let Some(ControlEvent::Instruction(Reply::Rules { detect })) = control.next_event(patience) {
+                core.lock().reporter.start_over(
+                    number,
+                    detect.rules().map_err(anyhow::Error::msg)?,
+                    wall_clock(),
+                );
+            }
         }
+        let (now, mut guard) = (wall_clock(), core.lock());
+        let Core { reporter, uplinks } = &mut *guard;
         // Under a backlog the clock is that of the reports, or flows would expire with theirs still unread.
         let mut clock: Timestamp = now;
         let has_received = reports.port.receive(|time, sender, train| {
             clock = time;
             train.packets().for_each(|datagram| reporter.receive(time, sender.ip(), datagram));
         })?;
-        if ticks.is_due() {
+        let is_tick = ticks.is_due();
+        if is_tick {
             reporter.tick(clock);
-            reports.audit_if_due(&mut reporter);
+            reports.audit_if_due(reporter);
         }
-        let failed: u64 = reporter.output().iter_mut().map(|batch| translator.send(batch)).sum();
-        reporter.intake.dta_send_failed += failed;
-        drop(reporter);
+        for uplink in uplinks.iter_mut() {
+            uplink.send(reporter);
+            if is_tick {
+                uplink.recover(now)?;
+            }
+        }
+        let keeps_reports = uplinks.iter().any(Uplink::keeps_reports);
+        drop(guard);
         if !has_received {
             wait_readable([&reports.port], IDLE_WAIT);
         }
-        Ok(has_received)
+        Ok(has_received || keeps_reports)
     })?;
-    reports.audit(&mut core.lock());
-    drop(control);
+    reports.audit(&mut core.lock().reporter);
+    // The last probes have whatever was lost at the very end counted.
+    core.lock().uplinks.iter_mut().try_for_each(|uplink| uplink.recover(Timestamp::NEVER))?;
+    drop(controls);
     let ledger = core.lock().ledger();
     Ok(Printer::new(style).ledger(&ledger.statement())?)
 }

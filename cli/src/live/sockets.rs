@@ -32,7 +32,7 @@ pub fn bind_http(address: SocketAddr, config: &Config) -> Result<TcpListener> {
 /// A `host:port` to send to. A name is looked up again and again, off the sending thread.
 pub struct Destination {
     address: Arc<Mutex<SocketAddr>>,
-    port: UdpPort,
+    pub port: UdpPort,
 }
 
 impl Destination {

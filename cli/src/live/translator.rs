@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hopscope_events::ledger::Ledger;
-use hopscope_net::{ControlEvent, wait_readable};
+use hopscope_net::{ControlEvent, UdpPort, wait_readable};
 use hopscope_translator::Translator;
 use hopscope_wire::control::{Reply, Role};
 use hopscope_wire::roce::ROCE_PORT;
@@ -43,7 +43,9 @@ pub fn translator(config: &Config, style: Style) -> Result<()> {
         let core = core.clone();
         move || Ledger { translator: Some(core.lock().ledger()), ..Ledger::default() }
     };
-    let control = peer::join(config, role, ledger.clone())?;
+    let listener = peer::bind_http(config)?;
+    let control = peer::connect(config, &config.control.collector, role, ledger.clone())?;
+    peer::serve(config, listener, "translator", std::slice::from_ref(&control), ledger.clone())?;
 
     let (mut collector, mut disconnected_at) = (None, Instant::now());
     stop.repeat(|| {
@@ -52,6 +54,9 @@ pub fn translator(config: &Config, style: Style) -> Result<()> {
             Some(ControlEvent::Instruction(Reply::Memory(descriptor))) => {
                 translator.connect(&descriptor);
                 collector = Some(SocketAddrV4::new(descriptor.address, ROCE_PORT));
+            }
+            Some(ControlEvent::Instruction(Reply::Noted { stored: Some(stored) })) => {
+                translator.hear_stored(now, stored)
             }
             event if event.is_some() || translator.is_broken() => {
                 if translator.is_broken() {
@@ -68,16 +73,14 @@ pub fn translator(config: &Config, style: Style) -> Result<()> {
                 translator.receive_replies(now, sender, train);
             }
         })?;
-        let is_reading =
-            translator.has_room() && (collector.is_some() || disconnected_at.elapsed() >= CONNECT_GRACE);
-        let has_reports =
-            is_reading && dta.receive(|_, sender, train| translator.receive(now, sender.ip(), train))?;
+        let is_reading = collector.is_some() || disconnected_at.elapsed() >= CONNECT_GRACE;
+        let has_reports = is_reading && read_reports(&mut dta, &mut translator)?;
         translator.tick(now);
-        // A write that cannot be sent is one that the network lost, and is counted when the gap shows.
+        // A write that cannot be sent is one that the network lost, and is sent again when the gap shows.
         if let Some(collector) = collector {
             roce.send(collector.into(), translator.output());
         }
-        let is_idle = translator.is_idle();
+        let (is_idle, awaits_collector) = (translator.is_idle(), translator.awaits_collector());
         drop(translator);
 
         let wait = if is_idle { IDLE_WAIT } else { BUSY_WAIT };
@@ -86,9 +89,25 @@ pub fn translator(config: &Config, style: Style) -> Result<()> {
             (false, true) => wait_readable([&roce, &dta], wait),
             (false, false) => wait_readable([&roce], wait),
         }
-        Ok(has_reports || !is_idle)
+        Ok(has_reports || !is_idle || awaits_collector)
     })?;
-    core.lock().disconnect();
+    core.lock().stop();
     drop(control);
     Ok(Printer::new(style).ledger(&ledger().statement())?)
+}
+
+/// Returns whether there were any.
+fn read_reports(dta: &mut UdpPort, translator: &mut Translator) -> Result<bool> {
+    let (now, mut receipts) = (wall_clock(), Vec::new());
+    let has_reports = dta.receive(|_, sender, train| {
+        translator.receive(now, sender.ip(), train);
+        if !translator.receipts().is_empty() {
+            receipts.push((sender, std::mem::take(translator.receipts())));
+        }
+    })?;
+    // A receipt that cannot be sent is asked for again.
+    for (reporter, mut batch) in receipts {
+        dta.send(reporter, &mut batch);
+    }
+    Ok(has_reports)
 }

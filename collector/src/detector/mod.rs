@@ -11,6 +11,7 @@ use hopscope_events::{Body, Reason, Span, Timestamp};
 use hopscope_wire::RefusalCounts;
 use hopscope_wire::record::{Content, Record};
 
+pub use drop_reasons::name as drop_reason_name;
 pub use flows::FlowScan;
 use flows::Flows;
 pub use outlet::{EventSink, Outlet};

@@ -3,13 +3,22 @@
 use hopscope_events::ledger::{Tally, tally};
 use hopscope_events::{Body, Event, EventType, Reason, Timestamp};
 
+use crate::Bookmark;
+
 const MAX_BATCH: usize = 2048;
 
 /// May block, which holds up the drain and so everything before it.
 pub type EventSink = Box<dyn FnMut(Vec<Event>) + Send>;
 
+type BookmarkSink = Box<dyn FnMut(Vec<Event>, &Bookmark) + Send>;
+
 pub struct Outlet {
-    sink: EventSink,
+    sink: BookmarkSink,
+    pub(crate) bookmark: Bookmark,
+    /// The bookmark has moved since the last batch.
+    has_moved: bool,
+    /// One entry's events stay in one batch, so that its bookmark is true of all or none of them.
+    is_in_entry: bool,
     batch: Vec<Event>,
     serial: u64,
     counts: [u64; EventType::ALL.len()],
@@ -18,8 +27,46 @@ pub struct Outlet {
 }
 
 impl Outlet {
-    pub fn new(sink: EventSink) -> Self {
-        Self { sink, batch: Vec::new(), serial: 0, counts: [0; _], sorts_by_time: false }
+    pub fn new(mut sink: EventSink) -> Self {
+        let sink = Box::new(move |events: Vec<Event>, _: &Bookmark| {
+            if !events.is_empty() {
+                sink(events)
+            }
+        });
+        let (bookmark, batch) = Default::default();
+        Self {
+            sink,
+            bookmark,
+            has_moved: false,
+            is_in_entry: false,
+            batch,
+            serial: 0,
+            counts: [0; _],
+            sorts_by_time: false,
+        }
+    }
+
+    /// This sink also gets empty batches, when only the bookmark has moved.
+    pub(crate) fn redirect(&mut self, sink: BookmarkSink) {
+        self.sink = sink;
+    }
+
+    #[inline]
+    pub(crate) fn begin_entry(&mut self, list: usize, tail: u32) {
+        (self.bookmark.lists.tails[list], self.has_moved, self.is_in_entry) = (tail, true, true);
+    }
+
+    #[inline]
+    pub(crate) fn end_entry(&mut self) {
+        self.is_in_entry = false;
+        self.flush_if_full();
+    }
+
+    #[inline]
+    fn flush_if_full(&mut self) {
+        if self.batch.len() >= MAX_BATCH && !self.is_in_entry {
+            self.flush();
+        }
     }
 
     #[inline]
@@ -27,20 +74,18 @@ impl Outlet {
         self.counts[body.event_type() as usize] += 1;
         self.batch.push(Event::new(self.serial, time, reason, body));
         self.serial += 1;
-        if self.batch.len() == MAX_BATCH {
-            self.flush();
-        }
+        self.flush_if_full();
     }
 
     pub fn flush(&mut self) {
-        if self.batch.is_empty() {
+        if !std::mem::take(&mut self.has_moved) && self.batch.is_empty() {
             return;
         }
         if self.sorts_by_time {
             self.batch.sort_by_key(|event| event.time);
         }
         let next = Vec::with_capacity(self.batch.len());
-        (self.sink)(std::mem::replace(&mut self.batch, next));
+        (self.sink)(std::mem::replace(&mut self.batch, next), &self.bookmark);
     }
 
     pub fn tally(&self) -> Tally {

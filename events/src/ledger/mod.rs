@@ -24,6 +24,8 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reporter: Option<ReporterLedger>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<DeliveryLedger>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub translator: Option<TranslatorLedger>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub responder: Option<ResponderLedger>,
@@ -77,6 +79,7 @@ impl Ledger {
     pub fn stages(&self) -> Vec<(&'static str, Vec<Entry<'_>>)> {
         [
             ("reporter", self.reporter.as_ref().map(ReporterLedger::entries)),
+            ("delivery", self.delivery.as_ref().map(DeliveryLedger::entries)),
             ("translator", self.translator.as_ref().map(TranslatorLedger::entries)),
             ("responder", self.responder.as_ref().map(ResponderLedger::entries)),
             ("collector", self.collector.as_ref().map(CollectorLedger::entries)),
@@ -118,7 +121,11 @@ impl Ledger {
         if let Some(reporter) = &mut self.reporter {
             reporter.flows = 0;
         }
+        if let Some(delivery) = &mut self.delivery {
+            delivery.essential_kept = 0;
+        }
         if let Some(translator) = &mut self.translator {
+            translator.essential_kept = 0;
             translator.appends_lost = translator.appends_lost.saturating_add(translator.appends_pending);
             translator.appends_pending = 0;
         }
@@ -144,6 +151,9 @@ impl Ledger {
         }
         if let Some(reporter) = &other.reporter {
             self.reporter.get_or_insert_default().absorb(reporter);
+        }
+        if let Some(delivery) = &other.delivery {
+            self.delivery.get_or_insert_default().absorb(delivery);
         }
         if let Some(translator) = &other.translator {
             self.translator.get_or_insert_default().absorb(translator);

@@ -1,23 +1,41 @@
-//! The accounts from the translator to the drain.
+//! The accounts from the reporter's socket to the drain.
 
 use serde::{Deserialize, Serialize};
 
 use super::stage::{Amount, Entry, Tally, add_tally, stage};
 
+stage!(DeliveryLedger {
+    counters {
+        essential_resent: "Essential reports that a reporter sent again on request",
+        essential_forgotten: "Essential reports that left a reporter's full buffer before they were confirmed",
+    }
+    gauges {
+        essential_kept: "Essential reports that reporters keep until they are confirmed",
+    }
+    tallies {}
+});
+
 stage!(TranslatorLedger {
     counters {
-        dta_lost: "DTA reports missing from their reporter's sequence",
-        dta_received: "DTA reports that arrived",
+        dta_lost: "DTA reports missing from their reporter's sequence that never came",
+        dta_duplicates: "Essential reports that had arrived before",
+        dta_received: "DTA reports that arrived; essential ones count once, in their turn",
         key_writes: "Key-Writes accepted",
         appends: "Appends accepted",
         appends_written: "Appends that the collector confirmed",
         appends_lost: "Appends that the collector never confirmed",
         rdma_sent: "RDMA WRITEs produced",
         rdma_lost: "RDMA WRITEs that the collector never confirmed",
+        rdma_resent: "RDMA WRITEs sent again",
+        rdma_probes: "Times that the collector was asked after unconfirmed writes",
         resynchronisations: "Times that sending resumed from the collector's sequence number",
+        essential_deferred: "Essential reports left to be sent again, for want of room",
+        essential_rewritten: "Essential reports written again over a new connection",
+        essential_abandoned: "Essential reports given up on, which are also among the lost",
     }
     gauges {
         appends_pending: "Appends waiting for their batch to fill or to be confirmed",
+        essential_kept: "Essential reports kept until the collector has them safe",
     }
     tallies {
         rejected by reason: "DTA reports that were refused",
@@ -45,6 +63,8 @@ stage!(CollectorLedger {
         records_applied: "Entries and slots that went through detection",
         records_superseded: "Entries and slots no newer than what was known, such as second copies",
         flows_abandoned: "Flows expired by the collector because their reporter never did",
+        wakeups: "Writes with immediate data, each of which had the lists drained at once",
+        queue_pair_resets: "Queue pairs found in their error state and replaced",
     }
     gauges {
         flows: "Live flows",

@@ -30,6 +30,10 @@ const SCHEMA: &str = "
     CREATE TABLE extent (start_position INTEGER NOT NULL, end_position INTEGER NOT NULL, horizon INTEGER NOT NULL);
     INSERT INTO extent VALUES (0, 0, 0);";
 
+/// Made when first needed. Its text has a version of its own, and the events can be read without it.
+const BOOKMARK_SCHEMA: &str =
+    "CREATE TABLE IF NOT EXISTS bookmark (id INTEGER PRIMARY KEY, text TEXT NOT NULL)";
+
 /// With these the disk is synchronised at each checkpoint, every 16 MiB, and not at each commit.
 const TUNING: &str = "
     PRAGMA synchronous = NORMAL;
@@ -110,6 +114,10 @@ impl Store {
         self.cursors.get(sink).map_or(self.extent.start, |cursor| self.extent.end.min(*cursor))
     }
 
+    pub fn bookmark(&self) -> Option<String> {
+        self.db.query_row("SELECT text FROM bookmark", [], |row| row.get(0)).ok()
+    }
+
     /// The pages in use. Freed ones stay in the file and are filled first.
     pub fn bytes(&self) -> rusqlite::Result<u64> {
         let ask = |pragma| self.db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0));
@@ -117,10 +125,16 @@ impl Store {
         Ok(u64::from(pages) * PAGE_BYTES)
     }
 
-    /// Adds the rows and saves the cursors, all or nothing.
-    pub fn commit(&mut self, rows: &[Row], cursors: &[(&str, u64)], now: Timestamp) -> rusqlite::Result<()> {
+    /// Adds the rows and saves the cursors and the bookmark, all or nothing.
+    pub fn commit(
+        &mut self,
+        rows: &[Row],
+        cursors: &[(&str, u64)],
+        bookmark: Option<&str>,
+        now: Timestamp,
+    ) -> rusqlite::Result<()> {
         let moved: Vec<_> = cursors.iter().filter(|(sink, at)| self.cursors.get(*sink) != Some(at)).collect();
-        if rows.is_empty() && moved.is_empty() {
+        if rows.is_empty() && moved.is_empty() && bookmark.is_none() {
             return Ok(());
         }
         let mut extent = self.extent;
@@ -143,6 +157,10 @@ impl Store {
             transaction
                 .prepare_cached("REPLACE INTO cursors VALUES (?, ?)")?
                 .execute(params![sink, *position as i64])?;
+        }
+        if let Some(text) = bookmark {
+            transaction.prepare_cached(BOOKMARK_SCHEMA)?.execute([])?;
+            transaction.prepare_cached("REPLACE INTO bookmark VALUES (0, ?)")?.execute([text])?;
         }
         transaction.commit()?;
         self.extent = extent;

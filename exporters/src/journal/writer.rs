@@ -10,7 +10,7 @@ use super::encode::RowEncoder;
 use super::nudge::Nudger;
 use super::row::Row;
 use crate::JournalConfig;
-use crate::state::{Shared, SinkState, State, wait};
+use crate::state::{Batch, Shared, SinkState, State, wait};
 
 /// The least time between commits. An event after a quiet spell is written at once.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
@@ -46,14 +46,12 @@ impl Writer {
                 self.next_commit = Instant::now() + COMMIT_INTERVAL;
             }
             // Even with no events there is one commit, which saves the cursors.
-            let mut events = batches.iter().flatten().peekable();
+            let mut rest = &batches[..];
             loop {
-                let rows = self.encode(&mut events);
-                self.commit(&rows);
-                if let Err(error) = self.enforce_limits() {
-                    self.report(&mut self.shared.lock(), format!("cannot retire old events: {error}"));
-                }
-                if events.peek().is_none() {
+                let (group, later) = rest.split_at(group_len(rest));
+                self.write(group);
+                rest = later;
+                if rest.is_empty() {
                     break;
                 }
             }
@@ -63,7 +61,24 @@ impl Writer {
         }
     }
 
-    fn await_work(&self) -> (Vec<Vec<Event>>, bool) {
+    /// A group with a bookmark is one transaction. Any other is cut into several of a bounded size.
+    fn write(&mut self, group: &[Batch]) {
+        let bookmark = group.iter().rev().find_map(|batch| batch.bookmark.as_deref());
+        let limit = if bookmark.is_some() { u64::MAX } else { TRANSACTION_BYTES.min(self.max_bytes() / 8) };
+        let mut events = group.iter().flat_map(|batch| &batch.events).peekable();
+        loop {
+            let rows = self.encode(&mut events, limit);
+            self.commit(&rows, bookmark);
+            if let Err(error) = self.enforce_limits() {
+                self.report(&mut self.shared.lock(), format!("cannot retire old events: {error}"));
+            }
+            if events.peek().is_none() {
+                return;
+            }
+        }
+    }
+
+    fn await_work(&self) -> (Vec<Batch>, bool) {
         let mut state = self.shared.lock();
         loop {
             let now = Instant::now();
@@ -84,9 +99,9 @@ impl Writer {
     }
 
     /// Takes as many events as make one transaction.
-    fn encode<'a>(&mut self, events: &mut impl Iterator<Item = &'a Event>) -> Vec<Row> {
+    fn encode<'a>(&mut self, events: &mut impl Iterator<Item = &'a Event>, limit: u64) -> Vec<Row> {
         let (mut rows, mut position, mut bytes) = (Vec::new(), self.store.extent().end, 0);
-        while bytes < TRANSACTION_BYTES.min(self.max_bytes() / 8) {
+        while bytes < limit {
             let Some(first) = events.next() else { break };
             let mut encoder = RowEncoder::new(position);
             for event in std::iter::once(first).chain(&mut *events) {
@@ -102,17 +117,18 @@ impl Writer {
         rows
     }
 
-    fn commit(&mut self, rows: &[Row]) {
+    fn commit(&mut self, rows: &[Row], bookmark: Option<&str>) {
         let cursors: Vec<_> = {
             let mut state = self.shared.lock();
             state.save_cursors_by = None;
             state.sinks.iter().map(|sink| (sink.name, sink.cursor())).collect()
         };
-        let outcome = self.store.commit(rows, &cursors, SystemTime::now().into());
+        let outcome = self.store.commit(rows, &cursors, bookmark, SystemTime::now().into());
 
         let count = rows.iter().map(|row| row.count as u64).sum::<u64>();
         let state = &mut *self.shared.lock();
         state.journal.events_queued -= count;
+        state.bookmark = bookmark.map(str::to_owned).or(state.bookmark.take());
         match outcome {
             Ok(()) if count == 0 => return,
             Ok(()) => {
@@ -177,6 +193,16 @@ impl Writer {
             }
         }
     }
+}
+
+/// How many of the first batches are written together.
+fn group_len(batches: &[Batch]) -> usize {
+    let mut events = 0;
+    let is_enough = |batch: &Batch| {
+        events += batch.events.len() as u64;
+        batch.bookmark.is_some() && events >= EAGER_EVENTS
+    };
+    batches.iter().position(is_enough).map_or(batches.len(), |last| last + 1)
 }
 
 /// The sinks that retention waits for, each with the time that it has left.

@@ -61,6 +61,11 @@ impl Psn {
         Self::new(self.0.wrapping_sub(1))
     }
 
+    #[inline]
+    pub fn plus(self, count: usize) -> Self {
+        Self::new(self.0.wrapping_add(count as u32))
+    }
+
     /// Negative when `self` is the earlier.
     #[inline]
     pub fn distance_from(self, other: Self) -> i32 {
@@ -151,6 +156,11 @@ impl<'a> Packet<'a> {
         be32(payload, BTH_LEN + 8).zip(be64(payload, BTH_LEN))
     }
 
+    /// Sets the flag in a payload that has yet to be signed.
+    pub fn request_ack(payload: &mut [u8]) {
+        payload[8] |= 0x80;
+    }
+
     /// The length of the UDP payload, ICRC included.
     #[inline(always)]
     pub fn encoded_len(&self) -> usize {
@@ -169,7 +179,12 @@ impl<'a> Packet<'a> {
     /// Adds the packet to a batch, for [`IcrcPath::sign`] to finish.
     #[inline(always)]
     pub fn append_to(&self, batch: &mut crate::PacketBatch) {
-        let payload = batch.push(self.encoded_len());
+        self.emit(batch.push(self.encoded_len()));
+    }
+
+    /// Fills a payload of [`Self::encoded_len`], all but its ICRC.
+    #[inline(always)]
+    pub fn emit(&self, payload: &mut [u8]) {
         let (opcode, padding) = match self.operation {
             Operation::Write { immediate, data, .. } => {
                 (immediate.map_or(WRITE_ONLY, |_| WRITE_ONLY_WITH_IMMEDIATE), data.len().wrapping_neg() % 4)

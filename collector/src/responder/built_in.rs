@@ -14,7 +14,7 @@ use hopscope_wire::{PacketBatch, RefusalCounts, Train};
 
 use crate::Region;
 
-const REMEMBERED_ATOMICS: usize = 16;
+pub const REMEMBERED_ATOMICS: usize = 16;
 
 hopscope_wire::refusals! {
     Refused {
@@ -55,20 +55,30 @@ struct QueuePair {
     atomics: VecDeque<(Psn, u64)>,
 }
 
-pub struct Responder {
+pub struct BuiltInResponder {
     address: Ipv4Addr,
     registrations: Vec<Registration>,
     queue_pair: Option<QueuePair>,
-    receives_posted: u32,
+    receives: u32,
+    /// Each has taken up a receive.
+    immediates: Vec<u32>,
     replies: PacketBatch,
     counts: ResponderLedger,
     refused: RefusalCounts<Refused>,
 }
 
-impl Responder {
-    pub fn new(address: Ipv4Addr) -> Self {
-        let (registrations, queue_pair, replies, counts, refused) = Default::default();
-        Self { address, registrations, queue_pair, receives_posted: 0, replies, counts, refused }
+impl BuiltInResponder {
+    pub fn new(address: Ipv4Addr, receives: u32) -> Self {
+        let (registrations, queue_pair, immediates, replies, counts, refused) = Default::default();
+        Self { address, registrations, queue_pair, receives, immediates, replies, counts, refused }
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.address
+    }
+
+    pub fn regions(&self) -> usize {
+        self.registrations.len()
     }
 
     /// Regions are numbered from zero in the order of these calls.
@@ -95,13 +105,14 @@ impl Responder {
         });
     }
 
-    pub fn requester(&self) -> Option<Requester> {
-        self.queue_pair.as_ref().map(|pair| pair.settings.requester)
+    pub fn is_in_error(&self) -> bool {
+        self.queue_pair.as_ref().is_some_and(|pair| pair.is_in_error)
     }
 
-    /// Tops the posted receives up to `count`, and returns how many writes with immediate data took one.
-    pub fn post_receives(&mut self, count: u32) -> u32 {
-        count.saturating_sub(std::mem::replace(&mut self.receives_posted, count))
+    /// Moves the immediate data that has arrived to `wakes`, which posts its receives again.
+    #[inline]
+    pub fn take_immediates(&mut self, wakes: &mut Vec<u32>) {
+        wakes.append(&mut self.immediates);
     }
 
     /// `written` hears of each write: the region's number, the offset and the length.
@@ -173,7 +184,9 @@ impl Responder {
             Operation::Write { data, .. } if data.len() > pair.settings.mtu as usize => {
                 Err(Refused::InvalidRequest)
             }
-            Operation::Write { immediate: Some(_), .. } if self.receives_posted == 0 => {
+            Operation::Write { immediate: Some(_), .. }
+                if self.immediates.len() >= self.receives as usize =>
+            {
                 Err(Refused::NoReceivePosted)
             }
             Operation::Write { address, rkey, immediate, data } => {
@@ -188,7 +201,7 @@ impl Responder {
                         region.write(offset, data);
                         written(number, offset, data.len());
                     }
-                    self.receives_posted -= u32::from(immediate.is_some());
+                    self.immediates.extend(immediate);
                     None
                 })
             }

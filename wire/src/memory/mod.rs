@@ -3,7 +3,12 @@
 //! A cell is a check, an order word and a body. In a slot the order word names the Append that must be
 //! drained first; in a list it is the entry's sequence number.
 
+mod declared;
+mod wake;
+
+pub use declared::{SlotLayout, entry_cell_len};
 use serde::{Deserialize, Serialize};
+pub use wake::Wake;
 
 use crate::bytes::be32;
 use crate::crc::{crc32, crc32_each};
