@@ -5,10 +5,10 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 VENV := .tools/venv
 SERVICES := scripts/services.sh
 
-.PHONY: help build demo test lint test-rust test-system test-compose dashboards bench build-tools test-tools
+.PHONY: help build demo test lint test-rust test-system test-rdma test-compose dashboards bench build-tools test-tools
 
 help: ## List the targets
-	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 16
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
 
 demo: build ## Run the whole appliance on a simulated network
 	target/release/hopscope demo $(ARGS)
@@ -43,6 +43,8 @@ test-compose: test-tools ## docker-compose.yml on a real engine with stand-in im
 
 dashboards: test-tools ## Write the Grafana dashboards and alert rules again
 	$(VENV)/bin/python -m dashboards.generator
+
+-include p4/p4.mk lab/lab.mk
 
 build-tools:
 	@scripts/prerequisites.sh build

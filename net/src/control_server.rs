@@ -149,7 +149,9 @@ impl<H: ControlHost> Service<H> {
         let rules = || Ok(Reply::Rules { detect: self.host.rules() });
         let mut reply = match role {
             Role::Reporter => rules(),
-            Role::Translator(requester) => self.host.open_queue_pair(requester).map(Reply::Memory),
+            Role::Translator(requester) => {
+                self.host.open_queue_pair(requester).map(|memory| Reply::Memory(memory.into()))
+            }
         };
         loop {
             if let Ok(Reply::Memory(_)) = reply {

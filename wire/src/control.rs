@@ -49,7 +49,7 @@ pub enum Reply {
         detect: DetectConfig,
     },
     /// To a translator, and again whenever its queue pair has been replaced.
-    Memory(Descriptor),
+    Memory(Box<Descriptor>),
     Noted {
         /// To a translator: for each list, the first entry whose events are not yet in the journal.
         #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -47,7 +47,7 @@ impl ControlHost for Host {
         Ok(match collector.reset_if_in_error(wall_clock()).map_err(|error| error.to_string())? {
             Some(descriptor) => {
                 tracing::warn!("the queue pair refused a request and has been replaced");
-                Reply::Memory(descriptor)
+                Reply::Memory(descriptor.into())
             }
             None => Reply::Noted { stored: Some(collector.stored_by(bookmark.as_ref())) },
         })

@@ -21,6 +21,9 @@ pub const STEP: Span = Span::from_micros(200);
 const STEPS_PER_COMMIT: u64 = 100;
 const STEPS_PER_COUNTS: u64 = 250;
 
+/// Events and their bookmark.
+type Batch = (Vec<Event>, String);
+
 #[derive(Clone, Default)]
 pub struct Settings {
     pub seed: u64,
@@ -39,7 +42,7 @@ pub struct Site {
     keeper: Keeper,
     pub translator: Translator,
     /// With the batches that have yet to reach the journal.
-    pub collector: Option<(Collector, Receiver<(Vec<Event>, String)>)>,
+    pub collector: Option<(Collector, Receiver<Batch>)>,
     pub journal: Vec<Event>,
     bookmark: Option<Bookmark>,
     pub reports: Link,
