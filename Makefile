@@ -19,7 +19,7 @@ build: build-tools ## Build target/release/hopscope
 bench: build ## Measure speed, memory and key survival
 	target/release/hopscope bench $(ARGS)
 
-test: lint test-rust test-system ## Install what is missing, then run every check
+test: lint test-rust test-system test-rdma ## Install what is missing, then run every check
 
 lint: test-tools ## rustfmt, clippy, ruff and mypy
 	cargo fmt --all --check
@@ -34,7 +34,12 @@ test-rust: test-tools ## The crates' tests, beside a real InfluxDB and Kafka
 
 test-system: test-tools ## The binary's tests, beside a real InfluxDB and Kafka
 	cargo build --workspace --locked
-	$(SERVICES) run $(VENV)/bin/pytest $(ARGS)
+	$(SERVICES) run $(VENV)/bin/pytest --ignore tests/rdma $(ARGS)
+
+test-rdma: test-tools ## The collector on rdma-core, in a QEMU guest with Soft-RoCE; needs root
+	@scripts/guest.sh
+	cargo build --workspace --locked
+	$(VENV)/bin/pytest tests/rdma $(ARGS)
 
 test-compose: test-tools ## docker-compose.yml on a real engine with stand-in images; needs root
 	@scripts/prerequisites.sh compose

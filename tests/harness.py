@@ -74,12 +74,12 @@ def replay(*arguments):
     return events, ledger
 
 
-def eventually(probe, what):
+def eventually(probe, what, patience=PATIENCE, pause=0.05):
     """Returns the probe's first true answer."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while not (answer := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return answer
 
 

@@ -1,48 +1,82 @@
 //! `hopscope events --follow`.
 
+use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hopscope_events::MAX_PAGE;
 use serde_json::Value;
 
-use super::remote::{Parameters, Remote};
+use super::remote::{Cluster, Parameters, Remote};
 use crate::failure::is_unusable;
 use crate::output::{Printer, Table};
 
 const LIVE: &str = "/api/v1/events/live";
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
+fn cursor_of(answer: &Value) -> Result<String> {
+    answer["next"].as_str().map(str::to_owned).context("the answer has no cursor")
+}
+
 /// Prints up to `backlog` past events and then each new one, oldest first, until the process is ended.
-pub fn follow(remote: &Remote, filters: &Parameters, backlog: usize, mut printer: Printer) -> Result<()> {
-    let cursor_of =
-        |answer: &Value| answer["next"].as_str().map(str::to_owned).context("the answer has no cursor");
-    let mut cursor = cursor_of(&remote.get(LIVE, filters)?)?;
+pub fn follow(
+    mut cluster: Cluster,
+    filters: &Parameters,
+    backlog: usize,
+    mut printer: Printer,
+) -> Result<()> {
     let mut past = Vec::new();
-    remote.list("/api/v1/events", filters, backlog, cursor.clone(), |event| {
-        past.push(event.clone());
-        Ok(())
+    let cursors = cluster.ask_each(|remote| {
+        let cursor = cursor_of(&remote.get(LIVE, filters)?)?;
+        remote.gather("/api/v1/events", filters, backlog, cursor.clone(), &mut past)?;
+        Ok(cursor)
     })?;
-    past.iter().rev().try_for_each(|event| printer.row(Table::Events, event))?;
+    cluster.finish()?;
+    if cursors.len() > 1 {
+        past.sort_by(|first, second| second["time"].as_str().cmp(&first["time"].as_str()));
+    }
+    past.iter().take(backlog).rev().try_for_each(|event| printer.row(Table::Events, event))?;
+    printer.flush()?;
     tracing::info!("following; stop with Ctrl-C");
 
+    let (sender, answers) = mpsc::sync_channel(1);
+    for (remote, (_, cursor)) in cluster.remotes.into_iter().zip(cursors) {
+        let (filters, sender) = (filters.to_vec(), sender.clone());
+        std::thread::Builder::new().spawn(move || {
+            let Err(error) = listen(&remote, &filters, cursor, &sender);
+            drop(sender.send(Err(error)));
+        })?;
+    }
+    for answer in answers {
+        let answer: Value = answer?;
+        if answer["skipped"].as_u64() > Some(0) {
+            tracing::warn!("fell behind: {} events were passed over", answer["skipped"]);
+        }
+        answer["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .rev()
+            .try_for_each(|event| printer.row(Table::Events, event))?;
+        printer.flush()?;
+    }
+    Ok(())
+}
+
+fn listen(
+    remote: &Remote,
+    filters: &Parameters,
+    mut cursor: String,
+    answers: &SyncSender<Result<Value>>,
+) -> Result<std::convert::Infallible> {
     let mut is_failing = false;
     loop {
-        printer.flush()?;
         match remote
             .get(LIVE, &[filters, &[("limit", MAX_PAGE.to_string()), ("cursor", cursor.clone())]].concat())
         {
             Ok(answer) => {
-                if answer["skipped"].as_u64() > Some(0) {
-                    tracing::warn!("fell behind: {} events were passed over", answer["skipped"]);
-                }
-                answer["items"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .rev()
-                    .try_for_each(|event| printer.row(Table::Events, event))?;
                 (cursor, is_failing) = (cursor_of(&answer)?, false);
+                answers.send(Ok(answer))?;
             }
             // The filters were accepted before, so it is the cursor that a new journal does not know.
             Err(error) if is_unusable(&error) && cursor != "0" => cursor = "0".to_owned(),

@@ -1,6 +1,6 @@
 //! `hopscope flows`, `events` and `status`: of a running appliance, or of a capture.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use hopscope_collector::FlowScan;
 use hopscope_events::{Event, EventQuery, FlowFilter, Span, Timestamp, parse_since};
 use parking_lot::Mutex;
+use serde_json::json;
 
-use super::remote::Remote;
+use super::remote::Cluster;
 use crate::args::{Events, Query, Source};
 use crate::config::Config;
 use crate::failure::unusable;
@@ -88,27 +89,24 @@ impl Listing {
 pub fn flows(query: &Query, mut config: Config, style: Style) -> Result<()> {
     query.filter(wall_clock())?;
     let (mut listing, limit) = (Listing::new(Table::Flows, style), query.limit as usize);
-    let has_more = match &query.source.from {
-        None => Remote::new(&config)?.list(
-            "/api/v1/flows",
-            &query.parameters(),
-            limit,
-            String::new(),
-            |flow| listing.row(flow),
-        )?,
-        Some(file) => {
-            // The flows of a capture are all that it holds, however long before its end they fell silent.
-            config.detect.expiry.get_or_insert(Span(u64::MAX));
-            let pipeline = replayed(file, &query.source, &config, drop)?;
-            let mut scan = FlowScan::new(&query.filter(pipeline.now())?, limit, None)
-                .context("a scan with no cursor")?;
-            while pipeline.collector.scan_flows(&mut scan) {}
-            let page = scan.into_page();
-            page.items.iter().try_for_each(|flow| listing.row(flow))?;
-            page.next.is_some()
-        }
+    let Some(file) = &query.source.from else {
+        let mut cluster = Cluster::new(&config)?;
+        // A flow that a new collector has taken over lingers at the old one, first seen earlier.
+        let (is_merged, mut seen) = (cluster.remotes.len() > 1, HashSet::new());
+        let has_more = cluster.list("/api/v1/flows", &query.parameters(), limit, "first_seen", |item| {
+            if is_merged && !seen.insert(item["flow"].to_string()) { Ok(()) } else { listing.row(item) }
+        })?;
+        return listing.finish(has_more).and(cluster.finish());
     };
-    listing.finish(has_more)
+    // The flows of a capture are all that it holds, however long before its end they fell silent.
+    config.detect.expiry.get_or_insert(Span(u64::MAX));
+    let pipeline = replayed(file, &query.source, &config, drop)?;
+    let mut scan =
+        FlowScan::new(&query.filter(pipeline.now())?, limit, None).context("a scan with no cursor")?;
+    while pipeline.collector.scan_flows(&mut scan) {}
+    let page = scan.into_page();
+    page.items.iter().try_for_each(|flow| listing.row(flow))?;
+    listing.finish(page.next.is_some())
 }
 
 pub fn events(arguments: &Events, config: &Config, style: Style) -> Result<()> {
@@ -119,14 +117,14 @@ pub fn events(arguments: &Events, config: &Config, style: Style) -> Result<()> {
         let mut parameters = query.parameters();
         parameters.extend(types.iter().map(|kind| ("type", kind.name().to_owned())));
         parameters.extend(reasons.iter().map(|reason| ("reason", reason.name().to_owned())));
-        let remote = Remote::new(config)?;
+        let mut cluster = Cluster::new(config)?;
         if *follow {
             let backlog = if query.since.is_some() { limit } else { 0 };
-            return super::follow::follow(&remote, &parameters, backlog, listing.printer);
+            return super::follow::follow(cluster, &parameters, backlog, listing.printer);
         }
         let has_more =
-            remote.list("/api/v1/events", &parameters, limit, String::new(), |event| listing.row(event))?;
-        return listing.finish(has_more);
+            cluster.list("/api/v1/events", &parameters, limit, "time", |event| listing.row(event))?;
+        return listing.finish(has_more).and(cluster.finish());
     };
 
     // `--since` may count back from the capture's end, so it is applied once that is known.
@@ -155,15 +153,21 @@ pub fn status(source: &Source, config: &Config, style: Style) -> Result<()> {
     if let Some(file) = &source.from {
         return Ok(printer.ledger(&replayed(file, source, config, drop)?.ledger().statement())?);
     }
-    let remote = Remote::new(config)?;
-    printer.ledger(&remote.get("/api/v1/ledger", &[])?)?;
-    let health = remote.get("/healthz", &[])?;
-    health["problems"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|problem| problem.as_str())
-        .for_each(|problem| tracing::warn!("{problem}"));
-    anyhow::ensure!(health["status"] != "failing", "the appliance is failing");
-    Ok(())
+    let mut cluster = Cluster::new(config)?;
+    let has_headings = cluster.remotes.len() > 1;
+    let verdicts = cluster.ask_each(|remote| {
+        let ledger = remote.get("/api/v1/ledger", &[])?;
+        if has_headings {
+            printer
+                .line(&json!({"type": "collector", "url": remote.url}), &format!("\n== {}", remote.url))?;
+        }
+        printer.ledger(&ledger)?;
+        let health = remote.get("/healthz", &[])?;
+        let problems =
+            health["problems"].as_array().into_iter().flatten().filter_map(|problem| problem.as_str());
+        problems.for_each(|problem| tracing::warn!("{problem}"));
+        Ok(health["status"] != "failing")
+    })?;
+    anyhow::ensure!(verdicts.iter().all(|(_, is_working)| *is_working), "the appliance is failing");
+    cluster.finish()
 }

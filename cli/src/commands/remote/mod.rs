@@ -1,8 +1,11 @@
 //! Asks a running appliance.
 
+mod cluster;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+pub use cluster::Cluster;
 use hopscope_console::DEFAULT_ADDRESS;
 use hopscope_events::MAX_PAGE;
 use serde_json::Value;
@@ -16,14 +19,12 @@ pub type Parameters = [(&'static str, String)];
 
 pub struct Remote {
     agent: ureq::Agent,
-    url: String,
+    pub url: String,
     authorization: Option<String>,
 }
 
 impl Remote {
-    pub fn new(config: &Config) -> Result<Self> {
-        let address =
-            config.url.clone().unwrap_or_else(|| config.http.listen.unwrap_or(DEFAULT_ADDRESS).to_string());
+    pub fn new(address: String, config: &Config) -> Result<Self> {
         let url = if address.contains("://") { address } else { format!("http://{address}") }
             .trim_end_matches('/')
             .to_owned();
@@ -70,6 +71,21 @@ impl Remote {
             Some(error) => Err(anyhow!("{}: {error}", self.url)),
             None => Ok(answer),
         }
+    }
+
+    /// [`Self::list`] into a vector.
+    pub fn gather(
+        &self,
+        route: &str,
+        filters: &Parameters,
+        limit: usize,
+        cursor: String,
+        items: &mut Vec<Value>,
+    ) -> Result<bool> {
+        self.list(route, filters, limit, cursor, |item| {
+            items.push(item.clone());
+            Ok(())
+        })
     }
 
     /// Follows cursors, from an empty one for the newest, until `limit` items have been visited. Returns whether there may be more.
