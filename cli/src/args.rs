@@ -320,6 +320,12 @@ impl Intake {
     }
 }
 
+impl CaptureOptions {
+    pub fn settings(&self) -> Vec<FlagSetting<'_>> {
+        self.format.settings()
+    }
+}
+
 impl Http {
     pub fn settings(&self) -> Vec<FlagSetting<'_>> {
         vec![("http.listen", "--http", &self.http)]

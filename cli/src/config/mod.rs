@@ -5,6 +5,7 @@ mod layers;
 
 use std::path::PathBuf;
 
+use hopscope_baseline::BaselineConfig;
 use hopscope_collector::CollectorConfig;
 use hopscope_console::{HttpConfig, NamesConfig};
 use hopscope_events::detect::DetectConfig;
@@ -31,6 +32,7 @@ pub struct Config {
     pub translator: TranslatorConfig,
     pub collector: CollectorConfig,
     pub collectors: Vec<CollectorEntry>,
+    pub baseline: BaselineConfig,
     pub control: ControlConfig,
     pub http: HttpConfig,
     pub names: NamesConfig,
@@ -48,6 +50,7 @@ impl Config {
         self.delivery.check()?;
         self.translator.check()?;
         self.collector.check()?;
+        self.baseline.check()?;
         self.names.names()?;
         self.journal.check()?;
         self.influx.check()?;

@@ -24,14 +24,32 @@ use crate::pipeline::Pipeline;
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 const RECORD_LEDGER_EVERY: Duration = Duration::from_secs(1);
 
-pub trait Core: Send + 'static {
-    fn collector(&self) -> &Collector;
+pub trait Core: Send + Sized + 'static {
+    /// The XDP baseline has none.
+    fn collector(&self) -> Option<&Collector>;
+
     fn ledger(&mut self) -> Ledger;
+
+    /// Holds the core's lock for a step at a time.
+    fn flows(
+        hub: &Hub<Self>,
+        filter: &FlowFilter,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Page<FlowSummary>, ApiError> {
+        let mut scan = FlowScan::new(filter, limit, cursor).ok_or_else(bad_flow_cursor)?;
+        while hub.core.lock().collector().is_some_and(|collector| collector.scan_flows(&mut scan)) {}
+        Ok(scan.into_page())
+    }
+}
+
+pub fn bad_flow_cursor() -> ApiError {
+    ApiError::BadRequest("cursor: no page of flows gave that".to_owned())
 }
 
 impl Core for Collector {
-    fn collector(&self) -> &Collector {
-        self
+    fn collector(&self) -> Option<&Collector> {
+        Some(self)
     }
 
     fn ledger(&mut self) -> Ledger {
@@ -40,8 +58,8 @@ impl Core for Collector {
 }
 
 impl Core for Pipeline {
-    fn collector(&self) -> &Collector {
-        &self.collector
+    fn collector(&self) -> Option<&Collector> {
+        Some(&self.collector)
     }
 
     fn ledger(&mut self) -> Ledger {
@@ -193,14 +211,16 @@ impl<C: Core> Appliance for View<C> {
         limit: usize,
         cursor: Option<&str>,
     ) -> Result<Page<FlowSummary>, ApiError> {
-        let bad_cursor = || ApiError::BadRequest("cursor: no page of flows gave that".to_owned());
-        let mut scan = FlowScan::new(filter, limit, cursor).ok_or_else(bad_cursor)?;
-        while self.hub()?.core.lock().collector().scan_flows(&mut scan) {}
-        Ok(scan.into_page())
+        C::flows(&*self.hub()?, filter, limit, cursor)
     }
 
     fn declared(&self) -> Result<Arc<Declared>, ApiError> {
-        Ok(self.hub()?.core.lock().collector().declared().clone())
+        self.hub()?
+            .core
+            .lock()
+            .collector()
+            .map(|collector| collector.declared().clone())
+            .ok_or(ApiError::NoSuchRoute)
     }
 
     fn journal(&self) -> Result<JournalReader, ApiError> {

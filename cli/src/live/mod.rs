@@ -1,6 +1,7 @@
 //! The commands that run until stopped: each drives a protocol core from sockets and the wall clock.
 
 mod appliance;
+mod baseline;
 mod collector;
 mod hub;
 mod open_episodes;
@@ -21,6 +22,7 @@ use hopscope_events::Timestamp;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use appliance::{demo, run};
+pub use baseline::baseline;
 pub use collector::collector;
 pub use reporter::reporter;
 pub use sockets::Destination;

@@ -1,5 +1,6 @@
 //! What each stage took in, passed on and dropped. The help texts are also those of `/metrics`.
 
+mod baseline;
 mod export;
 mod intake;
 mod stage;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use baseline::*;
 pub use export::*;
 pub use intake::*;
 use stage::add_tally;
@@ -31,6 +33,8 @@ pub struct Ledger {
     pub responder: Option<ResponderLedger>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collector: Option<CollectorLedger>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<BaselineLedger>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<JournalLedger>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -55,11 +59,13 @@ pub struct Statement<'a> {
 impl Ledger {
     pub fn statement(&self) -> Statement<'_> {
         let reporter = self.reporter.clone().unwrap_or_default();
+        // A process has either this stage or the others.
+        let baseline = self.baseline.clone().unwrap_or_default();
         Statement {
-            reports_received: reporter.reports_received,
-            reports_decoded: reporter.reports_decoded,
-            reports_rejected: total(&reporter.rejected),
-            events: self.collector.as_ref().map_or(0, |collector| total(&collector.events)),
+            reports_received: reporter.reports_received.max(baseline.reports_received),
+            reports_decoded: reporter.reports_decoded.max(baseline.reports_decoded),
+            reports_rejected: total(&reporter.rejected).max(total(&baseline.rejected)),
+            events: total(self.collector.as_ref().map_or(&baseline.events, |collector| &collector.events)),
             balanced: self.is_balanced(),
             dta_unaccounted: self.dta_unaccounted(),
             stages: self,
@@ -83,6 +89,7 @@ impl Ledger {
             ("translator", self.translator.as_ref().map(TranslatorLedger::entries)),
             ("responder", self.responder.as_ref().map(ResponderLedger::entries)),
             ("collector", self.collector.as_ref().map(CollectorLedger::entries)),
+            ("baseline", self.baseline.as_ref().map(BaselineLedger::entries)),
             ("journal", self.journal.as_ref().map(JournalLedger::entries)),
         ]
         .into_iter()

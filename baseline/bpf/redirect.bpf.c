@@ -1,0 +1,22 @@
+// Hands the reports that arrive on each queue to that queue's AF_XDP socket. All else passes.
+
+#include "listen.h"
+
+const volatile struct listen listen SEC(".rodata.settings");
+
+// User space sets the size to the number of queues.
+struct {
+	__uint(type, BPF_MAP_TYPE_XSKMAP);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} sockets SEC(".maps");
+
+SEC("xdp")
+int hopscope_intake(struct xdp_md *frame)
+{
+	struct datagram datagram;
+	if (!find_datagram(frame, &listen, &datagram))
+		return XDP_PASS;
+	return bpf_redirect_map(&sockets, frame->rx_queue_index, XDP_PASS);
+}

@@ -1,0 +1,143 @@
+//! The two collectors, each with a journal of its own and an account of what it has cost.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use hopscope_baseline::{Frames, Replay, Setup};
+use hopscope_events::{Event, MAX_PAGE, Timestamp};
+use hopscope_wire::frame::{Link, UdpDatagram};
+use nix::time::{ClockId, clock_gettime};
+
+use crate::config::Config;
+use crate::live::Storage;
+use crate::pipeline::Pipeline;
+
+pub trait Collects {
+    fn play(&mut self, frames: &Frames) -> Result<()>;
+    /// Lets time pass.
+    fn advance(&mut self, now: Timestamp) -> Result<()>;
+}
+
+impl Collects for Replay {
+    fn play(&mut self, frames: &Frames) -> Result<()> {
+        Ok(Replay::play(self, frames)?)
+    }
+
+    fn advance(&mut self, now: Timestamp) -> Result<()> {
+        Ok(Replay::advance(self, now)?)
+    }
+}
+
+impl Collects for Pipeline {
+    fn play(&mut self, frames: &Frames) -> Result<()> {
+        for_each_datagram(frames, |time, datagram| self.receive(time, datagram.source, datagram.payload));
+        Ok(())
+    }
+
+    fn advance(&mut self, now: Timestamp) -> Result<()> {
+        Pipeline::advance(self, now);
+        Ok(())
+    }
+}
+
+#[inline(always)]
+pub fn for_each_datagram(frames: &Frames, mut visit: impl FnMut(Timestamp, UdpDatagram<'_>)) {
+    for (time, frame) in frames.iter() {
+        if let Some(datagram) = UdpDatagram::parse(Link::Ethernet, frame) {
+            visit(time, datagram);
+        }
+    }
+}
+
+/// CPU time, user and kernel.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub this_thread: Duration,
+    pub journal: Duration,
+}
+
+pub struct Side<C> {
+    pub core: C,
+    pub cost: Cost,
+    /// How much the process's own memory has grown in this side's turns, in bytes.
+    pub memory: i64,
+    storage: Storage,
+    events_read: u64,
+}
+
+impl Side<Replay> {
+    pub fn xdp(setup: &Setup) -> Result<Self> {
+        Self::new(|sink| Ok(Replay::new(setup, sink)?))
+    }
+}
+
+impl Side<Pipeline> {
+    pub fn pipeline(config: &Config) -> Result<Self> {
+        Self::new(|sink| Pipeline::new(config, 0, sink))
+    }
+}
+
+impl<C> Side<C> {
+    fn new(build: impl FnOnce(Box<dyn FnMut(Vec<Event>) + Send>) -> Result<C>) -> Result<Self> {
+        // A configured sink must not get these events.
+        let storage = Storage::open(&Config::default(), None)?;
+        let (exporters, before) = (storage.exporters.clone(), own_memory());
+        let core = build(Box::new(move |events| exporters.submit(events)))?;
+        Ok(Self { core, cost: Cost::default(), memory: own_memory() - before, storage, events_read: 0 })
+    }
+
+    /// Does some work, waits until its events are in the journal, and charges for both.
+    /// The sides take turns, so the process's other threads are then this side's journal.
+    pub fn take_turn(&mut self, work: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
+        let (memory, process) = (own_memory(), cpu_time(ClockId::CLOCK_PROCESS_CPUTIME_ID));
+        let this_thread = time_thread(|| {
+            work(&mut self.core)?;
+            Ok(self.storage.exporters.flush(Duration::ZERO)?)
+        })?;
+        self.cost.this_thread += this_thread;
+        self.cost.journal +=
+            (cpu_time(ClockId::CLOCK_PROCESS_CPUTIME_ID) - process).saturating_sub(this_thread);
+        self.memory += own_memory() - memory;
+        Ok(())
+    }
+
+    pub fn events_written(&self) -> u64 {
+        self.storage.exporters.ledger().0.events_written
+    }
+
+    pub fn events_read(&self) -> u64 {
+        self.events_read
+    }
+
+    /// The next events in the journal; none at its end.
+    pub fn read_events(&mut self) -> Result<Vec<Event>> {
+        let stretch = self.storage.exporters.reader().read_from(self.events_read, MAX_PAGE)?;
+        ensure!(
+            stretch.missed == 0,
+            "the journal retired {} events before they were compared",
+            stretch.missed
+        );
+        self.events_read = stretch.next;
+        Ok(stretch.events)
+    }
+}
+
+fn cpu_time(clock: ClockId) -> Duration {
+    clock_gettime(clock).map(Duration::from).unwrap_or_default()
+}
+
+/// The CPU time that this thread takes for it.
+pub fn time_thread(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    let before = cpu_time(ClockId::CLOCK_THREAD_CPUTIME_ID);
+    work()?;
+    Ok(cpu_time(ClockId::CLOCK_THREAD_CPUTIME_ID) - before)
+}
+
+/// Resident bytes, without files and without the kernel's maps.
+fn own_memory() -> i64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
+    1024 * kib.unwrap_or(0_i64)
+}

@@ -1,0 +1,26 @@
+//! The account of the XDP collector, which does the work of every stage before the journal.
+
+use serde::{Deserialize, Serialize};
+
+use super::stage::{Amount, Entry, Tally, add_tally, stage};
+
+stage!(BaselineLedger {
+    counters {
+        frames_passed: "Frames that were not addressed to the report port, and went on untouched",
+        reports_received: "Reports that arrived",
+        reports_decoded: "Reports that were understood",
+        reports_without_path: "Decoded reports that describe no whole path, such as postcards and drop reports",
+        latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
+        flows_untracked: "Reports whose flow was skipped because the flow table was full",
+        ports_untracked: "Queue and link values skipped because their table was full",
+        updates_contended: "Values skipped because another processor held their entry for too long",
+        events_lost: "Events that found the ring out of the kernel full",
+    }
+    gauges {
+        flows: "Live flows",
+    }
+    tallies {
+        rejected by reason: "Reports that were refused",
+        events by type: "Events detected",
+    }
+});

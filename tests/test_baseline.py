@@ -1,0 +1,257 @@
+"""The XDP collector: against the DTA pipeline on the same traffic, and live on a veth."""
+
+import ctypes
+import json
+import os
+import re
+import socket
+import subprocess
+import threading
+import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from browser import Tab, launch
+from harness import BINARY, eventually, fetch, missing, require_program, run, run_json, settings
+from packets import Flow, Hop, capture_of, drop_report, frame, pcap, report
+from playwright.sync_api import expect
+from test_captures import NAMES
+from test_detection import detect_flags, traffic
+
+CAP_SYS_ADMIN = 21
+CLONE_NEWNET = 0x40000000
+COSTS = ["xdp_ns_per_report", "pipeline_ns_per_report", "collector_ns_per_report"]
+
+
+@pytest.fixture(autouse=True)
+def privileges():
+    held = int(re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[1], 16)
+    if not held >> CAP_SYS_ADMIN & 1:
+        missing("XDP and network namespaces need root")
+
+
+def compare(*arguments):
+    return run_json("compare", *arguments)[-1]
+
+
+def assert_same_events(figures):
+    assert (figures["events_only_xdp"], figures["events_only_pipeline"]) == ({}, {})
+    assert figures["events_differing"] == 0
+    assert figures["xdp_events"] == figures["pipeline_events"] > 0
+    assert figures["xdp_rejected"] == figures["pipeline_rejected"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_both_export_the_same_events_from_other_peoples_captures(captures, name):
+    assert_same_events(compare(captures / name))
+
+
+@pytest.mark.parametrize(("seed", "mode"), [(1, "threshold"), (2, "interval")])
+def test_both_export_the_same_events_from_traffic_that_has_every_kind(tmp_path, seed, mode):
+    frames = [(time, frame(report(flow, hops, version))) for time, flow, hops, version in traffic(seed)]
+    frames.append((frames[-1][0], frame(drop_report(Flow(), 3, 4, 5, 80), sender="2001:db8::7")))
+    (tmp_path / "traffic.pcap").write_bytes(pcap(frames))
+    assert_same_events(compare(tmp_path / "traffic.pcap", *detect_flags(mode)))
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        ["--reports", 300_000],
+        ["--workload", "churn", "--flows", 3000, "--reports", 300_000, "--set", "detect.refresh=50ms"],
+    ],
+)
+def test_a_workload_gives_the_same_events_and_every_figure(workload):
+    figures = compare(*workload)
+    assert_same_events(figures)
+    assert (figures["reports"], figures["values_reported"]) == (300_000, 17 * 300_000)
+    assert 0 < figures["values_stored"] < figures["pipeline_events"]
+    assert 0 < figures["collector_ns_per_report"] < figures["pipeline_ns_per_report"]
+    for name in ["xdp", "xdp_user", "xdp_harness", "responder", "md5sum"]:
+        assert figures[f"{name}_ns_per_report"] > 0, name
+    for side in ["xdp", "pipeline"]:
+        assert figures[f"{side}_memory_bytes"] > 2**20
+        assert figures[f"{side}_delay_ms"]["events"] > 0
+
+
+def test_events_that_one_side_misses_are_counted(tmp_path):
+    flap = capture_of(
+        tmp_path / "flap.pcap", [report(Flow(), [Hop(node, latency=None)]) for node in (1, 2, 1)]
+    )
+    flags = [flap, "--set", "reporter.append_flow_changes=false"]
+    figures = compare(*flags)
+    # Key-Write keeps only the last report: the pipeline misses both changes, and finds the flow later.
+    assert (figures["events_only_xdp"], figures["events_only_pipeline"]) == (
+        {"flow_path": 3},
+        {"flow_path": 1},
+    )
+    assert figures["events_differing"] == 4
+    assert "Events differing: 4." in run("compare", *flags).stdout
+
+
+def test_each_senders_format_reaches_the_kernel(tmp_path):
+    senders = ["10.1.2.3", "10.1.9.9", "10.9.9.9"]
+    frames = [
+        (at, frame(report(Flow(src_port=at), [Hop(1)]), sender)) for at, sender in enumerate(senders, 1)
+    ]
+    (tmp_path / "senders.pcap").write_bytes(pcap(frames))
+    # The longer prefix takes its unit from the shorter.
+    formats = '[{address="10.1.0.0/16", time_unit="us"}, {address="10.1.2.0/24", dialect="spec"}]'
+    assert_same_events(compare(tmp_path / "senders.pcap", "--set", f"reporter.senders={formats}"))
+
+
+def test_the_sweep_draws_a_bar_for_every_figure(tmp_path):
+    points = run_json("compare", "--sweep", tmp_path / "sweep.html", "--flows", 1000, "--reports", 2000)
+    assert {point["varied"] for point in points} == {
+        "hops",
+        "flows",
+        "fields",
+        "reports_per_event",
+        "filtering",
+    }
+    for point in points:
+        assert_same_events(point)
+    values = {(point["varied"], point["value"]): point["values_reported"] / 2000 for point in points}
+    assert [values["hops", "16"], values["fields", "1"], values["fields", "4"]] == [50, 1, 12]
+
+    with launch() as browser:
+        tab = Tab(browser, tmp_path.as_uri())
+        tab.page.goto((tmp_path / "sweep.html").as_uri())
+        expect(tab.page.get_by_role("img")).to_have_count(5)
+        drawn = [float(text.split()[-2]) for text in tab.page.locator("rect title").all_text_contents()]
+        assert drawn == pytest.approx([point[cost] for point in points for cost in COSTS], abs=0.51)
+        tab.close()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["baseline"], "--interface"),
+        (["baseline", "--interface", "absent0"], "no network interface named `absent0`"),
+        (["baseline", "--set", "baseline.ring_mib=3"], "baseline.ring_mib"),
+        (["compare", "absent.pcap"], "absent.pcap"),
+        (["compare", "--sweep", "absent/sweep.html"], "absent/sweep.html"),
+    ],
+)
+def test_what_cannot_be_used_is_named(tmp_path, arguments, cause):
+    assert cause in run(*arguments, status=2, cwd=tmp_path).stderr
+
+
+class Namespace:
+    """Moves this thread, and what it starts, into a network namespace with a veth from `switch` to `collector`."""
+
+    def __init__(self):
+        self._libc, self._home = ctypes.CDLL(None), os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+        # Its thread is started now, and so stays behind.
+        self._outside = ThreadPoolExecutor(1)
+        self._outside.submit(int).result()
+        assert self._libc.unshare(CLONE_NEWNET) == 0
+        for command in [
+            "add collector type veth peer name switch",
+            "set lo up",
+            "set collector up",
+            "set switch up",
+        ]:
+            self.link(*command.split())
+        eventually(lambda: "state UP" in self.link("show", "switch"), "the link")
+
+    def link(self, *words):
+        return subprocess.run(
+            [require_program("ip"), "link", *words], check=True, capture_output=True, text=True
+        ).stdout
+
+    def send(self, *frames):
+        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as switch:
+            switch.bind(("switch", 0))
+            for data in frames:
+                switch.send(data)
+
+    def relay(self, url):
+        """Makes a server on the loopback outside answer at the same URL inside."""
+        address = ("127.0.0.1", urllib.parse.urlsplit(url).port)
+        listener = socket.create_server(address)
+
+        def copy(source, destination):
+            with suppress(OSError):
+                while data := source.recv(65536):
+                    destination.sendall(data)
+
+        def accept():
+            while True:
+                inner, outer = (
+                    listener.accept()[0],
+                    self._outside.submit(socket.create_connection, address).result(),
+                )
+                for ends in [(inner, outer), (outer, inner)]:
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
+
+        threading.Thread(target=accept, daemon=True).start()
+
+    def leave(self):
+        assert self._libc.setns(self._home, CLONE_NEWNET) == 0
+        os.close(self._home)
+
+
+@pytest.fixture
+def namespace():
+    namespace = Namespace()
+    yield namespace
+    namespace.leave()
+
+
+def start_baseline(start, *flags):
+    baseline = start("baseline", "--interface", "collector", "--http", "127.0.0.1:0", *flags)
+    assert baseline.url
+    return baseline
+
+
+def test_live_reports_reach_the_api_and_influx_under_the_baselines_name(namespace, start, influx):
+    namespace.relay(influx.url)
+    baseline = start_baseline(start, *influx.flags, *settings({"detect.hop_latency": "40ns"}))
+    reports = [report(Flow(src_port=port), [Hop(1), Hop(2)]) for port in (1, 2, 3)]
+    namespace.send(
+        *map(frame, [*reports, report(Flow(src_port=1), [Hop(1, latency=1041), Hop(2)]), b"\xff" * 20])
+    )
+
+    (change,) = eventually(lambda: baseline.get("/api/v1/events", reason="change")["items"], "the change")
+    assert (change["node_id"], change["previous"], change["value"]) == (1, 1000, 1041)
+    first = baseline.get("/api/v1/flows", limit=2)
+    rest = baseline.get("/api/v1/flows", cursor=first["next"])
+    assert [[item["flow"]["src_port"] for item in page["items"]] for page in (first, rest)] == [[3, 2], [1]]
+    assert (rest["items"][0]["hop_latencies"], rest["next"]) == ([1041, 1000], None)
+    assert len(baseline.get("/api/v1/flows", src_port=2)["items"]) == 1
+    assert "hopscope_baseline_reports_decoded_total 4" in fetch(f"{baseline.url}/metrics")[1]
+
+    ledger = baseline.stop()
+    assert (ledger["reports_received"], ledger["baseline"]["rejected"]) == (5, {"unknown_version": 1})
+    assert ledger["events"] == ledger["sinks"]["influx"]["events_delivered"] == 17
+    assert [row["collector"] for row in influx.rows("SELECT * FROM flow_path")] == ["baseline"] * 3
+
+
+def test_the_program_goes_when_its_process_is_killed(namespace, start):
+    baseline = start_baseline(start)
+    assert "xdp" in namespace.link("show", "collector")
+    second = start("baseline", "--interface", "collector", "--http", "127.0.0.1:0")
+    second.wait_for("collector already has an XDP program")
+    baseline.kill()
+    eventually(lambda: "xdp" not in namespace.link("show", "collector"), "the program to go")
+
+
+@pytest.mark.parametrize("command", [["baseline", "--interface", "collector"], ["compare"]])
+def test_missing_privileges_are_named_and_stop_nothing_else(namespace, tmp_path, command):
+    def without_privileges(*arguments):
+        limited = [require_program("setpriv"), "--bounding-set=-all,+net_admin", "--inh-caps=-all", BINARY]
+        return subprocess.run(
+            [*limited, *arguments], capture_output=True, text=True, cwd=tmp_path, check=False
+        )
+
+    refused = without_privileges(*command)
+    assert refused.returncode == 1
+    assert "lacks CAP_BPF, CAP_PERFMON" in refused.stderr
+    assert list(tmp_path.iterdir()) == []
+    replayed = without_privileges(
+        "replay", "--json", capture_of(tmp_path / "one.pcap", [report(Flow(), [Hop(1)])])
+    )
+    assert json.loads(replayed.stdout.splitlines()[-1])["reports_decoded"] == 1
