@@ -40,6 +40,9 @@ class Namespace:
     def ip(self, *lines):
         self.run("ip", "-batch", "-", input="\n".join(lines))
 
+    def nft(self, script):
+        return self.run(require_program("nft"), "-f", "-", input=script)
+
     def join(self, address, other, other_address):
         """A veth pair on a /24. Each end is named after the last part of the address that it leads to."""
         near, far = (f"to{end.rpartition('.')[2]}" for end in (other_address, address))
@@ -57,3 +60,8 @@ class Namespace:
                 yield self
             finally:
                 _enter(home)
+
+    def reach(self, process):
+        """Lets a process that was started inside be asked over HTTP from anywhere."""
+        process.get = self.entered()(process.get)
+        return process

@@ -1,11 +1,13 @@
 """The roles as separate processes: the control connection, restarts, and closed doors."""
 
 import json
+import random
 import socket
 
 import pytest
 from harness import eventually, fetch, run, settings
 from packets import Flow, Hop, drop_report, report, send
+from traffic import feed, journal_of, wait_until_settled
 
 
 def live_ports(collector):
@@ -127,3 +129,33 @@ def test_dta_sent_while_no_translator_listens_shows_in_the_ledger(roles):
     send(reporter.address_of("reports"), *[drop_report(Flow(), 1, 1, 0, 71)] * 80)
     eventually(lambda: collector.get("/api/v1/ledger")["dta_unaccounted"] == 80, "the count")
     assert "No translator has counted 80" in run("status", "--url", collector.url).stdout
+
+
+def test_a_restarted_collector_relearns_flows_that_have_gone_quiet(roles):
+    timing = settings({"detect.refresh": "2s", "detect.expiry": "1h"})
+    collector, _, reporter = roles.collector(*timing), roles.translator(), roles.reporter()
+    feed(reporter, [report(Flow(src_port=port), [Hop(1), Hop(port)]) for port in (2, 3)])
+    wait_until_settled(reporter, collector)
+    collector.kill()
+    collector = roles.collector(*timing)
+    eventually(lambda: live_ports(collector) == [2, 3], "both flows")
+    assert sorted(item["path"] for item in collector.get("/api/v1/flows")["items"]) == [[1, 2], [1, 3]]
+
+
+def test_drops_arrive_once_while_the_translator_and_the_collector_are_killed(roles):
+    processes = {"collector": roles.collector(), "translator": roles.translator()}
+    reporter, chance = roles.reporter(), random.Random(1)
+    for first in range(0, 2400, 200):
+        drops = [drop_report(Flow(dst_port=port), 1, 1, 0, 71) for port in range(first, first + 200)]
+        feed(reporter, drops[:100])
+        victims = chance.sample(sorted(processes), chance.choice([1, 2]))
+        for role in victims:
+            processes[role].kill()
+        feed(reporter, drops[100:])
+        for role in victims:
+            processes[role] = (
+                roles.collector() if role == "collector" else roles.translator(ready="connected")
+            )
+    eventually(lambda: not reporter.get("/api/v1/ledger")["delivery"]["essential_kept"], "the last receipt")
+    events = journal_of(processes["collector"], type="drop")
+    assert [event["flow"]["dst_port"] for event in events] == list(range(2400))

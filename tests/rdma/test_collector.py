@@ -1,9 +1,10 @@
 """The collector on rdma-core and Soft-RoCE, which checks every ICRC, fed by our own translator."""
 
+import contextlib
 import re
 
 import pytest
-from harness import eventually, require_program, settings
+from harness import eventually, settings
 from packets import Flow, Hop, report
 from traffic import TIMELESS, feed, histories, journal_of, replayed, reports, wait_until_settled
 
@@ -48,28 +49,42 @@ def test_slots_alone_are_found_by_scanning_the_devices_memory(site):
     eventually(lambda: paths() == [[1, port] for port in range(2, 22)], "every path")
 
 
-def test_essential_reports_arrive_once_through_loss_and_a_killed_collector(site):
-    site = site("verbs")
-    nft = [require_program("nft"), "-f", "-"]
-    lose = "udp dport 4791 numgen random mod 100 < 3 drop;"
+@contextlib.contextmanager
+def losing(guest, percent):
+    lose = f"udp dport 4791 numgen random mod 100 <= {percent - 1} drop;"
     chains = "".join(
         f"chain {hook} {{ type filter hook {hook} priority 0; {lose} }};" for hook in ("input", "output")
     )
-    site.guest.namespace.run(*nft, input=f"table ip loss {{ {chains} }}")
+    guest.namespace.nft(f"table ip loss {{ {chains} }}")
     try:
+        yield
+    finally:
+        guest.namespace.nft("delete table ip loss")
+
+
+def test_essential_reports_arrive_once_through_loss_and_a_killed_collector(site):
+    site, payloads = site("verbs"), list(reports(2, 1500))
+    with losing(site.guest, 3):
         collector = site.collector(*TIMELESS)
         translator, reporter = site.peer("translator"), site.peer("reporter")
-        payloads = list(reports(2, 1500))
         feed(reporter, payloads[:700])
         eventually(lambda: drops(collector), "the first drop")
         collector.kill()
         feed(reporter, payloads[700:])
         collector = site.collector(*TIMELESS)
         wait_until_settled(reporter, collector)
-        assert drops(collector) == list(range(300))
-        assert translator.stop()["translator"]["resynchronisations"] > 0
-    finally:
-        site.guest.namespace.run(*nft, input="delete table ip loss")
+    assert drops(collector) == list(range(300))
+    assert translator.stop()["translator"]["resynchronisations"] > 0
+
+
+def test_a_probe_recovers_the_very_first_writes_without_a_new_queue_pair(site):
+    site = site("verbs")
+    collector, translator, reporter = site.collector(), site.peer("translator"), site.peer("reporter")
+    with losing(site.guest, 100):
+        feed(reporter, reports(3, 10))
+        eventually(lambda: translator.get("/api/v1/ledger")["translator"]["rdma_probes"], "a probe")
+    (ledger,) = wait_until_settled(reporter, collector)
+    assert (drops(collector), ledger["translator"]["rdma_lost"]) == ([0, 1], 0)
 
 
 def test_reserved_huge_pages_are_used_where_there_are_any(site, guest):

@@ -59,6 +59,15 @@ pub fn apart(first: Timestamp, second: Timestamp) -> Span {
     Span(first.0.abs_diff(second.0))
 }
 
+#[inline]
+fn copy_to(output: &mut PacketBatch, packet: &[u8], request_ack: bool) {
+    let copy = output.push(packet.len());
+    copy.copy_from_slice(packet);
+    if request_ack {
+        Packet::request_ack(copy);
+    }
+}
+
 impl QueuePair {
     pub fn new(config: &TranslatorConfig, descriptor: &Descriptor, can_lose: bool) -> Self {
         let [local, remote] =
@@ -118,22 +127,22 @@ impl QueuePair {
             (Some(queue), Phase::Sending) => {
                 let end = self.produced.min(self.confirmed + self.window).max(self.sent);
                 for write in self.sent..end {
-                    let packet = queue.get((write - self.confirmed) as usize);
-                    let copy = output.push(packet.len());
-                    copy.copy_from_slice(packet);
-                    if write + 1 == end {
-                        Packet::request_ack(copy);
-                    }
+                    copy_to(output, queue.get((write - self.confirmed) as usize), write + 1 == end);
                 }
                 counts.rdma_resent += end.min(self.furthest) - self.sent;
                 (self.sent, self.furthest) = (end, self.furthest.max(end));
             }
-            (_, Phase::Probing { is_probe_due: true }) => {
+            (Some(queue), Phase::Probing { is_probe_due: true }) => {
                 // A repeated write is acknowledged even during a gap, when anything else meets silence.
-                let operation = Operation::Write { address: 0, rkey: 0, immediate: None, data: &[] };
-                let psn = self.psn(self.confirmed).previous();
-                Packet { queue_pair: self.remote_number, psn, ack_requested: true, operation }
-                    .append_to(output);
+                if self.confirmed > 0 {
+                    let operation = Operation::Write { address: 0, rkey: 0, immediate: None, data: &[] };
+                    let psn = self.psn(self.confirmed - 1);
+                    Packet { queue_pair: self.remote_number, psn, ack_requested: true, operation }
+                        .append_to(output);
+                } else {
+                    // Until it has accepted something, Soft-RoCE acknowledges with a number that means nothing.
+                    copy_to(output, queue.get(0), true);
+                }
                 counts.rdma_probes += 1;
                 self.phase = Phase::Probing { is_probe_due: false };
             }

@@ -158,6 +158,9 @@ impl Layers {
             return self.set(key, unquoted);
         }
         let Err(complaint) = self.set(key, text.into()) else { return Ok(()) };
+        if let Some(list @ Value::Array(_)) = as_toml {
+            return self.set(key, list);
+        }
         let as_list = text.split(',').map(str::trim).collect();
         let mut others = as_toml.into_iter().chain([text.to_lowercase().into(), as_list]);
         if others.any(|value| self.set(key, value).is_ok()) { Ok(()) } else { Err(complaint) }
