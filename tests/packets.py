@@ -118,7 +118,8 @@ def capture_of(path, payloads, step=1000):
     return path
 
 
-def send(address, *payloads):
+def send(address, *payloads, source="0.0.0.0"):
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        sender.bind((source, 0))
         for payload in payloads:
             sender.sendto(payload, address)

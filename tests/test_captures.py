@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import eventually, replay, run
+from harness import eventually, replay, run, run_json
 from packets import send
 from scapy.layers.inet import UDP
 from scapy.layers.l2 import Ether
@@ -36,20 +36,68 @@ def paths_in(events):
     }
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "tr20-mx-mislabelled.pcap", "int21-mx-data.pcap"])
 def test_decodes_to_its_expected_file_with_no_flags(captures, name):
     decoded = [json.loads(line) for line in run("decode", captures / name).stdout.splitlines()]
     expected = expected_reports(captures / name)
     assert [{key: report[key] for key in expected[0]} for report in decoded] == expected
 
 
+def assert_holds_the_expected_values(capture, *flags):
+    """For decodings that have more fields than their expected files."""
+    decoded, expected = run_json("decode", capture, *flags), expected_reports(capture)
+    for report, wanted in zip(decoded, expected, strict=True):
+        hops = [
+            {key: hop[key] for key in keys} for hop, keys in zip(report["hops"], wanted["hops"], strict=True)
+        ]
+        assert {key: report[key] for key in wanted} | {"hops": hops} == wanted
+
+
+def test_a_trace_from_linux_routers_decodes_as_wireshark_does_and_shows_the_full_queue(captures):
+    capture = captures / "ioam-linux-trace.pcap"
+    assert_holds_the_expected_values(capture)
+    events, _ = replay(capture, "--set", "detect.congestion_high=5000")
+    assert paths_in(events) == expected_paths(capture)
+    ends = [event for event in events if (event["type"], event["reason"]) == ("congestion", "end")]
+    assert [(end["node_id"], end["egress_port"], end["peak"]) for end in ends] == [(102, 22, 14300)]
+    assert not [event for event in events if event["type"].endswith("latency")]
+
+
+def test_a_private_layout_is_refused_until_it_is_described_and_doctor_says_so(captures, tmp_path):
+    capture = captures / "tr10-private-layout.pcap"
+    result = run("decode", capture)
+    assert result.stdout == "" and "unknown_layout" in result.stderr
+    assert "implausible_hops" in {
+        line.get("code") for line in run_json("doctor", capture, "--dialect", "geant")
+    }
+
+    lines = run_json("doctor", capture)
+    assert "private_layout" in {line.get("code") for line in lines}
+    (tmp_path / "fix.toml").write_text(next(line["toml"] for line in lines if "toml" in line))
+    assert_holds_the_expected_values(capture, "--config", tmp_path / "fix.toml")
+
+    layout = (
+        "node_id:32, ingress_port:32, egress_port:32, hop_latency:32, queue_id:8, queue_occupancy:24, ..."
+    )
+    first = run_json("decode", capture, "--set", f"reporter.hop_layout={layout}")[0]["hops"]
+    assert [(hop["ingress_port"], hop["egress_port"]) for hop in first] == [(1, 2), (2, 3), (2, 3), (2, 3)]
+
+
 @pytest.mark.parametrize(
-    ("name", "cause"), [("tr10-private-layout", "unknown_layout"), ("tr20-mx-mislabelled", "bad_length")]
+    ("name", "dialect", "codes"),
+    [
+        ("tr05-onos.pcap", "onos", {"wrong_port", "bad_checksum"}),
+        ("tr10-hopml-short.pcap", "onos", set()),
+        ("tr10-amlight-synthetic.pcap", "noviflow", {"wrong_port"}),
+        ("tr20-md-bmv2-2.pcapng", "bmv2", {"wrong_port", "bad_checksum", "wrong_time_unit"}),
+        ("int21-mx-data.pcap", "spec", {"no_hops"}),
+        ("ioam-linux-trace.pcap", "spec", set()),
+    ],
 )
-def test_what_would_be_misread_is_refused_by_name(captures, name, cause):
-    result = run("decode", captures / f"{name}.pcap")
-    assert result.stdout == ""
-    assert cause in result.stderr
+def test_doctor_names_the_dialect_and_the_problems(captures, name, dialect, codes):
+    sender, *lines = run_json("doctor", captures / name)
+    assert sender["dialect"] == dialect and sender["evidence"]
+    assert {line["code"] for line in lines if line.get("severity") == "problem"} == codes
 
 
 @pytest.mark.parametrize("name", NAMES)

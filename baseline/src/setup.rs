@@ -45,8 +45,8 @@ impl Default for Setup {
 impl From<SenderFormat> for Format {
     fn from(format: SenderFormat) -> Self {
         let dialect = match format.dialect {
-            Dialect::Auto => 0,
-            Dialect::Spec => 1,
+            Dialect::Auto | Dialect::Bmv2 => 0,
+            Dialect::Spec | Dialect::SdFabric | Dialect::NoviFlow => 1,
             Dialect::Onos => 2,
             Dialect::IntCollector => 3,
             Dialect::Geant => 4,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use hopscope_events::{EventType, Reason, Span, parse_prefix, parse_protocol};
 use hopscope_fabric::WorkloadKind;
+use hopscope_wire::int::ioam::MAX_PROBE_HOPS;
 use ipnet::IpNet;
 
 /// Where each flow went, where it waited, and who made it wait.
@@ -73,6 +74,10 @@ pub enum Command {
         #[command(flatten)]
         export: Export,
     },
+    /// Say why telemetry is missing or wrong, and print the settings that fix it
+    Doctor(Doctor),
+    /// Send IPv6 packets with an empty IOAM trace, for Linux routers to fill
+    Probe(Probe),
     /// Print each report of a capture
     Decode(Decode),
     /// Run a capture through the whole pipeline; print its events, then the ledger
@@ -125,7 +130,7 @@ pub struct Export {
 
 #[derive(Args)]
 pub struct Format {
-    /// How hops are laid out: auto, spec, onos, intcollector or geant [default: auto]
+    /// What the senders run: auto, spec, onos, sdfabric, geant, noviflow, intcollector or bmv2 [default: auto]
     #[arg(long, value_name = "NAME")]
     dialect: Option<String>,
     /// What the switches' clocks count: ns, us (as bmv2 does) or ms [default: ns]
@@ -138,6 +143,9 @@ pub struct Intake {
     /// Where reports arrive [default: 0.0.0.0:54321]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Also read INT, IOAM and reports from the packets on this interface, such as a mirror port
+    #[arg(long, short, value_name = "NAME")]
+    interface: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -149,6 +157,63 @@ pub struct CaptureOptions {
     pub ports: Vec<u16>,
     #[command(flatten)]
     format: Format,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// A pcap or pcapng file, or - for standard input [default: watch the report port]
+    #[arg(conflicts_with_all = ["interface", "duration"])]
+    pub file: Option<PathBuf>,
+    /// The report port to watch, or to compare with what is seen [default: 0.0.0.0:54321]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Watch this interface, which also works beside a running hopscope
+    #[arg(long, short, value_name = "NAME")]
+    interface: Option<String>,
+    /// How long to watch
+    #[arg(long, default_value = "5s")]
+    pub duration: Span,
+    /// Check that this InfluxDB answers
+    #[arg(long, value_name = "URL")]
+    influx: Option<String>,
+    /// Check that this Kafka broker answers
+    #[arg(long, value_name = "HOST:PORT")]
+    kafka: Option<String>,
+    #[command(flatten)]
+    pub capture: CaptureOptions,
+}
+
+#[derive(Args)]
+pub struct Probe {
+    /// An IPv6 address or a name, or either with a port, as in [2001:db8::1]:5001
+    pub destination: String,
+    /// The destination's UDP port
+    #[arg(long, default_value_t = 5001, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: u16,
+    /// The first flow's UDP source port [default: any]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub src_port: Option<u16>,
+    /// Spread the probes over this many source ports, and so over equal-cost paths
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=512))]
+    pub flows: u16,
+    /// Probes a second, in all
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub rate: u32,
+    /// Stop after this many [default: when interrupted]
+    #[arg(long, short, value_name = "N")]
+    pub count: Option<u64>,
+    /// Stop after this long
+    #[arg(long)]
+    pub duration: Option<Span>,
+    /// Bytes of UDP payload
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    pub size: u16,
+    /// The IOAM namespace that the routers know
+    #[arg(long, value_name = "ID", default_value_t = 123)]
+    pub namespace: u16,
+    /// Leave room for this many routers; above 10, without their timestamps
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_PROBE_HOPS)))]
+    pub hops: u8,
 }
 
 #[derive(Args)]
@@ -316,7 +381,26 @@ impl Format {
 
 impl Intake {
     pub fn settings(&self) -> Vec<FlagSetting<'_>> {
-        [self.format.settings(), vec![("reporter.listen", "--listen", &self.listen)]].concat()
+        [
+            self.format.settings(),
+            vec![
+                ("reporter.listen", "--listen", &self.listen),
+                ("reporter.interface", "--interface", &self.interface),
+            ],
+        ]
+        .concat()
+    }
+}
+
+impl Doctor {
+    fn settings(&self) -> Vec<FlagSetting<'_>> {
+        let own = vec![
+            ("reporter.listen", "--listen", &self.listen),
+            ("reporter.interface", "--interface", &self.interface),
+            ("influx.url", "--influx", &self.influx),
+            ("kafka.brokers", "--kafka", &self.kafka),
+        ];
+        [self.capture.settings(), own].concat()
     }
 }
 
@@ -368,7 +452,8 @@ impl Command {
             Self::Collector { control, http, export } => {
                 [http.settings(), export.settings(), vec![("control.listen", "--control", control)]].concat()
             }
-            Self::Decode(decode) => decode.capture.format.settings(),
+            Self::Doctor(doctor) => doctor.settings(),
+            Self::Decode(decode) => decode.capture.settings(),
             Self::Replay(replay) => [replay.capture.format.settings(), replay.export.settings()].concat(),
             Self::Flows(Query { source, .. })
             | Self::Events(Events { query: Query { source, .. }, .. })
@@ -377,7 +462,7 @@ impl Command {
             }
             Self::Declared(command) => command.flag_settings(),
             Self::Baseline(command) => command.flag_settings(),
-            Self::Fabric(_) | Self::Bench(_) => Vec::new(),
+            Self::Probe(_) | Self::Fabric(_) | Self::Bench(_) => Vec::new(),
         }
     }
 }

@@ -5,9 +5,11 @@
 mod args;
 mod baseline;
 pub mod bench;
+mod clocks;
 mod commands;
 pub mod config;
 mod failure;
+mod interface;
 mod live;
 mod output;
 mod paced_fabric;
@@ -42,6 +44,8 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Reporter { .. } => live::reporter(&config, style),
         Command::Translator { .. } => live::translator(&config, style),
         Command::Collector { .. } => live::collector(&config, style),
+        Command::Doctor(doctor) => commands::doctor(&doctor, &config, style),
+        Command::Probe(probe) => commands::probe(&probe, style),
         Command::Decode(decode) => commands::decode(&decode, &config, style),
         Command::Replay(replay) => commands::replay(&replay, &config, style),
         Command::Flows(flows) => commands::flows(&flows, config, style),

@@ -9,6 +9,7 @@ use hopscope_collector::{Collector, CollectorConfig, ResponderKind};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{Event, Span, Timestamp};
 use hopscope_reporter::Reporter;
+use hopscope_reporter::capture::CapturedReport;
 use hopscope_translator::Translator;
 use hopscope_wire::dta::DTA_PORT;
 use hopscope_wire::roce::ROCE_PORT;
@@ -67,8 +68,14 @@ impl Pipeline {
     /// Takes one UDP payload, whose time also drives the clock.
     #[inline]
     pub fn receive(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
-        self.advance(time);
-        self.reporter.receive(time, sender, datagram);
+        self.receive_captured(CapturedReport { frame: 0, time, sender, payload: datagram, link: None });
+    }
+
+    /// The same for a report or a data packet.
+    #[inline(always)]
+    pub fn receive_captured(&mut self, captured: CapturedReport<'_>) {
+        self.advance(captured.time);
+        self.reporter.receive_captured(captured);
         self.reports_since_pump += 1;
         if self.reports_since_pump == REPORTS_PER_PUMP {
             self.pump();

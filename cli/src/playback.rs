@@ -1,5 +1,6 @@
 //! Reads a capture for a command, showing progress and saying what was wrong with it.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,16 +9,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hopscope_events::Timestamp;
-use hopscope_reporter::capture::{Capture, CapturedReport};
+use hopscope_reporter::capture::{Capture, CapturedReport, Frame};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::args::CaptureOptions;
+use crate::clocks::Clocks;
 use crate::config::Config;
 use crate::pipeline::Pipeline;
 
 /// Shorter work shows no progress.
 const QUIET_START: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(5);
+const REPORTS_TO_JUDGE_CLOCKS_BY: usize = 2000;
 
 pub struct Playback {
     path: PathBuf,
@@ -59,10 +62,25 @@ impl Playback {
             self.reports += 1;
             visit(report);
         })?;
-        if Instant::now() >= self.next_notice {
-            self.show_progress();
-        }
+        self.show_progress_if_due();
         Ok(has_more)
+    }
+
+    /// The same, visiting every frame with the telemetry that it holds.
+    pub fn read_frames(
+        &mut self,
+        mut visit: impl FnMut(&Frame<'_>, Option<CapturedReport<'_>>),
+    ) -> Result<bool> {
+        let has_more = self.capture.read_frames(|frame, report| {
+            self.reports += u64::from(report.is_some());
+            visit(frame, report);
+        })?;
+        self.show_progress_if_due();
+        Ok(has_more)
+    }
+
+    pub fn add_report_port(&mut self, port: u16) {
+        self.capture.add_report_port(port);
     }
 
     /// Runs the rest of the file through a pipeline. `between` is called after each part, and last of all.
@@ -72,7 +90,10 @@ impl Playback {
         mut retime: impl FnMut(Timestamp) -> Timestamp,
         mut between: impl FnMut(&mut Pipeline) -> Result<()>,
     ) -> Result<()> {
-        while self.read_more(|report| pipeline.receive(retime(report.time), report.sender, report.payload))? {
+        self.warn_of_wrong_time_unit();
+        while self.read_more(|report| {
+            pipeline.receive_captured(CapturedReport { time: retime(report.time), ..report })
+        })? {
             between(pipeline)?;
         }
         pipeline.finish();
@@ -81,21 +102,47 @@ impl Playback {
         between(pipeline)
     }
 
-    pub fn finish(self) {
-        self.bar.inspect(ProgressBar::finish_and_clear);
-        if let Some(warning) = self.capture.frames().warning() {
-            tracing::warn!("{warning}");
-        }
-        if self.reports == 0 {
-            let (path, frames) = (self.path.display(), self.capture.frames_skipped());
+    /// Latencies that are wrong a thousandfold look as good as right ones.
+    fn warn_of_wrong_time_unit(&mut self) {
+        let mut senders = BTreeMap::new();
+        self.capture.peek(REPORTS_TO_JUDGE_CLOCKS_BY, |captured, format| {
+            let (_, clocks) =
+                senders.entry(captured.sender).or_insert_with(|| (format.time_unit, Clocks::default()));
+            captured.parse(format, |report| {
+                report.iter().for_each(|it| clocks.see(captured.time, &it.hops(), format))
+            });
+        });
+        let wrong = senders.iter().find_map(|(sender, (set, clocks))| {
+            clocks.unit().filter(|unit| unit != set).map(|unit| (sender, unit.name(), set.name()))
+        });
+        if let Some((sender, unit, set)) = wrong {
             tracing::warn!(
-                "none of the {frames} packets in {path} is a telemetry report; --report-port PORT says why those to a port are not"
+                "the clocks of {sender} count {unit} but are read as {set}, so its latencies are wrong: \
+                 give --time-unit {unit}, or the settings that `hopscope doctor` prints"
             );
         }
     }
 
-    #[cold]
-    fn show_progress(&mut self) {
+    /// Takes the progress bar away, and says what was wrong with the file itself.
+    pub fn warn_of_file(&self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        self.capture.frames().warnings().for_each(|warning| tracing::warn!("{warning}"));
+    }
+
+    pub fn finish(self) {
+        self.warn_of_file();
+        if self.reports == 0 {
+            let (path, frames) = (self.path.display(), self.capture.frames_skipped());
+            tracing::warn!(
+                "none of the {frames} packets in {path} is a telemetry report, or carries INT or IOAM; `hopscope doctor` says more"
+            );
+        }
+    }
+
+    fn show_progress_if_due(&mut self) {
+        if Instant::now() < self.next_notice {
+            return;
+        }
         let (read, size) = self.capture.frames().progress();
         let shares_terminal = self.prints_lines && std::io::stdout().is_terminal();
         match size {

@@ -8,9 +8,11 @@ const SILENCE_MS = 5000;
 /** The counts that stand for something lost, by stage, besides each stage's rejections. */
 export const LOSSES = {
   reporter: ["reports_lost_upstream", "datagrams_dropped", "dta_send_failed", "ports_untracked"],
+  delivery: ["essential_forgotten"],
   translator: ["dta_lost", "appends_lost", "rdma_lost"],
   responder: [],
   collector: ["entries_overwritten"],
+  baseline: ["events_lost", "flows_untracked", "ports_untracked", "updates_contended"],
   journal: ["events_failed"],
   sinks: ["events_refused", "events_missed"],
 };
@@ -40,7 +42,7 @@ function intake({ status, ledger }) {
   const port = status.report_address ? `UDP ${status.report_address}` : "the report port";
   if (ledger.reports_received === 0) {
     return finding("warn", "No reports have arrived",
-      `Nothing has come to ${port} since the start, ${age(lastHeard() - parseTime(status.started))} ago. Check that the switches send their telemetry reports to this host and port, and that no firewall is in between.`);
+      `Nothing has come to ${port} since the start, ${age(lastHeard() - parseTime(status.started))} ago. Check that the switches send their telemetry reports to this host and port, and that no firewall is in between. “hopscope doctor --interface NAME” shows what does arrive.`);
   }
   const latest = (ledger.senders ?? []).reduce((most, sender) => Math.max(most, parseTime(sender.last_seen)), 0);
   const silence = latest && lastHeard() - latest;
@@ -48,7 +50,7 @@ function intake({ status, ledger }) {
   if (ledger.reports_decoded === 0) {
     const senders = (ledger.senders ?? []).slice(0, 3).map(({ address }) => address ?? "others").join(", ");
     return finding("bad", "Every report is being rejected",
-      `${plural(ledger.reports_received, "datagram")} came to ${port}${senders && ` from ${senders}`}, and none is a telemetry report that can be read. ${rejections} Check what is sent there, and reporter.dialect.`);
+      `${plural(ledger.reports_received, "datagram")} came to ${port}${senders && ` from ${senders}`}, and none is a telemetry report that can be read. ${rejections} “hopscope doctor” says which settings would read them.`);
   }
   if (silence > SILENCE_MS) {
     return finding("warn", `Reports stopped ${age(silence)} ago`,
@@ -59,7 +61,7 @@ function intake({ status, ledger }) {
     return finding(isAll ? "bad" : "warn", `${isAll ? "Every report is now" : "Some reports are"} being rejected`, rejections);
   }
   return ledger.reporter.reports_without_path === ledger.reports_decoded &&
-    finding("warn", "No report describes a path", "Postcards and drop reports say nothing of whole paths, so there are no flows or links to show.");
+    finding("warn", "No report describes a path", "They are drop or queue reports, or their hops have no node IDs, so there are no flows or links to show. “hopscope doctor” says which.");
 }
 
 /** A stage that has been sent something for a while, and has never received any of it. */
@@ -74,9 +76,9 @@ function breaks({ ledger, ledgers }) {
 }
 
 function losses({ ledger, glossary }) {
-  return ["reporter", "translator", "responder", "collector", "journal"].filter((stage) => ledger[stage]).flatMap((stage) => [
+  return ["reporter", "delivery", "translator", "responder", "collector", "baseline", "journal"].filter((stage) => ledger[stage]).flatMap((stage) => [
     ...LOSSES[stage].filter((name) => rateOf((past) => past[stage]?.[name]) > 0).map((name) =>
-      finding("warn", `Telemetry is being lost: ${words(name)}`, `${glossary.counts[stage][name]}: ${count(ledger[stage][name])} so far.`)),
+      finding("warn", `Telemetry is being lost: ${words(name)}`, `${glossary.counts[stage]?.[name] ?? sentence(words(name))}: ${count(ledger[stage][name])} so far.`)),
     stage !== "reporter" && rateOf((past) => total(past[stage]?.rejected)) > 0 &&
       finding("warn", `The ${stage} is rejecting input`, `Rejected: ${causes(stage, ledger[stage].rejected)}.`),
   ]);

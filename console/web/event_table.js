@@ -29,7 +29,7 @@ export function eventBadge({ type, reason }) {
 export const dropCause = ({ drop_reason, drop_code }) => (drop_code === undefined ? "reason not reported" : `${words(drop_reason)} (${drop_code})`);
 
 function place(event) {
-  if (event.type === "flow_path") return pathLinks(event.path, event.previous_path);
+  if (event.type === "flow_path") return pathLinks(event);
   if (event.type === "hop_latency") return nodeLink(event.node_id);
   return "node_id" in event && queueLink(event, event.type === "congestion" ? { episode: event.id } : {});
 }
@@ -43,7 +43,7 @@ function detail(event) {
   if (event.type === "flow_path") {
     if (!event.previous_path) return plural(event.path.length, "hop");
     const left = event.previous_path.filter((id) => !event.path.includes(id));
-    return left.length ? ["left ", left.map((id, at) => [at > 0 && ", ", nodeLink(id)])] : "other ports or order";
+    return left.length ? ["left ", left.map((id, at) => [at > 0 && ", ", nodeLink(id)])] : event.hole_at === event.previous_hole_at ? "other ports or order" : event.hole_at ? "hops missing" : "no hop missing now";
   }
   const format = event.type.endsWith("latency") ? duration : count;
   return [event.reason === "change" && h("span.faint", `${format(event.previous)} → `), format(event.value)];

@@ -28,11 +28,12 @@ export const nodeLink = (id) => h("a", { href: nodeHref(id) }, nodeName(id));
 export const queueLink = (place, more) => h("a", { href: queueHref(place, more) }, placeName(place));
 export const flowLink = (flow) => h("a.flow", { href: href("flow", flow) }, flowText(flow));
 
-/** Marks the nodes that are not on `otherPath`. */
-export function pathLinks(path, otherPath = path) {
+/** Of a flow or a path event. Marks the nodes that were not on the previous path, and the place where hops are missing. */
+export function pathLinks({ path, previous_path = path, hole_at }) {
   const step = (id, hop) => [
     hop > 0 && h("span.faint", " › "),
-    h("a", { href: nodeHref(id), class: !otherPath.includes(id) && "differs" }, nodeName(id)),
+    h("a", { href: nodeHref(id), class: !previous_path.includes(id) && "differs" }, nodeName(id)),
+    hop + 1 === hole_at && h("span.faint", " › (hops missing)"),
   ];
   return h("span.path", path.map(step));
 }

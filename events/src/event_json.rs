@@ -2,7 +2,7 @@
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::{Body, Event, EventId, PathHop, SCHEMA_VERSION};
+use crate::{Body, Event, EventId, PathHop, SCHEMA_VERSION, hole_at};
 
 struct Column<'a, T>(&'a [PathHop], fn(&PathHop) -> T);
 
@@ -14,14 +14,14 @@ impl<T: Serialize> Serialize for Column<'_, T> {
 
 pub(crate) fn path_entries<M: SerializeMap>(
     map: &mut M,
-    [nodes, ports]: [&str; 2],
+    [nodes, ports, hole]: [&str; 3],
     path: &[PathHop],
 ) -> Result<(), M::Error> {
     map.serialize_entry(nodes, &Column(path, |hop| hop.node_id))?;
     if path.iter().any(|hop| hop.egress_port().is_some()) {
         map.serialize_entry(ports, &Column(path, PathHop::egress_port))?;
     }
-    Ok(())
+    entry_if_known(map, hole, hole_at(path))
 }
 
 fn entry_if_known<M: SerializeMap>(
@@ -53,9 +53,13 @@ impl Serialize for Event {
         entry_if_known(&mut map, "queue_id", body.queue().map(|queue| queue.queue_id()))?;
         match body {
             Body::FlowPath { path, previous, .. } => {
-                path_entries(&mut map, ["path", "egress_ports"], path)?;
+                path_entries(&mut map, ["path", "egress_ports", "hole_at"], path)?;
                 if let Some(previous) = previous {
-                    path_entries(&mut map, ["previous_path", "previous_egress_ports"], previous)?;
+                    path_entries(
+                        &mut map,
+                        ["previous_path", "previous_egress_ports", "previous_hole_at"],
+                        previous,
+                    )?;
                 }
             }
             Body::HopLatency { hop, .. } => map.serialize_entry("hop", hop)?,

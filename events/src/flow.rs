@@ -202,7 +202,7 @@ impl Serialize for FlowSummary {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("flow", &self.flow)?;
-        crate::event_json::path_entries(&mut map, ["path", "egress_ports"], &self.path)?;
+        crate::event_json::path_entries(&mut map, ["path", "egress_ports", "hole_at"], &self.path)?;
         if self.path.iter().any(|hop| hop.latency().is_some()) {
             map.serialize_entry(
                 "hop_latencies",

@@ -13,9 +13,16 @@ pub type Path = SmallVec<[PathHop; 6]>;
 #[repr(C)]
 pub struct PathHop {
     pub node_id: u32,
-    /// Beside the node and as wide, so that the two compare as one word.
+    /// Beside the node and as wide, so that the two compare as one word. Above the port is [`BEFORE_HOLE`].
     egress_port: u32,
     pub(crate) latency: u32,
+}
+
+const BEFORE_HOLE: u32 = 1 << 16;
+
+/// How many hops come before the place where some are missing, if any are.
+pub fn hole_at(path: &[PathHop]) -> Option<usize> {
+    path.iter().position(PathHop::is_before_hole).map(|at| at + 1)
 }
 
 impl PathHop {
@@ -30,6 +37,22 @@ impl PathHop {
         Self { node_id, egress_port: egress_port.into(), latency }
     }
 
+    /// Says, if `is_before_hole`, that the next switch or more are missing from the path.
+    #[inline]
+    pub fn before_hole(self, is_before_hole: bool) -> Self {
+        Self { egress_port: self.egress_port | if is_before_hole { BEFORE_HOLE } else { 0 }, ..self }
+    }
+
+    #[inline]
+    pub fn is_before_hole(&self) -> bool {
+        self.egress_port & BEFORE_HOLE != 0
+    }
+
+    #[inline]
+    pub fn with_latency(self, latency: Option<u32>) -> Self {
+        Self { latency: latency.unwrap_or(u32::MAX), ..self }
+    }
+
     /// In nanoseconds.
     #[inline]
     pub fn latency(&self) -> Option<u32> {
@@ -41,7 +64,7 @@ impl PathHop {
         Some(self.egress_port as u16).filter(|port| *port != u16::MAX)
     }
 
-    /// Equal for two hops that leave the same node by the same port.
+    /// Equal for two hops that leave the same node by the same port, into a hole or not.
     #[inline]
     pub(crate) fn step(&self) -> u64 {
         u64::from(self.egress_port) << 32 | u64::from(self.node_id)

@@ -1,6 +1,7 @@
 //! Flows, hops, events, change detection and the ledger. No I/O and no clock.
 
 pub mod detect;
+pub mod drop_reasons;
 mod event;
 mod event_json;
 mod flow;
@@ -14,7 +15,7 @@ mod time;
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use flow::{FlowKey, FlowSummary};
 pub use flow_table::FlowTable;
-pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey};
+pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
 pub use prefetch::prefetch;
 pub use query::{
     EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use hopscope_events::{FlowKey, Timestamp};
-use hopscope_wire::int::{Dialect, Hop, parse_datagram};
+use hopscope_wire::int::{Format, Hop, parse_datagram};
 
 pub struct Decoded {
     pub time: Timestamp,
@@ -19,8 +19,8 @@ pub struct Decoded {
 
 impl Decoded {
     pub fn new(time: Timestamp, sender: Ipv4Addr, payload: &[u8]) -> Self {
-        let mut parsed = None;
-        let source = parse_datagram(payload, Dialect::Auto, |report| parsed = Some(report.unwrap())).unwrap();
+        let (mut parsed, format) = (None, Format::default());
+        let source = parse_datagram(payload, &format, |report| parsed = Some(report.unwrap())).unwrap();
         let (report, node_id) = (parsed.unwrap(), source.node_id.unwrap());
         let ip_header = &payload[4 * usize::from(payload[0] & 0xf) + 14..];
         let frame_len = 14 + u16::from_be_bytes([ip_header[2], ip_header[3]]);
@@ -31,7 +31,7 @@ impl Decoded {
             sequence: source.sequence,
             flow: report.flow,
             frame_len,
-            hops: report.hops(),
+            hops: report.hops().to_vec(),
         }
     }
 }

@@ -1,10 +1,9 @@
 //! The `[reporter]` section.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::str::FromStr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use hopscope_wire::dta::DTA_PORT;
-use hopscope_wire::int::Dialect;
+use hopscope_wire::int::{Dialect, HopLayout, TimeUnit};
 use hopscope_wire::memory::MAX_COPIES;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -15,6 +14,8 @@ pub const DEFAULT_REPORT_PORT: u16 = 54321;
 #[serde(default)]
 pub struct ReporterConfig {
     pub listen: SocketAddr,
+    /// A network interface on which to read data packets and reports as well.
+    pub interface: Option<String>,
     /// Where DTA goes, as `host:port`.
     pub translator: String,
     pub id: u16,
@@ -27,8 +28,18 @@ pub struct ReporterConfig {
     pub max_flows: usize,
     /// Flow refreshes a second.
     pub refresh_budget: u64,
+    // From here on, what an entry of `senders` can set for itself.
     pub dialect: Dialect,
-    pub time_unit: TimeUnit,
+    /// Nanoseconds, unless the dialect has another.
+    pub time_unit: Option<TimeUnit>,
+    pub clock_bits: Option<u8>,
+    pub shared_clock: bool,
+    pub cell_size: Option<u32>,
+    pub hop_layout: Option<HopLayout>,
+    pub source_only_words: Option<u8>,
+    pub int_dscp: Option<u8>,
+    pub int_port: Option<u16>,
+    pub probe_marker: Option<ProbeMarker>,
     pub senders: Vec<SenderConfig>,
 }
 
@@ -36,6 +47,7 @@ impl Default for ReporterConfig {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::UNSPECIFIED, DEFAULT_REPORT_PORT).into(),
+            interface: None,
             translator: format!("127.0.0.1:{DTA_PORT}"),
             id: 1,
             copies: 2,
@@ -44,53 +56,73 @@ impl Default for ReporterConfig {
             max_flows: 2_000_000,
             refresh_budget: 200_000,
             dialect: Dialect::Auto,
-            time_unit: TimeUnit::Ns,
+            time_unit: None,
+            clock_bits: None,
+            shared_clock: false,
+            cell_size: None,
+            hop_layout: None,
+            source_only_words: None,
+            int_dscp: None,
+            int_port: None,
+            probe_marker: None,
             senders: Vec::new(),
         }
     }
 }
 
 /// Settings for the senders within a prefix. The longest matching prefix that has a setting gives it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SenderConfig {
     #[serde(deserialize_with = "hopscope_events::deserialize_prefix")]
     pub address: IpNet,
     pub dialect: Option<Dialect>,
     pub time_unit: Option<TimeUnit>,
+    pub clock_bits: Option<u8>,
+    pub shared_clock: Option<bool>,
+    pub cell_size: Option<u32>,
+    pub hop_layout: Option<HopLayout>,
+    pub source_only_words: Option<u8>,
+    pub int_dscp: Option<u8>,
+    pub int_port: Option<u16>,
+    pub probe_marker: Option<ProbeMarker>,
 }
 
-/// What a sender's latencies and timestamps count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum TimeUnit {
-    Ns,
-    #[serde(alias = "µs")]
-    Us,
-    Ms,
-}
+/// Written as text, since TOML's integers end at 63 bits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ProbeMarker(pub u64);
 
-impl TimeUnit {
-    pub fn nanoseconds(self) -> u32 {
-        match self {
-            Self::Ns => 1,
-            Self::Us => 1_000,
-            Self::Ms => 1_000_000,
-        }
+impl TryFrom<String> for ProbeMarker {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let digits = text.to_lowercase().trim_start_matches("0x").replace([' ', ':', '_'], "");
+        let marker = u64::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 16);
+        marker.map(Self).ok_or_else(|| format!("`{text}` is not 16 hexadecimal digits"))
     }
 }
 
-impl FromStr for TimeUnit {
-    type Err = serde::de::value::Error;
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(&name.to_lowercase()))
+impl From<ProbeMarker> for String {
+    fn from(marker: ProbeMarker) -> Self {
+        format!("{:#018x}", marker.0)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SenderFormat {
-    pub dialect: Dialect,
-    pub time_unit: TimeUnit,
+impl SenderConfig {
+    fn check(&self, section: &str) -> Result<(), String> {
+        let limits = [
+            ("clock_bits", self.clock_bits.map(u32::from), 8..=64),
+            ("cell_size", self.cell_size, 1..=65_536),
+            ("int_dscp", self.int_dscp.map(u32::from), 0..=63),
+        ];
+        limits.into_iter().try_for_each(|(key, value, range)| match value {
+            Some(value) if !range.contains(&value) => {
+                Err(format!("{section}.{key} must be from {} to {}, not {value}", range.start(), range.end()))
+            }
+            _ => Ok(()),
+        })
+    }
 }
 
 impl ReporterConfig {
@@ -102,19 +134,24 @@ impl ReporterConfig {
         if self.refresh_budget == 0 {
             return Err("reporter.refresh_budget must be at least 1".to_owned());
         }
-        Ok(())
+        self.for_all_senders().check("reporter")?;
+        (0..).zip(&self.senders).try_for_each(|(at, sender)| sender.check(&format!("reporter.senders[{at}]")))
     }
 
-    pub fn format_of(&self, sender: IpAddr) -> SenderFormat {
-        SenderFormat {
-            dialect: self.most_specific(sender, |entry| entry.dialect).unwrap_or(self.dialect),
-            time_unit: self.most_specific(sender, |entry| entry.time_unit).unwrap_or(self.time_unit),
+    /// The settings that stand where no entry of `senders` has its own.
+    pub(crate) fn for_all_senders(&self) -> SenderConfig {
+        SenderConfig {
+            address: IpNet::default(),
+            dialect: Some(self.dialect),
+            time_unit: self.time_unit,
+            clock_bits: self.clock_bits,
+            shared_clock: Some(self.shared_clock),
+            cell_size: self.cell_size,
+            hop_layout: self.hop_layout.clone(),
+            source_only_words: self.source_only_words,
+            int_dscp: self.int_dscp,
+            int_port: self.int_port,
+            probe_marker: self.probe_marker,
         }
-    }
-
-    fn most_specific<T>(&self, sender: IpAddr, setting: fn(&SenderConfig) -> Option<T>) -> Option<T> {
-        let matching =
-            self.senders.iter().filter(|entry| entry.address.contains(&sender) && setting(entry).is_some());
-        matching.max_by_key(|entry| entry.address.prefix_len()).and_then(setting)
     }
 }

@@ -120,7 +120,9 @@ impl Flows {
             *tracked = fresh();
         }
         tracked.last_seen = time;
-        if seen.may_lack_hops && tracked.sent.is_longer_than(sample.hops) {
+        // Once the longer path has missed a whole refresh, the shorter one is all that there is.
+        let is_current = time.since(tracked.refreshed) < rules.refresh.times(2);
+        if seen.may_lack_hops && is_current && tracked.sent.is_longer_than(sample.hops) {
             return false;
         }
 
@@ -219,9 +221,8 @@ impl<'a> Sighting<'a> {
 }
 
 fn send_path(flow: FlowKey, tracked: &Tracked, append: bool, outbox: &mut Outbox) {
-    let hops: Path =
-        tracked.sent.path().iter().map(|hop| PathHop::new(hop.node_id, hop.egress_port(), None)).collect();
-    let sample = FlowSample { hops: &hops, has_holes: false };
+    let hops: Path = tracked.sent.path().iter().map(|hop| hop.with_latency(None)).collect();
+    let sample = FlowSample { hops: &hops, has_holes: hops.iter().any(PathHop::is_before_hole) };
     let record = outbox.record(tracked.last_seen, false, Content::Path { flow, sample });
     outbox.send_flow(&record, append);
 }

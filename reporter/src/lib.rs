@@ -5,11 +5,15 @@
 pub mod capture;
 mod config;
 mod flows;
+mod formats;
 mod outbox;
 mod ports;
+pub mod probe;
 mod quiet_ports;
 mod reporter;
 mod senders;
+mod socket_options;
 
-pub use config::{DEFAULT_REPORT_PORT, ReporterConfig, SenderConfig, SenderFormat, TimeUnit};
+pub use config::{DEFAULT_REPORT_PORT, ReporterConfig, SenderConfig};
+pub use formats::Formats;
 pub use reporter::{IntakeCounts, Reporter};

@@ -3,12 +3,15 @@
 use hashbrown::HashMap;
 use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
 use hopscope_events::{FlowKey, LinkKey, QueueKey, Timestamp};
-use hopscope_wire::int::{HopWords, reported};
+use hopscope_wire::int::{Hop, HopWords, reported};
 use hopscope_wire::record::{Content, QueueSample};
 use smallvec::SmallVec;
 
 use crate::outbox::Outbox;
 use crate::quiet_ports::{Quiet, QuietPorts, WordRange};
+
+/// The most that a queue word holds without being all ones.
+const DEEPEST_IN_WORD: u32 = 0xff_fffe;
 
 /// A link and its queues share an entry, so that a hop costs one lookup.
 #[derive(Default)]
@@ -50,13 +53,43 @@ impl Ports {
         self.quiet.covers(time, hop) || hop.queue & hop.congestion & hop.utilization == u32::MAX
     }
 
-    /// Returns whether anything was sent.
+    /// For a hop in any layout, with its occupancy in the unit that is exported. A queue that has no ID is
+    /// taken for its port's only one. Returns whether anything was sent.
+    pub fn observe_hop(
+        &mut self,
+        time: Timestamp,
+        flow: Option<&FlowKey>,
+        hop: &Hop,
+        rules: &Rules,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let Some(node_id) = hop.node_id else { return false };
+        let queue_word = |value: Option<u32>| {
+            value.map_or(u32::MAX, |value| {
+                u32::from(hop.queue_id.unwrap_or(0)) << 24 | value.min(DEEPEST_IN_WORD)
+            })
+        };
+        let words = HopWords {
+            node_id,
+            ports: hop.egress_port.map_or(u32::MAX, u32::from),
+            latency: u32::MAX,
+            queue: queue_word(hop.queue_occupancy),
+            congestion: queue_word(hop.queue_congestion),
+            utilization: hop.tx_utilization.unwrap_or(u32::MAX),
+        };
+        let deep = hop.queue_occupancy.filter(|occupancy| *occupancy > DEEPEST_IN_WORD);
+        (deep.is_some() || !self.is_quiet(time, &words))
+            && self.observe(time, flow, words, deep, rules, outbox)
+    }
+
+    /// `deep` is an occupancy that the hop's word is too small for. Returns whether anything was sent.
     #[inline(never)]
     pub fn observe(
         &mut self,
         time: Timestamp,
-        flow: &FlowKey,
+        flow: Option<&FlowKey>,
         hop: HopWords,
+        deep: Option<u32>,
         rules: &Rules,
         outbox: &mut Outbox,
     ) -> bool {
@@ -75,7 +108,7 @@ impl Ports {
             }
             if let Some(queue) = port.queues.iter_mut().find(|queue| queue.id == id) {
                 let was_calm = queue.spell.is_none();
-                queue.observe(time, flow, &hop, rules, outbox);
+                queue.observe(time, flow, &hop, deep, rules, outbox);
                 if was_calm && queue.spell.is_some() && !self.congested.contains(&link.queue(id)) {
                     self.congested.push(link.queue(id));
                 }
@@ -94,7 +127,7 @@ impl Ports {
             self.quiet.forget(link, port.queues.iter().map(|queue| queue.id));
         }
         self.quiet.make_room(self.key_count);
-        self.quiet.remember(&hop, port.quiet_for(&hop, rules));
+        self.quiet.remember(&hop, if deep.is_none() { port.quiet_for(&hop, rules) } else { None });
         has_sent
     }
 
@@ -188,13 +221,17 @@ impl Queue {
     fn observe(
         &mut self,
         time: Timestamp,
-        flow: &FlowKey,
+        flow: Option<&FlowKey>,
         hop: &HopWords,
+        deep: Option<u32>,
         rules: &Rules,
         outbox: &mut Outbox,
     ) {
-        let (link, occupancy, congestion) =
-            (LinkKey::new(hop.node_id, hop.egress_port()), hop.queue_occupancy(), hop.queue_congestion());
+        let (link, occupancy, congestion) = (
+            LinkKey::new(hop.node_id, hop.egress_port()),
+            deep.or(hop.queue_occupancy()),
+            hop.queue_congestion(),
+        );
         self.end_if_silent(link, time, rules, outbox);
 
         let is_new = self.occupancy.get().or(self.congestion.get()).is_none();
@@ -214,7 +251,7 @@ impl Queue {
         if let (Some(spell), Some(depth)) = (&mut self.spell, occupancy) {
             // The collector needs each flow that joins, the end, and a sign of life in between.
             let has_ended = depth <= rules.congestion_low;
-            is_news |= spell.episode.note(time, depth, Some(flow).filter(|_| !has_ended));
+            is_news |= spell.episode.note(time, depth, flow.filter(|_| !has_ended));
             is_news |= has_ended || time.since(spell.last_sent) >= rules.congestion_silence;
             if is_news {
                 spell.last_sent = time;
@@ -223,7 +260,7 @@ impl Queue {
             self.spell.take_if(|_| has_ended);
         }
         if is_news {
-            let sample = QueueSample { occupancy, congestion, peak, flow: Some(*flow) };
+            let sample = QueueSample { occupancy, congestion, peak, flow: flow.copied() };
             outbox.append(time, refresh, Content::Queue { queue: link.queue(self.id), sample });
         }
     }

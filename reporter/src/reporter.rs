@@ -1,20 +1,22 @@
 //! The reporter's protocol core.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use hopscope_events::detect::{FlowSample, Rules};
 use hopscope_events::ledger::{Ledger, ReporterLedger};
 use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
-use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::{Flags, Origin, Spread};
-use hopscope_wire::int::{self, Hop, HopWords, Report};
+use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, UsualHops, UsualReport};
 use hopscope_wire::record::Content;
+use hopscope_wire::{PacketBatch, RefusalCounts};
 
-use crate::ReporterConfig;
+use crate::capture::CapturedReport;
 use crate::flows::{Flows, Sighting};
 use crate::outbox::Outbox;
 use crate::ports::Ports;
-use crate::senders::Senders;
+use crate::senders::{SenderFormat, Senders};
+use crate::{Formats, ReporterConfig};
 
 /// Flow lookups wait until this many are pending, so that their cache misses overlap.
 const LOOKUP_BATCH: usize = 32;
@@ -43,7 +45,7 @@ pub struct IntakeCounts {
 
 pub struct Reporter {
     pub intake: IntakeCounts,
-    config: ReporterConfig,
+    formats: Arc<Formats>,
     rules: Rules,
     senders: Senders,
     flows: Flows,
@@ -54,6 +56,7 @@ pub struct Reporter {
     last_tick: Timestamp,
     is_catching_up: bool,
     counts: ReporterLedger,
+    stacks_unread: RefusalCounts<ReportError>,
 }
 
 impl Reporter {
@@ -61,9 +64,9 @@ impl Reporter {
     pub fn new(config: &ReporterConfig, rules: Rules, epoch: u16) -> Self {
         Self {
             intake: IntakeCounts::default(),
-            config: config.clone(),
+            formats: Arc::new(Formats::new(config)),
             rules,
-            senders: Senders::new(config),
+            senders: Senders::new(),
             flows: Flows::new(config),
             ports: Ports::default(),
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
@@ -72,6 +75,7 @@ impl Reporter {
             last_tick: Timestamp(0),
             is_catching_up: false,
             counts: ReporterLedger::default(),
+            stacks_unread: RefusalCounts::default(),
         }
     }
 
@@ -82,73 +86,145 @@ impl Reporter {
 
     /// Takes one UDP payload. What it causes is in [`Self::output`].
     pub fn receive(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
-        let (sender, format) = self.senders.look_up(sender, &self.config);
-        let source = int::parse_datagram(
-            datagram,
-            format.dialect,
-            #[inline(always)]
-            |report| {
-                let account = self.senders.get_mut(sender);
-                account.received += 1;
-                account.last_seen = time;
-                match report {
-                    Ok(report) => self.take_report(time, format.time_unit.nanoseconds(), &report),
-                    Err(cause) => account.rejected.count(cause),
-                }
-            },
-        );
-        if let Some(source) = source {
-            self.senders.note_sequence(sender, source);
+        let (index, format) = self.senders.look_up(sender, &self.formats);
+        let Some(report) = UsualReport::parse(datagram).filter(|_| format.is_plain) else {
+            return self.receive_any(CapturedReport {
+                frame: 0,
+                time,
+                sender,
+                payload: datagram,
+                link: None,
+            });
+        };
+        let account = self.senders.get_mut(index);
+        account.received += 1;
+        account.last_seen = time;
+        self.senders.note_sequence(index, report.source);
+        self.take_usual_path(time, format, report.flow, report.hops, false);
+    }
+
+    /// The same for a report or a data packet.
+    #[inline(always)]
+    pub fn receive_captured(&mut self, captured: CapturedReport<'_>) {
+        match captured.link {
+            None => self.receive(captured.time, captured.sender, captured.payload),
+            Some(_) => self.receive_any(captured),
         }
     }
 
+    #[inline(never)]
+    fn receive_any(&mut self, captured: CapturedReport<'_>) {
+        let (formats, time) = (self.formats.clone(), captured.time);
+        let (index, sender_format) = self.senders.look_up(captured.sender, &formats);
+        let format = formats.get(sender_format.index as usize);
+        let source = captured.parse(format, |report| {
+            let account = self.senders.get_mut(index);
+            account.received += 1;
+            account.last_seen = time;
+            match report {
+                Ok(report) => match report
+                    .usual_hops()
+                    .filter(|_| sender_format.is_plain && report.has_whole_path())
+                {
+                    Some(hops) => {
+                        self.take_usual_path(time, sender_format, report.flow, hops, report.may_lack_hops())
+                    }
+                    None => self.take_report(time, format, &report),
+                },
+                Err(cause) => account.rejected.count(cause),
+            }
+        });
+        if let Some(source) = source {
+            self.senders.note_sequence(index, source);
+        }
+    }
+
+    /// Does what [`Self::take_report`] would, without taking the hops' words apart.
     #[inline(always)]
-    fn take_report(&mut self, time: Timestamp, nanoseconds_per_unit: u32, report: &Report<'_>) {
+    fn take_usual_path(
+        &mut self,
+        time: Timestamp,
+        format: SenderFormat,
+        flow: FlowKey,
+        hops: UsualHops<'_>,
+        may_lack_hops: bool,
+    ) {
         self.counts.reports_decoded += 1;
         let pending = &mut self.pending[self.pending_count % LOOKUP_BATCH];
-        pending.flow = report.flow;
+        pending.flow = flow;
         let (mut hop_count, mut is_forwarded, mut all_hops_named) = (0, false, true);
-        report.for_each_hop(
-            #[inline(always)]
-            |hop| {
-                if hop.node_id == u32::MAX {
-                    all_hops_named = false;
-                    return;
-                }
-                let mut latency = hop.latency;
-                if nanoseconds_per_unit != 1 && latency != u32::MAX {
-                    latency = latency.saturating_mul(nanoseconds_per_unit);
-                    self.counts.latencies_out_of_range += u64::from(latency == u32::MAX);
-                }
-                pending.hops[hop_count % MAX_HOPS] =
-                    PathHop::from_words(hop.node_id, hop.ports as u16, latency);
-                hop_count += 1;
-                if !self.ports.is_quiet(time, &hop) {
-                    // A copy made here keeps the words in registers on the quiet path.
-                    let hop = HopWords { ..hop };
-                    is_forwarded |=
-                        self.ports.observe(time, &pending.flow, hop, &self.rules, &mut self.outbox);
-                }
-            },
-        );
+        for hop in hops {
+            if hop.node_id == u32::MAX {
+                all_hops_named = false;
+                continue;
+            }
+            let mut latency = hop.latency;
+            if format.nanoseconds_per_unit != 1 && latency != u32::MAX {
+                latency = latency.saturating_mul(format.nanoseconds_per_unit);
+                self.counts.latencies_out_of_range += u64::from(latency == u32::MAX);
+            }
+            pending.hops[hop_count % MAX_HOPS] = PathHop::from_words(hop.node_id, hop.ports as u16, latency);
+            hop_count += 1;
+            if !self.ports.is_quiet(time, &hop) {
+                // A copy made here keeps the words in registers on the quiet path.
+                let hop = HopWords { ..hop };
+                is_forwarded |=
+                    self.ports.observe(time, Some(&pending.flow), hop, None, &self.rules, &mut self.outbox);
+            }
+        }
+        if !all_hops_named || hop_count == 0 {
+            self.counts.reports_without_path += 1;
+            return self.count_outcome(is_forwarded);
+        }
+        pending.hash = self.flows.table.hash(&flow);
+        (pending.time, pending.hop_count, pending.is_forwarded) = (time, hop_count as u8, is_forwarded);
+        (pending.has_holes, pending.may_lack_hops) = (false, may_lack_hops);
+        self.queue_lookup();
+    }
 
-        if !(report.has_whole_path() && all_hops_named && hop_count > 0) {
+    fn take_report(&mut self, time: Timestamp, format: &Format, report: &Report<'_>) {
+        self.counts.reports_decoded += 1;
+        if let Some(cause) = report.stack_fault {
+            self.stacks_unread.count(cause);
+        }
+        let (hops, flow) = (report.hops(), report.packet.map(|_| &report.flow));
+        let (hole_at, mut is_forwarded) = (report.hole_at(&hops), false);
+        let pending = &mut self.pending[self.pending_count % LOOKUP_BATCH];
+        for (at, (hop, step)) in hops.iter().zip(&mut pending.hops).enumerate() {
+            let is_before_hole = hole_at == Some(at + 1);
+            let next = hops.get(at + 1).filter(|_| hole_at.is_none_or(|hole| at + 1 < hole));
+            let latency = format.latency(hop, next).filter(|_| report.has_sound_latencies());
+            let in_range = latency
+                .and_then(|latency| u32::try_from(latency).ok())
+                .filter(|latency| *latency != u32::MAX);
+            self.counts.latencies_out_of_range += u64::from(latency.is_some() && in_range.is_none());
+            *step = PathHop::new(hop.node_id.unwrap_or(u32::MAX), hop.egress_port, in_range)
+                .before_hole(is_before_hole);
+            let hop = Hop { queue_occupancy: format.occupancy(hop), ..*hop };
+            is_forwarded |= self.ports.observe_hop(time, flow, &hop, &self.rules, &mut self.outbox);
+        }
+
+        let is_named = !hops.is_empty() && hops.iter().all(|hop| hop.node_id.is_some());
+        if !(is_named && report.has_whole_path() && hole_at != Some(0)) {
             let is_drop = report.flags.dropped && self.send_drop(time, report);
             self.counts.reports_without_path += 1;
             return self.count_outcome(is_forwarded || is_drop);
         }
-        pending.hash = self.flows.table.hash(&report.flow);
+        (pending.flow, pending.hash) = (report.flow, self.flows.table.hash(&report.flow));
+        (pending.time, pending.hop_count, pending.is_forwarded) = (time, hops.len() as u8, is_forwarded);
+        (pending.has_holes, pending.may_lack_hops) =
+            (hole_at.is_some(), hole_at.is_some() || report.may_lack_hops());
+        self.queue_lookup();
+    }
 
-        (pending.time, pending.hop_count) = (time, hop_count as u8);
-        (pending.has_holes, pending.may_lack_hops) = (report.has_holes(), report.may_lack_hops());
-        pending.is_forwarded = is_forwarded;
+    #[inline(always)]
+    fn queue_lookup(&mut self) {
         self.pending_count += 1;
         if self.pending_count == LOOKUP_BATCH {
             self.look_up_pending();
         }
     }
 
-    #[inline(always)]
     fn send_drop(&mut self, time: Timestamp, report: &Report<'_>) -> bool {
         let Some(hop @ Hop { node_id: Some(node_id), .. }) = report.local_hop() else { return false };
         let queue = LinkKey::new(node_id, hop.egress_port).queue(hop.queue_id.unwrap_or(u8::MAX));
@@ -202,6 +278,7 @@ impl Reporter {
         let earlier = std::mem::replace(&mut self.last_tick, now);
         let elapsed = now.since(earlier);
         self.look_up_pending();
+        self.senders.tick(now);
         if earlier.since(now) >= CLOCK_STEP {
             self.flows.turn_back_to(now);
             self.ports.turn_back_to(now);
@@ -218,6 +295,12 @@ impl Reporter {
     /// Makes the next [`Self::tick`] cover every flow.
     pub fn catch_up(&mut self) {
         self.is_catching_up = true;
+        self.close_gaps();
+    }
+
+    /// Counts as lost the reports that were still awaited in case they came out of order.
+    pub fn close_gaps(&mut self) {
+        self.senders.close_gaps();
     }
 
     /// The DTA reports for all that has been received. The caller clears the batches it has sent.
@@ -253,6 +336,8 @@ impl Reporter {
             datagrams_dropped: self.intake.datagrams_dropped,
             dta_send_failed: self.intake.dta_send_failed,
             reports_late: self.senders.late,
+            reports_reordered: self.senders.reordered,
+            stacks_unread: self.stacks_unread.tally(),
             flows_untracked: self.flows.untracked,
             ports_untracked: self.ports.untracked,
             refreshes_deferred: self.flows.refreshes_deferred,

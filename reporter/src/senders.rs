@@ -3,18 +3,40 @@
 use std::net::IpAddr;
 
 use hashbrown::HashMap;
-use hopscope_events::Timestamp;
 use hopscope_events::ledger::SenderLedger;
+use hopscope_events::{Span, Timestamp};
 use hopscope_wire::int::{ReportError, Source};
 use hopscope_wire::{RefusalCounts, SequenceTracker, Step};
 
-use crate::{ReporterConfig, SenderFormat};
+use crate::Formats;
 
 /// Senders past this many are served alike, but counted together and not checked for gaps.
 const MAX_SENDERS: usize = 4096;
 /// A stream is one pipe of one node behind one sender.
 const MAX_STREAMS: usize = 65_536;
 const OTHERS: usize = 0;
+/// A gap in a sequence counts as loss after one or two of these, unless it has been filled by then.
+const REORDERING_PATIENCE: Span = Span::from_millis(100);
+
+/// A sender's place in [`Formats`], with what every report needs to know of that format.
+#[derive(Clone, Copy, Default)]
+pub struct SenderFormat {
+    pub index: u32,
+    pub nanoseconds_per_unit: u32,
+    pub is_plain: bool,
+}
+
+impl SenderFormat {
+    fn of(address: IpAddr, formats: &Formats) -> Self {
+        let index = formats.index_of(address);
+        let format = formats.get(index);
+        Self {
+            index: index as u32,
+            nanoseconds_per_unit: format.time_unit.nanoseconds(),
+            is_plain: format.is_plain(),
+        }
+    }
+}
 
 pub struct Sender {
     address: Option<IpAddr>,
@@ -23,6 +45,8 @@ pub struct Sender {
     pub rejected: RefusalCounts<ReportError>,
     pub last_seen: Timestamp,
     lost: u64,
+    /// Reports that are missing but may yet come: since the last look, and since the one before.
+    awaited: [u64; 2],
     /// Most senders have one stream, which saves them a lookup.
     first_stream: Option<(u64, SequenceTracker)>,
 }
@@ -33,23 +57,27 @@ pub struct Senders {
     /// In front of the map, which is slower.
     recent: Box<[(u128, usize, SenderFormat); 256]>,
     other_streams: HashMap<u64, SequenceTracker>,
+    last_look: Timestamp,
     pub late: u64,
+    pub reordered: u64,
 }
 
 impl Senders {
-    pub fn new(config: &ReporterConfig) -> Self {
-        let others = Sender::new(None, SenderFormat { dialect: config.dialect, time_unit: config.time_unit });
+    pub fn new() -> Self {
+        let others = Sender::new(None, SenderFormat::default());
         Self {
             recent: Box::new([(0, OTHERS, others.format); _]),
             senders: vec![others],
             by_address: HashMap::new(),
             other_streams: HashMap::new(),
+            last_look: Timestamp(0),
             late: 0,
+            reordered: 0,
         }
     }
 
     #[inline]
-    pub fn look_up(&mut self, address: IpAddr, config: &ReporterConfig) -> (usize, SenderFormat) {
+    pub fn look_up(&mut self, address: IpAddr, formats: &Formats) -> (usize, SenderFormat) {
         let key = match address {
             IpAddr::V4(address) => address.to_bits().into(),
             IpAddr::V6(address) => address.to_bits(),
@@ -58,7 +86,7 @@ impl Senders {
         if recent.1 == OTHERS || recent.0 != key {
             match self.by_address.get(&key) {
                 Some(&index) => *recent = (key, index, self.senders[index].format),
-                None => return self.admit(key, address, config.format_of(address)),
+                None => return self.admit(key, address, SenderFormat::of(address, formats)),
             }
         }
         (recent.1, recent.2)
@@ -79,9 +107,10 @@ impl Senders {
         &mut self.senders[index]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_sequence(&mut self, index: usize, source: Source) {
         let key = (index as u64) << 40
+            | (source.version as u64) << 38
             | u64::from(source.hw_id) << 32
             | u64::from(source.node_id.unwrap_or(u32::MAX));
         let sender = &mut self.senders[index];
@@ -95,9 +124,33 @@ impl Senders {
             },
         };
         match tracker.advance(source.sequence, source.version.sequence_bits()) {
-            Step::Missing(count) => sender.lost += u64::from(count),
-            Step::Late => self.late += 1,
+            Step::Missing(count) => sender.awaited[0] += u64::from(count),
+            Step::Late => match sender.awaited.iter_mut().rfind(|count| **count > 0) {
+                Some(count) => (*count, self.reordered) = (*count - 1, self.reordered + 1),
+                None => self.late += 1,
+            },
             Step::Plain => {}
+        }
+    }
+
+    /// Counts as lost what has been missing for long enough.
+    pub fn tick(&mut self, now: Timestamp) {
+        if now.0.abs_diff(self.last_look.0) >= REORDERING_PATIENCE.0 {
+            self.last_look = now;
+            self.age_gaps();
+        }
+    }
+
+    /// Counts as lost all that is missing, since nothing more will come.
+    pub fn close_gaps(&mut self) {
+        self.age_gaps();
+        self.age_gaps();
+    }
+
+    fn age_gaps(&mut self) {
+        for sender in &mut self.senders {
+            sender.lost += sender.awaited[1];
+            sender.awaited = [0, sender.awaited[0]];
         }
     }
 
@@ -116,6 +169,15 @@ impl Senders {
 impl Sender {
     fn new(address: Option<IpAddr>, format: SenderFormat) -> Self {
         let (rejected, last_seen) = Default::default();
-        Self { address, format, received: 0, rejected, last_seen, lost: 0, first_stream: None }
+        Self {
+            address,
+            format,
+            received: 0,
+            rejected,
+            last_seen,
+            lost: 0,
+            awaited: [0; 2],
+            first_stream: None,
+        }
     }
 }

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use hopscope_events::detect::FlowSample;
-use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, Timestamp};
+use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, Timestamp, hole_at};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
 use crate::dta::Origin;
@@ -173,6 +173,7 @@ pub struct Shape {
     kind: u8,
     flags: u8,
     hop_count: u8,
+    hole_at: u8,
 }
 
 impl<'a> Record<'a> {
@@ -188,6 +189,7 @@ impl<'a> Record<'a> {
             kind,
             flags: common | flags,
             hop_count: 0,
+            hole_at: 0,
         };
         match &self.content {
             Content::Path { flow, sample } | Content::Expired { flow, sample } => {
@@ -199,7 +201,8 @@ impl<'a> Record<'a> {
                 let hop_len = 4 + usize::from(flag(has_latencies, 4) + flag(has_ports, 2));
                 let kind = if matches!(self.content, Content::Path { .. }) { PATH } else { EXPIRED };
                 let shape = shape(kind, flags, flow_key_len(flow), hop_len * sample.hops.len());
-                Shape { hop_count: sample.hops.len() as u8, ..shape }
+                let hole_at = if sample.has_holes { hole_at(sample.hops).unwrap_or(0) } else { 0 };
+                Shape { hop_count: sample.hops.len() as u8, hole_at: hole_at as u8, ..shape }
             }
             Content::Drop { flow, .. } => shape(DROP, 0, flow_key_len(flow), PORT_KEY_LEN + 4),
             Content::Queue { sample, .. } => {
@@ -223,7 +226,7 @@ impl<'a> Record<'a> {
             Content::Queue { queue, .. } | Content::QueueSilent { queue, .. } => put_port_key(writer, *queue),
             Content::Link { link, .. } => put_port_key(writer, link.queue(0)),
         }
-        let first = u32::from_be_bytes([shape.kind, shape.flags, shape.hop_count, 0]);
+        let first = u32::from_be_bytes([shape.kind, shape.flags, shape.hop_count, shape.hole_at]);
         let header =
             [first, self.origin.to_bits(), self.stamp, (self.time.0 >> 32) as u32, self.time.0 as u32];
         writer.column(header.len()).copy_from_slice(&header.map(u32::to_be_bytes));
@@ -275,7 +278,7 @@ impl<'a> Record<'a> {
     pub fn parse(body: &[u8], hops: &'a mut [PathHop; MAX_HOPS]) -> Option<Self> {
         let flow = parse_flow_key(body);
         let header = body.get(flow.as_ref().map_or(PORT_KEY_LEN, flow_key_len)..)?;
-        let [kind, flags, hop_count] = array(header, 0)?;
+        let [kind, flags, hop_count, hole_at] = array(header, 0)?;
         let payload = header.get(HEADER_LEN..)?;
         let known = |at| be32(payload, at).map(|word| Some(word).filter(|word| *word != u32::MAX));
         let content = match kind {
@@ -289,6 +292,11 @@ impl<'a> Record<'a> {
                     let port =
                         if flags & HAS_PORTS == 0 { None } else { Some(be16(payload, ports_at + 2 * at)?) };
                     *hop = PathHop::new(be32(payload, 4 * at)?, port, latency);
+                }
+                if flags & HAS_HOLES != 0 {
+                    // A reporter that cannot say where has most likely run out of room at the end.
+                    let before = &mut hops[usize::from(hole_at.wrapping_sub(1).min(hop_count - 1))];
+                    *before = before.before_hole(true);
                 }
                 let (flow, sample) = (flow?, FlowSample { hops, has_holes: flags & HAS_HOLES != 0 });
                 if kind == PATH { Content::Path { flow, sample } } else { Content::Expired { flow, sample } }
@@ -384,7 +392,9 @@ mod tests {
         let ipv6 = FlowKey::v6("2001:db8::1".parse().unwrap(), "2001:db8::2".parse().unwrap(), 6, 1, 2)
             .with_vni(Some(9));
         let hops: Vec<_> = (0..16)
-            .map(|n| PathHop::new(n, (n != 3).then_some(n as u16), (n != 4).then_some(n * 9)))
+            .map(|n| {
+                PathHop::new(n, (n != 3).then_some(n as u16), (n != 4).then_some(n * 9)).before_hole(n == 6)
+            })
             .collect();
         let (sample, queue) =
             (FlowSample { hops: &hops, has_holes: true }, LinkKey::new(7, Some(8)).queue(9));

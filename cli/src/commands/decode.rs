@@ -1,14 +1,15 @@
-//! `hopscope decode`: a line for each report, in the device's own units.
+//! `hopscope decode`: a line for each report or packet that carries telemetry, in the device's own units.
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::net::IpAddr;
 
 use anyhow::Result;
-use hopscope_events::{FlowKey, Timestamp};
+use hopscope_events::{FlowKey, Timestamp, drop_reasons};
+use hopscope_reporter::Formats;
 use hopscope_reporter::capture::CapturedReport;
 use hopscope_wire::Refusal;
-use hopscope_wire::int::{self, Hop, ReportError};
+use hopscope_wire::int::{Hop, Report, ReportError, Source};
 use serde::Serialize;
 
 use crate::args::Decode;
@@ -23,14 +24,54 @@ const MAX_LISTED: usize = 100;
 struct Line {
     frame: u64,
     #[serde(flatten)]
-    flow: FlowKey,
+    flow: Option<FlowKey>,
     hops: Vec<Hop>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hole_at: Option<usize>,
     time: Timestamp,
     sender: IpAddr,
-    version: &'static str,
-    sequence: u32,
+    /// This and the sequence number are the report's, and a data packet has neither.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sequence: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    header: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    carrier: Option<&'static str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    postcard: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    congested: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     dropped: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drop_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stack_unread: Option<&'static str>,
+}
+
+impl Line {
+    fn new(captured: &CapturedReport<'_>, source: Option<Source>, report: &Report<'_>) -> Self {
+        let (hops, code) = (report.hops(), report.local_hop().and_then(|hop| hop.drop_reason));
+        Self {
+            frame: captured.frame,
+            flow: report.packet.map(|_| report.flow),
+            hole_at: report.hole_at(&hops),
+            hops: hops.into_vec(),
+            time: captured.time,
+            sender: captured.sender,
+            version: source.map(|source| source.version.name()),
+            sequence: source.map(|source| source.sequence),
+            header: report.inband.map(|inband| inband.protocol.name()),
+            carrier: report.inband.map(|inband| inband.carrier.name()),
+            postcard: report.is_postcard(),
+            congested: report.flags.congested,
+            dropped: report.flags.dropped,
+            drop_reason: code.filter(|_| report.flags.dropped).map(drop_reasons::name),
+            stack_unread: report.stack_fault.map(Refusal::name),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -65,31 +106,16 @@ pub fn decode(arguments: &Decode, config: &Config, style: Style) -> Result<()> {
     // Only the JSON holds every field, so that is what a file or a pipe gets.
     let style = if arguments.table || std::io::stdout().is_terminal() { style } else { Style::Json };
     let (mut printer, mut rejections, mut lines) = (Printer::new(style), Rejections::default(), Vec::new());
+    let formats = Formats::new(&config.reporter);
     loop {
-        let has_more =
-            playback.read_more(|captured| {
-                let CapturedReport { frame, time, sender, payload } = captured;
-                let mut reports = Vec::new();
-                let source =
-                    int::parse_datagram(payload, config.reporter.format_of(sender).dialect, |report| {
-                        match report {
-                            Ok(report) => reports.push(report),
-                            Err(cause) => rejections.count(&captured, cause),
-                        }
-                    });
-                let Some(source) = source else { return };
-                let (version, sequence) = (source.version.name(), source.sequence);
-                lines.extend(reports.iter().map(|report| Line {
-                    frame,
-                    flow: report.flow,
-                    hops: report.hops(),
-                    time,
-                    sender,
-                    version,
-                    sequence,
-                    dropped: report.flags.dropped,
-                }));
-            })?;
+        let has_more = playback.read_more(|captured| {
+            let mut reports = Vec::new();
+            let source = captured.parse(formats.of(captured.sender), |report| match report {
+                Ok(report) => reports.push(report),
+                Err(cause) => rejections.count(&captured, cause),
+            });
+            lines.extend(reports.iter().map(|report| Line::new(&captured, source, report)));
+        })?;
         lines.drain(..).try_for_each(|line| printer.row(Table::Reports, &line))?;
         printer.flush()?;
         if !has_more {

@@ -2,8 +2,10 @@
 
 pub mod declared;
 mod decode;
+mod doctor;
 mod fabric;
 mod follow;
+mod probe;
 mod query;
 mod remote;
 mod replay;
@@ -12,7 +14,9 @@ use std::fs::File;
 use std::path::Path;
 
 pub use decode::decode;
+pub use doctor::doctor;
 pub use fabric::{append_report, fabric};
+pub use probe::probe;
 pub use query::{events, flows, status};
 pub use replay::replay;
 

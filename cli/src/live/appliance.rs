@@ -27,9 +27,7 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
         // Read before the socket is found empty, so that no report can be older than the clock.
         let now = wall_clock();
         let mut pipeline = hub.core.lock();
-        let has_received = reports.port.receive(|time, sender, train| {
-            train.packets().for_each(|datagram| pipeline.receive(time, sender.ip(), datagram));
-        })?;
+        let has_received = reports.receive(|report| pipeline.receive_captured(report))?;
         reports.audit_if_due(&mut pipeline.reporter);
         if !has_received {
             pipeline.advance(now);
@@ -38,7 +36,7 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
         }
         Ok(has_received)
     })?;
-    reports.audit(&mut hub.core.lock().reporter);
+    reports.close_books(&mut hub.core.lock().reporter);
     hub.core.lock().finish();
     hub.stop(style)
 }

@@ -1,20 +1,27 @@
-//! Where live reports arrive.
+//! Where live telemetry arrives: the report port, and an interface if one is named.
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
 use hopscope_net::UdpPort;
 use hopscope_reporter::Reporter;
+use hopscope_reporter::capture::{CapturedReport, Frame, Interface, Sorter};
 use hopscope_wire::Refusal;
+use hopscope_wire::frame::IpPacket;
 use hopscope_wire::int::ReportError;
 
 use super::Every;
 use super::sockets::bind_udp;
 use crate::config::Config;
+use crate::interface::open_interface;
 
 pub struct ReportPort {
     pub port: UdpPort,
+    address: SocketAddr,
+    mirror: Option<(Interface, Sorter)>,
+    frames_skipped: u64,
     audit: Every,
     explained: HashSet<&'static str>,
 }
@@ -22,8 +29,36 @@ pub struct ReportPort {
 impl ReportPort {
     pub fn bind(config: &Config) -> Result<Self> {
         let port = bind_udp(config.reporter.listen, "--listen or reporter.listen")?;
-        tracing::info!("listening for reports on UDP {}", port.address()?);
-        Ok(Self { port, audit: Every::new(Duration::from_millis(500)), explained: HashSet::new() })
+        let (address, mut sorter) = (port.address()?, Sorter::new(&[], &config.reporter));
+        sorter.add_report_port(address.port());
+        let mirror = config
+            .reporter
+            .interface
+            .as_deref()
+            .map(open_interface)
+            .transpose()?
+            .map(|interface| (interface, sorter));
+        tracing::info!("listening for reports on UDP {address}");
+        let audit = Every::new(Duration::from_millis(500));
+        Ok(Self { port, address, mirror, frames_skipped: 0, audit, explained: HashSet::new() })
+    }
+
+    /// Visits some of what is waiting, and returns whether anything was.
+    #[inline]
+    pub fn receive(&mut self, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool> {
+        let mut has_received = self.port.receive(|time, sender, train| {
+            for payload in train.packets() {
+                visit(CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None });
+            }
+        })?;
+        if let Some((interface, sorter)) = &mut self.mirror {
+            has_received |= interface.receive(|frame, is_for_host| match sorter.sort(&frame) {
+                Some(_) if is_for_host && reaches(self.address, &frame) => {}
+                Some(report) => visit(report),
+                None => self.frames_skipped += 1,
+            })?;
+        }
+        Ok(has_received)
     }
 
     pub fn audit_if_due(&mut self, reporter: &mut Reporter) {
@@ -32,11 +67,19 @@ impl ReportPort {
         }
     }
 
+    /// For when nothing more will be received.
+    pub fn close_books(&mut self, reporter: &mut Reporter) {
+        reporter.close_gaps();
+        self.audit(reporter);
+    }
+
     /// Brings the kernel's drops into the ledger, and logs each cause of rejection the first time.
-    pub fn audit(&mut self, reporter: &mut Reporter) {
+    fn audit(&mut self, reporter: &mut Reporter) {
         if let Some(drops) = self.port.kernel_drops() {
-            reporter.intake.datagrams_dropped = drops;
+            reporter.intake.datagrams_dropped =
+                drops + self.mirror.as_mut().map_or(0, |(interface, _)| interface.kernel_drops());
         }
+        reporter.intake.frames_skipped = self.frames_skipped;
         for sender in reporter.ledger().senders {
             for cause in ReportError::ALL.iter().filter(|cause| sender.rejected.contains_key(cause.name())) {
                 if self.explained.insert(cause.name()) {
@@ -46,4 +89,16 @@ impl ReportPort {
             }
         }
     }
+}
+
+/// Whether the kernel also hands a frame that is addressed to this host to the socket at `address`.
+fn reaches(address: SocketAddr, frame: &Frame<'_>) -> bool {
+    let packet = frame.link.and_then(|link| IpPacket::parse(link, frame.bytes).ok());
+    packet.zip(frame.udp()).is_some_and(|(packet, datagram)| {
+        let is_any = address.ip().is_unspecified() && (address.is_ipv6() || !packet.flow.is_ipv6());
+        datagram.dst_port == address.port()
+            && (is_any || address.ip() == packet.flow.dst_ip())
+            && !packet.has_bad_header_checksum()
+            && !packet.has_bad_udp_checksum()
+    })
 }

@@ -86,9 +86,9 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
         let Core { reporter, uplinks } = &mut *guard;
         // Under a backlog the clock is that of the reports, or flows would expire with theirs still unread.
         let mut clock: Timestamp = now;
-        let has_received = reports.port.receive(|time, sender, train| {
-            clock = time;
-            train.packets().for_each(|datagram| reporter.receive(time, sender.ip(), datagram));
+        let has_received = reports.receive(|report| {
+            clock = report.time;
+            reporter.receive_captured(report);
         })?;
         let is_tick = ticks.is_due();
         if is_tick {
@@ -108,7 +108,7 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
         }
         Ok(has_received || keeps_reports)
     })?;
-    reports.audit(&mut core.lock().reporter);
+    reports.close_books(&mut core.lock().reporter);
     // The last probes have whatever was lost at the very end counted.
     core.lock().uplinks.iter_mut().try_for_each(|uplink| uplink.recover(Timestamp::NEVER))?;
     drop(controls);

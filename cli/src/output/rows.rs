@@ -36,7 +36,7 @@ impl Table {
                 latency(&item["latency"]),
                 second("first_seen"),
                 second("updated"),
-                path(&item["path"], &item["egress_ports"]),
+                path(item, ""),
             ],
             Self::Events => {
                 [time("time"), text(&item["type"]), text(&item["reason"]), subject(item), detail(item)]
@@ -88,8 +88,19 @@ fn list(items: &Value) -> &[Value] {
     items.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn path(nodes: &Value, ports: &Value) -> String {
-    list(nodes).iter().enumerate().map(|(at, node)| step(node, &ports[at])).collect::<Vec<_>>().join(" > ")
+/// `?` stands for the switches that are missing.
+fn chain(mut steps: Vec<String>, hole_at: &Value) -> String {
+    if let Some(at) = hole_at.as_u64() {
+        steps.insert(steps.len().min(at as usize), "?".to_owned());
+    }
+    steps.join(" > ")
+}
+
+/// Of the fields whose names begin with `prefix`.
+fn path(item: &Value, prefix: &str) -> String {
+    let [nodes, ports, hole_at] =
+        ["path", "egress_ports", "hole_at"].map(|key| &item[format!("{prefix}{key}")]);
+    chain(list(nodes).iter().enumerate().map(|(at, node)| step(node, &ports[at])).collect(), hole_at)
 }
 
 fn hops(report: &Value) -> String {
@@ -102,8 +113,11 @@ fn hops(report: &Value) -> String {
         };
         step(&hop["node_id"], &hop["egress_port"]) + &values
     };
-    let ending = if report["dropped"] == true { " DROPPED" } else { "" };
-    list(&report["hops"]).iter().map(hop).collect::<Vec<_>>().join(" > ") + ending
+    let ending = match (report["dropped"] == true, report["drop_reason"].as_str()) {
+        (true, reason) => format!(" DROPPED {}", reason.unwrap_or_default()),
+        _ => String::new(),
+    };
+    chain(list(&report["hops"]).iter().map(hop).collect(), &report["hole_at"]) + &ending
 }
 
 fn place(event: &Value) -> String {
@@ -124,11 +138,7 @@ fn detail(event: &Value) -> String {
         show(&event["value"]) + &was(&event["previous"], show(&event["previous"]))
     };
     match event["type"].as_str().unwrap_or_default() {
-        "flow_path" => {
-            let previous = &event["previous_path"];
-            path(&event["path"], &event["egress_ports"])
-                + &was(previous, path(previous, &event["previous_egress_ports"]))
-        }
+        "flow_path" => path(event, "") + &was(&event["previous_path"], path(event, "previous_")),
         "flow_latency" => reading(latency),
         "hop_latency" => format!("{} at {}", reading(latency), place(event)),
         "congestion" if event["reason"] == "start" => format!("depth {}", text(&event["peak"])),

@@ -30,7 +30,7 @@ pub struct Flows {
 }
 
 fn without_latencies(hops: &[PathHop]) -> Path {
-    hops.iter().map(|hop| PathHop::new(hop.node_id, hop.egress_port(), None)).collect()
+    hops.iter().map(|hop| hop.with_latency(None)).collect()
 }
 
 fn emit_expiry(time: Timestamp, flow: FlowKey, live: &Live, outlet: &mut Outlet) {

@@ -1,19 +1,18 @@
 //! Turns records into events.
 
-mod drop_reasons;
 mod flows;
 mod outlet;
 mod ports;
 
 use hopscope_events::detect::Rules;
 use hopscope_events::ledger::CollectorLedger;
-use hopscope_events::{Body, Reason, Span, Timestamp};
+use hopscope_events::{Body, Reason, Span, Timestamp, drop_reasons};
 use hopscope_wire::RefusalCounts;
 use hopscope_wire::record::{Content, Record};
 
-pub use drop_reasons::name as drop_reason_name;
 pub use flows::FlowScan;
 use flows::Flows;
+pub use hopscope_events::drop_reasons::name as drop_reason_name;
 pub use outlet::{EventSink, Outlet};
 use ports::Ports;
 

@@ -92,7 +92,8 @@ pub struct Topology {
 }
 
 fn steps(path: &[PathHop]) -> impl Iterator<Item = Step> {
-    (0..path.len()).map(|at| {
+    // Where a hop before a hole leads is not known.
+    (0..path.len()).filter(|at| !path[*at].is_before_hole()).map(|at| {
         (LinkKey::new(path[at].node_id, path[at].egress_port()), path.get(at + 1).map(|next| next.node_id))
     })
 }
@@ -175,10 +176,11 @@ impl Topology {
     }
 
     fn enter(&mut self, now: Timestamp, path: &[PathHop]) {
+        let has_first_step = path.first().is_some_and(|first| !first.is_before_hole());
         for (hop, step) in steps(path).enumerate() {
             if let Some(link) = admit(&mut self.links, step, &mut self.is_truncated) {
                 link.flows += 1;
-                link.has_begun_a_path |= hop == 0;
+                link.has_begun_a_path |= hop == 0 && has_first_step;
                 link.touched = now;
             }
         }

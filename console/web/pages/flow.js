@@ -21,7 +21,7 @@ function spelling(flow) {
 }
 
 /** A waterfall: each bar begins where the one before it ends. */
-function hops({ path, egress_ports, hop_latencies }) {
+function hops({ path, egress_ports, hop_latencies, hole_at }) {
   const before = (hop) => (hop_latencies ?? []).slice(0, hop).reduce((sum, latency) => sum + (latency ?? 0), 0);
   const whole = before(path.length) || 1;
   const row = (node_id, hop) => {
@@ -32,7 +32,9 @@ function hops({ path, egress_ports, hop_latencies }) {
       h("td", h("a", { href: queueHref(port) }, portName(port))),
       h("td.grow", h("span.gauge", h("span", duration(latency)), bar((latency ?? 0) / whole, seriesClass(hop), before(hop) / whole))));
   };
-  return table(["Hop", "Node", "Leaves by", "Latency"], path.map(row));
+  const rows = path.map(row);
+  if (hole_at) rows.splice(hole_at, 0, h("tr", h("td.faint", "…"), h("td.faint", { colspan: 3 }, "One or more switches are missing here.")));
+  return table(["Hop", "Node", "Leaves by", "Latency"], rows);
 }
 
 /** Only a loop's nodes are told apart by hop: a reroute moves the others to new hops without a new latency event. */
@@ -68,7 +70,7 @@ function latencyCharts({ paths, hopLatencies, latencies }, path, span, endedAt) 
 
 function pathHistory({ items }) {
   const row = (event) =>
-    h("tr", { key: event.id }, h("td", time(event)), h("td", badge(...PATH_BADGES[event.reason])), h("td.grow", pathLinks(event.path, event.previous_path)));
+    h("tr", { key: event.id }, h("td", time(event)), h("td", badge(...PATH_BADGES[event.reason])), h("td.grow", pathLinks(event)));
   return items.length ? table(["Time", "Event", "Path"], items.slice(0, SHOWN_ROWS).map(row)) : quiet("The journal holds no change of path.");
 }
 

@@ -5,14 +5,16 @@ import { lastHeard, rateOf, store, total } from "../store.js";
 import { ago, badge, card, heading, number, quiet, table } from "../widgets.js";
 
 const SHOWN_SENDERS = 200;
-const GAUGES = ["flows", "appends_pending", "events_queued", "events_pending", "bytes"];
+const GAUGES = ["flows", "appends_pending", "essential_kept", "postcard_flows", "events_queued", "events_pending", "bytes"];
 
 /** What each stage takes in, and the few counts that say what became of it. */
 const STAGES = {
   reporter: { unit: "reports", input: (own) => own.reports_received, shown: ["reports_filtered", "reports_forwarded"] },
+  delivery: { unit: "resent", input: (own) => own.essential_resent, shown: ["essential_kept"] },
   translator: { unit: "DTA reports", input: (own) => own.dta_received, shown: ["key_writes", "appends"] },
   responder: { unit: "RoCEv2 packets", input: (own) => own.packets_received, shown: ["writes", "duplicates"] },
   collector: { unit: "records", input: (own) => own.entries_drained + own.slots_drained, shown: ["records_applied", "records_superseded"] },
+  baseline: { unit: "reports", input: (own) => own.reports_received, shown: ["reports_decoded", "flows"] },
   journal: { unit: "events", input: (own) => own.events_written, shown: ["events_queued", "bytes"] },
   sinks: { unit: "events", input: (own) => own.events_delivered, shown: ["events_pending", "retries"] },
 };
@@ -23,7 +25,9 @@ const label = (name) => sentence(words(name)).replace(/^(Dta|Rdma)/, (word) => w
 /** The stages in order, each with a way to find its account in a ledger. */
 function stages() {
   const isCollector = store.status.command === "collector";
-  const own = Object.keys(STAGES).filter((kind) => kind !== "sinks" && (isCollector || store.ledger[kind]));
+  // A collector waits for these. A NIC leaves it no responder, and a switch sends no account of its delivery.
+  const isAwaited = (kind) => isCollector && ["reporter", "translator"].includes(kind);
+  const own = Object.keys(STAGES).filter((kind) => kind !== "sinks" && (store.ledger[kind] || isAwaited(kind)));
   return [
     ...own.map((kind) => ({ kind, title: sentence(kind), find: (ledger) => ledger[kind] })),
     ...Object.keys(store.ledger.sinks ?? {}).map((name) => ({ kind: "sinks", title: `${sentence(name)} sink`, find: (ledger) => ledger.sinks?.[name] })),
@@ -36,7 +40,7 @@ function stageBox({ kind, title, find }) {
   const { unit, input, shown } = STAGES[kind];
   const pace = (read) => rateOf((ledger) => find(ledger) && read(find(ledger)));
   const lost = [...LOSSES[kind].map((name) => [name, (past) => past[name]]), ["rejected", (past) => total(past.rejected)]].filter(([, read]) => read(own) > 0);
-  const line = (name, text, tone) => h("div", { class: tone, title: store.glossary.counts[kind][name] }, h("dt", label(name)), h("dd", text));
+  const line = (name, text, tone) => h("div", { class: tone, title: store.glossary.counts[kind]?.[name] }, h("dt", label(name)), h("dd", text));
   const isGone = kind === "translator" && store.status.translator_connected === false;
   const state = own.error || isGone ? ["bad", isGone ? "not connected" : "failing"]
     : lost.some(([, read]) => pace(read) > 0) ? ["warn", "losing"]
@@ -57,7 +61,7 @@ function account({ kind, title, find }) {
       h("td.grow", { title: help }, text),
       h("td.number", amount(name, read(own))),
       h("td.number", !GAUGES.includes(name) && rate(rateOf((ledger) => find(ledger) && read(find(ledger))))));
-  const rows = Object.entries(store.glossary.counts[kind]).map(([name, help]) =>
+  const rows = Object.entries(store.glossary.counts[kind] ?? {}).map(([name, help]) =>
     typeof own[name] === "object"
       ? Object.keys(own[name]).map((part) => row(`${label(name)}: ${words(part)}`, meaning(kind, part) ?? help, name, (past) => past[name][part]))
       : row(label(name), help, name, (past) => past[name]));

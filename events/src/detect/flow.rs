@@ -73,7 +73,11 @@ impl FlowState {
     /// Whether the hops are the known path with some left out.
     pub fn is_longer_than(&self, hops: &[PathHop]) -> bool {
         let mut known = self.path().iter();
-        hops.len() < known.len() && hops.iter().all(|seen| known.any(|hop| hop.node_id == seen.node_id))
+        let is_same = |known: &PathHop, seen: &PathHop| {
+            let ports = known.egress_port().zip(seen.egress_port());
+            known.node_id == seen.node_id && ports.is_none_or(|(known, seen)| known == seen)
+        };
+        hops.len() < known.len() && hops.iter().all(|seen| known.any(|hop| is_same(hop, seen)))
     }
 
     /// Reports each metric that is new or changed, and with `refresh` the others too.
@@ -118,11 +122,7 @@ impl FlowState {
         let mut former = std::mem::take(&mut self.hops);
         for seen in path {
             let known = former.iter().position(|hop| hop.node_id == seen.node_id).map(|at| former.remove(at));
-            self.hops.push(PathHop::new(
-                seen.node_id,
-                seen.egress_port(),
-                known.and_then(|hop| hop.latency()),
-            ));
+            self.hops.push(seen.with_latency(known.and_then(|hop| hop.latency())));
         }
         let room = MAX_REMEMBERED_HOPS.saturating_sub(path.len());
         self.hops.extend(former.into_iter().filter(|hop| hop.latency().is_some()).take(room));

@@ -9,15 +9,16 @@ use crate::Timestamp;
 
 stage!(ReporterLedger {
     counters {
-        frames_skipped: "Frames of a capture that were not addressed to a report port",
-        datagrams_dropped: "Datagrams that the kernel dropped because the report socket was full",
+        frames_skipped: "Frames of a capture or an interface that held no telemetry",
+        datagrams_dropped: "Datagrams that the kernel dropped because the report socket, or that of the interface, was full",
         reports_lost_upstream: "Reports missing from their sender's sequence, those dropped at the socket included",
         reports_late: "Reports counted as missing that then arrived out of order",
-        reports_received: "Reports that arrived",
+        reports_reordered: "Reports that arrived out of order, but too soon to have been counted as missing",
+        reports_received: "Reports that arrived, and data packets that carry INT or IOAM",
         reports_decoded: "Reports that were understood",
         reports_filtered: "Decoded reports that changed nothing and went no further",
         reports_forwarded: "Decoded reports that caused at least one DTA report",
-        reports_without_path: "Decoded reports that describe no whole path, such as postcards and drop reports",
+        reports_without_path: "Decoded reports that describe no whole path, such as queue and drop reports",
         latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
         flows_untracked: "Reports sent on unfiltered because the flow table was full",
         ports_untracked: "Queue and link values skipped because their table was full",
@@ -31,6 +32,7 @@ stage!(ReporterLedger {
     }
     tallies {
         rejected by reason: "Reports that were refused",
+        stacks_unread by reason: "Drop and queue reports that were used without the malformed INT stack of their packet",
     }
 });
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use hopscope_events::{Body, EventType, FlowKey, PathHop, Reason};
+use hopscope_events::{Body, EventType, FlowKey, PathHop, Reason, hole_at};
 
 use super::line::Lines;
 use crate::journal::Entry;
@@ -41,7 +41,9 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
     }
     match body {
         Body::FlowPath { path, previous, .. } => {
-            lines.integer("hops", path.len() as u64);
+            lines
+                .integer("hops", path.len() as u64)
+                .integer_if_known("hole_at", hole_at(path).map(|at| at as u64));
             write_path(lines, ["path", "egress_ports"], path);
             if let Some(previous) = previous {
                 write_path(lines, ["previous_path", "previous_egress_ports"], previous);
@@ -121,7 +123,7 @@ pub fn write_topology(lines: &mut Lines, row: &[Entry]) {
         for hop in path {
             nodes.entry((second, hop.node_id)).or_insert((entry, 0u64)).1 += 1;
         }
-        for [from, to] in path.array_windows() {
+        for [from, to] in path.array_windows().filter(|[from, _]| !from.is_before_hole()) {
             edges.entry((second, from.node_id, from.egress_port(), to.node_id)).or_insert((entry, 0u64)).1 +=
                 1;
         }

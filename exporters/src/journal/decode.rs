@@ -114,7 +114,8 @@ impl Decoder<'_> {
     fn path(&mut self) -> Option<Path> {
         let mut path = Path::new();
         for _ in 0..self.number::<usize>()? {
-            path.push(PathHop::new(self.number()?, self.optional()?, self.optional()?));
+            let (node_id, port, latency) = (self.number()?, self.optional()?, self.optional()?);
+            path.push(PathHop::new(node_id, port, latency).before_hole(latency == Some(u32::MAX)));
         }
         Some(path)
     }

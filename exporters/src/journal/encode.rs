@@ -120,7 +120,8 @@ impl RowEncoder {
         for hop in path {
             self.number(hop.node_id);
             self.optional(hop.egress_port().map(u32::from));
-            self.optional(hop.latency());
+            // All ones is no latency, to this reader and to those that know nothing of holes.
+            self.optional(hop.latency().or(hop.is_before_hole().then_some(u32::MAX)));
         }
     }
 

@@ -6,7 +6,13 @@ use pcap_parser::nom::Err;
 use pcap_parser::{Block, Linktype, PcapError, pcap, pcapng};
 
 const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const OTHER_COMPRESSORS: [(&[u8], &str); 5] = [
+    (b"\x28\xb5\x2f\xfd", "zstd -dc"),
+    (b"\xfd7zXZ", "xz -dc"),
+    (b"BZh", "bzip2 -dc"),
+    (b"\x04\x22\x4d\x18", "lz4 -dc"),
+    (b"PK\x03\x04", "unzip -p"),
+];
 const MAX_INTERFACES: usize = 65_536;
 const NANOS: u64 = 1_000_000_000;
 
@@ -51,8 +57,11 @@ fn link_of(link_type: Linktype) -> Option<Link> {
     match Linktype(link_type.0 & 0xffff) {
         Linktype::ETHERNET => Some(Link::Ethernet),
         Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => Some(Link::Ip),
+        // What BSD and OpenBSD call raw IP.
+        Linktype(12 | 14) => Some(Link::Ip),
         Linktype::LINUX_SLL => Some(Link::LinuxCooked),
         Linktype::LINUX_SLL2 => Some(Link::LinuxCookedV2),
+        Linktype::NULL | Linktype::LOOP => Some(Link::Loopback),
         _ => None,
     }
 }
@@ -66,18 +75,23 @@ impl Format {
                 0,
             ));
         }
+        if let Some((_, command)) = OTHER_COMPRESSORS.iter().find(|(magic, _)| start.starts_with(magic)) {
+            return Err(format!(
+                "it is compressed, and not by gzip; pipe it through `{command}` and name `-`"
+            ));
+        }
         match pcap::parse_pcap_header(start) {
             Ok((_, header)) if !header.is_modified_format() => {
                 let link = link_of(header.network).ok_or_else(|| {
-                    format!("its link type, {}, is not Ethernet, raw IP or Linux cooked", header.network.0)
+                    format!(
+                        "its link type, {}, is not Ethernet, raw IP, loopback or Linux cooked",
+                        header.network.0
+                    )
                 })?;
                 let nanos_per_tick = if header.is_nanosecond_precision() { 1 } else { 1000 };
                 Ok((Self::Pcap { big_endian: header.is_bigendian(), nanos_per_tick, link }, header.size()))
             }
             _ if start.is_empty() => Err("it is empty".to_owned()),
-            _ if start.starts_with(&GZIP_MAGIC) => {
-                Err("it is compressed; pipe it through gunzip and name `-`".to_owned())
-            }
             Err(Err::Incomplete(_)) if start.len() >= 4 => Err("it ends inside its file header".to_owned()),
             _ => Err("it is not a pcap or pcapng capture".to_owned()),
         }

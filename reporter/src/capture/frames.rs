@@ -12,6 +12,8 @@ use super::window::Window;
 const MAX_RECORD_LEN: usize = 16 << 20;
 const FILE_HEADER_LEN: usize = 24;
 const READ_AHEAD: usize = 2048;
+/// Simulators count from zero, but not for a day.
+const CLOCK_IS_SET: Timestamp = Timestamp(86_400 * 1_000_000_000);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", path.display())]
@@ -23,7 +25,8 @@ pub struct CaptureError {
 pub struct Frame<'a> {
     pub number: u64,
     pub time: Timestamp,
-    link: Option<Link>,
+    /// `None` for a link type that is not understood.
+    pub link: Option<Link>,
     pub bytes: &'a [u8],
 }
 
@@ -34,11 +37,35 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// How far the reading has come.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    frames: u64,
+    /// The last time that a set clock gave, if any has.
+    dated: Timestamp,
+    undated_frames: u64,
+}
+
+impl Place {
+    /// A frame in the first second of 1970, among others that have a real date, was given no time at all.
+    /// Taken at its word, it would make the next frame end every flow.
+    #[inline(always)]
+    fn date(&mut self, time: Timestamp) -> Timestamp {
+        if time >= CLOCK_IS_SET {
+            self.dated = time;
+        } else if self.dated >= CLOCK_IS_SET && time.0 < 1_000_000_000 {
+            self.undated_frames += 1;
+            return self.dated;
+        }
+        time
+    }
+}
+
 pub struct FrameReader {
     path: PathBuf,
     window: Window,
     format: Format,
-    frames_read: u64,
+    place: Place,
     early_end: Option<&'static str>,
 }
 
@@ -49,31 +76,40 @@ impl FrameReader {
         while window.unread().len() < FILE_HEADER_LEN
             && window.extend().map_err(|error| fail(error.to_string()))?
         {}
-        let (format, header_len) = Format::detect(window.unread()).map_err(fail)?;
+        let (format, header_len) = Format::detect(window.unread()).map_err(|cause| match window {
+            Window { is_broken: true, .. } => fail("it is compressed with gzip, and damaged".to_owned()),
+            Window { is_compressed: true, .. } => fail(format!("once decompressed, {cause}")),
+            _ => fail(cause),
+        })?;
         window.consume(header_len);
-        Ok(Self { path: path.to_owned(), window, format, frames_read: 0, early_end: None })
+        let mut reader =
+            Self { path: path.to_owned(), window, format, place: Place::default(), early_end: None };
+        let mut first_date = None;
+        reader
+            .peek(|frame| first_date = first_date.or(Some(frame.time).filter(|time| *time >= CLOCK_IS_SET)));
+        reader.place.dated = first_date.unwrap_or_default();
+        Ok(reader)
     }
 
     /// Visits the frames that are at hand, without consuming them.
     pub fn peek(&self, visit: impl FnMut(Frame<'_>)) {
-        parse_frames(&mut self.format.clone(), self.window.unread(), &mut { self.frames_read }, visit);
+        parse_frames(&mut self.format.clone(), self.window.unread(), &mut { self.place }, visit);
     }
 
     /// Visits the frames at hand and fetches more. `false` once the file has ended.
     #[inline]
     pub fn read_more(&mut self, visit: impl FnMut(Frame<'_>)) -> Result<bool, CaptureError> {
-        let (unparsed, fault) =
-            parse_frames(&mut self.format, self.window.unread(), &mut self.frames_read, visit);
+        let (unparsed, fault) = parse_frames(&mut self.format, self.window.unread(), &mut self.place, visit);
         self.window.consume(self.window.unread().len() - unparsed);
         self.early_end = match fault {
             Fault::Incomplete if unparsed < MAX_RECORD_LEN => match self.window.extend() {
                 Ok(true) => return Ok(true),
-                Ok(false) => (unparsed > 0).then_some("is cut short"),
+                Ok(false) => (unparsed > 0 || self.window.is_broken).then_some("is cut short"),
                 Err(error) => return Err(self.error(error.to_string())),
             },
             _ => Some("is damaged"),
         };
-        match (self.frames_read, self.early_end) {
+        match (self.place.frames, self.early_end) {
             (0, Some(how)) => Err(self.error(format!("it {how} before its first whole packet"))),
             (0, None) => Err(self.error("it holds no packets".to_owned())),
             _ => Ok(false),
@@ -89,11 +125,18 @@ impl FrameReader {
         self.window.progress()
     }
 
-    /// What to tell the user if the file did not end where a record does.
-    pub fn warning(&self) -> Option<String> {
-        let (path, frames) = (self.path.display(), self.frames_read);
-        self.early_end
-            .map(|how| format!("{path} {how} after packet {frames}; the whole packets before that were read"))
+    /// What to tell the user about the file, once it has been read.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let (path, Place { frames, undated_frames, .. }) = (self.path.display(), self.place);
+        let early_end = self.early_end.map(|how| {
+            format!("{path} {how} after packet {frames}; the whole packets before that were read")
+        });
+        let undated = (undated_frames > 0).then(|| {
+            format!(
+                "{path} gives no time for {undated_frames} of its packets; each took that of its neighbour"
+            )
+        });
+        early_end.into_iter().chain(undated)
     }
 }
 
@@ -102,7 +145,7 @@ impl FrameReader {
 fn parse_frames(
     format: &mut Format,
     mut bytes: &[u8],
-    count: &mut u64,
+    place: &mut Place,
     mut visit: impl FnMut(Frame<'_>),
 ) -> (usize, Fault) {
     loop {
@@ -112,10 +155,10 @@ fn parse_frames(
                 // Each record says where the next begins, so the processor cannot run ahead by itself.
                 (0..6).for_each(|line| prefetch(rest.as_ptr().wrapping_add(READ_AHEAD + 64 * line)));
                 if let Some(packet) = packet {
-                    *count += 1;
+                    place.frames += 1;
                     visit(Frame {
-                        number: *count,
-                        time: packet.time,
+                        number: place.frames,
+                        time: place.date(packet.time),
                         link: packet.link,
                         bytes: packet.bytes,
                     });

@@ -1,19 +1,21 @@
-//! A moving view of a file or a pipe.
+//! A moving view of a file or a pipe, which may be compressed with gzip.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::path::Path;
 
+use flate2::read::MultiGzDecoder;
 use memmap2::{Mmap, MmapOptions};
 
 /// Copying a file out of the page cache would cost a fifth of a replay. Only this much is mapped at a
 /// time, so that memory use does not grow with the file.
 const MAPPED_LEN: usize = 4 << 20;
 const BUFFER_LEN: usize = 128 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 enum Source {
     Mapped { file: File, mapping: Mmap, file_len: u64 },
-    Streamed { input: Box<dyn Read>, buffer: Vec<u8>, filled: usize, file_len: Option<u64> },
+    Streamed { input: Box<dyn Read>, buffer: Vec<u8>, filled: usize },
 }
 
 pub struct Window {
@@ -21,6 +23,11 @@ pub struct Window {
     /// Where the window begins in the input.
     offset: u64,
     consumed: usize,
+    /// A second handle of a file that is streamed, which shares its position.
+    streamed_file: Option<File>,
+    pub is_compressed: bool,
+    /// The compressed stream ended before its time, or was damaged.
+    pub is_broken: bool,
 }
 
 #[allow(unsafe_code)]
@@ -34,23 +41,36 @@ fn map(file: &File, offset: u64, len: usize) -> io::Result<Mmap> {
 impl Window {
     /// `-` is standard input.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let streamed =
-            |input, file_len| Source::Streamed { input, buffer: vec![0; BUFFER_LEN], filled: 0, file_len };
-        let source = if path == Path::new("-") {
-            streamed(Box::new(io::stdin()), None)
-        } else {
-            let file = File::open(path)?;
-            let file_len =
-                Some(file.metadata()?).filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
-            match file_len
-                .filter(|len| *len > 0)
-                .map(|len| (map(&file, 0, len.min(MAPPED_LEN as u64) as usize), len))
-            {
-                Some((Ok(mapping), file_len)) => Source::Mapped { file, mapping, file_len },
-                _ => streamed(Box::new(file), file_len),
+        if path == Path::new("-") {
+            return Self::streamed(io::stdin(), None);
+        }
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Self::streamed(file, None);
+        }
+        let file_len = metadata.len();
+        match map(&file, 0, file_len.min(MAPPED_LEN as u64) as usize) {
+            Ok(mapping) if file_len > 0 && !mapping.starts_with(&GZIP_MAGIC) => {
+                Ok(Self::new(Source::Mapped { file, mapping, file_len }))
             }
-        };
-        Ok(Self { source, offset: 0, consumed: 0 })
+            _ => Self::streamed(file.try_clone()?, Some(file)),
+        }
+    }
+
+    fn new(source: Source) -> Self {
+        Self { source, offset: 0, consumed: 0, streamed_file: None, is_compressed: false, is_broken: false }
+    }
+
+    fn streamed(mut input: impl Read + 'static, streamed_file: Option<File>) -> io::Result<Self> {
+        let mut magic = Vec::new();
+        input.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
+        let is_compressed = magic == GZIP_MAGIC;
+        let whole = io::Cursor::new(magic).chain(input);
+        let input: Box<dyn Read> =
+            if is_compressed { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+        let source = Source::Streamed { input, buffer: vec![0; BUFFER_LEN], filled: 0 };
+        Ok(Self { streamed_file, is_compressed, ..Self::new(source) })
     }
 
     #[inline]
@@ -88,6 +108,11 @@ impl Window {
                 *filled = loop {
                     match input.read(&mut buffer[kept..]) {
                         Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                        // The packets before the damage are still worth having.
+                        Err(error) if self.is_compressed && error.raw_os_error().is_none() => {
+                            self.is_broken = true;
+                            break kept;
+                        }
                         count => break kept + count?,
                     }
                 };
@@ -100,10 +125,13 @@ impl Window {
 
     /// Bytes consumed, and the file's length unless it is a pipe.
     pub fn progress(&self) -> (u64, Option<u64>) {
-        let file_len = match self.source {
-            Source::Mapped { file_len, .. } => Some(file_len),
-            Source::Streamed { file_len, .. } => file_len,
-        };
-        (self.offset + self.consumed as u64, file_len)
+        let consumed = self.offset + self.consumed as u64;
+        match (&self.source, self.streamed_file.as_ref()) {
+            (Source::Mapped { file_len, .. }, _) => (consumed, Some(*file_len)),
+            (_, Some(mut file)) => {
+                (file.stream_position().unwrap_or(0), file.metadata().ok().map(|metadata| metadata.len()))
+            }
+            _ => (consumed, None),
+        }
     }
 }

@@ -1,12 +1,8 @@
-//! The ways in which senders lay out a hop under an INT 1.0 header.
-
-use std::str::FromStr;
+//! The families of senders, and the departures from the specifications by which they are known.
 
 use serde::{Deserialize, Serialize};
 
-use super::ReportError::{self, BadStackLength, UnknownLayout};
-use super::embedded::{Stack, hop_len};
-use super::layout::Family;
+use super::TimeUnit;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,67 +11,105 @@ pub enum Dialect {
     #[default]
     Auto,
     Spec,
-    /// Laid out as specified, under a hop length that counts the two words of bit 6 as one.
+    /// The hop length counts the two words of bit 6 as one, and reports of TCP are cut short.
     Onos,
-    /// Bit 6 takes one word.
+    /// Bit 6 takes one word, and queue words are split in half.
     IntCollector,
     /// Bit 6 takes one word, and timestamps take two.
+    #[serde(alias = "géant")]
     Geant,
-}
-
-impl FromStr for Dialect {
-    type Err = serde::de::value::Error;
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(&name.to_lowercase()))
-    }
+    /// Postcards, in which a drop at ingress names a port and a queue that mean nothing.
+    #[serde(alias = "sd-fabric")]
+    SdFabric,
+    /// As specified.
+    #[serde(alias = "amlight")]
+    NoviFlow,
+    /// As `Auto`, with clocks that count microseconds.
+    Bmv2,
 }
 
 impl Dialect {
-    /// `stated_len` is the header's hop length, in bytes.
-    #[inline(always)]
-    pub(super) fn stack(
-        self,
-        bytes: &[u8],
-        bitmap: u16,
-        stated_len: usize,
-    ) -> Result<Stack<'_>, ReportError> {
-        let family = match self {
-            Self::Auto | Self::Spec if stated_len == hop_len(Family::Int1_0, bitmap) => Family::Int1_0,
-            Self::Auto => infer(bytes, bitmap, stated_len)?,
-            Self::Spec => return Err(UnknownLayout),
-            Self::Onos => Family::Int1_0,
-            Self::IntCollector => Family::IntCollector,
-            Self::Geant => Family::Geant,
-        };
-        Stack::exact(bytes, family, bitmap).ok_or(BadStackLength)
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Spec => "spec",
+            Self::Onos => "onos",
+            Self::IntCollector => "intcollector",
+            Self::Geant => "geant",
+            Self::SdFabric => "sdfabric",
+            Self::NoviFlow => "noviflow",
+            Self::Bmv2 => "bmv2",
+        }
+    }
+
+    pub fn implied_time_unit(self) -> Option<TimeUnit> {
+        (self == Self::Bmv2).then_some(TimeUnit::Us)
+    }
+
+    /// Whether the layout of hops is left to be found from the bytes.
+    pub(super) fn is_inferred(self) -> bool {
+        matches!(self, Self::Auto | Self::Bmv2)
     }
 }
 
-fn infer(bytes: &[u8], bitmap: u16, stated_len: usize) -> Result<Family, ReportError> {
-    let fitting = |family| Stack::exact(bytes, family, bitmap);
-    if stated_len == hop_len(Family::IntCollector, bitmap) {
-        let is_onos = match (fitting(Family::Int1_0), fitting(Family::IntCollector)) {
-            (None, None) => return Err(BadStackLength),
-            (Some(onos), Some(other)) if !bytes.is_empty() => match (clocks_agree(onos), clocks_agree(other))
-            {
-                (onos, other) if onos != other => onos,
-                _ => return Err(UnknownLayout),
-            },
-            (onos, _) => onos.is_some(),
-        };
-        return Ok(if is_onos { Family::Int1_0 } else { Family::IntCollector });
-    }
-    // Private layouts exist that have GÉANT's very header, so its lengths alone prove nothing.
-    let is_geant =
-        stated_len == hop_len(Family::Geant, bitmap) && fitting(Family::Geant).is_some_and(clocks_agree);
-    if is_geant { Ok(Family::Geant) } else { Err(UnknownLayout) }
+macro_rules! quirks {
+    ($($quirk:ident of $dialect:ident: $text:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Quirk { $(#[doc = $text] $quirk,)* }
+
+        impl Quirk {
+            const ALL: &[Self] = &[$(Self::$quirk,)*];
+
+            /// The senders that are known to have it.
+            pub fn dialect(self) -> Dialect {
+                match self { $(Self::$quirk => Dialect::$dialect,)* }
+            }
+
+            pub fn description(self) -> &'static str {
+                match self { $(Self::$quirk => $text,)* }
+            }
+        }
+    };
 }
 
-/// Whether, read this way, every hop's timestamps are as far apart as its latency says.
-fn clocks_agree(stack: Stack<'_>) -> bool {
-    stack.blocks().all(|block| {
-        // On bmv2, GÉANT's latency is in microseconds beside timestamps in nanoseconds.
-        let matches = |latency: u32| [Some(latency), latency.checked_mul(1000)].contains(&block.residence());
-        block.residence().is_some() && block.read().hop_latency.is_none_or(matches)
-    })
+// The more telling come first.
+quirks! {
+    Report05SaysVersion1 of IntCollector: "a Report 0.5 header says version 1",
+    ReportLengthOfOne of IntCollector: "a Report 1.0 header gives its length as 1 word",
+    NarrowBit6 of IntCollector: "the stack adds up only if instruction bit 6 takes one word",
+    WideTimestamps of Geant: "the stack adds up only with 64-bit timestamps",
+    InstructionsInLowByte of Geant: "the instruction bits are in the low byte",
+    EarlyFlags of Onos: "the report's flags are six bits early",
+    ShortHopLength of Onos: "the hop length is one word short of the hops, which are as specified",
+    StackCutShort of Onos: "reports of TCP lack the last 12 bytes of the stack",
+    Report20SaysVersion1 of Bmv2: "a Report 2.0 header says version 1 and IPv4, over Ethernet",
+    ReportLengthOfZero of Bmv2: "a Report 2.0 header gives its length as 0",
+    HopBehindMxHeader of Bmv2: "the hop follows the INT-MX header instead of being in the report's",
+    Int10SaysVersion0 of Onos: "an INT 1.0 header says version 0",
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quirks(u16);
+
+impl Quirks {
+    pub(super) fn with(self, quirk: Quirk, is_present: bool) -> Self {
+        Self(self.0 | u16::from(is_present) << quirk as u16)
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn has(self, quirk: Quirk) -> bool {
+        self.0 >> quirk as u16 & 1 != 0
+    }
+
+    /// The most telling first.
+    pub fn iter(self) -> impl Iterator<Item = Quirk> {
+        Quirk::ALL.iter().copied().filter(move |quirk| self.has(*quirk))
+    }
+
+    pub fn dialect(self) -> Option<Dialect> {
+        Quirk::ALL.get(self.0.trailing_zeros() as usize).map(|quirk| quirk.dialect())
+    }
 }

@@ -1,57 +1,7 @@
 //! Where the fields of one hop lie. Every layout is worked out at compile time.
 
-use serde::Serialize;
-
+use super::hop::{Hop, HopWords, elapsed, reported};
 use crate::bytes::{be32, be64};
-
-/// One switch's metadata, in the device's own units. What it did not fill in is `None`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Hop {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub node_id: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ingress_port: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub egress_port: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hop_latency: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub queue_id: Option<u8>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub queue_occupancy: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ingress_ts: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub egress_ts: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub queue_congestion: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tx_utilization: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub drop_reason: Option<u8>,
-}
-
-impl Hop {
-    /// With `other`'s values for what this lacks.
-    pub(super) fn or(self, other: Self) -> Self {
-        macro_rules! either {
-            ($($field:ident),*) => { Self { $($field: self.$field.or(other.$field)),* } };
-        }
-        either!(
-            node_id,
-            ingress_port,
-            egress_port,
-            hop_latency,
-            queue_id,
-            queue_occupancy,
-            ingress_ts,
-            egress_ts,
-            queue_congestion,
-            tx_utilization,
-            drop_reason
-        )
-    }
-}
 
 #[derive(Clone, Copy)]
 enum Field {
@@ -81,7 +31,7 @@ pub struct Layout {
 }
 
 /// The ways in which INT instruction bits 0 to 7 are laid out.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     Int0_5,
     Int1_0,
@@ -211,62 +161,6 @@ pub struct Block<'a> {
     pub layout: &'static Layout,
 }
 
-/// The fields of a hop that detection uses, as the words they came in: all ones where not reported.
-/// Ranges of words can be tested without first taking them apart.
-#[derive(Clone, Copy, Debug)]
-pub struct HopWords {
-    pub node_id: u32,
-    /// Ingress port, then egress port.
-    pub ports: u32,
-    /// From the timestamps, where a switch leaves it to be worked out.
-    pub latency: u32,
-    /// A byte of queue ID, then the occupancy.
-    pub queue: u32,
-    /// A byte of queue ID, then the congestion status.
-    pub congestion: u32,
-    pub utilization: u32,
-}
-
-#[inline(always)]
-pub fn reported(word: u32) -> Option<u32> {
-    Some(word).filter(|word| *word != u32::MAX)
-}
-
-impl HopWords {
-    /// With `other`'s words for those that this lacks.
-    #[inline(always)]
-    pub(super) fn or(self, other: Self) -> Self {
-        let either = |word: fn(&Self) -> u32| reported(word(&self)).unwrap_or(word(&other));
-        Self {
-            node_id: self.node_id,
-            ports: either(|hop| hop.ports),
-            latency: either(|hop| hop.latency),
-            queue: either(|hop| hop.queue),
-            congestion: either(|hop| hop.congestion),
-            utilization: either(|hop| hop.utilization),
-        }
-    }
-    #[inline(always)]
-    pub fn egress_port(&self) -> Option<u16> {
-        Some(self.ports as u16).filter(|port| *port != u16::MAX)
-    }
-
-    #[inline(always)]
-    pub fn queue_id(&self) -> Option<u8> {
-        reported(self.queue).or(reported(self.congestion)).map(|word| (word >> 24) as u8)
-    }
-
-    #[inline(always)]
-    pub fn queue_occupancy(&self) -> Option<u32> {
-        reported(self.queue).map(|word| word & 0xff_ffff)
-    }
-
-    #[inline(always)]
-    pub fn queue_congestion(&self) -> Option<u32> {
-        reported(self.congestion).map(|word| word & 0xff_ffff)
-    }
-}
-
 impl Block<'_> {
     #[inline(always)]
     fn word(self, field: Field) -> u32 {
@@ -283,37 +177,16 @@ impl Block<'_> {
         }
     }
 
-    /// Egress time less ingress time, across a wrap of a 32-bit clock. Half the range or more is taken for
-    /// clocks that disagree.
-    #[inline(always)]
-    pub fn residence(self) -> Option<u32> {
-        let elapsed = self.time(EgressTime)?.wrapping_sub(self.time(IngressTime)?);
-        let elapsed = if self.layout.wide_clock { u32::try_from(elapsed).ok()? } else { elapsed as u32 };
-        Some(elapsed).filter(|elapsed| *elapsed < 1 << 31)
-    }
-
-    #[inline(always)]
-    pub fn words(self) -> HopWords {
-        HopWords {
-            node_id: self.word(Node),
-            ports: self.word(Ports),
-            latency: reported(self.word(Latency)).or_else(|| self.residence()).unwrap_or(u32::MAX),
-            queue: self.word(Queue),
-            congestion: self.word(Congestion),
-            utilization: self.word(Utilization),
-        }
-    }
-
-    /// [`Self::words`] of a layout that [is usual](Layout::is_usual), from fixed offsets.
+    /// For a layout that [is usual](Layout::is_usual), from fixed offsets.
     #[inline(always)]
     pub fn usual_words(self) -> HopWords {
         let front = self.bytes.first_chunk().unwrap_or(&[0xff; 16]);
         let word = |at: usize| u32::from_be_bytes(front.as_chunks().0[at]);
-
+        let residence = || elapsed(self.time(IngressTime)?, self.time(EgressTime)?, None);
         HopWords {
             node_id: word(0),
             ports: word(1),
-            latency: reported(word(2)).or_else(|| self.residence()).unwrap_or(u32::MAX),
+            latency: reported(word(2)).or_else(residence).unwrap_or(u32::MAX),
             queue: word(3),
             congestion: u32::MAX,
             utilization: self.word(Utilization),
@@ -321,19 +194,28 @@ impl Block<'_> {
     }
 
     pub fn read(self) -> Hop {
-        let (words, drop) = (self.words(), reported(self.word(Drop)));
+        let word = |field| reported(self.word(field));
+        let (queue, congestion, drop) = (word(Queue), word(Congestion), word(Drop));
         Hop {
-            node_id: reported(words.node_id),
-            ingress_port: reported(words.ports).map(|ports| (ports >> 16) as u16),
-            egress_port: reported(words.ports).map(|ports| ports as u16),
-            hop_latency: reported(self.word(Latency)),
-            queue_id: words.queue_id().or(drop.map(|word| (word >> 24) as u8)),
-            queue_occupancy: words.queue_occupancy(),
+            node_id: word(Node),
+            ingress_port: word(Ports).map(|ports| (ports >> 16) as u16),
+            egress_port: word(Ports).map(|ports| ports as u16),
+            hop_latency: word(Latency),
+            queue_id: queue.or(congestion).or(drop).map(|word| (word >> 24) as u8),
+            queue_occupancy: queue.map(|word| word & 0xff_ffff),
             ingress_ts: self.time(IngressTime),
             egress_ts: self.time(EgressTime),
-            queue_congestion: words.queue_congestion(),
-            tx_utilization: reported(words.utilization),
+            queue_congestion: congestion.map(|word| word & 0xff_ffff),
+            tx_utilization: word(Utilization),
             drop_reason: drop.map(|word| (word >> 16) as u8),
+            ..Hop::default()
         }
     }
+}
+
+/// In bytes. Each bit after the eighth takes a word.
+#[inline(always)]
+pub fn hop_len(family: Family, bitmap: u16) -> usize {
+    let later_words = if bitmap as u8 == 0 { 0 } else { (bitmap as u8).count_ones() as usize };
+    Layout::int(family, bitmap).len() + 4 * later_words
 }

@@ -1,9 +1,12 @@
 //! Packets here are written out from the specifications' field lists, not made by the encoder.
 
+use std::sync::LazyLock;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
+use hopscope_events::MAX_HOPS;
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: Vec<u8> = text.chars().filter_map(|c| c.to_digit(16)).map(|digit| digit as u8).collect();
@@ -15,8 +18,13 @@ const IPV4_UDP: &str = "455c0040 00000000 40110000 c0000201 c0000209  0fa00050 0
 const REPORT_1_0: &str = "14000040 00000009 00000001 00000000";
 
 fn parse_as(datagram: &[u8], dialect: Dialect) -> Vec<Result<Report<'_>, ReportError>> {
-    let mut reports = Vec::new();
-    parse_datagram(datagram, dialect, |report| reports.push(report));
+    static FORMATS: LazyLock<[Format; 5]> = LazyLock::new(|| {
+        use Dialect::*;
+        [Auto, Spec, Onos, IntCollector, Geant].map(|dialect| Format { dialect, ..Format::default() })
+    });
+    let (format, mut reports) =
+        (FORMATS.iter().find(|format| format.dialect == dialect).unwrap(), Vec::new());
+    parse_datagram(datagram, format, |report| reports.push(report));
     reports
 }
 
@@ -24,18 +32,16 @@ fn parse_as(datagram: &[u8], dialect: Dialect) -> Vec<Result<Report<'_>, ReportE
 fn describe(text: &str) -> Vec<Result<String, ReportError>> {
     let datagram = hex(text);
     let show = |report: Report<'_>| {
-        format!("{} {}", report.flow, serde_json::to_string(&report.hops()).unwrap().replace('"', ""))
+        format!("{} {}", report.flow, serde_json::to_string(&report.hops()[..]).unwrap().replace('"', ""))
     };
     parse_as(&datagram, Dialect::Auto).into_iter().map(|report| report.map(show)).collect()
 }
 
 /// Each hop's node and latency, as detection sees them.
 fn latencies(text: &str) -> Vec<(u32, Option<u32>)> {
-    let mut hops = Vec::new();
-    parse_as(&hex(text), Dialect::Auto)[0]
-        .unwrap()
-        .for_each_hop(|hop| hops.push((hop.node_id, reported(hop.latency))));
-    hops
+    let hops = parse_as(&hex(text), Dialect::Auto)[0].unwrap().hops();
+    let latency = |hop| Format::default().latency(hop, None).map(|latency| latency as u32);
+    hops.iter().map(|hop| (hop.node_id.unwrap(), latency(hop))).collect()
 }
 
 #[track_caller]
@@ -161,6 +167,7 @@ fn latency_is_worked_out_across_a_clock_wrap_but_not_from_clocks_that_disagree()
         ))
     };
     assert_eq!(wide("00000000fffffff0 0000000100000010"), [(1, Some(32))]);
+    assert_eq!(wide("0000fffffffffff0 0000000000000010"), [(1, Some(32))]);
     assert_eq!(wide("0000000000000000 0000000100000010"), [(1, None)]);
 }
 
@@ -170,6 +177,7 @@ fn a_drop_report_stands_even_if_its_packet_is_cut_inside_the_stack() {
         "16310140 00000009 00000001 ffffffff 00010002 03470000 {IPV4_UDP} 01000900 10000108 80000000 00000007"
     );
     assert_eq!(latencies(&text), [(9, None)]);
+    assert_eq!(parse_as(&hex(&text), Dialect::Auto)[0].unwrap().stack_fault, Some(ReportError::Truncated));
 }
 
 #[test]
@@ -221,5 +229,56 @@ proptest! {
         let reports = parse_as(&datagram, Dialect::Auto);
         prop_assert!(!reports.is_empty());
         prop_assert!(reports.iter().flatten().all(|report| report.hops().len() <= MAX_HOPS));
+    }
+
+    #[test]
+    fn the_short_cut_takes_only_what_the_long_way_reads_alike(
+        hop_count in 0..18_u32,
+        damage in prop::collection::vec((0..100_usize, prop_oneof![any::<u8>(), 0..18_u8]), 0..3),
+    ) {
+        let hop = |node_id| encode::StackHop { node_id, latency: 7 * node_id, queue_occupancy: 9, ..Default::default() };
+        let mut datagram = encoded(&(0..hop_count).map(hop).collect::<Vec<_>>(), None);
+        let (is_intact, len) = (damage.is_empty(), datagram.len());
+        damage.into_iter().for_each(|(at, byte)| datagram[at % len] = byte);
+        let Some(usual) = UsualReport::parse(&datagram) else {
+            prop_assert!(!is_intact || hop_count > 16);
+            return Ok(());
+        };
+        let (format, mut parsed) = (Format::default(), None);
+        prop_assert_eq!(parse_datagram(&datagram, &format, |report| parsed = report.ok()), Some(usual.source));
+        let report = parsed.unwrap();
+        let hops = report.hops();
+        prop_assert!(report.flow == usual.flow && report.has_whole_path() && report.hole_at(&hops).is_none());
+        let quick = usual.hops.map(|hop| (reported(hop.node_id), reported(hop.latency).map(u64::from), hop.queue_occupancy()));
+        prop_assert!(quick.eq(hops.iter().map(|hop| (hop.node_id, format.latency(hop, None), hop.queue_occupancy))));
+    }
+
+    #[test]
+    fn damaged_tunnels_and_traces_are_decoded_within_limits_or_refused(
+        seed in 0..5_usize,
+        damage in prop::collection::vec((0..110_usize, prop_oneof![any::<u8>(), 0..18_u8]), 0..4),
+        len in 20..260_usize,
+        is_described in any::<bool>(),
+    ) {
+        let ipv4 = |protocol: &str| format!("455c0040 00000000 40{protocol}0000 c0000201 c0000209");
+        let int = "20000207 90000000 00000000  00000002 00000009 00000001 00000008";
+        let mut packet = hex(&match seed {
+            0 => format!("{} 000112b6 00400000 0c000082 00000900 10070001 {int} {IPV4_UDP}", ipv4("11")),
+            1 => format!("{} 000117c1 00400000 08000800 00000900 01030107 {int} {IPV4_UDP}", ipv4("11")),
+            2 => format!("{} 20001717 00000900 10070800 {int} {IPV4_UDP}", ipv4("2f")),
+            3 => format!("{IPV4_UDP} aaaaaaaa bbbbbbbb 01000600 00020801 82000000 00000005 03000011 1101bb00"),
+            _ => format!("60000000 00400040 {} 11040100 31220000 007b0800 80000200 {} 0fa00050", "20".repeat(32), "3f000001 01000000 00000000 ".repeat(2)),
+        });
+        let is_intact = damage.is_empty() && len >= packet.len() && !is_described;
+        packet.resize(260, 0);
+        damage.into_iter().for_each(|(at, byte)| packet[at] = byte);
+        let hop_layout = "skip:3, node_id:13, egress_ts:33, ...".parse().ok().filter(|_| is_described);
+        let format = Format { hop_layout, ..Format::default() };
+        let hops = Report::from_packet(crate::frame::Link::Ip, &packet[..len], &format).and_then(Result::ok).map(|report| {
+            let hops = report.hops();
+            assert!(report.hole_at(&hops) <= Some(hops.len()));
+            hops.len()
+        });
+        prop_assert!(hops <= Some(MAX_HOPS) && (!is_intact || hops > Some(0)));
     }
 }

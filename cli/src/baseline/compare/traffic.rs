@@ -27,7 +27,7 @@ type Generator = Box<dyn FnMut(&mut Vec<u8>) -> (Timestamp, Ipv4Addr)>;
 
 enum Source {
     Generated(Generator),
-    Capture { playback: Box<Playback>, too_long: u64 },
+    Capture { playback: Box<Playback>, too_long: u64, data_packets: u64 },
     Ended,
 }
 
@@ -43,7 +43,7 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn capture(path: &Path, playback: Playback) -> Self {
-        let source = Source::Capture { playback: Box::new(playback), too_long: 0 };
+        let source = Source::Capture { playback: Box::new(playback), too_long: 0, data_packets: 0 };
         Self { name: path.display().to_string(), warm_up: 0, reports: u64::MAX, most_flows: None, source }
     }
 
@@ -99,11 +99,15 @@ impl Traffic {
                 }
                 Ok(true)
             }
-            Source::Capture { playback, too_long } => {
+            Source::Capture { playback, too_long, data_packets } => {
                 let (mut next, mut has_more) = (Frames::default(), true);
                 while has_more && next.bytes().len() < BATCH_BYTES {
-                    has_more = playback.read_more(|report| {
-                        *too_long += u64::from(!push(&mut next, report.time, report.sender, report.payload));
+                    has_more = playback.read_more(|report| match report.link {
+                        Some(_) => *data_packets += 1,
+                        None => {
+                            *too_long +=
+                                u64::from(!push(&mut next, report.time, report.sender, report.payload))
+                        }
                     })?;
                 }
                 if !has_more {
@@ -120,8 +124,15 @@ impl Traffic {
     }
 
     fn end_capture(&mut self) {
-        if let Source::Capture { playback, too_long } = std::mem::replace(&mut self.source, Source::Ended) {
+        if let Source::Capture { playback, too_long, data_packets } =
+            std::mem::replace(&mut self.source, Source::Ended)
+        {
             playback.finish();
+            if data_packets > 0 {
+                tracing::warn!(
+                    "neither side was given the {data_packets} data packets: XDP reads only reports"
+                );
+            }
             if too_long > 0 {
                 tracing::warn!("neither side was given the {too_long} frames of over {MAX_FRAME_LEN} bytes");
             }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use hopscope_baseline::Frames;
-use hopscope_reporter::ReporterConfig;
-use hopscope_wire::int::{self, Report};
+use hopscope_reporter::{Formats, ReporterConfig};
+use hopscope_wire::int::{self, Format, Report};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
@@ -33,24 +33,25 @@ pub fn md5sum(bytes: &[u8]) -> Result<Duration> {
 
 /// What a collector that detected nothing would store.
 pub fn values_in(frames: &Frames, config: &ReporterConfig) -> u64 {
-    let mut values = 0;
+    let (formats, mut values) = (Formats::new(config), 0);
     for_each_datagram(frames, |_, datagram| {
-        int::parse_datagram(datagram.payload, config.format_of(datagram.source).dialect, |report| {
-            values += report.map_or(0, |report| values_of(&report));
+        let format = formats.of(datagram.source);
+        int::parse_datagram(datagram.payload, format, |report| {
+            values += report.map_or(0, |report| values_of(&report, format));
         });
     });
     values
 }
 
 /// One for each metric that could be an event.
-fn values_of(report: &Report<'_>) -> u64 {
-    let count = |words: &[u32]| words.iter().filter_map(|word| int::reported(*word)).count() as u64;
+fn values_of(report: &Report<'_>, format: &Format) -> u64 {
     let (mut of_ports, mut latencies, mut hops) = (0, 0, 0);
-    report.for_each_hop(|hop| {
-        of_ports += count(&[hop.queue, hop.congestion, hop.utilization]);
-        latencies += count(&[hop.latency]);
+    for hop in &report.hops() {
+        of_ports +=
+            [hop.queue_occupancy, hop.queue_congestion, hop.tx_utilization].iter().flatten().count() as u64;
+        latencies += u64::from(format.latency(hop, None).is_some());
         hops += 1;
-    });
+    }
     let of_flow = if report.has_whole_path() { 1 + latencies + u64::from(latencies == hops) } else { 0 };
     of_ports + of_flow + u64::from(report.flags.dropped)
 }

@@ -1,0 +1,533 @@
+//! What the survey means, and which settings would help.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use hopscope_events::Span;
+use hopscope_events::detect::DetectConfig;
+use hopscope_wire::Refusal;
+use hopscope_wire::int::{Dialect, Format, Protocol, Quirk, ReportError, TimeUnit};
+use serde::Serialize;
+
+use super::Vantage;
+use super::layout::NODE_IDS_ONLY;
+use super::portrait::identify;
+use super::prescription::Prescription;
+use super::survey::{MAX_SENDERS, Sender, Survey};
+use crate::config::Config;
+use crate::live::wall_clock;
+use Severity::{Note, Problem, Warning};
+
+/// What the dashboards show when they open.
+const RECENT: Span = Span::from_secs(3600);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Telemetry does not arrive, or its numbers are wrong.
+    Problem,
+    /// Part of the picture is missing.
+    Warning,
+    Note,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "finding")]
+pub struct Finding {
+    pub severity: Severity,
+    code: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sender: Option<IpAddr>,
+    text: String,
+}
+
+#[derive(Default)]
+pub struct Diagnosis {
+    pub findings: Vec<Finding>,
+    pub prescription: Prescription,
+}
+
+impl Diagnosis {
+    pub fn new(survey: &Survey, vantage: &Vantage<'_>, config: &Config) -> Self {
+        let mut diagnosis = Self::default();
+        diagnosis.check_arrival(survey, vantage, config);
+        diagnosis.check_delivery(survey, vantage, config);
+        for (address, sender) in &survey.senders {
+            let mut patient = Patient {
+                address: *address,
+                sender,
+                format: survey.formats.of(*address),
+                diagnosis: &mut diagnosis,
+            };
+            patient.check_rejections();
+            patient.check_layout();
+            patient.check_paths();
+            patient.check_clocks();
+            patient.check_units(&config.detect);
+        }
+        diagnosis
+    }
+
+    pub fn add(&mut self, severity: Severity, code: &'static str, sender: Option<IpAddr>, text: String) {
+        self.findings.push(Finding { severity, code, sender, text });
+    }
+
+    fn check_arrival(&mut self, survey: &Survey, vantage: &Vantage<'_>, config: &Config) {
+        let mut add = |severity, code, text| self.add(severity, code, None, text);
+        if survey.senders.is_empty() {
+            let mut ports: Vec<_> = survey.other_udp.iter().collect();
+            ports.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+            let busiest: Vec<_> =
+                ports.iter().take(5).map(|(port, count)| format!("{port} ({count})")).collect();
+            let packets = survey.packets;
+            let text = match vantage {
+                Vantage::Port { .. } => format!(
+                    "Nothing came to UDP {}. Check the switches' collector address and port, and the firewall. \
+                     `hopscope doctor --interface NAME` also sees other ports, and packets that the kernel refuses.",
+                    config.reporter.listen
+                ),
+                _ if packets == 0 => "No packet was seen on the interface.".to_owned(),
+                _ if busiest.is_empty() => {
+                    format!("None of the {packets} packets is UDP, or carries INT or IOAM.")
+                }
+                _ => format!(
+                    "None of the {packets} packets is a report, or carries INT or IOAM. The busiest UDP ports are {}; \
+                     --report-port PORT says why the datagrams to one are not reports.",
+                    busiest.join(", ")
+                ),
+            };
+            add(Problem, "no_telemetry", text);
+        }
+        match vantage {
+            Vantage::Port { kernel_refused: refused @ 1.. } => add(
+                Warning,
+                "bad_checksum",
+                format!(
+                    "Meanwhile the kernel dropped {refused} packets, to any port, for a bad header or checksum. \
+                 `hopscope doctor --interface NAME` shows whether they are reports."
+                ),
+            ),
+            Vantage::Capture
+                if !survey.senders.is_empty() && wall_clock().since(survey.last_time) > RECENT =>
+            {
+                add(
+                    Note,
+                    "old_capture",
+                    format!(
+                        "The capture ends at {}. Dashboards show the present, so replay it with --shift-to-now.",
+                        survey.last_time
+                    ),
+                );
+            }
+            _ => {}
+        }
+        if survey.kernel_drops > 0 {
+            add(
+                Warning,
+                "doctor_overrun",
+                format!(
+                    "The kernel dropped {} packets before doctor could read them, which also show as gaps in sequences.",
+                    survey.kernel_drops
+                ),
+            );
+        }
+        if survey.from_further_senders > 0 {
+            add(
+                Note,
+                "many_senders",
+                format!(
+                    "{} packets from senders after the first {MAX_SENDERS} were not examined.",
+                    survey.from_further_senders
+                ),
+            );
+        }
+        if let Some((one, other)) = survey.tied_nodes {
+            add(
+                Warning,
+                "unordered_postcards",
+                format!(
+                    "Nodes {one} and {other} report one packet with the same TTL. Their order in a path rests on their \
+                 timestamps if those are within a millisecond of each other, and otherwise on which postcard came first."
+                ),
+            );
+        }
+    }
+
+    /// Whether a running hopscope would get what was seen here.
+    fn check_delivery(&mut self, survey: &Survey, vantage: &Vantage<'_>, config: &Config) {
+        let listen = config.reporter.listen;
+        let name = if let Vantage::Interface(name) = vantage { Some(*name) } else { None };
+        let mut needs_interface = false;
+        for (address, sender) in &survey.senders {
+            let mut add = |severity, code, text| self.add(severity, code, Some(*address), text);
+            let remedy = "They are read from a capture, and live with --interface NAME";
+            let severity = if config.reporter.interface.is_some() && name.is_none() { Note } else { Problem };
+            for (count, layer) in [(sender.bad_ip_checksums, "IP header"), (sender.bad_udp_checksums, "UDP")]
+            {
+                if count > 0 {
+                    add(
+                        severity,
+                        "bad_checksum",
+                        format!(
+                            "{count} reports have a bad {layer} checksum, and Linux drops those before any socket. {remedy}."
+                        ),
+                    );
+                }
+            }
+            if sender.for_other_hosts > 0 {
+                add(
+                    Warning,
+                    "other_host",
+                    format!("{} reports are not addressed to this host. {remedy}.", sender.for_other_hosts),
+                );
+            }
+            if sender.data_packets > 0 {
+                add(
+                    Note,
+                    "data_packets",
+                    format!("The telemetry is in data packets, which come to no report port. {remedy}."),
+                );
+            }
+            if sender.sequence.missing > 0 {
+                add(
+                    Warning,
+                    "sequence_gaps",
+                    format!(
+                        "{} reports are missing from its sequence, beside {} that came: they were lost on the way, or sent elsewhere.",
+                        sender.sequence.missing, sender.sequence.datagrams
+                    ),
+                );
+            } else if sender.sequence.datagrams > 1 && sender.sequence.nonzero == 0 {
+                add(
+                    Note,
+                    "no_sequence",
+                    "Its sequence number is always 0, so lost reports cannot be counted.".to_owned(),
+                );
+            }
+            needs_interface |= sender.bad_ip_checksums
+                + sender.bad_udp_checksums
+                + sender.for_other_hosts
+                + sender.data_packets
+                > 0;
+        }
+        match name {
+            Some(name) if needs_interface => self.prescription.set(None, "interface", name),
+            _ => self.prescription.lacks_interface = needs_interface && config.reporter.interface.is_none(),
+        }
+
+        let mut ports = std::collections::BTreeMap::<u16, u64>::new();
+        survey
+            .senders
+            .values()
+            .flat_map(|sender| &sender.ports)
+            .for_each(|(port, count)| *ports.entry(*port).or_default() += count);
+        let stray: Vec<_> = ports.keys().filter(|port| **port != listen.port()).map(u16::to_string).collect();
+        let busiest = ports.iter().max_by_key(|(_, count)| **count).map(|(port, _)| *port);
+        if let Some(busiest) =
+            busiest.filter(|_| !stray.is_empty() && !matches!(vantage, Vantage::Port { .. }))
+        {
+            let advice = if ports.len() > 1 {
+                " It has one port: point every switch at it, or use --interface NAME."
+            } else {
+                ""
+            };
+            let text = format!(
+                "Reports go to UDP port {}, but hopscope listens on {listen}.{advice}",
+                stray.join(" and ")
+            );
+            self.add(Problem, "wrong_port", None, text);
+            if busiest != listen.port() {
+                self.prescription.set(None, "listen", SocketAddr::new(listen.ip(), busiest).to_string());
+            }
+        }
+    }
+}
+
+/// One sender under examination.
+struct Patient<'a> {
+    address: IpAddr,
+    sender: &'a Sender,
+    format: &'a Format,
+    diagnosis: &'a mut Diagnosis,
+}
+
+impl Patient<'_> {
+    fn add(&mut self, severity: Severity, code: &'static str, text: impl Into<String>) {
+        self.diagnosis.add(severity, code, Some(self.address), text.into());
+    }
+
+    fn prescribe(&mut self, key: &'static str, value: &str) {
+        self.diagnosis.prescription.set(Some(self.address), key, value);
+    }
+
+    fn check_rejections(&mut self) {
+        let (rejected, unread) = (self.sender.rejected.tally(), self.sender.stacks_unread.tally());
+        for cause in ReportError::ALL {
+            let (name, received) = (cause.name(), self.sender.received);
+            if let Some(count) = rejected.get(name) {
+                let severity = if 10 * count >= received { Problem } else { Warning };
+                self.add(
+                    severity,
+                    "rejected",
+                    format!("{count} of {received} are rejected as {name}: {cause}."),
+                );
+            }
+            if let Some(count) = unread.get(name) {
+                self.add(
+                    Warning,
+                    "stack_unread",
+                    format!("In {count} drop or queue reports the stack is left unread as {name}: {cause}."),
+                );
+            }
+        }
+    }
+
+    fn check_layout(&mut self) {
+        let Sender { trials, clocks, .. } = self.sender;
+        let is_contradicted = 4 * clocks.contradicted > clocks.compared;
+        let rejected = self.sender.rejected.tally();
+        let unread: u64 = [ReportError::UnknownLayout, ReportError::BadStackLength]
+            .iter()
+            .filter_map(|cause| rejected.get(cause.name()))
+            .sum();
+        if is_contradicted {
+            let (wrong, of) = (clocks.contradicted, clocks.compared);
+            self.add(Problem, "implausible_hops", format!(
+                "The hops look wrong: in {wrong} of {of}, the latency is far from the time between the timestamps. \
+                 The layout is not what the sender uses, or the sender fills a field wrongly."
+            ));
+        } else if unread == 0 {
+            return;
+        }
+        let mut fitting = trials.fitting();
+        // The sender's other reports may have settled what these leave open.
+        if let Some(known) = self.sender.quirks.dialect().filter(|known| fitting.contains(known)) {
+            fitting = vec![known];
+        }
+        match fitting[..] {
+            [dialect] if self.format.hop_layout.is_none() => {
+                self.add(
+                    Problem,
+                    "wrong_dialect",
+                    format!("Its stacks make sense as dialect {}, and as no other.", dialect.name()),
+                );
+                self.prescribe("dialect", dialect.name());
+            }
+            [] if !trials.sample.is_empty() && (is_contradicted || 10 * unread >= self.sender.received) => {
+                let hops = trials.sample.join("\n    ");
+                self.add(Problem, "private_layout", format!(
+                    "Its layout looks wrong in every known dialect, so it is probably private. Describe the fields in \
+                     hop_layout; \"{NODE_IDS_ONLY}\" gives paths and nothing else. One stack, source first:\n    {hops}"
+                ));
+                if self.format.hop_layout.is_none() {
+                    self.prescribe("hop_layout", NODE_IDS_ONLY);
+                }
+            }
+            [] => {}
+            _ => {
+                let names: Vec<_> = fitting.iter().map(|dialect| dialect.name()).collect();
+                self.add(
+                    Problem,
+                    "ambiguous_dialect",
+                    format!(
+                        "Its stacks make sense as dialect {}. Set the one that it runs, and no hop_layout.",
+                        names.join(" or ")
+                    ),
+                );
+            }
+        }
+    }
+
+    fn check_paths(&mut self) {
+        let sender = self.sender;
+        let carries = |protocol| sender.headers.iter().any(|header| header.protocol == protocol);
+        let is_ioam = carries(Protocol::Ioam);
+        let severity = if sender.paths + sender.postcards == 0 { Problem } else { Warning };
+        if sender.without_hops > 0 {
+            let cause = match () {
+                () if is_ioam => {
+                    "No router filled the trace: each needs the trace's namespace (`ip ioam namespace add`) and ioam6_enabled on the incoming interface"
+                }
+                () if carries(Protocol::Int2Mx) => {
+                    "INT-MX packets hold only instructions: each switch sends its hop in a report"
+                }
+                () => "No switch had added its hop where they were seen",
+            };
+            self.add(severity, "no_hops", format!("{} packets hold no hop. {cause}.", sender.without_hops));
+        }
+        if sender.with_unnamed_hops > 0 {
+            let cure = if is_ioam {
+                "Set net.ipv6.ioam6_id on each router"
+            } else {
+                "Turn on the node ID instruction, and give each switch an ID"
+            };
+            self.add(
+                severity,
+                "no_node_id",
+                format!(
+                    "{} have a hop without a node ID, and give no path. {cure}.",
+                    sender.with_unnamed_hops
+                ),
+            );
+        }
+        if severity == Problem && sender.decoded > sender.without_hops + sender.with_unnamed_hops {
+            self.add(
+                Warning,
+                "no_paths",
+                "It sends only drop, queue or intermediate reports, which give no flows or paths.",
+            );
+        }
+        if sender.with_holes > 0 {
+            let cure = if is_ioam {
+                "A router does not fill the trace, or the trace has too little room (probe --hops)"
+            } else {
+                "Raise the source's hop limit, or the links' MTU"
+            };
+            self.add(
+                Warning,
+                "holes",
+                format!("{} paths lack hops, and have no flow latency. {cure}.", sender.with_holes),
+            );
+        }
+        let has = |field| sender.field(field).filled > 0;
+        let has_times = has("ingress_ts") || has("timestamp_fraction");
+        let has_latency = has("hop_latency")
+            || has("ingress_ts") && has("egress_ts")
+            || self.format.shared_clock && has_times;
+        let empty = [
+            (has_latency, "latencies"),
+            (has("queue_occupancy"), "queues or congestion"),
+            (has("tx_utilization"), "link utilisation"),
+        ];
+        let empty: Vec<_> =
+            empty.into_iter().filter(|(is_there, _)| !is_there).map(|(_, what)| what).collect();
+        if sender.hops > 0 && !empty.is_empty() {
+            let hint = if has_times && !has_latency {
+                " If the nodes' clocks are synchronised, shared_clock = true gives latencies from their timestamps."
+            } else {
+                ""
+            };
+            self.add(
+                Note,
+                "fields_never_filled",
+                format!("Its fields give no {}, so those panels stay empty.{hint}", empty.join(", no ")),
+            );
+        }
+    }
+
+    fn check_clocks(&mut self) {
+        let (clocks, set) = (&self.sender.clocks, self.format.time_unit);
+        let is_bmv2_program = self.sender.quirks.has(Quirk::ReportLengthOfZero) && !clocks.has_unknown_pace();
+        let (unit, reason) = match clocks.unit() {
+            Some(unit) => (unit, "Against the times of arrival, its clocks count"),
+            None if is_bmv2_program => (TimeUnit::Us, "It looks like a program for bmv2, which counts"),
+            None => (set, ""),
+        };
+        if unit != set {
+            self.add(
+                Problem,
+                "wrong_time_unit",
+                format!(
+                    "{reason} {}, but they are read as {}, so every latency is wrong.",
+                    unit.name(),
+                    set.name()
+                ),
+            );
+            self.prescribe("time_unit", unit.name());
+        } else if clocks.has_unknown_pace() {
+            self.add(
+                Warning,
+                "unknown_time_unit",
+                "Its timestamps keep pace with the times of arrival in neither ns, us nor ms. \
+                Check clock_bits and the layout; a capture that was generated or retimed does this too.",
+            );
+        } else if clocks.latencies_out_of_range > 0 {
+            self.add(
+                Warning,
+                "latency_out_of_range",
+                format!(
+                    "{} latencies are over 4.29 s, and are left out. Check time_unit.",
+                    clocks.latencies_out_of_range
+                ),
+            );
+        }
+
+        let ingress = self.sender.field("ingress_ts");
+        if ingress.filled > 1 && ingress.nonzero == 0 && self.sender.field("egress_ts").nonzero > 0 {
+            self.add(
+                Warning,
+                "no_ingress_time",
+                "Its ingress timestamps are always 0, so a latency made from them is the switch's uptime.",
+            );
+        }
+
+        let severity = if self.format.shared_clock { Problem } else { Note };
+        let effect = if self.format.shared_clock {
+            "shared_clock must not be set"
+        } else {
+            "No latency is worked out across clocks, so this does no harm"
+        };
+        let lead = |nanoseconds: i64| {
+            format!(
+                "{} {}",
+                Span(nanoseconds.unsigned_abs()).rounded(),
+                if nanoseconds < 0 { "behind" } else { "ahead of" }
+            )
+        };
+        if let Some(((from, to), offset)) = clocks.worst_offset(unit) {
+            self.add(
+                severity,
+                "clock_skew",
+                format!(
+                    "Clock skew: node {to} is {} node {from}, give or take whole wraps. {effect}.",
+                    lead(offset)
+                ),
+            );
+        }
+        if let Some((node, ahead)) = clocks.worst_date() {
+            self.add(
+                severity.max(Warning),
+                "clock_skew",
+                format!("Clock skew: node {node} is {} the receiver. {effect}.", lead(ahead)),
+            );
+        }
+        if let Some((node, ppm)) = clocks.worst_drift() {
+            self.add(Warning, "clock_drift", format!("Clock skew: node {node} runs {ppm:+} ppm against the receiver, and its latencies are off by as much."));
+        }
+    }
+
+    fn check_units(&mut self, detect: &DetectConfig) {
+        let (dialect, is_set) = (identify(self.sender).0, self.format.dialect != Dialect::Auto);
+        let has_queues = self.sender.field("queue_occupancy").filled > 0;
+        let is_in_bytes = self.format.cell_size.is_some()
+            || self.sender.headers.iter().any(|it| it.protocol == Protocol::Ioam);
+        if has_queues && is_in_bytes && detect.congestion_high == DetectConfig::default().congestion_high {
+            self.add(Note, "thresholds", format!(
+                "Its queues are in bytes, so at detect.congestion_high = {} one waiting packet is congestion. Raise that and detect.queue_occupancy.",
+                detect.congestion_high
+            ));
+        } else if has_queues && dialect == Dialect::NoviFlow && !is_in_bytes {
+            self.add(Note, "cell_size", "NoviFlow counts queues in cells of 80 bytes. cell_size = 80 turns them, and the thresholds, into bytes.");
+        }
+        if dialect == Dialect::SdFabric && self.sender.drops > 0 && !is_set {
+            self.add(Note, "sdfabric_drops", "SD-Fabric names port 0 and queue 0 for a drop at ingress. With its dialect set, they are left out.");
+            self.prescribe("dialect", dialect.name());
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let label = match self.severity {
+            Problem => "PROBLEM",
+            Warning => "warning",
+            Note => "note",
+        };
+        write!(
+            f,
+            "{label:<9}{}{}",
+            self.sender.map_or(String::new(), |sender| format!("{sender}: ")),
+            self.text
+        )
+    }
+}

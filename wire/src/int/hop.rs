@@ -1,0 +1,121 @@
+//! What one switch says of one packet.
+
+use serde::Serialize;
+
+macro_rules! hop {
+    ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
+        /// In the device's own units. What it did not fill in is `None`.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+        pub struct Hop {
+            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+        }
+
+        impl Hop {
+            /// With `other`'s values for what this lacks.
+            pub(super) fn or(self, other: Self) -> Self {
+                Self { $($field: self.$field.or(other.$field)),* }
+            }
+
+            /// Each field under its name in JSON.
+            pub fn fields(&self) -> impl Iterator<Item = (&'static str, Option<u64>)> {
+                [$((stringify!($field), self.$field.map(u64::from))),*].into_iter()
+            }
+        }
+    };
+}
+
+hop! {
+    node_id: u32,
+    ingress_port: u16,
+    egress_port: u16,
+    hop_latency: u32,
+    queue_id: u8,
+    queue_occupancy: u32,
+    ingress_ts: u64,
+    egress_ts: u64,
+    queue_congestion: u32,
+    tx_utilization: u32,
+    drop_reason: u8,
+    /// This and the next two are IOAM's.
+    hop_limit: u8,
+    timestamp_seconds: u32,
+    timestamp_fraction: u32,
+}
+
+impl Hop {
+    /// Egress time less ingress time.
+    pub fn residence(&self, clock_bits: Option<u8>) -> Option<u32> {
+        elapsed(self.ingress_ts?, self.egress_ts?, clock_bits)
+    }
+
+    /// On bmv2, GÉANT's program leaves the latency in microseconds beside timestamps in nanoseconds.
+    pub fn has_latency_in_thousands(&self) -> bool {
+        let thousandfold =
+            self.hop_latency.filter(|latency| *latency > 0).and_then(|it| it.checked_mul(1000));
+        thousandfold.is_some() && thousandfold == self.residence(None)
+    }
+
+    /// IOAM's time in nanoseconds, taking the fraction for microseconds as Linux writes it.
+    pub fn ioam_time(&self) -> Option<u64> {
+        let microseconds = self.timestamp_fraction.filter(|fraction| *fraction < 1_000_000)?;
+        Some(u64::from(self.timestamp_seconds?) * 1_000_000_000 + u64::from(microseconds) * 1000)
+    }
+}
+
+/// The time from one reading of a clock to a later one, across a wrap. Unless it is given, the clock is
+/// the narrowest of 32, 48 and 64 bits that holds both. Half its range, or 2³¹ units, is taken for readings
+/// of different clocks.
+#[inline(always)]
+pub fn elapsed(earlier: u64, later: u64, clock_bits: Option<u8>) -> Option<u32> {
+    let bits = clock_bits.unwrap_or(match (earlier | later).leading_zeros() {
+        32.. => 32,
+        16.. => 48,
+        _ => 64,
+    });
+    let mask = u64::MAX >> (64 - bits.clamp(1, 64));
+    let elapsed = later.wrapping_sub(earlier) & mask;
+    (elapsed <= (mask >> 1).min(i32::MAX as u64)).then_some(elapsed as u32)
+}
+
+/// The fields of a hop that detection uses, as the words they came in: all ones where not reported.
+/// Ranges of words can be tested without first taking them apart.
+#[derive(Clone, Copy, Debug)]
+pub struct HopWords {
+    pub node_id: u32,
+    /// Ingress port, then egress port.
+    pub ports: u32,
+    /// From the timestamps, where a switch leaves it to be worked out.
+    pub latency: u32,
+    /// A byte of queue ID, then the occupancy.
+    pub queue: u32,
+    /// A byte of queue ID, then the congestion status.
+    pub congestion: u32,
+    pub utilization: u32,
+}
+
+#[inline(always)]
+pub fn reported(word: u32) -> Option<u32> {
+    Some(word).filter(|word| *word != u32::MAX)
+}
+
+impl HopWords {
+    #[inline(always)]
+    pub fn egress_port(&self) -> Option<u16> {
+        Some(self.ports as u16).filter(|port| *port != u16::MAX)
+    }
+
+    #[inline(always)]
+    pub fn queue_id(&self) -> Option<u8> {
+        reported(self.queue).or(reported(self.congestion)).map(|word| (word >> 24) as u8)
+    }
+
+    #[inline(always)]
+    pub fn queue_occupancy(&self) -> Option<u32> {
+        reported(self.queue).map(|word| word & 0xff_ffff)
+    }
+
+    #[inline(always)]
+    pub fn queue_congestion(&self) -> Option<u32> {
+        reported(self.congestion).map(|word| word & 0xff_ffff)
+    }
+}

@@ -1,0 +1,105 @@
+//! The hops inside a packet, located but not yet read.
+
+use hopscope_events::MAX_HOPS;
+use smallvec::SmallVec;
+
+use super::layout::{Block, Layout};
+use super::{Hop, HopLayout, HopWords, ioam};
+
+/// Source first.
+pub type Hops = SmallVec<[Hop; MAX_HOPS / 2]>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Shape<'a> {
+    Words(&'static Layout),
+    /// The same, from GÉANT's program: the latency and the timestamps may count different units.
+    MixedUnits(&'static Layout),
+    /// The same, but a queue word holds a 16-bit ID and a 16-bit value.
+    HalvedQueue(&'static Layout),
+    Described(&'a HopLayout),
+    Ioam {
+        trace_type: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stack<'a> {
+    /// Newest first. The oldest hop may lack its end.
+    pub bytes: &'a [u8],
+    pub shape: Shape<'a>,
+    /// The length of a hop, which is not zero. In IOAM, that of its fixed part.
+    pub stride: usize,
+    pub hop_count: usize,
+    /// Some switch on the way had no room for its hop.
+    pub overflowed: bool,
+}
+
+impl<'a> Stack<'a> {
+    /// `None` unless hops of this length fill `bytes` and the `cut` bytes that are missing from its end.
+    pub fn new(bytes: &'a [u8], cut: usize, shape: Shape<'a>, stride: usize) -> Option<Self> {
+        let hop_count = (bytes.len() + cut).checked_div(stride).unwrap_or(0);
+        let stack = Self { bytes, shape, stride: stride.max(1), hop_count, overflowed: false };
+        (hop_count * stride == bytes.len() + cut).then_some(stack)
+    }
+
+    /// The bytes of each hop, newest first.
+    pub fn blocks(self) -> impl Iterator<Item = &'a [u8]> {
+        let mut rest = self.bytes;
+        std::iter::from_fn(move || {
+            let len = match self.shape {
+                Shape::Ioam { trace_type } => ioam::node_len(trace_type, self.stride, rest)?,
+                _ => self.stride.min(rest.len()),
+            };
+            rest.split_off(..len).filter(|block| !block.is_empty())
+        })
+    }
+
+    pub fn newest_first(self) -> impl Iterator<Item = Hop> {
+        self.blocks().map(move |bytes| match self.shape {
+            Shape::Words(layout) | Shape::MixedUnits(layout) => Block { bytes, layout }.read(),
+            Shape::HalvedQueue(layout) => halve_queue(Block { bytes, layout }.read()),
+            Shape::Described(layout) => layout.read(bytes),
+            Shape::Ioam { trace_type } => ioam::read_node(trace_type, bytes),
+        })
+    }
+
+    /// `None` unless the hops can be read from fixed offsets.
+    pub fn usual_hops(self) -> Option<UsualHops<'a>> {
+        match self.shape {
+            Shape::Words(layout) if layout.is_usual() && self.hop_count * self.stride == self.bytes.len() => {
+                Some(UsualHops { rest: self.bytes, layout, stride: self.stride })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A word whose first byte is not zero is left as specified: no switch has a queue 256.
+fn halve_queue(hop: Hop) -> Hop {
+    let Some(first) = hop.queue_occupancy.or(hop.queue_congestion).filter(|_| hop.queue_id == Some(0)) else {
+        return hop;
+    };
+    Hop {
+        queue_id: Some((first >> 16) as u8),
+        queue_occupancy: hop.queue_occupancy.map(|value| value & 0xffff),
+        queue_congestion: hop.queue_congestion.map(|value| value & 0xffff),
+        ..hop
+    }
+}
+
+/// Source first.
+pub struct UsualHops<'a> {
+    pub(super) rest: &'a [u8],
+    pub(super) layout: &'static Layout,
+    pub(super) stride: usize,
+}
+
+impl Iterator for UsualHops<'_> {
+    type Item = HopWords;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<HopWords> {
+        let start = self.rest.len().checked_sub(self.stride)?;
+        Some(Block { bytes: self.rest.split_off(start..)?, layout: self.layout }.usual_words())
+    }
+}

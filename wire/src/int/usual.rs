@@ -1,0 +1,53 @@
+//! A short cut for the commonest report: 1.0 with no metadata of its own, around a whole INT 1.0 stack that
+//! is laid out as specified. It decides nothing: whatever it declines, [`super::parse_datagram`] reads.
+
+use hopscope_events::{FlowKey, MAX_HOPS};
+
+use super::carrier::GENEVE_PORT;
+use super::layout::{Family, Layout, hop_len};
+use super::{ReportVersion, Source, UsualHops};
+use crate::bytes::be32;
+use crate::frame::{IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN};
+
+/// Version 1.0, four words, Ethernet, and only the flag F.
+const FIRST_WORD: u32 = 0x1400_0040;
+const HW_ID: u32 = 0x3f;
+
+pub struct UsualReport<'a> {
+    pub source: Source,
+    pub flow: FlowKey,
+    pub hops: UsualHops<'a>,
+}
+
+impl<'a> UsualReport<'a> {
+    /// Only for a sender whose format [is plain](super::Format::is_plain).
+    #[inline(always)]
+    pub fn parse(datagram: &'a [u8]) -> Option<Self> {
+        let (header, frame) = datagram.split_first_chunk::<16>()?;
+        let first = be32(header, 0).filter(|first| first & !HW_ID == FIRST_WORD)?;
+        let packet = IpPacket::parse(Link::Ethernet, frame).ok()?;
+        let (transport, flow) = (packet.transport?, packet.flow_with_ports()?);
+        let shim = match flow.protocol() {
+            TCP => transport.get(TCP_LEN..)?,
+            UDP if flow.dst_port() != GENEVE_PORT => transport.get(UDP_LEN..)?,
+            _ => return None,
+        };
+        // INT-MD, version 1.0, with no flag set.
+        let &[1, 0, words, _, 0x10, 0, hop_words, _, high, low, _, _] = shim.first_chunk()? else {
+            return None;
+        };
+        let (stack, bitmap) = (shim.get(12..4 * usize::from(words))?, u16::from_be_bytes([high, low]));
+        let (layout, stride) = (Layout::int(Family::Int1_0, bitmap), 4 * usize::from(hop_words));
+        let is_usual = layout.is_usual()
+            && stride == hop_len(Family::Int1_0, bitmap)
+            && stack.len() <= MAX_HOPS * stride
+            && (stack.len() as u32).checked_rem(stride as u32) == Some(0);
+        let source = Source {
+            version: ReportVersion::V1_0,
+            node_id: be32(header, 4),
+            hw_id: (first & HW_ID) as u8,
+            sequence: be32(header, 8)?,
+        };
+        is_usual.then_some(Self { source, flow, hops: UsualHops { rest: stack, layout, stride } })
+    }
+}
