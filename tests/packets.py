@@ -112,6 +112,19 @@ def pcap(frames, order="<", link_type=1):
     )
 
 
+def big_endian_pcapng(frames):
+    """With times in nanoseconds."""
+
+    def block(kind, body):
+        body += bytes(-len(body) % 4)
+        return struct.pack("!II", kind, len(body) + 12) + body + struct.pack("!I", len(body) + 12)
+
+    section = block(0x0A0D0D0A, struct.pack("!IHHq", 0x1A2B3C4D, 1, 0, -1))
+    interface = block(1, struct.pack("!HxxIHHB3x4x", 1, 0, 9, 1, 9))
+    packets = (block(6, struct.pack("!IQII", 0, time, len(data), len(data)) + data) for time, data in frames)
+    return section + interface + b"".join(packets)
+
+
 def capture_of(path, payloads, step=1000):
     """Writes reports `step` nanoseconds apart."""
     path.write_bytes(pcap((START + at * step, frame(payload)) for at, payload in enumerate(payloads)))

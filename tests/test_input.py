@@ -1,13 +1,14 @@
 """Capture files and settings as people have them, and as they get them wrong."""
 
 import gzip
+import lzma
 import random
 import subprocess
 from time import time_ns
 
 import pytest
 from harness import BINARY, replay, require_program, run, run_json
-from packets import START, Flow, Hop, capture_of, frame, pcap, report
+from packets import START, Flow, Hop, big_endian_pcapng, capture_of, frame, pcap, report
 
 REPORTS = [report(Flow(src_port=port), [Hop(1), Hop(2)], sequence=port) for port in range(3)]
 
@@ -26,6 +27,10 @@ def test_every_kind_of_file_decodes_alike(capture, tmp_path):
         pcap(((time, data[14:]) for time, data in frames), link_type=101),
         pcap(((time, bytes(2) + data) for time, data in frames), link_type=113),
         pcap(((time, data[12:14] + bytes(18) + data[14:]) for time, data in frames), link_type=276),
+        pcap(((time, b"\2\0\0\0" + data[14:]) for time, data in frames), link_type=0),
+        gzip.compress(pcap(frames)),
+        gzip.compress(pcap(frames)[:50]) + gzip.compress(pcap(frames)[50:]),
+        big_endian_pcapng(frames),
         pcap((time, data + b"trailer") for time, data in frames),
     ]:
         other.write_bytes(content)
@@ -33,8 +38,25 @@ def test_every_kind_of_file_decodes_alike(capture, tmp_path):
     for kind in ("pcapng", "pcap"):
         subprocess.run([require_program("editcap"), "-F", kind, capture, other], check=True)
         assert run_json("decode", other) == expected
-    with capture.open() as standard_input:
-        assert run_json("decode", "-", stdin=standard_input) == expected
+    for content in (capture.read_bytes(), gzip.compress(other.read_bytes())):
+        other.write_bytes(content)
+        with other.open() as standard_input:
+            assert run_json("decode", "-", stdin=standard_input) == expected
+
+
+def test_a_compressed_capture_that_is_cut_short_yields_its_whole_packets_and_a_warning(capture):
+    capture.write_bytes(gzip.compress(capture.read_bytes(), compresslevel=0)[:-20])
+    result = run("decode", capture)
+    assert len(result.stdout.splitlines()) == 2 and "is cut short after packet 2" in result.stderr
+
+
+@pytest.mark.parametrize("undated", [0, 2])
+def test_a_packet_with_no_time_ends_no_flow(tmp_path, undated):
+    frames = [(0 if at == undated else START + at, frame(REPORTS[0])) for at in range(5)]
+    (tmp_path / "in").write_bytes(pcap(frames))
+    events, _ = replay(tmp_path / "in")
+    assert {(event["reason"], event["time"][:10]) for event in events} == {("new", "2026-01-05")}
+    assert "no time for 1 of its packets" in run("decode", tmp_path / "in").stderr
 
 
 def test_malformed_reports_are_counted_by_reason_and_sender_and_other_traffic_is_not(tmp_path):
@@ -79,7 +101,9 @@ def test_a_capture_cut_short_yields_its_whole_packets_and_a_warning(capture, tmp
         (None, "No such file"),
         (b"", "empty"),
         (b"time,source,destination\n" * 9, "not a pcap"),
-        (gzip.compress(b"x"), "compressed"),
+        (gzip.compress(b"x" * 99), "once decompressed, it is not a pcap"),
+        (gzip.compress(pcap([]))[:12], "gzip, and damaged"),
+        (lzma.compress(pcap([])), "xz -dc"),
         (pcap([])[:10], "file header"),
         (pcap([]), "no packets"),
         (pcap([(START, frame(REPORTS[0]))])[:-1], "cut short"),
