@@ -136,6 +136,7 @@ impl Pipeline {
         self.settle();
         self.reporter.catch_up();
         self.tick_reporter();
+        self.translator.write_paths(self.now, Timestamp::NEVER);
         self.settle();
     }
 

@@ -8,6 +8,7 @@ mod flows;
 mod formats;
 mod outbox;
 mod ports;
+mod postcards;
 pub mod probe;
 mod quiet_ports;
 mod reporter;

@@ -2,7 +2,7 @@
 
 use hopscope_events::{FlowKey, Timestamp};
 use hopscope_wire::PacketBatch;
-use hopscope_wire::dta::{Flags, Header, Origin, Primitive, Spread, Target};
+use hopscope_wire::dta::{Flags, Header, Origin, Postcard, Primitive, Spread, Target};
 use hopscope_wire::memory::SizeClass;
 use hopscope_wire::record::{Content, MAX_KEY_LEN, Record, Shape, encode_flow_key};
 
@@ -10,8 +10,9 @@ use hopscope_wire::record::{Content, MAX_KEY_LEN, Record, Shape, encode_flow_key
 const FLOW_LIST: SizeClass = SizeClass::Large;
 const PORT_LIST: SizeClass = SizeClass::Medium;
 const CLASSES: usize = SizeClass::ALL.len();
-/// The stores, then the lists.
-const LANES: usize = 2 * CLASSES;
+/// The stores, then the lists, then the postcards.
+const LANES: usize = POSTCARD_LANE + 1;
+const POSTCARD_LANE: usize = 2 * CLASSES;
 
 /// What has gone to one collector.
 #[derive(Clone, Default)]
@@ -33,13 +34,24 @@ pub struct Outbox {
     pub batches: Vec<PacketBatch>,
     pub key_writes: u64,
     pub appends: u64,
+    pub postcards: u64,
 }
 
 impl Outbox {
     pub fn new(origin: Origin, copies: u8) -> Self {
         let (spread, flags, routes, batches) = Default::default();
-        let mut outbox =
-            Self { origin, copies, stamp: 0, spread, flags, routes, batches, key_writes: 0, appends: 0 };
+        let mut outbox = Self {
+            origin,
+            copies,
+            stamp: 0,
+            spread,
+            flags,
+            routes,
+            batches,
+            key_writes: 0,
+            appends: 0,
+            postcards: 0,
+        };
         outbox.deliver_to(Spread::default(), Flags::default());
         outbox
     }
@@ -54,10 +66,11 @@ impl Outbox {
         &mut self.batches[collector * LANES..][..LANES]
     }
 
-    /// Key-Writes and Appends.
+    /// Key-Writes, postcards among them, and Appends.
     pub fn sent_to(&self, collector: usize) -> (u64, u64) {
-        let (stores, lists) = self.routes[collector].sent.split_at(CLASSES);
-        (stores.iter().sum(), lists.iter().sum())
+        let sent = &self.routes[collector].sent;
+        let appends = sent[CLASSES..POSTCARD_LANE].iter().sum();
+        (sent.iter().sum::<u64>() - appends, appends)
     }
 
     pub fn owner_of_flow(&self, flow: &FlowKey) -> usize {
@@ -121,6 +134,20 @@ impl Outbox {
             if sample.peak > 0 && sample.occupancy == Some(sample.peak));
         let record = self.record(time, refresh, content);
         self.push_append(self.owner(&content), PORT_LIST, &record, is_urgent);
+    }
+
+    /// A postcard is a Key-Write of one hop, and is counted as one.
+    pub fn send_postcard(&mut self, postcard: Postcard) {
+        let collector = self.owner_of_flow(&postcard.flow);
+        let sent = &mut self.routes[collector].sent[POSTCARD_LANE];
+        postcard.emit(
+            self.origin,
+            *sent as u32,
+            self.batches[collector * LANES + POSTCARD_LANE].push(Postcard::LEN),
+        );
+        *sent += 1;
+        self.key_writes += 1;
+        self.postcards += 1;
     }
 
     fn push_append(&mut self, collector: usize, list: SizeClass, record: &Record<'_>, is_urgent: bool) {

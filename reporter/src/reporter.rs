@@ -15,6 +15,7 @@ use crate::capture::CapturedReport;
 use crate::flows::{Flows, Sighting};
 use crate::outbox::Outbox;
 use crate::ports::Ports;
+use crate::postcards::Postcards;
 use crate::senders::{SenderFormat, Senders};
 use crate::{Formats, ReporterConfig};
 
@@ -50,6 +51,7 @@ pub struct Reporter {
     senders: Senders,
     flows: Flows,
     ports: Ports,
+    postcards: Postcards,
     outbox: Outbox,
     pending: Box<[PendingPath; LOOKUP_BATCH]>,
     pending_count: usize,
@@ -69,6 +71,7 @@ impl Reporter {
             senders: Senders::new(),
             flows: Flows::new(config),
             ports: Ports::default(),
+            postcards: Postcards::new(config),
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
             pending: Box::default(),
             pending_count: 0,
@@ -205,6 +208,12 @@ impl Reporter {
         }
 
         let is_named = !hops.is_empty() && hops.iter().all(|hop| hop.node_id.is_some());
+        if is_named && let Some(postcard) = self.postcards.postcard_of(time, report, pending.hops[0], format)
+        {
+            let was_sent = !self.has_stacked_path(&report.flow)
+                && self.postcards.observe(postcard, &self.rules, &mut self.outbox);
+            return self.count_outcome(is_forwarded || was_sent);
+        }
         if !(is_named && report.has_whole_path() && hole_at != Some(0)) {
             let is_drop = report.flags.dropped && self.send_drop(time, report);
             self.counts.reports_without_path += 1;
@@ -215,6 +224,12 @@ impl Reporter {
         (pending.has_holes, pending.may_lack_hops) =
             (hole_at.is_some(), hole_at.is_some() || report.may_lack_hops());
         self.queue_lookup();
+    }
+
+    /// A sink may report its own hop apart from the stack. As a path, that hop would displace the stack's.
+    fn has_stacked_path(&mut self, flow: &FlowKey) -> bool {
+        self.look_up_pending();
+        self.flows.table.find(self.flows.table.hash(flow), flow).is_some()
     }
 
     #[inline(always)]
@@ -279,6 +294,7 @@ impl Reporter {
         let elapsed = now.since(earlier);
         self.look_up_pending();
         self.senders.tick(now);
+        self.postcards.forget_silent(now, elapsed);
         if earlier.since(now) >= CLOCK_STEP {
             self.flows.turn_back_to(now);
             self.ports.turn_back_to(now);
@@ -338,7 +354,8 @@ impl Reporter {
             reports_late: self.senders.late,
             reports_reordered: self.senders.reordered,
             stacks_unread: self.stacks_unread.tally(),
-            flows_untracked: self.flows.untracked,
+            flows_untracked: self.flows.untracked + self.postcards.untracked,
+            postcards: self.outbox.postcards,
             ports_untracked: self.ports.untracked,
             refreshes_deferred: self.flows.refreshes_deferred,
             key_writes: self.outbox.key_writes,

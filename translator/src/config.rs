@@ -31,6 +31,8 @@ pub struct TranslatorConfig {
     pub probe_after: Span,
     /// Essential reports that can be kept. As many again can wait for an earlier one or for room.
     pub essential_buffer: u32,
+    /// Flows whose postcards can be joined at once.
+    pub postcard_flows: usize,
 }
 
 impl Default for TranslatorConfig {
@@ -46,6 +48,7 @@ impl Default for TranslatorConfig {
             grace: Span::from_millis(1),
             probe_after: Span::from_millis(10),
             essential_buffer: 1 << 17,
+            postcard_flows: 500_000,
         }
     }
 }
@@ -58,6 +61,7 @@ impl TranslatorConfig {
             ("window", self.window as usize, 1 << 16),
             ("backlog", self.backlog as usize, 1 << 22),
             ("essential_buffer", self.essential_buffer as usize, 1 << 24),
+            ("postcard_flows", self.postcard_flows, 1 << 26),
         ] {
             if !(1..=most).contains(&value) {
                 return Err(format!("translator.{key} must be from 1 to {most}, not {value}"));

@@ -5,12 +5,13 @@ use std::net::{IpAddr, SocketAddrV4};
 use hopscope_events::ledger::TranslatorLedger;
 use hopscope_events::{Span, Timestamp};
 use hopscope_wire::control::{Descriptor, Requester};
-use hopscope_wire::dta::{DtaError, Flags, Header, Primitive, Probe, Serial, Stream};
+use hopscope_wire::dta::{DtaError, Flags, Header, Postcard, Primitive, Probe, Serial, Stream};
 use hopscope_wire::{PacketBatch, RefusalCounts, Train};
 
 use crate::TranslatorConfig;
 use crate::connection::Connection;
 use crate::essentials::Essentials;
+use crate::postcards::{Joined, PathWriter, Postcards};
 use crate::queue_pair::apart;
 use crate::streams::{Arrival, EssentialStreams, PlainStreams};
 
@@ -24,6 +25,8 @@ pub struct Translator {
     plain_streams: PlainStreams,
     essential_streams: EssentialStreams,
     essentials: Essentials,
+    postcards: Postcards,
+    path_writer: PathWriter,
     streams_reviewed: Timestamp,
     output: PacketBatch,
     receipts: PacketBatch,
@@ -40,6 +43,8 @@ impl Translator {
             plain_streams: PlainStreams::default(),
             essential_streams: EssentialStreams::new(config.essential_buffer as usize),
             essentials: Essentials::new(config.essential_buffer as usize),
+            postcards: Postcards::new(config.postcard_flows),
+            path_writer: PathWriter::default(),
             streams_reviewed: Timestamp(0),
             output: PacketBatch::default(),
             receipts: PacketBatch::default(),
@@ -157,7 +162,40 @@ impl Translator {
         match self.translate(now, report) {
             Ok(Primitive::Append) => self.counts.appends += 1,
             Ok(Primitive::KeyWrite { .. }) => self.counts.key_writes += 1,
+            Err(_) if Postcard::is_one(report) => {
+                self.take_postcard(now, report).unwrap_or_else(|cause| self.rejected.count(cause))
+            }
             Err(cause) => self.rejected.count(cause),
+        }
+    }
+
+    #[inline(never)]
+    fn take_postcard(&mut self, now: Timestamp, report: &[u8]) -> Result<(), DtaError> {
+        let postcard = Postcard::parse(report)?;
+        if !self.connection.as_ref().ok_or(DtaError::NoCollector)?.queue_pair.has_room() {
+            return Err(DtaError::BacklogFull);
+        }
+        if let Some(earlier) = self.postcards.take(now, &postcard)? {
+            self.write_path(now, &earlier);
+        }
+        self.counts.key_writes += 1;
+        self.counts.postcards += 1;
+        Ok(())
+    }
+
+    /// Writes the paths whose wait for more postcards is over by `due`, as far as the collector has room.
+    pub fn write_paths(&mut self, now: Timestamp, due: Timestamp) {
+        while self.connection.as_ref().is_some_and(|connection| connection.queue_pair.has_room())
+            && let Some(joined) = self.postcards.next_due(due)
+        {
+            self.write_path(now, &joined);
+        }
+    }
+
+    fn write_path(&mut self, now: Timestamp, joined: &Joined) {
+        if let Some(connection) = &mut self.connection {
+            self.counts.postcard_appends += u64::from(joined.append);
+            self.path_writer.write(now, joined, connection, &mut self.output);
         }
     }
 
@@ -216,9 +254,11 @@ impl Translator {
         if apart(now, self.streams_reviewed) >= REVIEW_STREAMS_EVERY {
             self.streams_reviewed = now;
             self.plain_streams.close_gaps(now);
+            self.postcards.forget_silent(now);
             self.essential_streams.review(now).into_iter().for_each(|stream| self.release(now, stream));
         }
         self.advance_essentials(now);
+        self.write_paths(now, now);
         if let Some(connection) = &mut self.connection {
             connection.tick(now, &mut self.output);
         }
@@ -263,6 +303,7 @@ impl Translator {
             appends_pending: self.essentials.appends()
                 + connection.map_or(0, Connection::plain_appends_pending),
             essential_kept: (self.essentials.count() + self.essential_streams.held()) as u64,
+            postcard_flows: self.postcards.flow_count() as u64,
             rejected: self.rejected.tally(),
             ..self.counts.clone()
         }

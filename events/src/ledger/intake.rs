@@ -23,7 +23,8 @@ stage!(ReporterLedger {
         flows_untracked: "Reports sent on unfiltered because the flow table was full",
         ports_untracked: "Queue and link values skipped because their table was full",
         refreshes_deferred: "Reports whose refresh was put off by the refresh budget",
-        key_writes: "Key-Writes produced",
+        key_writes: "Key-Writes produced, postcards among them",
+        postcards: "Postcards sent on for the translator to join",
         appends: "Appends produced",
         dta_send_failed: "DTA reports that the socket refused",
     }

@@ -109,7 +109,7 @@ impl Ledger {
         }) && self.translator.as_ref().is_none_or(|stage| {
             adds_up(&[stage.dta_received], &[stage.key_writes, stage.appends, total(&stage.rejected)])
                 && adds_up(
-                    &[stage.appends],
+                    &[stage.appends, stage.postcard_appends],
                     &[stage.appends_written, stage.appends_lost, stage.appends_pending],
                 )
         }) && self.responder.as_ref().is_none_or(|stage| {

@@ -20,7 +20,9 @@ stage!(TranslatorLedger {
         dta_lost: "DTA reports missing from their reporter's sequence that never came",
         dta_duplicates: "Essential reports that had arrived before",
         dta_received: "DTA reports that arrived; essential ones count once, in their turn",
-        key_writes: "Key-Writes accepted",
+        key_writes: "Key-Writes accepted, postcards among them",
+        postcards: "Postcards accepted",
+        postcard_appends: "Appends made of the paths that postcards were joined into",
         appends: "Appends accepted",
         appends_written: "Appends that the collector confirmed",
         appends_lost: "Appends that the collector never confirmed",
@@ -35,6 +37,7 @@ stage!(TranslatorLedger {
     }
     gauges {
         appends_pending: "Appends waiting for their batch to fill or to be confirmed",
+        postcard_flows: "Flows whose postcards are being joined",
         essential_kept: "Essential reports kept until the collector has them safe",
     }
     tallies {

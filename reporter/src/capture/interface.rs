@@ -20,9 +20,8 @@ use crate::socket_options;
 const SNAP_LEN: usize = 16 << 10;
 const SOCKET_BUFFER_LEN: usize = 32 << 20;
 const FRAMES_PER_CALL: usize = 64;
-const VLAN_TAG_LEN: usize = 4;
-/// The kernel takes off the link's header, whatever the link is. An Ethernet header is put in its place.
-const HEADROOM: usize = ETHERNET_LEN + VLAN_TAG_LEN;
+/// Room to put back the VLAN tag that the kernel takes out. It overwrites part of a MAC address.
+const HEADROOM: usize = 4;
 
 pub struct Interface {
     socket: OwnedFd,
@@ -45,7 +44,7 @@ impl Interface {
 
     fn open_index(index: i32) -> io::Result<Self> {
         let flags = SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC;
-        let socket = socket(AddressFamily::Packet, SockType::Datagram, flags, None)?;
+        let socket = socket(AddressFamily::Packet, SockType::Raw, flags, None)?;
         setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
         // Without CAP_NET_ADMIN, the kernel grants up to `net.core.rmem_max`.
         setsockopt(&socket, sockopt::RcvBufForce, &SOCKET_BUFFER_LEN)
@@ -90,14 +89,21 @@ impl Interface {
             if link.hatype() == libc::ARPHRD_LOOPBACK && link.pkttype() == libc::PACKET_OUTGOING {
                 continue;
             }
-            let tag = [[0x81, 0], vlan.to_be_bytes(), link.protocol().to_ne_bytes()];
-            self.buffer[ETHERNET_LEN - 2..HEADROOM].copy_from_slice(tag.as_flattened());
+            let (kind, start) = match link.hatype() {
+                libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => {
+                    self.buffer[ETHERNET_LEN - 2..][..HEADROOM]
+                        .copy_from_slice([[0x81, 0], vlan.to_be_bytes()].as_flattened());
+                    (Link::Ethernet, 0)
+                }
+                // Such as tun and WireGuard.
+                _ => (Link::Ip, HEADROOM),
+            };
             self.frames_read += 1;
             let frame = Frame {
                 number: self.frames_read,
                 time: time.unwrap_or_else(|| SystemTime::now().into()),
-                link: Some(Link::Ethernet),
-                bytes: &self.buffer[..HEADROOM + len],
+                link: Some(kind),
+                bytes: &self.buffer[start..HEADROOM + len],
             };
             visit(frame, link.pkttype() == libc::PACKET_HOST);
         }

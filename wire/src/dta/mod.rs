@@ -1,9 +1,11 @@
 //! Direct Telemetry Access: one report in each UDP datagram. `docs/formats.md` has the layout.
 
+mod postcard;
 mod prototype;
 mod recovery;
 mod spread;
 
+pub use postcard::Postcard;
 pub use recovery::{MAX_GAPS, Probe, Receipt};
 use serde::{Deserialize, Serialize};
 pub use spread::Spread;
@@ -19,6 +21,7 @@ const KEY_WRITE: u8 = 0x81;
 const APPEND: u8 = 0x82;
 const DECLARED_KEY_WRITE: u8 = 0x83;
 const DECLARED_APPEND: u8 = 0x84;
+const POSTCARD: u8 = 0x85;
 const VERSION: u8 = 1;
 const BASE_LEN: usize = 12;
 const KEY_WRITE_LEN: usize = BASE_LEN + 8;
@@ -27,7 +30,7 @@ crate::refusals! {
     /// Why a translator refused a DTA report.
     DtaError {
         Truncated = "truncated": "the datagram ends inside its DTA header",
-        UnknownOpcode = "unknown_opcode": "the DTA opcode is not Key-Write or Append",
+        UnknownOpcode = "unknown_opcode": "the DTA opcode is not Key-Write, Append or Postcarding",
         UnknownVersion = "unknown_version": "the DTA version is not 1",
         UnknownTarget = "unknown_target": "the collector has no such store or list",
         BadCopies = "bad_copies": "a Key-Write asks for fewer than 1 or more than 4 copies",
@@ -38,6 +41,8 @@ crate::refusals! {
         BacklogFull = "backlog_full": "too many writes are waiting for the collector already",
         EssentialBufferFull = "essential_buffer_full": "the buffer is full, and the sender cannot send it again",
         TooManyStreams = "too_many_streams": "the translator follows too many reporters already",
+        PostcardTableFull = "postcard_table_full": "the postcards of translator.postcard_flows flows are being joined already",
+        TooManyHops = "too_many_hops": "the flow's postcards have come from 16 other nodes already",
     }
 }
 
@@ -135,7 +140,12 @@ impl Serial {
     #[inline]
     pub fn of(packet: &[u8]) -> Option<Self> {
         let first = be32(packet, 0)?;
-        let [KEY_WRITE..=DECLARED_APPEND, VERSION, ..] = first.to_be_bytes() else { return None };
+        let first = match first.to_be_bytes() {
+            [KEY_WRITE..=DECLARED_APPEND, VERSION, ..] => first,
+            // The next postcard of its hop mends a lost one, so none is essential.
+            [POSTCARD, VERSION, ..] => first & !Stream::FLAGS,
+            _ => return None,
+        };
         let stream = Stream::new(Origin::from_bits(be32(packet, 4)?), first);
         Some(Self { stream, sequence: be32(packet, 8)? })
     }

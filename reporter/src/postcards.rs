@@ -1,0 +1,113 @@
+//! Decides which postcards go on to the translator, which joins them into paths.
+
+use hopscope_events::detect::Rules;
+use hopscope_events::{FlowTable, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_wire::dta::Postcard;
+use hopscope_wire::int::{Format, PacketMarks, Report};
+use smallvec::SmallVec;
+
+use crate::ReporterConfig;
+use crate::outbox::Outbox;
+
+/// An unchanged hop is sent again this often, or the translator would take it for gone.
+const KEEP_ALIVE: Span = Span::from_secs(1);
+
+/// What was last sent of one node of a flow.
+struct Sent {
+    hop: PathHop,
+    hop_limit: u8,
+    time: Timestamp,
+    /// Another node has told of a new way since, and may have pushed this one off the path.
+    is_in_doubt: bool,
+}
+
+pub struct Postcards {
+    table: FlowTable<SmallVec<[Sent; 3]>>,
+    filter: bool,
+    appends: bool,
+    copies: u8,
+    pub untracked: u64,
+}
+
+impl Postcards {
+    pub fn new(config: &ReporterConfig) -> Self {
+        let ReporterConfig { filter, append_flow_changes: appends, copies, .. } = *config;
+        Self { table: FlowTable::new(config.max_flows), filter, appends, copies, untracked: 0 }
+    }
+
+    /// `None` unless the report is a postcard. `hop` is its one hop, as it is exported.
+    pub fn postcard_of(
+        &self,
+        time: Timestamp,
+        report: &Report<'_>,
+        hop: PathHop,
+        format: &Format,
+    ) -> Option<Postcard> {
+        let PacketMarks { hop_limit, fingerprint, .. } = report.packet.filter(|_| report.is_postcard())?;
+        let clock = report
+            .local_hop()?
+            .ingress_ts
+            .map(|ticks| (ticks as u32).wrapping_mul(format.time_unit.nanoseconds()));
+        let Self { appends, copies, .. } = *self;
+        Some(Postcard {
+            flow: report.flow,
+            hop,
+            hop_limit,
+            fingerprint,
+            clock,
+            time,
+            is_news: false,
+            appends,
+            copies,
+        })
+    }
+
+    /// Returns whether it was sent.
+    pub fn observe(&mut self, postcard: Postcard, rules: &Rules, outbox: &mut Outbox) -> bool {
+        let Postcard { flow, hop, hop_limit, time, .. } = postcard;
+        let hash = self.table.hash(&flow);
+        let Some(position) =
+            self.table.find(hash, &flow).or_else(|| self.table.insert(hash, flow, SmallVec::new()))
+        else {
+            self.untracked += 1;
+            outbox.send_postcard(postcard);
+            return true;
+        };
+        let nodes = self.table.value_mut(position);
+        let at = nodes.iter().position(|sent| sent.hop.node_id == hop.node_id);
+        let known = at.map(|at| &nodes[at]);
+        let has_moved = known
+            .is_none_or(|sent| (sent.hop.egress_port(), sent.hop_limit) != (hop.egress_port(), hop_limit));
+        let is_news = has_moved || known.is_some_and(|sent| has_latency_changed(sent.hop, hop, rules));
+        let is_due =
+            known.is_some_and(|sent| sent.is_in_doubt || time.0.abs_diff(sent.time.0) >= KEEP_ALIVE.0);
+        if is_news || is_due {
+            nodes.iter_mut().for_each(|sent| sent.is_in_doubt |= has_moved);
+            // The node that has been silent for longest is first.
+            if let Some(at) = at.or((nodes.len() == 2 * MAX_HOPS).then_some(0)) {
+                nodes.remove(at);
+            }
+            nodes.push(Sent { hop, hop_limit, time, is_in_doubt: false });
+        } else if self.filter {
+            return false;
+        }
+        outbox.send_postcard(Postcard { is_news, ..postcard });
+        true
+    }
+
+    /// Forgets the silent flows in the share of the table that `elapsed` stands for.
+    pub fn forget_silent(&mut self, now: Timestamp, elapsed: Span) {
+        const SILENCE: Span = KEEP_ALIVE.times(4);
+        let is_silent = |sent: &Sent| now.0.abs_diff(sent.time.0) >= SILENCE.0;
+        self.table.sweep(elapsed.0 as f64 / SILENCE.0 as f64, |nodes| nodes.iter().all(is_silent), |_, _| {});
+    }
+}
+
+fn has_latency_changed(sent: PathHop, seen: PathHop, rules: &Rules) -> bool {
+    match (sent.latency(), seen.latency()) {
+        (Some(sent), Some(seen)) => [rules.hop_latency, rules.flow_latency]
+            .iter()
+            .any(|threshold| threshold.is_crossed(sent.into(), seen.into())),
+        (sent, seen) => sent.is_none() && seen.is_some(),
+    }
+}
