@@ -131,6 +131,17 @@ def test_a_list_is_read_on_from_a_cursor_and_says_what_was_overwritten(backend, 
     assert status == 400 and "since the collector started" in body
 
 
+def test_a_follower_goes_on_with_the_list_of_a_restarted_collector(backend, start):
+    url = backend.collector.url
+    follower = start("entries", "losses", "--follow", "--url", url)
+    backend.send(prototype_append(7, 1))
+    follower.wait_for("0x00000001")
+    backend.collector.kill()
+    send(backend.translator.address_of("DTA"), prototype_append(7, 2, ESSENTIAL))
+    backend.roles.collector(*backend.config, "--http", url.removeprefix("http://"))
+    follower.wait_for('"sequence":0,"value":"0x00000002"')
+
+
 def test_essential_entries_of_a_sender_that_never_probes_are_ordered_and_taken_once(backend):
     send(
         backend.translator.address_of("DTA"),

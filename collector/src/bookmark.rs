@@ -44,10 +44,18 @@ impl Bookmark {
         serde_json::to_string(self).unwrap_or_default()
     }
 
+    pub(crate) fn stamp(&self, origin: Origin, list: usize) -> Option<u32> {
+        self.position(origin, list).ok().map(|at| self.streams[at].stamp)
+    }
+
+    fn position(&self, origin: Origin, list: usize) -> Result<usize, usize> {
+        self.streams.binary_search_by_key(&(origin, list), |known| (known.origin, known.list))
+    }
+
     /// Whether an ordered record is new, and not one that its reporter sent again to a restarted translator.
     pub(crate) fn admits(&mut self, list: usize, record: &Record<'_>) -> bool {
         let Record { origin, stamp, time: Timestamp(time), .. } = *record;
-        match self.streams.binary_search_by_key(&(origin, list), |known| (known.origin, known.list)) {
+        match self.position(origin, list) {
             Ok(at) => {
                 let known = &mut self.streams[at];
                 // The time settles it when the stamps have wrapped since the last entry.

@@ -12,10 +12,13 @@ use hopscope_wire::record::{Content, Record, parse_flow_key};
 use crate::detector::{Detector, Refused};
 use crate::list::ListReader;
 use crate::slot_set::SlotSet;
-use crate::{CollectorConfig, KeyStore, ResponderKind};
+use crate::{Bookmark, CollectorConfig, KeyStore, ResponderKind};
 
 /// An Append that a slot has waited for this long is taken as lost.
 const APPEND_PATIENCE: Span = Span::from_secs(1);
+/// The same where Appends are sent again, and counted from the last that came. A slot used too early would
+/// make them all outdated.
+const ESSENTIAL_APPEND_PATIENCE: Span = Span::from_secs(60);
 /// Each boot of a reporter is an origin. At this many, all are forgotten, which costs slots one wait.
 const MAX_ORIGINS: usize = 16_384;
 const SLOT_BATCH: usize = 32;
@@ -50,6 +53,18 @@ impl AppendProgress {
         self.0.entry(origin).or_default()
     }
 
+    fn releases(&mut self, slot: &Record<'_>, after: u32, now: Timestamp, bookmark: &Bookmark) -> bool {
+        let progress = self.of(slot.origin);
+        // What an earlier run has drained will not come again.
+        progress.drained =
+            progress.drained.or_else(|| bookmark.stamp(slot.origin, SizeClass::Large as usize));
+        progress.releases(
+            after,
+            now,
+            if slot.is_ordered { ESSENTIAL_APPEND_PATIENCE } else { APPEND_PATIENCE },
+        )
+    }
+
     /// `false` if the slot has to wait for the Append that it names.
     fn take_slot(
         &mut self,
@@ -60,7 +75,9 @@ impl AppendProgress {
         counts: &mut CollectorLedger,
     ) -> bool {
         match Record::parse(body, &mut Default::default()) {
-            Some(record) if after != 0 && !self.of(record.origin).releases(after, now) => return false,
+            Some(record) if after != 0 && !self.releases(&record, after, now, &detector.outlet.bookmark) => {
+                return false;
+            }
             // Its flow has expired by now, and an Append said so. It must not come back to life.
             Some(record) if after != 0 && now.since(record.time) >= detector.rules().expiry => {
                 counts.records_superseded += 1
@@ -79,11 +96,11 @@ impl OriginProgress {
     }
 
     /// Whether a slot may be used that was written after the Append with this stamp.
-    fn releases(&mut self, after: u32, now: Timestamp) -> bool {
+    fn releases(&mut self, after: u32, now: Timestamp, patience: Span) -> bool {
         match self.awaited {
             _ if self.has_passed(after) => {}
             Some((stamp, since)) if !self.has_passed(stamp) => {
-                if now.0.abs_diff(since.0) >= APPEND_PATIENCE.0 {
+                if now.0.abs_diff(since.0) >= patience.0 {
                     self.drained = Some(stamp);
                 } else if now == since && after.wrapping_sub(stamp) as i32 > 0 {
                     self.awaited = Some((after, now));
@@ -134,7 +151,9 @@ impl Drain {
                 }
                 Some(record) => {
                     if matches!(record.content, Content::Path { .. } | Content::Expired { .. }) {
-                        self.progress.of(record.origin).drained = Some(record.stamp);
+                        let progress = self.progress.of(record.origin);
+                        progress.drained = Some(record.stamp);
+                        progress.awaited.take_if(|_| record.is_ordered);
                     }
                     detector.apply(now, record, counts);
                 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::remote::{Cluster, Remote};
 use crate::args::FlagSetting;
 use crate::config::Config;
-use crate::failure::unusable;
+use crate::failure::{is_unusable, unusable};
 use crate::output::{Printer, Style};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(100);
@@ -146,14 +146,27 @@ fn print_page(remote: &Remote, list: &str, cursor: &mut String, printer: &mut Pr
 
 fn entries(mut cluster: Cluster, list: &str, follow: bool, mut printer: Printer) -> Result<()> {
     let holders = declaring(&mut cluster, "list", list)?;
-    let mut cursors = vec![String::new(); holders.len()];
+    let (mut cursors, mut are_failing) = (vec![String::new(); holders.len()], vec![false; holders.len()]);
     loop {
-        for ((place, declaration), cursor) in holders.iter().zip(&mut cursors) {
+        for (((place, declaration), cursor), is_failing) in
+            holders.iter().zip(&mut cursors).zip(&mut are_failing)
+        {
             // One ring's worth, or a fast writer would keep this from ending.
-            for _ in 0..=declaration["entries"].as_u64().unwrap_or(0) / MAX_PAGE as u64 {
-                if !print_page(&cluster.remotes[*place], list, cursor, &mut printer)? {
-                    break;
+            let pages = 0..=declaration["entries"].as_u64().unwrap_or(0) / MAX_PAGE as u64;
+            let mut outcomes =
+                pages.map(|_| print_page(&cluster.remotes[*place], list, cursor, &mut printer));
+            match outcomes.find(|outcome| !matches!(outcome, Ok(true))) {
+                Some(Err(error)) if !follow || error.is::<std::io::Error>() => return Err(error),
+                Some(Err(error)) => {
+                    // A collector that has restarted has a new list, and refuses the old one's cursor.
+                    if is_unusable(&error) {
+                        cursor.clear();
+                    }
+                    if !std::mem::replace(is_failing, true) {
+                        tracing::warn!("{error:#}; trying again");
+                    }
                 }
+                _ => *is_failing = false,
             }
         }
         if !follow {

@@ -1,5 +1,6 @@
 //! `hopscope events --follow`.
 
+use std::collections::HashMap;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
@@ -31,7 +32,9 @@ pub fn follow(
         remote.gather("/api/v1/events", filters, backlog, cursor.clone(), &mut past)?;
         Ok(cursor)
     })?;
-    cluster.finish()?;
+    if cursors.is_empty() {
+        return cluster.finish();
+    }
     if cursors.len() > 1 {
         past.sort_by(|first, second| second["time"].as_str().cmp(&first["time"].as_str()));
     }
@@ -40,7 +43,10 @@ pub fn follow(
     tracing::info!("following; stop with Ctrl-C");
 
     let (sender, answers) = mpsc::sync_channel(1);
-    for (remote, (_, cursor)) in cluster.remotes.into_iter().zip(cursors) {
+    let mut cursors = HashMap::<_, _>::from_iter(cursors);
+    for (place, remote) in cluster.remotes.into_iter().enumerate() {
+        // One that is down is followed from when it answers.
+        let cursor = cursors.remove(&place).unwrap_or_default();
         let (filters, sender) = (filters.to_vec(), sender.clone());
         std::thread::Builder::new().spawn(move || {
             let Err(error) = listen(&remote, &filters, cursor, &sender);

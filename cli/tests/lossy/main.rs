@@ -134,6 +134,21 @@ fn through_kills_and_reconnections_under_loss_every_drop_arrives_once() {
 }
 
 #[test]
+fn slots_wait_for_appends_that_take_seconds_to_be_sent_again() {
+    let [calm, troubled] = [0.0, 1.0].map(|trouble| {
+        let mut reports = 0;
+        let mut site = run(Settings::default(), |site| {
+            reports += 1;
+            site.reports.trouble = if (200..210).contains(&reports) { trouble } else { 0.0 };
+            site.receipts.trouble = if reports < REPORTS { trouble } else { 0.0 };
+        });
+        site.settle();
+        site
+    });
+    assert!(troubled.reports.lost.len() > 1 && history(&troubled) == history(&calm));
+}
+
+#[test]
 fn past_both_buffers_the_loss_is_counted_and_the_rest_arrives() {
     let settings = Settings {
         delivery: DeliveryConfig { buffer: 300, ..DeliveryConfig::default() },

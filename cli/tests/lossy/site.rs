@@ -46,7 +46,7 @@ pub struct Site {
     pub journal: Vec<Event>,
     bookmark: Option<Bookmark>,
     pub reports: Link,
-    receipts: Link,
+    pub receipts: Link,
     pub writes: Link,
     pub replies: Link,
     pub is_drain_stuck: bool,

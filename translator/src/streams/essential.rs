@@ -16,6 +16,8 @@ const PROBED_PATIENCE: Span = Span::from_secs(30);
 const FORGET_AFTER: Span = Span::from_secs(600);
 /// Keeps the answer to one receipt within a socket's buffer.
 const MAX_ASKED: u64 = 512;
+/// No reporter keeps more.
+const MAX_KEPT: u32 = 1 << 24;
 
 pub enum Arrival {
     /// The caller takes it now.
@@ -37,7 +39,8 @@ struct Progress {
     /// How many of those taken are not yet safe, and the first of them.
     unsettled: (usize, u32),
     probed: Option<Timestamp>,
-    waiting_since: Option<Timestamp>,
+    /// Since when something before this position has been missing.
+    waiting: Option<(Timestamp, u64)>,
     heard: Timestamp,
 }
 
@@ -50,7 +53,7 @@ pub struct EssentialStreams {
 impl Progress {
     fn new(now: Timestamp, first: u32) -> Self {
         let next = 1 << 32 | u64::from(first);
-        let (held, unsettled, probed, waiting_since) = Default::default();
+        let (held, unsettled, probed, waiting) = Default::default();
         Self {
             next,
             is_start_known: first == 0,
@@ -59,7 +62,7 @@ impl Progress {
             held,
             unsettled,
             probed,
-            waiting_since,
+            waiting,
             heard: now,
         }
     }
@@ -174,6 +177,9 @@ impl EssentialStreams {
     }
 
     pub fn hear_probe(&mut self, now: Timestamp, probe: &Probe) {
+        if probe.next.wrapping_sub(probe.oldest) > MAX_KEPT {
+            return;
+        }
         let oldest = Serial { stream: probe.stream, sequence: probe.oldest };
         let Ok(progress) = Self::progress(&mut self.streams, now, oldest) else { return };
         let oldest = progress.position(probe.oldest);
@@ -197,18 +203,18 @@ impl EssentialStreams {
     pub fn review(&mut self, now: Timestamp) -> Vec<Stream> {
         let mut behind = Vec::new();
         self.streams.retain(|stream, progress| {
+            progress.waiting.take_if(|(_, end)| progress.next >= *end);
             if progress.next >= progress.end {
-                progress.waiting_since = None;
                 return progress.unsettled.0 > 0 || apart(now, progress.heard) < FORGET_AFTER;
             }
-            let since = *progress.waiting_since.get_or_insert(now);
+            let (since, end) = *progress.waiting.get_or_insert((now, progress.end));
             let is_hopeless = match progress.probed {
                 Some(probed) => now.since(probed.max(since)) >= PROBED_PATIENCE,
                 None => apart(now, since) >= UNPROBED_PATIENCE,
             };
             if is_hopeless {
-                (progress.is_start_known, progress.abandoned_before) = (true, progress.end);
-                progress.waiting_since = None;
+                (progress.is_start_known, progress.abandoned_before) =
+                    (true, progress.abandoned_before.max(end));
             }
             behind.push(*stream);
             true
