@@ -146,6 +146,9 @@ pub struct Intake {
     /// Also read INT, IOAM and reports from the packets on this interface, such as a mirror port
     #[arg(long, short, value_name = "NAME")]
     interface: Option<String>,
+    /// Take the reports from this interface through AF_XDP, which is faster and needs root
+    #[arg(long, value_name = "NAME")]
+    xdp: Option<String>,
     #[command(flatten)]
     format: Format,
 }
@@ -326,7 +329,7 @@ pub struct Fabric {
 pub struct Bench {
     #[command(subcommand)]
     pub generate: Option<BenchCommand>,
-    /// The benchmarks to run [default: all, which takes a minute, 2 GiB of memory and 1 GiB of disk]
+    /// The benchmarks to run [default: all, which takes a few minutes, 2 GiB of memory and 1 GiB of disk]
     pub names: Vec<BenchName>,
     /// Reports in each workload
     #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(u64).range(1000..=20_000_000))]
@@ -363,6 +366,12 @@ pub enum BenchName {
     Query,
     /// Peak memory with a million live flows
     Memory,
+    /// Two million reports a second through a socket, for 30 s
+    Live,
+    /// Twice what the appliance can take, and then less again
+    Overload,
+    /// The cost of single packets, through the socket and through AF_XDP; needs root, and runs only if named
+    Receive,
     /// The share of keys still found as a store fills
     Survival,
 }
@@ -386,6 +395,7 @@ impl Intake {
             vec![
                 ("reporter.listen", "--listen", &self.listen),
                 ("reporter.interface", "--interface", &self.interface),
+                ("reporter.xdp", "--xdp", &self.xdp),
             ],
         ]
         .concat()

@@ -8,7 +8,7 @@ variable and the closing slash, or InfluxQL would take a final backslash as esca
 from grafana_foundation_sdk.builders.dashboard import QueryVariable, TextBoxVariable
 from grafana_foundation_sdk.models.dashboard import VariableOption, VariableRefresh, VariableSort
 
-from .influxql import DATA_SOURCE, FROM_DTA
+from .influxql import DATA_SOURCE
 
 
 def _is_chosen(tag: str, variable: str) -> str:
@@ -63,9 +63,7 @@ def drop_reason() -> QueryVariable:
 
 
 def collector() -> QueryVariable:
-    return _one_of(
-        "collector", "Collector", f"SHOW TAG VALUES FROM ledger WITH KEY = collector WHERE {FROM_DTA}"
-    )
+    return _one_of("collector", "Collector", "SHOW TAG VALUES FROM ledger WITH KEY = collector")
 
 
 def flow() -> TextBoxVariable:

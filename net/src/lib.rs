@@ -7,6 +7,7 @@ mod keeper;
 mod lines;
 mod secret;
 mod udp;
+mod workers;
 
 pub use control_client::{ControlClient, ControlEvent};
 pub use control_config::ControlConfig;
@@ -14,3 +15,4 @@ pub use control_server::{ControlHost, ControlServer};
 pub use keeper::{DeliveryConfig, Keeper};
 pub use secret::Secret;
 pub use udp::{UdpPort, wait_readable};
+pub use workers::{Inlet, Workers};

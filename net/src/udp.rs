@@ -9,10 +9,11 @@ use hopscope_events::Timestamp;
 use hopscope_wire::{PacketBatch, Train};
 use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::sockopt::set_socket_recv_buffer_size_force;
 
 /// Holds the largest datagram, or the largest train that receive offload makes.
 const RECEIVE_LEN: usize = 1 << 16;
-/// Asked of the kernel, which grants up to `net.core.rmem_max`.
+/// Asked of the kernel, which grants up to `net.core.rmem_max` to those without CAP_NET_ADMIN.
 const SOCKET_BUFFER_LEN: usize = 32 << 20;
 const SEND_PATIENCE: Duration = Duration::from_millis(100);
 
@@ -27,9 +28,19 @@ pub struct UdpPort {
 
 impl UdpPort {
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        let socket = UdpSocket::bind(address)?;
+        Self::around(UdpSocket::bind(address)?)
+    }
+
+    /// The same socket, for another thread to read.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Self::around(self.socket.try_clone()?)
+    }
+
+    fn around(socket: UdpSocket) -> io::Result<Self> {
         let state = UdpSocketState::new((&socket).into())?;
-        state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER_LEN)?;
+        if set_socket_recv_buffer_size_force(&socket, SOCKET_BUFFER_LEN).is_err() {
+            state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER_LEN)?;
+        }
         state.set_send_buffer_size((&socket).into(), SOCKET_BUFFER_LEN)?;
         Ok(Self { socket, state, buffer: vec![0; BATCH_SIZE * RECEIVE_LEN], is_failing: false })
     }

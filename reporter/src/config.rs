@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_REPORT_PORT: u16 = 54321;
+const MAX_WORKERS: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,6 +17,10 @@ pub struct ReporterConfig {
     pub listen: SocketAddr,
     /// A network interface on which to read data packets and reports as well.
     pub interface: Option<String>,
+    /// An interface from which the report port is read through AF_XDP.
+    pub xdp: Option<String>,
+    /// Threads that receive. One is the thread that filters; more work beside it.
+    pub workers: usize,
     /// Where DTA goes, as `host:port`.
     pub translator: String,
     pub id: u16,
@@ -48,6 +53,8 @@ impl Default for ReporterConfig {
         Self {
             listen: (Ipv4Addr::UNSPECIFIED, DEFAULT_REPORT_PORT).into(),
             interface: None,
+            xdp: None,
+            workers: 1,
             translator: format!("127.0.0.1:{DTA_PORT}"),
             id: 1,
             copies: 2,
@@ -130,6 +137,9 @@ impl ReporterConfig {
     pub fn check(&self) -> Result<(), String> {
         if !(1..=MAX_COPIES).contains(&usize::from(self.copies)) {
             return Err(format!("reporter.copies must be from 1 to {MAX_COPIES}, not {}", self.copies));
+        }
+        if !(1..=MAX_WORKERS).contains(&self.workers) {
+            return Err(format!("reporter.workers must be from 1 to {MAX_WORKERS}, not {}", self.workers));
         }
         if self.refresh_budget == 0 {
             return Err("reporter.refresh_budget must be at least 1".to_owned());

@@ -2,6 +2,7 @@
 
 mod in_memory;
 pub mod keys;
+mod live;
 mod whole_process;
 
 use std::io::Write;
@@ -48,6 +49,10 @@ pub(crate) fn run(arguments: &Bench, config: &Config, style: Style) -> Result<()
             BenchName::Storm => vec![in_memory::storm(arguments, config)?],
             BenchName::Query => vec![keys::query(arguments.rounds)?],
             BenchName::Memory => vec![whole_process::memory(config)?],
+            BenchName::Live => vec![live::steady(config)?],
+            BenchName::Overload => vec![live::overload(config)?],
+            BenchName::Receive if arguments.names.is_empty() => Vec::new(),
+            BenchName::Receive => live::receive(config)?,
             BenchName::Survival => keys::survival_table()?,
         };
         for Finding { figures, text } in findings {

@@ -22,13 +22,19 @@ fn last_line(command: &mut Command) -> Result<String> {
     last.with_context(|| format!("{name} printed nothing"))
 }
 
-fn replay_ledger(capture: &Path, options: &[&str]) -> Result<Value> {
+pub fn own_command() -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     // A configured sink must not get the benchmark's events.
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("HOPSCOPE_")) {
         command.env_remove(name);
     }
-    Ok(serde_json::from_str(&last_line(command.args(["replay", "--json"]).args(options).arg(capture))?)?)
+    Ok(command)
+}
+
+fn replay_ledger(capture: &Path, options: &[&str]) -> Result<Value> {
+    Ok(serde_json::from_str(&last_line(
+        own_command()?.args(["replay", "--json"]).args(options).arg(capture),
+    )?)?)
 }
 
 pub fn replay(arguments: &Bench, config: &Config) -> Result<Finding> {

@@ -18,6 +18,7 @@ pub use doctor::doctor;
 pub use fabric::{append_report, fabric};
 pub use probe::probe;
 pub use query::{events, flows, status};
+pub use remote::Remote;
 pub use replay::replay;
 
 use crate::failure::unusable;

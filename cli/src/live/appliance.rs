@@ -3,7 +3,6 @@
 use anyhow::Result;
 use hopscope_console::Profile;
 use hopscope_fabric::Fabric;
-use hopscope_net::wait_readable;
 use serde_json::json;
 
 use super::hub::{Hub, bind_api, profile};
@@ -20,19 +19,19 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
     let hub = Hub::new(config, Storage::open_lasting(config)?, |sink| {
         Pipeline::new(config, fastrand::u64(..), sink)
     })?;
-    let profile = Profile { report_address: Some(reports.port.address()?), ..profile("run", config)? };
+    let profile = Profile { report_address: Some(reports.address), ..profile("run", config)? };
     tracing::info!("serving {}", hub.serve(profile, listener, config)?);
 
     stop.repeat(|| {
         // Read before the socket is found empty, so that no report can be older than the clock.
         let now = wall_clock();
         let mut pipeline = hub.core.lock();
-        let has_received = reports.receive(|report| pipeline.receive_captured(report))?;
+        let has_received = reports.receive(&stop, |report| pipeline.receive_captured(report))?;
         reports.audit_if_due(&mut pipeline.reporter);
         if !has_received {
             pipeline.advance(now);
             drop(pipeline);
-            wait_readable([&reports.port], IDLE_WAIT);
+            reports.wait();
         }
         Ok(has_received)
     })?;

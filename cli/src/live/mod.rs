@@ -4,6 +4,7 @@ mod appliance;
 mod baseline;
 mod collector;
 mod hub;
+mod inlets;
 mod open_episodes;
 mod peer;
 mod report_port;

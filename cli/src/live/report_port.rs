@@ -5,21 +5,20 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_net::UdpPort;
 use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::{CapturedReport, Frame, Interface, Sorter};
-use hopscope_wire::Refusal;
 use hopscope_wire::frame::IpPacket;
 use hopscope_wire::int::ReportError;
+use hopscope_wire::{Refusal, Train};
 
-use super::Every;
-use super::sockets::bind_udp;
+use super::inlets::Inlets;
+use super::{Every, IDLE_WAIT, StopSignal};
 use crate::config::Config;
 use crate::interface::open_interface;
 
 pub struct ReportPort {
-    pub port: UdpPort,
-    address: SocketAddr,
+    inlets: Inlets,
+    pub address: SocketAddr,
     mirror: Option<(Interface, Sorter)>,
     frames_skipped: u64,
     audit: Every,
@@ -28,8 +27,8 @@ pub struct ReportPort {
 
 impl ReportPort {
     pub fn bind(config: &Config) -> Result<Self> {
-        let port = bind_udp(config.reporter.listen, "--listen or reporter.listen")?;
-        let (address, mut sorter) = (port.address()?, Sorter::new(&[], &config.reporter));
+        let inlets = Inlets::bind(&config.reporter)?;
+        let (address, mut sorter) = (inlets.address, Sorter::new(&[], &config.reporter));
         sorter.add_report_port(address.port());
         let mirror = config
             .reporter
@@ -40,17 +39,22 @@ impl ReportPort {
             .map(|interface| (interface, sorter));
         tracing::info!("listening for reports on UDP {address}");
         let audit = Every::new(Duration::from_millis(500));
-        Ok(Self { port, address, mirror, frames_skipped: 0, audit, explained: HashSet::new() })
+        Ok(Self { inlets, address, mirror, frames_skipped: 0, audit, explained: HashSet::new() })
     }
 
     /// Visits some of what is waiting, and returns whether anything was.
     #[inline]
-    pub fn receive(&mut self, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool> {
-        let mut has_received = self.port.receive(|time, sender, train| {
+    pub fn receive(&mut self, stop: &StopSignal, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool> {
+        let mut take_train = |time, sender: SocketAddr, train: Train<'_>| {
             for payload in train.packets() {
                 visit(CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None });
             }
-        })?;
+        };
+        // Otherwise a stop could leave behind what a worker had just read.
+        if stop.is_set() {
+            self.inlets.dismiss_workers(&mut take_train)?;
+        }
+        let mut has_received = self.inlets.receive(take_train)?;
         if let Some((interface, sorter)) = &mut self.mirror {
             has_received |= interface.receive(|frame, is_for_host| match sorter.sort(&frame) {
                 Some(_) if is_for_host && reaches(self.address, &frame) => {}
@@ -59,6 +63,11 @@ impl ReportPort {
             })?;
         }
         Ok(has_received)
+    }
+
+    /// Returns when there may be reports, or after a few milliseconds.
+    pub fn wait(&self) {
+        self.inlets.wait(IDLE_WAIT);
     }
 
     pub fn audit_if_due(&mut self, reporter: &mut Reporter) {
@@ -75,7 +84,7 @@ impl ReportPort {
 
     /// Brings the kernel's drops into the ledger, and logs each cause of rejection the first time.
     fn audit(&mut self, reporter: &mut Reporter) {
-        if let Some(drops) = self.port.kernel_drops() {
+        if let Some(drops) = self.inlets.kernel_drops() {
             reporter.intake.datagrams_dropped =
                 drops + self.mirror.as_mut().map_or(0, |(interface, _)| interface.kernel_drops());
         }

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hopscope_events::Timestamp;
 use hopscope_events::ledger::Ledger;
-use hopscope_net::{ControlClient, ControlEvent, wait_readable};
-use hopscope_reporter::Reporter;
+use hopscope_net::{ControlClient, ControlEvent};
+use hopscope_reporter::{Reporter, ReporterConfig};
 use hopscope_wire::control::{Reply, Role};
 use parking_lot::FairMutex;
 
 use super::peer::{self, CONNECT_GRACE};
 use super::report_port::ReportPort;
 use super::uplink::Uplink;
-use super::{Every, IDLE_WAIT, StopSignal, wall_clock};
+use super::{Every, StopSignal, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
@@ -26,14 +26,20 @@ struct Core {
 
 impl Core {
     fn new(config: &Config) -> Result<Self> {
+        // Reporters often share one file, and an epoch alone is too short to tell hundreds of them apart.
+        let id = if config.reporter.id == ReporterConfig::default().id {
+            fastrand::u16(..)
+        } else {
+            config.reporter.id
+        };
+        let settings = ReporterConfig { id, ..config.reporter.clone() };
         // This process's own rules stand only until a collector's arrive.
         let mut reporter =
-            Reporter::new(&config.reporter, config.detect.rules().map_err(unusable)?, fastrand::u16(..));
+            Reporter::new(&settings, config.detect.rules().map_err(unusable)?, fastrand::u16(..));
         reporter.deliver_to(config.spread(), config.delivery.flags());
-        let key = if config.collectors.is_empty() { "reporter.translator" } else { "collectors" };
         let mut uplinks = Vec::new();
         for (number, entry) in config.collector_entries().iter().enumerate() {
-            let uplink = Uplink::open(number, entry, key, &config.delivery)?;
+            let uplink = Uplink::open(number, entry, config)?;
             reporter.output_for(number).iter_mut().for_each(|batch| uplink.destination.port.prepare(batch));
             uplinks.push(uplink);
         }
@@ -86,7 +92,7 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
         let Core { reporter, uplinks } = &mut *guard;
         // Under a backlog the clock is that of the reports, or flows would expire with theirs still unread.
         let mut clock: Timestamp = now;
-        let has_received = reports.receive(|report| {
+        let has_received = reports.receive(&stop, |report| {
             clock = report.time;
             reporter.receive_captured(report);
         })?;
@@ -104,7 +110,7 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
         let keeps_reports = uplinks.iter().any(Uplink::keeps_reports);
         drop(guard);
         if !has_received {
-            wait_readable([&reports.port], IDLE_WAIT);
+            reports.wait();
         }
         Ok(has_received || keeps_reports)
     })?;

@@ -1,7 +1,7 @@
 //! Opens sockets, with errors that name the setting to change.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -31,23 +31,39 @@ pub fn bind_http(address: SocketAddr, config: &Config) -> Result<TcpListener> {
 
 /// A `host:port` to send to. A name is looked up again and again, off the sending thread.
 pub struct Destination {
-    address: Arc<Mutex<SocketAddr>>,
+    address: Arc<Mutex<Option<SocketAddr>>>,
     pub port: UdpPort,
+}
+
+fn resolve(name: &str) -> io::Result<SocketAddr> {
+    name.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound.into())
 }
 
 impl Destination {
     pub fn open(name: &str, key: &str) -> Result<Self> {
-        let found = name.to_socket_addrs().map(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-        let first = found.and_then(|first| first.ok_or(io::ErrorKind::NotFound.into()));
-        let first = first.map_err(|error| unusable(format!("{key}: cannot find `{name}`: {error}")))?;
-        let any = if first.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let local = SocketAddr::new(if first.ip().is_loopback() { first.ip() } else { any }, 0);
+        let first =
+            resolve(name).map_err(|error| unusable(format!("{key}: cannot find `{name}`: {error}")))?;
+        Self::from_first(name, key, Some(first))
+    }
+
+    /// For one of several, which must not keep the others from starting. A stopped container has no name.
+    pub fn open_when_found(name: &str, key: &str) -> Result<Self> {
+        let first =
+            resolve(name).inspect_err(|error| tracing::warn!("{key}: cannot find `{name}` yet: {error}"));
+        Self::from_first(name, key, first.ok())
+    }
+
+    fn from_first(name: &str, key: &str, first: Option<SocketAddr>) -> Result<Self> {
+        let is_ipv4 = first.is_none_or(|first| first.is_ipv4());
+        let any = if is_ipv4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let local =
+            SocketAddr::new(first.map(|first| first.ip()).filter(IpAddr::is_loopback).unwrap_or(any), 0);
         let address = Arc::new(Mutex::new(first));
         if name.parse::<SocketAddr>().is_err() {
             let (name, address) = (name.to_owned(), Arc::downgrade(&address));
             std::thread::Builder::new()
                 .name("resolver".into())
-                .spawn(move || follow(&name, first.is_ipv4(), &address))?;
+                .spawn(move || follow(&name, is_ipv4, &address))?;
         }
         Ok(Self { address, port: bind_udp(local, key)? })
     }
@@ -55,15 +71,18 @@ impl Destination {
     /// Sends and clears the batch, and returns how many of its packets could not be sent.
     pub fn send(&mut self, batch: &mut PacketBatch) -> u64 {
         let address = *self.address.lock();
-        self.port.send(address, batch)
+        match address {
+            Some(address) => self.port.send(address, batch),
+            None => std::mem::take(batch).packets().count() as u64,
+        }
     }
 }
 
-fn follow(name: &str, is_ipv4: bool, address: &Weak<Mutex<SocketAddr>>) {
+fn follow(name: &str, is_ipv4: bool, address: &Weak<Mutex<Option<SocketAddr>>>) {
     while let Some(address) = address.upgrade() {
-        if let Some(found) =
-            name.to_socket_addrs().into_iter().flatten().filter(|found| found.is_ipv4() == is_ipv4).min()
-        {
+        let found =
+            name.to_socket_addrs().into_iter().flatten().filter(|found| found.is_ipv4() == is_ipv4).min();
+        if found.is_some() {
             *address.lock() = found;
         }
         std::thread::sleep(RESOLVE_EVERY);

@@ -1,26 +1,38 @@
 //! A reporter's way to one collector's translator.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use hopscope_events::Timestamp;
 use hopscope_events::ledger::Ledger;
-use hopscope_net::{DeliveryConfig, Keeper};
+use hopscope_net::Keeper;
 use hopscope_reporter::Reporter;
 
 use super::sockets::Destination;
-use crate::config::CollectorEntry;
+use crate::config::{CollectorEntry, Config};
+
+const SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Uplink {
     /// The collector's place in the list.
     number: usize,
+    translator: String,
     pub destination: Destination,
     keeper: Keeper,
     send_failed: u64,
+    /// When no answer was last outstanding. `None` once the silence has been logged.
+    answered: Option<Instant>,
 }
 
 impl Uplink {
-    pub fn open(number: usize, entry: &CollectorEntry, key: &str, config: &DeliveryConfig) -> Result<Self> {
-        let destination = Destination::open(&entry.translator, key)?;
-        Ok(Self { number, destination, keeper: Keeper::new(config), send_failed: 0 })
+    pub fn open(number: usize, entry: &CollectorEntry, config: &Config) -> Result<Self> {
+        let destination = if config.collectors.is_empty() {
+            Destination::open(&entry.translator, "reporter.translator")?
+        } else {
+            Destination::open_when_found(&entry.translator, "collectors")?
+        };
+        let (translator, keeper) = (entry.translator.clone(), Keeper::new(&config.delivery));
+        Ok(Self { number, translator, destination, keeper, send_failed: 0, answered: Some(Instant::now()) })
     }
 
     /// Sends what the reporter has for this collector.
@@ -36,9 +48,18 @@ impl Uplink {
 
     /// Reads receipts, and sends probes and what was asked for. One that fails is made up for by the next.
     pub fn recover(&mut self, now: Timestamp) -> Result<()> {
-        self.destination
+        let has_answer = self
+            .destination
             .port
             .receive(|_, _, train| train.packets().for_each(|packet| self.keeper.take_receipt(packet)))?;
+        if has_answer || !self.keeps_reports() {
+            self.answered = Some(Instant::now());
+        } else if self.answered.take_if(|answered| answered.elapsed() >= SILENCE).is_some() {
+            tracing::warn!(
+                "the translator at {} does not answer; if it is one that never does, set delivery.essential=false",
+                self.translator
+            );
+        }
         self.keeper.tick(now);
         self.destination.send(&mut self.keeper.output);
         Ok(())

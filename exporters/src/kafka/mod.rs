@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use hopscope_events::Event;
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _, ThreadedProducer};
 
 use self::receipts::{Receipt, Receipts};
@@ -55,19 +54,10 @@ fn producer_config(client: &ClientConfig) -> ClientConfig {
     producer
 }
 
-pub fn start(
-    feed: &Arc<Feed>,
-    brokers: &str,
-    config: &KafkaConfig,
-    collector: &str,
-) -> Result<(), ExportError> {
+pub fn start(feed: &Arc<Feed>, brokers: &str, config: &KafkaConfig) -> Result<(), ExportError> {
     let client = client_config(brokers, config);
-    let sink = Sink {
-        settings: producer_config(&client),
-        topics: Topics::new(config, client),
-        feed: feed.clone(),
-        collector: collector.to_owned(),
-    };
+    let sink =
+        Sink { settings: producer_config(&client), topics: Topics::new(config, client), feed: feed.clone() };
     // Only here does librdkafka find properties that contradict each other.
     let producer =
         sink.new_producer().map_err(|error| ExportError::Setting(format!("kafka.properties: {error}")))?;
@@ -78,7 +68,6 @@ struct Sink {
     settings: ClientConfig,
     topics: Topics,
     feed: Arc<Feed>,
-    collector: String,
 }
 
 impl Sink {
@@ -147,10 +136,7 @@ impl Sink {
                 continue;
             }
             let topic = self.topics.of(event.body.event_type());
-            let headers = OwnedHeaders::new_with_capacity(1)
-                .insert(Header { key: "collector", value: Some(&self.collector) });
-            let mut record =
-                BaseRecord::with_opaque_to(topic, receipt.clone()).key(&key).payload(&value).headers(headers);
+            let mut record = BaseRecord::with_opaque_to(topic, receipt.clone()).key(&key).payload(&value);
             while let Err((error, returned)) = producer.send(record) {
                 if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
                     receipts.fail(receipt, topic, &error);

@@ -1,0 +1,60 @@
+"""The ways in for live reports: several workers, and AF_XDP."""
+
+import socket
+
+import pytest
+from harness import LOCAL, eventually, run
+from namespace import Namespace
+from packets import Flow, Hop, frame, report
+from traffic import TIMELESS, feed, histories, journal_of, replayed, reports
+
+
+def events_when_there_are(appliance, count):
+    eventually(lambda: appliance.get("/api/v1/ledger")["journal"]["events_written"] >= count, "every event")
+    return journal_of(appliance)
+
+
+def test_several_workers_give_the_events_of_one(start, tmp_path):
+    payloads = list(reports(5, 3000))
+    appliance, expected = (
+        start("run", *LOCAL, *TIMELESS, "--set", "reporter.workers=4"),
+        replayed(tmp_path, payloads),
+    )
+    feed(appliance, payloads)
+    assert histories(events_when_there_are(appliance, len(expected))) == histories(expected)
+    assert appliance.stop()["reports_received"] == len(payloads)
+
+
+@pytest.mark.parametrize(
+    ("flags", "taken"),
+    [((), 0), (("--xdp", "to1"), 50), (("--xdp", "to1", "--set", "reporter.workers=2"), 50)],
+)
+def test_af_xdp_takes_the_reports_with_a_zero_ip_checksum_that_the_socket_never_sees(start, flags, taken):
+    with Namespace() as switch, Namespace() as host:
+        outgoing, incoming = switch.join("192.0.2.1", host, "192.0.2.2")
+        own_address = bytes.fromhex(
+            host.run("cat", f"/sys/class/net/{incoming}/address").strip().replace(":", "")
+        )
+        with host.entered():
+            appliance = host.reach(start("run", "--http", "127.0.0.1:0", *flags))
+        appliance.wait_for("serving")
+        with (
+            switch.entered(),
+            socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire,
+            socket.socket(type=socket.SOCK_DGRAM) as udp,
+        ):
+            wire.bind((outgoing, 0))
+            for port in range(50):
+                built = frame(report(Flow(src_port=port), [Hop(1)]), sender="192.0.2.1")
+                wire.send(own_address + built[6:30] + socket.inet_aton("192.0.2.2") + built[34:])
+            # A sound one comes last, and so shows that the others have had their chance.
+            udp.sendto(report(Flow(src_port=999), [Hop(1)]), ("192.0.2.2", 54321))
+        eventually(lambda: appliance.get("/api/v1/flows", src_port=999)["items"], "the last report")
+        assert appliance.stop()["reports_decoded"] == taken + 1
+
+
+def test_a_missing_interface_or_too_many_workers_is_refused_by_name(tmp_path):
+    assert "nonesuch0" in run("run", *LOCAL, "--xdp", "nonesuch0", status=2, cwd=tmp_path).stderr
+    assert (
+        "reporter.workers" in run("run", *LOCAL, "--set", "reporter.workers=0", status=2, cwd=tmp_path).stderr
+    )
