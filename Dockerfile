@@ -2,6 +2,9 @@ ARG RUST_IMAGE=rust:1.95.0-bookworm
 ARG RUNTIME_IMAGE=debian:12.15-slim
 
 FROM ${RUST_IMAGE} AS build
+# For the XDP programs, libbpf and the binding to rdma-core.
+RUN tools="clang cmake libelf-dev pkg-config" \
+    && { dpkg --status $tools >/dev/null 2>&1 || { apt-get update && apt-get install -y --no-install-recommends $tools; }; }
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked --package hopscope \

@@ -93,6 +93,27 @@ services:
       influxdb: { condition: service_healthy }
       kafka: { condition: service_healthy }
 
+  # With --profile baseline. It sits on the reporter's interface, and lets each report go on after reading it.
+  baseline:
+    <<: *role
+    profiles: [baseline]
+    command: [baseline, --interface, eth0, --influx, "http://influxdb:8086", --data-dir, /var/lib/baseline]
+    network_mode: service:reporter
+    # Docker gives capabilities only to root. BPF and PERFMON would do for SYS_ADMIN, but Debian 12's Docker lacks them.
+    user: "0:0"
+    cap_add: [NET_ADMIN, SYS_ADMIN]
+    environment:
+      HOPSCOPE_BASELINE_PASS_REPORTS: "true"
+      HOPSCOPE_HTTP_LISTEN: 127.0.0.1:7472
+      HOPSCOPE_URL: http://127.0.0.1:7472
+      NO_PROXY: 127.0.0.1
+    healthcheck:
+      <<: *health
+      test: [CMD, hopscope, status]
+    volumes: ["baseline:/var/lib/baseline"]
+    depends_on:
+      reporter: { condition: service_healthy, restart: true }
+
   influxdb:
     <<: *service
     image: ${INFLUXDB_IMAGE:-influxdb:1.12.4}
@@ -180,6 +201,7 @@ networks:
 
 volumes:
   journal:
+  baseline:
   influxdb:
   kafka:
   grafana:

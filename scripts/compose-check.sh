@@ -42,7 +42,7 @@ source "$root/scripts/compose-check/checks.sh"
 
 show_logs() {
     tail -n 10 "$scratch/engine.log"
-    compose logs --tail 20
+    compose --profile baseline logs --tail 20
 }
 
 inside_namespaces() {
@@ -52,6 +52,8 @@ inside_namespaces() {
     build_stand_ins
     export COMPOSE_FILE=docker-compose.yml
     check_simulated_network
+    check_baseline
+    check_two_collectors
     check_real_switches
     compose down --volumes
     say "passed"

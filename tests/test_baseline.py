@@ -1,27 +1,21 @@
 """The XDP collector: against the DTA pipeline on the same traffic, and live on a veth."""
 
-import ctypes
 import json
-import os
+import random
 import re
-import socket
 import subprocess
-import threading
-import urllib.parse
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from browser import Tab, launch
-from harness import BINARY, eventually, fetch, missing, require_program, run, run_json, settings
-from packets import Flow, Hop, capture_of, drop_report, frame, pcap, report
+from harness import BINARY, eventually, fetch, missing, replay, require_program, run, run_json, settings
+from packets import START, Flow, Hop, capture_of, drop_report, frame, pcap, report
 from playwright.sync_api import expect
 from test_captures import NAMES
 from test_detection import detect_flags, traffic
+from xdp_link import start_baseline, xdp_link
 
 CAP_SYS_ADMIN = 21
-CLONE_NEWNET = 0x40000000
 COSTS = ["xdp_ns_per_report", "pipeline_ns_per_report", "collector_ns_per_report"]
 
 
@@ -91,6 +85,27 @@ def test_events_that_one_side_misses_are_counted(tmp_path):
     assert "Events differing: 4." in run("compare", *flags).stdout
 
 
+def test_both_export_the_same_events_from_paths_with_holes_and_queue_reports(tmp_path):
+    # The flags of the Report 1.0 header, and the E flag of the INT header behind IPv4 and UDP.
+    flags, int_flags = 3, 62
+    chance, frames = random.Random(7), []
+    for step in range(3000):
+        hops = [
+            Hop(node, chance.choice([1] * 30 + [2]), chance.choice([100] * 9 + [200])) for node in (1, 2, 3)
+        ]
+        is_partial = chance.random() < (1 if 1000 < step < 2000 else 0.2)
+        payload = bytearray(
+            report(Flow(src_port=step % 5), hops[: chance.randint(1, 3) if is_partial else 3])
+        )
+        if is_partial:
+            at, bit = chance.choice([(flags, 0x80), (int_flags, 0x01)])
+            payload[at] |= bit
+        frames.append((START + step * 10**6, frame(bytes(payload))))
+    (tmp_path / "holes.pcap").write_bytes(pcap(frames))
+    assert any("hole_at" in event for event in replay(tmp_path / "holes.pcap")[0])
+    assert_same_events(compare(tmp_path / "holes.pcap", *detect_flags("threshold")))
+
+
 def test_each_senders_format_reaches_the_kernel(tmp_path):
     senders = ["10.1.2.3", "10.1.9.9", "10.9.9.9"]
     frames = [
@@ -131,6 +146,7 @@ def test_the_sweep_draws_a_bar_for_every_figure(tmp_path):
         (["baseline"], "--interface"),
         (["baseline", "--interface", "absent0"], "no network interface named `absent0`"),
         (["baseline", "--set", "baseline.ring_mib=3"], "baseline.ring_mib"),
+        (["baseline", "--interface", "absent0", "--set", "reporter.cell_size=80"], "cell_size"),
         (["compare", "absent.pcap"], "absent.pcap"),
         (["compare", "--sweep", "absent/sweep.html"], "absent/sweep.html"),
     ],
@@ -139,79 +155,22 @@ def test_what_cannot_be_used_is_named(tmp_path, arguments, cause):
     assert cause in run(*arguments, status=2, cwd=tmp_path).stderr
 
 
-class Namespace:
-    """Moves this thread, and what it starts, into a network namespace with a veth from `switch` to `collector`."""
-
-    def __init__(self):
-        self._libc, self._home = ctypes.CDLL(None), os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-        # Its thread is started now, and so stays behind.
-        self._outside = ThreadPoolExecutor(1)
-        self._outside.submit(int).result()
-        assert self._libc.unshare(CLONE_NEWNET) == 0
-        for command in [
-            "add collector type veth peer name switch",
-            "set lo up",
-            "set collector up",
-            "set switch up",
-        ]:
-            self.link(*command.split())
-        eventually(lambda: "state UP" in self.link("show", "switch"), "the link")
-
-    def link(self, *words):
-        return subprocess.run(
-            [require_program("ip"), "link", *words], check=True, capture_output=True, text=True
-        ).stdout
-
-    def send(self, *frames):
-        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as switch:
-            switch.bind(("switch", 0))
-            for data in frames:
-                switch.send(data)
-
-    def relay(self, url):
-        """Makes a server on the loopback outside answer at the same URL inside."""
-        address = ("127.0.0.1", urllib.parse.urlsplit(url).port)
-        listener = socket.create_server(address)
-
-        def copy(source, destination):
-            with suppress(OSError):
-                while data := source.recv(65536):
-                    destination.sendall(data)
-
-        def accept():
-            while True:
-                inner, outer = (
-                    listener.accept()[0],
-                    self._outside.submit(socket.create_connection, address).result(),
-                )
-                for ends in [(inner, outer), (outer, inner)]:
-                    threading.Thread(target=copy, args=ends, daemon=True).start()
-
-        threading.Thread(target=accept, daemon=True).start()
-
-    def leave(self):
-        assert self._libc.setns(self._home, CLONE_NEWNET) == 0
-        os.close(self._home)
+@pytest.fixture
+def link():
+    with xdp_link() as link:
+        yield link
 
 
 @pytest.fixture
-def namespace():
-    namespace = Namespace()
-    yield namespace
-    namespace.leave()
+def link_to_influx(influx):
+    with xdp_link(influx.url) as link:
+        yield link
 
 
-def start_baseline(start, *flags):
-    baseline = start("baseline", "--interface", "collector", "--http", "127.0.0.1:0", *flags)
-    assert baseline.url
-    return baseline
-
-
-def test_live_reports_reach_the_api_and_influx_under_the_baselines_name(namespace, start, influx):
-    namespace.relay(influx.url)
+def test_live_reports_reach_the_api_and_influx_under_the_baselines_name(link_to_influx, start, influx):
     baseline = start_baseline(start, *influx.flags, *settings({"detect.hop_latency": "40ns"}))
     reports = [report(Flow(src_port=port), [Hop(1), Hop(2)]) for port in (1, 2, 3)]
-    namespace.send(
+    link_to_influx.send(
         *map(frame, [*reports, report(Flow(src_port=1), [Hop(1, latency=1041), Hop(2)]), b"\xff" * 20])
     )
 
@@ -230,17 +189,17 @@ def test_live_reports_reach_the_api_and_influx_under_the_baselines_name(namespac
     assert [row["collector"] for row in influx.rows("SELECT * FROM flow_path")] == ["baseline"] * 3
 
 
-def test_the_program_goes_when_its_process_is_killed(namespace, start):
+def test_the_program_goes_when_its_process_is_killed(link, start):
     baseline = start_baseline(start)
-    assert "xdp" in namespace.link("show", "collector")
+    assert "xdp" in link.show("collector")
     second = start("baseline", "--interface", "collector", "--http", "127.0.0.1:0")
     second.wait_for("collector already has an XDP program")
     baseline.kill()
-    eventually(lambda: "xdp" not in namespace.link("show", "collector"), "the program to go")
+    eventually(lambda: "xdp" not in link.show("collector"), "the program to go")
 
 
 @pytest.mark.parametrize("command", [["baseline", "--interface", "collector"], ["compare"]])
-def test_missing_privileges_are_named_and_stop_nothing_else(namespace, tmp_path, command):
+def test_missing_privileges_are_named_and_stop_nothing_else(link, tmp_path, command):
     def without_privileges(*arguments):
         limited = [require_program("setpriv"), "--bounding-set=-all,+net_admin", "--inh-caps=-all", BINARY]
         return subprocess.run(

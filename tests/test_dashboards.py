@@ -14,7 +14,11 @@ from dataclasses import dataclass, replace
 
 import pytest
 from harness import PATIENCE, ROOT, Influx, Process, eventually, missing, require_program, require_variable
-from packets import send
+from packets import Flow, Hop, drop_report, frame, report, send
+from scapy.layers.inet import IP
+from scapy.layers.l2 import Ether
+from test_collectors import Cluster
+from xdp_link import start_baseline, xdp_link
 
 FOLDER = ROOT / "dashboards"
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("json/*.json"))}
@@ -24,6 +28,8 @@ QUEUE_TAGS = {"node": "node_id", "port": "egress_port", "queue": "queue_id"}
 SECOND = 10**9
 
 each_board = pytest.mark.parametrize("name", BOARDS)
+# The demo has no XDP baseline.
+each_board_of_the_demo = pytest.mark.parametrize("name", [name for name in BOARDS if name != "baseline"])
 
 
 def interpolate(query, values):
@@ -194,11 +200,15 @@ def test_links_keep_the_period_and_set_variables_that_exist(name):
         assert kept | set(re.findall(r"&var-(\w+)=", parameters)) <= variables(target), url
 
 
-@each_board
+@each_board_of_the_demo
 def test_panels_have_data_and_the_columns_that_they_rely_on(demo, name):
-    values = defaults(demo, BOARDS[name])
+    check_panels(demo, name)
+
+
+def check_panels(view, name):
+    values = defaults(view, BOARDS[name])
     for panel in BOARDS[name]["panels"]:
-        result, (target,), title = demo.panel(panel, values), panel["targets"], panel["title"]
+        result, (target,), title = view.panel(panel, values), panel["targets"], panel["title"]
         # A sink's error is empty while all is well.
         assert result.rows and result.tags | result.fields <= result.filled | {"error"}, title
         urls = " ".join(values_under(panel, "url"))
@@ -228,7 +238,7 @@ def test_panels_have_data_and_the_columns_that_they_rely_on(demo, name):
         assert target["resultFormat"] == "table" and not labels, title
 
 
-@each_board
+@each_board_of_the_demo
 def test_annotations_have_their_title_text_and_tags(demo, name):
     for annotation in BOARDS[name]["annotations"]["list"]:
         target = annotation["target"]
@@ -239,7 +249,7 @@ def test_annotations_have_their_title_text_and_tags(demo, name):
         assert all(isinstance(row[field], str) for row in result.rows for field in result.fields)
 
 
-@each_board
+@each_board_of_the_demo
 def test_a_selection_has_data_and_only_its_own(demo, selection, rerouted, name):
     for variable in BOARDS[name]["templating"].get("list", []):
         if variable["type"] == "query":
@@ -318,6 +328,83 @@ def test_lost_telemetry_fires_for_a_rejected_report_and_not_for_the_demo(demo, s
     send(appliance.address_of("reports"), b"no report")
     firing = eventually(lambda: View(influx, time.time_ns()).firing(rule), "the alert")
     assert firing == [{"collector": "hopscope", "stage": "reporter"}]
+
+
+# 40 flows that each begin and are dropped, and one report that is rejected.
+FLOWS = [Flow(src_port=port) for port in range(40)]
+PAYLOADS = [
+    *(report(flow, [Hop(1), Hop(2)]) for flow in FLOWS),
+    *(drop_report(flow, 2, 1, 0, 80) for flow in FLOWS),
+    b"no report",
+]
+
+
+def view_after(influx, collectors, deliver):
+    """Once every collector has written its ledger before the payloads, and after them."""
+
+    def have_received(count):
+        rows = influx.rows("SELECT last(reports_received) FROM ledger GROUP BY collector")
+        return [row["last"] for row in rows] == [count] * collectors
+
+    def events_are_counted():
+        rows = influx.rows("SELECT last(value) FROM ledger_tally WHERE label = 'drop' GROUP BY collector")
+        points = influx.rows('SELECT count(id) FROM "drop" GROUP BY collector')
+        return len(rows) == collectors and [row["last"] for row in rows] == [row["count"] for row in points]
+
+    eventually(lambda: have_received(0), "the first ledgers")
+    deliver(PAYLOADS)
+    eventually(lambda: have_received(len(PAYLOADS)), "the reports")
+    eventually(lambda: total_of(View(influx, time.time_ns()), "overview", "Drops") == len(FLOWS), "the drops")
+    eventually(events_are_counted, "the events")
+    return View(influx, time.time_ns())
+
+
+def total_of(view, board, title, **values):
+    result = view.panel(panel_titled(board, title), values)
+    return sum(row[field] or 0 for row in result.rows for field in result.fields)
+
+
+def test_the_baseline_is_shown_beside_the_pipeline_and_counted_nowhere_else(start, influx):
+    def as_a_host_accepts(payload):
+        packet = Ether(frame(payload))
+        packet.dst, packet[IP].chksum = "ff:ff:ff:ff:ff:ff", None
+        return bytes(packet)
+
+    with xdp_link(influx.url) as link:
+        start("run", "--http", "127.0.0.1:0", *influx.flags).wait_for("serving")
+        start_baseline(start, *influx.flags, "--set", "baseline.pass_reports=true")
+        view = view_after(influx, 2, lambda payloads: link.send(*map(as_a_host_accepts, payloads)))
+
+    check_panels(view, "baseline")
+    for side in ("DTA", "XDP"):
+        totals = [
+            total_of(view, "baseline", f"{side}: {what}") for what in ("path events", "drops", "losses")
+        ]
+        assert totals == [40, 40, 1], side
+    overview = [total_of(view, "overview", title) for title in ("Drops", "Live flows", "Telemetry lost")]
+    assert overview == [40, 40, 1]
+    assert defaults(view, BOARDS["pipeline"]) == {"collector": "hopscope"}
+    counters = re.findall(
+        r"difference\((\w+)\)", panel_titled("baseline", "XDP: losses")["targets"][0]["query"]
+    )
+    assert set(counters) <= {row["fieldKey"] for row in influx.rows("SHOW FIELD KEYS FROM ledger")}
+
+
+def test_collectors_that_share_a_reporter_each_show_its_counts_and_their_own_share(start, influx, tmp_path):
+    names = ["east", "west"]
+    address = Cluster(start, tmp_path, names, *influx.flags).reporter(names).address_of("reports")
+    view = view_after(influx, 2, lambda payloads: send(address, *payloads))
+
+    def by_collector(title):
+        result = view.panel(panel_titled("overview", title), {})
+        return {row["collector"]: row[field] for row in result.rows for field in result.fields}
+
+    flows = by_collector("Live flows")
+    assert sum(flows.values()) == 40 and min(flows.values()) > 0
+    assert by_collector("Telemetry lost") == {"east": 1, "west": 1}
+    assert by_collector("Reports a second").keys() == set(names)
+    assert [total_of(view, "pipeline", "Losses", collector=name) for name in names] == [1, 1]
+    assert total_of(view, "baseline", "DTA: path events") == 40
 
 
 def test_the_dashboards_pass_grafanas_schema_and_faulty_ones_do_not(tmp_path):

@@ -6,6 +6,8 @@
 
 #define MAX_REPORTS_IN_DATAGRAM 512
 #define MAX_QUESTIONS 56
+#define SDFABRIC_TRAFFIC_MANAGER 71
+#define SDFABRIC_EGRESS_MISS 130
 
 struct sender_prefix {
 	__u32 len, address[4];
@@ -31,6 +33,12 @@ __noinline int send_drop(struct workspace *w)
 		.place = unpacked(place_of(&w->local, queue, QUEUE_RECORD)),
 		.flow = w->flow,
 	};
+	// SD-Fabric gives port 0 and queue 0 for a packet that was dropped before it had any.
+	if (w->format.dialect == DIALECT_SDFABRIC && !record.place.port && !queue &&
+	    record.code != SDFABRIC_TRAFFIC_MANAGER && record.code != SDFABRIC_EGRESS_MISS) {
+		record.place.port = 0xffff;
+		record.place.queue = 0xff;
+	}
 	read_exact_time(w);
 	record.time = w->now;
 	return send_up(w, &record, sizeof(record), 1);
@@ -67,22 +75,19 @@ __noinline int observe_report(struct workspace *w)
 	return w->flags & DROPPED && w->has_local ? send_drop(w) : 0;
 }
 
-static __always_inline void take_report(struct workspace *w)
-{
-	int refusal = parse_report(w);
-	w->counters.outcomes[within(refusal, 16)]++;
-	if (!refusal)
-		observe_report(w);
-}
-
 // Only Report 2.0 has several in a datagram.
-__noinline int take_further_reports(struct workspace *w)
+static __always_inline void take_reports(struct workspace *w)
 {
-	for (int report = 1; w && w->next_report && report < MAX_REPORTS_IN_DATAGRAM; report++)
-		take_report(w);
-	if (w && w->next_report)
-		w->counters.outcomes[TOO_LONG]++;
-	return 0;
+	w->next_report = 0;
+	for (int report = 0; report < MAX_REPORTS_IN_DATAGRAM; report++) {
+		int refusal = parse_report(w);
+		w->counters.outcomes[within(refusal, 16)]++;
+		if (!refusal)
+			observe_report(w);
+		if (likely(!w->next_report))
+			return;
+	}
+	w->counters.outcomes[TOO_LONG]++;
 }
 
 static __always_inline void choose_format(struct workspace *w, const __u32 sender[4])
@@ -95,7 +100,7 @@ static __always_inline void choose_format(struct workspace *w, const __u32 sende
 // Returns an enum refusal. One copy is cheaper than proving each later read to the verifier.
 static __always_inline int copy_payload(struct xdp_md *frame, struct workspace *w, const struct datagram *datagram)
 {
-	__u64 len = datagram->len, present = (__u32)(frame->data_end - frame->data) - datagram->at;
+	__u64 len = datagram->len, present = first_buffer_len(frame) - datagram->at;
 	if (unlikely(len > present)) {
 		// A jumbo frame can lie in several buffers.
 		present = bpf_xdp_get_buff_len(frame) - datagram->at;
@@ -109,15 +114,10 @@ static __always_inline int copy_payload(struct xdp_md *frame, struct workspace *
 	return bpf_xdp_load_bytes(frame, datagram->at, w->bytes, len + 1) ? TRUNCATED : ACCEPTED;
 }
 
-static __always_inline struct workspace *workspace(__u32 which)
-{
-	return bpf_map_lookup_elem(&workspaces, &which);
-}
-
 // `replay_time` counts only in a replay.
 static __always_inline int collect(struct xdp_md *frame, __u64 replay_time)
 {
-	struct workspace *w = workspace(0);
+	struct workspace *w = workspace(FOR_PACKETS);
 	struct datagram datagram;
 	if (!w)
 		return XDP_PASS;
@@ -131,14 +131,10 @@ static __always_inline int collect(struct xdp_md *frame, __u64 replay_time)
 		w->now = replay_time;
 	choose_format(w, datagram.sender);
 	int refusal = copy_payload(frame, w, &datagram);
-	if (unlikely(refusal)) {
+	if (unlikely(refusal))
 		w->counters.outcomes[refusal]++;
-	} else {
-		w->next_report = 0;
-		take_report(w);
-		if (unlikely(w->next_report))
-			take_further_reports(w);
-	}
+	else
+		take_reports(w);
 	return settings.passes_reports ? XDP_PASS : XDP_DROP;
 }
 
@@ -152,7 +148,7 @@ int hopscope(struct xdp_md *frame)
 SEC("xdp")
 int hopscope_answer(struct xdp_md *packet)
 {
-	struct workspace *w = workspace(1);
+	struct workspace *w = workspace(FOR_QUESTIONS);
 	struct question question;
 	for (__u32 at = 0; w && at < MAX_QUESTIONS * sizeof(question); at += sizeof(question)) {
 		if (bpf_xdp_load_bytes(packet, at, &question, sizeof(question)))

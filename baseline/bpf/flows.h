@@ -41,7 +41,7 @@ static __always_inline bool is_total_news(__u64 exported, __u64 total)
 static __always_inline bool is_flow_quiet(const struct workspace *w, const struct flow_state *known)
 {
 	__u64 sum = 0;
-	if (known->path_len != w->hop_count || is_refresh_due(known->refreshed, w->now) ||
+	if (known->path_len != w->hop_count || known->hole_at != w->hole_at || is_refresh_due(known->refreshed, w->now) ||
 	    has_passed(settings.expiry, known->last_seen, w->now))
 		return false;
 	for (int index = 0; index < MAX_HOPS && index < w->hop_count; index++) {
@@ -58,7 +58,7 @@ static __always_inline void start_afresh(struct flow_state *state, __u64 now)
 {
 	state->first_seen = state->last_seen = state->refreshed = now;
 	state->latency = UNKNOWN_TOTAL;
-	state->path_len = state->remembered = 0;
+	state->path_len = state->hole_at = state->remembered = 0;
 }
 
 static __always_inline void begin_record(struct workspace *w, __u64 time, __u8 hop_count)
@@ -86,6 +86,7 @@ __noinline int send_expiry(struct workspace *w, const struct flow_state *known)
 		return true;
 	begin_record(w, known->last_seen + settings.expiry, known->path_len);
 	w->record.path_reason = EXPIRED;
+	w->record.hole_at = known->hole_at;
 	w->event_count = 1;
 	for (int index = 0; index < MAX_HOPS; index++)
 		w->record.hops[index] = (struct hop_entry){ .step = step_of(known, index) };
@@ -99,9 +100,12 @@ __noinline int is_part_of_path(struct workspace *w, const struct flow_state *kno
 		return false;
 	volatile __u32 *matched = &w->recalled;
 	*matched = 0;
-	for (int index = 0; index < MAX_HOPS && index < known->path_len && *matched < w->hop_count; index++)
-		if (known->hops[index].node == w->hops[within(*matched, MAX_HOPS)].node)
+	for (int index = 0; index < MAX_HOPS && index < known->path_len && *matched < w->hop_count; index++) {
+		const struct hop *seen = &w->hops[within(*matched, MAX_HOPS)];
+		__u16 port = seen->ports, known_port = known->ports[index];
+		if (known->hops[index].node == seen->node && (port == known_port || port == 0xffff || known_port == 0xffff))
 			++*matched;
+	}
 	return *matched == w->hop_count;
 }
 
@@ -124,6 +128,8 @@ __noinline int draft_new_path(struct workspace *w, const struct flow_state *know
 	struct flow_state *draft = &w->draft.state;
 	w->record.path_reason = known->path_len ? CHANGE : NEW;
 	w->record.previous_hop_count = known->path_len;
+	w->record.previous_hole_at = known->hole_at;
+	draft->hole_at = w->hole_at;
 	for (int index = 0; index < MAX_HOPS; index++)
 		w->record.hops[index].previous_step = step_of(known, index);
 
@@ -162,7 +168,7 @@ static __always_inline bool is_same_path(const struct workspace *w, const struct
 	for (int index = 0; index < MAX_HOPS && index < w->hop_count; index++)
 		if (!is_same_step(known, index, &w->hops[index]))
 			return false;
-	return known->path_len == w->hop_count;
+	return known->path_len == w->hop_count && known->hole_at == w->hole_at;
 }
 
 // Sends up what the report changes. A flow whose events were lost stays as it was, so its next report finds
@@ -177,6 +183,7 @@ __noinline int export_flow(struct workspace *w, struct flow_state *known, int is
 	*draft = *known;
 	begin_record(w, w->now, w->hop_count);
 	record->is_admitted = is_admitted;
+	record->hole_at = w->hole_at;
 	if (refresh) {
 		draft->refreshed = w->now;
 		record->path_reason = REFRESH;
@@ -216,13 +223,15 @@ static __always_inline void update_known_flow(struct workspace *w, struct flow_s
 		start_afresh(known, w->now);
 	}
 	known->last_seen = w->now;
-	if (!may_lack_hops(w) || !is_part_of_path(w, known))
+	// Once the longer path has missed a whole refresh, the shorter one is all that there is.
+	if (!may_lack_hops(w) || has_passed(2 * settings.refresh, known->refreshed, w->now) || !is_part_of_path(w, known))
 		export_flow(w, known, false);
 }
 
 // Returns false if another processor has the flow.
-__noinline int try_to_update_flow(struct workspace *w)
+__noinline int try_to_update_flow(void)
 {
+	struct workspace *w = workspace(FOR_PACKETS);
 	if (!w)
 		return true;
 	struct flow_entry *entry = bpf_map_lookup_elem(&flows, &w->flow);
@@ -254,7 +263,7 @@ __noinline int try_to_update_flow(struct workspace *w)
 __noinline int update_flow(struct workspace *w)
 {
 	for (int attempt = 0; w && attempt < LOCK_ATTEMPTS; attempt++)
-		if (try_to_update_flow(w))
+		if (try_to_update_flow())
 			return 0;
 	if (w)
 		w->counters.updates_contended++;
@@ -263,7 +272,8 @@ __noinline int update_flow(struct workspace *w)
 
 static __always_inline void observe_flow(struct workspace *w)
 {
-	struct flow_entry *entry = settings.filters ? bpf_map_lookup_elem(&flows, &w->flow) : NULL;
+	struct flow_key key = w->flow;
+	struct flow_entry *entry = settings.filters ? bpf_map_lookup_elem(&flows, &key) : NULL;
 	if (likely(entry && is_flow_quiet(w, &entry->state)))
 		entry->state.last_seen = w->now;
 	else
@@ -275,8 +285,8 @@ __noinline int ask_about_flow(struct workspace *w, struct question *question)
 {
 	if (!w || !question)
 		return 0;
-	w->flow = question->flow;
-	struct flow_entry *entry = bpf_map_lookup_elem(&flows, &w->flow);
+	struct flow_key key = w->flow = question->flow;
+	struct flow_entry *entry = bpf_map_lookup_elem(&flows, &key);
 	if (!entry) {
 		question->time = 0;
 		return 0;
@@ -289,7 +299,7 @@ __noinline int ask_about_flow(struct workspace *w, struct question *question)
 		return 0;
 	}
 	// Still locked, so that a processor that has just found the entry looks again.
-	bpf_map_delete_elem(&flows, &w->flow);
+	bpf_map_delete_elem(&flows, &key);
 	question->time = 0;
 	return 0;
 }

@@ -108,6 +108,7 @@ static __always_inline void join_episode(struct congestion_record *episode, cons
 		if (index == episode->flow_count) {
 			episode->flows[index] = *flow;
 			episode->flow_count++;
+			return;
 		}
 		if (is_same_flow(&episode->flows[index], flow))
 			return;
@@ -147,8 +148,9 @@ static __always_inline bool start_spell(struct workspace *w, __u64 place, __u32 
 }
 
 // Returns whether the queue is in a spell afterwards.
-__noinline int follow_spell(struct workspace *w, __u64 place, __u32 depth)
+__noinline int follow_spell(__u64 place, __u32 depth)
 {
+	struct workspace *w = workspace(FOR_PACKETS);
 	if (!w)
 		return false;
 	__u64 key = place;
@@ -225,7 +227,7 @@ __noinline int update_port(struct workspace *w, __u64 place, __u32 first, __u32 
 	read_exact_time(w);
 	export_values(w, port, is_queue, first, second);
 	bool may_be_congested = port->flags & IN_SPELL || (first != UNKNOWN && first >= settings.congestion_high);
-	unlock_port(port, is_queue && may_be_congested && follow_spell(w, place, first));
+	unlock_port(port, is_queue && may_be_congested && follow_spell(place, first));
 	return 0;
 }
 

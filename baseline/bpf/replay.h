@@ -40,7 +40,7 @@ __noinline int feed_frame(struct xdp_md *buffer)
 	struct frame_header *header = (void *)source->frames + within(source->cursor.at, FEED_LEN);
 	__u64 last = header->len - 1;
 	barrier_var(last);
-	if (last >= MAX_FED_FRAME_LEN || bpf_xdp_adjust_tail(buffer, last + 1 - (buffer->data_end - buffer->data)) ||
+	if (last >= MAX_FED_FRAME_LEN || bpf_xdp_adjust_tail(buffer, last + 1 - first_buffer_len(buffer)) ||
 	    bpf_xdp_store_bytes(buffer, 0, header + 1, last + 1))
 		return false;
 	source->cursor.at += sizeof(*header) + (last & ~7) + 8;

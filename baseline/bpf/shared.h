@@ -11,7 +11,7 @@
 #define UNKNOWN 0xffffffffu
 #define UNKNOWN_TOTAL (~0ull)
 
-enum dialect { DIALECT_AUTO, DIALECT_SPEC, DIALECT_ONOS, DIALECT_INTCOLLECTOR, DIALECT_GEANT };
+enum dialect { DIALECT_AUTO, DIALECT_SDFABRIC, DIALECT_SPEC, DIALECT_ONOS, DIALECT_INTCOLLECTOR, DIALECT_GEANT };
 
 struct format {
 	__u32 dialect;
@@ -70,7 +70,9 @@ struct step {
 // and what a quiet report of five hops reads fits three cache lines.
 struct flow_state {
 	__u64 last_seen, refreshed, latency;
-	__u32 path_len, remembered;
+	// `hole_at` is how many hops come before those that are missing, or zero.
+	__u16 path_len, hole_at;
+	__u32 remembered;
 	__u16 ports[MAX_HOPS];
 	// The present path, then nodes of earlier paths, so that a flap back does not make them new again.
 	struct known_hop {
@@ -89,7 +91,7 @@ struct flow_record {
 	__u8 kind, path_reason, latency_reason, hop_count, previous_hop_count;
 	// The flow has just entered the table, and user space is to ask about its expiry.
 	__u8 is_admitted;
-	__u16 unused;
+	__u8 hole_at, previous_hole_at;
 	__u64 time, latency, previous_latency;
 	struct flow_key flow;
 	struct hop_entry {

@@ -51,6 +51,7 @@ __noinline int infer_layout(struct workspace *w, __u32 bitmap, __u32 len, __u32 
 			if (is_onos == clocks_agree(w, INT_INTCOLLECTOR, bitmap, len))
 				return UNKNOWN_LAYOUT;
 		}
+		w->has_halved_queue = !is_onos && !(BYTES(w, w->at)[4] >> 4);
 		return take_stack(w, len, lay_out(layout, is_onos ? INT_1_0 : INT_INTCOLLECTOR, bitmap));
 	}
 	// Private layouts exist that have GÉANT's very header, so its lengths alone prove nothing.
@@ -66,9 +67,10 @@ static __always_inline int parse_int_1_0(struct workspace *w, __u8 *shim, __u32 
 	__u64 items = dialect == DIALECT_INTCOLLECTOR ? INT_INTCOLLECTOR : dialect == DIALECT_GEANT ? INT_GEANT : INT_1_0;
 	__u32 stride = lay_out(&w->stack_layout, items, bitmap);
 	w->has_holes = be16(shim + 4) & 0x0180;
+	w->has_halved_queue = dialect == DIALECT_INTCOLLECTOR;
 	if (likely(stride == stated_len) || dialect > DIALECT_SPEC)
 		return take_stack(w, len, stride);
-	return dialect == DIALECT_SPEC ? UNKNOWN_LAYOUT : infer_layout(w, bitmap, len, stated_len, stride);
+	return dialect != DIALECT_AUTO ? UNKNOWN_LAYOUT : infer_layout(w, bitmap, len, stated_len, stride);
 }
 
 __noinline int parse_int_0_5(struct workspace *w, __u32 len)
@@ -77,11 +79,14 @@ __noinline int parse_int_0_5(struct workspace *w, __u32 len)
 		return BAD_STACK_LENGTH;
 	__u8 *shim = BYTES(w, w->at), *tail = BYTES(w, w->stack_at + len - 4);
 	__u32 stride = lay_out(&w->stack_layout, INT_0_5, be16(shim + 8));
-	if (stride != 4 * (shim[5] & 0x1f))
+	// The specification defines no bit of the low byte, where GÉANT's oldest program has them all.
+	if (stride != 4 * (shim[5] & 0x1f) || !shim[8])
 		return UNKNOWN_LAYOUT;
 	if (take_stack(w, len - 4, stride))
 		return BAD_STACK_LENGTH;
-	w->has_holes = shim[4] & 1;
+	// The header before 0.5 has its E flag two bits earlier, where 0.5 numbers replicas.
+	w->has_holes = shim[4] & 1 || (shim[4] & 4 && shim[6] == shim[7]);
+	w->has_halved_queue = w->format.dialect == DIALECT_INTCOLLECTOR;
 	// The tail holds the port that signalling by port replaced. Sources that signal by DSCP may leave it empty.
 	if (tail[0] == w->flow.protocol && be16(tail + 1))
 		w->flow.dst_port = be16(tail + 1);

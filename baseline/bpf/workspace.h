@@ -2,6 +2,7 @@
 //
 // A function that is not static is verified once, by itself, which keeps the verifier's work small. The price
 // is a call, and a test of each pointer for null, so the path of a report that changes nothing has few of them.
+// Older kernels allow calls eight deep, which a replay reaches.
 #pragma once
 
 #include "shared.h"
@@ -37,8 +38,8 @@ struct workspace {
 	__u32 at, end, next_report, datagram_len;
 	__u32 reporting_node, flags, starts_with_ethernet, has_transport;
 	__u32 has_local, local_at, drop_word;
-	__u32 has_stack, stack_at, stride, has_holes;
-	__u32 hop_count, is_path_named;
+	__u32 has_stack, stack_at, stride, has_holes, has_halved_queue;
+	__u32 hop_count, hole_at, is_path_named;
 	struct layout stack_layout, local_layout;
 	struct flow_key flow;
 	struct hop local, hops[MAX_HOPS];
@@ -53,7 +54,9 @@ struct workspace {
 	__u8 bytes[MAX_DATAGRAM + 64];
 };
 
-// The second is for questions from user space, which a packet could interrupt.
+// A packet could interrupt a question from user space, so each has its own.
+enum purpose { FOR_PACKETS, FOR_QUESTIONS };
+
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 2);
@@ -65,6 +68,21 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 } ring SEC(".maps");
+
+// Linux 6.1 takes a map's key or value only from the stack or another map, and does not know a function's
+// argument for either. So keys are copied, and a value's workspace is looked up again.
+static __always_inline struct workspace *workspace(enum purpose purpose)
+{
+	return bpf_map_lookup_elem(&workspaces, &purpose);
+}
+
+static __always_inline __u32 first_buffer_len(const struct xdp_md *frame)
+{
+	__u32 len = frame->data_end - frame->data;
+	// Or the compiler could do arithmetic on one end alone, which the verifier forbids.
+	barrier_var(len);
+	return len;
+}
 
 // An index that the verifier can see to be below `size`, a power of two.
 static __always_inline __u64 within(__u64 index, __u64 size)

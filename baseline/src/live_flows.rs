@@ -51,7 +51,12 @@ impl LiveFlows {
 
     fn summary(&self, flow: FlowKey, state: &FlowState) -> FlowSummary {
         let hops = state.hops.iter().zip(state.ports).take(state.path_len as usize);
-        let path: Path = hops.map(|(hop, port)| PathHop::from_words(hop.node, port, hop.latency)).collect();
+        let path: Path = (1..)
+            .zip(hops)
+            .map(|(number, (hop, port))| {
+                PathHop::from_words(hop.node, port, hop.latency).before_hole(number == state.hole_at)
+            })
+            .collect();
         let [first_seen, updated] = [state.first_seen, state.last_seen.max(state.first_seen)]
             .map(|time| Timestamp(time.wrapping_add(self.clock_offset)));
         FlowSummary {

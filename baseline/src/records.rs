@@ -51,12 +51,15 @@ impl Records {
         }
         let hops = |count: u8| record.hops.iter().take(count.into());
         if let Some(reason) = reason(record.path_reason) {
-            let path = |count, step: fn(&HopEntry) -> Step| -> Path {
-                hops(count).map(|hop| step(hop).path_hop()).collect()
+            let path = |count, hole_at, step: fn(&HopEntry) -> Step| -> Path {
+                (1..)
+                    .zip(hops(count))
+                    .map(|(number, hop)| step(hop).path_hop().before_hole(number == hole_at))
+                    .collect()
             };
-            let previous =
-                (reason == Reason::Change).then(|| path(record.previous_hop_count, |hop| hop.previous_step));
-            let path = path(record.hop_count, |hop| hop.step);
+            let previous = (reason == Reason::Change)
+                .then(|| path(record.previous_hop_count, record.previous_hole_at, |hop| hop.previous_step));
+            let path = path(record.hop_count, record.hole_at, |hop| hop.step);
             self.outlet.emit(time, reason, Body::FlowPath { flow, path, previous });
         }
         if let Some(reason) = reason(record.latency_reason) {

@@ -46,10 +46,11 @@ impl From<SenderFormat> for Format {
     fn from(format: SenderFormat) -> Self {
         let dialect = match format.dialect {
             Dialect::Auto | Dialect::Bmv2 => 0,
-            Dialect::Spec | Dialect::SdFabric | Dialect::NoviFlow => 1,
-            Dialect::Onos => 2,
-            Dialect::IntCollector => 3,
-            Dialect::Geant => 4,
+            Dialect::SdFabric => 1,
+            Dialect::Spec | Dialect::NoviFlow => 2,
+            Dialect::Onos => 3,
+            Dialect::IntCollector => 4,
+            Dialect::Geant => 5,
         };
         Self { dialect, ns_per_unit: format.ns_per_unit }
     }
@@ -76,7 +77,7 @@ impl Setup {
             queue_congestion: width(detect.queue_congestion.into()),
             link_utilization: width(detect.link_utilization.into()),
             congestion_silence: period(rules.congestion_silence.0),
-            refresh: rules.refresh.0,
+            refresh: period(rules.refresh.0),
             expiry: period(rules.expiry.0),
             congestion_high: rules.congestion_high,
             congestion_low: rules.congestion_low,

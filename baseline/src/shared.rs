@@ -59,13 +59,14 @@ twins! {
     Step = "step" { node: u32, port: u32 }
     KnownHop = "known_hop" { node: u32, latency: u32 }
     FlowState = "flow_state" {
-        last_seen: u64, refreshed: u64, latency: u64, path_len: u32, remembered: u32, ports: [u16; MAX_HOPS],
-        hops: [KnownHop; 2 * MAX_HOPS], first_seen: u64,
+        last_seen: u64, refreshed: u64, latency: u64, path_len: u16, hole_at: u16, remembered: u32,
+        ports: [u16; MAX_HOPS], hops: [KnownHop; 2 * MAX_HOPS], first_seen: u64,
     }
     HopEntry = "hop_entry" { step: Step, previous_step: Step, latency: Reading }
     FlowRecord = "flow_record" {
         kind: u8, path_reason: u8, latency_reason: u8, hop_count: u8, previous_hop_count: u8, is_admitted: u8,
-        unused: u16, time: u64, latency: u64, previous_latency: u64, flow: FlowKey, hops: [HopEntry; MAX_HOPS],
+        hole_at: u8, previous_hole_at: u8, time: u64, latency: u64, previous_latency: u64, flow: FlowKey,
+        hops: [HopEntry; MAX_HOPS],
     }
     Place = "place" { node: u32, port: u16, queue: u8, kind: u8 }
     PortRecord = "port_record" { kind: u8, unused: [u8; 7], time: u64, place: Place, readings: [Reading; 2] }

@@ -45,9 +45,11 @@ pub fn glossary() -> Value {
         |entries: Vec<Entry<'_>>| entries.iter().map(|entry| (entry.name, entry.help)).collect::<Value>();
     let every_stage = Ledger {
         reporter: Some(Default::default()),
+        delivery: Some(Default::default()),
         translator: Some(Default::default()),
         responder: Some(Default::default()),
         collector: Some(Default::default()),
+        baseline: Some(Default::default()),
         journal: Some(Default::default()),
         ..Ledger::default()
     };

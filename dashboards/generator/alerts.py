@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from . import ledger
-from .influxql import DATA_SOURCE_UID, QUEUE_TAGS, series, where
+from .influxql import DATA_SOURCE_UID, QUEUE_TAGS, during, series, where
 from .navigation import Board
 
 MINUTE = 60
@@ -83,7 +83,7 @@ RULES = [
         board=Board.QUEUES,
         query=(
             f"SELECT count(peak) FROM (SELECT last(peak) AS peak, reason FROM congestion {where()} "
-            f"GROUP BY {QUEUE_TAGS}) {where()} AND reason = 'start' GROUP BY {QUEUE_TAGS}"
+            f"GROUP BY {QUEUE_TAGS}) {during()} AND reason = 'start' GROUP BY {QUEUE_TAGS}"
         ),
         seconds=24 * HOUR,
         fires=("gt", 0),

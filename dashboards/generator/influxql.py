@@ -10,6 +10,10 @@ from grafana_foundation_sdk.models.common import DataSourceRef
 DATA_SOURCE_UID = "hopscope-influxdb"
 DATA_SOURCE = DataSourceRef(type_val="influxdb", uid=DATA_SOURCE_UID)
 
+# The XDP baseline sees the same reports as the pipeline, so counting both would double every event.
+FROM_XDP = "collector = 'baseline'"
+FROM_DTA = "collector != 'baseline'"
+
 EACH_INTERVAL = "time($__interval)"
 QUEUE_TAGS = "node_id, egress_port, queue_id"
 MOST_ROWS = 200
@@ -42,5 +46,10 @@ def rows(text: str) -> Query:
     return Query(text, resultFormat="table")
 
 
-def where(*conditions: str) -> str:
+def during(*conditions: str) -> str:
     return "WHERE " + " AND ".join(["$timeFilter", *conditions])
+
+
+def where(*conditions: str, source: str = FROM_DTA) -> str:
+    """For a measurement. A query of a query has lost the tags, and takes `during`."""
+    return during(source, *conditions)

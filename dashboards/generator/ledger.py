@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .influxql import EACH_INTERVAL, where
+from .influxql import EACH_INTERVAL, FROM_DTA, during, where
 
 # Every way that telemetry is lost, by its counter.
 LOSSES = {
@@ -20,7 +20,23 @@ LOSSES = {
 }
 
 
-def rates(counters: Mapping[str, str], *conditions: str, measurement: str = "ledger", by: str = "") -> str:
+XDP_LOSSES = {
+    "rejected": "rejected",
+    "flows_untracked": "flows skipped",
+    "ports_untracked": "queue and link values skipped",
+    "updates_contended": "values skipped in contention",
+    "events_lost": "events lost in the ring",
+    **{counter: title for counter, title in LOSSES.items() if counter.startswith("events_")},
+}
+
+
+def rates(
+    counters: Mapping[str, str],
+    *conditions: str,
+    measurement: str = "ledger",
+    by: str = "",
+    source: str = FROM_DTA,
+) -> str:
     """Each counter's rise a second, under its title.
 
     The rise is taken between points and then averaged. Taken between intervals, the unfinished last one
@@ -28,14 +44,18 @@ def rates(counters: Mapping[str, str], *conditions: str, measurement: str = "led
     """
     rises = ", ".join(f"non_negative_derivative({counter}, 1s) AS {counter}" for counter in counters)
     means = ", ".join(f'mean({counter}) AS "{title}"' for counter, title in counters.items())
-    points = f"SELECT {rises} FROM {measurement} {where(*conditions)} GROUP BY *"
+    points = f"SELECT {rises} FROM {measurement} {where(*conditions, source=source)} GROUP BY *"
     groups = ", ".join(filter(None, [EACH_INTERVAL, by]))
-    return f"SELECT {means} FROM ({points}) {where()} GROUP BY {groups} fill(null)"
+    return f"SELECT {means} FROM ({points}) {during()} GROUP BY {groups} fill(null)"
 
 
-def _losses_between_points(*conditions: str) -> str:
-    rises = ", ".join(f"non_negative_difference({counter}) AS {counter}" for counter in LOSSES)
-    return f"(SELECT {rises} FROM ledger {where(*conditions)} GROUP BY collector, stage)"
+def _losses_of(source: str) -> Mapping[str, str]:
+    return LOSSES if source == FROM_DTA else XDP_LOSSES
+
+
+def _losses_between_points(*conditions: str, source: str = FROM_DTA) -> str:
+    rises = ", ".join(f"non_negative_difference({counter}) AS {counter}" for counter in _losses_of(source))
+    return f"(SELECT {rises} FROM ledger {where(*conditions, source=source)} GROUP BY collector, stage)"
 
 
 def lost(by: str) -> str:
@@ -47,10 +67,10 @@ def lost(by: str) -> str:
     sums = {counter: f"sum({counter})" for counter in LOSSES}
     missing, dropped = sums.pop("reports_lost_upstream"), sums.pop("datagrams_dropped")
     total = " + ".join([f"({missing} + {dropped} + abs({missing} - {dropped})) / 2", *sums.values()])
-    return f"SELECT {total} AS lost FROM {_losses_between_points()} {where()} GROUP BY {by} fill(0)"
+    return f"SELECT {total} AS lost FROM {_losses_between_points()} {during()} GROUP BY {by} fill(0)"
 
 
-def losses_by_cause(*conditions: str) -> str:
-    sums = ", ".join(f'sum({counter}) AS "{title}"' for counter, title in LOSSES.items())
-    points = _losses_between_points(*conditions)
-    return f"SELECT {sums} FROM {points} {where()} GROUP BY {EACH_INTERVAL} fill(null)"
+def losses_by_cause(*conditions: str, source: str = FROM_DTA) -> str:
+    sums = ", ".join(f'sum({counter}) AS "{title}"' for counter, title in _losses_of(source).items())
+    points = _losses_between_points(*conditions, source=source)
+    return f"SELECT {sums} FROM {points} {during()} GROUP BY {EACH_INTERVAL} fill(null)"

@@ -18,6 +18,7 @@ class Board(StrEnum):
     LINKS = "Links"
     DROPS = "Drops"
     PIPELINE = "Pipeline health"
+    BASELINE = "DTA and XDP"
 
     @property
     def uid(self) -> str:

@@ -8,7 +8,7 @@ variable and the closing slash, or InfluxQL would take a final backslash as esca
 from grafana_foundation_sdk.builders.dashboard import QueryVariable, TextBoxVariable
 from grafana_foundation_sdk.models.dashboard import VariableOption, VariableRefresh, VariableSort
 
-from .influxql import DATA_SOURCE
+from .influxql import DATA_SOURCE, FROM_DTA
 
 
 def _is_chosen(tag: str, variable: str) -> str:
@@ -63,7 +63,9 @@ def drop_reason() -> QueryVariable:
 
 
 def collector() -> QueryVariable:
-    return _one_of("collector", "Collector", "SHOW TAG VALUES FROM ledger WITH KEY = collector")
+    return _one_of(
+        "collector", "Collector", f"SHOW TAG VALUES FROM ledger WITH KEY = collector WHERE {FROM_DTA}"
+    )
 
 
 def flow() -> TextBoxVariable:

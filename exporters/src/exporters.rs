@@ -65,7 +65,7 @@ impl Exporters {
         }
         if let Some(brokers) = &kafka.brokers {
             let feed = feed(usize::from(influx.url.is_some()), kafka::APPETITE);
-            kafka::start(&feed, brokers, kafka)?;
+            kafka::start(&feed, brokers, kafka, collector_name)?;
         }
         Ok(exporters)
     }

@@ -7,7 +7,8 @@ readonly SWITCH_ADDRESS=192.0.2.2 HOST_ADDRESS=192.0.2.1
 get() { curl --silent --show-error --fail --noproxy '*' --max-time 10 "$@"; }
 
 api_says() {
-    get --header "Authorization: Bearer ${HOPSCOPE_TOKEN:-hopscope-local}" "http://127.0.0.1:7470$1" | jq -e "$2"
+    get --header "Authorization: Bearer ${HOPSCOPE_TOKEN:-hopscope-local}" \
+        "http://127.0.0.1:${CONSOLE_PORT:-7470}$1" | jq -e "$2"
 }
 
 api_refuses() {
@@ -70,6 +71,60 @@ check_simulated_network() {
     for name in "${ROLES[@]}"; do holds "$name runs unprivileged" is_unprivileged "$name"; done
     holds "every port is on loopback" open_ports_are '[]'
     holds "Grafana's user can read its files and reach the database" grafana_reads_its_files
+}
+
+baseline_says() { compose exec -T baseline hopscope status --json | jq -e "$1"; }
+
+# both_export NAME NAME MEASUREMENT
+both_export() {
+    local name
+    for name in "$1" "$2"; do
+        influx_says "SELECT count(id) FROM \"$3\" WHERE collector = '$name'" '.[1] > 0' || return
+    done
+}
+
+check_baseline() {
+    local name before
+    compose --profile baseline up --detach --wait --wait-timeout 300
+    for name in flow_path queue_occupancy congestion drop; do
+        eventually "both kinds of collector export $name events" both_export hopscope baseline "$name"
+    done
+    holds "the baseline refused and lost nothing" baseline_says \
+        '.reports_decoded > 0 and .reports_rejected == 0 and .baseline.events_lost == 0'
+    before=$(api_says /api/v1/ledger .reports_decoded)
+    eventually "the reporter still gets the reports" api_says /api/v1/ledger ".reports_decoded > $before + 1000"
+    holds "the baseline has only its two capabilities" \
+        grep -E '^CapBnd:\s+0000000000201000$' "/proc/$(inspect baseline .State.Pid)/status"
+    compose --profile baseline rm --stop --force baseline
+}
+
+kafka_names() {
+    timeout 20 kcat -b 127.0.0.1:9092 -C -q -e -t hopscope.flows -f '%h\n' | grep -c "^collector=$1$"
+}
+
+flows_at() { CONSOLE_PORT=$1 api_says '/api/v1/flows?limit=1000' '.items | map(.flow)'; }
+
+flows_are_spread() {
+    local first second
+    first=$(flows_at 7470) && second=$(flows_at 7480) &&
+        jq -en --argjson a "$first" --argjson b "$second" '($a | length > 0) and ($b | length > 0) and $a - $b == $a'
+}
+
+query_finds_flows_of_both() {
+    compose exec -T reporter hopscope flows --json | jq -es --argjson a "$(flows_at 7470)" \
+        --argjson b "$(flows_at 7480)" 'map(.flow) | $a - . != $a and $b - . != $b'
+}
+
+check_two_collectors() {
+    local -x COMPOSE_FILE=docker-compose.yml:docker-compose.two-collectors.yml
+    compose up --detach --wait --wait-timeout 300
+    eventually "both collectors export flows" both_export hopscope second flow_path
+    eventually "each flow is at one of them" flows_are_spread
+    CONSOLE_PORT=7480 holds "the second's ledger balances" api_says /api/v1/ledger '.balanced and .responder.writes > 0'
+    eventually "Kafka's messages name the second" kafka_names second
+    eventually "a query in the reporter's container asks both" query_finds_flows_of_both
+    holds "every port is still on loopback" open_ports_are '[]'
+    compose rm --stop --force translator-2 collector-2
 }
 
 # Without the fabric nothing new is detected, so whatever is found was kept in a volume.

@@ -14,23 +14,24 @@ build_stand_in() {
     rm -r "${scratch:?}/$1"
 }
 
-# Its cargo compiles nothing, and hands over the binary that the check was given.
+# It installs and compiles nothing: its cargo hands over the binary that the check was given.
 build_rust_from_binary() {
     install -D "$binary" "$scratch/rust/hopscope"
     build_stand_in rust <<'END'
 FROM stand-in/base
 COPY hopscope /prebuilt
-RUN printf '#!/bin/sh\ninstall -D /prebuilt target/release/hopscope\n' | install /dev/stdin /usr/bin/cargo
+RUN printf '#!/bin/sh\ninstall -D /prebuilt target/release/hopscope\n' | install /dev/stdin /usr/bin/cargo \
+    && ln -sf /bin/true /usr/bin/apt-get
 END
 }
 
 # The host's toolchain, and the crates that were vendored while there was still a network.
 build_rust_from_toolchain() {
-    import_folder compiler
+    import_folder build-tools
     mkdir -p "$scratch/rust/toolchain"
     cp -a "$(rustc --print sysroot)"/{bin,lib} "$scratch/rust/toolchain/"
     build_stand_in rust <<'END'
-FROM stand-in/compiler
+FROM stand-in/build-tools
 COPY toolchain /usr/local
 COPY vendor /vendor
 RUN mkdir /.cargo && printf '[source.crates-io]\nreplace-with="local"\n[source.local]\ndirectory="/vendor"\n' >/.cargo/config.toml

@@ -39,7 +39,7 @@ extend_base() {
 
 make_servers() { extend_base "$1" influxdb curl default-jre-headless busybox; }
 
-make_compiler() { extend_base "$1" g++ make pkg-config python3 zlib1g-dev; }
+make_compiler() { extend_base "$1" clang cmake g++ libelf-dev make pkg-config python3 zlib1g-dev; }
 
 prepare_tools() {
     mkdir -p "$cache"
@@ -47,5 +47,5 @@ prepare_tools() {
     once "$cache/compose" fetch_compose
     once "$cache/base" make_base
     once "$cache/servers" make_servers
-    if [[ $binary == compile ]]; then once "$cache/compiler" make_compiler; fi
+    if [[ $binary == compile ]]; then once "$cache/build-tools" make_compiler; fi
 }

@@ -163,6 +163,11 @@ fn every_version_is_read() {
                 delivered(&report_2_0(&[part_2_0(0x80, 0x4001, &[7 << 16 | 3, 1 << 24 | 29 << 16], &inner)])),
                 "drop 9 port 3 queue 1 no_route",
             ),
+            (
+                "a stack that overflowed",
+                stacked(&patched(int_1_0(NODE | LATENCY, &[&[1, 5]]), 4, 0x11)),
+                "path new 1>?; hop 1 new 5",
+            ),
             ("TCP", tcp(&[], &two_nodes()), "tcp 10.0.0.1:4000 > 10.0.0.2:80: path new 1>2"),
             (
                 "TCP with options",
@@ -177,9 +182,14 @@ fn every_version_is_read() {
             ("ONOS's hop length", stacked(&int_1_0_stating(2, NODE | BIT_6, &[&[1, 0, 0]])), "path new 1"),
             ("INTCollector's bit 6", stacked(&int_1_0(NODE | BIT_6, &[&[1, 0], &[2, 0]])), "path new 1>2"),
             (
-                "GÉANT's timestamps",
-                stacked(&int_1_0(NODE | TIMES, &[&[1, 5, 100, 5, 130]])),
-                "path new 1; total new 30; hop 1 new 30",
+                "INTCollector's queue word",
+                stacked(&patched(int_1_0(NODE | QUEUE | BIT_6, &[&[1, 3 << 16 | 70, 0]]), 4, 0)),
+                "queue 1 new 70; path new 1",
+            ),
+            (
+                "GÉANT's timestamps, and its latency in microseconds",
+                stacked(&int_1_0(NODE | LATENCY | TIMES, &[&[1, 3, 5, 100, 5, 3100]])),
+                "path new 1; total new 3000; hop 1 new 3000",
             ),
         ],
     );
@@ -215,9 +225,10 @@ fn what_cannot_be_read_is_counted_by_its_cause() {
 fn the_longest_prefix_gives_a_senders_format() {
     let format = |dialect, ns_per_unit| SenderFormat { dialect, ns_per_unit };
     let senders = vec![
-        ("10.0.0.0/8".parse().unwrap(), format(Dialect::Spec, 1_000_000)),
+        ("10.0.0.0/8".parse().unwrap(), format(Dialect::SdFabric, 1_000_000)),
         ("10.0.0.1/32".parse().unwrap(), format(Dialect::IntCollector, 1000)),
     ];
+    let drop = [words(&[0x1611_0100, 9, 0, 0, 7 << 16, 80 << 16]), carrying(4000, &[])].concat();
     // Six words are two hops of the specification's, or three of INTCollector's.
     let (timed, ambiguous) = (
         stacked(&int_1_0(NODE | LATENCY, &[&[1, 5000]])),
@@ -229,6 +240,7 @@ fn the_longest_prefix_gives_a_senders_format() {
             ("its unit", timed.clone(), "path new 1; total new 5000000; hop 1 new 5000000"),
             ("its dialect", ambiguous.clone(), "path new 1>1>1"),
             ("a latency over 4.29 s", patched(timed.clone(), 29, 7), "path new 1"),
+            ("a drop at ingress", patched(delivered(&drop), 29, 7), "drop 9 port 65535 queue 255 acl_deny"),
             ("no prefix", patched(timed, 26, 11), "path new 1; total new 5000; hop 1 new 5000"),
             ("no dialect", patched(ambiguous, 26, 11), "unknown_layout"),
         ],

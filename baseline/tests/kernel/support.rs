@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hopscope_baseline::{XdpCollector, XdpError};
-use hopscope_events::{Body, Event, Path};
+use hopscope_events::{Body, Event, Path, PathHop};
 use parking_lot::Mutex;
 
 /// Fails in CI, and says so loudly anywhere else.
@@ -58,7 +58,8 @@ pub fn empty_ring(collector: &mut XdpCollector) {
 }
 
 fn route(path: &Path) -> String {
-    path.iter().map(|hop| hop.node_id.to_string()).collect::<Vec<_>>().join(">")
+    let hole = |hop: &PathHop| if hop.is_before_hole() { ">?" } else { "" };
+    path.iter().map(|hop| format!("{}{}", hop.node_id, hole(hop))).collect::<Vec<_>>().join(">")
 }
 
 fn summary(event: &Event) -> String {
@@ -81,7 +82,7 @@ fn summary(event: &Event) -> String {
             format!("congestion {node} {reason} peak {peak} for {} with {}", duration.0, flows.len())
         }
         Body::Drop { link, queue_id, name, .. } => {
-            format!("drop {node} port {} queue {queue_id} {name}", link.egress_port().unwrap())
+            format!("drop {node} port {} queue {queue_id} {name}", link.egress_port().unwrap_or(u16::MAX))
         }
     }
 }

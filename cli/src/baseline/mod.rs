@@ -8,6 +8,7 @@ use clap::Subcommand;
 
 use crate::args::{Export, FlagSetting, Format, Http};
 use crate::config::Config;
+use crate::failure::unusable;
 use crate::output::Style;
 
 #[derive(Subcommand)]
@@ -47,7 +48,10 @@ impl Command {
 
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         match self {
-            Self::Baseline { .. } => crate::live::baseline(config, &setup::setup(config), style),
+            Self::Baseline { .. } => match setup::unsupported(config) {
+                Some(cause) => Err(unusable(cause)),
+                None => crate::live::baseline(config, &setup::setup(config), style),
+            },
             Self::Compare(arguments) => compare::run(&arguments, config, style),
         }
     }

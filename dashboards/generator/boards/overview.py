@@ -1,7 +1,7 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from .. import ledger, markers, panels
-from ..influxql import EACH_INTERVAL, series, where
+from ..influxql import EACH_INTERVAL, during, series, where
 from ..navigation import Board, from_series
 from ..page import page
 from . import drops, latency, paths, queues
@@ -13,10 +13,11 @@ def build() -> Dashboard:
     in_reporter, in_collector = "stage = 'reporter'", "stage = 'collector'"
     reports = panels.figure(
         "Reports a second",
-        "Telemetry reports that arrived, for each collector.",
+        "Telemetry reports that arrived at each collector's reporters. Collectors that share a reporter each "
+        "show all of its reports.",
         series(
             "SELECT mean(rate) FROM (SELECT non_negative_derivative(reports_received, 1s) AS rate "
-            f"FROM ledger {where(in_reporter)} GROUP BY collector) {where()} GROUP BY collector",
+            f"FROM ledger {where(in_reporter)} GROUP BY collector) {during()} GROUP BY collector",
             "$tag_collector",
         ),
         OWN_PIPELINE,
@@ -56,7 +57,7 @@ def build() -> Dashboard:
     lost = panels.figure(
         "Telemetry lost",
         "Reports, records and events lost or rejected in this period, for each collector. Two stages may "
-        "count the same loss.",
+        "count the same loss, and so may collectors that share a reporter.",
         series(ledger.lost("collector"), "$tag_collector"),
         OWN_PIPELINE,
         alarm="red",

@@ -28,7 +28,9 @@ def build() -> Dashboard:
     reporter = _stage(
         "reporter",
         "Reporter",
-        "Reports that arrived. Those that change nothing are filtered, and the rest go on as DTA.",
+        "Reports that arrived. Those that change nothing are filtered, and the rest go on as DTA. "
+        "With several collectors these are the reports for all of them, and the later stages have only this "
+        "one's share.",
         {"reports_received": "received", "reports_filtered": "filtered", "reports_forwarded": "forwarded"},
     )
     translator = _stage(

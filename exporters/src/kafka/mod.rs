@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use hopscope_events::Event;
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _, ThreadedProducer};
 
 use self::receipts::{Receipt, Receipts};
@@ -54,10 +55,19 @@ fn producer_config(client: &ClientConfig) -> ClientConfig {
     producer
 }
 
-pub fn start(feed: &Arc<Feed>, brokers: &str, config: &KafkaConfig) -> Result<(), ExportError> {
+pub fn start(
+    feed: &Arc<Feed>,
+    brokers: &str,
+    config: &KafkaConfig,
+    collector: &str,
+) -> Result<(), ExportError> {
     let client = client_config(brokers, config);
-    let sink =
-        Sink { settings: producer_config(&client), topics: Topics::new(config, client), feed: feed.clone() };
+    let sink = Sink {
+        settings: producer_config(&client),
+        topics: Topics::new(config, client),
+        feed: feed.clone(),
+        collector: collector.to_owned(),
+    };
     // Only here does librdkafka find properties that contradict each other.
     let producer =
         sink.new_producer().map_err(|error| ExportError::Setting(format!("kafka.properties: {error}")))?;
@@ -68,6 +78,7 @@ struct Sink {
     settings: ClientConfig,
     topics: Topics,
     feed: Arc<Feed>,
+    collector: String,
 }
 
 impl Sink {
@@ -136,7 +147,10 @@ impl Sink {
                 continue;
             }
             let topic = self.topics.of(event.body.event_type());
-            let mut record = BaseRecord::with_opaque_to(topic, receipt.clone()).key(&key).payload(&value);
+            let headers = OwnedHeaders::new_with_capacity(1)
+                .insert(Header { key: "collector", value: Some(&self.collector) });
+            let mut record =
+                BaseRecord::with_opaque_to(topic, receipt.clone()).key(&key).payload(&value).headers(headers);
             while let Err((error, returned)) = producer.send(record) {
                 if error.rdkafka_error_code() != Some(RDKafkaErrorCode::QueueFull) {
                     receipts.fail(receipt, topic, &error);

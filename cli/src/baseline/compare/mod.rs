@@ -60,6 +60,9 @@ pub fn run(arguments: &Arguments, config: &Config, style: Style) -> Result<()> {
     if cfg!(debug_assertions) {
         tracing::warn!("this is a debug build: its speed says nothing of a release build's");
     }
+    if let Some(cause) = super::setup::unsupported(config) {
+        tracing::warn!("{cause}: expect its events to differ");
+    }
     if let Some(page) = &arguments.sweep {
         return sweep::run(page, arguments, config, &stop, &mut printer);
     }

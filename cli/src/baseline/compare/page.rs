@@ -75,7 +75,7 @@ fn section(chart: &Chart) -> String {
         .collect();
     let verdict = match losses.is_empty() {
         true => "The pipeline is cheaper than XDP throughout.".to_owned(),
-        false => format!("The pipeline is no cheaper than XDP at: {}.", losses.join("; ")),
+        false => format!("The pipeline is no cheaper than XDP at <b>{}</b>.", losses.join("</b> and <b>")),
     };
     format!(
         r#"<section><h2>{title}</h2><p>{verdict}</p>

@@ -1,6 +1,7 @@
 //! The two collectors, each with a journal of its own and an account of what it has cost.
 
-use std::time::Duration;
+use std::fs::DirEntry;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hopscope_baseline::{Frames, Replay, Setup};
@@ -89,14 +90,13 @@ impl<C> Side<C> {
     /// Does some work, waits until its events are in the journal, and charges for both.
     /// The sides take turns, so the process's other threads are then this side's journal.
     pub fn take_turn(&mut self, work: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
-        let (memory, process) = (own_memory(), cpu_time(ClockId::CLOCK_PROCESS_CPUTIME_ID));
-        let this_thread = time_thread(|| {
+        let (memory, others) = (own_memory(), other_threads_time());
+        self.cost.this_thread += time_thread(|| {
             work(&mut self.core)?;
             Ok(self.storage.exporters.flush(Duration::ZERO)?)
         })?;
-        self.cost.this_thread += this_thread;
-        self.cost.journal +=
-            (cpu_time(ClockId::CLOCK_PROCESS_CPUTIME_ID) - process).saturating_sub(this_thread);
+        await_other_threads();
+        self.cost.journal += other_threads_time().saturating_sub(others);
         self.memory += own_memory() - memory;
         Ok(())
     }
@@ -124,6 +124,24 @@ impl<C> Side<C> {
 
 fn cpu_time(clock: ClockId) -> Duration {
     clock_gettime(clock).map(Duration::from).unwrap_or_default()
+}
+
+fn other_threads_time() -> Duration {
+    cpu_time(ClockId::CLOCK_PROCESS_CPUTIME_ID).saturating_sub(cpu_time(ClockId::CLOCK_THREAD_CPUTIME_ID))
+}
+
+/// A journal tidies up after its commit, which must not be charged to the side whose turn is next.
+fn await_other_threads() {
+    let is_busy = |task: &DirEntry| {
+        let status = std::fs::read_to_string(task.path().join("status")).unwrap_or_default();
+        status.contains("State:\tR") || status.contains("State:\tD")
+    };
+    let busy =
+        || std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten().filter(is_busy).count();
+    let deadline = Instant::now() + Duration::from_secs(5);
+    while busy() > 1 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_micros(200));
+    }
 }
 
 /// The CPU time that this thread takes for it.
