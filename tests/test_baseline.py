@@ -8,7 +8,18 @@ from pathlib import Path
 
 import pytest
 from browser import Tab, launch
-from harness import BINARY, eventually, fetch, missing, replay, require_program, run, run_json, settings
+from harness import (
+    BINARY,
+    PATIENCE,
+    eventually,
+    fetch,
+    missing,
+    replay,
+    require_program,
+    run,
+    run_json,
+    settings,
+)
 from packets import START, Flow, Hop, capture_of, drop_report, frame, pcap, report
 from playwright.sync_api import expect
 from test_captures import NAMES
@@ -106,6 +117,22 @@ def test_both_export_the_same_events_from_paths_with_holes_and_queue_reports(tmp
     assert_same_events(compare(tmp_path / "holes.pcap", *detect_flags("threshold")))
 
 
+def test_damaged_reports_give_the_xdp_collector_no_event_that_the_pipeline_lacks(tmp_path):
+    chance, payloads = random.Random(1), []
+    for number in range(5000):
+        addresses = chance.choice([("10.0.0.1", "10.0.9.9"), ("2001:db8::1", "2001:db8::2")])
+        flow = Flow(*addresses, chance.choice([6, 17]), number, 80, chance.choice([None, 42]))
+        hops = [Hop(8 * number + at) for at in range(chance.randint(1, 4))]
+        payload = bytearray(report(flow, hops, chance.choice(["0.5", "1.0", "2.0"])))
+        payload[chance.randrange(min(len(payload), 110))] ^= 1 << chance.randrange(8)
+        payloads.append(bytes(payload[: chance.randrange(10 * len(payload))]))
+    figures = compare(capture_of(tmp_path / "damaged.pcap", payloads), "--report-port", 54321)
+    assert figures["events_only_xdp"] == {}
+    # The pipeline mends a few that the XDP collector refuses.
+    assert figures["xdp_events"] > 0.99 * figures["pipeline_events"] > 0
+    assert len(figures["xdp_rejected"]) >= 7
+
+
 def test_each_senders_format_reaches_the_kernel(tmp_path):
     senders = ["10.1.2.3", "10.1.9.9", "10.9.9.9"]
     frames = [
@@ -162,15 +189,17 @@ def link():
 
 
 @pytest.fixture
-def link_to_influx(influx):
-    with xdp_link(influx.url) as link:
+def link_to_sinks(influx, kafka):
+    with xdp_link(influx.url, f"//{kafka.broker}") as link:
         yield link
 
 
-def test_live_reports_reach_the_api_and_influx_under_the_baselines_name(link_to_influx, start, influx):
-    baseline = start_baseline(start, *influx.flags, *settings({"detect.hop_latency": "40ns"}))
+def test_live_reports_reach_the_api_and_the_sinks_under_the_baselines_name(
+    link_to_sinks, start, influx, kafka
+):
+    baseline = start_baseline(start, *influx.flags, *kafka.flags, *settings({"detect.hop_latency": "40ns"}))
     reports = [report(Flow(src_port=port), [Hop(1), Hop(2)]) for port in (1, 2, 3)]
-    link_to_influx.send(
+    link_to_sinks.send(
         *map(frame, [*reports, report(Flow(src_port=1), [Hop(1, latency=1041), Hop(2)]), b"\xff" * 20])
     )
 
@@ -183,10 +212,37 @@ def test_live_reports_reach_the_api_and_influx_under_the_baselines_name(link_to_
     assert len(baseline.get("/api/v1/flows", src_port=2)["items"]) == 1
     assert "hopscope_baseline_reports_decoded_total 4" in fetch(f"{baseline.url}/metrics")[1]
 
+    eventually(lambda: baseline.get("/api/v1/ledger")["sinks"]["kafka"]["events_delivered"] == 17, "Kafka")
+    headers = [
+        require_program("kcat"),
+        "-b",
+        kafka.broker,
+        "-Ceq",
+        "-t",
+        f"{kafka.prefix}.flows",
+        "-f",
+        "%h\\n",
+    ]
+    assert set(subprocess.check_output(headers, text=True, timeout=PATIENCE).split()) == {
+        "collector=baseline"
+    }
+
     ledger = baseline.stop()
     assert (ledger["reports_received"], ledger["baseline"]["rejected"]) == (5, {"unknown_version": 1})
     assert ledger["events"] == ledger["sinks"]["influx"]["events_delivered"] == 17
     assert [row["collector"] for row in influx.rows("SELECT * FROM flow_path")] == ["baseline"] * 3
+
+
+def test_the_console_shows_what_the_baseline_finds(link, start):
+    baseline = start_baseline(start, "--set", "detect.expiry=1h")
+    link.send(frame(report(Flow(), [Hop(1), Hop(2)])))
+    with launch() as browser:
+        tab = Tab(browser, baseline.url)
+        tab.page.goto(f"{baseline.url}/")
+        expect(tab.page.get_by_text("Live flows")).to_be_visible()
+        tab.page.get_by_role("link", name="Flows", exact=True).click()
+        expect(tab.page.get_by_text("1 live flow in all")).to_be_visible()
+        tab.close()
 
 
 def test_the_program_goes_when_its_process_is_killed(link, start):

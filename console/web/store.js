@@ -28,6 +28,8 @@ let clockOffset = 0;
 export const now = () => Date.now() + clockOffset;
 /** Charts and ages stand still while nothing is heard, or they would show old values as current. */
 export const lastHeard = () => store.ledgers.at(-1).time;
+/** The stage that holds the flows and counts the events. */
+export const detector = (ledger = store.ledger) => ledger.collector ?? ledger.baseline;
 export const isCollector = (status = store.status) => !["reporter", "translator"].includes(status.command);
 
 async function loadConstants(status) {

@@ -4,7 +4,7 @@ import { FLOW_FILTERS, filterForm } from "../filters.js";
 import { flowTable } from "../flow_table.js";
 import { plural } from "../format.js";
 import { href, pick } from "../router.js";
-import { store } from "../store.js";
+import { detector, store } from "../store.js";
 import { empty, heading, pager, refusal } from "../widgets.js";
 
 const PAGE = 50;
@@ -20,13 +20,13 @@ export function flows(parameters, signal) {
 
   function body({ items }) {
     if (items.length) return flowTable(items);
-    if (!store.ledger.collector.flows) return empty("There are no live flows.");
+    if (!detector().flows) return empty("There are no live flows.");
     const past = h("a", { href: href("events", { ...filter, type: "flow_path" }) }, "Look for one that has ended.");
     return h("p.empty", "No live flow matches. ", past);
   }
 
   const render = () => [
-    heading("Flows", `${plural(store.ledger.collector.flows, "live flow")} in all, the newest first.`),
+    heading("Flows", `${plural(detector().flows, "live flow")} in all, the newest first.`),
     form,
     refusal(page),
     page.value && h("section.card", body(page.value)),

@@ -9,7 +9,7 @@ import { count, duration, plural, rate } from "../format.js";
 import { flowLink, nodeLink, queueKey, queueLink } from "../links.js";
 import { map } from "../map.js";
 import { href } from "../router.js";
-import { pastRates, rateOf, store, watchTopology } from "../store.js";
+import { detector, pastRates, rateOf, store, watchTopology } from "../store.js";
 import { ago, badge, card, depthBar, empty, figure, quiet, refusal, table, time } from "../widgets.js";
 
 const SHOWN_QUEUES = 8;
@@ -23,8 +23,8 @@ function figures(topology) {
   return h("div.figures",
     perSecond("Reports", (past) => past.reports_received),
     perSecond("Events", (past) => past.events),
-    figure("Live flows", count(ledger.collector.flows), `over ${plural(inUse, "link")}`, sparkline(store.ledgers.map((past) => past.collector.flows))),
-    perSecond("Packet drops", (past) => past.collector.events.drop));
+    figure("Live flows", count(detector().flows), `over ${plural(inUse, "link")}`, sparkline(store.ledgers.map((past) => detector(past).flows))),
+    perSecond("Packet drops", (past) => detector(past).events.drop));
 }
 
 function congestionNow({ queues, peak_window }) {
