@@ -8,7 +8,7 @@ use hopscope_events::ledger::total;
 use hopscope_events::{Span, Timestamp};
 
 use crate::packets::*;
-use crate::support::{Inbox, empty_ring, loaded};
+use crate::support::{Inbox, empty_ring, loaded, summary};
 
 /// Each row is a millisecond, a report or only the passing of time, and the events.
 fn check(setup: &Setup, rows: &[(u64, Option<Vec<u8>>, &str)]) -> Option<Replay> {
@@ -22,7 +22,7 @@ fn check(setup: &Setup, rows: &[(u64, Option<Vec<u8>>, &str)]) -> Option<Replay>
             .for_each(|report| _ = frames.push(time, Ipv4Addr::LOCALHOST.into(), REPORT_PORT, report));
         replay.play(&frames).unwrap();
         replay.advance(time).unwrap();
-        assert_eq!(inbox.summary(), *expected, "at {millisecond} ms");
+        assert_eq!(summary(&inbox.take()), *expected, "at {millisecond} ms");
     }
     Some(replay)
 }

@@ -4,7 +4,7 @@ use hopscope_baseline::{SenderFormat, Setup, XdpCollector};
 use hopscope_wire::int::Dialect;
 
 use crate::packets::*;
-use crate::support::{Inbox, empty_ring, loaded};
+use crate::support::{Inbox, empty_ring, loaded, summary};
 
 const FLOW: &str = "udp 10.0.0.1:4000 > 10.0.0.2:80";
 
@@ -12,24 +12,19 @@ const FLOW: &str = "udp 10.0.0.1:4000 > 10.0.0.2:80";
 fn outcome(setup: &Setup, frame: &[u8]) -> Option<String> {
     let (inbox, mut setup) = (Inbox::default(), setup.clone());
     (setup.config.max_flows, setup.config.ring_mib) = (16, 1);
-    let (flows, mut sink) = (Inbox::default(), inbox.sink());
-    let mut copy = flows.sink();
-    let mut collector = loaded(XdpCollector::new(&setup, move |events| {
-        copy(events.clone());
-        sink(events);
-    }))?;
+    let mut collector = loaded(XdpCollector::new(&setup, inbox.sink()))?;
     let passes = collector.passes(frame).unwrap();
     empty_ring(&mut collector);
-    let (ledger, events) = (collector.ledger().unwrap(), inbox.summary());
+    let (ledger, events) = (collector.ledger().unwrap(), inbox.take());
     assert_eq!((ledger.frames_passed, ledger.reports_received == 0), (passes.into(), passes));
-    let flow = flows.take().iter().find_map(|event| event.body.flow().map(ToString::to_string));
+    let flow = events.iter().find_map(|event| event.body.flow().map(ToString::to_string));
     let refusals = ledger.rejected.into_keys();
     let parts = passes
         .then(|| "passed".to_owned())
         .into_iter()
         .chain(refusals)
         .chain(flow.filter(|flow| flow != FLOW));
-    Some(parts.chain([events]).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
+    Some(parts.chain([summary(&events)]).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "))
 }
 
 fn check(setup: &Setup, rows: &[(&str, Vec<u8>, &str)]) {

@@ -46,11 +46,6 @@ impl Inbox {
     pub fn take(&self) -> Vec<Event> {
         std::mem::take(&mut self.0.lock())
     }
-
-    /// The events since the last call, with semicolons between.
-    pub fn summary(&self) -> String {
-        self.take().iter().map(summary).collect::<Vec<_>>().join("; ")
-    }
 }
 
 pub fn empty_ring(collector: &mut XdpCollector) {
@@ -62,7 +57,11 @@ fn route(path: &Path) -> String {
     path.iter().map(|hop| format!("{}{}", hop.node_id, hole(hop))).collect::<Vec<_>>().join(">")
 }
 
-fn summary(event: &Event) -> String {
+pub fn summary(events: &[Event]) -> String {
+    events.iter().map(in_short).collect::<Vec<_>>().join("; ")
+}
+
+fn in_short(event: &Event) -> String {
     let (reason, node) = (event.reason.name(), event.body.node_id().unwrap_or_default());
     let reading = event.body.reading().map_or(String::new(), |reading| match reading.previous {
         Some(previous) => format!("{previous} to {}", reading.value),
