@@ -1,0 +1,218 @@
+"""The configuration file of one switch. docs/tofino.md describes the keys."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from .constants import MAX_COLLECTORS, MAX_HOSTS
+from .errors import ConfigError
+from .fields import Fields, address, duration, endpoint, mac, prefix
+
+RUNTIMES = {"tofino": "127.0.0.1:50052", "bmv2": "127.0.0.1:9090"}
+SPEEDS = ("1G", "10G", "25G", "40G", "50G", "100G", "200G", "400G")
+FECS = ("none", "fc", "rs")
+PROTOCOLS = {"tcp": 6, "udp": 17}
+# bmv2 drops what is sent to 511.
+MAX_PORT = 510
+# A rule's range of lengths takes up to four of the table's entries.
+MAX_WATCH_RULES = 128
+MAX_ALLOWED_SENDERS = 511
+
+
+@dataclass(frozen=True)
+class Port:
+    number: int
+    speed: str
+    fec: str
+    hosts: list[int]
+    flood: bool
+    edge: bool
+
+
+@dataclass(frozen=True)
+class Collector:
+    """`port` and `mac` are the next hop toward it: from a reporter, that is toward its translator."""
+
+    name: str
+    control: tuple[str, int]
+    token: str | None
+    translator_address: int
+    port: int
+    mac: int
+
+
+@dataclass(frozen=True)
+class Translator:
+    mac: int
+    cpu_port: int
+    cpu_interface: str
+    allowed_senders: list[IPv4Network]
+    grace_ns: int
+    essential_buffer: int
+
+
+@dataclass(frozen=True)
+class Watch:
+    src_ip: IPv4Network
+    dst_ip: IPv4Network
+    protocol: int | None
+    src_port: int | None
+    dst_port: int | None
+
+
+@dataclass(frozen=True)
+class Reporter:
+    node_id: int
+    id: int
+    mac: int
+    address: int
+    mtu: int
+    copies: int
+    congestion_quota: int
+    essential: bool
+    immediate: bool
+    watch: list[Watch]
+
+
+@dataclass(frozen=True)
+class Config:
+    target: str
+    runtime: tuple[str, int]
+    ports: list[Port]
+    collectors: list[Collector]
+    role: Translator | Reporter
+
+    @property
+    def program(self) -> str:
+        return "translator" if isinstance(self.role, Translator) else "reporter"
+
+    def ticks(self, nanoseconds: int) -> int:
+        """In the unit of the programs' clock, rounded up."""
+        return min(-(-nanoseconds // (65_536 if self.target == "tofino" else 64_000)), 2**32 - 1)
+
+
+def load(path: Path) -> Config:
+    try:
+        fields = Fields(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        config = _config(fields)
+        fields.refuse_unknown_keys()
+        _check_together(config)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text") from None
+    except (tomllib.TOMLDecodeError, ConfigError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return config
+
+
+def _config(fields: Fields) -> Config:
+    is_translator = fields.has("translator")
+    if is_translator == fields.has("reporter"):
+        raise ConfigError("there must be either a [translator] or a [reporter] section")
+    target = fields.choice("target", RUNTIMES)
+    return Config(
+        target=target,
+        runtime=fields.parsed("runtime", endpoint, RUNTIMES[target]),
+        ports=[_port(port, is_translator) for port in fields.tables("ports", MAX_PORT + 1)],
+        collectors=[_collector(collector) for collector in fields.tables("collectors", MAX_COLLECTORS)],
+        role=_translator(fields.table("translator")) if is_translator else _reporter(fields),
+    )
+
+
+def _port(fields: Fields, is_translator: bool) -> Port:
+    return Port(
+        number=fields.number("number", 0, MAX_PORT),
+        speed=fields.choice("speed", SPEEDS, "100G"),
+        fec=fields.choice("fec", FECS, "none"),
+        hosts=fields.each("hosts", mac),
+        flood=fields.flag("flood", True),
+        edge=not is_translator and fields.flag("edge", False),
+    )
+
+
+def _collector(fields: Fields) -> Collector:
+    return Collector(
+        control=fields.parsed("control", endpoint),
+        name=fields.text("name", fields.text("control")),
+        token=fields.text("token") if fields.has("token") else None,
+        translator_address=fields.parsed("translator_address", address),
+        port=fields.number("port", 0, MAX_PORT),
+        mac=fields.parsed("mac", mac),
+    )
+
+
+def _translator(fields: Fields) -> Translator:
+    translator = Translator(
+        mac=fields.parsed("mac", mac),
+        cpu_port=fields.number("cpu_port", 0, MAX_PORT),
+        cpu_interface=fields.text("cpu_interface"),
+        allowed_senders=list(dict.fromkeys(fields.each("allowed_senders", prefix))),
+        grace_ns=fields.parsed("grace", duration, "1ms"),
+        essential_buffer=fields.number("essential_buffer", 1, 1 << 24, 65_536),
+    )
+    if not 1 <= len(translator.allowed_senders) <= MAX_ALLOWED_SENDERS:
+        raise fields.complaint("allowed_senders", f"must list 1 to {MAX_ALLOWED_SENDERS} prefixes")
+    if translator.grace_ns > duration("1s"):
+        raise fields.complaint("grace", "must be 1s or less")
+    return translator
+
+
+def _reporter(root: Fields) -> Reporter:
+    fields = root.table("reporter")
+    # All ones means "not reported".
+    node_id = fields.number("node_id", 0, 2**32 - 2)
+    return Reporter(
+        node_id=node_id,
+        id=fields.number("id", 0, 65_535, node_id % 65_536),
+        mac=fields.parsed("mac", mac),
+        address=fields.parsed("address", address),
+        mtu=fields.number("mtu", 576, 9216, 1500),
+        copies=fields.number("copies", 1, 4, 2),
+        congestion_quota=fields.number("congestion_quota", 2, 10_000, 100),
+        essential=fields.flag("essential", False),
+        immediate=fields.flag("immediate", False),
+        watch=[_watch(rule) for rule in root.tables("watch", MAX_WATCH_RULES)],
+    )
+
+
+def _watch(fields: Fields) -> Watch:
+    return Watch(
+        src_ip=fields.parsed("src_ip", prefix, "0.0.0.0/0"),
+        dst_ip=fields.parsed("dst_ip", prefix, "0.0.0.0/0"),
+        protocol=PROTOCOLS[fields.choice("protocol", PROTOCOLS)] if fields.has("protocol") else None,
+        src_port=fields.number("src_port", 0, 65_535) if fields.has("src_port") else None,
+        dst_port=fields.number("dst_port", 0, 65_535) if fields.has("dst_port") else None,
+    )
+
+
+def _refuse_repeats(what: str, values: Iterable[Hashable]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ConfigError(f"{what} {value} is given {count} times")
+
+
+def _check_together(config: Config) -> None:
+    numbers = [port.number for port in config.ports]
+    hosts = [host for port in config.ports for host in port.hosts]
+    if not numbers:
+        raise ConfigError("there must be at least one [[ports]] section")
+    if len(hosts) + len(config.collectors) > MAX_HOSTS:
+        raise ConfigError(f"the switch has room for {MAX_HOSTS} hosts and collectors together")
+    _refuse_repeats("port", numbers)
+    _refuse_repeats("the host", (host.to_bytes(6).hex(":") for host in hosts))
+    _refuse_repeats("the collector", (collector.name for collector in config.collectors))
+    _refuse_repeats("control", (f"{c.control[0]}:{c.control[1]}" for c in config.collectors))
+    addresses = (IPv4Network(collector.translator_address).network_address for collector in config.collectors)
+    _refuse_repeats("each collector needs its own translator_address, but", addresses)
+    for place, collector in enumerate(config.collectors, 1):
+        if collector.port not in numbers:
+            raise ConfigError(f"collectors[{place}].port {collector.port} has no [[ports]] section")
+    role = config.role
+    if not config.collectors and (isinstance(role, Translator) or any(port.edge for port in config.ports)):
+        raise ConfigError("a translator, or a reporter with an edge port, needs a [[collectors]] section")
+    if isinstance(role, Translator) and role.cpu_port in numbers:
+        raise ConfigError(f"translator.cpu_port {role.cpu_port} must not have a [[ports]] section")

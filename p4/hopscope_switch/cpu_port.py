@@ -1,0 +1,44 @@
+"""The network interface behind the switch's CPU port."""
+
+import select
+import socket
+
+from .constants import ETHERTYPE_NOTE
+from .errors import SwitchError
+
+# Linux's SO_RCVBUFFORCE, which net.core.rmem_max does not limit.
+FORCE_RECEIVE_BUFFER = 33
+RECEIVE_BUFFER = 32 << 20
+MOST_AT_ONCE = 4096
+
+
+class CpuPort:
+    def __init__(self, interface: str) -> None:
+        self._interface = interface
+        try:
+            self._socket = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+            self._socket.setsockopt(socket.SOL_SOCKET, FORCE_RECEIVE_BUFFER, RECEIVE_BUFFER)
+            self._socket.bind((interface, ETHERTYPE_NOTE))
+        except PermissionError:
+            raise self._failure("it takes root, or CAP_NET_RAW and CAP_NET_ADMIN") from None
+        except OSError as error:
+            raise self._failure(error.strerror) from None
+
+    def _failure(self, cause: str | None) -> SwitchError:
+        return SwitchError(f"cannot use translator.cpu_interface {self._interface}: {cause}")
+
+    def send(self, frame: bytes) -> None:
+        try:
+            self._socket.send(frame)
+        except OSError as error:
+            raise self._failure(error.strerror) from None
+
+    def receive(self, patience: float) -> list[bytes]:
+        frames: list[bytes] = []
+        try:
+            while len(frames) < MOST_AT_ONCE and select.select([self._socket], [], [], patience)[0]:
+                frames.append(self._socket.recv(2048))
+                patience = 0
+        except OSError as error:
+            raise self._failure(error.strerror) from None
+        return frames

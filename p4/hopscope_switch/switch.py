@@ -1,0 +1,64 @@
+"""A switch as the roles see it: everything is checked against the schema, and only differences are written."""
+
+from collections import Counter
+from typing import Protocol
+
+from .config import Port
+from .entries import Entry, Group, Mirror
+from .errors import SwitchError
+from .schema import Schema
+
+
+class Driver(Protocol):
+    def reset(self) -> None:
+        """Empties the program's tables, counters and registers."""
+
+    def set_port(self, port: Port) -> None: ...
+    def set_group(self, group: Group) -> None: ...
+    def set_mirror(self, mirror: Mirror) -> None: ...
+    def add(self, entry: Entry) -> None: ...
+    def modify(self, entry: Entry) -> None: ...
+    def delete(self, entry: Entry) -> None: ...
+    def write_register(self, name: str, index: int, value: int) -> None: ...
+
+    def read_register(self, name: str, index: int) -> list[int]:
+        """A value for each pipe."""
+
+    def read_counters(self, name: str, indices: range) -> list[int]: ...
+    def close(self) -> None: ...
+
+
+class Switch:
+    def __init__(self, schema: Schema, driver: Driver) -> None:
+        self.schema, self.driver = schema, driver
+        self._installed: dict[str, dict[tuple[object, ...], Entry]] = {}
+
+    def install(self, label: str, entries: list[Entry]) -> None:
+        """Puts these entries in place of those last installed under the label."""
+        for entry in entries:
+            self.schema.check(entry)
+        before, after = self._installed.get(label, {}), {entry.identity: entry for entry in entries}
+        self._installed[label] = after
+        sizes = Counter(entry.table for installed in self._installed.values() for entry in installed.values())
+        for table, size in sizes.items():
+            if size > (room := self.schema.table(table)["size"]):
+                raise SwitchError(f"the table {table} has room for {room} entries, not {size}")
+        for identity in before.keys() - after.keys():
+            self.driver.delete(before[identity])
+        for identity, entry in after.items():
+            if identity not in before:
+                self.driver.add(entry)
+            elif entry != before[identity]:
+                self.driver.modify(entry)
+
+    def write_register(self, name: str, index: int, value: int) -> None:
+        self.schema.register(name, index, value)
+        self.driver.write_register(name, index, value)
+
+    def read_register(self, name: str, index: int) -> list[int]:
+        self.schema.register(name, index)
+        return self.driver.read_register(name, index)
+
+    def read_counters(self, name: str, first: int, count: int) -> list[int]:
+        self.schema.counter(name, first + count - 1)
+        return self.driver.read_counters(name, range(first, first + count))
