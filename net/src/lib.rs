@@ -15,4 +15,4 @@ pub use control_server::{ControlHost, ControlServer};
 pub use keeper::{DeliveryConfig, Keeper};
 pub use secret::Secret;
 pub use udp::{UdpPort, wait_readable};
-pub use workers::{Inlet, Workers};
+pub use workers::{GATHERING_PAUSE, Inlet, Workers};

@@ -19,6 +19,8 @@ use crate::{UdpPort, wait_readable};
 
 /// With all of them waiting to be filtered, packets are left to the kernel, which counts what it drops.
 const PARCELS_PER_WORKER: usize = 16;
+/// How long a reader that has caught up lets packets gather. Being woken for each costs more than reading it.
+pub const GATHERING_PAUSE: Duration = Duration::from_micros(100);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 
 /// A socket, or one receive queue of an interface.
@@ -154,7 +156,7 @@ impl Shared {
         // Copies, so that no inlet stays locked while this waits.
         let descriptors = inlets.iter().map(|inlet| inlet.lock().as_fd().try_clone_to_owned());
         let descriptors = descriptors.collect::<io::Result<Vec<_>>>()?;
-        let mut exchange = self.exchange.lock();
+        let (mut exchange, mut is_busy) = (self.exchange.lock(), false);
         while !exchange.is_stopping {
             let Some(mut parcel) = exchange.empty.pop() else {
                 self.has_empty.wait(&mut exchange);
@@ -168,8 +170,12 @@ impl Shared {
             self.has_full.notify_one();
             if parcel.arrivals.is_empty() {
                 exchange.empty.push(parcel);
-                MutexGuard::unlocked(&mut exchange, || wait_readable(&descriptors, IDLE_WAIT));
+                MutexGuard::unlocked(&mut exchange, || match std::mem::take(&mut is_busy) {
+                    true => thread::sleep(GATHERING_PAUSE),
+                    false => wait_readable(&descriptors, IDLE_WAIT),
+                });
             } else {
+                is_busy = true;
                 parcel.number = exchange.finished;
                 exchange.finished += 1;
                 exchange.full.push(parcel);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hopscope_baseline::XdpPort;
 use hopscope_events::Timestamp;
-use hopscope_net::{Inlet, UdpPort, Workers, wait_readable};
+use hopscope_net::{GATHERING_PAUSE, Inlet, UdpPort, Workers, wait_readable};
 use hopscope_reporter::ReporterConfig;
 use hopscope_wire::Train;
 use parking_lot::Mutex;
@@ -51,6 +51,8 @@ pub struct Inlets {
     sources: Vec<Arc<Mutex<Source>>>,
     descriptors: Vec<OwnedFd>,
     turn: u32,
+    /// Something has come since the last wait.
+    is_busy: bool,
 }
 
 impl Inlets {
@@ -79,7 +81,7 @@ impl Inlets {
         let descriptors = sources.iter().map(|source| source.lock().as_fd().try_clone_to_owned());
         let descriptors = descriptors.collect::<io::Result<_>>()?;
         let workers = (config.workers > 1).then(|| Workers::start(groups)).transpose()?;
-        Ok(Self { address, workers, sources, descriptors, turn: 0 })
+        Ok(Self { address, workers, sources, descriptors, turn: 0, is_busy: false })
     }
 
     /// Visits some of what is waiting, and returns whether anything was.
@@ -95,12 +97,14 @@ impl Inlets {
                 has_received |= source.receive(&mut visit)?;
             }
         }
+        self.is_busy |= has_received;
         Ok(has_received)
     }
 
-    pub fn wait(&self, timeout: Duration) {
+    pub fn wait(&mut self, timeout: Duration) {
         match &self.workers {
             Some(workers) => workers.wait(timeout),
+            None if std::mem::take(&mut self.is_busy) => std::thread::sleep(GATHERING_PAUSE),
             None => wait_readable(&self.descriptors, timeout),
         }
     }

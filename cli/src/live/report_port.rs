@@ -66,7 +66,7 @@ impl ReportPort {
     }
 
     /// Returns when there may be reports, or after a few milliseconds.
-    pub fn wait(&self) {
+    pub fn wait(&mut self) {
         self.inlets.wait(IDLE_WAIT);
     }
 

@@ -54,20 +54,37 @@ impl FlowState {
     #[inline(always)]
     pub fn is_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
         let path = self.path();
-        // No branch depends on the values, since nearly every report is quiet. An unknown latency becomes a
-        // number far from every known one, so that it needs no test of its own.
-        let widened = |hop: &PathHop| u64::from(hop.latency.wrapping_add(1)).wrapping_sub(1) & u64::MAX >> 8;
-        let (mut moved, mut is_crossed, mut total) = (0, false, 0);
+        // No branch depends on the values, since nearly every report is quiet.
+        let (mut moved, mut all_bits, mut farthest, mut total) = (0, 0, 0, 0);
         for (known, seen) in path.iter().zip(sample.hops) {
             moved |= known.step() ^ seen.step();
+            all_bits |= known.latency | seen.latency;
+            farthest = farthest.max(known.latency.abs_diff(seen.latency));
+            total += u64::from(seen.latency);
+        }
+        if path.len() != sample.hops.len() || moved != 0 {
+            return false;
+        }
+        match rules.hop_latency.distance() {
+            // An unknown latency is all ones.
+            Some(distance) if all_bits != u32::MAX && !sample.has_holes => {
+                u64::from(farthest) <= distance && !self.latency.is_news(total, rules.flow_latency)
+            }
+            _ => self.are_latencies_quiet(sample, rules),
+        }
+    }
+
+    #[inline(never)]
+    fn are_latencies_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
+        // An unknown latency becomes a number far from every known one, so that it needs no test of its own.
+        let widened = |hop: &PathHop| u64::from(hop.latency.wrapping_add(1)).wrapping_sub(1) & u64::MAX >> 8;
+        let (mut is_crossed, mut total) = (false, 0);
+        for (known, seen) in self.path().iter().zip(sample.hops) {
             is_crossed |= rules.hop_latency.is_crossed(widened(known), widened(seen));
             total += widened(seen);
         }
         let has_total = total <= MAX_HOPS as u64 * u64::from(u32::MAX) && !sample.has_holes;
-        path.len() == sample.hops.len()
-            && moved == 0
-            && !is_crossed
-            && !(has_total && self.latency.is_news(total, rules.flow_latency))
+        !(is_crossed || has_total && self.latency.is_news(total, rules.flow_latency))
     }
 
     /// Whether the hops are the known path with some left out.

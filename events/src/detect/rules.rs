@@ -139,6 +139,12 @@ impl Threshold {
         }
     }
 
+    /// The greatest change that does not cross it, where that is the same for every value.
+    #[inline]
+    pub fn distance(self) -> Option<u64> {
+        (self.mode == Mode::Threshold).then_some(self.width)
+    }
+
     /// The values that do not cross it.
     pub fn quiet_range(self, exported: u64) -> RangeInclusive<u64> {
         match self.mode {
