@@ -1,11 +1,14 @@
 """The ways in for live reports: several workers, and AF_XDP."""
 
+import itertools
+import signal
 import socket
+import time
 
 import pytest
 from harness import LOCAL, eventually, run
 from namespace import Namespace
-from packets import Flow, Hop, frame, report
+from packets import Flow, Hop, frame, report, send
 from traffic import TIMELESS, feed, histories, journal_of, replayed, reports
 
 
@@ -58,3 +61,54 @@ def test_a_missing_interface_or_too_many_workers_is_refused_by_name(tmp_path):
     assert (
         "reporter.workers" in run("run", *LOCAL, "--set", "reporter.workers=0", status=2, cwd=tmp_path).stderr
     )
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_what_overflows_while_it_is_held_up_is_counted_and_it_recovers(start, workers):
+    appliance = start("run", *LOCAL, "--set", f"reporter.workers={workers}")
+    appliance.wait_for("serving")
+    # Padded, so that few are needed to fill the largest socket buffer that it asks for.
+    flood = [report(Flow(), [Hop(1)], sequence=number) + bytes(30_000) for number in range(3000)]
+    appliance.popen.send_signal(signal.SIGSTOP)
+    send(appliance.address_of("reports"), *flood)
+    appliance.popen.send_signal(signal.SIGCONT)
+
+    def counts():
+        return appliance.get("/api/v1/ledger")["reporter"]
+
+    eventually(
+        lambda: (now := counts())["reports_received"] + now["datagrams_dropped"] == len(flood), "the counts"
+    )
+    feed(appliance, [report(Flow(src_port=1), [Hop(1)], sequence=len(flood))])
+    eventually(lambda: appliance.get("/api/v1/flows", src_port=1)["items"], "the next flow")
+    last = appliance.stop()["reporter"]
+    assert 0 < last["datagrams_dropped"] == last["reports_lost_upstream"]
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_a_backlog_does_not_expire_the_flows_that_are_in_it(start, workers):
+    appliance = start(
+        "run",
+        *LOCAL,
+        "--set",
+        f"reporter.workers={workers}",
+        "--set",
+        "detect.expiry=2s",
+        "--set",
+        "detect.refresh=1s",
+    )
+    address, sent = appliance.address_of("reports"), []
+    appliance.wait_for("serving")
+    for step in range(40):
+        if step in (5, 35):
+            appliance.popen.send_signal(signal.SIGSTOP if step == 5 else signal.SIGCONT)
+        send(address, report(Flow(), [Hop(1)]))
+        sent.append(time.monotonic())
+        time.sleep(0.1)
+    eventually(lambda: appliance.get("/api/v1/ledger")["reports_received"] == len(sent), "every report")
+    reasons = [
+        event["reason"] for event in eventually(lambda: journal_of(appliance, type="flow_path"), "the flow")
+    ]
+    # A machine that held this test up for the expiry period gave the flow a true end.
+    true_ends = sum(later - earlier > 1.9 for earlier, later in itertools.pairwise(sent))
+    assert 1 <= reasons.count("new") <= 1 + true_ends

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hopscope_events::Timestamp;
 use hopscope_wire::Train;
@@ -21,7 +21,9 @@ use crate::{UdpPort, wait_readable};
 const PARCELS_PER_WORKER: usize = 16;
 /// How long a reader that has caught up lets packets gather. Being woken for each costs more than reading it.
 pub const GATHERING_PAUSE: Duration = Duration::from_micros(100);
-const IDLE_WAIT: Duration = Duration::from_millis(50);
+const IDLE_WAIT: Duration = Duration::from_millis(20);
+/// How lately every worker must have found nothing.
+const CAUGHT_UP_WITHIN: Duration = Duration::from_millis(40);
 
 /// A socket, or one receive queue of an interface.
 pub trait Inlet: AsFd + Send + 'static {
@@ -57,6 +59,8 @@ struct Exchange {
     finished: u64,
     /// For each worker that is reading, how many parcels were finished when it began.
     reading: Vec<Option<u64>>,
+    /// For each worker, when it last began a read that found nothing.
+    found_nothing: Vec<Option<Instant>>,
     failure: Option<io::Error>,
     is_stopping: bool,
 }
@@ -79,8 +83,12 @@ impl Workers {
     /// A thread for each group of inlets. The caller may lock an inlet to ask for its counts.
     pub fn start<I: Inlet>(groups: Vec<Vec<Arc<Mutex<I>>>>) -> io::Result<Self> {
         let empty = std::iter::repeat_with(Parcel::default).take(groups.len() * PARCELS_PER_WORKER).collect();
-        let exchange =
-            Mutex::new(Exchange { empty, reading: vec![None; groups.len()], ..Exchange::default() });
+        let exchange = Mutex::new(Exchange {
+            empty,
+            reading: vec![None; groups.len()],
+            found_nothing: vec![None; groups.len()],
+            ..Exchange::default()
+        });
         let shared = Arc::new(Shared { exchange, has_full: Condvar::new(), has_empty: Condvar::new() });
         let mut workers = Self { shared, threads: Vec::new(), waiting: Vec::new(), order: Vec::new() };
         for (number, inlets) in groups.into_iter().enumerate() {
@@ -127,6 +135,14 @@ impl Workers {
         Ok(true)
     }
 
+    /// Whether nothing but the last few milliseconds can be unread. An empty [`Self::receive`] does not say so.
+    pub fn is_caught_up(&self) -> bool {
+        let exchange = self.shared.exchange.lock();
+        let is_recent =
+            |began: &Option<Instant>| began.is_some_and(|began| began.elapsed() < CAUGHT_UP_WITHIN);
+        self.waiting.is_empty() && exchange.full.is_empty() && exchange.found_nothing.iter().all(is_recent)
+    }
+
     /// Returns when [`Self::receive`] may have more, or the time is up.
     pub fn wait(&self, timeout: Duration) {
         let mut exchange = self.shared.exchange.lock();
@@ -163,12 +179,14 @@ impl Shared {
                 continue;
             };
             exchange.reading[worker] = Some(exchange.finished);
+            let began = Instant::now();
             let outcome = MutexGuard::unlocked(&mut exchange, || parcel.fill(inlets));
             exchange.reading[worker] = None;
             outcome?;
             // Even an empty read may be what the merge was waiting for.
             self.has_full.notify_one();
             if parcel.arrivals.is_empty() {
+                exchange.found_nothing[worker] = Some(began);
                 exchange.empty.push(parcel);
                 MutexGuard::unlocked(&mut exchange, || match std::mem::take(&mut is_busy) {
                     true => thread::sleep(GATHERING_PAUSE),
@@ -238,7 +256,7 @@ mod tests {
             vec![Arc::new(Mutex::new(SharedQueue(next.clone(), std::fs::File::open("/dev/null").unwrap())))]
         };
         let (mut workers, mut expected) = (Workers::start((0..4).map(inlet).collect()).unwrap(), 0);
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         while expected < PACKETS {
             assert!(began.elapsed() < Duration::from_secs(120), "stalled at {expected}");
             workers.wait(Duration::from_millis(5));

@@ -29,7 +29,9 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
         let has_received = reports.receive(&stop, |report| pipeline.receive_captured(report))?;
         reports.audit_if_due(&mut pipeline.reporter);
         if !has_received {
-            pipeline.advance(now);
+            if reports.is_caught_up() {
+                pipeline.advance(now);
+            }
             drop(pipeline);
             reports.wait();
         }

@@ -101,6 +101,11 @@ impl Inlets {
         Ok(has_received)
     }
 
+    /// After a [`Self::receive`] that found nothing: whether the wall clock may now stand for that of the reports.
+    pub fn is_caught_up(&self) -> bool {
+        self.workers.as_ref().is_none_or(Workers::is_caught_up)
+    }
+
     pub fn wait(&mut self, timeout: Duration) {
         match &self.workers {
             Some(workers) => workers.wait(timeout),

@@ -65,6 +65,11 @@ impl ReportPort {
         Ok(has_received)
     }
 
+    /// See [`Inlets::is_caught_up`].
+    pub fn is_caught_up(&self) -> bool {
+        self.inlets.is_caught_up()
+    }
+
     /// Returns when there may be reports, or after a few milliseconds.
     pub fn wait(&mut self) {
         self.inlets.wait(IDLE_WAIT);

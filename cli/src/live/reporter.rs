@@ -97,7 +97,7 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
             reporter.receive_captured(report);
         })?;
         let is_tick = ticks.is_due();
-        if is_tick {
+        if is_tick && (has_received || reports.is_caught_up()) {
             reporter.tick(clock);
             reports.audit_if_due(reporter);
         }

@@ -29,7 +29,9 @@ pub struct Appliance {
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
     pub received: u64,
+    /// By the gaps in their sequence, since the kernel counts a train as one drop.
     pub counted_lost: u64,
+    pub socket_drops: u64,
     /// User and kernel, in seconds.
     pub cpu: f64,
 }
@@ -62,6 +64,7 @@ impl Appliance {
         Ok(Counts {
             received: count(&ledger["reports_decoded"])?,
             counted_lost: count(&ledger["reporter"]["reports_lost_upstream"])?,
+            socket_drops: count(&ledger["reporter"]["datagrams_dropped"])?,
             cpu: Duration::from(cpu).as_secs_f64(),
         })
     }

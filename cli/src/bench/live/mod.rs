@@ -59,7 +59,7 @@ pub fn overload(config: &Config) -> Result<Finding> {
         figures: json!({
             "bench": "overload", "capacity_per_second": capacity.round(), "offered_per_second": offered.round(),
             "taken_per_second": taken.round(), "shed": shed, "counted_lost": after_overload.counted_lost,
-            "lost_after_recovery": lost_later,
+            "socket_drops": after_overload.socket_drops, "lost_after_recovery": lost_later,
         }),
         text: format!(
             "offered {:.1} times its {:.2} million a second, it took {:.2} million; shed {shed} and counted {}; then lost {lost_later} at half load",
