@@ -159,7 +159,7 @@ build_network
 start_hopscope
 printf 'hopscope is watching four Linux routers. Stop it with Ctrl-C.\n\n    %s\n\n' "$url"
 
-"$hopscope" events --url "$url" --follow --type flow_path,congestion --reason new,change,start,end --src-port 40000 &
+"$hopscope" events --url "$url" --follow --type flow_path,congestion --reason change,start,end &
 children+=($!)
 start_probes --src-port 40000 --flows 3 --rate 60 --duration "$((rounds * (3 * pause + 3) + pause))s"
 children+=($!)

@@ -71,6 +71,8 @@ def test_a_private_layout_is_refused_until_it_is_described_and_doctor_says_so(ca
         line.get("code") for line in run_json("doctor", capture, "--dialect", "geant")
     }
 
+    assert "contradict its timestamps" in run("replay", capture, "--dialect", "geant").stderr
+
     lines = run_json("doctor", capture)
     assert "private_layout" in {line.get("code") for line in lines}
     (tmp_path / "fix.toml").write_text(next(line["toml"] for line in lines if "toml" in line))

@@ -13,6 +13,7 @@ from browser import Tab, launch
 from harness import Process, eventually, fetch, run, settings
 from packets import Flow, Hop, drop_report, report, send
 from playwright.sync_api import expect
+from telemetry import hop, int_1_0, report_1_0, shim_1_0, udp_frame
 
 MARKUP = '<img src=x onerror="document.title=1"><b>&amp;'
 ANY_PORT = "127.0.0.1:0"
@@ -311,6 +312,15 @@ def test_each_visit_of_a_loop_has_its_own_latency(start, visit):
     expect(card(page, "Latency by hop over time").locator(".legend li")).to_have_text(
         ["node 1, hop 1", "node 2, hop 2", "node 1, hop 3", "node 2, hop 4"]
     )
+
+
+def test_a_hole_is_shown_where_it_is_in_the_path(start, visit):
+    appliance = start("run", "--http", ANY_PORT, "--listen", ANY_PORT)
+    overflowed = udp_frame(shim_1_0(int_1_0([hop(1)], mtu=1)))
+    send(appliance.address_of("reports"), report_1_0(overflowed, hop(9)))
+    page = visit(appliance, flow_view(Flow()))
+    expect(card(page, "Path history").locator(".path")).to_have_text("node 1 › (hops missing) › node 9")
+    expect(card(page, "Latency by hop now").locator("tbody tr").nth(1)).to_contain_text("missing here")
 
 
 def test_the_token_is_asked_for_or_taken_from_the_fragment(start, visit):

@@ -94,6 +94,11 @@ impl Clocks {
         Some(())
     }
 
+    /// Whether so many hops contradict themselves that they are probably being misread.
+    pub fn is_contradicted(&self) -> bool {
+        4 * self.contradicted > self.compared
+    }
+
     /// The unit in which the clocks keep pace with the arrivals, if one does so in most stretches.
     pub fn unit(&self) -> Option<TimeUnit> {
         TimeUnit::ALL

@@ -90,7 +90,7 @@ impl Playback {
         mut retime: impl FnMut(Timestamp) -> Timestamp,
         mut between: impl FnMut(&mut Pipeline) -> Result<()>,
     ) -> Result<()> {
-        self.warn_of_wrong_time_unit();
+        self.warn_of_misreading();
         while self.read_more(|report| {
             pipeline.receive_captured(CapturedReport { time: retime(report.time), ..report })
         })? {
@@ -102,8 +102,8 @@ impl Playback {
         between(pipeline)
     }
 
-    /// Latencies that are wrong a thousandfold look as good as right ones.
-    fn warn_of_wrong_time_unit(&mut self) {
+    /// Numbers read in the wrong unit or from the wrong place look as good as right ones.
+    fn warn_of_misreading(&mut self) {
         let mut senders = BTreeMap::new();
         self.capture.peek(REPORTS_TO_JUDGE_CLOCKS_BY, |captured, format| {
             let (_, clocks) =
@@ -112,6 +112,11 @@ impl Playback {
                 report.iter().for_each(|it| clocks.see(captured.time, &it.hops(), format))
             });
         });
+        if let Some((sender, _)) = senders.iter().find(|(_, (_, clocks))| clocks.is_contradicted()) {
+            tracing::warn!(
+                "the latencies of {sender} contradict its timestamps: `hopscope doctor` says more"
+            );
+        }
         let wrong = senders.iter().find_map(|(sender, (set, clocks))| {
             clocks.unit().filter(|unit| unit != set).map(|unit| (sender, unit.name(), set.name()))
         });

@@ -284,7 +284,7 @@ impl Patient<'_> {
 
     fn check_layout(&mut self) {
         let Sender { trials, clocks, .. } = self.sender;
-        let is_contradicted = 4 * clocks.contradicted > clocks.compared;
+        let is_contradicted = clocks.is_contradicted();
         let rejected = self.sender.rejected.tally();
         let unread: u64 = [ReportError::UnknownLayout, ReportError::BadStackLength]
             .iter()
