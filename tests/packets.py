@@ -113,15 +113,17 @@ def pcap(frames, order="<", link_type=1):
 
 
 def big_endian_pcapng(frames):
-    """With times in nanoseconds."""
+    """With times in nanoseconds, after an offset of 100 s."""
 
     def block(kind, body):
         body += bytes(-len(body) % 4)
         return struct.pack("!II", kind, len(body) + 12) + body + struct.pack("!I", len(body) + 12)
 
     section = block(0x0A0D0D0A, struct.pack("!IHHq", 0x1A2B3C4D, 1, 0, -1))
-    interface = block(1, struct.pack("!HxxIHHB3x4x", 1, 0, 9, 1, 9))
-    packets = (block(6, struct.pack("!IQII", 0, time, len(data), len(data)) + data) for time, data in frames)
+    interface = block(1, struct.pack("!HxxIHHB3xHHq4x", 1, 0, 9, 1, 9, 14, 8, 100))
+    packets = (
+        block(6, struct.pack("!IQII", 0, time - 10**11, len(data), len(data)) + data) for time, data in frames
+    )
     return section + interface + b"".join(packets)
 
 

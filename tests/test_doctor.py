@@ -87,6 +87,33 @@ def test_a_stack_that_two_dialects_fit_is_settled_by_the_senders_other_reports(e
     assert examine(frames, *cure(lines))[0]["decoded"] == 2
 
 
+def test_a_layout_shorter_than_the_hop_invents_no_switches_and_both_lengths_are_named(examine):
+    sender, *rest = examine([sent(report())], "--set", "reporter.hop_layout=node_id:32, skip:64")
+    assert sender["rejected"] == {"unknown_layout": 1}
+    assert "96 bits, but the header says that a hop has 288" in text_of(rest, "wrong_layout_length")
+
+
+def test_a_signal_that_the_packets_do_not_have_is_found(examine):
+    frames = [sent(report_1_0(udp_frame(shim_1_0(int_1_0(HOPS[:2])), tos=4 << 2), HOPS[2]))]
+    assert "wrong_signal" in codes(examine(frames, "--set", "reporter.int_dscp=23"))
+    assert "wrong_signal" not in codes(examine(frames, "--set", "reporter.int_dscp=4"))
+
+
+def test_another_port_is_no_problem_when_an_interface_is_read(examine):
+    assert codes(examine(ticking(1, port=5900), "--set", "reporter.interface=eth0")) == set()
+
+
+def test_a_replay_warns_of_the_time_unit_however_slowly_a_pipe_delivers(tmp_path):
+    whole = write(tmp_path / "in", ticking(9, 1000)).read_bytes()
+    # A socket of packets hands the reader one piece at a time.
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, theirs:
+        for piece in (whole[:1], whole[1:2], whole[2:24], whole[24:300], whole[300:]):
+            ours.send(piece)
+        ours.shutdown(socket.SHUT_WR)
+        assert "--time-unit us" in run("replay", "-", stdin=theirs).stderr
+
+
 def test_gaps_reordering_and_bad_checksums_are_counted(examine):
     frames = [sent(report(sequence=number)) for number in (1, 3, 2, 7)]
     frames += [sent(report(sequence=8), chksum=0), sent(report(sequence=9))]

@@ -36,6 +36,7 @@ from telemetry import (
     shim_0_5,
     shim_1_0,
     shim_2,
+    stack,
     tlv,
     udp_frame,
     values,
@@ -168,8 +169,9 @@ def test_a_named_signal_keeps_other_packets_from_passing_for_int(tmp_path):
         ]
 
 
-def test_unrelated_traffic_is_skipped_and_never_rejected_or_decoded(tmp_path):
-    chance, template = random.Random(7), bytes(udp_frame(bytes(200)))
+@pytest.mark.parametrize("dscp", [0, 0x20])
+def test_unrelated_traffic_is_skipped_and_never_rejected_or_decoded(tmp_path, dscp):
+    chance, template = random.Random(7), bytes(udp_frame(bytes(200), tos=dscp << 2))
     starts = [b"", b"\x01\x00", b"\x10", b"\x14\x20", b"\x16\x38", b"\x20", b"\x02"]
     noise = [template[:36] + chance.randbytes(2) + template[38:42] for _ in range(20_000)]
     noise = [header + chance.choice(starts) + chance.randbytes(200) for header in noise]
@@ -179,6 +181,22 @@ def test_unrelated_traffic_is_skipped_and_never_rejected_or_decoded(tmp_path):
     )
     assert (ledger["reports_received"], ledger["reports_decoded"]) == (2, 2)
     assert ledger["reporter"]["frames_skipped"] == 20_001
+
+
+def test_no_payload_of_a_postcard_passes_for_int(play):
+    chance, postcard = random.Random(8), report_0_5(udp_frame(tos=0x20 << 2), hop(1))
+    payloads = (chance.choice([b"", b"\x10", b"\x30"]) + chance.randbytes(80) for _ in range(1500))
+    events, ledger = play(*(postcard + payload for payload in payloads))
+    assert (ledger["reports_decoded"], values(events, "flow_path", "path")) == (1500, [([1],)])
+
+
+@pytest.mark.parametrize("reserved", [0, 0x20], ids=["instruction", "and header"])
+def test_reserved_bits_do_not_hide_the_stack_before_the_sinks_hop(play, reserved):
+    body = bits((0x10, 8), (reserved, 8), (5, 8), (8, 8), (0xF080, 16), (0, 16)) + stack(
+        HOPS[:2], 0xF000, extra=b"\xff" * 4
+    )
+    events, _ = play(report_1_0(udp_frame(shim_1_0(body), tos=4 << 2), HOPS[2]))
+    assert values(events, "flow_path", "path") == [([1, 2, 3],)]
 
 
 def with_local(packet, local, flags):
@@ -555,4 +573,10 @@ def test_latency_across_clocks_is_worked_out_only_when_they_are_said_to_be_one(t
 def test_a_packet_seen_again_earlier_on_its_way_is_no_reroute_but_a_shorter_way_is(tmp_path):
     seen = [HOPS, HOPS[:2], HOPS, [hop(1, egress_port=99), HOPS[2]]]
     events, _ = replay(write(tmp_path / "in", [udp_frame(shim_1_0(int_1_0(hops))) for hops in seen]))
+    assert values(events, "flow_path", "path") == [([1, 2, 3],), ([1, 3],)]
+
+
+def test_a_shorter_way_out_of_the_same_ports_is_a_reroute_at_once(tmp_path):
+    ways = [[node(1, 63), node(2, 62), node(3, 61)], [node(1, 63), node(3, 62)]]
+    events, _ = replay(write(tmp_path / "in", [traced(ioam_trace(way, 0xFA0000, 6)) for way in ways]))
     assert values(events, "flow_path", "path") == [([1, 2, 3],), ([1, 3],)]

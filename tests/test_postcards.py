@@ -137,12 +137,41 @@ def test_a_short_cut_takes_along_the_hops_that_have_nothing_new_to_report(play):
     ]
 
 
-def test_a_last_hop_that_has_left_the_path_is_dropped_once_it_has_long_been_silent(play):
-    bursts = [
-        at(1100 * number, postcards(number, NORTH if number < 3 else [(1, 12), (2, 9)]))
-        for number in range(9)
-    ]
-    assert paths(play(*bursts)[0])[-1] == [1, 2]
+def each_second(*ways):
+    """A way is a path, or a path and the nodes whose postcards are lost."""
+    for number, way in enumerate(ways):
+        path, lost = way if isinstance(way, tuple) else (way, ())
+        cards = zip(postcards(number, path), path, strict=True)
+        yield at(1100 * number, [card for card, (node, _) in cards if node not in lost])
+
+
+LONG, DETOUR = [(1, 12), (2, 23), (3, 34), (4, 40)], [(1, 15), (5, 56), (6, 64), (4, 40)]
+OTHER_INGRESS = [(7, 72), *NORTH[1:]]
+
+
+@pytest.mark.parametrize(
+    ("ways", "expected"),
+    [
+        ([NORTH] * 3 + [[(1, 14), (4, 40)]] * 6, [[1, 2, 3], ([1, 4], 2), [1, 4]]),
+        ([NORTH] * 3 + [[(1, 12), (2, 9)]] * 6, [[1, 2, 3], ([1, 2], 2), [1, 2]]),
+        ([LONG] * 3 + [(DETOUR, [6])] * 2 + [DETOUR], [[1, 2, 3, 4], ([1, 5, 4], 2), [1, 5, 6, 4]]),
+        ([NORTH] * 3 + [(NORTH, [2, 3])] * 6 + [NORTH], [[1, 2, 3], ([1], 1), [1, 2, 3]]),
+        ([NORTH] * 3 + [OTHER_INGRESS] + [NORTH] * 2, [[1, 2, 3], [7, 2, 3], [1, 2, 3]]),
+        ([NORTH] + [OTHER_INGRESS] * 3, [[1, 2, 3], [7, 2, 3]]),
+        ([NORTH] * 3 + [(SOUTH, [1]), (NORTH, [1])], [[1, 2, 3], [1, 4, 3], [1, 2, 3]]),
+    ],
+    ids=[
+        "another last hop",
+        "a shorter path",
+        "a new hop unheard",
+        "the end falls silent",
+        "another ingress and back",
+        "another ingress at once",
+        "the turn unheard",
+    ],
+)
+def test_a_hop_that_may_have_left_the_path_is_a_hole_and_never_a_guess(play, ways, expected):
+    assert paths(play(*each_second(*ways))[0]) == expected
 
 
 def test_a_spike_of_one_packet_is_not_lost_among_its_neighbours(play):
@@ -171,9 +200,18 @@ def test_a_loop_shows_each_switch_once_and_does_not_flap(play):
     assert paths(play(*bursts)[0]) == [[1, 2]]
 
 
-def test_the_sinks_separate_postcard_does_not_replace_a_path_from_a_stack(play):
-    stacked = sent(report_1_0(udp_frame(shim_1_0(int_1_0([hop(1), hop(2)])))))
-    events, _ = play(*(at(1500 * number, [stacked, postcards(number, NORTH)[2]]) for number in range(3)))
+@pytest.mark.parametrize("order", [1, -1], ids=["stack first", "postcard first"])
+def test_the_sinks_separate_postcard_does_not_replace_a_path_from_a_stack(play, order):
+    frames = [sent(report_1_0(udp_frame(shim_1_0(int_1_0([hop(1), hop(2)]))))), postcards(0, NORTH)[2]]
+    events, _ = play([(1500 * MS * number, frame) for number in range(3) for frame in frames[::order]])
+    assert paths(events) == [[1, 2]]
+
+
+def test_mx_postcards_that_name_only_their_node_make_a_path(play):
+    packets = {node: udp_frame(shim_2(INT_MX, kind=3), ttl=64 - node) for node in (2, 1)}
+    events, _ = play(
+        at(0, [sent(report_2_0(part_2_0(packet), node=node)) for node, packet in packets.items()])
+    )
     assert paths(events) == [[1, 2]]
 
 

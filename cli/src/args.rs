@@ -172,7 +172,7 @@ pub struct Doctor {
     listen: Option<String>,
     /// Watch this interface, which also works beside a running hopscope
     #[arg(long, short, value_name = "NAME")]
-    interface: Option<String>,
+    pub interface: Option<String>,
     /// How long to watch
     #[arg(long, default_value = "5s")]
     pub duration: Span,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hopscope_events::Timestamp;
 use hopscope_reporter::capture::{Capture, CapturedReport, Frame};
+use hopscope_wire::int::TimeUnit;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::args::CaptureOptions;
@@ -20,7 +22,10 @@ use crate::pipeline::Pipeline;
 /// Shorter work shows no progress.
 const QUIET_START: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(5);
-const REPORTS_TO_JUDGE_CLOCKS_BY: usize = 2000;
+const REPORTS_TO_JUDGE_CLOCKS_BY: u64 = 2000;
+
+/// Each sender's unit as it is set, and what its clocks do.
+type SenderClocks = BTreeMap<IpAddr, (TimeUnit, Clocks)>;
 
 pub struct Playback {
     path: PathBuf,
@@ -90,41 +95,32 @@ impl Playback {
         mut retime: impl FnMut(Timestamp) -> Timestamp,
         mut between: impl FnMut(&mut Pipeline) -> Result<()>,
     ) -> Result<()> {
-        self.warn_of_misreading();
+        let mut clocks = SenderClocks::new();
+        self.examine_clocks(&mut clocks);
         while self.read_more(|report| {
             pipeline.receive_captured(CapturedReport { time: retime(report.time), ..report })
         })? {
             between(pipeline)?;
+            self.examine_clocks(&mut clocks);
         }
+        warn_of_misreading(&clocks);
         pipeline.finish();
         pipeline.reporter.intake.frames_skipped = self.capture.frames_skipped();
         self.finish();
         between(pipeline)
     }
 
-    /// Numbers read in the wrong unit or from the wrong place look as good as right ones.
-    fn warn_of_misreading(&mut self) {
-        let mut senders = BTreeMap::new();
-        self.capture.peek(REPORTS_TO_JUDGE_CLOCKS_BY, |captured, format| {
-            let (_, clocks) =
-                senders.entry(captured.sender).or_insert_with(|| (format.time_unit, Clocks::default()));
-            captured.parse(format, |report| {
-                report.iter().for_each(|it| clocks.see(captured.time, &it.hops(), format))
+    /// Call it before each read: a pipe gives its reports a few at a time.
+    fn examine_clocks(&mut self, senders: &mut SenderClocks) {
+        let limit = REPORTS_TO_JUDGE_CLOCKS_BY.saturating_sub(self.reports);
+        if limit > 0 {
+            self.capture.peek(limit as usize, |captured, format| {
+                let (_, clocks) =
+                    senders.entry(captured.sender).or_insert_with(|| (format.time_unit, Clocks::default()));
+                captured.parse(format, |report| {
+                    report.iter().for_each(|it| clocks.see(captured.time, &it.hops(), format))
+                });
             });
-        });
-        if let Some((sender, _)) = senders.iter().find(|(_, (_, clocks))| clocks.is_contradicted()) {
-            tracing::warn!(
-                "the latencies of {sender} contradict its timestamps: `hopscope doctor` says more"
-            );
-        }
-        let wrong = senders.iter().find_map(|(sender, (set, clocks))| {
-            clocks.unit().filter(|unit| unit != set).map(|unit| (sender, unit.name(), set.name()))
-        });
-        if let Some((sender, unit, set)) = wrong {
-            tracing::warn!(
-                "the clocks of {sender} count {unit} but are read as {set}, so its latencies are wrong: \
-                 give --time-unit {unit}, or the settings that `hopscope doctor` prints"
-            );
         }
     }
 
@@ -170,5 +166,21 @@ impl Playback {
                 self.next_notice = Instant::now() + LOG_EVERY;
             }
         }
+    }
+}
+
+/// Numbers read in the wrong unit or from the wrong place look as good as right ones.
+fn warn_of_misreading(senders: &SenderClocks) {
+    if let Some((sender, _)) = senders.iter().find(|(_, (_, clocks))| clocks.is_contradicted()) {
+        tracing::warn!("the latencies of {sender} contradict its timestamps: `hopscope doctor` says more");
+    }
+    let wrong = senders.iter().find_map(|(sender, (set, clocks))| {
+        clocks.unit().filter(|unit| unit != set).map(|unit| (sender, unit.name(), set.name()))
+    });
+    if let Some((sender, unit, set)) = wrong {
+        tracing::warn!(
+            "the clocks of {sender} count {unit} but are read as {set}, so its latencies are wrong: \
+             give --time-unit {unit}, or the settings that `hopscope doctor` prints"
+        );
     }
 }

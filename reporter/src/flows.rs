@@ -122,7 +122,7 @@ impl Flows {
         tracked.last_seen = time;
         // Once the longer path has missed a whole refresh, the shorter one is all that there is.
         let is_current = time.since(tracked.refreshed) < rules.refresh.times(2);
-        if seen.may_lack_hops && is_current && tracked.sent.is_longer_than(sample.hops) {
+        if seen.may_lack_hops && is_current && tracked.sent.is_longer_than(sample) {
             return false;
         }
 

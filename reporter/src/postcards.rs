@@ -82,7 +82,11 @@ impl Postcards {
         let is_due =
             known.is_some_and(|sent| sent.is_in_doubt || time.0.abs_diff(sent.time.0) >= KEEP_ALIVE.0);
         if is_news || is_due {
-            nodes.iter_mut().for_each(|sent| sent.is_in_doubt |= has_moved);
+            // A node that was in doubt may be back on the path, and those behind it must then be heard after it.
+            let may_be_back = known.is_some_and(|sent| sent.is_in_doubt);
+            nodes
+                .iter_mut()
+                .for_each(|sent| sent.is_in_doubt |= has_moved || may_be_back && sent.hop_limit < hop_limit);
             // The node that has been silent for longest is first.
             if let Some(at) = at.or((nodes.len() == 2 * MAX_HOPS).then_some(0)) {
                 nodes.remove(at);

@@ -122,7 +122,10 @@ impl Version {
     /// One reporter's records are ordered by their stamps. Between reporters, the newest stands.
     fn is_replaced_by(self, record: &Record<'_>) -> bool {
         if self.origin != record.origin {
-            return record.time >= self.time;
+            // Beside a path from a stack, postcards are only the sink's report of its own hop.
+            let [was_joined, is_joined] =
+                [self.origin, record.origin].map(|it| it.reporter == hopscope_wire::dta::Origin::TRANSLATOR);
+            return if was_joined == is_joined { record.time >= self.time } else { was_joined };
         }
         record.stamp.wrapping_sub(self.stamp) as i32 > 0 || record.time.since(self.time) > Self::STAMP_HORIZON
     }

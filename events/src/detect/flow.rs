@@ -87,14 +87,16 @@ impl FlowState {
         !(is_crossed || has_total && self.latency.is_news(total, rules.flow_latency))
     }
 
-    /// Whether the hops are the known path with some left out.
-    pub fn is_longer_than(&self, hops: &[PathHop]) -> bool {
+    /// Whether the hops are the known path with some left out: at the end, or with `has_holes` anywhere.
+    pub fn is_longer_than(&self, FlowSample { hops, has_holes }: FlowSample<'_>) -> bool {
         let mut known = self.path().iter();
         let is_same = |known: &PathHop, seen: &PathHop| {
             let ports = known.egress_port().zip(seen.egress_port());
             known.node_id == seen.node_id && ports.is_none_or(|(known, seen)| known == seen)
         };
-        hops.len() < known.len() && hops.iter().all(|seen| known.any(|hop| is_same(hop, seen)))
+        let reach = if has_holes { MAX_HOPS } else { 1 };
+        hops.len() < known.len()
+            && hops.iter().all(|seen| known.by_ref().take(reach).any(|hop| is_same(hop, seen)))
     }
 
     /// Reports each metric that is new or changed, and with `refresh` the others too.

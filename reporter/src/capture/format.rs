@@ -3,7 +3,7 @@
 use hopscope_events::Timestamp;
 use hopscope_wire::frame::Link;
 use pcap_parser::nom::Err;
-use pcap_parser::{Block, Linktype, PcapError, pcap, pcapng};
+use pcap_parser::{Block, Linktype, OptionCode, PcapError, pcap, pcapng};
 
 const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 const OTHER_COMPRESSORS: [(&[u8], &str); 5] = [
@@ -144,10 +144,14 @@ fn next_block<'a>(
                 digits @ ..0x80 => 10_u64.checked_pow(digits.into()),
                 bits => 2_u64.checked_pow((bits & 0x7f).into()),
             };
+            // The library's own reading of this option is little-endian in any file.
+            let offset = described.options.iter().find(|option| option.code == OptionCode::IfTsoffset);
+            let offset = offset.and_then(|option| option.value.first_chunk().copied());
             interfaces.push(Interface {
                 link: link_of(described.linktype),
                 ticks_per_second: ticks_per_second.ok_or(Fault::Damaged)?,
-                offset_seconds: described.ts_offset(),
+                offset_seconds: offset
+                    .map_or(0, if *big_endian { i64::from_be_bytes } else { i64::from_le_bytes }),
             });
             return Ok((rest, None));
         }

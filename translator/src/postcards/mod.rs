@@ -95,9 +95,15 @@ impl Postcards {
 
     /// The next path whose wait is over. A clock that has stepped back ends a wait too.
     pub fn next_due(&mut self, now: Timestamp) -> Option<Joined> {
-        for (queue, wait) in self.queues.iter_mut().zip([FIRST_WAIT, WINDOW]) {
-            while let Some((_, flow)) = queue.pop_front_if(|(since, _)| now.0.abs_diff(since.0) >= wait.0) {
+        for (queue, wait) in [FIRST_WAIT, WINDOW].into_iter().enumerate() {
+            while let Some((_, flow)) =
+                self.queues[queue].pop_front_if(|(since, _)| now.0.abs_diff(since.0) >= wait.0)
+            {
                 let Some(gathering) = self.flows.get_mut(&flow) else { continue };
+                if gathering.route.is_changing(now) {
+                    self.queues[1].push_back((now, flow));
+                    continue;
+                }
                 gathering.is_waiting = false;
                 if let Some(joined) = gathering.write(flow) {
                     return Some(joined);

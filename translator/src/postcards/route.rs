@@ -24,6 +24,12 @@ struct Stop {
     heard: Timestamp,
     is_heard_once: bool,
     former_port: Option<u16>,
+    /// When it pushed another node off the path.
+    replaced: Option<Timestamp>,
+    /// Since when the flow has left the node before it by a new way, which may not lead here.
+    doubted: Option<Timestamp>,
+    /// It was in the path that was last written.
+    is_shown: bool,
     /// The writes since it was heard.
     missed: u8,
     // What has happened to it since the last write.
@@ -49,6 +55,11 @@ pub struct Route {
     /// Until they do, equal fingerprints prove little.
     fingerprints_vary: bool,
     is_written: bool,
+    written_hops: usize,
+    /// When a node last turned the flow or replaced another.
+    disturbed: Option<Timestamp>,
+    /// The last hops fell silent, although nothing sent the flow elsewhere.
+    has_lost_its_end: bool,
     pub heard: Timestamp,
 }
 
@@ -58,6 +69,11 @@ pub struct TooLong;
 impl Route {
     pub fn is_written(&self) -> bool {
         self.is_written
+    }
+
+    /// Whether the rest of a reroute's postcards may still be on their way.
+    pub fn is_changing(&self, now: Timestamp) -> bool {
+        self.disturbed.is_some_and(|time| now.0.abs_diff(time.0) < WINDOW.0)
     }
 
     fn find(&self, postcard: &Postcard) -> Option<usize> {
@@ -93,14 +109,18 @@ impl Route {
 
     /// Whether a node that comes to a hop limit which another has is on the path beside it, not instead of it.
     fn is_beside_rivals(&self, now: Timestamp, postcard: &Postcard) -> bool {
-        let is_first = self.stops.iter().all(|stop| stop.hop_limit <= postcard.hop_limit);
-        // It was pushed off and is back, although no switch has sent the flow another way.
-        let has_never_left = self.departure(now, postcard).is_some_and(|left| {
+        let is_bridged_so_far = self.stops.iter().all(|stop| stop.hop_limit == postcard.hop_limit);
+        // Each has been pushed off and has come back, although no switch has sent the flow another way.
+        let has_left = |node_id| {
+            self.departures.iter().any(|left| (left.node_id, left.hop_limit) == (node_id, postcard.hop_limit))
+        };
+        let take_turns = self.departure(now, postcard).is_some_and(|left| {
             postcard.hop.egress_port().is_some()
-                && self.last_turn.is_none_or(|turn| turn + WINDOW < left.time)
+                && self.last_turn.is_none_or(|turn| turn + LIFETIME < left.time)
+                && self.rivals(postcard).any(|rival| has_left(rival.hop.node_id))
         });
-        has_never_left
-            || is_first && !self.is_written
+        take_turns
+            || is_bridged_so_far && !self.is_written
             || self.rivals(postcard).count() > 1
             || self.rivals(postcard).any(|rival| self.is_of_same_packet(rival, now, postcard))
     }
@@ -118,7 +138,9 @@ impl Route {
             Some(stop) => {
                 let is_settled = match self.is_written {
                     true => !self.stops.iter().any(is_unwritten),
-                    false => self.stops.len() > 1 && !self.stops.windows(2).any(has_gap),
+                    false => {
+                        self.stops.len() > 1 && !self.stops.windows(2).any(|pair| has_gap(&pair[0], &pair[1]))
+                    }
                 };
                 postcard.is_news && stop.has_news && (is_settled || now.since(stop.heard) >= WINDOW)
             }
@@ -134,14 +156,17 @@ impl Route {
             }
             former => self.admit(now, postcard, former)?,
         };
-        let stop = &mut self.stops[at];
-        if stop.hop.egress_port() != postcard.hop.egress_port() {
+        if self.stops[at].hop.egress_port() != postcard.hop.egress_port() {
+            self.doubt_next(at, now, postcard);
+            let stop = &mut self.stops[at];
             if stop.former_port == postcard.hop.egress_port() {
                 // The flow is back on its old way, whose nodes are no longer late.
                 self.departures.clear();
             }
             (stop.former_port, stop.has_turned, self.last_turn) = (stop.hop.egress_port(), true, Some(now));
         }
+        let stop = &mut self.stops[at];
+        stop.doubted = None;
         // News is not overwritten by a mere sign of life.
         if postcard.is_news || !stop.has_news || stop.has_turned {
             stop.hop = postcard.hop;
@@ -162,9 +187,12 @@ impl Route {
     ) -> Result<usize, TooLong> {
         let Postcard { hop, hop_limit, fingerprint, clock, .. } = *postcard;
         let is_beside = self.is_beside_rivals(now, postcard);
+        let goes_on_as_before =
+            former.is_some_and(|at| self.stops[at].hop.egress_port() == hop.egress_port());
         if let Some(former) = former {
             self.leave_place(former, now, postcard);
         }
+        let has_replaced = !is_beside && self.rivals(postcard).next().is_some();
         for at in (0..self.stops.len()).rev() {
             if self.stops[at].hop_limit == hop_limit && !is_beside {
                 self.remove(at, now);
@@ -192,13 +220,36 @@ impl Route {
             heard: now,
             is_heard_once: true,
             former_port: None,
+            replaced: has_replaced.then_some(now),
+            doubted: None,
+            is_shown: false,
             missed: 0,
             has_joined: true,
             has_turned: false,
             has_news: false,
         };
         self.stops.insert(at, stop);
+        if (has_replaced || former.is_some()) && !goes_on_as_before {
+            self.doubt_next(at, now, postcard);
+        }
+        self.has_lost_its_end &= at + 1 < self.stops.len();
         Ok(at)
+    }
+
+    /// For a node that sends the flow on by a new way. If that leads to the same next node, it does so by another
+    /// port, and even a switch that thins its postcards says so.
+    fn doubt_next(&mut self, at: usize, now: Timestamp, postcard: &Postcard) {
+        self.disturbed = Some(now);
+        let is_recent = |time: Timestamp| now.since(time) < WINDOW.times(2);
+        let fingerprints_vary = self.fingerprints_vary;
+        match self.stops.get_mut(at + 1) {
+            Some(next) if next.replaced.is_some_and(is_recent) => {}
+            Some(next)
+                if fingerprints_vary && next.fingerprint == postcard.fingerprint && is_recent(next.heard) => {
+            }
+            Some(next) => next.doubted = Some(now),
+            None => self.has_lost_its_end = false,
+        }
     }
 
     /// For the node at `former`, which the flow now reaches by a longer or a shorter way.
@@ -257,13 +308,28 @@ impl Route {
         self.follow_turn_among_equals();
         let (heard, count) = (self.heard, self.stops.len());
         let is_silent = |stop: &Stop| heard.since(stop.heard) >= LIFETIME;
-        self.stops.retain(|stop| !is_silent(stop) || stop.missed < MISSED_WRITES);
-        let hole_at = self.stops.windows(2).position(has_gap);
-        let mut is_news = self.stops.len() != count;
-        let mut path = Path::new();
-        for (at, stop) in self.stops.iter_mut().enumerate() {
+        let is_gone = |stop: &Stop| is_silent(stop) && stop.missed >= MISSED_WRITES;
+        // What lies behind a doubted node is in doubt too, until it is heard.
+        let mut doubted = None;
+        for stop in &mut self.stops {
+            doubted = stop.doubted.or(doubted.filter(|since| stop.heard < *since));
+            stop.is_shown = doubted.is_none();
+        }
+        self.has_lost_its_end |= self.stops.last().is_some_and(|last| last.is_shown && is_gone(last));
+        self.stops.retain(|stop| !is_gone(stop));
+
+        let (mut path, mut is_news) = (Path::new(), self.stops.len() != count);
+        for (at, stop) in self.stops.iter().enumerate().filter(|(_, stop)| stop.is_shown) {
+            let is_before_hole = match self.stops.get(at + 1) {
+                Some(next) => !next.is_shown || has_gap(stop, next),
+                None => self.has_lost_its_end,
+            };
+            let is_first_hole = is_before_hole && !path.iter().any(PathHop::is_before_hole);
             let latency = stop.hop.latency().filter(|_| !is_silent(stop));
-            path.push(stop.hop.with_latency(latency).before_hole(hole_at == Some(at)));
+            path.push(stop.hop.with_latency(latency).before_hole(is_first_hole));
+        }
+        is_news |= std::mem::replace(&mut self.written_hops, path.len()) != path.len();
+        for stop in &mut self.stops {
             is_news |= stop.has_joined || stop.has_turned || stop.has_news;
             (stop.has_joined, stop.has_turned, stop.has_news) = (false, false, false);
             stop.missed = stop.missed.saturating_add(1);
@@ -273,6 +339,6 @@ impl Route {
     }
 }
 
-fn has_gap(pair: &[Stop]) -> bool {
-    pair[0].hop_limit.saturating_sub(pair[1].hop_limit) > 1
+fn has_gap(stop: &Stop, next: &Stop) -> bool {
+    stop.hop_limit.saturating_sub(next.hop_limit) > 1
 }

@@ -10,9 +10,6 @@ use hopscope_wire::record::{Content, Record};
 use super::Joined;
 use crate::connection::Connection;
 
-/// The reporter ID of a translator's own records.
-const TRANSLATOR: u16 = u16::MAX;
-
 #[derive(Default)]
 pub struct PathWriter {
     epoch: Option<u16>,
@@ -34,7 +31,7 @@ impl PathWriter {
         let sample =
             FlowSample { hops: &joined.path, has_holes: joined.path.iter().any(PathHop::is_before_hole) };
         let record = Record {
-            origin: Origin { reporter: TRANSLATOR, epoch },
+            origin: Origin { reporter: Origin::TRANSLATOR, epoch },
             stamp: self.stamp,
             time: joined.time,
             refresh: false,

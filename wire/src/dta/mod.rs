@@ -54,6 +54,9 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The reporter of the paths that a translator joins from postcards.
+    pub const TRANSLATOR: u16 = u16::MAX;
+
     #[inline]
     pub fn to_bits(self) -> u32 {
         u32::from(self.reporter) << 16 | u32::from(self.epoch)

@@ -88,8 +88,14 @@ fn behind_transport<'a>(
     let shim_at = |at: usize, carrier, is_wary: bool| {
         let shim = past_destination_header(transport.get(at..)?);
         let kind = shim.first().map(|first| if *first == MD { MD } else { first >> 4 })?;
-        let is_believed = is_shim(shim, context) && (!is_wary || header::is_tidy(kind, &shim[4..]));
-        is_believed.then(|| parse_shim(flow, carrier, shim, context))
+        let found = is_shim(shim, context).then(|| parse_shim(flow, carrier, shim, context))?;
+        // Domain data makes nearly any length add up.
+        let adds_up = |found: Found<'_>| {
+            found.header.stack.is_some_and(|stack| stack.hop_count > 0)
+                && (shim[0] == MD || be16(shim, 10) == Some(0))
+        };
+        (!is_wary || header::is_tidy(kind, &shim[4..]) || context.is_reported && found.is_ok_and(adds_up))
+            .then_some(found)
     };
     let marked_at =
         |at: usize, is_wary| shim_at(at + MARKER_LEN, Carrier::ProbeMarker(be64(transport, at)?), is_wary);
@@ -103,7 +109,7 @@ fn behind_transport<'a>(
     if format.has_signal() && !is_signalled {
         return None;
     }
-    let is_wary = context.is_wary && !is_announced(packet, flow, format);
+    let is_wary = context.is_wary && !format.has_signal();
     let first = shim_at(starts[0], carrier, is_wary);
     if matches!(first, Some(Ok(_))) {
         return first;

@@ -42,12 +42,18 @@ pub struct HopLayout {
 }
 
 impl HopLayout {
-    /// In bytes. `None` if the header leaves no room for an open-ended layout.
+    /// Of the fields that it lists.
+    pub fn bits(&self) -> usize {
+        self.bits
+    }
+
+    /// In bytes. `None` if the header states another length, by which a hop could be cut into two switches.
+    /// ONOS states one word too few, and some programs nothing.
     pub(super) fn hop_len(&self, stated_len: usize) -> Option<usize> {
-        if self.is_open_ended {
-            Some(stated_len).filter(|len| 8 * len >= self.bits)
-        } else {
-            Some(self.bits / 8)
+        let len = self.bits.div_ceil(8);
+        match self.is_open_ended {
+            true => Some(stated_len).filter(|_| stated_len >= len),
+            false => Some(len).filter(|_| [0, len - 4, len].contains(&stated_len)),
         }
     }
 

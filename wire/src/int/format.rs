@@ -60,7 +60,7 @@ impl Format {
     }
 
     /// Whether the user has said how INT is signalled, so that other packets are not looked into.
-    pub(super) fn has_signal(&self) -> bool {
+    pub fn has_signal(&self) -> bool {
         self.int_dscp.is_some() || self.int_port.is_some() || self.probe_marker.is_some()
     }
 

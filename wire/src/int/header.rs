@@ -19,6 +19,8 @@ pub struct Context<'a> {
     pub quirks: Quirks,
     /// The packet may well have no INT, and a payload that begins as a shim does.
     pub is_wary: bool,
+    /// A switch chose the packet for a report.
+    pub is_reported: bool,
 }
 
 impl Context<'_> {
@@ -57,9 +59,9 @@ pub fn is_0_5(body: &[u8]) -> bool {
 pub fn is_tidy(kind: u8, body: &[u8]) -> bool {
     let reserved = match (kind, body.first().map(|first| first >> 4)) {
         (MD, _) if is_0_5(body) => 0x00e0_0000_0000_ffff,
-        (MD, Some(0 | 1)) => 0x007f_e000_00fe_0000,
-        (MD, _) => 0x01ff_e000_007e_0000,
-        _ => 0x07ff_ffff_007f_0000,
+        (MD, Some(0 | 1)) => 0x007f_e000_0000_0000,
+        (MD, _) => 0x01ff_e000_0000_0000,
+        _ => 0x07ff_ffff_0000_0000,
     };
     be64(body, 0).is_some_and(|header| header & reserved == 0 && header & 0xffff_0000 != 0)
 }
@@ -125,7 +127,12 @@ impl<'a> Stated<'a> {
     fn described(self, format: &'a Format) -> Option<Result<Stack<'a>, ReportError>> {
         let layout = format.hop_layout.as_ref()?;
         let stack = |stride| Stack::new(self.bytes, self.cut, Shape::Described(layout), stride);
-        Some(layout.hop_len(self.hop_len).and_then(stack).ok_or(BadStackLength))
+        Some(
+            layout
+                .hop_len(self.hop_len)
+                .ok_or(UnknownLayout)
+                .and_then(|len| stack(len).ok_or(BadStackLength)),
+        )
     }
 }
 

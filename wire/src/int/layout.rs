@@ -177,7 +177,20 @@ impl Block<'_> {
         }
     }
 
-    /// For a layout that [is usual](Layout::is_usual), from fixed offsets.
+    #[inline(always)]
+    pub fn words(self) -> HopWords {
+        let residence = || elapsed(self.time(IngressTime)?, self.time(EgressTime)?, None);
+        HopWords {
+            node_id: self.word(Node),
+            ports: self.word(Ports),
+            latency: reported(self.word(Latency)).or_else(residence).unwrap_or(u32::MAX),
+            queue: self.word(Queue),
+            congestion: self.word(Congestion),
+            utilization: self.word(Utilization),
+        }
+    }
+
+    /// The same for a layout that [is usual](Layout::is_usual), from fixed offsets.
     #[inline(always)]
     pub fn usual_words(self) -> HopWords {
         let front = self.bytes.first_chunk().unwrap_or(&[0xff; 16]);

@@ -67,7 +67,11 @@ impl<'a> Report<'a> {
         let packet = IpPacket::parse(link, bytes)?;
         report.describe(&packet).ok_or(ReportError::Truncated)?;
         report.is_unmistakable = link == Link::Ethernet || packet.has_credible_header();
-        match carrier::find(&packet, report.flow, Context { format, quirks, is_wary: local.is_some() }) {
+        match carrier::find(
+            &packet,
+            report.flow,
+            Context { format, quirks, is_wary: local.is_some(), is_reported: true },
+        ) {
             Some(Ok(found)) => report.adopt(found, node_id),
             // A drop or queue report stands on its own header. Its packet may be cut inside the stack, or have
             // a payload that only looks like INT.
@@ -96,7 +100,7 @@ impl<'a> Report<'a> {
         match carrier::find(
             &packet,
             report.flow,
-            Context { format, quirks: Quirks::default(), is_wary: true },
+            Context { format, quirks: Quirks::default(), is_wary: true, is_reported: false },
         )? {
             Ok(found) => {
                 report.adopt(found, None);
@@ -123,6 +127,9 @@ impl<'a> Report<'a> {
             self.stack = header.stack;
         } else if let Some(misplaced) = header.stack.and_then(|stack| stack.newest_first().next()) {
             self.local = Some(misplaced.or(Hop { node_id, ..Hop::default() }));
+        } else if self.local.is_none() && node_id.is_some() {
+            // The packet asked for no more than the node, which every report names.
+            self.local = Some(Hop { node_id, ..Hop::default() });
         }
     }
 
@@ -155,7 +162,7 @@ impl<'a> Report<'a> {
         hops
     }
 
-    /// The same hops by a quicker way, if they are all in a stack of the usual layout that has no holes.
+    /// The same hops by a quicker way, if they are all in a stack of whole words that has no holes.
     pub fn usual_hops(&self) -> Option<UsualHops<'a>> {
         self.stack.filter(|stack| self.local.is_none() && !stack.overflowed)?.usual_hops()
     }

@@ -63,12 +63,15 @@ impl<'a> Stack<'a> {
         })
     }
 
-    /// `None` unless the hops can be read from fixed offsets.
+    /// `None` unless the hops are whole, and their words mean what is specified.
     pub fn usual_hops(self) -> Option<UsualHops<'a>> {
         match self.shape {
-            Shape::Words(layout) if layout.is_usual() && self.hop_count * self.stride == self.bytes.len() => {
-                Some(UsualHops { rest: self.bytes, layout, stride: self.stride })
-            }
+            Shape::Words(layout) if self.hop_count * self.stride == self.bytes.len() => Some(UsualHops {
+                rest: self.bytes,
+                layout,
+                stride: self.stride,
+                has_fixed_offsets: layout.is_usual(),
+            }),
             _ => None,
         }
     }
@@ -92,6 +95,7 @@ pub struct UsualHops<'a> {
     pub(super) rest: &'a [u8],
     pub(super) layout: &'static Layout,
     pub(super) stride: usize,
+    pub(super) has_fixed_offsets: bool,
 }
 
 impl Iterator for UsualHops<'_> {
@@ -100,6 +104,7 @@ impl Iterator for UsualHops<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<HopWords> {
         let start = self.rest.len().checked_sub(self.stride)?;
-        Some(Block { bytes: self.rest.split_off(start..)?, layout: self.layout }.usual_words())
+        let block = Block { bytes: self.rest.split_off(start..)?, layout: self.layout };
+        Some(if self.has_fixed_offsets { block.usual_words() } else { block.words() })
     }
 }

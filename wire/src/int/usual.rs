@@ -48,6 +48,10 @@ impl<'a> UsualReport<'a> {
             hw_id: (first & HW_ID) as u8,
             sequence: be32(header, 8)?,
         };
-        is_usual.then_some(Self { source, flow, hops: UsualHops { rest: stack, layout, stride } })
+        is_usual.then_some(Self {
+            source,
+            flow,
+            hops: UsualHops { rest: stack, layout, stride, has_fixed_offsets: true },
+        })
     }
 }

@@ -48,10 +48,11 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    pub fn new(survey: &Survey, vantage: &Vantage<'_>, config: &Config) -> Self {
+    /// `reads_interface` says that the settings already have hopscope read one.
+    pub fn new(survey: &Survey, vantage: &Vantage<'_>, config: &Config, reads_interface: bool) -> Self {
         let mut diagnosis = Self::default();
         diagnosis.check_arrival(survey, vantage, config);
-        diagnosis.check_delivery(survey, vantage, config);
+        diagnosis.check_delivery(survey, vantage, config, reads_interface);
         for (address, sender) in &survey.senders {
             let mut patient = Patient {
                 address: *address,
@@ -154,14 +155,20 @@ impl Diagnosis {
     }
 
     /// Whether a running hopscope would get what was seen here.
-    fn check_delivery(&mut self, survey: &Survey, vantage: &Vantage<'_>, config: &Config) {
+    fn check_delivery(
+        &mut self,
+        survey: &Survey,
+        vantage: &Vantage<'_>,
+        config: &Config,
+        reads_interface: bool,
+    ) {
         let listen = config.reporter.listen;
         let name = if let Vantage::Interface(name) = vantage { Some(*name) } else { None };
         let mut needs_interface = false;
         for (address, sender) in &survey.senders {
             let mut add = |severity, code, text| self.add(severity, code, Some(*address), text);
             let remedy = "They are read from a capture, and live with --interface NAME";
-            let severity = if config.reporter.interface.is_some() && name.is_none() { Note } else { Problem };
+            let severity = if reads_interface { Note } else { Problem };
             for (count, layer) in [(sender.bad_ip_checksums, "IP header"), (sender.bad_udp_checksums, "UDP")]
             {
                 if count > 0 {
@@ -211,7 +218,9 @@ impl Diagnosis {
                 > 0;
         }
         match name {
-            Some(name) if needs_interface => self.prescription.set(None, "interface", name),
+            Some(name) if needs_interface && !reads_interface => {
+                self.prescription.set(None, "interface", name)
+            }
             _ => self.prescription.lacks_interface = needs_interface && config.reporter.interface.is_none(),
         }
 
@@ -223,8 +232,8 @@ impl Diagnosis {
             .for_each(|(port, count)| *ports.entry(*port).or_default() += count);
         let stray: Vec<_> = ports.keys().filter(|port| **port != listen.port()).map(u16::to_string).collect();
         let busiest = ports.iter().max_by_key(|(_, count)| **count).map(|(port, _)| *port);
-        if let Some(busiest) =
-            busiest.filter(|_| !stray.is_empty() && !matches!(vantage, Vantage::Port { .. }))
+        if let Some(busiest) = busiest
+            .filter(|_| !stray.is_empty() && !reads_interface && !matches!(vantage, Vantage::Port { .. }))
         {
             let advice = if ports.len() > 1 {
                 " It has one port: point every switch at it, or use --interface NAME."
@@ -261,6 +270,9 @@ impl Patient<'_> {
     }
 
     fn check_rejections(&mut self) {
+        if let count @ 1.. = self.sender.unsignalled {
+            self.add(Problem, "wrong_signal", format!("{count} reports hold INT that is passed over, since it matches none of int_dscp, int_port and probe_marker."));
+        }
         let (rejected, unread) = (self.sender.rejected.tally(), self.sender.stacks_unread.tally());
         for cause in ReportError::ALL {
             let (name, received) = (cause.name(), self.sender.received);
@@ -298,6 +310,16 @@ impl Patient<'_> {
             ));
         } else if unread == 0 {
             return;
+        }
+        let stated_bits = trials.sample.first().map_or(0, |hop| 32 * hop.split(' ').count());
+        if let Some(described) = self.format.hop_layout.as_ref().map(|layout| layout.bits())
+            && unread > 0
+            && ![0, described].contains(&stated_bits)
+        {
+            let text = format!(
+                "hop_layout describes {described} bits, but the header says that a hop has {stated_bits}. To skip the rest, end it in `...`."
+            );
+            return self.add(Problem, "wrong_layout_length", text);
         }
         let mut fitting = trials.fitting();
         // The sender's other reports may have settled what these leave open.
@@ -508,6 +530,9 @@ impl Patient<'_> {
             ));
         } else if has_queues && dialect == Dialect::NoviFlow && !is_in_bytes {
             self.add(Note, "cell_size", "NoviFlow counts queues in cells of 80 bytes. cell_size = 80 turns them, and the thresholds, into bytes.");
+        }
+        if self.sender.quirks.has(Quirk::EarlyFlags) {
+            self.add(Note, "onos_sink_port", "ONOS takes the sink's hop from the mirrored copy, so the last egress port and queue of each path are those towards the collector.");
         }
         if dialect == Dialect::SdFabric && self.sender.drops > 0 && !is_set {
             self.add(Note, "sdfabric_drops", "SD-Fabric names port 0 and queue 0 for a drop at ingress. With its dialect set, they are left out.");

@@ -57,14 +57,18 @@ pub fn doctor(arguments: &Doctor, config: &Config, style: Style) -> Result<()> {
         let portrait = Portrait::new(*address, sender, survey.formats.of(*address));
         printer.line(&portrait, &portrait.to_string())?;
     }
-    let mut diagnosis = Diagnosis::new(&survey, &vantage, config);
+    // The flag says only where doctor is to look.
+    let reads_interface = config.reporter.interface.is_some() && arguments.interface.is_none();
+    let mut diagnosis = Diagnosis::new(&survey, &vantage, config, reads_interface);
     sinks::check(config, &mut diagnosis);
     diagnosis.findings.sort_by_key(|finding| finding.severity);
     diagnosis.findings.iter().try_for_each(|finding| printer.line(finding, &finding.to_string()))?;
 
     let toml = diagnosis.prescription.to_string();
     if !toml.is_empty() {
-        let text = format!("\nAdd this to the file that --config names:\n\n{toml}");
+        let text = format!(
+            "\nUse this as the --config file, or merge its keys into the sections of yours:\n\n{toml}"
+        );
         printer.line(&json!({"type": "configuration", "toml": toml}), &text)?;
     }
     let count = |severity| diagnosis.findings.iter().filter(|finding| finding.severity == severity).count();

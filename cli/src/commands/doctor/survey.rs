@@ -52,6 +52,8 @@ pub struct Sender {
     pub headers: BTreeSet<Inband>,
     pub dscps: BTreeSet<u8>,
     pub quirks: Quirks,
+    /// Reports whose INT is found only without the signal that is set.
+    pub unsignalled: u64,
     pub paths: u64,
     pub postcards: u64,
     pub drops: u64,
@@ -151,6 +153,16 @@ impl Survey {
                 self.tied_nodes = self.tied_nodes.or(tie.map(|earlier| (earlier, node)));
             }
         });
+        if format.has_signal() {
+            let headers = |format: &Format| {
+                let mut count = 0_u64;
+                captured
+                    .parse(format, |report| count += u64::from(report.is_ok_and(|it| it.inband.is_some())));
+                count
+            };
+            let any = Format { int_dscp: None, int_port: None, probe_marker: None, ..format.clone() };
+            sender.unsignalled += headers(&any).saturating_sub(headers(format));
+        }
         if has_unread_stack || sender.trials.is_empty() && sender.clocks.contradicted > 0 {
             sender.trials.try_other_layouts(&captured, format);
         }
