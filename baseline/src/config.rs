@@ -11,6 +11,7 @@ pub struct BaselineConfig {
     pub name: String,
     /// On, reports go on to this host's sockets, so that a reporter can read them too.
     pub pass_reports: bool,
+    /// The kernel's table cannot grow, and one that is mostly empty misses the cache more.
     pub max_flows: u32,
     /// The size of the ring that carries events out of the kernel.
     pub ring_mib: u32,
@@ -22,7 +23,7 @@ impl Default for BaselineConfig {
             interface: None,
             name: "baseline".to_owned(),
             pass_reports: false,
-            max_flows: 2_000_000,
+            max_flows: 1 << 17,
             ring_mib: 16,
         }
     }

@@ -25,6 +25,7 @@ use crate::pipeline::{Meter, Pipeline};
 
 /// `md5sum` costs more than both sides together, and the same for every batch.
 const BATCHES_PER_MD5SUM: u64 = 4;
+const MOST_FLOWS: u64 = 1 << 25;
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
 /// Of the measured batches.
@@ -55,7 +56,7 @@ impl Trial {
         setup.listen = (Ipv6Addr::UNSPECIFIED, DEFAULT_REPORT_PORT).into();
         // The kernel's table cannot grow as the pipeline's do, and is slower when it is mostly empty.
         if let Some(flows) = traffic.most_flows {
-            setup.config.max_flows = (2 * flows).min(setup.config.max_flows.into()) as u32;
+            setup.config.max_flows = (2 * flows).min(MOST_FLOWS) as u32;
         }
         Ok(Self {
             xdp: Side::xdp(&setup)?,
