@@ -86,6 +86,8 @@ pub enum Command {
     Flows(Query),
     /// List events, newest first
     Events(Events),
+    /// Show the largest flows, heavy changes, superspreaders and the rates of ports
+    Top(crate::commands::Top),
     /// Show what each stage took in, passed on and dropped
     Status(Source),
     #[command(flatten)]
@@ -374,6 +376,8 @@ pub enum BenchName {
     Receive,
     /// The share of keys still found as a store fills
     Survival,
+    /// Each sketch with sampled updates, against the same unsampled
+    Sketch,
 }
 
 /// A setting's key, the flag that stands for it, and the flag's value.
@@ -467,6 +471,7 @@ impl Command {
             Self::Replay(replay) => [replay.capture.format.settings(), replay.export.settings()].concat(),
             Self::Flows(Query { source, .. })
             | Self::Events(Events { query: Query { source, .. }, .. })
+            | Self::Top(crate::commands::Top { query: Query { source, .. }, .. })
             | Self::Status(source) => {
                 [source.capture.format.settings(), vec![("url", "--url", &source.url)]].concat()
             }

@@ -39,7 +39,7 @@ fn run(arguments: Arguments) -> Result<()> {
         config::load(arguments.config.as_deref(), &arguments.settings, arguments.command.flag_settings())?;
     let style = if arguments.json { output::Style::Json } else { output::Style::Table };
     match arguments.command {
-        Command::Demo { .. } => live::demo(&config, style),
+        Command::Demo { .. } => live::demo(&config.for_demo(), style),
         Command::Run { .. } => live::run(&config, style),
         Command::Reporter { .. } => live::reporter(&config, style),
         Command::Translator { .. } => live::translator(&config, style),
@@ -50,6 +50,7 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Replay(replay) => commands::replay(&replay, &config, style),
         Command::Flows(flows) => commands::flows(&flows, config, style),
         Command::Events(events) => commands::events(&events, &config, style),
+        Command::Top(top) => commands::top(&top, &config, style),
         Command::Status(status) => commands::status(&status, &config, style),
         Command::Declared(command) => command.run(&config, style),
         Command::Baseline(command) => command.run(&config, style),

@@ -51,8 +51,10 @@ impl Pipeline {
         let mut collector = Collector::new(&settings, rules, seed, sink)?;
         let mut translator = Translator::lossless(&config.translator);
         translator.connect(&collector.connect(Timestamp(0), translator.requester())?);
+        let mut reporter = Reporter::new(&config.reporter, rules, fastrand::Rng::with_seed(seed).u16(256..));
+        reporter.count_traffic(&config.traffic, seed);
         Ok(Self {
-            reporter: Reporter::new(&config.reporter, rules, fastrand::Rng::with_seed(seed).u16(256..)),
+            reporter,
             translator,
             collector,
             translator_address: SocketAddrV4::new(config.translator.roce_address, ROCE_PORT),

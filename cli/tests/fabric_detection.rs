@@ -144,7 +144,7 @@ fn assert_detected(incident: &Incident, events: &[Event]) {
 #[test]
 fn every_incident_is_detected_where_it_happened_and_nothing_else_is() {
     for seed in 1..=6 {
-        let Run { events, incidents } = run(FabricConfig { seed, incidents: true }, 38);
+        let Run { events, incidents } = run(FabricConfig { seed, incidents: true, attacks: None }, 38);
         assert!(incidents.len() >= 2 * IncidentKind::ALL.len(), "seed {seed}");
         for incident in &incidents {
             assert_detected(incident, &events);
@@ -160,7 +160,7 @@ fn a_quiet_fabric_is_lively_but_raises_no_alarm() {
     for seed in 1..=4 {
         // Long enough for flows to be refreshed and to expire.
         let seconds = 45;
-        let Run { events, incidents } = run(FabricConfig { seed, incidents: false }, seconds);
+        let Run { events, incidents } = run(FabricConfig { seed, incidents: false, attacks: None }, seconds);
         assert_eq!((events.iter().find(|event| is_alarm(event)), incidents), (None, vec![]), "seed {seed}");
         for metric in [
             EventType::HopLatency,

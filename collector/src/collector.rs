@@ -15,13 +15,15 @@ use hopscope_wire::{PacketBatch, Train};
 use crate::detector::Detector;
 use crate::drain::Drain;
 use crate::responder::Responder;
-use crate::{Bookmark, CollectorConfig, Declared, FlowScan, KeyStore, Region};
+use crate::{Bookmark, CollectorConfig, Declared, FlowScan, KeyStore, Region, Traffic};
 
 const CLASSES: usize = SizeClass::ALL.len();
 
 #[derive(Debug, thiserror::Error)]
 pub enum CollectorError {
-    #[error("cannot map the memory that collector.store_mib, list_entries, stores and lists ask for: {0}")]
+    #[error(
+        "cannot map the memory that collector.store_mib, list_entries, counter_slots, stores and lists ask for: {0}"
+    )]
     Memory(#[from] io::Error),
     #[error("collector.responder is verbs, but {0}")]
     Rdma(String),
@@ -33,7 +35,8 @@ pub struct Collector {
     drain: Drain,
     detector: Detector,
     declared: Arc<Declared>,
-    /// The stores, the lists, the declared stores and the declared lists.
+    traffic: Arc<Traffic>,
+    /// The stores, the lists, the declared stores, the declared lists, and those of `traffic`.
     regions: Vec<control::Region>,
     requester: Option<Requester>,
     /// From the bookmark of the last run.
@@ -60,6 +63,7 @@ impl Collector {
         // Small enough for any JSON reader to keep exact.
         let run = random.u64(..1 << 53);
         let (drain, declared) = (Drain::new(config)?, Declared::new(config, run)?);
+        let traffic = Traffic::new(config)?;
         let cell_lens = SizeClass::ALL.map(SizeClass::cell_len);
         let regions = (drain.stores.iter().map(KeyStore::region).zip(cell_lens))
             .chain(drain.lists.iter().map(|list| &list.region).zip(cell_lens))
@@ -70,6 +74,7 @@ impl Collector {
                     .iter()
                     .map(|list| (&list.region, memory::entry_cell_len(list.config.entry_bytes))),
             )
+            .chain(traffic.regions())
             .map(|(region, cell_len)| {
                 let (address, rkey) = responder.register(region, &mut random)?;
                 Ok(control::Region { address, rkey, cells: (region.size() / cell_len) as u32 })
@@ -83,6 +88,7 @@ impl Collector {
             drain,
             detector,
             declared: Arc::new(declared),
+            traffic: Arc::new(traffic),
             regions,
             requester: None,
             earlier: None,
@@ -149,6 +155,13 @@ impl Collector {
             earlier: self.earlier,
             declared_stores: declared_stores.collect(),
             declared_lists: declared_lists.collect(),
+            aggregates: self.regions.last_chunk().map(|&[open, flows, ports, sketches]| {
+                control::Aggregates {
+                    counters: [open, flows, ports],
+                    sketches,
+                    atomics: self.responder.atomics(),
+                }
+            }),
         })
     }
 
@@ -277,10 +290,16 @@ impl Collector {
         &self.declared
     }
 
+    pub fn traffic(&self) -> &Arc<Traffic> {
+        &self.traffic
+    }
+
     /// A device keeps its counts to itself, so there is no responder stage then.
     pub fn ledger(&self) -> Ledger {
         let responder =
             if let Responder::BuiltIn(responder) = &self.responder { Some(responder.ledger()) } else { None };
-        Ledger { responder, collector: Some(self.detector.ledger(&self.counts)), ..Ledger::default() }
+        let mut collector = self.detector.ledger(&self.counts);
+        self.traffic.add_counts_to(&mut collector);
+        Ledger { responder, collector: Some(collector), ..Ledger::default() }
     }
 }

@@ -41,6 +41,8 @@ pub struct CollectorConfig {
     pub store_mib: usize,
     /// The length of each of the three lists.
     pub list_entries: usize,
+    /// The size of each of the two Key-Increment stores, in slots of 16 bytes.
+    pub counter_slots: usize,
     pub drain_lists_every: Span,
     pub drain_keys_every: Span,
     /// Look at every slot, as behind a NIC, and not only at those that the built-in responder wrote.
@@ -62,6 +64,7 @@ impl Default for CollectorConfig {
             mtu: 1024,
             store_mib: 32,
             list_entries: 1 << 16,
+            counter_slots: 1 << 20,
             drain_lists_every: Span::from_millis(10),
             drain_keys_every: Span::from_millis(100),
             full_scan: false,
@@ -82,6 +85,7 @@ impl CollectorConfig {
             ("mtu", self.mtu as usize, 256, 4096),
             ("store_mib", self.store_mib, 1, 1 << 16),
             ("list_entries", self.list_entries, 1 << 12, 1 << 24),
+            ("counter_slots", self.counter_slots, 1 << 8, 1 << 30),
         ] {
             if !value.is_power_of_two() || !(least..=most).contains(&value) {
                 return Err(format!(

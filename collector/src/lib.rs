@@ -12,6 +12,7 @@ mod region;
 mod responder;
 mod slot_set;
 mod store;
+mod traffic;
 
 pub use bookmark::Bookmark;
 pub use collector::{Collector, CollectorError};
@@ -21,3 +22,4 @@ pub use detector::{FlowScan, Outlet, drop_reason_name};
 pub use region::Region;
 pub use responder::{BuiltInResponder, QueuePairSettings};
 pub use store::KeyStore;
+pub use traffic::{Counters, EpochReader, Traffic};

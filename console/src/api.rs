@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::parameters::Parameters;
-use crate::{ApiError, Appliance, Health, Profile, declared, live_feed, metrics, page, profile};
+use crate::{ApiError, Appliance, Health, Profile, declared, live_feed, metrics, page, profile, traffic};
 
 /// The journal commits every 20 ms at most, so looking more often would gain little.
 const LOOK_EVERY: Duration = Duration::from_millis(15);
@@ -45,6 +45,10 @@ pub fn router(context: Context) -> Router {
         .route("/api/v1/stores/{name}", get(declared::look_up))
         .route("/api/v1/lists", get(declared::lists))
         .route("/api/v1/lists/{name}", get(declared::entries))
+        .route("/api/v1/traffic", get(traffic::answer))
+        .route("/api/v1/traffic/epochs", get(traffic::epochs))
+        .route("/api/v1/traffic/flow", get(traffic::flow))
+        .route("/api/v1/counters", get(traffic::counter))
         .route("/api/v1/topology", get(topology))
         .route("/api/v1/status", get(status))
         .route("/api/v1/names", get(names))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hopscope_collector::Declared;
+use hopscope_collector::{Declared, Traffic};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{FlowFilter, FlowSummary, Page};
 use hopscope_exporters::{JournalReader, ReadError};
@@ -26,6 +26,10 @@ pub trait Appliance: Send + Sync + 'static {
     }
 
     fn declared(&self) -> Result<Arc<Declared>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn traffic(&self) -> Result<Arc<Traffic>, ApiError> {
         Err(ApiError::NotACollector)
     }
 

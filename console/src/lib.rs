@@ -11,6 +11,7 @@ mod parameters;
 mod profile;
 mod server;
 mod topology;
+mod traffic;
 
 pub use appliance::{ApiError, Appliance, Health};
 pub use declared::parse_key;

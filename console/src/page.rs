@@ -5,7 +5,7 @@ use axum::http::header;
 use axum::routing::{MethodRouter, get};
 
 /// The page's own router picks the view. They are all one level deep, so its URLs can be relative.
-const VIEWS: [&str; 7] = ["/", "/events", "/flows", "/flow", "/queue", "/node", "/pipeline"];
+const VIEWS: [&str; 8] = ["/", "/events", "/flows", "/flow", "/queue", "/node", "/pipeline", "/traffic"];
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -39,6 +39,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "pages/overview.js",
     "pages/pipeline.js",
     "pages/queue.js",
+    "pages/traffic.js",
     "router.js",
     "shell.css",
     "shell.js",

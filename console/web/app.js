@@ -10,12 +10,13 @@ import { node } from "./pages/node.js";
 import { overview } from "./pages/overview.js";
 import { pipeline } from "./pages/pipeline.js";
 import { queue } from "./pages/queue.js";
+import { traffic } from "./pages/traffic.js";
 import { currentRoute, startRouter } from "./router.js";
 import { header, tokenForm } from "./shell.js";
 import { isCollector, keepFresh, refresh, store } from "./store.js";
 import { refreshTooltip } from "./tooltip.js";
 
-const VIEWS = { "": overview, events, flows, flow, queue, node, pipeline };
+const VIEWS = { "": overview, events, flows, flow, queue, node, traffic, pipeline };
 /** The former view stays up for this long while the next one loads, so that nothing flashes. */
 const HANDOVER_MS = 400;
 

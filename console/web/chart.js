@@ -25,9 +25,8 @@ function multiples(step, from, to) {
 }
 
 /** Each value with the time for which it held. One that was not refreshed in time is unknown after that. */
-function stretches({ events, until = Infinity }, from, to) {
+function stretches({ events, until = Infinity, longest = store.thresholds.expiry / 1e6 }, from, to) {
   const points = events.toReversed().sort((a, b) => a.at - b.at);
-  const longest = store.thresholds.expiry / 1e6;
   return points
     .map(({ at, value }, index) => {
       const end = Math.min(points[index + 1]?.at ?? Math.max(until, at), at + longest, to);

@@ -6,7 +6,7 @@ import { age, clock } from "./format.js";
 import { href } from "./router.js";
 import { isCollector, lastHeard, now, store } from "./store.js";
 
-const TABS = { "": "Overview", events: "Events", flows: "Flows", pipeline: "Pipeline" };
+const TABS = { "": "Overview", events: "Events", flows: "Flows", traffic: "Traffic", pipeline: "Pipeline" };
 const PARENTS = { flow: "flows", queue: "", node: "" };
 const CONNECTION = {
   connecting: ["plain", "Connecting"],

@@ -17,6 +17,7 @@ class Board(StrEnum):
     QUEUES = "Queues and congestion"
     LINKS = "Links"
     DROPS = "Drops"
+    TRAFFIC = "Traffic"
     PIPELINE = "Pipeline health"
     BASELINE = "DTA and XDP"
 

@@ -12,8 +12,10 @@ mod influx;
 mod journal;
 mod kafka;
 mod state;
+mod traffic;
 
 pub use config::{InfluxConfig, JournalConfig, KafkaConfig};
 pub use error::{ExportError, ReadError};
 pub use exporters::Exporters;
 pub use journal::{JournalReader, Stretch};
+pub use traffic::TrafficExport;

@@ -14,7 +14,9 @@ mod quiet_ports;
 mod reporter;
 mod senders;
 mod socket_options;
+mod traffic;
 
 pub use config::{DEFAULT_REPORT_PORT, ReporterConfig, SenderConfig};
 pub use formats::Formats;
 pub use reporter::{IntakeCounts, Reporter};
+pub use traffic::Tally;

@@ -2,7 +2,7 @@
 
 use hopscope_events::{FlowKey, Timestamp};
 use hopscope_wire::PacketBatch;
-use hopscope_wire::dta::{Flags, Header, Origin, Postcard, Primitive, Spread, Target};
+use hopscope_wire::dta::{Aggregation, Flags, Header, Origin, Postcard, Primitive, Spread, Target};
 use hopscope_wire::memory::SizeClass;
 use hopscope_wire::record::{Content, MAX_KEY_LEN, Record, Shape, encode_flow_key};
 
@@ -10,9 +10,12 @@ use hopscope_wire::record::{Content, MAX_KEY_LEN, Record, Shape, encode_flow_key
 const FLOW_LIST: SizeClass = SizeClass::Large;
 const PORT_LIST: SizeClass = SizeClass::Medium;
 const CLASSES: usize = SizeClass::ALL.len();
-/// The stores, then the lists, then the postcards.
-const LANES: usize = POSTCARD_LANE + 1;
+/// The stores, the lists, the postcards, and Key-Increment with Sketch-Merge.
+const LANES: usize = AGGREGATION_LANE + 1;
 const POSTCARD_LANE: usize = 2 * CLASSES;
+const AGGREGATION_LANE: usize = POSTCARD_LANE + 1;
+/// Sketches must all meet, so they and the counters go to the collector that owns this key.
+const TRAFFIC_KEY: &[u8] = b"traffic";
 
 /// What has gone to one collector.
 #[derive(Clone, Default)]
@@ -70,7 +73,28 @@ impl Outbox {
     pub fn sent_to(&self, collector: usize) -> (u64, u64) {
         let sent = &self.routes[collector].sent;
         let appends = sent[CLASSES..POSTCARD_LANE].iter().sum();
-        (sent.iter().sum::<u64>() - appends, appends)
+        (sent[..AGGREGATION_LANE].iter().sum::<u64>() - appends, appends)
+    }
+
+    pub fn aggregations_to(&self, collector: usize) -> u64 {
+        self.routes[collector].sent[AGGREGATION_LANE]
+    }
+
+    pub fn aggregations(&self) -> u64 {
+        self.aggregations_to(self.spread.owner(TRAFFIC_KEY))
+    }
+
+    pub fn aggregate(&mut self, report: Aggregation<'_>) {
+        let collector = self.spread.owner(TRAFFIC_KEY);
+        let flags = Flags::default().with(Flags::ESSENTIAL, self.flags.has(Flags::ESSENTIAL));
+        let sent = &mut self.routes[collector].sent[AGGREGATION_LANE];
+        report.append_to(
+            self.origin,
+            *sent as u32,
+            flags,
+            &mut self.batches[collector * LANES + AGGREGATION_LANE],
+        );
+        *sent += 1;
     }
 
     pub fn owner_of_flow(&self, flow: &FlowKey) -> usize {

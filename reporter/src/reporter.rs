@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hopscope_events::detect::{FlowSample, Rules};
 use hopscope_events::ledger::{Ledger, ReporterLedger};
 use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_sketches::TrafficConfig;
 use hopscope_wire::dta::{Flags, Origin, Spread};
 use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, UsualHops, UsualReport};
 use hopscope_wire::record::Content;
@@ -17,6 +18,7 @@ use crate::outbox::Outbox;
 use crate::ports::Ports;
 use crate::postcards::Postcards;
 use crate::senders::{SenderFormat, Senders};
+use crate::traffic::Meter;
 use crate::{Formats, ReporterConfig};
 
 /// Flow lookups wait until this many are pending, so that their cache misses overlap.
@@ -53,6 +55,7 @@ pub struct Reporter {
     ports: Ports,
     postcards: Postcards,
     outbox: Outbox,
+    meter: Option<Box<Meter>>,
     pending: Box<[PendingPath; LOOKUP_BATCH]>,
     pending_count: usize,
     last_tick: Timestamp,
@@ -73,6 +76,7 @@ impl Reporter {
             ports: Ports::default(),
             postcards: Postcards::new(config),
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
+            meter: None,
             pending: Box::default(),
             pending_count: 0,
             last_tick: Timestamp(0),
@@ -87,10 +91,31 @@ impl Reporter {
         self.outbox.deliver_to(spread, flags);
     }
 
+    /// Counts traffic from now on, if the settings ask for it. `seed` should differ between reporters.
+    pub fn count_traffic(&mut self, config: &TrafficConfig, seed: u64) {
+        self.meter = (config.enabled == Some(true)).then(|| Meter::new(config, seed).into());
+    }
+
+    /// Takes a packet that holds no telemetry, which can only be counted.
+    #[inline]
+    pub fn receive_plain(&mut self, flow: &FlowKey, bytes: u32) {
+        if let Some(meter) = &mut self.meter {
+            meter.count_packet(flow, bytes, &mut self.outbox);
+        }
+    }
+
+    /// Sends what has been counted of this epoch, and counts no more.
+    pub fn finish_counting(&mut self) {
+        if let Some(meter) = &mut self.meter {
+            meter.finish(&mut self.outbox);
+        }
+    }
+
     /// Takes one UDP payload. What it causes is in [`Self::output`].
     pub fn receive(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
         let (index, format) = self.senders.look_up(sender, &self.formats);
-        let Some(report) = UsualReport::parse(datagram).filter(|_| format.is_plain) else {
+        let Some(report) = UsualReport::parse(datagram).filter(|_| format.is_plain && self.meter.is_none())
+        else {
             return self.receive_any(CapturedReport {
                 frame: 0,
                 time,
@@ -120,6 +145,9 @@ impl Reporter {
         let (formats, time) = (self.formats.clone(), captured.time);
         let (index, sender_format) = self.senders.look_up(captured.sender, &formats);
         let format = formats.get(sender_format.index as usize);
+        if let Some(meter) = &mut self.meter {
+            meter.count_telemetry(&captured, format, &mut self.outbox);
+        }
         let source = captured.parse(format, |report| {
             let account = self.senders.get_mut(index);
             account.received += 1;
@@ -294,6 +322,9 @@ impl Reporter {
         let elapsed = now.since(earlier);
         self.look_up_pending();
         self.senders.tick(now);
+        if let Some(meter) = &mut self.meter {
+            meter.tick(now, &mut self.outbox);
+        }
         self.postcards.forget_silent(now, elapsed);
         if earlier.since(now) >= CLOCK_STEP {
             self.flows.turn_back_to(now);
@@ -344,6 +375,10 @@ impl Reporter {
         self.outbox.sent_to(collector)
     }
 
+    pub fn aggregations_to(&self, collector: usize) -> u64 {
+        self.outbox.aggregations_to(collector)
+    }
+
     pub fn ledger(&mut self) -> Ledger {
         self.look_up_pending();
         let senders = self.senders.ledger();
@@ -360,6 +395,8 @@ impl Reporter {
             refreshes_deferred: self.flows.refreshes_deferred,
             key_writes: self.outbox.key_writes,
             appends: self.outbox.appends,
+            aggregations: self.outbox.aggregations(),
+            hops_uncounted: self.meter.as_ref().map_or(0, |meter| meter.tally.hops_uncounted),
             flows: self.flows.table.entries().len() as u64,
             ..self.counts.clone()
         };

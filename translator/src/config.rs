@@ -31,6 +31,14 @@ pub struct TranslatorConfig {
     pub probe_after: Span,
     /// Essential reports that can be kept. As many again can wait for an earlier one or for room.
     pub essential_buffer: u32,
+    /// Keys whose increments are added up here before they are written.
+    pub counter_cache: u32,
+    /// How long a key's increments are added up.
+    pub counter_age: Span,
+    /// How long after an epoch's end its sketches are waited for.
+    pub sketch_deadline: Span,
+    /// An epoch with fewer reporters is partial.
+    pub sketch_reporters: u32,
     /// Flows whose postcards can be joined at once.
     pub postcard_flows: usize,
 }
@@ -48,12 +56,19 @@ impl Default for TranslatorConfig {
             grace: Span::from_millis(1),
             probe_after: Span::from_millis(10),
             essential_buffer: 1 << 17,
+            counter_cache: 1 << 16,
+            counter_age: Span::from_millis(250),
+            sketch_deadline: Span::from_secs(2),
+            sketch_reporters: 1,
             postcard_flows: 500_000,
         }
     }
 }
 
 impl TranslatorConfig {
+    /// How many keys past `counter_cache` can wait for the collector.
+    pub(crate) const EVICTED_COUNTERS: usize = 1 << 16;
+
     /// The error names the key at fault.
     pub fn check(&self) -> Result<(), String> {
         for (key, value, most) in [
@@ -61,18 +76,26 @@ impl TranslatorConfig {
             ("window", self.window as usize, 1 << 16),
             ("backlog", self.backlog as usize, 1 << 22),
             ("essential_buffer", self.essential_buffer as usize, 1 << 24),
+            ("counter_cache", self.counter_cache as usize, 1 << 24),
+            ("sketch_reporters", self.sketch_reporters as usize, 4096),
             ("postcard_flows", self.postcard_flows, 1 << 26),
         ] {
             if !(1..=most).contains(&value) {
                 return Err(format!("translator.{key} must be from 1 to {most}, not {value}"));
             }
         }
-        for (key, span) in
-            [("flush_after", self.flush_after), ("grace", self.grace), ("probe_after", self.probe_after)]
-        {
+        for (key, span) in [
+            ("flush_after", self.flush_after),
+            ("grace", self.grace),
+            ("probe_after", self.probe_after),
+            ("counter_age", self.counter_age),
+        ] {
             if span > Span::from_millis(500) {
                 return Err(format!("translator.{key} must be 500ms or less"));
             }
+        }
+        if self.sketch_deadline < Span::from_millis(100) {
+            return Err("translator.sketch_deadline must be at least 100ms".to_owned());
         }
         if self.roce_address.is_unspecified() {
             return Err(

@@ -1,6 +1,7 @@
 //! The software translator: DTA reports in, RoCEv2 writes out. It does no I/O, and does not look inside
 //! the records that it carries. The only records that it makes itself are paths joined from postcards.
 
+mod aggregation;
 mod config;
 mod connection;
 mod essentials;

@@ -110,6 +110,10 @@ impl QueuePair {
         });
     }
 
+    pub fn can_lose(&self) -> bool {
+        self.queue.is_some()
+    }
+
     pub fn unconfirmed(&self) -> u64 {
         self.produced - self.confirmed
     }

@@ -5,10 +5,11 @@ use std::net::{IpAddr, SocketAddrV4};
 use hopscope_events::ledger::TranslatorLedger;
 use hopscope_events::{Span, Timestamp};
 use hopscope_wire::control::{Descriptor, Requester};
-use hopscope_wire::dta::{DtaError, Flags, Header, Postcard, Primitive, Probe, Serial, Stream};
+use hopscope_wire::dta::{Aggregation, DtaError, Flags, Header, Postcard, Primitive, Probe, Serial, Stream};
 use hopscope_wire::{PacketBatch, RefusalCounts, Train};
 
 use crate::TranslatorConfig;
+use crate::aggregation::Aggregator;
 use crate::connection::Connection;
 use crate::essentials::Essentials;
 use crate::postcards::{Joined, PathWriter, Postcards};
@@ -25,6 +26,7 @@ pub struct Translator {
     plain_streams: PlainStreams,
     essential_streams: EssentialStreams,
     essentials: Essentials,
+    aggregator: Aggregator,
     postcards: Postcards,
     path_writer: PathWriter,
     streams_reviewed: Timestamp,
@@ -45,6 +47,7 @@ impl Translator {
             essentials: Essentials::new(config.essential_buffer as usize),
             postcards: Postcards::new(config.postcard_flows),
             path_writer: PathWriter::default(),
+            aggregator: Aggregator::new(config),
             streams_reviewed: Timestamp(0),
             output: PacketBatch::default(),
             receipts: PacketBatch::default(),
@@ -68,6 +71,7 @@ impl Translator {
         self.disconnect();
         let connection = Connection::new(&self.config, descriptor, self.can_lose);
         self.essentials.start_over(&connection, &mut self.counts);
+        self.aggregator.start_over();
         self.connection = Some(connection);
     }
 
@@ -165,7 +169,25 @@ impl Translator {
             Err(_) if Postcard::is_one(report) => {
                 self.take_postcard(now, report).unwrap_or_else(|cause| self.rejected.count(cause))
             }
+            Err(_) if Aggregation::is_one(report) => self.aggregate(now, report),
             Err(cause) => self.rejected.count(cause),
+        }
+    }
+
+    #[inline(never)]
+    fn aggregate(&mut self, now: Timestamp, report: &[u8]) {
+        match self.aggregator.take(now, report, self.connection.as_ref()) {
+            Ok(()) => self.counts.aggregations += 1,
+            Err(cause) => self.rejected.count(cause),
+        }
+        if self.aggregator.cached() > self.config.counter_cache as usize {
+            self.advance_aggregates(now);
+        }
+    }
+
+    fn advance_aggregates(&mut self, now: Timestamp) {
+        if !self.aggregator.is_empty() {
+            self.aggregator.advance(now, self.connection.as_mut(), &mut self.counts, &mut self.output);
         }
     }
 
@@ -259,6 +281,7 @@ impl Translator {
         }
         self.advance_essentials(now);
         self.write_paths(now, now);
+        self.advance_aggregates(now);
         if let Some(connection) = &mut self.connection {
             connection.tick(now, &mut self.output);
         }
@@ -273,7 +296,9 @@ impl Translator {
 
     /// Whether nothing waits to be sent or confirmed.
     pub fn is_idle(&self) -> bool {
-        self.connection.as_ref().is_none_or(Connection::is_idle)
+        self.connection
+            .as_ref()
+            .is_none_or(|connection| connection.is_idle() && self.aggregator.cached() == 0)
     }
 
     /// Whether essential reports are waiting for a collector that is there.
@@ -302,6 +327,7 @@ impl Translator {
                 + connection.map_or(0, |connection| connection.queue_pair.produced),
             appends_pending: self.essentials.appends()
                 + connection.map_or(0, Connection::plain_appends_pending),
+            counters_cached: self.aggregator.cached() as u64,
             essential_kept: (self.essentials.count() + self.essential_streams.held()) as u64,
             postcard_flows: self.postcards.flow_count() as u64,
             rejected: self.rejected.tally(),

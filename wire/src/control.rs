@@ -86,6 +86,19 @@ pub struct Descriptor {
     pub declared_stores: Vec<DeclaredStore>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub declared_lists: Vec<DeclaredList>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aggregates: Option<Aggregates>,
+}
+
+/// The memory for Key-Increment and Sketch-Merge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aggregates {
+    /// By [`crate::memory::CounterStore`].
+    pub counters: [Region; 3],
+    /// Its cells are the banks.
+    pub sketches: Region,
+    /// How many FETCH_ADDs may be unanswered at once.
+    pub atomics: u32,
 }
 
 /// A place in each list of one run's memory.
@@ -132,6 +145,7 @@ impl Descriptor {
                 .declared_stores
                 .iter()
                 .all(|store| store.layout.is_sound() && store.region.cells.is_power_of_two())
+            && self.aggregates.iter().flat_map(|it| it.counters).all(|region| region.cells.is_power_of_two())
             && self.declared_lists.iter().all(|list| {
                 entry_cell_len(list.entry_bytes) <= MAX_CELL_LEN && list.region.cells.is_power_of_two()
             })

@@ -147,6 +147,15 @@ impl<'a> IpPacket<'a> {
             .map_or(Some(self.flow), |transport| with_ports(self.flow, self.flow.protocol(), transport))
     }
 
+    /// With the IP header. Switches often leave it as it was before they added their metadata.
+    #[inline(always)]
+    pub fn stated_len(&self) -> u16 {
+        match self.flow.is_ipv6() {
+            true => be16(self.bytes, 4).unwrap_or(0).saturating_add(IPV6_LEN as u16),
+            false => be16(self.bytes, 2).unwrap_or(0),
+        }
+    }
+
     pub fn dscp(&self) -> u8 {
         if self.flow.is_ipv6() { (self.bytes[0] & 0xf) << 2 | self.bytes[1] >> 6 } else { self.bytes[1] >> 2 }
     }

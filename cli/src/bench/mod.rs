@@ -3,6 +3,7 @@
 mod in_memory;
 pub mod keys;
 mod live;
+mod sketch;
 mod whole_process;
 
 use std::io::Write;
@@ -53,6 +54,7 @@ pub(crate) fn run(arguments: &Bench, config: &Config, style: Style) -> Result<()
             BenchName::Overload => vec![live::overload(config)?],
             BenchName::Receive if arguments.names.is_empty() => Vec::new(),
             BenchName::Receive => live::receive(config)?,
+            BenchName::Sketch => sketch::sketches(arguments.rounds)?,
             BenchName::Survival => keys::survival_table()?,
         };
         for Finding { figures, text } in findings {

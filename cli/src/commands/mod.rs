@@ -9,6 +9,7 @@ mod probe;
 mod query;
 mod remote;
 mod replay;
+mod top;
 
 use std::fs::File;
 use std::path::Path;
@@ -20,6 +21,7 @@ pub use probe::probe;
 pub use query::{events, flows, status};
 pub use remote::Remote;
 pub use replay::replay;
+pub use top::{Top, top};
 
 use crate::failure::unusable;
 

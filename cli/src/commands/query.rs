@@ -32,7 +32,7 @@ fn replayed(
 }
 
 impl Query {
-    fn filter(&self, now: Timestamp) -> Result<FlowFilter> {
+    pub(super) fn filter(&self, now: Timestamp) -> Result<FlowFilter> {
         let since = self
             .since
             .as_ref()
@@ -42,7 +42,7 @@ impl Query {
     }
 
     /// A duration in `--since` is left for the appliance to count back on its own clock.
-    fn parameters(&self) -> Vec<(&'static str, String)> {
+    pub(super) fn parameters(&self) -> Vec<(&'static str, String)> {
         fn shown(value: &Option<impl ToString>) -> String {
             value.as_ref().map_or_else(String::new, ToString::to_string)
         }

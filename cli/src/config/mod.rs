@@ -13,6 +13,7 @@ use hopscope_exporters::{InfluxConfig, JournalConfig, KafkaConfig};
 use hopscope_fabric::FabricConfig;
 use hopscope_net::{ControlConfig, DeliveryConfig};
 use hopscope_reporter::ReporterConfig;
+use hopscope_sketches::TrafficConfig;
 use hopscope_translator::TranslatorConfig;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,7 @@ pub struct Config {
     pub url: Option<String>,
     pub detect: DetectConfig,
     pub reporter: ReporterConfig,
+    pub traffic: TrafficConfig,
     pub delivery: DeliveryConfig,
     pub translator: TranslatorConfig,
     pub collector: CollectorConfig,
@@ -43,10 +45,19 @@ pub struct Config {
 }
 
 impl Config {
+    /// The simulated network reports every packet, and is there to show everything.
+    pub(crate) fn for_demo(mut self) -> Self {
+        self.traffic.enabled.get_or_insert(true);
+        self.traffic.every_packet_reported = true;
+        self.fabric.attacks.get_or_insert(self.fabric.incidents);
+        self
+    }
+
     /// The error names the key at fault.
     fn check(&self) -> Result<(), String> {
         self.detect.rules()?;
         self.reporter.check()?;
+        self.traffic.check()?;
         self.delivery.check()?;
         self.translator.check()?;
         self.collector.check()?;

@@ -27,6 +27,10 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
         let now = wall_clock();
         let mut pipeline = hub.core.lock();
         let has_received = reports.receive(&stop, |report| pipeline.receive_captured(report))?;
+        // No report drives the clock while only other traffic comes.
+        if let Some(time) = reports.count_plain(&mut pipeline.reporter) {
+            pipeline.advance(time);
+        }
         reports.audit_if_due(&mut pipeline.reporter);
         if !has_received {
             if reports.is_caught_up() {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_collector::{Collector, Declared, FlowScan};
+use hopscope_collector::{Collector, Declared, FlowScan, Traffic};
 use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health, Profile, Topology};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{Event, FlowFilter, FlowSummary, Page};
@@ -14,7 +14,7 @@ use hopscope_net::ControlServer;
 use parking_lot::{FairMutex, Mutex};
 
 use super::sockets::bind_http;
-use super::{Storage, open_episodes, wall_clock};
+use super::{Storage, open_episodes, traffic, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
@@ -131,6 +131,9 @@ impl<C: Core> Hub<C> {
     ) -> Result<String> {
         let url = format!("http://{}", listener.local_addr()?);
         hopscope_console::serve(listener, &config.http, profile, Arc::new(View(Arc::downgrade(self))))?;
+        if let Some(collector) = self.core.lock().collector() {
+            traffic::start_reading(collector.traffic().clone(), config)?;
+        }
         let hub = Arc::downgrade(self);
         std::thread::Builder::new().name("ledger".into()).spawn(move || {
             while let Some(hub) = hub.upgrade() {
@@ -220,6 +223,15 @@ impl<C: Core> Appliance for View<C> {
             .lock()
             .collector()
             .map(|collector| collector.declared().clone())
+            .ok_or(ApiError::NoSuchRoute)
+    }
+
+    fn traffic(&self) -> Result<Arc<Traffic>, ApiError> {
+        self.hub()?
+            .core
+            .lock()
+            .collector()
+            .map(|collector| collector.traffic().clone())
             .ok_or(ApiError::NoSuchRoute)
     }
 

@@ -11,6 +11,7 @@ mod report_port;
 mod reporter;
 mod sockets;
 mod storage;
+mod traffic;
 mod translator;
 mod uplink;
 

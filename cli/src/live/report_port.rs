@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use hopscope_events::{FlowKey, Timestamp};
 use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::{CapturedReport, Frame, Interface, Sorter};
 use hopscope_wire::frame::IpPacket;
@@ -21,6 +22,8 @@ pub struct ReportPort {
     pub address: SocketAddr,
     mirror: Option<(Interface, Sorter)>,
     frames_skipped: u64,
+    /// The interface's packets without telemetry, with their lengths, if traffic is counted.
+    plain: Option<Vec<(Timestamp, FlowKey, u32)>>,
     audit: Every,
     explained: HashSet<&'static str>,
 }
@@ -39,7 +42,8 @@ impl ReportPort {
             .map(|interface| (interface, sorter));
         tracing::info!("listening for reports on UDP {address}");
         let audit = Every::new(Duration::from_millis(500));
-        Ok(Self { inlets, address, mirror, frames_skipped: 0, audit, explained: HashSet::new() })
+        let plain = (config.traffic.enabled == Some(true)).then(Vec::new);
+        Ok(Self { inlets, address, mirror, frames_skipped: 0, plain, audit, explained: HashSet::new() })
     }
 
     /// Visits some of what is waiting, and returns whether anything was.
@@ -59,7 +63,12 @@ impl ReportPort {
             has_received |= interface.receive(|frame, is_for_host| match sorter.sort(&frame) {
                 Some(_) if is_for_host && reaches(self.address, &frame) => {}
                 Some(report) => visit(report),
-                None => self.frames_skipped += 1,
+                None => {
+                    self.frames_skipped += 1;
+                    self.plain.iter_mut().for_each(|plain| {
+                        plain.extend(frame.ip_packet().map(|(flow, bytes)| (frame.time, flow, bytes)))
+                    });
+                }
             })?;
         }
         Ok(has_received)
@@ -73,6 +82,14 @@ impl ReportPort {
     /// Returns when there may be reports, or after a few milliseconds.
     pub fn wait(&mut self) {
         self.inlets.wait(IDLE_WAIT);
+    }
+
+    /// Hands over what the last [`Self::receive`] found besides telemetry, and returns when the last of it came.
+    pub fn count_plain(&mut self, reporter: &mut Reporter) -> Option<Timestamp> {
+        self.plain.as_mut()?.drain(..).fold(None, |_, (time, flow, bytes)| {
+            reporter.receive_plain(&flow, bytes);
+            Some(time)
+        })
     }
 
     pub fn audit_if_due(&mut self, reporter: &mut Reporter) {

@@ -36,6 +36,7 @@ impl Core {
         // This process's own rules stand only until a collector's arrive.
         let mut reporter =
             Reporter::new(&settings, config.detect.rules().map_err(unusable)?, fastrand::u16(..));
+        reporter.count_traffic(&config.traffic, fastrand::u64(..));
         reporter.deliver_to(config.spread(), config.delivery.flags());
         let mut uplinks = Vec::new();
         for (number, entry) in config.collector_entries().iter().enumerate() {
@@ -96,6 +97,10 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
             clock = report.time;
             reporter.receive_captured(report);
         })?;
+        reports.count_plain(reporter);
+        if stop.is_set() && !has_received {
+            reporter.finish_counting();
+        }
         let is_tick = ticks.is_due();
         if is_tick && (has_received || reports.is_caught_up()) {
             reporter.tick(clock);

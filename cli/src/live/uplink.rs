@@ -78,6 +78,7 @@ impl Uplink {
         let mut ledger = reporter.ledger();
         if let Some(counts) = &mut ledger.reporter {
             (counts.key_writes, counts.appends) = reporter.sent_to(self.number);
+            counts.aggregations = reporter.aggregations_to(self.number);
             counts.dta_send_failed = self.send_failed;
         }
         ledger.absorb(&self.delivery());

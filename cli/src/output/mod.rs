@@ -4,6 +4,7 @@
 
 mod ledger;
 mod rows;
+pub mod traffic;
 
 use std::io::{self, BufWriter, Write};
 

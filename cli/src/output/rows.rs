@@ -59,7 +59,7 @@ impl Table {
     }
 }
 
-fn flow(fields: &Value) -> String {
+pub(super) fn flow(fields: &Value) -> String {
     let address = |key: &str| fields[key].as_str()?.parse().ok();
     let number = |key: &str| fields[key].as_u64();
     let key = || {
@@ -120,7 +120,7 @@ fn hops(report: &Value) -> String {
     chain(list(&report["hops"]).iter().map(hop).collect(), &report["hole_at"]) + &ending
 }
 
-fn place(event: &Value) -> String {
+pub(super) fn place(event: &Value) -> String {
     let parts = [("node", "node_id"), ("port", "egress_port"), ("queue", "queue_id")];
     let known = parts.into_iter().filter(|(_, key)| !event[key].is_null());
     known.map(|(word, key)| format!("{word} {}", text(&event[key]))).collect::<Vec<_>>().join(" ")

@@ -1,5 +1,6 @@
 //! Recovery from loss, reordering, duplication and restarts, in a seeded simulation.
 
+mod aggregation;
 mod link;
 mod site;
 

@@ -82,6 +82,14 @@ impl Responder {
         }
     }
 
+    /// How many FETCH_ADDs it remembers the answers to.
+    pub fn atomics(&self) -> u32 {
+        match self {
+            Self::BuiltIn(_) => built_in::REMEMBERED_ATOMICS as u32,
+            Self::Verbs(responder) => responder.atomics(),
+        }
+    }
+
     pub fn is_in_error(&self) -> bool {
         match self {
             Self::BuiltIn(responder) => responder.is_in_error(),

@@ -85,6 +85,10 @@ impl VerbsResponder {
         })
     }
 
+    pub fn atomics(&self) -> u32 {
+        if self.access.contains(AccessFlags::RemoteAtomic) { self.atomics.into() } else { 0 }
+    }
+
     pub fn alarm(&self) -> BorrowedFd<'_> {
         self.completions.alarm.as_fd()
     }

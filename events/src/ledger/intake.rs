@@ -26,6 +26,8 @@ stage!(ReporterLedger {
         key_writes: "Key-Writes produced, postcards among them",
         postcards: "Postcards sent on for the translator to join",
         appends: "Appends produced",
+        aggregations: "Key-Increments and reports of sketches produced",
+        hops_uncounted: "Hops left out of the rates of ports because their table was full",
         dta_send_failed: "DTA reports that the socket refused",
     }
     gauges {

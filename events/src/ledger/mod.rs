@@ -76,8 +76,11 @@ impl Ledger {
     pub fn dta_unaccounted(&self) -> u64 {
         let Some(reporter) = self.reporter.as_ref().filter(|_| self.collector.is_some()) else { return 0 };
         let counted = self.translator.as_ref().map_or([0, 0], |stage| [stage.dta_received, stage.dta_lost]);
-        let sent =
-            reporter.key_writes.saturating_add(reporter.appends).saturating_sub(reporter.dta_send_failed);
+        let sent = reporter
+            .key_writes
+            .saturating_add(reporter.appends)
+            .saturating_add(reporter.aggregations)
+            .saturating_sub(reporter.dta_send_failed);
         counted.into_iter().fold(sent, u64::saturating_sub)
     }
 
@@ -107,11 +110,13 @@ impl Ledger {
             adds_up(&[stage.reports_received], &[stage.reports_decoded, total(&stage.rejected)])
                 && adds_up(&[stage.reports_decoded], &[stage.reports_filtered, stage.reports_forwarded])
         }) && self.translator.as_ref().is_none_or(|stage| {
-            adds_up(&[stage.dta_received], &[stage.key_writes, stage.appends, total(&stage.rejected)])
-                && adds_up(
-                    &[stage.appends, stage.postcard_appends],
-                    &[stage.appends_written, stage.appends_lost, stage.appends_pending],
-                )
+            adds_up(
+                &[stage.dta_received],
+                &[stage.key_writes, stage.appends, stage.aggregations, total(&stage.rejected)],
+            ) && adds_up(
+                &[stage.appends, stage.postcard_appends],
+                &[stage.appends_written, stage.appends_lost, stage.appends_pending],
+            )
         }) && self.responder.as_ref().is_none_or(|stage| {
             adds_up(&[stage.packets_received], &[stage.writes, stage.duplicates, total(&stage.rejected)])
         }) && self.collector.as_ref().is_none_or(|stage| {
@@ -132,7 +137,7 @@ impl Ledger {
             delivery.essential_kept = 0;
         }
         if let Some(translator) = &mut self.translator {
-            translator.essential_kept = 0;
+            (translator.essential_kept, translator.counters_cached) = (0, 0);
             translator.appends_lost = translator.appends_lost.saturating_add(translator.appends_pending);
             translator.appends_pending = 0;
         }

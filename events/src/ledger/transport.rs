@@ -24,6 +24,10 @@ stage!(TranslatorLedger {
         postcards: "Postcards accepted",
         postcard_appends: "Appends made of the paths that postcards were joined into",
         appends: "Appends accepted",
+        aggregations: "Key-Increments and reports of sketches accepted",
+        fetch_adds: "FETCH_ADDs produced, which are also counted as RDMA WRITEs",
+        epochs_merged: "Epochs whose merged sketch was written",
+        epochs_lost: "Epochs whose sketch was discarded because no collector was connected",
         appends_written: "Appends that the collector confirmed",
         appends_lost: "Appends that the collector never confirmed",
         rdma_sent: "RDMA WRITEs produced",
@@ -36,6 +40,7 @@ stage!(TranslatorLedger {
         essential_abandoned: "Essential reports given up on, which are also among the lost",
     }
     gauges {
+        counters_cached: "Keys whose increments wait in the cache",
         appends_pending: "Appends waiting for their batch to fill or to be confirmed",
         postcard_flows: "Flows whose postcards are being joined",
         essential_kept: "Essential reports kept until the collector has them safe",
@@ -67,6 +72,10 @@ stage!(CollectorLedger {
         records_superseded: "Entries and slots no newer than what was known, such as second copies",
         flows_abandoned: "Flows expired by the collector because their reporter never did",
         wakeups: "Writes with immediate data, each of which had the lists drained at once",
+        epochs_read: "Merged sketches that were turned into answers",
+        epochs_partial: "Those of them that lacked some reporter's part",
+        epochs_missed: "Merged sketches that were overwritten before they were read, or of another version",
+        epochs_unexported: "Answers about traffic that InfluxDB or Kafka refused, or had no room to wait for",
         queue_pair_resets: "Queue pairs found in their error state and replaced",
     }
     gauges {

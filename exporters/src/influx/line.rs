@@ -74,6 +74,14 @@ impl Lines {
         }
     }
 
+    /// Left out unless it is finite.
+    pub fn float(&mut self, key: &str, value: f64) -> &mut Self {
+        if value.is_finite() {
+            let _ = write!(self.field(key), "{value}");
+        }
+        self
+    }
+
     pub fn string(&mut self, key: &str, value: impl Display) -> &mut Self {
         let text = self.field(key);
         text.push('"');

@@ -4,6 +4,7 @@ mod client;
 mod ledger_points;
 mod line;
 mod points;
+mod traffic_points;
 
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -14,6 +15,7 @@ use hopscope_events::ledger::Ledger;
 
 use self::client::{Answer, Client};
 use self::line::Lines;
+pub use self::traffic_points::traffic_sink;
 use crate::InfluxConfig;
 use crate::error::ExportError;
 use crate::feed::{Appetite, Feed, Refused, Stopped};

@@ -3,6 +3,7 @@
 
 mod receipts;
 mod topics;
+mod traffic;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use rdkafka::producer::{BaseRecord, Producer as _, ThreadedProducer};
 
 use self::receipts::{Receipt, Receipts};
 use self::topics::Topics;
+pub use self::traffic::traffic_sink;
 use crate::feed::{Appetite, Feed, Parcel, Stopped};
 use crate::{ExportError, KafkaConfig};
 

@@ -74,7 +74,7 @@ impl Topics {
         Ok(())
     }
 
-    fn create(&self, names: &[&String]) -> KafkaResult<Vec<rdkafka::admin::TopicResult>> {
+    pub fn create(&self, names: &[&String]) -> KafkaResult<Vec<rdkafka::admin::TopicResult>> {
         let admin: AdminClient<DefaultClientContext> = self.client.create()?;
         let retention = Duration::from(self.config.retention).as_millis().to_string();
         let topics = names.iter().map(|name| {

@@ -1,6 +1,7 @@
 //! The simulated network: every frame crosses every queue on its route, and ends in one report.
 
 mod agenda;
+mod attack;
 mod connection;
 mod director;
 mod incident;
@@ -50,11 +51,13 @@ const MAX_UNTAKEN_INCIDENTS: usize = 1024;
 pub struct FabricConfig {
     pub seed: u64,
     pub incidents: bool,
+    /// A scan and a flood. Unless it is set, only `demo` has them.
+    pub attacks: Option<bool>,
 }
 
 impl Default for FabricConfig {
     fn default() -> Self {
-        Self { seed: 1, incidents: true }
+        Self { seed: 1, incidents: true, attacks: None }
     }
 }
 
@@ -75,6 +78,7 @@ enum Action {
     Enqueue(Box<Frame>),
     LeaveSink(Box<Frame>),
     CloseScene,
+    Attack,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -117,6 +121,9 @@ impl Fabric {
         }
         for elephant in 0..ELEPHANTS {
             agenda.add(start + Span::from_secs(3 * elephant), Action::Arrive(Arrival::Elephant));
+        }
+        if config.attacks == Some(true) {
+            agenda.add(start + attack::FIRST_ROUND, Action::Attack);
         }
         let mut fabric = Self {
             now: start,
@@ -187,6 +194,12 @@ impl Fabric {
                     self.agenda.add(self.now, Action::Send(Box::new(sender)));
                 }
                 self.agenda.add(next, Action::Arrive(arrival));
+            }
+            Action::Attack => {
+                for (start, sender) in attack::round(self.now) {
+                    self.agenda.add(start, Action::Send(Box::new(sender)));
+                }
+                self.agenda.add(self.now + attack::ROUND, Action::Attack);
             }
             Action::CloseScene => {
                 if self.finished.len() == MAX_UNTAKEN_INCIDENTS {

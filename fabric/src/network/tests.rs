@@ -11,7 +11,7 @@ use crate::decoded::Decoded;
 const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
 
 fn fabric(seed: u64, incidents: bool) -> Fabric {
-    Fabric::new(&FabricConfig { seed, incidents }, START)
+    Fabric::new(&FabricConfig { seed, incidents, attacks: None }, START)
 }
 
 fn run(fabric: &mut Fabric, seconds: u64, mut visit: impl FnMut(Decoded)) {

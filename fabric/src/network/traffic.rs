@@ -50,6 +50,8 @@ pub enum Style {
     Bulk,
     /// Full frames that are sent to cause an incident.
     Culprit,
+    /// The smallest frames, with no regard for the host's pace.
+    Smallest,
 }
 
 /// Sends on a connection until it runs out of frames or of time.
@@ -72,7 +74,11 @@ impl Sender {
     }
 
     pub fn frame_len(&self, rng: &mut Rng) -> u32 {
-        if self.style == Style::Paced && rng.u8(..3) > 0 { rng.u32(SMALLEST_FRAME..700) } else { FULL_FRAME }
+        match self.style {
+            Style::Paced if rng.u8(..3) > 0 => rng.u32(SMALLEST_FRAME..700),
+            Style::Smallest => SMALLEST_FRAME,
+            _ => FULL_FRAME,
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use hopscope_events::{Timestamp, prefetch};
-use hopscope_wire::frame::{Link, UdpDatagram};
+use hopscope_events::{FlowKey, Timestamp, prefetch};
+use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
 
 use super::format::{Fault, Format};
 use super::window::Window;
@@ -34,6 +34,15 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub fn udp(&self) -> Option<UdpDatagram<'a>> {
         UdpDatagram::parse(self.link?, self.bytes)
+    }
+
+    /// The flow and the length of its IP packet.
+    #[inline]
+    pub fn ip_packet(&self) -> Option<(FlowKey, u32)> {
+        let packet = IpPacket::parse(self.link?, self.bytes).ok()?;
+        // A sender that leaves segmentation to its NIC may leave the length to it too.
+        let len = if packet.stated_len() == 0 { self.bytes.len() as u32 } else { packet.stated_len().into() };
+        Some((packet.flow_with_ports().unwrap_or(packet.flow), len))
     }
 }
 

@@ -1,10 +1,12 @@
 //! Direct Telemetry Access: one report in each UDP datagram. `docs/formats.md` has the layout.
 
+mod aggregation;
 mod postcard;
 mod prototype;
 mod recovery;
 mod spread;
 
+pub use aggregation::{Aggregation, COLUMN_LEN, Column, KeyIncrement, Merge, SketchShape};
 pub use postcard::Postcard;
 pub use recovery::{MAX_GAPS, Probe, Receipt};
 use serde::{Deserialize, Serialize};
@@ -40,6 +42,9 @@ crate::refusals! {
         NoCollector = "no_collector": "the translator is not connected to a collector",
         BacklogFull = "backlog_full": "too many writes are waiting for the collector already",
         EssentialBufferFull = "essential_buffer_full": "the buffer is full, and the sender cannot send it again",
+        BadColumn = "bad_column": "a sketch's column is out of order or of range, or its cells do not fill it",
+        EpochMismatch = "epoch_mismatch": "a sketch's layout or traffic.epoch is not that of the other reporters",
+        EpochClosed = "epoch_closed": "a sketch came after its epoch's deadline, or from a reporter that had not joined",
         TooManyStreams = "too_many_streams": "the translator follows too many reporters already",
         PostcardTableFull = "postcard_table_full": "the postcards of translator.postcard_flows flows are being joined already",
         TooManyHops = "too_many_hops": "the flow's postcards have come from 16 other nodes already",
@@ -144,7 +149,7 @@ impl Serial {
     pub fn of(packet: &[u8]) -> Option<Self> {
         let first = be32(packet, 0)?;
         let first = match first.to_be_bytes() {
-            [KEY_WRITE..=DECLARED_APPEND, VERSION, ..] => first,
+            [KEY_WRITE..=DECLARED_APPEND | aggregation::AGGREGATION, VERSION, ..] => first,
             // The next postcard of its hop mends a lost one, so none is essential.
             [POSTCARD, VERSION, ..] => first & !Stream::FLAGS,
             _ => return None,

@@ -32,6 +32,8 @@ pub struct Report<'a> {
     pub flags: Flags,
     /// Report 2.0 may tell of a queue alone.
     pub packet: Option<PacketMarks>,
+    /// As the packet's IP header states it.
+    pub packet_len: u16,
     pub inband: Option<Inband>,
     pub quirks: Quirks,
     /// Why the packet's stack was left unread, in a report that stands without it.
@@ -114,6 +116,7 @@ impl<'a> Report<'a> {
 
     fn describe(&mut self, packet: &IpPacket<'_>) -> Option<()> {
         self.flow = packet.flow_with_ports()?;
+        self.packet_len = packet.stated_len();
         let (dscp, hop_limit, fingerprint) = (packet.dscp(), packet.hop_limit(), packet.fingerprint());
         self.packet = Some(PacketMarks { dscp, hop_limit, fingerprint });
         Some(())

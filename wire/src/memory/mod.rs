@@ -3,9 +3,13 @@
 //! A cell is a check, an order word and a body. In a slot the order word names the Append that must be
 //! drained first; in a list it is the entry's sequence number.
 
+mod aggregates;
 mod declared;
 mod wake;
 
+pub use aggregates::{
+    BANK_LEN, BANKS, BankLabel, CounterStore, LABEL_LEN, MAX_COLUMNS, queue_counter_key, queue_of_counter_key,
+};
 pub use declared::{SlotLayout, entry_cell_len};
 use serde::{Deserialize, Serialize};
 pub use wake::Wake;

@@ -1,0 +1,91 @@
+//! The measurements that traffic becomes. Their names, tags and fields are public: add, never change.
+
+use hopscope_sketches::{Answer, PortRate, Rank};
+
+use super::client::{self, Client};
+use super::line::Lines;
+use crate::InfluxConfig;
+use crate::traffic::Failure;
+
+/// Flows and sources are fields. Their place in the list is the tag, so this bounds the series.
+const RANKS: usize = 20;
+
+pub fn traffic_sink(
+    url: &str,
+    config: &InfluxConfig,
+    collector: &str,
+) -> impl FnMut(&Answer) -> Result<(), Failure> + use<> {
+    let (client, mut lines) = (Client::new(url, config), Lines::new(collector));
+    move |answer| {
+        lines.clear();
+        write(&mut lines, answer);
+        match client.write(lines.text()).map_err(Failure::Passing)? {
+            client::Answer::Stored => Ok(()),
+            client::Answer::Refused { reason, .. } => Err(Failure::Refused(reason)),
+            client::Answer::TooLarge => Err(Failure::Refused("HTTP 413".to_owned())),
+        }
+    }
+}
+
+fn write(lines: &mut Lines, answer: &Answer) {
+    let (summary, epoch) = (&answer.summary, &answer.summary.epoch);
+    let end = |lines: &mut Lines| {
+        lines.integer("partial", epoch.partial).string("basis", summary.basis.name()).end(epoch.end.0)
+    };
+    let seconds = epoch.end.since(epoch.start).0 as f64 / 1e9;
+    end(lines
+        .begin("traffic")
+        .integer("packets", summary.packets)
+        .integer("bytes", summary.bytes)
+        .float("packets_per_second", summary.packets as f64 / seconds)
+        .float("bits_per_second", 8.0 * summary.bytes as f64 / seconds)
+        .integer("flows", summary.flows)
+        .integer("flows_error", summary.flows_error)
+        .float("entropy", summary.entropy)
+        .float("entropy_error", summary.entropy_error)
+        .integer("sampled_one_in", summary.sampled_one_in)
+        .integer("reporters", epoch.reporters)
+        .integer("reporters_expected", epoch.reporters_expected));
+
+    let mut hitters = answer.heavy_hitters.clone();
+    for (order, name) in [(Rank::Packets, "packets"), (Rank::Bytes, "bytes")] {
+        order.sort(&mut hitters);
+        for (rank, hitter) in (1..=RANKS).zip(&hitters) {
+            lines
+                .begin("heavy_hitter")
+                .tag("rank", Some(rank))
+                .text_tag("ranked_by", name)
+                .string("flow", hitter.flow);
+            lines.integer("packets", hitter.packets).integer("packets_error", hitter.packets_error);
+            end(lines.integer("bytes", hitter.bytes).integer("bytes_error", hitter.bytes_error));
+        }
+    }
+    for (rank, change) in (1..=RANKS).zip(&answer.heavy_changes) {
+        lines.begin("heavy_change").tag("rank", Some(rank)).string("flow", change.flow);
+        lines.float("change", change.change as f64).integer("change_error", change.change_error);
+        end(lines.integer("packets", change.packets).integer("previous_packets", change.previous_packets));
+    }
+    for (rank, spreader) in (1..=RANKS).zip(&answer.superspreaders) {
+        lines.begin("superspreader").tag("rank", Some(rank)).string("src_ip", spreader.src_ip);
+        lines.integer_if_known("vlan", spreader.vlan).integer_if_known("vni", spreader.vni);
+        lines.integer("destinations", spreader.destinations);
+        end(lines.integer("destinations_error", spreader.destinations_error));
+    }
+    for class in &answer.flow_sizes {
+        lines.begin("flow_size").tag("min_packets", Some(class.min_packets));
+        end(lines.integer("flows", class.flows).integer("flows_error", class.flows_error));
+    }
+    answer.ports.iter().for_each(|port| end(write_port(lines, port)));
+}
+
+fn write_port<'a>(lines: &'a mut Lines, port: &PortRate) -> &'a mut Lines {
+    lines
+        .begin(if port.queue_id.is_some() { "queue_rate" } else { "port_rate" })
+        .tag("egress_port", port.egress_port)
+        .tag("node_id", Some(port.node_id))
+        .tag("queue_id", port.queue_id)
+        .integer("packets", port.packets)
+        .integer("bytes", port.bytes)
+        .float("packets_per_second", port.packets_per_second)
+        .float("bits_per_second", port.bits_per_second)
+}

@@ -1,0 +1,189 @@
+//! Cuts the tally into epochs, and sends it at a pace that a socket's buffer can take.
+
+use hashbrown::HashMap;
+use hopscope_events::{FlowKey, QueueKey, Span, Timestamp};
+use hopscope_sketches::{LAYOUT, TrafficConfig, Volume, column_merges};
+use hopscope_wire::dta::{Aggregation, COLUMN_LEN, KeyIncrement, SketchShape};
+use hopscope_wire::int::Format;
+use hopscope_wire::memory::{CounterStore, queue_counter_key};
+use hopscope_wire::record::{MAX_KEY_LEN, encode_flow_key};
+
+use super::tally::{Tally, add_packet};
+use crate::capture::CapturedReport;
+use crate::outbox::Outbox;
+
+/// Between reports of a sketch, and likewise of flows' totals.
+const PACE: Span = Span::from_micros(16);
+/// Also how often it joins its epoch again, for a translator that has restarted.
+const SEND_FLOWS_EVERY: Span = Span::from_secs(1);
+/// Past it, a new flow's packets are sent one by one.
+const MAX_FLOWS: usize = 1 << 16;
+
+/// An epoch that has ended, and what is left to send of it.
+struct Parcel {
+    start: Timestamp,
+    queues: Vec<(QueueKey, Volume)>,
+    image: Vec<u8>,
+    next_column: usize,
+    columns_sent: u32,
+}
+
+/// Flows' packets since they were last sent.
+struct Flows {
+    is_wanted: bool,
+    gathering: HashMap<FlowKey, Volume>,
+    leaving: Vec<(FlowKey, Volume)>,
+}
+
+pub struct Meter {
+    pub tally: Tally,
+    shape: SketchShape,
+    exact_rate: u64,
+    start: Option<Timestamp>,
+    parcel: Option<Parcel>,
+    flows: Flows,
+    flows_taken: Timestamp,
+    paced_until: Timestamp,
+    is_finished: bool,
+}
+
+fn increment(outbox: &mut Outbox, store: CounterStore, key: &[u8], volume: Volume) {
+    let (copies, amounts) = (store.usual_copies(), [volume.packets, volume.bytes]);
+    outbox.aggregate(Aggregation::KeyIncrement(KeyIncrement { store, copies, key, amounts }));
+}
+
+fn increment_flow(outbox: &mut Outbox, flow: &FlowKey, volume: Volume) {
+    increment(outbox, CounterStore::Flows, encode_flow_key(flow, &mut [0; MAX_KEY_LEN]), volume);
+}
+
+impl Flows {
+    #[inline]
+    fn add(&mut self, flow: &FlowKey, bytes: u32, outbox: &mut Outbox) {
+        if !self.is_wanted {
+        } else if self.gathering.len() < MAX_FLOWS || self.gathering.contains_key(flow) {
+            add_packet(self.gathering.entry(*flow).or_default(), bytes);
+        } else {
+            increment_flow(outbox, flow, Volume { packets: 1, bytes: bytes.into() });
+        }
+    }
+
+    fn take_gathered(&mut self) {
+        self.leaving.extend(self.gathering.drain());
+        // The table's order differs from run to run, and a replay's packets must not.
+        self.leaving.sort_by_cached_key(|(flow, _)| hopscope_sketches::FlowHash::of(flow).flow);
+    }
+
+    fn send(&mut self, most: usize, outbox: &mut Outbox) {
+        let kept = self.leaving.len().saturating_sub(most);
+        self.leaving.drain(kept..).for_each(|(flow, volume)| increment_flow(outbox, &flow, volume));
+    }
+}
+
+impl Parcel {
+    /// Returns whether that was the end of it.
+    fn send(&mut self, most: usize, outbox: &mut Outbox) -> bool {
+        let (start, kept) = (self.start, self.queues.len().saturating_sub(most));
+        let most = most - (self.queues.len() - kept);
+        for (queue, volume) in self.queues.drain(kept..) {
+            increment(outbox, CounterStore::Ports, &queue_counter_key(queue), volume);
+        }
+        let columns = self.image.as_chunks().0.iter().zip(column_merges()).enumerate().skip(self.next_column);
+        let mut filled = columns.filter(|(_, (cells, _))| **cells != [0; COLUMN_LEN]);
+        for (number, (cells, &merge)) in filled.by_ref().take(most) {
+            outbox.aggregate(Aggregation::Column { start, number: number as u32, merge, cells });
+            (self.next_column, self.columns_sent) = (number + 1, self.columns_sent + 1);
+        }
+        let has_ended = kept == 0 && filled.next().is_none();
+        if has_ended {
+            outbox.aggregate(Aggregation::End { start, columns_sent: self.columns_sent });
+        }
+        has_ended
+    }
+}
+
+impl Meter {
+    pub fn new(config: &TrafficConfig, seed: u64) -> Self {
+        Self {
+            tally: Tally::new(config, seed),
+            shape: SketchShape {
+                layout: LAYOUT,
+                columns: column_merges().len() as u32,
+                length: config.epoch,
+            },
+            exact_rate: config.exact_rate,
+            start: None,
+            parcel: None,
+            flows: Flows { is_wanted: config.count_flows, gathering: HashMap::new(), leaving: Vec::new() },
+            flows_taken: Timestamp(0),
+            paced_until: Timestamp(0),
+            is_finished: false,
+        }
+    }
+
+    #[inline]
+    pub fn count_packet(&mut self, flow: &FlowKey, bytes: u32, outbox: &mut Outbox) {
+        self.tally.sketch.add(flow, bytes);
+        self.flows.add(flow, bytes, outbox);
+    }
+
+    pub fn count_telemetry(&mut self, captured: &CapturedReport<'_>, format: &Format, outbox: &mut Outbox) {
+        self.tally.count_telemetry(captured, format, |flow, bytes| self.flows.add(flow, bytes, outbox));
+    }
+
+    pub fn tick(&mut self, now: Timestamp, outbox: &mut Outbox) {
+        if self.is_finished {
+            return;
+        }
+        self.tally.sketch.adapt(now, self.exact_rate);
+        let length = self.shape.length;
+        // Under a backlog the clock can run a little backwards, which must not open an epoch again.
+        let is_new = self.start.is_none_or(|start| now >= start + length || start.since(now) >= length);
+        if is_new {
+            self.end_epoch(now, outbox);
+            self.start = Some(Timestamp(now.0 - now.0 % length.0));
+        }
+        if is_new || now.0.abs_diff(self.flows_taken.0) >= SEND_FLOWS_EVERY.0 {
+            self.flows_taken = now;
+            self.join(now, outbox);
+            if self.flows.leaving.is_empty() {
+                self.flows.take_gathered();
+            }
+        }
+        let allowance = (now.0.abs_diff(self.paced_until.0) / PACE.0) as usize;
+        if allowance > 0 {
+            self.paced_until = now;
+            self.send(allowance, outbox);
+        }
+    }
+
+    /// Sends all that has been counted, as the reporter's part of an epoch that it will not see end.
+    pub fn finish(&mut self, outbox: &mut Outbox) {
+        if !std::mem::replace(&mut self.is_finished, true) {
+            self.end_epoch(self.paced_until, outbox);
+            self.flows.take_gathered();
+            self.send(usize::MAX, outbox);
+        }
+    }
+
+    fn join(&self, now: Timestamp, outbox: &mut Outbox) {
+        if let Some(start) = self.start {
+            let remaining = (start + self.shape.length).since(now);
+            outbox.aggregate(Aggregation::Join { start, shape: self.shape, remaining });
+        }
+    }
+
+    fn end_epoch(&mut self, now: Timestamp, outbox: &mut Outbox) {
+        let Some(start) = self.start else { return };
+        if let Some(mut unsent) = self.parcel.take() {
+            unsent.send(usize::MAX, outbox);
+        }
+        self.join(now, outbox);
+        let (queues, image) = (self.tally.take_queues(), self.tally.sketch.take_image());
+        self.parcel = Some(Parcel { start, queues, image, next_column: 0, columns_sent: 0 });
+    }
+
+    fn send(&mut self, most: usize, outbox: &mut Outbox) {
+        self.flows.send(most, outbox);
+        self.parcel.take_if(|parcel| parcel.send(most, outbox));
+    }
+}

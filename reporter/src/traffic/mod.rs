@@ -1,0 +1,7 @@
+//! Counts traffic before it is filtered, and sends the counts by Key-Increment and Sketch-Merge.
+
+mod meter;
+mod tally;
+
+pub(crate) use meter::Meter;
+pub use tally::Tally;

@@ -1,0 +1,109 @@
+//! Decides which packet a report stands for, and adds it up.
+
+use hashbrown::HashMap;
+use hopscope_events::{FlowKey, LinkKey, QueueKey};
+use hopscope_sketches::{FlowHash, PortRate, Sketch, TrafficConfig, Volume};
+use hopscope_wire::int::{Format, Protocol, Report};
+
+use crate::capture::CapturedReport;
+
+const MAX_QUEUES: usize = 1 << 14;
+const WITNESSES: usize = 1 << 16;
+/// A flow's witness is replaced after this many postcards in a row from other switches.
+const WITNESS_PATIENCE: u8 = 32;
+
+/// Every switch on a path sends a postcard of each packet, so one switch's are counted for the flow.
+#[derive(Clone, Copy, Default)]
+struct Witness {
+    flow: u64,
+    node_id: u32,
+    passed_over: u8,
+}
+
+pub struct Tally {
+    pub sketch: Sketch,
+    queues: HashMap<QueueKey, Volume>,
+    /// Hops left uncounted because `queues` was full.
+    pub hops_uncounted: u64,
+    witnesses: Box<[Witness]>,
+    every_packet_reported: bool,
+}
+
+pub(super) fn add_packet(volume: &mut Volume, bytes: u32) {
+    volume.packets += 1;
+    volume.bytes += u64::from(bytes);
+}
+
+impl Tally {
+    pub fn new(config: &TrafficConfig, seed: u64) -> Self {
+        Self {
+            sketch: Sketch::new(seed),
+            queues: HashMap::new(),
+            hops_uncounted: 0,
+            witnesses: vec![Witness::default(); WITNESSES].into(),
+            every_packet_reported: config.every_packet_reported,
+        }
+    }
+
+    /// Counts the packets that a datagram reports, or a data packet that carries telemetry.
+    pub fn count_telemetry(
+        &mut self,
+        captured: &CapturedReport<'_>,
+        format: &Format,
+        mut counted: impl FnMut(&FlowKey, u32),
+    ) {
+        captured.parse(format, |report| {
+            let Some(report) = report.as_ref().ok().filter(|report| report.packet.is_some()) else { return };
+            let bytes = report.packet_len.into();
+            if self.count_hops(report, bytes) {
+                self.sketch.add(&report.flow, bytes);
+                if captured.link.is_none() && !self.every_packet_reported {
+                    self.sketch.note_report();
+                }
+                counted(&report.flow, bytes);
+            }
+        });
+    }
+
+    /// Returns whether this is the one report of its packet that counts for the flow.
+    fn count_hops(&mut self, report: &Report<'_>, bytes: u32) -> bool {
+        let is_stacked = report.inband.is_some_and(|inband| inband.protocol != Protocol::Int2Mx);
+        let is_last_word = report.has_whole_path() || report.flags.dropped && is_stacked;
+        if !is_last_word && !report.is_postcard() {
+            // Queue reports and the like tell of packets that are reported again.
+            return report.local_hop().is_none();
+        }
+        let hops = report.hops();
+        // A dropped packet did not leave by the last port.
+        let passed = hops.len().saturating_sub((report.flags.dropped && report.local_hop().is_some()).into());
+        for hop in &hops[..passed] {
+            let Some(node_id) = hop.node_id else { continue };
+            let queue =
+                LinkKey::new(node_id, hop.egress_port).queue(hop.queue_id.unwrap_or(PortRate::NO_QUEUE));
+            if self.queues.len() < MAX_QUEUES || self.queues.contains_key(&queue) {
+                add_packet(self.queues.entry(queue).or_default(), bytes);
+            } else {
+                self.hops_uncounted += 1;
+            }
+        }
+        is_last_word || self.is_witness(&report.flow, hops.first().and_then(|hop| hop.node_id).unwrap_or(0))
+    }
+
+    fn is_witness(&mut self, flow: &FlowKey, node_id: u32) -> bool {
+        let flow = FlowHash::of(flow).flow;
+        let witness = &mut self.witnesses[flow as usize % WITNESSES];
+        if witness.flow == flow && witness.node_id != node_id && witness.passed_over < WITNESS_PATIENCE {
+            witness.passed_over += 1;
+            return false;
+        }
+        *witness = Witness { flow, node_id, passed_over: 0 };
+        true
+    }
+
+    /// What left by each queue since the last call, in the order of the queues.
+    pub fn take_queues(&mut self) -> Vec<(QueueKey, Volume)> {
+        let mut queues: Vec<_> = self.queues.drain().collect();
+        queues.sort_by_key(|(queue, _)| *queue);
+        queues
+    }
+}

@@ -1,0 +1,158 @@
+//! A Count-Min sketch of packets and bytes by flow, with the flows that are largest in either.
+
+use std::collections::HashSet;
+
+use hopscope_events::{FlowKey, prefetch};
+use hopscope_wire::dta::Merge;
+
+use crate::hash::{FlowHash, rehash};
+use crate::image::Sections;
+use crate::packet::{Packet, Pick, keep_those_to_rank};
+use crate::sampler::{ROWS, Sampler};
+use crate::statistics::{coarse_rank, quantiles};
+use crate::top_keys::TopKeys;
+use crate::{Estimate, HeavyHitter};
+
+const WIDTH: usize = 1 << 14;
+/// Wider than for any one flow, because those that are listed tend to be those that were sampled too often.
+const Z_OF_CHOSEN: f64 = 3.5;
+const PACKETS: usize = 0;
+const BYTES: usize = 1;
+
+pub struct CountMin {
+    pub(crate) sampler: Sampler,
+    /// Row after row, of packets and bytes.
+    cells: Box<[[u64; 2]]>,
+    largest: [TopKeys; 2],
+    longest_packet: u64,
+    picks: Vec<Pick>,
+}
+
+#[inline(always)]
+fn place(hash: u64, row: usize) -> usize {
+    row * WIDTH + rehash(hash, row) % WIDTH
+}
+
+impl CountMin {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            sampler: Sampler::new(seed),
+            cells: vec![[0; 2]; ROWS * WIDTH].into(),
+            largest: [ROWS, ROWS + 1].map(TopKeys::new),
+            longest_packet: 0,
+            picks: Vec::new(),
+        }
+    }
+
+    /// Updates one counter in 2 to the power of `shift`.
+    pub fn sample(&mut self, shift: u32) {
+        self.sampler.set_shift(shift);
+    }
+
+    pub fn add(&mut self, packets: &[impl Packet]) {
+        let weight = self.sampler.weight();
+        if weight == 1 {
+            for packet in packets {
+                let hash = packet.hash();
+                (0..ROWS).for_each(|row| self.update(hash, row, 1, packet.bytes()));
+                self.rank(packet, hash);
+            }
+            return;
+        }
+        let mut picks = std::mem::take(&mut self.picks);
+        self.sampler.pick(packets, &mut picks);
+        picks.iter().for_each(|pick| self.prefetch(pick.hash, pick.row));
+        picks.iter().for_each(|pick| self.update(pick.hash, pick.row, weight, packets[pick.packet].bytes()));
+        keep_those_to_rank(&mut picks);
+        picks.iter().for_each(|pick| (1..ROWS).for_each(|row| self.prefetch(pick.hash, row)));
+        picks.iter().for_each(|pick| self.rank(&packets[pick.packet], pick.hash));
+        self.picks = picks;
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, hash: u64, row: usize) {
+        prefetch(self.cells.as_ptr().wrapping_add(place(hash, row)));
+    }
+
+    #[inline(always)]
+    fn update(&mut self, hash: u64, row: usize, weight: u64, bytes: u32) {
+        self.longest_packet = self.longest_packet.max(bytes.into());
+        let cell = &mut self.cells[place(hash, row)];
+        *cell = [cell[PACKETS].wrapping_add(weight), cell[BYTES].wrapping_add(weight * u64::from(bytes))];
+    }
+
+    #[inline(always)]
+    fn rank(&mut self, packet: &impl Packet, hash: u64) {
+        for unit in [PACKETS, BYTES] {
+            let rank = coarse_rank(self.counters(hash, unit).into_iter().fold(u64::MAX, u64::min));
+            if self.largest[unit].would_take(hash, rank) {
+                self.largest[unit].offer(&packet.flow(), hash, rank);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn counters(&self, hash: u64, unit: usize) -> [u64; ROWS] {
+        let mut counters = [0; ROWS];
+        (0..ROWS).for_each(|row| counters[row] = self.cells[place(hash, row)][unit]);
+        counters
+    }
+
+    /// Under sampling, roughly so.
+    pub fn packets_at_most(&self, hash: u64) -> u64 {
+        self.counters(hash, PACKETS).into_iter().min().unwrap_or(0)
+    }
+
+    pub(crate) fn candidates(&self) -> HashSet<FlowKey> {
+        self.largest.iter().flat_map(TopKeys::flows).collect()
+    }
+
+    /// Every flow that it remembers, in no order.
+    pub fn flows(&self) -> Vec<HeavyHitter> {
+        let [packets, bytes] = [PACKETS, BYTES].map(|unit| self.estimator(unit));
+        let estimate = |flow| {
+            let hash = FlowHash::of(&flow).flow;
+            let (packets, bytes) = (packets(hash), bytes(hash));
+            HeavyHitter {
+                flow,
+                packets: packets.value,
+                bytes: bytes.value,
+                packets_error: packets.error,
+                bytes_error: bytes.error,
+                total: None,
+            }
+        };
+        self.candidates().into_iter().map(estimate).filter(|hitter| hitter.packets > 0).collect()
+    }
+
+    /// A row's counters show what other flows add to any one flow's, so the bound follows the traffic.
+    fn estimator(&self, unit: usize) -> impl Fn(u64) -> Estimate<u64> {
+        let row = self.cells[..WIDTH].iter().map(move |cell| cell[unit]);
+        // The least of five lies below the first of these half the time, and below the third 99.7% of it.
+        let [usual_least, usual, high_least, high] = quantiles(row, [0.13, 0.5, 0.69, 0.95]);
+        let heaviest_update = if unit == BYTES { self.longest_packet as f64 } else { 1.0 };
+        let variance = self.sampler.variance_per_packet() * heaviest_update;
+        move |hash| {
+            let mut counters = self.counters(hash, unit);
+            counters.sort_unstable();
+            if self.sampler.coarsest == 0 {
+                let error = usual_least.max(high_least - usual_least);
+                return Estimate { value: counters[0].saturating_sub(usual_least), error };
+            }
+            // Sampling errs both ways, so the least would be too low. Rows far above it hold a larger flow too.
+            let counters = counters.map(|count| count as f64);
+            let reach = counters[0] + Z_OF_CHOSEN * (counters[1] * variance * ROWS as f64).sqrt();
+            let near = || counters.into_iter().filter(|count| *count <= reach);
+            let middle = near().sum::<f64>() / near().count() as f64;
+            let error = Z_OF_CHOSEN * (middle * variance).sqrt() + (high - usual) as f64;
+            Estimate { value: (middle as u64).saturating_sub(usual), error: error.ceil() as u64 }
+        }
+    }
+
+    pub(crate) fn sections(&mut self, sections: &mut impl Sections) {
+        sections.sampler(&mut self.sampler);
+        sections.words(Merge::Max(8), std::slice::from_mut(&mut self.longest_packet));
+        sections.words(Merge::Sum, self.cells.as_flattened_mut());
+        self.largest.iter_mut().for_each(|keys| keys.sections(sections));
+    }
+}
