@@ -13,6 +13,7 @@ RUN cargo build --release --locked --package hopscope \
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /hopscope /usr/local/bin/hopscope
+COPY LICENSE NOTICE /usr/share/doc/hopscope/
 # A new volume takes its owner from the folder that it covers.
 RUN install -d -o 10001 -g 10001 /var/lib/hopscope
 ENV HOPSCOPE_DATA_DIR=/var/lib/hopscope

@@ -197,7 +197,9 @@ def link_to_sinks(influx, kafka):
 def test_live_reports_reach_the_api_and_the_sinks_under_the_baselines_name(
     link_to_sinks, start, influx, kafka
 ):
-    baseline = start_baseline(start, *influx.flags, *kafka.flags, *settings({"detect.hop_latency": "40ns"}))
+    baseline = start_baseline(
+        start, *influx.flags, *kafka.flags, *settings({"detect.hop_latency": "40ns", "detect.expiry": "1h"})
+    )
     reports = [report(Flow(src_port=port), [Hop(1), Hop(2)]) for port in (1, 2, 3)]
     link_to_sinks.send(
         *map(frame, [*reports, report(Flow(src_port=1), [Hop(1, latency=1041), Hop(2)]), b"\xff" * 20])

@@ -112,3 +112,10 @@ def test_a_backlog_does_not_expire_the_flows_that_are_in_it(start, workers):
     # A machine that held this test up for the expiry period gave the flow a true end.
     true_ends = sum(later - earlier > 1.9 for earlier, later in itertools.pairwise(sent))
     assert 1 <= reasons.count("new") <= 1 + true_ends
+
+
+def test_af_xdp_is_refused_where_the_driver_has_none(tmp_path):
+    with Namespace() as host, host.entered():
+        assert (
+            "the driver of lo has no XDP" in run("run", *LOCAL, "--xdp", "lo", status=2, cwd=tmp_path).stderr
+        )

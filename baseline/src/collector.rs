@@ -76,6 +76,11 @@ impl XdpCollector {
     /// Collects from this interface until [`Self::detach`], or until the process ends.
     pub fn attach(&mut self, interface: &str) -> Result<(), XdpError> {
         self.link = Some(self.kernel.attach(PROGRAM, interface)?);
+        if self.kernel.is_behind_driver(PROGRAM, interface)? {
+            tracing::warn!(
+                "the driver of {interface} has no XDP: of datagrams sent with offload, only the first of each train is read"
+            );
+        }
         Ok(())
     }
 

@@ -10,6 +10,8 @@ pub enum XdpError {
     NoInterface(String),
     #[error("{0} already has an XDP program; `ip link show {0}` names it")]
     InterfaceTaken(String),
+    #[error("the driver of {0} has no XDP, and behind it AF_XDP would lose reports; use the socket")]
+    NoDriverSupport(String),
     #[error("cannot {action}: {cause}")]
     Kernel { action: String, cause: String },
 }

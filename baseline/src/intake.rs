@@ -56,6 +56,9 @@ impl XdpPort {
         let queues = queue_count(index);
         let kernel = Loaded::new(REDIRECT, bytes_of(&Listen::from(listen)), &[("sockets", queues)])?;
         let redirect = Arc::new(kernel.attach("hopscope_intake", interface)?);
+        if kernel.is_behind_driver("hopscope_intake", interface)? {
+            return Err(XdpError::NoDriverSupport(interface.to_owned()));
+        }
         let open = |queue: u32| {
             let port = Self::open(index, queue, frames, redirect.clone()).to(&format!(
                 "open an AF_XDP socket on queue {queue} of {interface}, which needs CAP_NET_RAW and CAP_IPC_LOCK"

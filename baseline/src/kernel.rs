@@ -1,7 +1,10 @@
 //! Loading an embedded BPF object, and reaching its programs and maps by name.
 
+use std::os::fd::AsFd;
+
 use libbpf_rs::{
-    ErrorKind, Link, Map, MapCore, Object, ObjectBuilder, PrintLevel, ProgramInput, ProgramMut, set_print,
+    ErrorKind, Link, Map, MapCore, Object, ObjectBuilder, PrintLevel, ProgramInput, ProgramMut, Xdp,
+    XdpFlags, set_print,
 };
 
 use crate::error::{Attempt, XdpError};
@@ -45,8 +48,18 @@ impl Loaded {
     pub fn attach(&self, program: &str, interface: &str) -> Result<Link, XdpError> {
         match self.program(program).attach_xdp(interface_index(interface)? as i32) {
             Err(error) if is_taken(&error) => Err(XdpError::InterfaceTaken(interface.to_owned())),
-            outcome => outcome.to(&format!("attach the XDP program to {interface}")),
+            outcome => outcome.to(&format!(
+                "attach the XDP program to {interface}, whose MTU must leave a frame within one page"
+            )),
         }
+    }
+
+    /// Whether the kernel runs it behind the driver, where a train of offloaded datagrams looks like one.
+    pub fn is_behind_driver(&self, program: &str, interface: &str) -> Result<bool, XdpError> {
+        let state =
+            Xdp::new(self.program(program).as_fd()).query(interface_index(interface)? as i32, XdpFlags::NONE);
+        Ok(u32::from(state.to(&format!("ask how {interface} runs XDP"))?.attach_mode)
+            == libbpf_sys::XDP_ATTACHED_SKB)
     }
 
     /// Runs a program once on `packet`, and returns its verdict. `result` gets the packet as it is then.

@@ -119,7 +119,7 @@ pub struct Peer {
 
 #[derive(Args)]
 pub struct Export {
-    /// Where the journal is kept [default: hopscope-data; for demo and replay, a temporary folder]
+    /// Where the journal is kept [default: hopscope-data; for baseline, hopscope-baseline; for demo and replay, a temporary folder]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
     /// Export to InfluxDB

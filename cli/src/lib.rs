@@ -11,6 +11,7 @@ pub mod config;
 mod failure;
 mod interface;
 mod live;
+pub mod meter;
 mod output;
 mod paced_fabric;
 pub mod pipeline;

@@ -2,7 +2,6 @@
 //! them can be lost.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
-use std::time::Duration;
 
 use anyhow::Result;
 use hopscope_collector::{Collector, CollectorConfig, ResponderKind};
@@ -14,10 +13,10 @@ use hopscope_translator::Translator;
 use hopscope_wire::dta::DTA_PORT;
 use hopscope_wire::roce::ROCE_PORT;
 use hopscope_wire::{Train, pcap};
-use nix::time::ClockId;
 
 use crate::config::Config;
 use crate::failure::unusable;
+use crate::meter::{Meter, metered};
 
 const TICK: Span = Span::from_millis(1);
 /// Past this, all that came before is finished on the old time before the clock moves.
@@ -187,25 +186,6 @@ impl Pipeline {
     pub fn ledger(&mut self) -> Ledger {
         let Ledger { responder, collector, .. } = self.collector.ledger();
         Ledger { translator: Some(self.translator.ledger()), responder, collector, ..self.reporter.ledger() }
-    }
-}
-
-/// The thread's CPU time that the collector's host would spend.
-#[derive(Clone, Copy, Default)]
-pub struct Meter {
-    /// What a NIC would do.
-    pub responder: Duration,
-    /// Draining and detection.
-    pub collector: Duration,
-}
-
-#[inline(always)]
-fn metered(account: Option<&mut Duration>, work: impl FnOnce()) {
-    let clock = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
-    let started = account.is_some().then(clock);
-    work();
-    if let (Some(account), Some(started)) = (account, started) {
-        *account += clock().saturating_sub(started);
     }
 }
 

@@ -56,6 +56,8 @@ pub fn baseline(config: &Config, setup: &Setup, style: Style) -> Result<()> {
     let (stop, listener) = (StopSignal::install()?, bind_api(&config)?);
     let hub = Hub::new(&config, Storage::open_lasting(&config)?, |sink| Ok(XdpCollector::new(setup, sink)?))?;
     hub.core.lock().attach(interface)?;
+    // Otherwise the kernel could give the port to some client, whose answers would be taken for reports.
+    let _reserved = (!setup.config.pass_reports).then(|| std::net::UdpSocket::bind(setup.listen));
     tracing::info!("listening for reports on UDP {} in XDP on {interface}", setup.listen);
     let profile = Profile { report_address: Some(setup.listen), ..profile("baseline", &config)? };
     tracing::info!("serving {}", hub.serve(profile, listener, &config)?);

@@ -25,6 +25,9 @@ pub struct Figures {
     pub journal_ns_per_report: f64,
     pub responder_ns_per_report: f64,
     pub pipeline_harness_ns_per_report: f64,
+    pub pipeline_stopwatch_ns_per_report: f64,
+    /// The collector looked at every slot, as it must behind a NIC.
+    pub full_scan: bool,
     pub md5sum_ns_per_report: f64,
     pub xdp_against_md5sum: f64,
     pub pipeline_against_md5sum: f64,
@@ -77,10 +80,17 @@ impl Figures {
             ("md5sum over the same bytes", self.md5sum_ns_per_report),
             ("Harness of the XDP collector, subtracted", self.xdp_harness_ns_per_report),
             ("Harness of the pipeline, not subtracted", self.pipeline_harness_ns_per_report),
+            ("Timing the pipeline's parts, subtracted", self.pipeline_stopwatch_ns_per_report),
         ] {
             let share = Some(nanoseconds / self.md5sum_ns_per_report).filter(|share| share.is_finite());
             let share = share.map_or("-".to_owned(), |share| format!("{share:.3}"));
             writeln!(f, "{part:<50}{nanoseconds:>9.1}{share:>12}")?;
+        }
+        if !self.full_scan {
+            writeln!(
+                f,
+                "Behind a NIC the collector also scans its stores: add --set collector.full_scan=true."
+            )?;
         }
         Ok(())
     }
@@ -136,7 +146,7 @@ impl fmt::Display for Figures {
             )?;
         }
         write!(f, "Values stored: {stored} of the {reported} reported")?;
-        if let Some(ratio) = self.values_reported.checked_div(self.values_stored) {
+        if let Some(ratio) = self.values_reported.checked_div(self.values_stored).filter(|ratio| *ratio > 1) {
             write!(f, ", one in {}", HumanCount(ratio))?;
         }
         write!(f, ". Events differing: {differing}.")

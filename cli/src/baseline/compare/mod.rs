@@ -29,6 +29,8 @@ use trial::Trial;
 /// A whole refresh period at the default settings, since refreshes come in a burst.
 const WORKLOAD_REPORTS: u64 = 10_000_000;
 const FEWEST_TO_TIME: u64 = 100_000;
+/// With no warm-up, the first touch of the collector's memory shows in fewer than this.
+const FEWEST_FROM_COLD: u64 = 3_000_000;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -80,6 +82,10 @@ pub fn run(arguments: &Arguments, config: &Config, style: Style) -> Result<()> {
     (figures.xdp_delay_ms, figures.pipeline_delay_ms) = trial.measure_delays(&mut traffic)?;
     if figures.reports < FEWEST_TO_TIME {
         tracing::warn!("{} reports are too few to time: only the events mean anything", figures.reports);
+    } else if figures.warm_up_reports == 0 && figures.reports < FEWEST_FROM_COLD {
+        tracing::warn!(
+            "with so few reports, the pipeline's cost is largely that of first touching its memory"
+        );
     }
     Ok(printer.line(&figures, &figures.to_string())?)
 }

@@ -21,7 +21,8 @@ use crate::baseline::setup::setup;
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::live::StopSignal;
-use crate::pipeline::{Meter, Pipeline};
+use crate::meter::{Account, Meter};
+use crate::pipeline::Pipeline;
 
 /// `md5sum` costs more than both sides together, and the same for every batch.
 const BATCHES_PER_MD5SUM: u64 = 4;
@@ -44,6 +45,7 @@ pub struct Trial {
     xdp: Side<Replay>,
     pipeline: Side<Pipeline>,
     reporter: ReporterConfig,
+    full_scan: bool,
     frames: Frames,
     agreement: Agreement,
     played: u64,
@@ -62,6 +64,7 @@ impl Trial {
             xdp: Side::xdp(&setup)?,
             pipeline: Side::pipeline(config)?,
             reporter: config.reporter.clone(),
+            full_scan: config.collector.full_scan,
             frames: Frames::default(),
             agreement: Agreement::default(),
             played: 0,
@@ -180,8 +183,13 @@ impl Trial {
         let (polling, pipeline) = (self.xdp.core.polling, self.pipeline.cost);
         let xdp_kernel = self.xdp.cost.this_thread.saturating_sub(polling + totals.xdp_harness);
         let xdp_user = polling + self.xdp.cost.journal;
+        // Of the two readings around each timed span, one falls inside it.
+        let reading = Account::cost_of_a_reading();
+        let [responder, drain] = [meter.responder, meter.collector]
+            .map(|account| account.time.saturating_sub(reading * account.spans));
+        let stopwatch = 2 * reading * (meter.responder.spans + meter.collector.spans);
         let (whole, collector) =
-            (pipeline.this_thread + pipeline.journal, meter.collector + pipeline.journal);
+            (pipeline.this_thread.saturating_sub(stopwatch) + pipeline.journal, drain + pipeline.journal);
         let md5sum = totals.md5sum.mul_f64(totals.datagrams as f64 / totals.md5sum_datagrams as f64);
         let against_md5sum = |cost: Duration| rounded(cost.div_duration_f64(md5sum), 4);
         let xdp_kernel_memory_bytes = self.xdp.core.collector.kernel_memory();
@@ -197,7 +205,9 @@ impl Trial {
             pipeline_ns_per_report: per_report(whole),
             collector_ns_per_report: per_report(collector),
             journal_ns_per_report: per_report(pipeline.journal),
-            responder_ns_per_report: per_report(meter.responder),
+            responder_ns_per_report: per_report(responder),
+            pipeline_stopwatch_ns_per_report: per_report(stopwatch),
+            full_scan: self.full_scan,
             pipeline_harness_ns_per_report: per_report(totals.pipeline_harness),
             md5sum_ns_per_report: per_report(md5sum),
             xdp_against_md5sum: against_md5sum(xdp_kernel + xdp_user),

@@ -1,0 +1,43 @@
+//! Times the parts of the pipeline that the collector's host would run.
+
+use std::time::Duration;
+
+use nix::time::ClockId;
+
+#[derive(Clone, Copy, Default)]
+pub struct Meter {
+    /// What a NIC would do.
+    pub responder: Account,
+    /// Draining and detection.
+    pub collector: Account,
+}
+
+/// The thread's CPU time, over this many spans.
+#[derive(Clone, Copy, Default)]
+pub struct Account {
+    pub time: Duration,
+    pub spans: u32,
+}
+
+fn clock() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
+}
+
+impl Account {
+    /// It is a system call, which matters when the spans are short.
+    pub fn cost_of_a_reading() -> Duration {
+        const READINGS: u32 = 10_000;
+        let started = clock();
+        (0..READINGS).map(|_| clock()).fold(started, Duration::max).saturating_sub(started) / READINGS
+    }
+}
+
+#[inline(always)]
+pub fn metered(account: Option<&mut Account>, work: impl FnOnce()) {
+    let started = account.is_some().then(clock);
+    work();
+    if let (Some(account), Some(started)) = (account, started) {
+        account.time += clock().saturating_sub(started);
+        account.spans = account.spans.saturating_add(1);
+    }
+}
