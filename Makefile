@@ -19,7 +19,7 @@ build: build-tools ## Build target/release/hopscope
 bench: build ## Measure speed, memory and key survival
 	target/release/hopscope bench $(ARGS)
 
-test: lint test-rust test-system test-rdma ## Install what is missing, then run every check
+test: lint test-rust test-system test-rdma test-p4-if-present ## Install what is missing, then run every check
 
 lint: test-tools ## rustfmt, clippy, ruff and mypy
 	cargo fmt --all --check
