@@ -5,13 +5,14 @@ BF_P4C ?= bf-p4c
 P4_PROGRAMS := translator reporter
 P4_SOURCES := $(wildcard p4/src/*.p4 p4/src/*/*.p4)
 # Constants are shared, so some go unused; what a table sets on a hit is read only after a hit.
-BMV2_FLAGS = $(P4_FLAGS) --Wdisable=mismatch
 P4_FLAGS := --Wdisable=unused --Wdisable=uninitialized-use --Wdisable=uninitialized-out-param
+# The Tofino compiler wants a size for tables of constant entries, and this one warns of it.
+BMV2_FLAGS := $(P4_FLAGS) --Wdisable=mismatch
 BMV2_TOOLS := p4c-bm2-ss simple_switch simple_switch_CLI ip ethtool sysctl
 # Found by the shell, so that `make PATH=...` counts too.
 p4_missing = $(strip $(shell for tool in $(1); do PATH="$(PATH)" command -v $$tool >/dev/null || echo $$tool; done))
 p4_lacking = $(strip $(call p4_missing,$(1)) $(if $(filter 0,$(shell id -u)),,root))
-p4_require = $(if $(1),@echo "make $@ needs what is missing: $(1). See docs/tofino.md." >&2; exit 1)
+p4_require = $(if $(1),@echo "Missing for this P4 target: $(1). See docs/tofino.md." >&2; exit 1)
 
 .PHONY: p4-bmv2 p4-tofino p4-record test-p4 test-p4-path test-p4-if-present p4-tools bmv2-tools p4-test-needs
 
@@ -20,16 +21,19 @@ $(P4_BUILD)/%.json: p4/src/%.p4 $(P4_SOURCES)
 	@mkdir -p $(@D)
 	p4c-bm2-ss $(BMV2_FLAGS) -o $@ $<
 
-# Each is FOLDER/CHIP/PROGRAM, with tofino.bin, context.json and bfrt.json inside.
-$(P4_BUILD)/tofino/%/built: p4/src/%.p4 $(P4_SOURCES)
+# The chip, then its architecture. Some revisions of p4c turn every parser match into a wildcard, and report no error.
+define compile_for_tofino
 	$(call p4_require,$(call p4_missing,$(BF_P4C)))
-	$(BF_P4C) --target tofino --arch tna -g $(P4_FLAGS) -o $(@D) $<
+	$(BF_P4C) --target $(1) --arch $(2) -g $(P4_FLAGS) -o $(@D) $<
+	@grep -q '0x0800:' $(@D)/pipe/$*.bfa || { echo "$(BF_P4C) has lost the parser's matches. See docs/tofino.md." >&2; exit 1; }
 	@touch $@
+endef
+
+$(P4_BUILD)/tofino/%/built: p4/src/%.p4 $(P4_SOURCES)
+	$(call compile_for_tofino,tofino,tna)
 
 $(P4_BUILD)/tofino2/%/built: p4/src/%.p4 $(P4_SOURCES)
-	$(call p4_require,$(call p4_missing,$(BF_P4C)))
-	$(BF_P4C) --target tofino2 --arch t2na -g $(P4_FLAGS) -o $(@D) $<
-	@touch $@
+	$(call compile_for_tofino,tofino2,t2na)
 
 p4-bmv2: $(P4_PROGRAMS:%=$(P4_BUILD)/%.json) ## Compile the P4 programs for bmv2
 

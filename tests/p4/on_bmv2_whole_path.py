@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import socket
 import time
 
@@ -49,6 +50,7 @@ def start_translator(lab, guest, collector):
     ports = [{"number": number, "flood": False} for number in (1, 2, 3)]
     switch.configure(translator=own, ports=ports, collectors=[collector | {"port": 3, "mac": mac}])
     switch.wait_for("writing to the collector")
+    return switch
 
 
 def roce(tapped):
@@ -62,15 +64,12 @@ def is_answered(tapped):
 def test_the_true_path_and_provoked_congestion_arrive_in_influxdb(lab):
     with Guest(lab.folder, lab.namespace) as guest:
         influx = start_influx(lab, guest.host_address)
-        collector = guest.collector(
-            lab.folder / "collector",
-            *influx.flags,
-            *settings({"detect.congestion_high": 50, "detect.refresh": "1h"}),
-        )
+        flags = [*influx.flags, *settings({"detect.congestion_high": 50, "detect.refresh": "1h"})]
+        collector = guest.collector(lab.folder / "collector", *flags)
         lab.processes.append(collector.popen)
         known = {"control": f"{guest.address}:7471", "token": TOKEN, "translator_address": TRANSLATOR_ADDRESS}
         chain, wire = Chain(lab, 3), tap("tap0")
-        start_translator(lab, guest, known)
+        switch = start_translator(lab, guest, known)
         chain.start([known], [{"dst_ip": "10.0.0.0/24"}], essential=True, immediate=True, congestion_quota=10)
 
         data = random.Random(3).randbytes(100_000)
@@ -120,3 +119,23 @@ def test_the_true_path_and_provoked_congestion_arrive_in_influxdb(lab):
         wire.send(write)
         eventually(lambda: is_answered(wire), "an answer")
         print(f"{unharmed} frames unharmed; congestion {end}; {translator}")
+
+        # A skipped sequence number is a lost write to Soft-RoCE, whose NAK the switch must follow.
+        last = int(re.search(r"= (\d+)", switch.command("register_read last_psns 0"))[1])
+        switch.command(f"register_write last_psns 0 {last + 1}")
+        chain.udp_pair(4002, 5002)[0].send(b"its path is lost")
+        eventually(lambda: collector.get("/api/v1/ledger")["translator"]["resynchronisations"], "a NAK")
+        chain.udp_pair(4003, 5003)[0].send(b"its path arrives")
+        eventually(lambda: influx.rows("SELECT path FROM flow_path WHERE src_port = 4003"), "the next path")
+
+        collector.stop()
+        lab.processes.append(guest.collector(lab.folder / "restarted", *flags).popen)
+        switch.wait_for("writing to the collector", times=2)
+
+        def is_relearnt():
+            sender.send(b"still here")
+            return (
+                len(influx.rows("SELECT path FROM flow_path WHERE src_port = 4001 AND reason = 'new'")) == 2
+            )
+
+        eventually(is_relearnt, "the restarted collector to learn the path")

@@ -1,0 +1,86 @@
+"""Catches, with no P4 tool at hand, the programs drifting from what was compiled and from the rest of hopscope."""
+
+import json
+import re
+import struct
+
+import pytest
+import record
+from harness import ROOT
+from hopscope_switch import constants, link, packets, reporter
+
+SOURCES = {path: path.read_text() for path in sorted((ROOT / "p4/src").rglob("*.p4"))}
+P4 = {
+    name: int(value, 0)
+    for text in SOURCES.values()
+    for name, value in re.findall(r"^const \S+ (\w+) = (\w+);", text, re.MULTILINE)
+}
+# The P4 name, the file under wire/src, and a pattern whose group is the number there.
+RUST = [
+    ("DTA_PORT", "dta/mod.rs", r"const DTA_PORT: u16 = (\w+);"),
+    ("DTA_VERSION", "dta/mod.rs", r"const VERSION: u8 = (\w+);"),
+    ("DTA_KEY_WRITE", "dta/mod.rs", r"const KEY_WRITE: u8 = (\w+);"),
+    ("DTA_APPEND", "dta/mod.rs", r"const APPEND: u8 = (\w+);"),
+    ("DTA_ESSENTIAL", "dta/mod.rs", r"const ESSENTIAL: Self = Self\((\w+)\);"),
+    ("DTA_IMMEDIATE", "dta/mod.rs", r"const IMMEDIATE: Self = Self\((\w+)\);"),
+    ("SPREAD_BUCKETS", "dta/spread.rs", r"const BUCKETS: usize = (\w+);"),
+    ("SPREAD_POLYNOMIAL", "dta/spread.rs", r"const POLYNOMIAL: u32 = (\w+);"),
+    ("CELL_LEN", "memory/mod.rs", r"(\w+) << self as usize"),
+    ("ROCE_PORT", "roce/mod.rs", r"const ROCE_PORT: u16 = (\w+);"),
+    *(
+        (f"SLOT_POLYNOMIAL_{n}", "slot_hash.rs", rf"POLYNOMIALS: .* = \[(?:\w+, ){{{n}}}(\w+)")
+        for n in range(4)
+    ),
+    *((name, "record.rs", rf"const {name}: u8 = (\w+);") for name in ("KEY_IPV4", "KEY_PORT")),
+    *((f"KIND_{name}", "record.rs", rf"const {name}: u8 = (\w+);") for name in ("PATH", "QUEUE")),
+    *((f"RECORD_{n}", "record.rs", rf"const {n}: u8 = (\w+);") for n in ("REFRESH", "HAS_HOLES", "HAS_FLOW")),
+]
+
+
+def rust_number(file, pattern):
+    match = re.search(pattern, (ROOT / "wire/src" / file).read_text())
+    assert match, f"wire/src/{file} no longer has /{pattern}/"
+    return int(match[1], 0)
+
+
+def header_bytes(program, name):
+    fields = re.search(
+        rf"header {name} {{(.*?)}}", SOURCES[ROOT / f"p4/src/{program}/headers.p4"], re.DOTALL
+    )[1]
+    return [int(bits) // 8 for bits in re.findall(r"bit<(\d+)>", fields)]
+
+
+@pytest.mark.parametrize("program", record.PROGRAMS)
+def test_what_is_recorded_was_compiled_from_these_sources(program):
+    recorded = json.loads((ROOT / "p4/compiled/summary.json").read_text())[program]
+    assert recorded["sources_sha256"] == record.hash_sources(program), "run `make p4-record`"
+    assert recorded["bfrt_sha256"] == record.sha256((ROOT / f"p4/compiled/{program}.bfrt.json").read_bytes())
+
+
+def test_the_docs_give_the_recorded_resources():
+    summary = json.loads((ROOT / "p4/compiled/summary.json").read_text())
+    assert record.as_table(summary) in (ROOT / "docs/tofino.md").read_text(), "run `make p4-record`"
+
+
+def test_the_control_plane_has_the_programs_constants():
+    ours = {name: value for name, value in vars(constants).items() if name.isupper()}
+    for kind in (constants.Verdict, constants.Outcome, constants.Sunk):
+        prefix = f"{kind.__name__.upper()}_"
+        ours |= {prefix + member.name: member for member in kind}
+        assert {name for name in P4 if name.startswith(prefix)} <= ours.keys()
+    assert ours == {name: P4.get(name) for name in ours}
+
+
+def test_the_control_plane_knows_the_layout_of_the_notes():
+    sizes = [struct.calcsize(f"!{code}") for code in packets.NOTE.format[1:]]
+    assert sizes == header_bytes("translator", "note_h")
+    assert sum(header_bytes("reporter", "note_h")) == reporter.NOTE_LEN
+
+
+@pytest.mark.parametrize(("name", "file", "pattern"), RUST, ids=[name for name, *_ in RUST])
+def test_the_programs_have_the_rust_sides_constants(name, file, pattern):
+    assert P4[name] == rust_number(file, pattern)
+
+
+def test_the_control_plane_speaks_the_collectors_version():
+    assert rust_number("control.rs", r"const CONTROL_VERSION: u32 = (\w+);") == link.CONTROL_VERSION
