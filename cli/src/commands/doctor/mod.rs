@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hopscope_events::Span;
-use hopscope_net::{UdpPort, wait_readable};
+use hopscope_net::UdpPort;
 use hopscope_reporter::capture::{CapturedReport, Sorter};
 use serde_json::json;
 
@@ -26,7 +26,8 @@ use crate::live::StopSignal;
 use crate::output::{Printer, Style};
 use crate::playback::Playback;
 
-const IDLE_WAIT: Duration = Duration::from_millis(5);
+const IDLE_WAIT: Duration = Duration::from_millis(1);
+const LAST_READS: Duration = Duration::from_secs(1);
 
 /// Where the packets came from, which decides what their absence means.
 enum Vantage<'a> {
@@ -80,17 +81,22 @@ pub fn doctor(arguments: &Doctor, config: &Config, style: Style) -> Result<()> {
     )?)
 }
 
-/// Repeats `step` until the time is up or the user has had enough.
-fn watch(duration: Span, mut step: impl FnMut() -> Result<()>) -> Result<()> {
-    let (stop, start) = (StopSignal::install()?, Instant::now());
+/// Repeats `step`, which says whether it found packets, until the time is up or the user has had enough,
+/// and then while packets are waiting.
+fn watch(duration: Span, stop: &StopSignal, mut step: impl FnMut() -> std::io::Result<bool>) -> Result<()> {
+    let start = Instant::now();
     while start.elapsed() < duration.into() && !stop.is_set() {
-        step()?;
+        if !step()? {
+            std::thread::sleep(IDLE_WAIT);
+        }
     }
+    let deadline = Instant::now() + LAST_READS;
+    while step()? && Instant::now() < deadline {}
     Ok(())
 }
 
 fn watch_port(duration: Span, config: &Config, survey: &mut Survey) -> Result<Vantage<'static>> {
-    let (listen, refused_before) = (config.reporter.listen, kernel_refusals());
+    let (stop, listen, refused_before) = (StopSignal::install()?, config.reporter.listen, kernel_refusals());
     let mut port = UdpPort::bind(listen).map_err(|error| {
         unusable(format!(
             "cannot listen on {listen}: {error}; beside a running hopscope, use --interface NAME"
@@ -98,7 +104,7 @@ fn watch_port(duration: Span, config: &Config, survey: &mut Survey) -> Result<Va
     })?;
     let address = port.address()?;
     tracing::info!("listening for reports on UDP {address} for {duration}");
-    let mut drain = |port: &mut UdpPort| {
+    watch(duration, &stop, || {
         port.receive(|time, sender, train| {
             for payload in train.packets() {
                 survey.see_datagram(
@@ -107,12 +113,7 @@ fn watch_port(duration: Span, config: &Config, survey: &mut Survey) -> Result<Va
                 );
             }
         })
-    };
-    watch(duration, || {
-        wait_readable([&port], IDLE_WAIT);
-        Ok(drain(&mut port).map(drop)?)
     })?;
-    drain(&mut port)?;
     survey.kernel_drops = port.kernel_drops().unwrap_or(0);
     Ok(Vantage::Port { kernel_refused: kernel_refusals().saturating_sub(refused_before) })
 }
@@ -123,16 +124,11 @@ fn watch_interface<'a>(
     config: &Config,
     survey: &mut Survey,
 ) -> Result<Vantage<'a>> {
-    let (mut interface, mut sorter) =
-        (open_interface(name)?, Sorter::new(&arguments.capture.ports, &config.reporter));
+    let (stop, mut interface) = (StopSignal::install()?, open_interface(name)?);
+    let mut sorter = Sorter::new(&arguments.capture.ports, &config.reporter);
     sorter.add_report_port(config.reporter.listen.port());
-    watch(arguments.duration, || {
-        if !interface
-            .receive(|frame, is_for_host| survey.see_frame(&frame, sorter.sort(&frame), is_for_host))?
-        {
-            std::thread::sleep(IDLE_WAIT);
-        }
-        Ok(())
+    watch(arguments.duration, &stop, || {
+        interface.receive(|frame, is_for_host| survey.see_frame(&frame, sorter.sort(&frame), is_for_host))
     })?;
     survey.kernel_drops = interface.kernel_drops();
     Ok(Vantage::Interface(name))
