@@ -13,11 +13,23 @@ import uuid
 from dataclasses import dataclass, replace
 
 import pytest
-from harness import PATIENCE, ROOT, Influx, Process, eventually, missing, require_program, require_variable
-from packets import Flow, Hop, drop_report, frame, report, send
+from harness import (
+    PATIENCE,
+    ROOT,
+    Influx,
+    Process,
+    eventually,
+    missing,
+    replay,
+    require_program,
+    require_variable,
+    settings,
+)
+from packets import Flow, Hop, capture_of, drop_report, frame, report, send
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 from test_collectors import Cluster
+from test_packets import WATCH, rocev2
 from xdp_link import start_baseline, xdp_link
 
 FOLDER = ROOT / "dashboards"
@@ -28,8 +40,10 @@ QUEUE_TAGS = {"node": "node_id", "port": "egress_port", "queue": "queue_id"}
 SECOND = 10**9
 
 each_board = pytest.mark.parametrize("name", BOARDS)
-# The demo has no XDP baseline.
-each_board_of_the_demo = pytest.mark.parametrize("name", [name for name in BOARDS if name != "baseline"])
+# The demo has no XDP baseline, and watches no flow.
+each_board_of_the_demo = pytest.mark.parametrize(
+    "name", [name for name in BOARDS if name not in ("baseline", "packets")]
+)
 
 
 def interpolate(query, values):
@@ -203,6 +217,14 @@ def test_links_keep_the_period_and_set_variables_that_exist(name):
 @each_board_of_the_demo
 def test_panels_have_data_and_the_columns_that_they_rely_on(demo, name):
     check_panels(demo, name)
+
+
+def test_the_panels_of_watched_flows_have_data_with_either_kind_of_clock(influx, tmp_path):
+    capture = capture_of(tmp_path / "flow.pcap", [rocev2(at, 1000 * at, 1000 * at + 5000) for at in range(9)])
+    for is_shared in ("true", "false"):
+        asked = settings({"watch.influx": "true", "reporter.shared_clock": is_shared})
+        replay(capture, "--shift-to-now", *WATCH, *asked, *influx.flags)
+    check_panels(View(influx, time.time_ns() + SECOND), "packets")
 
 
 def check_panels(view, name):

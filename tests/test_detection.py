@@ -87,12 +87,16 @@ def nanoseconds(text):
     return int(datetime.fromisoformat(text[:19] + "Z").timestamp()) * 10**9 + int(text[20:29])
 
 
+# test_why.py checks the culprits.
+UNMODELLED = ("id", "schema", "culprits")
+
+
 def by_key(events):
     """Each key's events, in order."""
     histories = defaultdict(list)
     for event in events:
         key = json.dumps([event.get(name) for name in ("type", "flow", "node_id", "egress_port", "queue_id")])
-        histories[key].append({name: value for name, value in event.items() if name not in ("id", "schema")})
+        histories[key].append({name: value for name, value in event.items() if name not in UNMODELLED})
     return histories
 
 

@@ -98,6 +98,7 @@ impl Records {
             self.silences.watch_queue(record.place, record.time);
         }
         let body = Body::Congestion {
+            culprits: Default::default(),
             queue: record.place.queue_key(),
             peak: record.peak,
             duration: Span(record.last_seen.saturating_sub(record.started)),

@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use hopscope_events::{EventType, Reason, Span, parse_prefix, parse_protocol};
@@ -88,6 +88,10 @@ pub enum Command {
     Events(Events),
     /// Show the largest flows, heavy changes, superspreaders and the rates of ports
     Top(crate::commands::Top),
+    #[command(flatten)]
+    Explain(crate::commands::explain::Command),
+    #[command(flatten)]
+    Archive(crate::commands::archive::Command),
     /// Show what each stage took in, passed on and dropped
     Status(Source),
     #[command(flatten)]
@@ -374,6 +378,8 @@ pub enum BenchName {
     Overload,
     /// The cost of single packets, through the socket and through AF_XDP; needs root, and runs only if named
     Receive,
+    /// One watched flow at 1.5 million packets a second into Parquet, and one second of it plotted
+    Packets,
     /// The share of keys still found as a store fills
     Survival,
     /// Each sketch with sampled updates, against the same unsampled
@@ -424,6 +430,12 @@ impl CaptureOptions {
     }
 }
 
+impl Source {
+    pub fn settings(&self) -> Vec<FlagSetting<'_>> {
+        [self.capture.settings(), vec![("url", "--url", &self.url)]].concat()
+    }
+}
+
 impl Http {
     pub fn settings(&self) -> Vec<FlagSetting<'_>> {
         vec![("http.listen", "--http", &self.http)]
@@ -447,6 +459,25 @@ impl Export {
 }
 
 impl Command {
+    /// The capture that it runs through the pipeline, which may be an incident file with settings of its own.
+    pub fn capture(&self) -> Option<&Path> {
+        match self {
+            Self::Replay(Replay { file, .. }) => Some(file),
+            Self::Flows(Query { source, .. })
+            | Self::Events(Events { query: Query { source, .. }, .. })
+            | Self::Top(crate::commands::Top { query: Query { source, .. }, .. })
+            | Self::Status(source) => source.from.as_deref(),
+            Self::Explain(command) => command.query().source.from.as_deref(),
+            Self::Archive(command) => command.capture(),
+            _ => None,
+        }
+    }
+
+    /// Whether its reports are live, and gone unless they are recorded.
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Demo { .. } | Self::Run { .. } | Self::Reporter { .. } | Self::Collector { .. })
+    }
+
     /// The flags that are short for a setting.
     pub fn flag_settings(&self) -> Vec<FlagSetting<'_>> {
         match self {
@@ -472,9 +503,9 @@ impl Command {
             Self::Flows(Query { source, .. })
             | Self::Events(Events { query: Query { source, .. }, .. })
             | Self::Top(crate::commands::Top { query: Query { source, .. }, .. })
-            | Self::Status(source) => {
-                [source.capture.format.settings(), vec![("url", "--url", &source.url)]].concat()
-            }
+            | Self::Status(source) => source.settings(),
+            Self::Explain(command) => command.query().source.settings(),
+            Self::Archive(command) => command.flag_settings(),
             Self::Declared(command) => command.flag_settings(),
             Self::Baseline(command) => command.flag_settings(),
             Self::Probe(_) | Self::Fabric(_) | Self::Bench(_) => Vec::new(),

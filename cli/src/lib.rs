@@ -36,8 +36,13 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let config =
-        config::load(arguments.config.as_deref(), &arguments.settings, arguments.command.flag_settings())?;
+    let mut config = config::load(
+        arguments.command.capture(),
+        arguments.config.as_deref(),
+        &arguments.settings,
+        arguments.command.flag_settings(),
+    )?;
+    config.recorder.enabled.get_or_insert(arguments.command.is_live());
     let style = if arguments.json { output::Style::Json } else { output::Style::Table };
     match arguments.command {
         Command::Demo { .. } => live::demo(&config.for_demo(), style),
@@ -53,6 +58,8 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Events(events) => commands::events(&events, &config, style),
         Command::Top(top) => commands::top(&top, &config, style),
         Command::Status(status) => commands::status(&status, &config, style),
+        Command::Explain(command) => command.run(&config, style),
+        Command::Archive(command) => command.run(config, style),
         Command::Declared(command) => command.run(&config, style),
         Command::Baseline(command) => command.run(&config, style),
         Command::Fabric(fabric) => commands::fabric(&fabric, &config),

@@ -2,8 +2,10 @@
 //! them can be lost.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
 
 use anyhow::Result;
+use hopscope_archive::Archive;
 use hopscope_collector::{Collector, CollectorConfig, ResponderKind};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{Event, Span, Timestamp};
@@ -39,6 +41,14 @@ pub struct Pipeline {
     pub wire_dump: Option<Vec<u8>>,
     /// While set, the collector's work is timed.
     pub meter: Option<Meter>,
+    attached: Option<Attached>,
+}
+
+/// What the control connection carries between separate roles.
+struct Attached {
+    archive: Arc<Archive>,
+    orders_known: u64,
+    reading: serde_json::Value,
 }
 
 impl Pipeline {
@@ -63,7 +73,30 @@ impl Pipeline {
             reports_since_pump: 0,
             wire_dump: None,
             meter: None,
+            attached: None,
         })
+    }
+
+    /// Has the reporter follow the archive's orders, and gives the archive the packets and the recordings.
+    pub fn attach(&mut self, archive: &Arc<Archive>, config: &Config) {
+        let packets = archive.packets.clone();
+        self.collector.send_packets_to(Box::new(move |batch| packets.add(batch)));
+        if config.recorder.enabled == Some(true) {
+            self.reporter.taps.start_recorder(config.recorder.buffer_mib);
+        }
+        self.attached =
+            Some(Attached { archive: archive.clone(), orders_known: 0, reading: config.reading() });
+        self.follow_orders(self.now);
+    }
+
+    fn follow_orders(&mut self, now: Timestamp) {
+        let Some(Attached { archive, orders_known, reading }) = &mut self.attached else { return };
+        if let Some(orders) = archive.orders_since(orders_known) {
+            self.reporter.taps.obey(0, orders);
+        }
+        for (_, recording) in self.reporter.taps.take_recordings(now) {
+            archive.hand_in(recording, reading.clone());
+        }
     }
 
     /// Takes one UDP payload, whose time also drives the clock.
@@ -99,6 +132,7 @@ impl Pipeline {
             self.settle();
         }
         (self.now, self.last_tick) = (now, now);
+        self.follow_orders(now);
         self.tick_reporter();
         self.translator.tick(now);
         // With nothing held back in a batch, the lists drain in the order of their events.
@@ -139,6 +173,7 @@ impl Pipeline {
         self.tick_reporter();
         self.translator.write_paths(self.now, Timestamp::NEVER);
         self.settle();
+        self.follow_orders(Timestamp::NEVER);
     }
 
     #[inline(never)]

@@ -12,7 +12,7 @@ use hopscope_wire::control::{self, Descriptor, ListPositions, Requester};
 use hopscope_wire::memory::{self, SizeClass, Wake};
 use hopscope_wire::{PacketBatch, Train};
 
-use crate::detector::Detector;
+use crate::detector::{Detector, PacketSink};
 use crate::drain::Drain;
 use crate::responder::Responder;
 use crate::{Bookmark, CollectorConfig, Declared, FlowScan, KeyStore, Region, Traffic};
@@ -115,6 +115,10 @@ impl Collector {
             outlet.bookmark = bookmark;
         }
         outlet.redirect(Box::new(sink));
+    }
+
+    pub fn send_packets_to(&mut self, sink: PacketSink) {
+        self.detector.packets.sink = Some(sink);
     }
 
     /// What to tell the translator, given the last bookmark that was stored.
@@ -258,6 +262,7 @@ impl Collector {
     fn drain_lists(&mut self, now: Timestamp) {
         (self.lists_drained, self.unread_entries) = (now, 0);
         self.drain.drain_lists(now, &mut self.detector, &mut self.counts);
+        self.detector.packets.flush();
         self.detector.outlet.flush();
     }
 

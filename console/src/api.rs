@@ -1,7 +1,7 @@
 //! The routes.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use axum::extract::{Query, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -16,16 +16,19 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::parameters::Parameters;
-use crate::{ApiError, Appliance, Health, Profile, declared, live_feed, metrics, page, profile, traffic};
+use crate::{
+    ApiError, Appliance, Health, Profile, declared, live_feed, metrics, now, page, profile, traffic,
+};
 
 /// The journal commits every 20 ms at most, so looking more often would gain little.
 const LOOK_EVERY: Duration = Duration::from_millis(15);
+const OPENAPI: &str = include_str!("../openapi.json");
 const MAX_WAITING: usize = 64;
 
 #[derive(Clone)]
 pub struct Context {
     appliance: Arc<dyn Appliance>,
-    profile: Arc<Profile>,
+    pub profile: Arc<Profile>,
     token: Option<Secret>,
     started: Timestamp,
     waiting: Arc<Semaphore>,
@@ -54,15 +57,14 @@ pub fn router(context: Context) -> Router {
         .route("/api/v1/names", get(names))
         .route("/api/v1/thresholds", get(thresholds))
         .route("/api/v1/glossary", get(async || Json(profile::glossary())))
+        .merge(crate::explain::router())
+        .merge(crate::archive::router())
         .route_layer(middleware::from_fn_with_state(context.clone(), require_token))
+        .route("/api/v1/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI)))
         .route("/healthz", get(health))
         .fallback(async || ApiError::NoSuchRoute)
         .with_state(context)
         .merge(page::router())
-}
-
-fn now() -> Timestamp {
-    SystemTime::now().into()
 }
 
 impl Context {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{FlowFilter, FlowSummary, Page};
@@ -34,6 +35,10 @@ pub trait Appliance: Send + Sync + 'static {
     }
 
     fn journal(&self) -> Result<JournalReader, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn archive(&self) -> Result<Arc<Archive>, ApiError> {
         Err(ApiError::NotACollector)
     }
 

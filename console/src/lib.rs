@@ -2,7 +2,10 @@
 
 mod api;
 mod appliance;
+mod archive;
+mod clock;
 mod declared;
+mod explain;
 mod live_feed;
 mod metrics;
 mod names;
@@ -14,7 +17,9 @@ mod topology;
 mod traffic;
 
 pub use appliance::{ApiError, Appliance, Health};
+pub use clock::{now, stop_clock_at};
 pub use declared::parse_key;
+pub use explain::JournalHistory;
 pub use names::{Names, NamesConfig};
 pub use profile::Profile;
 pub use server::{DEFAULT_ADDRESS, HttpConfig, serve};

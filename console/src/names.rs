@@ -60,6 +60,30 @@ impl NamesConfig {
     }
 }
 
+impl From<Names> for NamesConfig {
+    fn from(Names { nodes, ports }: Names) -> Self {
+        Self {
+            nodes: nodes.into_iter().map(|(node, name)| (node.to_string(), name)).collect(),
+            ports: ports.into_iter().map(|((node, port), name)| (format!("{node}:{port}"), name)).collect(),
+        }
+    }
+}
+
+/// Control characters could steer a terminal.
+fn checked_name(entry: &Value) -> Option<String> {
+    Some(entry["name"].as_str()?.replace(char::is_control, ""))
+}
+
+impl hopscope_explain::Names for Names {
+    fn node(&self, node_id: u32) -> Option<&str> {
+        self.nodes.get(&node_id).map(String::as_str)
+    }
+
+    fn port(&self, node_id: u32, egress_port: u16) -> Option<&str> {
+        self.ports.get(&(node_id, egress_port)).map(String::as_str)
+    }
+}
+
 impl Names {
     /// As series of their own, so that a new name does not break the history of the others.
     pub(crate) fn add_metrics(&self, families: &mut Families) {
@@ -87,6 +111,20 @@ impl Names {
             self.ports.entry((node, port)).or_insert(name);
         }
         self
+    }
+
+    /// The same with another appliance's answer to `/api/v1/names`.
+    pub fn with_defaults_from_json(self, answer: &Value) -> Self {
+        let entries = |list| answer[list].as_array().into_iter().flatten();
+        let node = |entry: &Value| Some((entry["node_id"].as_u64()?.try_into().ok()?, checked_name(entry)?));
+        let port = |entry: &Value| {
+            let (node_id, name) = node(entry)?;
+            Some((node_id, entry["egress_port"].as_u64()?.try_into().ok()?, name))
+        };
+        self.with_defaults(
+            entries("nodes").filter_map(node).collect(),
+            entries("ports").filter_map(port).collect(),
+        )
     }
 
     pub(crate) fn to_json(&self) -> Value {

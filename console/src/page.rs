@@ -5,7 +5,19 @@ use axum::http::header;
 use axum::routing::{MethodRouter, get};
 
 /// The page's own router picks the view. They are all one level deep, so its URLs can be relative.
-const VIEWS: [&str; 8] = ["/", "/events", "/flows", "/flow", "/queue", "/node", "/pipeline", "/traffic"];
+const VIEWS: [&str; 11] = [
+    "/",
+    "/events",
+    "/flows",
+    "/flow",
+    "/queue",
+    "/node",
+    "/incidents",
+    "/why",
+    "/packets",
+    "/pipeline",
+    "/traffic",
+];
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -20,6 +32,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "app.js",
     "bursts.js",
     "chart.js",
+    "culprits.js",
     "diagnosis.js",
     "dom.js",
     "event_table.js",
@@ -32,14 +45,19 @@ const ASSETS: &[(&str, &str)] = embed![
     "links.js",
     "logo.svg",
     "map.js",
+    "nanotime.js",
+    "packet_charts.js",
     "pages/events.js",
     "pages/flow.js",
     "pages/flows.js",
+    "pages/incidents.js",
     "pages/node.js",
     "pages/overview.js",
+    "pages/packets.js",
     "pages/pipeline.js",
     "pages/queue.js",
     "pages/traffic.js",
+    "pages/why.js",
     "router.js",
     "shell.css",
     "shell.js",

@@ -3,10 +3,11 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use hopscope_events::{
-    EventQuery, EventType, FlowFilter, MAX_PAGE, Reason, Span, parse_prefix, parse_protocol, parse_since,
+    EventQuery, EventType, FlowFilter, MAX_PAGE, Reason, Span, Timestamp, parse_prefix, parse_protocol,
+    parse_since,
 };
 
 use crate::ApiError;
@@ -26,7 +27,7 @@ fn bad(name: &str, cause: impl Display) -> ApiError {
     ApiError::BadRequest(format!("{name}: {cause}"))
 }
 
-fn number<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+pub fn number<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
     text.trim().parse().map_err(|error| format!("`{text}` is not usable: {error}"))
 }
 
@@ -68,13 +69,25 @@ impl Parameters {
             .collect()
     }
 
+    pub fn limit(&mut self) -> Result<Option<usize>, ApiError> {
+        self.count("limit", MAX_PAGE)
+    }
+
+    pub fn count(&mut self, name: &str, most: usize) -> Result<Option<usize>, ApiError> {
+        self.take(name, |text| {
+            let limit = text.trim().parse().ok().filter(|limit| (1..=most).contains(limit));
+            limit.ok_or_else(|| format!("`{text}` is not a number from 1 to {most}"))
+        })
+    }
+
+    /// A time, or a duration before now.
+    pub fn time(&mut self, name: &str) -> Result<Option<Timestamp>, ApiError> {
+        self.take(name, |text| parse_since(text, crate::now()))
+    }
+
     pub fn paging(&mut self) -> Result<Paging, ApiError> {
-        let limit = self.take("limit", |text| {
-            let limit = text.trim().parse().ok().filter(|limit| (1..=MAX_PAGE).contains(limit));
-            limit.ok_or_else(|| format!("`{text}` is not a number from 1 to {MAX_PAGE}"))
-        })?;
         Ok(Paging {
-            limit: limit.unwrap_or(DEFAULT_LIMIT),
+            limit: self.limit()?.unwrap_or(DEFAULT_LIMIT),
             cursor: self.take("cursor", |text| Ok(text.to_owned()))?,
         })
     }
@@ -87,7 +100,7 @@ impl Parameters {
             dst_port: self.take("dst_port", number)?,
             protocol: self.take("protocol", parse_protocol)?,
             node: self.take("node", number)?,
-            since: self.take("since", |text| parse_since(text, SystemTime::now().into()))?,
+            since: self.time("since")?,
         })
     }
 
@@ -117,6 +130,7 @@ impl Parameters {
             reasons: self.take_list("reason")?,
             egress_port: self.take("egress_port", number)?,
             queue_id: self.take("queue_id", number)?,
+            until: self.time("until")?,
         })
     }
 

@@ -51,6 +51,7 @@ pub fn glossary() -> Value {
         collector: Some(Default::default()),
         baseline: Some(Default::default()),
         journal: Some(Default::default()),
+        archive: Some(Default::default()),
         ..Ledger::default()
     };
     let mut counts: Map<_, _> =

@@ -62,6 +62,24 @@ export async function get(route, parameters = {}, signal = undefined, patience =
   }
 }
 
+async function call(route, parameters, options) {
+  const headers = { ...options.headers, ...(hasToken() && { Authorization: `Bearer ${token}` }) };
+  const response = await fetch(`api/v1/${route}${queryString(parameters)}`, { ...options, headers });
+  if (!response.ok) throw new Refusal(response.status, (await response.json()).error);
+  return response;
+}
+
+export function send(method, route, parameters, body = undefined) {
+  return call(route, parameters, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+}
+
+/** A plain link could not send the token. */
+export async function download(route, name) {
+  const file = URL.createObjectURL(await (await call(route, {}, {})).blob());
+  Object.assign(document.createElement("a"), { href: file, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(file), PATIENCE_MS);
+}
+
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 /** A hidden tab asks for nothing, since all tabs share the browser's six connections. */

@@ -6,17 +6,20 @@ import { h, onRedraw, patch, redraw } from "./dom.js";
 import { events } from "./pages/events.js";
 import { flow } from "./pages/flow.js";
 import { flows } from "./pages/flows.js";
+import { incidents } from "./pages/incidents.js";
 import { node } from "./pages/node.js";
 import { overview } from "./pages/overview.js";
+import { packets } from "./pages/packets.js";
 import { pipeline } from "./pages/pipeline.js";
 import { queue } from "./pages/queue.js";
 import { traffic } from "./pages/traffic.js";
+import { why } from "./pages/why.js";
 import { currentRoute, startRouter } from "./router.js";
 import { header, tokenForm } from "./shell.js";
 import { isCollector, keepFresh, refresh, store } from "./store.js";
 import { refreshTooltip } from "./tooltip.js";
 
-const VIEWS = { "": overview, events, flows, flow, queue, node, traffic, pipeline };
+const VIEWS = { "": overview, events, flows, flow, queue, node, incidents, why, packets, traffic, pipeline };
 /** The former view stays up for this long while the next one loads, so that nothing flashes. */
 const HANDOVER_MS = 400;
 

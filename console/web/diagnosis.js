@@ -14,6 +14,7 @@ export const LOSSES = {
   collector: ["entries_overwritten"],
   baseline: ["events_lost", "flows_untracked", "ports_untracked", "updates_contended"],
   journal: ["events_failed"],
+  archive: ["packets_untracked", "packets_failed", "recordings_failed"],
   sinks: ["events_refused", "events_missed"],
 };
 
@@ -76,7 +77,7 @@ function breaks({ ledger, ledgers }) {
 }
 
 function losses({ ledger, glossary }) {
-  return ["reporter", "delivery", "translator", "responder", "collector", "baseline", "journal"].filter((stage) => ledger[stage]).flatMap((stage) => [
+  return ["reporter", "delivery", "translator", "responder", "collector", "baseline", "journal", "archive"].filter((stage) => ledger[stage]).flatMap((stage) => [
     ...LOSSES[stage].filter((name) => rateOf((past) => past[stage]?.[name]) > 0).map((name) =>
       finding("warn", `Telemetry is being lost: ${words(name)}`, `${glossary.counts[stage]?.[name] ?? sentence(words(name))}: ${count(ledger[stage][name])} so far.`)),
     stage !== "reporter" && rateOf((past) => total(past[stage]?.rejected)) > 0 &&

@@ -6,8 +6,8 @@ import { age, clock } from "./format.js";
 import { href } from "./router.js";
 import { isCollector, lastHeard, now, store } from "./store.js";
 
-const TABS = { "": "Overview", events: "Events", flows: "Flows", traffic: "Traffic", pipeline: "Pipeline" };
-const PARENTS = { flow: "flows", queue: "", node: "" };
+const TABS = { "": "Overview", incidents: "Incidents", events: "Events", flows: "Flows", packets: "Packets", traffic: "Traffic", pipeline: "Pipeline" };
+const PARENTS = { why: "incidents", flow: "flows", queue: "", node: "" };
 const CONNECTION = {
   connecting: ["plain", "Connecting"],
   live: ["good", "Connected"],
@@ -38,6 +38,7 @@ export function header(view) {
       store.status && store.connection !== "locked" && tabs(view),
       h("div.state",
         store.status?.command === "demo" && h("span.badge.plain", "Simulated network"),
+        store.status?.command === "open" && h("span.badge.plain", "A file, not live"),
         h("span", { role: "status" }, h("i.dot", { class: tone }), h("span.words", state)))),
     store.connection === "lost" && lossBanner(),
   ];

@@ -18,6 +18,7 @@ class Board(StrEnum):
     LINKS = "Links"
     DROPS = "Drops"
     TRAFFIC = "Traffic"
+    PACKETS = "Watched flows"
     PIPELINE = "Pipeline health"
     BASELINE = "DTA and XDP"
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::BuildHasher;
 use std::str::FromStr;
 
-use crate::{FlowKey, LinkKey, Path, QueueKey, Span, Timestamp};
+use crate::{Culprits, FlowKey, LinkKey, Path, QueueKey, Span, Timestamp};
 
 /// The `schema` field of every event.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -70,6 +70,7 @@ pub enum Body {
         peak: u32,
         duration: Span,
         flows: Vec<FlowKey>,
+        culprits: Culprits,
     },
     /// A queue or code of all ones was not reported.
     Drop {

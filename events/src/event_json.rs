@@ -63,10 +63,11 @@ impl Serialize for Event {
                 }
             }
             Body::HopLatency { hop, .. } => map.serialize_entry("hop", hop)?,
-            Body::Congestion { peak, duration, flows, .. } => {
+            Body::Congestion { peak, duration, flows, culprits, .. } => {
                 map.serialize_entry("peak", peak)?;
                 map.serialize_entry("duration", &duration.0)?;
                 map.serialize_entry("flows", flows)?;
+                entry_if_known(&mut map, "culprits", Some(culprits).filter(|it| !it.0.is_empty()))?;
             }
             Body::Drop { name, .. } => {
                 entry_if_known(&mut map, "drop_code", body.drop_code())?;

@@ -1,21 +1,26 @@
 //! Flows, hops, events, change detection and the ledger. No I/O and no clock.
 
+mod culprit;
 pub mod detect;
 pub mod drop_reasons;
 mod event;
+mod event_from_json;
 mod event_json;
 mod flow;
 mod flow_table;
 mod hop;
 pub mod ledger;
+mod packet;
 mod prefetch;
 mod query;
 mod time;
 
+pub use culprit::{Culprit, Culprits, MAX_CULPRITS, Share};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use flow::{FlowKey, FlowSummary};
 pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
+pub use packet::Packet;
 pub use prefetch::prefetch;
 pub use query::{
     EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,

@@ -38,6 +38,7 @@ pub struct EventQuery {
     pub reasons: Vec<Reason>,
     pub egress_port: Option<u16>,
     pub queue_id: Option<u8>,
+    pub until: Option<Timestamp>,
 }
 
 impl FlowFilter {
@@ -78,7 +79,9 @@ impl EventQuery {
     pub fn matches(&self, event: &Event) -> bool {
         let (filter, body) = (&self.filter, &event.body);
         let flow_matches = || match body {
-            Body::Congestion { flows, .. } => flows.iter().any(|flow| filter.matches_key(flow)),
+            Body::Congestion { flows, culprits, .. } => {
+                flows.iter().chain(culprits.flows()).any(|flow| filter.matches_key(flow))
+            }
             _ => body.flow().is_some_and(|flow| filter.matches_key(flow)),
         };
         let node_matches = || match body {
@@ -90,6 +93,7 @@ impl EventQuery {
         (self.types.is_empty() || self.types.contains(&body.event_type()))
             && (self.reasons.is_empty() || self.reasons.contains(&event.reason))
             && filter.matches_time(event.time)
+            && self.until.is_none_or(|until| event.time <= until)
             && (!filter.selects_flows() || flow_matches())
             && node_matches()
             && self
@@ -148,7 +152,13 @@ mod tests {
         let flow = FlowKey::v4([10, 1, 2, 3].into(), [10, 9, 9, 9].into(), 6, 1000, 443);
         let queue = LinkKey::new(7, Some(2)).queue(0);
         let event = |body| Event::new(0, Timestamp(5), Reason::End, body);
-        let congestion = event(Body::Congestion { queue, peak: 9, duration: Span(1), flows: vec![flow] });
+        let congestion = event(Body::Congestion {
+            queue,
+            peak: 9,
+            duration: Span(1),
+            flows: vec![flow],
+            culprits: Default::default(),
+        });
         let occupancy =
             event(Body::QueueOccupancy { queue, reading: crate::Reading { value: 1, previous: None } });
         let query = |filter| EventQuery { filter, ..EventQuery::default() };

@@ -11,6 +11,7 @@ mod feed;
 mod influx;
 mod journal;
 mod kafka;
+mod packets;
 mod state;
 mod traffic;
 
@@ -18,4 +19,5 @@ pub use config::{InfluxConfig, JournalConfig, KafkaConfig};
 pub use error::{ExportError, ReadError};
 pub use exporters::Exporters;
 pub use journal::{JournalReader, Stretch};
+pub use packets::PacketExport;
 pub use traffic::TrafficExport;

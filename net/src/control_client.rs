@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use hopscope_events::ledger::Ledger;
 use hopscope_wire::control::{CONTROL_VERSION, Reply, Request, Role};
+use hopscope_wire::orders::Recording;
 use parking_lot::Mutex;
 
 use crate::ControlConfig;
@@ -20,9 +21,11 @@ const TRANSLATOR_REPORT_EVERY: Duration = Duration::from_millis(50);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_REPLY_LEN: u64 = 1 << 20;
+/// One of each cause, and one more.
+const MAX_WAITING_RECORDINGS: usize = 4;
 
 pub enum ControlEvent {
-    /// Rules, memory, or word of what is stored.
+    /// Rules, orders, memory, or word of what is stored.
     Instruction(Reply),
     Disconnected,
 }
@@ -36,6 +39,7 @@ enum Order {
 pub struct ControlClient {
     events: Receiver<ControlEvent>,
     orders: SyncSender<Order>,
+    recordings: SyncSender<(Recording, String)>,
     problem: Arc<Mutex<Option<String>>>,
     thread: Option<JoinHandle<()>>,
 }
@@ -46,6 +50,7 @@ struct Link<F> {
     ledger: F,
     events: SyncSender<ControlEvent>,
     orders: Receiver<Order>,
+    recordings: Receiver<(Recording, String)>,
     problem: Arc<Mutex<Option<String>>>,
 }
 
@@ -58,6 +63,7 @@ impl ControlClient {
         ledger: impl Fn() -> Ledger + Send + 'static,
     ) -> io::Result<Self> {
         let ((events_in, events), (orders, orders_out)) = (mpsc::sync_channel(16), mpsc::sync_channel(2));
+        let (recordings, recordings_out) = mpsc::sync_channel(MAX_WAITING_RECORDINGS);
         let problem =
             Arc::new(Mutex::new(Some(format!("connecting to the collector at {}", config.collector))));
         let token = config.token.as_ref().map(|token| token.expose().to_owned());
@@ -68,14 +74,24 @@ impl ControlClient {
             ledger,
             events: events_in,
             orders: orders_out,
+            recordings: recordings_out,
             problem: problem.clone(),
         };
         let thread = thread::Builder::new().name("control".into()).spawn(move || link.run())?;
-        Ok(Self { events, orders, problem, thread: Some(thread) })
+        Ok(Self { events, orders, recordings, problem, thread: Some(thread) })
     }
 
     pub fn next_event(&self, patience: Duration) -> Option<ControlEvent> {
         if patience.is_zero() { self.events.try_recv().ok() } else { self.events.recv_timeout(patience).ok() }
+    }
+
+    /// Sends it with the next counts. `reading` is the JSON of the settings by which its reports are read.
+    pub fn hand_in(&self, recording: Recording, reading: String) {
+        if self.recordings.try_send((recording, reading)).is_err() {
+            tracing::warn!(
+                "dropped a recording, as the collector has not taken the last {MAX_WAITING_RECORDINGS}"
+            );
+        }
     }
 
     pub fn reconnect(&self) {
@@ -138,7 +154,8 @@ impl<F: Fn() -> Ledger> Link<F> {
         tracing::info!("connected to the collector at {}", self.config.collector);
         let mut order = None;
         loop {
-            let outcome = self.ask(&mut lines, &Request::Counts { ledger: Box::new((self.ledger)()) });
+            let counts = Request::Counts { ledger: Box::new((self.ledger)()) };
+            let outcome = self.ask(&mut lines, &counts).and_then(|()| self.send_recordings(&mut lines));
             if let Some(order) = order {
                 return Ok(order);
             }
@@ -146,6 +163,16 @@ impl<F: Fn() -> Ledger> Link<F> {
             let is_reporter = matches!(self.hello, Request::Hello { role: Role::Reporter, .. });
             order = self.await_order(if is_reporter { REPORT_EVERY } else { TRANSLATOR_REPORT_EVERY });
         }
+    }
+
+    fn send_recordings(&self, lines: &mut Lines) -> io::Result<()> {
+        for (Recording { freeze, chunks }, reading) in self.recordings.try_iter() {
+            for (at, chunk) in chunks.iter().enumerate() {
+                let reading = (at + 1 == chunks.len()).then(|| reading.clone());
+                self.ask(lines, &Request::Recording { freeze, reports: hex::encode(&**chunk), reading })?;
+            }
+        }
+        Ok(())
     }
 
     fn ask(&self, lines: &mut Lines, request: &Request) -> io::Result<()> {
@@ -158,7 +185,7 @@ impl<F: Fn() -> Ledger> Link<F> {
             Reply::Rules { detect } if detect.rules().is_err() => {
                 return Err(io::Error::other("it sent unusable rules"));
             }
-            Reply::Noted { stored: None } => {}
+            Reply::Noted { stored: None, orders: None } => {}
             instruction => drop(self.events.send(ControlEvent::Instruction(instruction))),
         }
         Ok(())

@@ -10,6 +10,7 @@ use std::time::Duration;
 use hopscope_events::detect::DetectConfig;
 use hopscope_events::ledger::Ledger;
 use hopscope_wire::control::{CONTROL_VERSION, Descriptor, Reply, Request, Requester, Role};
+use hopscope_wire::orders::{MAX_RECORDING_MIB, Orders, Recording};
 use parking_lot::Mutex;
 
 use crate::lines::Lines;
@@ -26,6 +27,10 @@ pub trait ControlHost: Send + Sync + 'static {
     fn open_queue_pair(&self, requester: Requester) -> Result<Descriptor, String>;
     /// The reply to its counts.
     fn news_for_translator(&self) -> Result<Reply, String>;
+    /// For a reporter, if they have changed since the revision `known`, which starts at 0.
+    fn orders_since(&self, known: &mut u64) -> Option<Orders>;
+    /// `reading` is the JSON of the settings by which its reports are read.
+    fn take_recording(&self, recording: Recording, reading: &str);
 }
 
 #[derive(Default)]
@@ -146,6 +151,7 @@ impl<H: ControlHost> Service<H> {
 
     fn converse(&self, lines: &mut Lines, process: u64, role: Role) -> io::Result<std::convert::Infallible> {
         let mut generation = self.peers.lock().generation;
+        let (mut revision, mut recording) = (0, Recording::default());
         let rules = || Ok(Reply::Rules { detect: self.host.rules() });
         let mut reply = match role {
             Role::Reporter => rules(),
@@ -159,21 +165,38 @@ impl<H: ControlHost> Service<H> {
             }
             lines.send(&reply.clone().unwrap_or_else(|error| Reply::Refused { error }))?;
             reply.map_err(io::Error::other)?;
-            let Request::Counts { ledger } = lines.receive(MAX_COUNTS_LEN)? else {
-                return Err(io::Error::other("it said hello twice"));
-            };
-            let latest = {
-                let mut peers = self.peers.lock();
-                peers.processes.entry(process).or_default().ledger = *ledger;
-                peers.generation
-            };
+            match lines.receive(MAX_COUNTS_LEN)? {
+                Request::Hello { .. } => return Err(io::Error::other("it said hello twice")),
+                Request::Counts { ledger } => {
+                    self.peers.lock().processes.entry(process).or_default().ledger = *ledger
+                }
+                Request::Recording { freeze, reports, reading } => {
+                    extend(&mut recording, &reports)?;
+                    if let Some(reading) = reading {
+                        self.host
+                            .take_recording(Recording { freeze, ..std::mem::take(&mut recording) }, &reading);
+                    }
+                }
+            }
+            let latest = self.peers.lock().generation;
             reply = match role {
                 Role::Translator(_) => self.host.news_for_translator(),
                 Role::Reporter if std::mem::replace(&mut generation, latest) != latest => rules(),
-                Role::Reporter => Ok(Reply::Noted { stored: None }),
+                Role::Reporter => {
+                    Ok(Reply::Noted { stored: None, orders: self.host.orders_since(&mut revision) })
+                }
             };
         }
     }
+}
+
+fn extend(recording: &mut Recording, reports: &str) -> io::Result<()> {
+    // A part counts for at least a page, so that empty ones are bounded too.
+    if recording.chunks.iter().map(|chunk| chunk.len().max(4096)).sum::<usize>() >= MAX_RECORDING_MIB << 20 {
+        return Err(io::Error::other(format!("its recording is larger than {MAX_RECORDING_MIB} MiB")));
+    }
+    recording.chunks.push(Arc::new(hex::decode(reports).map_err(io::Error::other)?));
+    Ok(())
 }
 
 impl Peers {

@@ -4,6 +4,7 @@
 
 pub mod capture;
 mod config;
+mod filling;
 mod flows;
 mod formats;
 mod outbox;
@@ -11,12 +12,15 @@ mod ports;
 mod postcards;
 pub mod probe;
 mod quiet_ports;
+mod recorder;
 mod reporter;
 mod senders;
 mod socket_options;
+mod taps;
 mod traffic;
 
 pub use config::{DEFAULT_REPORT_PORT, ReporterConfig, SenderConfig};
 pub use formats::Formats;
 pub use reporter::{IntakeCounts, Reporter};
+pub use taps::Taps;
 pub use traffic::Tally;

@@ -2,11 +2,12 @@
 
 use hashbrown::HashMap;
 use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
-use hopscope_events::{FlowKey, LinkKey, QueueKey, Timestamp};
+use hopscope_events::{LinkKey, QueueKey, Timestamp};
 use hopscope_wire::int::{Hop, HopWords, reported};
 use hopscope_wire::record::{Content, QueueSample};
 use smallvec::SmallVec;
 
+use crate::filling::{Filling, Passing};
 use crate::outbox::Outbox;
 use crate::quiet_ports::{Quiet, QuietPorts, WordRange};
 
@@ -28,6 +29,7 @@ struct Queue {
     congestion: LastExported,
     refreshed: Timestamp,
     spell: Option<Box<Spell>>,
+    filling: Option<Box<Filling>>,
 }
 
 struct Spell {
@@ -58,7 +60,7 @@ impl Ports {
     pub fn observe_hop(
         &mut self,
         time: Timestamp,
-        flow: Option<&FlowKey>,
+        packet: Option<Passing<'_>>,
         hop: &Hop,
         rules: &Rules,
         outbox: &mut Outbox,
@@ -79,7 +81,7 @@ impl Ports {
         };
         let deep = hop.queue_occupancy.filter(|occupancy| *occupancy > DEEPEST_IN_WORD);
         (deep.is_some() || !self.is_quiet(time, &words))
-            && self.observe(time, flow, words, deep, rules, outbox)
+            && self.observe(time, packet, words, deep, rules, outbox)
     }
 
     /// `deep` is an occupancy that the hop's word is too small for. Returns whether anything was sent.
@@ -87,7 +89,7 @@ impl Ports {
     pub fn observe(
         &mut self,
         time: Timestamp,
-        flow: Option<&FlowKey>,
+        packet: Option<Passing<'_>>,
         hop: HopWords,
         deep: Option<u32>,
         rules: &Rules,
@@ -108,7 +110,7 @@ impl Ports {
             }
             if let Some(queue) = port.queues.iter_mut().find(|queue| queue.id == id) {
                 let was_calm = queue.spell.is_none();
-                queue.observe(time, flow, &hop, deep, rules, outbox);
+                queue.observe(time, packet, &hop, deep, rules, outbox);
                 if was_calm && queue.spell.is_some() && !self.congested.contains(&link.queue(id)) {
                     self.congested.push(link.queue(id));
                 }
@@ -193,7 +195,7 @@ fn take_refresh(refreshed: &mut Timestamp, is_new: bool, time: Timestamp, rules:
 }
 
 impl Port {
-    /// What hops with the same fields as this one can say without being news. `None` during a spell.
+    /// What hops with the same fields as this one can say without being news. `None` while the queue fills or is congested.
     fn quiet_for(&self, hop: &HopWords, rules: &Rules) -> Option<Quiet> {
         let mut quiet = Quiet::default();
         if reported(hop.utilization).is_some() {
@@ -204,8 +206,9 @@ impl Port {
             let queue = self.queues.iter().find(|queue| queue.id == id && queue.spell.is_none())?;
             if hop.queue_occupancy().is_some() {
                 let (least, most) = rules.queue_occupancy.quiet_range(queue.occupancy.get()?).into_inner();
-                quiet.queue =
-                    WordRange::of_queue(id, least..=most.min(u64::from(rules.congestion_high) - 1))?;
+                let restful = Filling::restful_depths(queue.filling.as_deref(), rules)?;
+                let most = most.min((rules.congestion_high - 1).min(*restful.end()).into());
+                quiet.queue = WordRange::of_queue(id, least.max((*restful.start()).into())..=most)?;
             }
             if hop.queue_congestion().is_some() {
                 quiet.congestion =
@@ -221,7 +224,7 @@ impl Queue {
     fn observe(
         &mut self,
         time: Timestamp,
-        flow: Option<&FlowKey>,
+        packet: Option<Passing<'_>>,
         hop: &HopWords,
         deep: Option<u32>,
         rules: &Rules,
@@ -244,6 +247,10 @@ impl Queue {
             is_news |= value.is_some_and(|value| last.observe(value.into(), threshold, refresh).is_some());
         }
 
+        let (flow, was_congested) = (packet.map(|packet| packet.flow), self.spell.is_some());
+        if let Some(depth) = occupancy {
+            Filling::note(&mut self.filling, time, depth, packet, was_congested, rules);
+        }
         if self.spell.is_none() && occupancy.is_some_and(|depth| depth >= rules.congestion_high) {
             self.spell = Some(Box::new(Spell { episode: Episode::new(time), last_sent: time }));
         }
@@ -257,6 +264,12 @@ impl Queue {
                 spell.last_sent = time;
             }
             peak = spell.episode.peak;
+            // Ahead of the queue's own record, so that the collector has them for its event.
+            if let Some(filling) = &mut self.filling
+                && (!was_congested || has_ended || filling.has_peak_to_send(depth))
+            {
+                filling.send(time, link.queue(self.id), has_ended, outbox);
+            }
             self.spell.take_if(|_| has_ended);
         }
         if is_news {
@@ -270,6 +283,9 @@ impl Queue {
             self.spell.take_if(|spell| now.since(spell.episode.last_seen) >= rules.congestion_silence)
         {
             let Episode { last_seen, peak, .. } = spell.episode;
+            if let Some(filling) = &mut self.filling {
+                filling.send(last_seen, link.queue(self.id), true, outbox);
+            }
             outbox.append(last_seen, false, Content::QueueSilent { queue: link.queue(self.id), peak });
         }
     }

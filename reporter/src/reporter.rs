@@ -13,13 +13,14 @@ use hopscope_wire::record::Content;
 use hopscope_wire::{PacketBatch, RefusalCounts};
 
 use crate::capture::CapturedReport;
+use crate::filling::Passing;
 use crate::flows::{Flows, Sighting};
 use crate::outbox::Outbox;
 use crate::ports::Ports;
 use crate::postcards::Postcards;
 use crate::senders::{SenderFormat, Senders};
 use crate::traffic::Meter;
-use crate::{Formats, ReporterConfig};
+use crate::{Formats, ReporterConfig, Taps};
 
 /// Flow lookups wait until this many are pending, so that their cache misses overlap.
 const LOOKUP_BATCH: usize = 32;
@@ -48,6 +49,7 @@ pub struct IntakeCounts {
 
 pub struct Reporter {
     pub intake: IntakeCounts,
+    pub taps: Taps,
     formats: Arc<Formats>,
     rules: Rules,
     senders: Senders,
@@ -69,6 +71,7 @@ impl Reporter {
     pub fn new(config: &ReporterConfig, rules: Rules, epoch: u16) -> Self {
         Self {
             intake: IntakeCounts::default(),
+            taps: Taps::default(),
             formats: Arc::new(Formats::new(config)),
             rules,
             senders: Senders::new(),
@@ -113,6 +116,10 @@ impl Reporter {
 
     /// Takes one UDP payload. What it causes is in [`Self::output`].
     pub fn receive(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
+        if self.taps.is_active {
+            let captured = CapturedReport { frame: 0, time, sender, payload: datagram, link: None };
+            self.taps.see(captured, &self.formats, &mut self.outbox);
+        }
         let (index, format) = self.senders.look_up(sender, &self.formats);
         let Some(report) = UsualReport::parse(datagram).filter(|_| format.is_plain && self.meter.is_none())
         else {
@@ -128,7 +135,7 @@ impl Reporter {
         account.received += 1;
         account.last_seen = time;
         self.senders.note_sequence(index, report.source);
-        self.take_usual_path(time, format, report.flow, report.hops, false);
+        self.take_usual_path(time, format, (report.flow, report.packet_len), report.hops, false);
     }
 
     /// The same for a report or a data packet.
@@ -136,7 +143,12 @@ impl Reporter {
     pub fn receive_captured(&mut self, captured: CapturedReport<'_>) {
         match captured.link {
             None => self.receive(captured.time, captured.sender, captured.payload),
-            Some(_) => self.receive_any(captured),
+            Some(_) => {
+                if self.taps.is_active {
+                    self.taps.see(captured, &self.formats, &mut self.outbox);
+                }
+                self.receive_any(captured)
+            }
         }
     }
 
@@ -153,15 +165,18 @@ impl Reporter {
             account.received += 1;
             account.last_seen = time;
             match report {
-                Ok(report) => match report
-                    .usual_hops()
-                    .filter(|_| sender_format.is_plain && report.has_whole_path())
-                {
-                    Some(hops) => {
-                        self.take_usual_path(time, sender_format, report.flow, hops, report.may_lack_hops())
+                Ok(report) => {
+                    match report.usual_hops().filter(|_| sender_format.is_plain && report.has_whole_path()) {
+                        Some(hops) => self.take_usual_path(
+                            time,
+                            sender_format,
+                            (report.flow, report.packet_len),
+                            hops,
+                            report.may_lack_hops(),
+                        ),
+                        None => self.take_report(time, format, &report),
                     }
-                    None => self.take_report(time, format, &report),
-                },
+                }
                 Err(cause) => account.rejected.count(cause),
             }
         });
@@ -176,7 +191,7 @@ impl Reporter {
         &mut self,
         time: Timestamp,
         format: SenderFormat,
-        flow: FlowKey,
+        (flow, len): (FlowKey, u16),
         hops: UsualHops<'_>,
         may_lack_hops: bool,
     ) {
@@ -199,8 +214,14 @@ impl Reporter {
             if !self.ports.is_quiet(time, &hop) {
                 // A copy made here keeps the words in registers on the quiet path.
                 let hop = HopWords { ..hop };
-                is_forwarded |=
-                    self.ports.observe(time, Some(&pending.flow), hop, None, &self.rules, &mut self.outbox);
+                is_forwarded |= self.ports.observe(
+                    time,
+                    Some(Passing { flow: &pending.flow, len }),
+                    hop,
+                    None,
+                    &self.rules,
+                    &mut self.outbox,
+                );
             }
         }
         if !all_hops_named || hop_count == 0 {
@@ -218,7 +239,8 @@ impl Reporter {
         if let Some(cause) = report.stack_fault {
             self.stacks_unread.count(cause);
         }
-        let (hops, flow) = (report.hops(), report.packet.map(|_| &report.flow));
+        let (hops, packet) =
+            (report.hops(), report.packet.map(|_| Passing { flow: &report.flow, len: report.packet_len }));
         let (hole_at, mut is_forwarded) = (report.hole_at(&hops), false);
         let pending = &mut self.pending[self.pending_count % LOOKUP_BATCH];
         for (at, (hop, step)) in hops.iter().zip(&mut pending.hops).enumerate() {
@@ -232,7 +254,7 @@ impl Reporter {
             *step = PathHop::new(hop.node_id.unwrap_or(u32::MAX), hop.egress_port, in_range)
                 .before_hole(is_before_hole);
             let hop = Hop { queue_occupancy: format.occupancy(hop), ..*hop };
-            is_forwarded |= self.ports.observe_hop(time, flow, &hop, &self.rules, &mut self.outbox);
+            is_forwarded |= self.ports.observe_hop(time, packet, &hop, &self.rules, &mut self.outbox);
         }
 
         let is_named = !hops.is_empty() && hops.iter().all(|hop| hop.node_id.is_some());
@@ -393,6 +415,7 @@ impl Reporter {
             postcards: self.outbox.postcards,
             ports_untracked: self.ports.untracked,
             refreshes_deferred: self.flows.refreshes_deferred,
+            packets_watched: self.taps.packets_watched,
             key_writes: self.outbox.key_writes,
             appends: self.outbox.appends,
             aggregations: self.outbox.aggregations(),

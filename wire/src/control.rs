@@ -7,6 +7,7 @@ use hopscope_events::ledger::Ledger;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::{MAX_CELL_LEN, SizeClass, SlotLayout, entry_cell_len};
+use crate::orders::Orders;
 
 pub const CONTROL_VERSION: u32 = 1;
 
@@ -25,6 +26,15 @@ pub enum Request {
     },
     /// Sent several times a second, which also shows that the peer is alive.
     Counts { ledger: Box<Ledger> },
+    /// A part of what a reporter's recorder had for a freeze that this collector ordered.
+    Recording {
+        freeze: u64,
+        /// Recorded reports, in hexadecimal.
+        reports: String,
+        /// Only in the last part: the JSON of the `[reporter]` settings by which they are read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reading: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +64,9 @@ pub enum Reply {
         /// To a translator: for each list, the first entry whose events are not yet in the journal.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stored: Option<[u32; 3]>,
+        /// To a reporter, at first and whenever they change.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        orders: Option<Orders>,
     },
     Refused {
         error: String,

@@ -7,6 +7,7 @@ use hopscope_events::detect::FlowSample;
 use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, Timestamp, hole_at};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
+use crate::detail::{FlowBytes, PacketStamps};
 use crate::dta::Origin;
 
 const KEY_IPV4: u8 = 0x04;
@@ -23,6 +24,8 @@ const DROP: u8 = 3;
 const QUEUE: u8 = 4;
 const QUEUE_SILENT: u8 = 5;
 const LINK: u8 = 6;
+const FILLER: u8 = 8;
+const PACKET: u8 = 9;
 
 const REFRESH: u8 = 0x01;
 const KEEPS_TIME: u8 = 0x02;
@@ -76,6 +79,16 @@ pub enum Content<'a> {
     Link {
         link: LinkKey,
         utilization: u32,
+    },
+    /// A flow that helped to fill a queue.
+    Filler {
+        queue: QueueKey,
+        line: FlowBytes,
+    },
+    /// One packet of a watched flow.
+    Packet {
+        flow: FlowKey,
+        stamps: PacketStamps,
     },
 }
 
@@ -154,10 +167,15 @@ impl Content<'_> {
     /// The bytes that choose its collector: the flow's key, or the port's with queue 0.
     pub fn spread_key<'a>(&self, buffer: &'a mut [u8; MAX_KEY_LEN]) -> &'a [u8] {
         let link = match self {
-            Self::Path { flow, .. } | Self::Expired { flow, .. } | Self::Drop { flow, .. } => {
+            Self::Path { flow, .. }
+            | Self::Expired { flow, .. }
+            | Self::Drop { flow, .. }
+            | Self::Packet { flow, .. } => {
                 return encode_flow_key(flow, buffer);
             }
-            Self::Queue { queue, .. } | Self::QueueSilent { queue, .. } => queue.link(),
+            Self::Queue { queue, .. } | Self::QueueSilent { queue, .. } | Self::Filler { queue, .. } => {
+                queue.link()
+            }
             Self::Link { link, .. } => *link,
         };
         put_port_key(&mut Writer(buffer), link.queue(0));
@@ -211,6 +229,8 @@ impl<'a> Record<'a> {
             }
             Content::QueueSilent { .. } => shape(QUEUE_SILENT, 0, PORT_KEY_LEN, 4),
             Content::Link { .. } => shape(LINK, 0, PORT_KEY_LEN, 4),
+            Content::Filler { line, .. } => shape(FILLER, 0, PORT_KEY_LEN, line.encoded_len()),
+            Content::Packet { flow, .. } => shape(PACKET, 0, flow_key_len(flow), PacketStamps::LEN),
         }
     }
 
@@ -220,10 +240,13 @@ impl<'a> Record<'a> {
         body.fill(0);
         let writer = &mut Writer(body);
         match &self.content {
-            Content::Path { flow, .. } | Content::Expired { flow, .. } | Content::Drop { flow, .. } => {
-                put_flow_key(writer, flow)
-            }
-            Content::Queue { queue, .. } | Content::QueueSilent { queue, .. } => put_port_key(writer, *queue),
+            Content::Path { flow, .. }
+            | Content::Expired { flow, .. }
+            | Content::Drop { flow, .. }
+            | Content::Packet { flow, .. } => put_flow_key(writer, flow),
+            Content::Queue { queue, .. }
+            | Content::QueueSilent { queue, .. }
+            | Content::Filler { queue, .. } => put_port_key(writer, *queue),
             Content::Link { link, .. } => put_port_key(writer, link.queue(0)),
         }
         let first = u32::from_be_bytes([shape.kind, shape.flags, shape.hop_count, shape.hole_at]);
@@ -260,6 +283,8 @@ impl<'a> Record<'a> {
                     put_flow_key(writer, flow);
                 }
             }
+            Content::Filler { line, .. } => line.emit(writer),
+            Content::Packet { stamps, .. } => stamps.emit(writer),
             Content::QueueSilent { peak: value, .. } | Content::Link { utilization: value, .. } => {
                 writer.put(value.to_be_bytes())
             }
@@ -319,6 +344,8 @@ impl<'a> Record<'a> {
             }
             QUEUE_SILENT => Content::QueueSilent { queue: parse_port_key(body)?, peak: be32(payload, 0)? },
             LINK => Content::Link { link: parse_port_key(body)?.link(), utilization: be32(payload, 0)? },
+            FILLER => Content::Filler { queue: parse_port_key(body)?, line: FlowBytes::parse(payload)? },
+            PACKET => Content::Packet { flow: flow?, stamps: PacketStamps::parse(payload)? },
             _ => return None,
         };
         Some(Self {
@@ -408,6 +435,19 @@ mod tests {
                 sample: QueueSample { occupancy: Some(5), congestion: None, peak: 6, flow: Some(ipv6) },
             },
             Content::QueueSilent { queue, peak: 6 },
+            Content::Filler {
+                queue,
+                line: FlowBytes { count: 1, is_final: true, bytes: 2, total: 3, flow: ipv6 },
+            },
+            Content::Packet {
+                flow: ipv6,
+                stamps: PacketStamps {
+                    sink: Some(7),
+                    nanoseconds_per_tick: 1000,
+                    len: 64,
+                    ..Default::default()
+                },
+            },
             Content::Link { link: LinkKey::new(7, None), utilization: 50 },
         ] {
             let mut body = emitted(&record(content));

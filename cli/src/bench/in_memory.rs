@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{Finding, START, measure, median};
 use crate::args::Bench;
 use crate::config::Config;
+use crate::live::Storage;
 use crate::pipeline::Pipeline;
 
 pub fn storm(arguments: &Bench, config: &Config) -> Result<Finding> {
@@ -21,6 +22,9 @@ pub fn storm(arguments: &Bench, config: &Config) -> Result<Finding> {
 pub fn pipeline(name: &str, kind: WorkloadKind, arguments: &Bench, config: &Config) -> Result<Finding> {
     let (mut workload, mut pipeline) =
         (Workload::new(kind, config.fabric.seed, START), Pipeline::new(config, 0, drop)?);
+    // Only where the settings ask for them do the recorder and the watches count.
+    let storage = Storage::for_query(config)?;
+    pipeline.attach(&storage.archive, config);
     let (mut bytes, mut reports, mut costs) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..=arguments.rounds {
         bytes.clear();

@@ -3,6 +3,7 @@
 mod in_memory;
 pub mod keys;
 mod live;
+mod packets;
 mod sketch;
 mod whole_process;
 
@@ -55,6 +56,7 @@ pub(crate) fn run(arguments: &Bench, config: &Config, style: Style) -> Result<()
             BenchName::Receive if arguments.names.is_empty() => Vec::new(),
             BenchName::Receive => live::receive(config)?,
             BenchName::Sketch => sketch::sketches(arguments.rounds)?,
+            BenchName::Packets => vec![packets::packets(config)?],
             BenchName::Survival => keys::survival_table()?,
         };
         for Finding { figures, text } in findings {

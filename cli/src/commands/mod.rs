@@ -1,8 +1,10 @@
 //! The commands that do one thing and end.
 
+pub mod archive;
 pub mod declared;
 mod decode;
 mod doctor;
+pub mod explain;
 mod fabric;
 mod follow;
 mod probe;

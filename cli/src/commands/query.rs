@@ -10,7 +10,7 @@ use hopscope_events::{Event, EventQuery, FlowFilter, Span, Timestamp, parse_sinc
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::remote::Cluster;
+use super::remote::{Cluster, filter_parameters, shown};
 use crate::args::{Events, Query, Source};
 use crate::config::Config;
 use crate::failure::unusable;
@@ -19,7 +19,7 @@ use crate::output::{Printer, Style, Table};
 use crate::pipeline::Pipeline;
 use crate::playback::Playback;
 
-fn replayed(
+pub fn replayed(
     file: &Path,
     source: &Source,
     config: &Config,
@@ -32,29 +32,24 @@ fn replayed(
 }
 
 impl Query {
-    pub(super) fn filter(&self, now: Timestamp) -> Result<FlowFilter> {
+    pub fn filter(&self, now: Timestamp) -> Result<FlowFilter> {
         let since = self
             .since
             .as_ref()
             .map(|text| parse_since(text, now).map_err(|cause| unusable(format!("--since: {cause}"))));
+        Ok(FlowFilter { since: since.transpose()?, ..self.timeless_filter() })
+    }
+
+    pub fn timeless_filter(&self) -> FlowFilter {
         let Self { src_ip, dst_ip, src_port, dst_port, protocol, node, .. } = *self;
-        Ok(FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, node, since: since.transpose()? })
+        FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, node, since: None }
     }
 
     /// A duration in `--since` is left for the appliance to count back on its own clock.
     pub(super) fn parameters(&self) -> Vec<(&'static str, String)> {
-        fn shown(value: &Option<impl ToString>) -> String {
-            value.as_ref().map_or_else(String::new, ToString::to_string)
-        }
-        vec![
-            ("src_ip", shown(&self.src_ip)),
-            ("dst_ip", shown(&self.dst_ip)),
-            ("src_port", shown(&self.src_port)),
-            ("dst_port", shown(&self.dst_port)),
-            ("protocol", shown(&self.protocol)),
-            ("node", shown(&self.node)),
-            ("since", shown(&self.since)),
-        ]
+        let mut parameters = filter_parameters(&self.timeless_filter(), None);
+        parameters.push(("since", shown(&self.since)));
+        parameters
     }
 }
 

@@ -31,17 +31,21 @@ pub fn replay(arguments: &Replay, config: &Config, style: Style) -> Result<()> {
     let stop = StopSignal::install()?;
     let storage = Storage::open(config, config.data_dir.as_deref())?;
     storage.exporters.hold_undelivered(arguments.sink_timeout.into());
+    storage.packet_export.wait_for_slow_sinks();
     let output = Arc::new(Mutex::new((Printer::new(style), io::Result::Ok(()))));
     let mut pipeline = Pipeline::new(config, 0, {
         let (output, exporters, is_quiet) = (output.clone(), storage.exporters.clone(), arguments.quiet);
+        let archive = storage.archive.clone();
         move |events| {
             let (printer, outcome) = &mut *output.lock();
             if !is_quiet && outcome.is_ok() {
                 *outcome = events.iter().try_for_each(|event| printer.row(Table::Events, event));
             }
+            archive.observe(&events);
             exporters.submit(events);
         }
     })?;
+    pipeline.attach(&storage.archive, config);
     if dump_file.is_some() {
         pcap::append_file_header(pipeline.wire_dump.insert(Vec::new()));
     }
@@ -65,11 +69,13 @@ pub fn replay(arguments: &Replay, config: &Config, style: Style) -> Result<()> {
         Ok(if has_other_outputs { Ok(()) } else { std::mem::replace(&mut output.lock().1, Ok(())) }?)
     })?;
 
+    let archiving = storage.flush_archive();
     let delivery = storage.exporters.flush(arguments.sink_timeout.into());
     let (printer, outcome) = &mut *output.lock();
     let printing = std::mem::replace(outcome, Ok(()))
         .and_then(|()| printer.ledger(&storage.complete(pipeline.ledger()).statement()));
     delivery?;
+    archiving?;
     Ok(printing?)
 }
 

@@ -1,4 +1,4 @@
-//! Builds the settings from the defaults, the file, the environment, `--set` and flags, in that order.
+//! Builds the settings from the defaults, an incident file, the file, the environment, `--set` and flags, in that order.
 
 use std::path::Path;
 
@@ -19,8 +19,17 @@ const SHORT_VARIABLES: [(&str, &str); 4] = [
 ];
 const MAX_FILE_LEN: u64 = 16 << 20;
 
-pub fn load(file: Option<&Path>, assignments: &[String], flags: Vec<FlagSetting<'_>>) -> Result<Config> {
+pub fn load(
+    capture: Option<&Path>,
+    file: Option<&Path>,
+    assignments: &[String],
+    flags: Vec<FlagSetting<'_>>,
+) -> Result<Config> {
     let mut layers = Layers::new()?;
+    if let Some(path) = capture {
+        let outcome = super::incident::settings_of(path).and_then(|table| layers.merge_table("", table));
+        outcome.map_err(|cause| unusable(format!("{}: {cause}", path.display())))?;
+    }
     if let Some(path) = file {
         let outcome = read_toml(path).and_then(|table| layers.merge_table("", table));
         outcome.map_err(|cause| unusable(format!("{}: {cause}", path.display())))?;

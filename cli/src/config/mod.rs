@@ -1,10 +1,12 @@
 //! All settings. Each role's crate declares and checks its own section.
 
 mod collectors;
+mod incident;
 mod layers;
 
 use std::path::PathBuf;
 
+use hopscope_archive::{RecorderConfig, WatchConfig};
 use hopscope_baseline::BaselineConfig;
 use hopscope_collector::CollectorConfig;
 use hopscope_console::{HttpConfig, NamesConfig};
@@ -39,6 +41,8 @@ pub struct Config {
     pub http: HttpConfig,
     pub names: NamesConfig,
     pub journal: JournalConfig,
+    pub watch: WatchConfig,
+    pub recorder: RecorderConfig,
     pub influx: InfluxConfig,
     pub kafka: KafkaConfig,
     pub fabric: FabricConfig,
@@ -64,6 +68,12 @@ impl Config {
         self.baseline.check()?;
         self.names.names()?;
         self.journal.check()?;
+        self.watch.watches()?;
+        self.recorder.check()?;
+        if self.watch.influx && self.influx.url.is_none() || self.watch.kafka && self.kafka.brokers.is_none()
+        {
+            tracing::warn!("watch.influx and watch.kafka do nothing without influx.url and kafka.brokers");
+        }
         self.influx.check()?;
         self.kafka.check()?;
         self.check_collectors()

@@ -19,6 +19,7 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
     let hub = Hub::new(config, Storage::open_lasting(config)?, |sink| {
         Pipeline::new(config, fastrand::u64(..), sink)
     })?;
+    hub.core.lock().attach(hub.archive(), config);
     let profile = Profile { report_address: Some(reports.address), ..profile("run", config)? };
     tracing::info!("serving {}", hub.serve(profile, listener, config)?);
 
@@ -46,13 +47,22 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
     hub.stop(style)
 }
 
+/// As settings, so that incident files carry them too.
+fn knowing_the_fabric(mut config: Config) -> Config {
+    config.reporter.shared_clock = true;
+    if let Ok(names) = config.names.names() {
+        config.names = names.with_defaults(Fabric::node_names(), Fabric::port_names()).into();
+    }
+    config
+}
+
 pub fn demo(config: &Config, style: Style) -> Result<()> {
     let (stop, listener) = (StopSignal::install()?, bind_api(config)?);
+    let config = &knowing_the_fabric(config.clone());
     let storage = Storage::open(config, config.data_dir.as_deref())?;
     let hub = Hub::new(config, storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
-    let mut profile = profile("demo", config)?;
-    profile.names = profile.names.with_defaults(Fabric::node_names(), Fabric::port_names());
-    let url = hub.serve(profile, listener, config)?;
+    hub.core.lock().attach(hub.archive(), config);
+    let url = hub.serve(profile("demo", config)?, listener, config)?;
     let greeting = format!(
         "hopscope is watching a simulated network of 20 switches. Stop it with Ctrl-C.\n\n    {url}\n"
     );

@@ -8,6 +8,7 @@ use hopscope_collector::{Bookmark, Collector};
 use hopscope_events::detect::DetectConfig;
 use hopscope_net::{ControlHost, ControlServer, Secret, UdpPort, wait_readable};
 use hopscope_wire::control::{Descriptor, Reply, Requester};
+use hopscope_wire::orders::{Orders, Recording};
 use hopscope_wire::roce::ROCE_PORT;
 
 use super::hub::{Hub, bind_api, profile};
@@ -37,6 +38,16 @@ impl ControlHost for Host {
         self.detect.clone()
     }
 
+    fn orders_since(&self, known: &mut u64) -> Option<Orders> {
+        self.hub.upgrade()?.archive().orders_since(known)
+    }
+
+    fn take_recording(&self, recording: Recording, reading: &str) {
+        if let Some(hub) = self.hub.upgrade() {
+            hub.archive().hand_in(recording, serde_json::from_str(reading).unwrap_or_default());
+        }
+    }
+
     fn open_queue_pair(&self, requester: Requester) -> Result<Descriptor, String> {
         self.hub()?.core.lock().connect(wall_clock(), requester).map_err(|error| error.to_string())
     }
@@ -49,7 +60,7 @@ impl ControlHost for Host {
                 tracing::warn!("the queue pair refused a request and has been replaced");
                 Reply::Memory(descriptor.into())
             }
-            None => Reply::Noted { stored: Some(collector.stored_by(bookmark.as_ref())) },
+            None => Reply::Noted { stored: Some(collector.stored_by(bookmark.as_ref())), orders: None },
         })
     }
 }
@@ -65,7 +76,8 @@ pub fn collector(config: &Config, style: Style) -> Result<()> {
     let mut roce = alarm.is_none().then(|| bind_udp(roce_address, "collector.roce_address")).transpose()?;
 
     let hub = Hub::new(config, Storage::open_lasting(config)?, |_| Ok(core))?;
-    let submit = hub.submitter();
+    let (submit, packets) = (hub.submitter(), hub.archive().packets.clone());
+    hub.core.lock().send_packets_to(Box::new(move |batch| packets.add(batch)));
     hub.core
         .lock()
         .resume(stored_bookmark(&hub), move |events, bookmark| submit(events, Some(bookmark.to_text())));

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
+use hopscope_archive::Archive;
 use hopscope_collector::{Collector, Declared, FlowScan, Traffic};
 use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health, Profile, Topology};
 use hopscope_events::ledger::Ledger;
@@ -87,11 +88,13 @@ pub fn profile(command: &'static str, config: &Config) -> Result<Profile> {
 
 fn submitter(
     topology: &Arc<Mutex<Topology>>,
-    exporters: &Arc<Exporters>,
+    storage: &Storage,
 ) -> impl Fn(Vec<Event>, Option<String>) + Send + use<> {
-    let (topology, exporters) = (topology.clone(), exporters.clone());
+    let (topology, exporters, archive) =
+        (topology.clone(), storage.exporters.clone(), storage.archive.clone());
     move |events, bookmark| {
-        topology.lock().observe(wall_clock(), &events);
+        topology.lock().observe(hopscope_console::now(), &events);
+        archive.observe(&events);
         exporters.submit_with(events, bookmark);
     }
 }
@@ -108,14 +111,18 @@ impl<C: Core> Hub<C> {
             Err(error) => tracing::warn!("congestion that the last run left open stays so: {error}"),
         }
         let topology = Arc::new(Mutex::new(Topology::new(config.detect.refresh)));
-        let submit = submitter(&topology, &exporters);
+        let submit = submitter(&topology, &storage);
         let core = FairMutex::new(build(Box::new(move |events| submit(events, None)))?);
         Ok(Arc::new(Self { core, control: OnceLock::new(), topology, storage }))
     }
 
     /// Takes events and their bookmark.
     pub fn submitter(&self) -> impl Fn(Vec<Event>, Option<String>) + Send + use<C> {
-        submitter(&self.topology, &self.storage.exporters)
+        submitter(&self.topology, &self.storage)
+    }
+
+    pub fn archive(&self) -> &Arc<Archive> {
+        &self.storage.archive
     }
 
     pub fn exporters(&self) -> &Exporters {
@@ -157,6 +164,9 @@ impl<C: Core> Hub<C> {
     /// Delivers what it can, prints the ledger and closes the journal.
     pub fn stop(mut self: Arc<Self>, style: Style) -> Result<()> {
         if let Err(error) = self.storage.exporters.flush(STOP_PATIENCE) {
+            tracing::warn!("{error}");
+        }
+        if let Err(error) = self.storage.flush_archive() {
             tracing::warn!("{error}");
         }
         let ledger = self.ledger();
@@ -203,6 +213,7 @@ impl<C: Core> Appliance for View<C> {
                 .then(|| "no translator is connected".to_owned())
                 .into_iter()
                 .chain(failing_sinks)
+                .chain(hub.archive().errors())
                 .collect(),
             translator_connected,
         })
@@ -237,6 +248,12 @@ impl<C: Core> Appliance for View<C> {
 
     fn journal(&self) -> Result<JournalReader, ApiError> {
         Ok(self.hub()?.storage.exporters.reader())
+    }
+
+    fn archive(&self) -> Result<Arc<Archive>, ApiError> {
+        let hub = self.hub()?;
+        let has_reporters = hub.core.lock().collector().is_some();
+        has_reporters.then(|| hub.archive().clone()).ok_or(ApiError::NoSuchRoute)
     }
 
     fn topology(&self) -> Result<Topology, ApiError> {

@@ -17,7 +17,7 @@ pub fn endings(journal: &JournalReader) -> Result<Vec<Event>, ReadError> {
     for _ in 0..MAX_PAGES {
         let page = journal.page(&query, MAX_PAGE, cursor.as_deref())?;
         for event in page.items {
-            let Body::Congestion { queue, peak, flows, .. } = event.body else { continue };
+            let Body::Congestion { queue, peak, flows, culprits, .. } = event.body else { continue };
             if seen.insert(queue) && event.reason == Reason::Start {
                 let depths = journal.page(&depths_since(queue, event.time), MAX_PAGE, None)?.items;
                 let last_seen = depths.iter().map(|depth| depth.time).fold(event.time, Ord::max);
@@ -25,7 +25,8 @@ pub fn endings(journal: &JournalReader) -> Result<Vec<Event>, ReadError> {
                     .iter()
                     .filter_map(|depth| depth.body.reading())
                     .fold(peak, |peak, depth| peak.max(depth.value as u32));
-                let body = Body::Congestion { queue, peak, duration: last_seen.since(event.time), flows };
+                let body =
+                    Body::Congestion { queue, peak, duration: last_seen.since(event.time), flows, culprits };
                 endings.push(Event::new(endings.len() as u64, last_seen, Reason::End, body));
             }
         }

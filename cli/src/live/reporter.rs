@@ -19,6 +19,8 @@ use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
 
+const ORDERS_GRACE: Duration = Duration::from_millis(500);
+
 struct Core {
     reporter: Reporter,
     uplinks: Vec<Uplink>,
@@ -38,6 +40,9 @@ impl Core {
             Reporter::new(&settings, config.detect.rules().map_err(unusable)?, fastrand::u16(..));
         reporter.count_traffic(&config.traffic, fastrand::u64(..));
         reporter.deliver_to(config.spread(), config.delivery.flags());
+        if config.recorder.enabled == Some(true) {
+            reporter.taps.start_recorder(config.recorder.buffer_mib);
+        }
         let mut uplinks = Vec::new();
         for (number, entry) in config.collector_entries().iter().enumerate() {
             let uplink = Uplink::open(number, entry, config)?;
@@ -76,17 +81,25 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
 
     let (mut first_rules_by, mut ticks) =
         (Some(Instant::now() + CONNECT_GRACE), Every::new(Duration::from_millis(1)));
+    let hand_in = |reporter: &mut Reporter, now| {
+        for (collector, recording) in reporter.taps.take_recordings(now) {
+            controls[collector].hand_in(recording, config.reading().to_string());
+        }
+    };
     stop.repeat(|| {
         let deadline = first_rules_by.take();
         for (number, control) in controls.iter().enumerate() {
             let patience = deadline
                 .map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(Instant::now()));
-            if let Some(ControlEvent::Instruction(Reply::Rules { detect })) = control.next_event(patience) {
-                core.lock().reporter.start_over(
-                    number,
-                    detect.rules().map_err(anyhow::Error::msg)?,
-                    wall_clock(),
-                );
+            let mut event = control.next_event(patience);
+            while let Some(ControlEvent::Instruction(Reply::Rules { detect })) = &event {
+                let rules = detect.rules().map_err(anyhow::Error::msg)?;
+                core.lock().reporter.start_over(number, rules, wall_clock());
+                // The orders follow at once, and a watch should not miss the first reports.
+                event = control.next_event(patience.min(ORDERS_GRACE));
+            }
+            if let Some(ControlEvent::Instruction(Reply::Noted { orders: Some(orders), .. })) = event {
+                core.lock().reporter.taps.obey(number, orders);
             }
         }
         let (now, mut guard) = (wall_clock(), core.lock());
@@ -105,6 +118,7 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
         if is_tick && (has_received || reports.is_caught_up()) {
             reporter.tick(clock);
             reports.audit_if_due(reporter);
+            hand_in(reporter, clock);
         }
         for uplink in uplinks.iter_mut() {
             uplink.send(reporter);
@@ -120,6 +134,7 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
         Ok(has_received || keeps_reports)
     })?;
     reports.close_books(&mut core.lock().reporter);
+    hand_in(&mut core.lock().reporter, Timestamp::NEVER);
     // The last probes have whatever was lost at the very end counted.
     core.lock().uplinks.iter_mut().try_for_each(|uplink| uplink.recover(Timestamp::NEVER))?;
     drop(controls);

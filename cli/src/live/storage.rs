@@ -1,17 +1,37 @@
-//! The data folder, and the exporters that work from it.
+//! The data folder, and the exporters and the archive that work from it.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use hopscope_events::ledger::Ledger;
-use hopscope_exporters::Exporters;
+use hopscope_archive::{Archive, ArchiveSettings, Forward};
+use hopscope_events::Packet;
+use hopscope_events::ledger::{ArchiveLedger, Ledger};
+use hopscope_exporters::{Exporters, PacketExport};
 use tempfile::TempDir;
 
 use crate::config::Config;
 use crate::failure::unusable;
 
+struct ToSinks(Arc<PacketExport>);
+
+impl Forward for ToSinks {
+    fn send(&self, packets: &[Packet]) {
+        self.0.send(packets);
+    }
+
+    fn flush(&self) {
+        self.0.flush();
+    }
+
+    fn ledger(&self) -> ArchiveLedger {
+        self.0.ledger()
+    }
+}
+
 pub struct Storage {
+    pub archive: Arc<Archive>,
+    pub packet_export: Arc<PacketExport>,
     pub exporters: Arc<Exporters>,
     /// Dropped, and so removed, after the exporters.
     _scratch: Option<TempDir>,
@@ -30,7 +50,23 @@ impl Storage {
         let folder = folder.or(scratch.as_ref().map(TempDir::path)).context("no data folder")?;
         let exporters =
             Exporters::start(folder, &config.collector.name, &config.journal, &config.influx, &config.kafka);
-        Ok(Self { exporters: Arc::new(exporters.map_err(unusable)?), _scratch: scratch })
+        let (exporters, Config { watch, recorder, influx, kafka, .. }) =
+            (Arc::new(exporters.map_err(unusable)?), config);
+        let packet_export = PacketExport::start(
+            &config.collector.name,
+            watch.influx.then_some(influx),
+            watch.kafka.then_some(kafka),
+        );
+        let packet_export = Arc::new(packet_export.map_err(unusable)?);
+        let settings = ArchiveSettings {
+            watch,
+            recorder,
+            records: recorder.enabled == Some(true),
+            settings: config.incident_settings(),
+            forward: (watch.influx || watch.kafka).then(|| Box::new(ToSinks(packet_export.clone())) as _),
+        };
+        let archive = Arc::new(Archive::open(folder, settings).map_err(unusable)?);
+        Ok(Self { archive, packet_export, exporters, _scratch: scratch })
     }
 
     /// For a process that keeps its events from one run to the next.
@@ -41,9 +77,38 @@ impl Storage {
         Ok(storage)
     }
 
+    /// A temporary one that exports nowhere, for a question about a capture.
+    pub fn for_query(config: &Config) -> Result<Self> {
+        let (influx, kafka) = Default::default();
+        Self::open(&Config { influx, kafka, ..config.clone() }, None)
+    }
+
+    /// Waits until all that was submitted to a storage without sinks can be read.
+    pub fn settle(&self) -> Result<()> {
+        self.exporters.flush(std::time::Duration::ZERO)?;
+        self.flush_archive()
+    }
+
+    /// Fails if any packet or recording since the start did not get where it should.
+    pub fn flush_archive(&self) -> Result<()> {
+        self.archive.flush();
+        let ledger = self.archive.ledger().unwrap_or_default();
+        let mut problems = self.archive.errors();
+        for (count, what) in [
+            (ledger.packets_failed, "packets were not written"),
+            (ledger.packets_untracked, "packets were of more flows than watch.max_flows"),
+            (ledger.packets_not_exported.values().sum(), "packets did not reach InfluxDB or Kafka"),
+            (ledger.recordings_failed, "recordings were not written"),
+        ] {
+            problems.extend((count > 0).then(|| format!("{count} {what}")));
+        }
+        anyhow::ensure!(problems.is_empty(), "{}", problems.join("; "));
+        Ok(())
+    }
+
     /// Adds the journal's and the sinks' accounts.
     pub fn complete(&self, ledger: Ledger) -> Ledger {
         let (journal, sinks) = self.exporters.ledger();
-        Ledger { journal: Some(journal), sinks, ..ledger }
+        Ledger { journal: Some(journal), archive: self.archive.ledger(), sinks, ..ledger }
     }
 }

@@ -55,7 +55,7 @@ pub fn translator(config: &Config, style: Style) -> Result<()> {
                 translator.connect(&descriptor);
                 collector = Some(SocketAddrV4::new(descriptor.address, ROCE_PORT));
             }
-            Some(ControlEvent::Instruction(Reply::Noted { stored: Some(stored) })) => {
+            Some(ControlEvent::Instruction(Reply::Noted { stored: Some(stored), .. })) => {
                 translator.hear_stored(now, stored)
             }
             event if event.is_some() || translator.is_broken() => {

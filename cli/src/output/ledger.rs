@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::text;
 
-const STAGES: [&str; 7] =
-    ["reporter", "delivery", "translator", "responder", "collector", "baseline", "journal"];
+const STAGES: [&str; 8] =
+    ["reporter", "delivery", "translator", "responder", "collector", "baseline", "journal", "archive"];
 const MAX_SENDER_LINES: usize = 20;
 
 fn count(value: &Value) -> String {

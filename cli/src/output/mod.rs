@@ -77,7 +77,7 @@ impl Printer {
 }
 
 /// A JSON value as bare text. Control characters are left out, as they could steer a terminal.
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".to_owned(),
         Value::String(text) => text.replace(char::is_control, ""),

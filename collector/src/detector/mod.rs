@@ -1,7 +1,9 @@
 //! Turns records into events.
 
+mod fillers;
 mod flows;
 mod outlet;
+mod packets;
 mod ports;
 
 use hopscope_events::detect::Rules;
@@ -14,12 +16,15 @@ pub use flows::FlowScan;
 use flows::Flows;
 pub use hopscope_events::drop_reasons::name as drop_reason_name;
 pub use outlet::{EventSink, Outlet};
+pub use packets::PacketSink;
+use packets::Packets;
 use ports::Ports;
 
 hopscope_wire::refusals! {
     Refused {
         NotARecord = "not_a_record": "the cell is whole but holds no known kind of record",
         FlowTableFull = "flow_table_full": "there are collector.max_flows live flows already",
+        NoPacketStore = "no_packet_store": "a watched packet came to a command that stores none",
         PortTableFull = "port_table_full": "too many queues and links are followed already",
     }
 }
@@ -38,14 +43,23 @@ pub struct Detector {
     pub flows: Flows,
     ports: Ports,
     pub outlet: Outlet,
+    pub packets: Packets,
     refused: RefusalCounts<Refused>,
     last_expiry: Timestamp,
 }
 
 impl Detector {
     pub fn new(rules: Rules, max_flows: usize, sink: EventSink) -> Self {
-        let (ports, refused, last_expiry) = Default::default();
-        Self { rules, flows: Flows::new(max_flows), ports, outlet: Outlet::new(sink), refused, last_expiry }
+        let (ports, packets, refused, last_expiry) = Default::default();
+        Self {
+            rules,
+            flows: Flows::new(max_flows),
+            ports,
+            packets,
+            outlet: Outlet::new(sink),
+            refused,
+            last_expiry,
+        }
     }
 
     pub fn rules(&self) -> &Rules {
@@ -73,6 +87,8 @@ impl Detector {
             Content::Link { link, utilization } => {
                 self.ports.observe_link(now, &record, link, utilization, rules, outlet)
             }
+            Content::Filler { queue, line } => self.ports.note_filler(&record, queue, line),
+            Content::Packet { flow, stamps } => self.packets.push(flow, record.time, stamps),
             Content::Drop { flow, queue, code } => {
                 let (link, queue_id, name) = (queue.link(), queue.queue_id(), drop_reasons::name(code));
                 outlet.emit(record.time, Reason::Dropped, Body::Drop { flow, link, queue_id, code, name });

@@ -5,10 +5,12 @@ use std::hash::Hash;
 
 use hashbrown::HashMap;
 use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
-use hopscope_events::{Body, LinkKey, QueueKey, Reason, Timestamp};
+use hopscope_events::{Body, Culprits, LinkKey, QueueKey, Reason, Timestamp};
+use hopscope_wire::detail::FlowBytes;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::{QueueSample, Record};
 
+use super::fillers::Fillers;
 use super::{Outcome, Outlet, Refused, TRANSIT, Version, take_refresh};
 
 /// Reporters remembered as seeing one spell of congestion.
@@ -35,6 +37,7 @@ pub struct Ports {
     links: HashMap<LinkKey, Known<LastExported>>,
     /// Ordered, so that spells that end together do so repeatably.
     spells: BTreeMap<QueueKey, Spell>,
+    fillers: Fillers,
     last_tidied: Timestamp,
 }
 
@@ -62,12 +65,21 @@ fn update<'a, K: Hash + Eq, V: Default>(
     Ok(Some((&mut known.values, take_refresh(record, &mut known.refreshed, rules))))
 }
 
-fn congestion_event(queue: QueueKey, episode: &Episode) -> Body {
+fn congestion_event(queue: QueueKey, episode: &Episode, culprits: Culprits) -> Body {
     let duration = episode.last_seen.since(episode.started);
-    Body::Congestion { queue, peak: episode.peak, duration, flows: episode.flows.clone() }
+    Body::Congestion { queue, peak: episode.peak, duration, flows: episode.flows.clone(), culprits }
 }
 
 impl Ports {
+    pub(super) fn note_filler(
+        &mut self,
+        record: &Record<'_>,
+        queue: QueueKey,
+        line: FlowBytes,
+    ) -> Result<Outcome, Refused> {
+        self.fillers.note(record, queue, line, self.spells.contains_key(&queue))
+    }
+
     pub(super) fn observe_link(
         &mut self,
         now: Timestamp,
@@ -127,11 +139,15 @@ impl Ports {
         if !spell.witnesses.contains(&record.origin) && spell.witnesses.len() < MAX_WITNESSES {
             spell.witnesses.push(record.origin);
         }
+        if is_start {
+            self.fillers.begin(queue, record.time);
+        }
         if is_start || has_ended {
+            let culprits = if has_ended { self.fillers.end(queue) } else { self.fillers.culprits(queue) };
             outlet.emit(
                 record.time,
                 if is_start { Reason::Start } else { Reason::End },
-                congestion_event(queue, &spell.episode),
+                congestion_event(queue, &spell.episode, culprits),
             );
         }
         if has_ended {
@@ -157,7 +173,7 @@ impl Ports {
         spell.episode.note(record.time, peak, None);
         spell.witnesses.retain(|witness| *witness != record.origin);
         if spell.witnesses.is_empty() {
-            end_in_silence(queue, spell, rules, outlet);
+            end_in_silence(queue, spell, self.fillers.end(queue), rules, outlet);
             self.spells.remove(&queue);
         }
         Outcome::Applied
@@ -165,8 +181,9 @@ impl Ports {
 
     pub(super) fn end_abandoned(&mut self, now: Timestamp, rules: &Rules, outlet: &mut Outlet) {
         for (queue, spell) in self.spells.extract_if(.., |_, spell| now >= spell.abandon_at) {
-            end_in_silence(queue, &spell, rules, outlet);
+            end_in_silence(queue, &spell, self.fillers.end(queue), rules, outlet);
         }
+        self.fillers.tidy(now, rules, |queue| self.spells.contains_key(queue));
         // Ports are remembered for good, unless their room is needed.
         if self.queues.len().max(self.links.len()) >= MAX_PORT_KEYS
             && rules.is_refresh_due(self.last_tidied, now)
@@ -178,10 +195,10 @@ impl Ports {
     }
 }
 
-fn end_in_silence(queue: QueueKey, spell: &Spell, rules: &Rules, outlet: &mut Outlet) {
+fn end_in_silence(queue: QueueKey, spell: &Spell, culprits: Culprits, rules: &Rules, outlet: &mut Outlet) {
     outlet.emit(
         spell.episode.last_seen + rules.congestion_silence,
         Reason::End,
-        congestion_event(queue, &spell.episode),
+        congestion_event(queue, &spell.episode, culprits),
     );
 }

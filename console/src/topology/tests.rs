@@ -28,7 +28,18 @@ fn depth(value: u64) -> Event {
 }
 
 fn congestion(reason: Reason, peak: u32) -> Event {
-    Event::new(0, at(0), reason, Body::Congestion { queue: queue(), peak, duration: Span(0), flows: vec![] })
+    Event::new(
+        0,
+        at(0),
+        reason,
+        Body::Congestion {
+            queue: queue(),
+            peak,
+            duration: Span(0),
+            flows: vec![],
+            culprits: Default::default(),
+        },
+    )
 }
 
 fn published(topology: &Topology, seconds: u64) -> Value {

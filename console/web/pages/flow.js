@@ -133,7 +133,7 @@ export function flow(parameters, signal) {
   }
 
   const render = () => [
-    heading(title, "Flow", picker, h("a.button", { href: href("events", { type: "all", ...filter }) }, "Events")),
+    heading(title, "Flow", picker, h("a.button", { href: href("why", filter) }, "Why"), h("a.button", { href: href("packets", identity) }, "Packets"), h("a.button", { href: href("events", { type: "all", ...filter }) }, "Events")),
     refusal(feed) || refusal(live) || body(),
   ];
   return { title, isReady: () => hasLoaded(feed) && hasSettled(live), render };

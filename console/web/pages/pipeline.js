@@ -5,7 +5,7 @@ import { lastHeard, rateOf, store, total } from "../store.js";
 import { ago, badge, card, heading, number, quiet, table } from "../widgets.js";
 
 const SHOWN_SENDERS = 200;
-const GAUGES = ["flows", "appends_pending", "essential_kept", "postcard_flows", "events_queued", "events_pending", "bytes"];
+const GAUGES = ["packets_held", "packet_bytes", "incident_bytes", "flows", "appends_pending", "essential_kept", "postcard_flows", "events_queued", "events_pending", "bytes"];
 
 /** What each stage takes in, and the few counts that say what became of it. */
 const STAGES = {
@@ -16,10 +16,11 @@ const STAGES = {
   collector: { unit: "records", input: (own) => own.entries_drained + own.slots_drained, shown: ["records_applied", "records_superseded"] },
   baseline: { unit: "reports", input: (own) => own.reports_received, shown: ["reports_decoded", "flows"] },
   journal: { unit: "events", input: (own) => own.events_written, shown: ["events_queued", "bytes"] },
+  archive: { unit: "packets", input: (own) => own.packets_received, shown: ["packet_bytes", "incident_bytes"] },
   sinks: { unit: "events", input: (own) => own.events_delivered, shown: ["events_pending", "retries"] },
 };
 
-const amount = (name, value) => (name === "bytes" ? bytes : count)(value);
+const amount = (name, value) => (name.endsWith("bytes") ? bytes : count)(value);
 const label = (name) => sentence(words(name)).replace(/^(Dta|Rdma)/, (word) => word.toUpperCase());
 
 /** The stages in order, each with a way to find its account in a ledger. */

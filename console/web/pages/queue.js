@@ -1,6 +1,7 @@
 import { get, hasSettled, poll } from "../api.js";
 import { LISTED_FLOWS, dropBursts, episodes, flowCount, mayOmitFlows } from "../bursts.js";
 import { chart, recentWindow } from "../chart.js";
+import { culpritTable } from "../culprits.js";
 import { h } from "../dom.js";
 import { dropCause } from "../event_table.js";
 import { EventList, follow, hasLoaded } from "../feed.js";
@@ -46,8 +47,9 @@ function episodeDetail({ first, latest, start, end }, depths) {
   const margin = Math.max(0.05, length / 3);
   const [from, to] = [origin - margin, origin + Math.max(0, length) + margin];
   const isCovered = depths.some(({ at }) => at >= from && at <= to);
-  return card(`Episode at ${moment(origin)}`, `peak ${count(latest.peak)}`,
+  return card(`Episode at ${moment(origin)}`, [`peak ${count(latest.peak)} · `, h("a", { href: href("why", { event: latest.id }) }, "Why")],
     isCovered ? depthChart("Depth in the episode", depths, { from, to, origin, height: 170 }) : quiet("Its depths lie outside the time range above."),
+    latest.culprits && culpritTable(latest.culprits),
     h("h3", mayOmitFlows(latest) ? `The first ${LISTED_FLOWS} flows seen in it; there may be more` : "Flows seen in it"),
     h("ul.flow-list", latest.flows.map((flow) => h("li", flowLink(flow)))));
 }

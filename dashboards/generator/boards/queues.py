@@ -19,13 +19,14 @@ def episodes(*conditions: str) -> table.Panel:
         f"The newest {MOST_ROWS} starts and ends. An end has the episode's peak, its length and the flows "
         "seen in the queue. A start with no end is still going on.",
         rows(
-            f"SELECT reason, {QUEUE_TAGS}, peak, duration_ns, flows "
+            f"SELECT reason, {QUEUE_TAGS}, peak, duration_ns, culprits, flows "
             f"FROM congestion {where(*conditions)} {NEWEST}"
         ),
         [
             *(TIME, EVENT, NODE, PORT, QUEUE),
             Column("peak", "Peak depth", width=110),
             Column("duration_ns", "Lasted", unit="ns", width=100),
+            Column("culprits", "Who filled it", wraps=True),
             Column("flows", "Flows in the queue", wraps=True),
         ],
         largest_first=TIME,

@@ -23,6 +23,7 @@ stage!(ReporterLedger {
         flows_untracked: "Reports sent on unfiltered because the flow table was full",
         ports_untracked: "Queue and link values skipped because their table was full",
         refreshes_deferred: "Reports whose refresh was put off by the refresh budget",
+        packets_watched: "Packets of watched flows, each of which was Appended",
         key_writes: "Key-Writes produced, postcards among them",
         postcards: "Postcards sent on for the translator to join",
         appends: "Appends produced",

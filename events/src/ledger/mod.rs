@@ -1,5 +1,6 @@
 //! What each stage took in, passed on and dropped. The help texts are also those of `/metrics`.
 
+mod archive;
 mod baseline;
 mod export;
 mod intake;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use archive::*;
 pub use baseline::*;
 pub use export::*;
 pub use intake::*;
@@ -37,6 +39,8 @@ pub struct Ledger {
     pub baseline: Option<BaselineLedger>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub journal: Option<JournalLedger>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveLedger>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sinks: BTreeMap<String, SinkLedger>,
 }
@@ -94,6 +98,7 @@ impl Ledger {
             ("collector", self.collector.as_ref().map(CollectorLedger::entries)),
             ("baseline", self.baseline.as_ref().map(BaselineLedger::entries)),
             ("journal", self.journal.as_ref().map(JournalLedger::entries)),
+            ("archive", self.archive.as_ref().map(ArchiveLedger::entries)),
         ]
         .into_iter()
         .filter_map(|(stage, entries)| Some((stage, entries?)))
@@ -117,6 +122,10 @@ impl Ledger {
                 &[stage.appends, stage.postcard_appends],
                 &[stage.appends_written, stage.appends_lost, stage.appends_pending],
             )
+        }) && self.archive.as_ref().is_none_or(|stage| {
+            let parts =
+                [stage.packets_written, stage.packets_held, stage.packets_untracked, stage.packets_failed];
+            adds_up(&[stage.packets_received], &parts)
         }) && self.responder.as_ref().is_none_or(|stage| {
             adds_up(&[stage.packets_received], &[stage.writes, stage.duplicates, total(&stage.rejected)])
         }) && self.collector.as_ref().is_none_or(|stage| {

@@ -82,6 +82,13 @@ impl Lines {
         self
     }
 
+    pub fn signed_if_known(&mut self, key: &str, value: Option<i64>) -> &mut Self {
+        if let Some(value) = value {
+            self.field(key).extend([itoa::Buffer::new().format(value), "i"]);
+        }
+        self
+    }
+
     pub fn string(&mut self, key: &str, value: impl Display) -> &mut Self {
         let text = self.field(key);
         text.push('"');

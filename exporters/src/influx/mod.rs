@@ -3,6 +3,7 @@
 mod client;
 mod ledger_points;
 mod line;
+pub mod packets;
 mod points;
 mod traffic_points;
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use hopscope_events::{Body, EventType, FlowKey, PathHop, Reason, hole_at};
+use hopscope_events::{Body, Culprit, EventType, FlowKey, PathHop, Reason, hole_at};
 
 use super::line::Lines;
 use crate::journal::Entry;
@@ -52,12 +52,19 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
         Body::HopLatency { hop, .. } => {
             lines.integer("hop", *hop);
         }
-        Body::Congestion { peak, duration, flows, .. } => {
+        Body::Congestion { peak, duration, flows, culprits, .. } => {
             // `duration` is a keyword of InfluxQL.
             lines.integer("peak", *peak).integer("duration_ns", duration.0);
             lines
                 .integer("flow_count", flows.len() as u64)
                 .string("flows", joined(flows, ", ", |flow, f| flow.fmt(f)));
+            if let Some(top) = culprits.0.first() {
+                let show = |it: &Culprit, f: &mut fmt::Formatter<'_>| {
+                    write!(f, "{:.1}% {}", 100.0 * f64::from(it.share), it.flow)
+                };
+                lines.string("top_culprit", top.flow).integer("top_culprit_permille", top.share.0 / 10);
+                lines.string("culprits", joined(&culprits.0, ", ", show));
+            }
         }
         Body::Drop { code, .. } => {
             lines.integer("drop_code", *code);
@@ -67,7 +74,7 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
     lines.end(point_time(entry));
 }
 
-fn write_flow(lines: &mut Lines, flow: &FlowKey) {
+pub fn write_flow(lines: &mut Lines, flow: &FlowKey) {
     lines
         .string("flow", flow)
         .string("src_ip", flow.src_ip())

@@ -3,11 +3,13 @@
 use std::sync::LazyLock;
 
 use hopscope_events::{
-    Body, Event, EventId, EventType, FlowKey, LinkKey, Path, PathHop, QueueKey, Reading, Reason, Span,
-    Timestamp,
+    Body, Culprit, Culprits, Event, EventId, EventType, FlowKey, LinkKey, Path, PathHop, QueueKey, Reading,
+    Reason, Share, Span, Timestamp,
 };
 
-use super::row::{FLOW_IPV6, FLOW_VLAN, FLOW_VNI, NUDGED, ROW_EVENTS, SAME_FLOW, all_kinds, kind};
+use super::row::{
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, NUDGED, ROW_EVENTS, SAME_FLOW, all_kinds, kind,
+};
 use super::{Entry, Nudge};
 
 static KINDS: LazyLock<[Option<(EventType, Reason)>; 64]> = LazyLock::new(|| {
@@ -75,12 +77,7 @@ impl Decoder<'_> {
             EventType::LinkUtilization => {
                 Body::LinkUtilization { link: self.link()?, reading: self.reading()? }
             }
-            EventType::Congestion => Body::Congestion {
-                queue: self.queue()?,
-                peak: self.number()?,
-                duration: Span(self.number()?),
-                flows: (0..self.number::<usize>()?).map(|_| self.flow()).collect::<Option<_>>()?,
-            },
+            EventType::Congestion => self.congestion()?,
             EventType::Drop => Body::Drop {
                 flow: self.own_flow(same_flow)?,
                 link: self.link()?,
@@ -89,6 +86,15 @@ impl Decoder<'_> {
                 name: self.text()?,
             },
         })
+    }
+
+    fn congestion(&mut self) -> Option<Body> {
+        let (queue, peak, duration) = (self.queue()?, self.number()?, Span(self.number()?));
+        let counts: usize = self.number()?;
+        let flows = (0..counts % (1 << CULPRITS_SHIFT)).map(|_| self.flow()).collect::<Option<_>>()?;
+        let culprit = |_| Some(Culprit { flow: self.flow()?, share: Share(self.number()?) });
+        let culprits = Culprits((0..counts >> CULPRITS_SHIFT).map(culprit).collect::<Option<_>>()?);
+        Some(Body::Congestion { queue, peak, duration, flows, culprits })
     }
 
     fn own_flow(&mut self, same: bool) -> Option<FlowKey> {

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use hopscope_events::{Body, Event, FlowKey, LinkKey, PathHop, QueueKey, Reading, Timestamp};
 
 use super::Nudge;
-use super::row::{FLOW_IPV6, FLOW_VLAN, FLOW_VNI, NUDGED, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind};
+use super::row::{
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, NUDGED, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind,
+};
 
 /// Serial, time and flow are written relative to the event before, within one row.
 pub struct RowEncoder {
@@ -78,12 +80,16 @@ impl RowEncoder {
                 self.link(*link);
                 self.reading(reading);
             }
-            Body::Congestion { queue, peak, duration, flows } => {
+            Body::Congestion { queue, peak, duration, flows, culprits } => {
                 self.queue(*queue);
                 self.number(*peak);
                 self.number(duration.0);
-                self.number(flows.len() as u64);
+                self.number((culprits.0.len() << CULPRITS_SHIFT | flows.len()) as u64);
                 flows.iter().for_each(|flow| self.flow(flow));
+                for culprit in &culprits.0 {
+                    self.flow(&culprit.flow);
+                    self.number(culprit.share.0);
+                }
             }
             Body::Drop { link, queue_id, code, name, .. } => {
                 self.queue(link.queue(*queue_id));

@@ -52,7 +52,7 @@ impl JournalReader {
             .map_err(|error| ExportError::unusable(data_dir, error))?;
         let reader = Self::at(path.clone());
         match reader.snapshot(format_of) {
-            Ok(FORMAT) => Ok(reader),
+            Ok(1..=FORMAT) => Ok(reader),
             Ok(0) => Err(ExportError::unusable(path, "it is not a journal")),
             Ok(found) => Err(ExportError::NewerFormat { path, found, known: FORMAT }),
             Err(error) => Err(ExportError::unusable(path, error)),
@@ -190,7 +190,7 @@ fn search(
 ) -> rusqlite::Result<Page<Event>> {
     let (kinds, since) = (kinds_wanted(query), query.filter.since.unwrap_or_default().0);
     let mut summaries = db.prepare_cached(
-        "SELECT end_position, count, kinds, latest, horizon FROM batches WHERE end_position < ? ORDER BY 1 DESC",
+        "SELECT end_position, count, kinds, latest, horizon, earliest FROM batches WHERE end_position < ? ORDER BY 1 DESC",
     )?;
     let mut contents =
         db.prepare_cached("SELECT end_position, count, checksum, data FROM batches WHERE end_position = ?")?;
@@ -211,7 +211,9 @@ fn search(
             return Ok(Page { items, next: Some(before.to_string()) });
         }
         spent += ROW_COST;
-        if present & kinds == 0 || latest < since {
+        let is_too_late =
+            query.until.zip(number(summary, 5)).is_some_and(|(until, earliest)| earliest > until.0);
+        if present & kinds == 0 || latest < since || is_too_late {
             continue;
         }
         let (first, entries) = match contents.query_row([end as i64], |row| Ok(verified(row))) {

@@ -17,6 +17,9 @@ pub const FLOW_IPV6: u8 = 1;
 pub const FLOW_VLAN: u8 = 2;
 pub const FLOW_VNI: u8 = 4;
 
+/// Since format 2, the number that counts a congestion event's flows counts its culprits from this bit up.
+pub const CULPRITS_SHIFT: u32 = 16;
+
 /// An event as the journal holds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {

@@ -11,7 +11,7 @@ use super::row::{Row, checksum};
 use crate::ExportError;
 
 pub const FILE_NAME: &str = "journal.sqlite";
-pub const FORMAT: i64 = 1;
+pub const FORMAT: i64 = 2;
 
 /// SQLite's integers are signed: unsigned ones are stored with the same bits, and compared in Rust.
 const SCHEMA: &str = "
@@ -226,6 +226,8 @@ fn connect(path: &Path) -> Result<(Connection, Extent, BTreeMap<String, u64>), R
             "PRAGMA synchronous = OFF; PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL;
              BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
         ))?,
+        // Its rows are valid as they are. The number keeps an older hopscope from taking new rows for damage.
+        1 => db.pragma_update(None, "user_version", FORMAT)?,
         FORMAT => {}
         found => return Err(Refusal::Newer(found)),
     }

@@ -1,6 +1,7 @@
 //! The Kafka sink. One thread hands events to librdkafka, which retries without limit and in order.
 //! If librdkafka gives up all the same, a new producer repeats every parcel that was not settled.
 
+pub mod packets;
 mod receipts;
 mod topics;
 mod traffic;

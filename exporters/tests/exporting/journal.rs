@@ -42,6 +42,26 @@ fn format_1_is_still_read_and_written() {
     let server = FakeInflux::new(|_| 204);
     Setup::influx(&server.url).start(old.path()).flush(PATIENCE).unwrap();
     assert_eq!(server.lines(), include_str!("../fixtures/format-1.points").lines().collect::<Vec<_>>());
+    assert_eq!(database(old.path()).pragma_query_value(None, "user_version", |row| row.get(0)), Ok(2));
+    assert_eq!(read_all(&JournalReader::open(old.path()).unwrap()), (samples(), 0));
+}
+
+/// The fixture is never regenerated. It is the first one, migrated and then given an event with culprits.
+#[test]
+fn format_2_holds_culprits_after_the_rows_of_format_1() {
+    let mut blamed = samples().into_iter().find(|it| matches!(it.body, Body::Congestion { .. })).unwrap();
+    if let Body::Congestion { flows, culprits, .. } = &mut blamed.body {
+        *culprits = Culprits::rank(flows.iter().copied().zip([700, 200]).collect(), 1000);
+        assert!(!culprits.0.is_empty());
+    }
+    let (migrated, kept) = (tempdir().unwrap(), tempdir().unwrap());
+    fs::write(migrated.path().join("journal.sqlite"), include_bytes!("../fixtures/format-1.sqlite")).unwrap();
+    Setup::default().start(migrated.path()).submit(vec![blamed.clone()]);
+    fs::write(kept.path().join("journal.sqlite"), include_bytes!("../fixtures/format-2.sqlite")).unwrap();
+    let expected = ([samples(), vec![blamed]].concat(), 0);
+    for journal in [migrated, kept] {
+        assert_eq!(read_all(&JournalReader::open(journal.path()).unwrap()), expected);
+    }
 }
 
 #[test]
@@ -210,7 +230,7 @@ fn local_trouble_stops_a_start() {
     assert!(matches!(try_start(&dir.path().join("journal.lock")), Some(ExportError::Unusable { .. })));
     drop(running);
 
-    database(dir.path()).pragma_update(None, "user_version", 2).unwrap();
-    assert!(matches!(try_start(dir.path()), Some(ExportError::NewerFormat { found: 2, .. })));
+    database(dir.path()).pragma_update(None, "user_version", 3).unwrap();
+    assert!(matches!(try_start(dir.path()), Some(ExportError::NewerFormat { found: 3, .. })));
     assert!(matches!(JournalReader::open(dir.path()), Err(ExportError::NewerFormat { .. })));
 }

@@ -48,6 +48,16 @@ pub struct Incident {
     pub victims: Vec<FlowKey>,
 }
 
+/// The truth about one frame that reached its sink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub flow: FlowKey,
+    pub hops: usize,
+    /// When it came into the first switch, and when it began to leave the last.
+    pub entered: Timestamp,
+    pub left: Timestamp,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct CableEnd {
     pub node_id: u32,

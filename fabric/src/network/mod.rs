@@ -20,7 +20,7 @@ use hopscope_wire::frame::TCP;
 use hopscope_wire::int::encode::{Dropped, Report, StackHop};
 use serde::{Deserialize, Serialize};
 
-pub use incident::{CableEnd, Culprit, Incident, IncidentKind};
+pub use incident::{CableEnd, Culprit, Delivery, Incident, IncidentKind};
 
 use crate::topology::{HOSTS, MAX_ROUTE_LEN, PORTS, Port, Route, SWITCHES, Step, Switch};
 use agenda::Agenda;
@@ -68,6 +68,8 @@ struct Frame {
     route: Route,
     /// When it came into the switch that holds it.
     arrived: Timestamp,
+    /// When it came into the first.
+    entered: Timestamp,
     stack: [StackHop; MAX_ROUTE_LEN],
     hops_done: usize,
 }
@@ -89,6 +91,8 @@ struct HostLink {
 
 /// A seeded fat-tree whose switches send Telemetry Report 1.0.
 pub struct Fabric {
+    /// While set, every frame that reaches its sink is added.
+    pub deliveries: Option<Vec<Delivery>>,
     now: Timestamp,
     rng: Rng,
     agenda: Agenda<Action>,
@@ -126,6 +130,7 @@ impl Fabric {
             agenda.add(start + attack::FIRST_ROUND, Action::Attack);
         }
         let mut fabric = Self {
+            deliveries: None,
             now: start,
             director: Director::new(rng.fork()),
             rng,
@@ -186,7 +191,13 @@ impl Fabric {
     fn act(&mut self, action: Action) -> Option<Switch> {
         match action {
             Action::Enqueue(frame) => return self.enqueue(frame),
-            Action::LeaveSink(frame) => return Some(self.report(&frame, frame.hops_done - 1, None)),
+            Action::LeaveSink(frame) => {
+                if let Some(deliveries) = &mut self.deliveries {
+                    let (flow, hops) = (frame.connection.flow(), frame.hops_done);
+                    deliveries.push(Delivery { flow, hops, entered: frame.entered, left: self.now });
+                }
+                return Some(self.report(&frame, frame.hops_done - 1, None));
+            }
             Action::Send(sender) => self.send(sender),
             Action::Arrive(arrival) => {
                 let (senders, next) = self.traffic.arrive(&mut self.rng, self.now, arrival);
@@ -250,6 +261,7 @@ impl Fabric {
                 .as_mut()
                 .map_or_else(|| connection.route(), |scene| scene.route(now, &connection)),
             arrived: now,
+            entered: last_bit + CABLE_DELAY,
             stack: Default::default(),
             hops_done: 0,
         };

@@ -13,6 +13,7 @@ mod header;
 mod hop;
 pub mod ioam;
 mod layout;
+mod numbering;
 mod report;
 mod stack;
 #[cfg(test)]

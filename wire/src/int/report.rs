@@ -42,6 +42,8 @@ pub struct Report<'a> {
     pub is_unmistakable: bool,
     /// Read from the packet itself, which may have further to go.
     is_in_flight: bool,
+    /// The outermost packet, from its transport header on.
+    pub(super) transport: &'a [u8],
     stack: Option<Stack<'a>>,
     /// Metadata of the reporting switch, from the report's own header.
     local: Option<Hop>,
@@ -114,9 +116,9 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn describe(&mut self, packet: &IpPacket<'_>) -> Option<()> {
+    fn describe(&mut self, packet: &IpPacket<'a>) -> Option<()> {
         self.flow = packet.flow_with_ports()?;
-        self.packet_len = packet.stated_len();
+        (self.packet_len, self.transport) = (packet.stated_len(), packet.transport.unwrap_or_default());
         let (dscp, hop_limit, fingerprint) = (packet.dscp(), packet.hop_limit(), packet.fingerprint());
         self.packet = Some(PacketMarks { dscp, hop_limit, fingerprint });
         Some(())

@@ -16,6 +16,7 @@ const HW_ID: u32 = 0x3f;
 pub struct UsualReport<'a> {
     pub source: Source,
     pub flow: FlowKey,
+    pub packet_len: u16,
     pub hops: UsualHops<'a>,
 }
 
@@ -51,6 +52,7 @@ impl<'a> UsualReport<'a> {
         is_usual.then_some(Self {
             source,
             flow,
+            packet_len: packet.stated_len(),
             hops: UsualHops { rest: stack, layout, stride, has_fixed_offsets: true },
         })
     }

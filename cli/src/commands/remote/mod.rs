@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 pub use cluster::Cluster;
 use hopscope_console::DEFAULT_ADDRESS;
-use hopscope_events::MAX_PAGE;
+use hopscope_events::{FlowFilter, MAX_PAGE, Timestamp};
 use serde_json::Value;
+use ureq::RequestBuilder;
 
 use crate::config::Config;
 use crate::failure::unusable;
@@ -16,6 +17,24 @@ use crate::failure::unusable;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub type Parameters = [(&'static str, String)];
+
+/// What is not set is sent empty, which counts as not given.
+pub fn filter_parameters(filter: &FlowFilter, until: Option<Timestamp>) -> Vec<(&'static str, String)> {
+    vec![
+        ("src_ip", shown(&filter.src_ip)),
+        ("dst_ip", shown(&filter.dst_ip)),
+        ("src_port", shown(&filter.src_port)),
+        ("dst_port", shown(&filter.dst_port)),
+        ("protocol", shown(&filter.protocol)),
+        ("node", shown(&filter.node)),
+        ("since", shown(&filter.since)),
+        ("until", shown(&until)),
+    ]
+}
+
+pub fn shown(value: &Option<impl ToString>) -> String {
+    value.as_ref().map_or_else(String::new, ToString::to_string)
+}
 
 pub struct Remote {
     agent: ureq::Agent,
@@ -46,20 +65,31 @@ impl Remote {
     }
 
     pub fn get(&self, route: &str, parameters: &Parameters) -> Result<Value> {
-        let mut request = self
-            .agent
-            .get(format!("{}{route}", self.url))
-            .query_pairs(parameters.iter().map(|(name, value)| (*name, value.as_str())));
-        if let Some(authorization) = &self.authorization {
-            request = request.header("Authorization", authorization);
-        }
+        self.read(self.prepare(self.agent.get(format!("{}{route}", self.url)), parameters).call())
+    }
+
+    pub fn delete(&self, route: &str, parameters: &Parameters) -> Result<Value> {
+        self.read(self.prepare(self.agent.delete(format!("{}{route}", self.url)), parameters).call())
+    }
+
+    pub fn post(&self, route: &str, body: &impl serde::Serialize) -> Result<Value> {
+        let request = self.prepare(self.agent.post(format!("{}{route}", self.url)), &[]);
+        self.read(request.content_type("application/json").send(&serde_json::to_vec(body)?))
+    }
+
+    fn prepare<B>(&self, request: RequestBuilder<B>, parameters: &Parameters) -> RequestBuilder<B> {
+        let request = request.query_pairs(parameters.iter().map(|(name, value)| (*name, value.as_str())));
+        self.authorization.iter().fold(request, |request, value| request.header("Authorization", value))
+    }
+
+    fn read(&self, response: Result<ureq::http::Response<ureq::Body>, ureq::Error>) -> Result<Value> {
         let unreachable = || {
             format!(
                 "no appliance answers at {} (start one with `hopscope run`, or give --url or --from)",
                 self.url
             )
         };
-        let mut response = request.call().with_context(unreachable)?;
+        let mut response = response.with_context(unreachable)?;
         let body = response.body_mut().read_to_vec().with_context(unreachable)?;
         let answer: Value = serde_json::from_slice(&body).map_err(|_| {
             anyhow!("{} is not hopscope: it answered {} without JSON", self.url, response.status())

@@ -54,7 +54,16 @@ pub fn samples() -> Vec<Event> {
             (metric, Body::QueueOccupancy { queue, reading }),
             (Reason::Refresh, Body::QueueCongestion { queue, reading }),
             (metric, Body::LinkUtilization { link, reading }),
-            (episode, Body::Congestion { queue, peak: 4000, duration: Span(250_000), flows }),
+            (
+                episode,
+                Body::Congestion {
+                    queue,
+                    peak: 4000,
+                    duration: Span(250_000),
+                    flows,
+                    culprits: Default::default(),
+                },
+            ),
             (Reason::Dropped, Body::Drop { flow, link, queue_id: 7, code: 71, name: "tail drop".into() }),
         ] {
             events.push(event(events.len() as u64, NOON, reason, body));

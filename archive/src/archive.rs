@@ -1,0 +1,132 @@
+//! Both stores, the threads that write for them, and the orders for reporters.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+
+use hopscope_events::Event;
+use hopscope_events::ledger::ArchiveLedger;
+use hopscope_wire::orders::{Orders, Recording, Watch};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::incidents::IncidentStore;
+use crate::{ArchiveError, Forward, IncidentFile, PacketStore, RecorderConfig, WatchConfig};
+
+/// Each report is tried against each of them.
+pub const MAX_WATCHES: usize = 64;
+
+pub struct ArchiveSettings<'a> {
+    pub watch: &'a WatchConfig,
+    pub recorder: &'a RecorderConfig,
+    /// Whether reporters are told to freeze.
+    pub records: bool,
+    /// What an incident file needs in order to be read as it was here.
+    pub settings: Value,
+    pub forward: Option<Box<dyn Forward>>,
+}
+
+/// Dropping it writes what is still in memory.
+pub struct Archive {
+    pub packets: Arc<PacketStore>,
+    incidents: Arc<IncidentStore>,
+    watches: Mutex<Vec<Watch>>,
+    /// Rises whenever the orders change.
+    revision: AtomicU64,
+    writers: Vec<JoinHandle<()>>,
+}
+
+impl Archive {
+    /// The journal's lock on the folder must be held.
+    pub fn open(folder: &Path, settings: ArchiveSettings<'_>) -> Result<Self, ArchiveError> {
+        let ArchiveSettings { watch, recorder, records, settings, forward } = settings;
+        let watches = Mutex::new(watch.watches().map_err(|cause| ArchiveError::new(folder, cause))?);
+        let packets = Arc::new(PacketStore::open(folder.join("packets"), watch, forward)?);
+        let incidents = Arc::new(IncidentStore::open(folder.join("incidents"), recorder, records, settings)?);
+        let mut archive =
+            Self { packets, incidents, watches, revision: AtomicU64::new(1), writers: Vec::new() };
+        let (packets, incidents) = (archive.packets.clone(), archive.incidents.clone());
+        let writers: [(_, Box<dyn FnOnce() + Send>); 2] = [
+            ("packets", Box::new(move || packets.write_until_stopped())),
+            ("incidents", Box::new(move || incidents.write_until_stopped())),
+        ];
+        for (name, writer) in writers {
+            let thread = thread::Builder::new().name(name.into()).spawn(writer);
+            archive.writers.push(thread.map_err(|cause| ArchiveError::new(folder, cause))?);
+        }
+        Ok(archive)
+    }
+
+    pub fn watches(&self) -> Vec<Watch> {
+        self.watches.lock().clone()
+    }
+
+    /// It replaces one of the same name.
+    pub fn add_watch(&self, watch: Watch) -> Result<Watch, String> {
+        let (watch, mut watches) = (watch.checked()?, self.watches.lock());
+        watches.retain(|known| known.name != watch.name);
+        if watches.len() >= MAX_WATCHES {
+            return Err(format!("there are {MAX_WATCHES} watches already; remove one"));
+        }
+        watches.push(watch.clone());
+        self.revision.fetch_add(1, Ordering::Release);
+        Ok(watch)
+    }
+
+    pub fn remove_watch(&self, name: &str) -> Option<Watch> {
+        let removed = self.watches.lock().extract_if(.., |watch| watch.name == name).next();
+        self.revision.fetch_add(1, Ordering::Release);
+        removed
+    }
+
+    /// Looks for a cause to freeze the recorders.
+    pub fn observe(&self, events: &[Event]) {
+        if self.incidents.observe(events) {
+            self.revision.fetch_add(1, Ordering::Release);
+        }
+    }
+
+    /// The orders, if they have changed since `known`, which starts at 0.
+    pub fn orders_since(&self, known: &mut u64) -> Option<Orders> {
+        let revision = self.revision.load(Ordering::Acquire);
+        (std::mem::replace(known, revision) != revision)
+            .then(|| Orders { watches: self.watches(), freezes: self.incidents.freezes() })
+    }
+
+    /// `reading` is the `[reporter]` settings by which its reports are read.
+    pub fn hand_in(&self, recording: Recording, reading: Value) {
+        self.incidents.hand_in(recording, reading);
+    }
+
+    /// The newest first.
+    pub fn incident_files(&self) -> Vec<IncidentFile> {
+        self.incidents.files()
+    }
+
+    /// Waits until all that was handed in is in files.
+    pub fn flush(&self) {
+        self.packets.flush();
+        self.incidents.flush();
+    }
+
+    /// Why the last file of either kind could not be written.
+    pub fn errors(&self) -> Vec<String> {
+        [self.packets.error(), self.incidents.error()].into_iter().flatten().collect()
+    }
+
+    /// `None` while it has nothing to tell.
+    pub fn ledger(&self) -> Option<ArchiveLedger> {
+        let mut ledger = self.packets.ledger();
+        ledger.absorb(&self.incidents.ledger());
+        Some(ledger).filter(|ledger| *ledger != ArchiveLedger::default())
+    }
+}
+
+impl Drop for Archive {
+    fn drop(&mut self) {
+        self.packets.stop();
+        self.incidents.stop();
+        self.writers.drain(..).for_each(|writer| drop(writer.join()));
+    }
+}

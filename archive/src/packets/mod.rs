@@ -1,0 +1,15 @@
+//! The packets of watched flows: analysed as they come, kept in blocks of one flow, and written to Parquet.
+
+mod analysis;
+mod block;
+mod file;
+mod plot;
+mod select;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use file::parquet_of;
+pub use plot::Plot;
+pub use select::{Cursor, Selection, StoredFlow};
+pub use store::{Forward, PacketStore};

@@ -1,0 +1,119 @@
+//! A folder of files that appear whole or not at all, and go by age and by size, the oldest first.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use hopscope_events::{Span, Timestamp};
+
+use crate::ArchiveError;
+
+const UNFINISHED: &str = "unfinished";
+
+pub struct Shelved<T> {
+    pub path: PathBuf,
+    pub bytes: u64,
+    written: Timestamp,
+    pub contents: T,
+}
+
+pub struct Shelf<T> {
+    /// Oldest first.
+    pub files: VecDeque<Arc<Shelved<T>>>,
+    pub bytes: u64,
+    pub retired: u64,
+    max_bytes: u64,
+    max_age: Span,
+}
+
+impl<T> Shelved<T> {
+    fn of(path: PathBuf, contents: T) -> std::io::Result<Self> {
+        let file = fs::metadata(&path)?;
+        Ok(Self { path, bytes: file.len(), written: file.modified()?.into(), contents })
+    }
+
+    /// The folder is made when it is first needed.
+    pub fn write(
+        path: PathBuf,
+        fill: impl FnOnce(&mut File) -> Result<T, Box<dyn std::error::Error>>,
+    ) -> Result<Self, ArchiveError> {
+        let unfinished = path.with_extension(UNFINISHED);
+        let write = || -> Result<Self, Box<dyn std::error::Error>> {
+            path.parent().map(fs::create_dir_all).transpose()?;
+            let contents = fill(&mut File::create(&unfinished)?)?;
+            fs::rename(&unfinished, &path)?;
+            Ok(Self::of(path.clone(), contents)?)
+        };
+        write().map_err(|cause| {
+            let _ = fs::remove_file(&unfinished);
+            ArchiveError::new(&path, cause)
+        })
+    }
+}
+
+impl<T> Shelf<T> {
+    /// A file that `read` refuses is not ours to remove, and is left alone.
+    pub fn open(
+        folder: &Path,
+        extension: &str,
+        (max_mib, max_age): (u64, Span),
+        read: impl Fn(&Path) -> Result<T, String>,
+    ) -> Result<Self, ArchiveError> {
+        let entries = match fs::read_dir(folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            entries => Some(entries.map_err(|cause| ArchiveError::new(folder, cause))?),
+        };
+        let mut files = Vec::new();
+        for path in entries.into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if path.extension().is_some_and(|own| own == UNFINISHED) {
+                let _ = fs::remove_file(&path);
+            } else if path.extension().is_some_and(|own| own == extension) {
+                match read(&path)
+                    .and_then(|it| Shelved::of(path.clone(), it).map_err(|error| error.to_string()))
+                {
+                    Ok(file) => files.push(Arc::new(file)),
+                    Err(cause) => tracing::warn!("{} is left out: {cause}", path.display()),
+                }
+            }
+        }
+        files.sort_by(|one, other| (one.written, &one.path).cmp(&(other.written, &other.path)));
+        let bytes = files.iter().map(|file| file.bytes).sum();
+        Ok(Self { files: files.into(), bytes, retired: 0, max_bytes: max_mib << 20, max_age })
+    }
+
+    /// It takes the place of any file of the same name.
+    pub fn add(&mut self, file: Shelved<T>) {
+        if let Some(at) = self.files.iter().position(|known| known.path == file.path) {
+            self.bytes -= self.files.remove(at).map_or(0, |replaced| replaced.bytes);
+        }
+        self.bytes += file.bytes;
+        self.files.push_back(Arc::new(file));
+    }
+
+    /// The files past the limits, which the caller removes once it holds no lock.
+    pub fn take_outdated(&mut self) -> Vec<Arc<Shelved<T>>> {
+        let (now, mut outdated) = (Timestamp::from(SystemTime::now()), Vec::new());
+        while let Some(file) = self
+            .files
+            .pop_front_if(|file| self.bytes > self.max_bytes || now.since(file.written) > self.max_age)
+        {
+            (self.bytes, self.retired) = (self.bytes - file.bytes, self.retired + 1);
+            outdated.push(file);
+        }
+        outdated
+    }
+}
+
+pub fn remove<T>(files: Vec<Arc<Shelved<T>>>) {
+    for file in files {
+        match fs::remove_file(&file.path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                tracing::warn!("cannot remove {}: {error}", file.path.display())
+            }
+            _ => {}
+        }
+    }
+}

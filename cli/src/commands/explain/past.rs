@@ -1,0 +1,70 @@
+//! The events that a command can ask about: those of a capture, or of every collector.
+
+use anyhow::{Context, Result};
+use hopscope_console::{JournalHistory, Names};
+use hopscope_events::{Event, EventQuery, Timestamp};
+use hopscope_explain::History;
+use serde::Deserialize;
+
+use crate::args::Source;
+use crate::commands::query::replayed;
+use crate::commands::remote::{Cluster, filter_parameters};
+use crate::config::Config;
+use crate::failure::unusable;
+use crate::live::Storage;
+
+pub enum Past {
+    /// In a temporary journal, since a capture may hold more events than memory does.
+    Replayed(Storage),
+    /// A queue's events and its flows' may be at different collectors, so the answer is worked out here.
+    Remote(Cluster),
+}
+
+impl Past {
+    /// With the time that counts as now, and the names of nodes and ports.
+    pub fn open(source: &Source, config: &Config) -> Result<(Self, Timestamp, Names)> {
+        let mut names = config.names.names().map_err(unusable)?;
+        if let Some(file) = &source.from {
+            let storage = Storage::for_query(config)?;
+            let exporters = storage.exporters.clone();
+            let now = replayed(file, source, config, move |events| exporters.submit(events))?.now();
+            storage.settle()?;
+            return Ok((Self::Replayed(storage), now, names));
+        }
+        let (mut cluster, mut now) = (Cluster::new(config)?, Timestamp(0));
+        let greetings = cluster
+            .ask_each(|remote| Ok((remote.get("/api/v1/status", &[])?, remote.get("/api/v1/names", &[])?)))?;
+        for (_, (status, theirs)) in greetings {
+            now = now.max(Timestamp::deserialize(&status["time"]).context("the appliance gave no time")?);
+            names = names.with_defaults_from_json(&theirs);
+        }
+        Ok((Self::Remote(cluster), now, names))
+    }
+
+    /// Fails if some collector gave no answer.
+    pub fn finish(&self) -> Result<()> {
+        if let Self::Remote(cluster) = self { cluster.finish() } else { Ok(()) }
+    }
+}
+
+impl History for Past {
+    type Error = anyhow::Error;
+
+    fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>> {
+        let cluster = match self {
+            Self::Replayed(storage) => {
+                return Ok(JournalHistory(storage.exporters.reader()).events(query, limit)?);
+            }
+            Self::Remote(cluster) => cluster,
+        };
+        let mut parameters = filter_parameters(&query.filter, query.until);
+        parameters.extend(query.types.iter().map(|kind| ("type", kind.name().to_owned())));
+        parameters.extend(query.reasons.iter().map(|reason| ("reason", reason.name().to_owned())));
+        let mut events = Vec::new();
+        cluster.list("/api/v1/events", &parameters, limit, "time", |item| {
+            events.push(Event::deserialize(item).context("the appliance gave an unreadable event")?);
+            Ok(())
+        })?;
+        Ok(events)
+    }
+}

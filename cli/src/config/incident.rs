@@ -1,0 +1,51 @@
+//! The settings that an incident file carries, so that it reads elsewhere as it did where it was made.
+
+use std::path::Path;
+
+use hopscope_archive::Description;
+use serde_json::{Map, Value, json};
+
+use super::Config;
+
+/// The keys of `[reporter]` that say how reports are read.
+const READING: [&str; 11] = [
+    "dialect",
+    "time_unit",
+    "clock_bits",
+    "shared_clock",
+    "cell_size",
+    "hop_layout",
+    "source_only_words",
+    "int_dscp",
+    "int_port",
+    "probe_marker",
+    "senders",
+];
+
+fn only(keys: &[&str], table: Value) -> Map<String, Value> {
+    let Value::Object(mut table) = table else { return Map::new() };
+    table.retain(|key, value| keys.contains(&key.as_str()) && !value.is_null());
+    table
+}
+
+impl Config {
+    /// The collector's part of them.
+    pub(crate) fn incident_settings(&self) -> Value {
+        json!({"detect": self.detect, "names": self.names})
+    }
+
+    /// The reporter's part of them.
+    pub(crate) fn reading(&self) -> Value {
+        only(&READING, json!(self.reporter)).into()
+    }
+}
+
+/// Nothing for any other file. It may come from a stranger, so it cannot set where anything is sent or stored.
+pub fn settings_of(file: &Path) -> Result<Map<String, Value>, String> {
+    let Some(description) = Description::of_file(file)? else { return Ok(Map::new()) };
+    let mut settings = only(&["detect", "names", "reporter"], description.settings);
+    if let Some(reporter) = settings.get_mut("reporter") {
+        *reporter = only(&READING, reporter.take()).into();
+    }
+    Ok(settings)
+}

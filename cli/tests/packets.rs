@@ -1,0 +1,65 @@
+//! Holds what is stored of watched flows to the fabric's own record of each frame.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use hopscope::config::Config;
+use hopscope::pipeline::Pipeline;
+use hopscope_archive::{Archive, ArchiveSettings, Selection};
+use hopscope_events::{Span, Timestamp};
+use hopscope_fabric::{Delivery, Fabric, FabricConfig};
+use hopscope_wire::orders::Watch;
+
+const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
+/// The switches' clocks have 32 bits, and so wrap twice in this time.
+const DURATION: Span = Span::from_secs(9);
+
+#[test]
+fn every_packet_is_stored_with_its_true_times_across_the_wraps_of_the_clock() {
+    for has_shared_clock in [true, false] {
+        let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
+        config.reporter.shared_clock = has_shared_clock;
+        config.watch.flows = vec![Watch { protocol: Some(6), ..Watch::default() }];
+        let open = || {
+            let (watch, recorder, settings) = (&config.watch, &config.recorder, Default::default());
+            Archive::open(
+                folder.path(),
+                ArchiveSettings { watch, recorder, records: false, settings, forward: None },
+            )
+            .unwrap()
+        };
+        let (mut pipeline, mut fabric) =
+            (Pipeline::new(&config, 0, drop).unwrap(), Fabric::new(&FabricConfig::default(), START));
+        pipeline.attach(&Arc::new(open()), &config);
+        fabric.deliveries = Some(Vec::new());
+        fabric.advance(START + DURATION, |time, sender, payload| {
+            pipeline.receive(time, sender.into(), payload)
+        });
+        pipeline.finish();
+        drop(pipeline);
+
+        let (stored, _) = open().packets.packets(&Selection::default(), 1 << 20, Default::default()).unwrap();
+        let stored: HashMap<_, _> =
+            stored.into_iter().map(|packet| ((packet.flow, packet.time), packet)).collect();
+        let truth: Vec<_> =
+            fabric.deliveries.unwrap().into_iter().filter(|it| it.flow.protocol() == 6).collect();
+        assert!(stored.len() == truth.len() && truth.len() > 10_000, "{} of {}", stored.len(), truth.len());
+        let delay = |it: &Delivery| it.left.since(it.entered).0 as i64;
+        let (mut firsts, mut lasts) = (HashMap::new(), HashMap::new());
+        for frame in &truth {
+            let packet = stored[&(frame.flow, frame.left)];
+            let (first, last) = (*firsts.entry(frame.flow).or_insert(frame), lasts.insert(frame.flow, frame));
+            // One switch that is both source and sink has only one clock.
+            assert_eq!(packet.delay_is_relative, !has_shared_clock && frame.hops > 1);
+            assert_eq!(
+                packet.delay,
+                Some(delay(frame) - if packet.delay_is_relative { delay(first) } else { 0 })
+            );
+            assert_eq!(
+                packet.inter_arrival,
+                last.map(|last| last.left.0 as i64).map(|last| frame.left.0 as i64 - last)
+            );
+            assert_eq!(packet.delay_variation, last.map(|last| delay(frame) - delay(last)));
+        }
+    }
+}

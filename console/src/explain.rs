@@ -1,0 +1,81 @@
+//! The routes that answer from the journal: why, incidents and past paths.
+
+use axum::extract::{Query, State};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Json, Router};
+use hopscope_events::{Event, EventQuery, MAX_PAGE};
+use hopscope_explain::{History, Question};
+use hopscope_exporters::{JournalReader, ReadError};
+
+use crate::api::{Answer, Context, Pairs};
+use crate::now;
+use crate::parameters::{Parameters, number};
+
+/// A journal as what answers are worked out from.
+pub struct JournalHistory(pub JournalReader);
+
+impl History for JournalHistory {
+    type Error = ReadError;
+
+    fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>, ReadError> {
+        let (mut events, mut cursor) = (Vec::new(), None);
+        loop {
+            let page = self.0.page(query, MAX_PAGE.min(limit - events.len()), cursor.as_deref())?;
+            events.extend(page.items);
+            cursor = page.next;
+            if cursor.is_none() || events.len() >= limit {
+                return Ok(events);
+            }
+        }
+    }
+}
+
+pub fn router() -> Router<Context> {
+    Router::new()
+        .route("/api/v1/why", get(why))
+        .route("/api/v1/incidents", get(incidents))
+        .route("/api/v1/paths", get(paths))
+}
+
+async fn why(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
+    let mut parameters = Parameters::new(pairs);
+    let question = Question {
+        filter: parameters.flow_filter()?,
+        until: parameters.time("until")?,
+        egress_port: parameters.take("egress_port", number)?,
+        queue_id: parameters.take("queue_id", number)?,
+        event: parameters.take("event", str::parse)?,
+    };
+    let (limit, profile) = (parameters.limit()?.unwrap_or(1), context.profile.clone());
+    parameters.finish()?;
+    answer(&context, move |history| hopscope_explain::why(history, &question, &profile.names, limit)).await
+}
+
+async fn incidents(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
+    let mut parameters = Parameters::new(pairs);
+    let (filter, until) = (parameters.flow_filter()?, parameters.time("until")?);
+    let (limit, profile) = (parameters.limit()?.unwrap_or(100), context.profile.clone());
+    parameters.finish()?;
+    answer(&context, move |history| {
+        hopscope_explain::incidents(history, &filter, until, &profile.names, limit)
+    })
+    .await
+}
+
+async fn paths(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
+    let mut parameters = Parameters::new(pairs);
+    let (filter, time) = (parameters.flow_filter()?, parameters.time("at")?.unwrap_or_else(now));
+    let limit = parameters.limit()?.unwrap_or(100);
+    parameters.finish()?;
+    answer(&context, move |history| hopscope_explain::paths_at(history, &filter, time, limit)).await
+}
+
+async fn answer<T: serde::Serialize>(
+    context: &Context,
+    work: impl FnOnce(&mut JournalHistory) -> Result<T, ReadError> + Send + 'static,
+) -> Answer {
+    context
+        .answer(|appliance| Ok(Json(work(&mut JournalHistory(appliance.journal()?))?).into_response()))
+        .await
+}

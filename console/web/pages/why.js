@@ -1,0 +1,33 @@
+import { get, hasSettled, poll } from "../api.js";
+import { culpritTable } from "../culprits.js";
+import { h } from "../dom.js";
+import { count, duration } from "../format.js";
+import { flowLink, queueHref } from "../links.js";
+import { href, pick } from "../router.js";
+import { card, heading, number, quiet, refusal, table } from "../widgets.js";
+
+const FILTERS = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port", "node", "egress_port", "queue_id", "since", "until", "event"];
+const SHOWN_ANSWERS = 5;
+const SHOWN_VICTIMS = 15;
+const TITLES = { congestion: "Congestion", slow_hop: "A slow hop", drops: "Drops", steady: "Nothing changed" };
+
+function answerCard(answer) {
+  // The sentences that lead a list, and its items, are drawn as tables instead.
+  const prose = answer.sentences.filter((line) => !line.startsWith(" ") && !line.endsWith(":"));
+  const victim = ({ flow, delay, drops }) => h("tr", h("td.grow", flowLink(flow)), h("td.number", duration(delay)), h("td.number", count(drops)));
+  return card(TITLES[answer.cause], h("a", { href: queueHref(answer, { episode: answer.event }) }, "The queue"),
+    h("p.prose", prose.join(" ")),
+    answer.culprits.length > 0 && culpritTable(answer.culprits),
+    answer.victims.length > 0 && table(["Victim", number("Waited"), number("Packets lost")], answer.victims.slice(0, SHOWN_VICTIMS).map(victim)));
+}
+
+export function why(parameters, signal) {
+  const answers = poll(5000, signal, () => get("why", { ...pick(parameters, FILTERS), limit: SHOWN_ANSWERS }, signal));
+  const render = () => [
+    heading("Why", "Where the delay was added, and by whom. The worst comes first.", h("a.button", { href: href("incidents") }, "All incidents")),
+    refusal(answers),
+    answers.value?.items.length === 0 && h("section.card", quiet("The journal holds no congestion, latency or drop that matches.")),
+    answers.value?.items.map(answerCard),
+  ];
+  return { title: "Why", isReady: () => hasSettled(answers), render };
+}

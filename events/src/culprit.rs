@@ -1,0 +1,60 @@
+//! The flows that filled a queue.
+
+use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+
+use crate::FlowKey;
+
+/// An event names at most this many.
+pub const MAX_CULPRITS: usize = 8;
+/// A flow that is smaller than the largest by more than this factor only happened to be there.
+const BYSTANDER_FACTOR: u64 = 20;
+const WHOLE: u16 = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Culprit {
+    pub flow: FlowKey,
+    pub share: Share,
+}
+
+/// Of the bytes that entered a queue while it filled, in ten-thousandths. In JSON, a number from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "f64", into = "f64")]
+pub struct Share(pub u16);
+
+impl From<Share> for f64 {
+    fn from(share: Share) -> Self {
+        f64::from(share.0) / f64::from(WHOLE)
+    }
+}
+
+impl From<f64> for Share {
+    fn from(fraction: f64) -> Self {
+        Self((fraction.clamp(0.0, 1.0) * f64::from(WHOLE)).round() as u16)
+    }
+}
+
+/// Largest first. Empty where the reporter does not count them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Culprits(pub Vec<Culprit>);
+
+/// They stay out of an event's ID, so that an episode has one ID whether or not its collector knows them.
+impl Hash for Culprits {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+impl Culprits {
+    /// `total` is the bytes of all flows, named or not. Shares are rounded down, and so never exceed the whole.
+    pub fn rank(mut bytes_by_flow: Vec<(FlowKey, u64)>, total: u64) -> Self {
+        bytes_by_flow.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+        let least = bytes_by_flow.first().map_or(0, |(_, bytes)| bytes / BYSTANDER_FACTOR).max(1);
+        let share = |bytes: u64| u128::from(bytes) * u128::from(WHOLE) / u128::from(total.max(bytes));
+        let named = bytes_by_flow.into_iter().take(MAX_CULPRITS).filter(|(_, bytes)| *bytes >= least);
+        Self(named.map(|(flow, bytes)| Culprit { flow, share: Share(share(bytes) as u16) }).collect())
+    }
+
+    pub fn flows(&self) -> impl Iterator<Item = &FlowKey> {
+        self.0.iter().map(|culprit| &culprit.flow)
+    }
+}

@@ -1,0 +1,28 @@
+//! The account of the files beside the journal.
+
+use serde::{Deserialize, Serialize};
+
+use super::stage::{Amount, Entry, Tally, add_tally, stage};
+
+stage!(ArchiveLedger {
+    counters {
+        packets_received: "Packets of watched flows that reached the collector",
+        packets_written: "Packets written to Parquet files",
+        packets_untracked: "Packets not stored because watch.max_flows flows were being stored already",
+        packets_failed: "Packets lost because their file could not be written",
+        incidents_frozen: "Times that the reporters were told to freeze their recorders",
+        incidents_skipped: "Causes for a freeze that came within recorder.interval of the last of their kind",
+        recordings_written: "Recordings of a reporter that went into an incident file",
+        recordings_failed: "Recordings that could not be written",
+        files_retired: "Packet and incident files removed for their age or for room",
+    }
+    gauges {
+        packets_held: "Packets in memory, waiting for their file",
+        packet_bytes: "The size of the packet files",
+        incident_bytes: "The size of the incident files",
+    }
+    tallies {
+        packets_exported by sink: "Packets that InfluxDB or Kafka confirmed",
+        packets_not_exported by sink: "Packets that InfluxDB or Kafka refused or was too slow for; they are still in Parquet",
+    }
+});

@@ -1,0 +1,43 @@
+//! One packet of a watched flow.
+
+use serde::Serialize;
+
+use crate::{FlowKey, Timestamp};
+
+/// Durations are nanoseconds. What the switches did not give the means to know is absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "type", rename = "packet")]
+pub struct Packet {
+    /// When it left the sink: that switch's clock, set by the time at which the flow's first report came.
+    pub time: Timestamp,
+    pub received: Timestamp,
+    pub flow: FlowKey,
+    /// As its IP header states it.
+    pub length: u16,
+    pub delay_is_relative: bool,
+    /// From entering the source to leaving the sink. If relative, less that of the flow's first packet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<i64>,
+    /// The delay less that of the packet before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay_variation: Option<i64>,
+    /// Since the packet before left the sink.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inter_arrival: Option<i64>,
+    /// The sum of the hop latencies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub residence: Option<i64>,
+    /// This and the next are the switches' own readings, in their ticks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_clock: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sink_clock: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<i64>,
+    /// Packets missing just before this one, or -1 if it is one that was missing. The sum is the loss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<i64>,
+    /// It came after a packet with a later number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reordered: Option<bool>,
+}

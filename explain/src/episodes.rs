@@ -1,0 +1,71 @@
+//! Episodes of congestion, from their starts and ends.
+
+use std::collections::HashMap;
+
+use hopscope_events::{
+    Body, Culprits, Event, EventId, EventType, FlowFilter, FlowKey, QueueKey, Reason, Span, Timestamp,
+};
+
+use crate::history::{History, Search};
+
+/// How long before its start a queue is taken to be building up, and after its end to be draining.
+pub const MARGIN: Span = Span::from_millis(20);
+
+pub struct Episode {
+    pub queue: QueueKey,
+    pub start: Timestamp,
+    /// `None` while it goes on.
+    pub duration: Option<Span>,
+    pub peak: u32,
+    pub flows: Vec<FlowKey>,
+    pub culprits: Culprits,
+    pub first_event: EventId,
+    pub last_event: EventId,
+}
+
+impl Episode {
+    pub fn end(&self) -> Timestamp {
+        self.duration.map_or(Timestamp::NEVER, |duration| self.start + duration)
+    }
+
+    pub fn covers(&self, time: Timestamp) -> bool {
+        (self.start - MARGIN..=self.end() + MARGIN).contains(&time)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &FlowKey> {
+        self.flows.iter().chain(self.culprits.flows())
+    }
+}
+
+/// Those at the filter's node that overlap the period, oldest first.
+pub fn find<H: History>(
+    search: &mut Search<'_, H>,
+    filter: &FlowFilter,
+    until: Option<Timestamp>,
+) -> Result<Vec<Episode>, H::Error> {
+    // Either event may lie outside the period, and a flow that joined late is named only by the end.
+    let at_node = FlowFilter { node: filter.node, ..FlowFilter::default() };
+    let mut episodes = pair(search.find(EventType::Congestion, &[], &at_node, None)?);
+    episodes.retain(|it| filter.matches_time(it.end()) && until.is_none_or(|until| it.start <= until));
+    Ok(episodes)
+}
+
+fn pair(events: Vec<Event>) -> Vec<Episode> {
+    let (mut episodes, mut open) = (Vec::<Episode>::new(), HashMap::new());
+    for Event { id, time, reason, body } in events {
+        let Body::Congestion { queue, peak, duration, flows, culprits } = body else { continue };
+        let (start, duration) = (time - duration, (reason == Reason::End).then_some(duration));
+        let episode =
+            Episode { queue, start, duration, peak, flows, culprits, first_event: id, last_event: id };
+        match open.remove(&queue).filter(|_| reason == Reason::End).and_then(|at: usize| episodes.get_mut(at))
+        {
+            // An end in silence is timed later than the episode's last packet.
+            Some(begun) => *begun = Episode { start: begun.start, first_event: begun.first_event, ..episode },
+            None => {
+                open.extend((reason == Reason::Start).then_some((queue, episodes.len())));
+                episodes.push(episode);
+            }
+        }
+    }
+    episodes
+}

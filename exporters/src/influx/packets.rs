@@ -1,0 +1,51 @@
+//! The measurement `packet`. Its names, tags and fields are public: add, never change.
+
+use hopscope_events::Packet;
+
+use super::client::{Answer, Client};
+use super::line::Lines;
+use super::points::write_flow;
+use crate::InfluxConfig;
+use crate::packets::Deliver;
+
+/// Flows are spread over this many series, which keeps their number bounded.
+const LANES: usize = 64;
+/// A point that is this little behind the last of its lane is moved past it, so that neither overwrites the other.
+const NUDGE_WITHIN: u64 = 1_000_000_000;
+
+pub fn deliverer(url: &str, config: &InfluxConfig, collector: &str) -> Deliver {
+    let (client, mut lines, mut latest) = (Client::new(url, config), Lines::new(collector), [0_u64; LANES]);
+    Box::new(move |packets| {
+        lines.clear();
+        for packet in packets {
+            let lane = usize::from(packet.flow.src_port() ^ packet.flow.dst_port()) % LANES;
+            let is_taken =
+                latest[lane].checked_sub(packet.time.0).is_some_and(|behind| behind < NUDGE_WITHIN);
+            latest[lane] = if is_taken { latest[lane] + 1 } else { packet.time.0 };
+            write_packet(lines.begin("packet").tag("lane", Some(lane)), packet);
+            lines.end(latest[lane]);
+        }
+        let all = packets.len() as u64;
+        match client.write(lines.text()).or_else(|_| client.write(lines.text())) {
+            Ok(Answer::Stored) => Ok(()),
+            Ok(Answer::Refused { points, reason }) => {
+                Err((all.saturating_sub(points.unwrap_or(all)), reason))
+            }
+            Ok(Answer::TooLarge) => Err((0, "the request is too large".to_owned())),
+            Err(reason) => Err((0, reason)),
+        }
+    })
+}
+
+fn write_packet(lines: &mut Lines, packet: &Packet) {
+    write_flow(lines.integer("time_ns", packet.time.0).integer("length", packet.length), &packet.flow);
+    // Apart, so that no chart can mix the two.
+    lines.signed_if_known(if packet.delay_is_relative { "relative_delay" } else { "delay" }, packet.delay);
+    lines
+        .signed_if_known("delay_variation", packet.delay_variation)
+        .signed_if_known("inter_arrival", packet.inter_arrival)
+        .signed_if_known("residence", packet.residence)
+        .signed_if_known("sequence", packet.sequence)
+        .signed_if_known("lost", packet.lost)
+        .signed_if_known("reordered", packet.reordered.map(i64::from));
+}

@@ -1,0 +1,104 @@
+//! What looks at a report before it is filtered: the flight recorder and the watches. With neither, a report
+//! pays for one branch.
+
+use hopscope_events::{FlowFilter, Timestamp};
+use hopscope_wire::detail::PacketStamps;
+use hopscope_wire::int::{Format, Report, UsualReport};
+use hopscope_wire::orders::{Orders, RecordedReport, Recording};
+use hopscope_wire::record::Content;
+
+use crate::Formats;
+use crate::capture::CapturedReport;
+use crate::outbox::Outbox;
+use crate::recorder::Recorder;
+
+#[derive(Default)]
+pub struct Taps {
+    pub(crate) is_active: bool,
+    /// By collector.
+    orders: Vec<Orders>,
+    /// Those of all collectors, since any of them may own a flow.
+    filters: Vec<FlowFilter>,
+    recorder: Option<Recorder>,
+    pub(crate) packets_watched: u64,
+}
+
+impl Taps {
+    pub fn start_recorder(&mut self, mib: usize) {
+        (self.recorder, self.is_active) = (Some(Recorder::new(mib)), true);
+    }
+
+    pub fn obey(&mut self, collector: usize, orders: Orders) {
+        self.orders.resize_with(self.orders.len().max(collector + 1), Orders::default);
+        if let Some(recorder) = &mut self.recorder {
+            let new = orders.freezes.iter().filter(|freeze| !self.orders[collector].freezes.contains(freeze));
+            new.for_each(|freeze| recorder.order(collector, *freeze));
+        }
+        self.orders[collector] = orders;
+        self.filters = self.orders.iter().flat_map(|it| &it.watches).map(|watch| watch.filter()).collect();
+        self.is_active = self.recorder.is_some() || !self.filters.is_empty();
+    }
+
+    /// The recordings whose period has passed, each with the collector that ordered it.
+    pub fn take_recordings(&mut self, now: Timestamp) -> Vec<(usize, Recording)> {
+        let take = |recorder: &mut Recorder| {
+            recorder.tick(now);
+            std::mem::take(&mut recorder.done)
+        };
+        self.recorder.as_mut().map(take).unwrap_or_default()
+    }
+
+    #[inline(never)]
+    pub(crate) fn see(&mut self, captured: CapturedReport<'_>, formats: &Formats, outbox: &mut Outbox) {
+        let CapturedReport { time, sender, payload, link, .. } = captured;
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record(RecordedReport { time, sender, link, payload });
+        }
+        if self.filters.is_empty() {
+            return;
+        }
+        let is_watched = |flow| self.filters.iter().any(|filter| filter.matches_key(&flow));
+        if link.is_none() && UsualReport::parse(payload).is_some_and(|usual| !is_watched(usual.flow)) {
+            return;
+        }
+        let format = formats.of(sender);
+        captured.parse(format, |report| {
+            if let Ok(report) = report
+                && report.has_whole_path()
+                && is_watched(report.flow)
+            {
+                self.packets_watched += 1;
+                outbox.append(
+                    time,
+                    false,
+                    Content::Packet { flow: report.flow, stamps: stamps(&report, format) },
+                );
+            }
+        });
+    }
+}
+
+fn stamps(report: &Report<'_>, format: &Format) -> PacketStamps {
+    let hops = report.hops();
+    let (source, sink) =
+        (hops.first().copied().unwrap_or_default(), hops.last().copied().unwrap_or_default());
+    let latencies = hops.iter().enumerate().map(|(at, hop)| format.latency(hop, hops.get(at + 1)));
+    let residence =
+        latencies.sum::<Option<u64>>().filter(|_| !hops.is_empty() && report.has_sound_latencies());
+    let stamps = PacketStamps {
+        source: source.ingress_ts,
+        sink: sink.egress_ts.or(sink.ingress_ts),
+        nanoseconds_per_tick: format.time_unit.nanoseconds(),
+        clock_bits: format.clock_width(),
+        has_shared_clock: format.shared_clock || hops.len() == 1,
+        residence: residence.and_then(|sum| sum.try_into().ok()),
+        len: report.packet_len,
+        numbering: report.numbering(format),
+    };
+    match (source.ioam_time(), sink.ioam_time()) {
+        (None, None) => stamps,
+        (source, sink) => {
+            PacketStamps { source, sink, nanoseconds_per_tick: 1, clock_bits: Some(64), ..stamps }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+"""`why`, `incidents` and `path` on traffic whose causes are known by construction."""
+
+import pytest
+from harness import LOCAL, eventually, fetch, replay, run, run_json
+from packets import Flow, Hop, capture_of, report, send
+
+HEAVY, LIGHT, VICTIM, EARLY, LATE, OTHER_QUEUE = (Flow(src_port=port) for port in range(1, 7))
+
+
+def crossing(flow, depth, queue=3):
+    middle = Hop(2, port=5, queue=queue, occupancy=depth, latency=1000 + 640 * depth)
+    return report(flow, [Hop(1), middle, Hop(3)])
+
+
+def episode():
+    """Two flows fill a queue three to one. Far larger ones pass before, after, and in the port's other queue."""
+    payloads = [crossing(flow, 5) for flow in [VICTIM, *[EARLY] * 300]]
+    for step in range(120):
+        payloads += [crossing(LIGHT if step % 4 == 0 else HEAVY, 260 + 20 * step)]
+        payloads += [crossing(OTHER_QUEUE, 5, queue=0)] * 2
+        payloads += [crossing(VICTIM, 260 + 20 * step)] * (step == 100)
+    return payloads + [crossing(LATE, depth) for depth in range(2630, 0, -10)]
+
+
+def assert_explains_the_episode(answer):
+    assert (answer["node_id"], answer["egress_port"], answer["queue_id"]) == (2, 5, 3)
+    assert [culprit["flow"] for culprit in answer["culprits"]] == [HEAVY.fields(), LIGHT.fields()]
+    shares = [culprit["share"] for culprit in answer["culprits"]]
+    assert shares == pytest.approx([90 / 121, 30 / 121], abs=1e-4)
+    victims = {victim["flow"]["src_port"]: victim["delay"] for victim in answer["victims"]}
+    assert victims == {VICTIM.src_port: 1000 + 640 * 2260, LATE.src_port: 1000 + 640 * 2630}
+
+
+def test_only_the_flows_that_filled_the_queue_are_blamed(tmp_path):
+    capture = capture_of(tmp_path / "episode.pcap", episode())
+    (answer,) = run_json("why", "--from", capture, "--src-port", VICTIM.src_port)
+    assert_explains_the_episode(answer)
+    assert (answer["delay"], answer["usual_delay"]) == (1000 + 640 * 2260, 1000 + 640 * 5)
+    text = run("why", "--from", capture, "--src-port", VICTIM.src_port, "--set", "names.nodes.2=spine").stdout
+    assert "spent 1.45 ms at spine (node 2) port 5 queue 3" in text and "74.4% udp 10.0.0.1:1 >" in text
+
+    start, end = (event for event in replay(capture)[0] if event["type"] == "congestion")
+    assert start["culprits"][0]["flow"] == HEAVY.fields() and end["culprits"] == answer["culprits"]
+    for event in (start, end):
+        assert_explains_the_episode(*run_json("why", "--from", capture, "--event", event["id"]))
+    assert "no congestion event" in run("why", "--from", capture, "--event", "0" * 32, status=2).stderr
+
+    (unharmed,) = run_json("why", "--from", capture, "--src-port", OTHER_QUEUE.src_port)
+    assert (unharmed["cause"], unharmed["culprits"]) == ("steady", [])
+
+
+def test_a_culprit_stands_out_among_more_flows_than_are_counted(tmp_path):
+    rising = [crossing(HEAVY if at % 5 == 0 else Flow(src_port=1000 + at), 260 + at) for at in range(2000)]
+    falling = [crossing(Flow(src_port=10_000 + at), 2250 - at // 10) for at in range(20_000)]
+    (answer,) = run_json("why", "--from", capture_of(tmp_path / "crowd.pcap", rising + falling))
+    assert answer["culprits"] == [{"flow": HEAVY.fields(), "share": 0.2}]
+
+
+def test_culprits_cross_separate_roles_and_reach_the_api(roles):
+    collector, _, reporter = roles.collector(), roles.translator(), roles.reporter()
+    send(reporter.address_of("reports"), *episode())
+    eventually(lambda: collector.get("/api/v1/events", type="congestion", reason="end")["items"], "the end")
+    (answer,) = run_json("why", "--url", collector.url, "--src-port", VICTIM.src_port)
+    assert_explains_the_episode(answer)
+    assert collector.get("/api/v1/why", src_port=VICTIM.src_port)["items"] == [answer]
+    assert fetch(f"{collector.url}/api/v1/why?event=7")[0] == 400
+
+
+def test_culprits_reach_influxdb_and_kafka(tmp_path, influx, kafka):
+    replay(capture_of(tmp_path / "episode.pcap", episode()), "--shift-to-now", *influx.flags, *kafka.flags)
+    (point,) = influx.rows("SELECT * FROM congestion WHERE reason = 'end'")
+    assert (point["top_culprit"], point["top_culprit_permille"]) == ("udp 10.0.0.1:1 > 10.0.9.9:80", 743)
+    assert kafka.events("congestion")[-1]["culprits"][0] == {"flow": HEAVY.fields(), "share": 0.7438}
+
+
+def routed(number, is_up):
+    """Flows from several leaves share one link, 10 to 20, and have no other link in common."""
+    leaf, far = 100 + number % 7, 200 + number % 5
+    middle = [Hop(10, port=4), Hop(20)] if is_up else [Hop(11 + number % 2), Hop(21 + number % 3)]
+    return report(Flow(src_port=number), [Hop(leaf, port=1 if is_up else 2), *middle, Hop(far)])
+
+
+def test_a_failed_link_is_one_incident_with_its_thousands_of_flows(tmp_path):
+    payloads = [routed(number, is_up) for is_up in (True, False, True) for number in range(3000)]
+    capture = capture_of(tmp_path / "failure.pcap", payloads, step=500_000)
+    (incident,) = run_json("incidents", "--from", capture, "--src-port", 7)
+    assert (incident["kind"], incident["node_id"], incident["egress_port"]) == ("reroute", 10, 4)
+    assert incident["far_end"]["node_id"] == 20 and not incident["is_ambiguous"]
+    assert (incident["flow_count"], incident["returned"], len(incident["flows"])) == (3000, 3000, 3000)
+
+    def path_at(seconds):
+        when = f"2026-01-05T10:00:{seconds:06.3f}Z"
+        return [event["path"] for event in run_json("path", "--from", capture, "--src-port", 7, "--at", when)]
+
+    up, down = [[100, 10, 20, 202]], [[100, 12, 22, 202]]
+    assert [path_at(seconds) for seconds in (0.001, 1.503, 1.504, 3.5)] == [[], up, down, up]
+
+
+def test_a_flapping_path_is_one_incident(start):
+    appliance = start("run", *LOCAL)
+    send(appliance.address_of("reports"), *(routed(0, at % 2 == 0) for at in range(41)))
+    eventually(lambda: len(appliance.get("/api/v1/events", reason="change")["items"]) == 40, "the changes")
+    (incident,) = run_json("incidents", "--url", appliance.url)
+    assert (incident["kind"], incident["path_changes"], incident["is_ambiguous"]) == ("flapping", 40, True)
+    assert appliance.get("/api/v1/incidents")["items"] == [incident]
+    assert appliance.get("/api/v1/paths")["items"] == run_json("path", "--url", appliance.url) != []

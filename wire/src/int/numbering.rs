@@ -1,0 +1,46 @@
+//! Finds the number that a packet's source gave it, from which loss and reordering are told.
+
+use super::{Carrier, Dialect, Format, Protocol, Quirk, Report};
+use crate::bytes::{be16, be32};
+use crate::detail::Numbering;
+use crate::frame::{TCP_LEN, UDP_LEN};
+use crate::roce::ROCE_PORT;
+
+impl Report<'_> {
+    /// The one in GÉANT's INT header, or else TCP's or RoCEv2's. In a tunnel, none is looked for.
+    pub fn numbering(&self, format: &Format) -> Option<Numbering> {
+        let (inband, transport) = (self.inband?, self.transport);
+        let header_len = match inband.carrier {
+            Carrier::Tcp => TCP_LEN.max(4 * usize::from(transport.get(12)? >> 4)),
+            Carrier::Udp => UDP_LEN,
+            _ => return None,
+        };
+        // Under TCP the shim lies before or after the options. Its length must be that of what was read.
+        let stack_len: usize = self.raw_hops().map(<[u8]>::len).sum();
+        let (shim, int_len) = [header_len.min(TCP_LEN), header_len].into_iter().find_map(|at| {
+            let shim = transport.get(at..)?;
+            let words = match inband.protocol {
+                Protocol::Int0_5 | Protocol::Int1_0 => usize::from(*shim.get(2)?),
+                _ => 1 + usize::from(*shim.get(1)?),
+            };
+            (stack_len + 12..=stack_len + 32).contains(&(4 * words)).then_some((shim, 4 * words))
+        })?;
+
+        let is_geant = format.dialect == Dialect::Geant || self.quirks.has(Quirk::WideTimestamps);
+        if is_geant && inband.protocol == Protocol::Int1_0 {
+            return Some(Numbering::Packets { number: be16(shim, 10)?.into(), bits: 16 });
+        }
+        if inband.carrier == Carrier::Tcp {
+            let ip_header_len = if self.flow.is_ipv6() { 40 } else { 20 };
+            let stated = usize::from(self.packet_len).saturating_sub(ip_header_len + header_len);
+            let len = stated.saturating_sub(int_len);
+            // Generators and simulators leave it at zero.
+            let number = be32(transport, 4).filter(|number| *number != 0)?;
+            return Some(Numbering::Bytes { number, len: len as u16, slack: (stated - len) as u16 });
+        }
+        // Responses repeat the numbers of the other direction's requests.
+        let base_header = shim.get(int_len..).filter(|_| self.flow.dst_port() == ROCE_PORT)?;
+        let is_send_or_write = matches!(base_header.first()?, 0x00..=0x0b | 0x20..=0x2b);
+        is_send_or_write.then_some(Numbering::Packets { number: be32(base_header, 8)? & 0xff_ffff, bits: 24 })
+    }
+}
