@@ -48,8 +48,7 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
 }
 
 /// As settings, so that incident files carry them too.
-fn knowing_the_fabric(mut config: Config) -> Config {
-    config.reporter.shared_clock = true;
+fn with_fabric_names(mut config: Config) -> Config {
     if let Ok(names) = config.names.names() {
         config.names = names.with_defaults(Fabric::node_names(), Fabric::port_names()).into();
     }
@@ -58,7 +57,7 @@ fn knowing_the_fabric(mut config: Config) -> Config {
 
 pub fn demo(config: &Config, style: Style) -> Result<()> {
     let (stop, listener) = (StopSignal::install()?, bind_api(config)?);
-    let config = &knowing_the_fabric(config.clone());
+    let config = &with_fabric_names(config.clone());
     let storage = Storage::open(config, config.data_dir.as_deref())?;
     let hub = Hub::new(config, storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
     hub.core.lock().attach(hub.archive(), config);
