@@ -58,10 +58,17 @@ impl Taps {
             return;
         }
         let is_watched = |flow| self.filters.iter().any(|filter| filter.matches_key(&flow));
-        if link.is_none() && UsualReport::parse(payload).is_some_and(|usual| !is_watched(usual.flow)) {
+        let usual = link.is_none().then(|| UsualReport::parse(payload)).flatten();
+        if usual.as_ref().is_some_and(|usual| !is_watched(usual.flow)) {
             return;
         }
         let format = formats.of(sender);
+        if let Some(usual @ UsualReport { flow, .. }) = usual.filter(|_| format.is_plain())
+            && let Some(stamps) = usual.unnumbered_stamps(format.time_unit.nanoseconds())
+        {
+            self.packets_watched += 1;
+            return outbox.append(time, false, Content::Packet { flow, stamps });
+        }
         captured.parse(format, |report| {
             if let Ok(report) = report
                 && report.has_whole_path()

@@ -1,10 +1,34 @@
 //! Finds the number that a packet's source gave it, from which loss and reordering are told.
 
-use super::{Carrier, Dialect, Format, Protocol, Quirk, Report};
+use super::layout::Block;
+use super::{Carrier, Dialect, Format, Protocol, Quirk, Report, UsualHops, UsualReport, reported};
 use crate::bytes::{be16, be32};
-use crate::detail::Numbering;
-use crate::frame::{TCP_LEN, UDP_LEN};
+use crate::detail::{Numbering, PacketStamps};
+use crate::frame::{TCP_LEN, UDP, UDP_LEN};
 use crate::roce::ROCE_PORT;
+
+impl UsualReport<'_> {
+    /// A short cut for a sender whose format is plain. `None` for a packet that may have a number.
+    pub fn unnumbered_stamps(self, nanoseconds_per_tick: u32) -> Option<PacketStamps> {
+        if self.flow.protocol() != UDP || self.flow.dst_port() == ROCE_PORT {
+            return None;
+        }
+        let UsualHops { rest, layout, stride, .. } = self.hops;
+        let read = |bytes| Block { bytes, layout }.read();
+        let (sink, source) = (read(rest.get(..stride)?), read(&rest[rest.len() - stride..]));
+        let ticks: Option<u64> = self.hops.map(|hop| reported(hop.latency).map(u64::from)).sum();
+        Some(PacketStamps {
+            source: source.ingress_ts,
+            sink: sink.egress_ts.or(sink.ingress_ts),
+            nanoseconds_per_tick,
+            clock_bits: None,
+            has_shared_clock: rest.len() == stride,
+            residence: ticks.and_then(|ticks| (ticks * u64::from(nanoseconds_per_tick)).try_into().ok()),
+            len: self.packet_len,
+            numbering: None,
+        })
+    }
+}
 
 impl Report<'_> {
     /// The one in GÉANT's INT header, or else TCP's or RoCEv2's. In a tunnel, none is looked for.
