@@ -29,6 +29,8 @@ class Account:
         self.buffer_full = 0
         self.appends_written = 0
         self.appends_lost = 0
+        # Lost by NAKs of which no note has come. It falls again if one comes late.
+        self.appends_lost_unheard = 0
         self.rdma_lost = 0
         self.probes = 0
         self.resynchronisations = 0
@@ -62,7 +64,8 @@ class Account:
         }
         key_writes = max(self._outcomes[Outcome.KEY_WRITE] - self.sent_again[False], 0) + self.held[False]
         # Notes and counters are read at different moments, so under load either may be a little ahead.
-        settled = self.appends_written + self.appends_lost
+        lost = self.appends_lost + self.appends_lost_unheard
+        settled = self.appends_written + lost
         appends = max(self.appends_sent - self.sent_again[True] + self.held[True], settled)
         return {
             "dta_lost": self._dta_lost,
@@ -70,7 +73,7 @@ class Account:
             "key_writes": key_writes,
             "appends": appends,
             "appends_written": self.appends_written,
-            "appends_lost": self.appends_lost,
+            "appends_lost": lost,
             "appends_pending": appends - settled,
             "rdma_sent": self.rdma_sent,
             "rdma_lost": self.rdma_lost,

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .config import Port
+from .constants import FLOOD_GROUP
 from .entries import Entry, Group, Mirror, Range, Ternary
 from .errors import SwitchError
 from .schema import PRIORITY, Schema
@@ -40,6 +41,8 @@ class BfRuntime:
             raise SwitchError(f"{self._where}, {doing}: {error}") from error
 
     def reset(self) -> None:
+        # An earlier run's group would flood everything once `hosts` is empty.
+        self.set_group(Group(FLOOD_GROUP, []))
         schema = self._schema
         for table in (*schema.writable(), *schema.of_type("Counter"), *schema.of_type("Register")):
             with self._explaining(f"clearing {table['name']}"):

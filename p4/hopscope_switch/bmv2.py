@@ -91,6 +91,11 @@ class Bmv2:
         loaded = {table["name"] for pipeline in program["pipelines"] for table in pipeline["tables"]}
         if absent := {_unqualified(table) for table in self._schema.writable()} - loaded:
             raise SwitchError(f"{self._where} runs another program: it has no table {min(absent)}")
+        groups = self._run("mc_dump")
+        for node in re.findall(r"L1h=(\d+)", groups):
+            self._run("mc_node_destroy", node)
+        for group in re.findall(r"mgrp\((\d+)\)", groups):
+            self._run("mc_mgrp_destroy", group)
         self._set_polynomials(program)
         for command, described in (
             ("table_clear", self._schema.writable()),
@@ -99,11 +104,6 @@ class Bmv2:
         ):
             for each in described:
                 self._run(command, _unqualified(each))
-        groups = self._run("mc_dump")
-        for node in re.findall(r"L1h=(\d+)", groups):
-            self._run("mc_node_destroy", node)
-        for group in re.findall(r"mgrp\((\d+)\)", groups):
-            self._run("mc_mgrp_destroy", group)
 
     def _set_polynomials(self, program: dict[str, Any]) -> None:
         custom = {each["name"] for each in program["calculations"] if each["algo"] == "crc32_custom"}

@@ -195,6 +195,18 @@ def _refuse_repeats(what: str, values: Iterable[Hashable]) -> None:
             raise ConfigError(f"{what} {value} is given {count} times")
 
 
+def _refuse_a_mac_on_two_ports(config: Config) -> None:
+    places = {host: (port.number, "a host") for port in config.ports for host in port.hosts}
+    for place, collector in enumerate(config.collectors, 1):
+        name = f"collectors[{place}]"
+        port, owner = places.setdefault(collector.mac, (collector.port, name))
+        if port != collector.port:
+            raise ConfigError(
+                f"the MAC address {collector.mac.to_bytes(6).hex(':')} is on port {port} for {owner}, "
+                f"and on port {collector.port} for {name}"
+            )
+
+
 def _check_together(config: Config) -> None:
     numbers = [port.number for port in config.ports]
     hosts = [host for port in config.ports for host in port.hosts]
@@ -211,6 +223,7 @@ def _check_together(config: Config) -> None:
     for place, collector in enumerate(config.collectors, 1):
         if collector.port not in numbers:
             raise ConfigError(f"collectors[{place}].port {collector.port} has no [[ports]] section")
+    _refuse_a_mac_on_two_ports(config)
     role = config.role
     if not config.collectors and (isinstance(role, Translator) or any(port.edge for port in config.ports)):
         raise ConfigError("a translator, or a reporter with an edge port, needs a [[collectors]] section")

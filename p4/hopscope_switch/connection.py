@@ -45,6 +45,8 @@ class Connection:
         self._waiting_since: float | None = None
         self._behind_since: float | None = None
         self._grace_ends = 0.0
+        # The register `appends_lost` at the last poll, and what the notes of NAKs add up to.
+        self._lost_read = self._lost_heard = 0
 
     def open(self, memory: Memory) -> None:
         self.close()
@@ -52,6 +54,7 @@ class Connection:
         self.account.appends_lost = max(self.account.appends_lost - unconfirmed, 0)
         self.account.appends_written = max(self.account.appends_written - confirmed, 0)
         self._memory, self._waiting_since, self._behind_since = memory, None, None
+        self._lost_read = self._lost_heard = 0
         self._landed_psn, self._landed_entry = (memory.first_psn - 1) % 2**24, (memory.list_head - 1) % 2**32
         for register, index, value in (
             ("last_psns", self._number, self._landed_psn),
@@ -78,7 +81,8 @@ class Connection:
         self._switch.install(f"replies {self._number}", [])
         self._memory, self.is_broken = None, False
         last_entry = self._read("appends_sent") - self._read("appends_lost")
-        # A NAK that the switch has followed is counted when its note comes, or not at all.
+        self.account.appends_lost += self.account.appends_lost_unheard
+        self.account.appends_lost_unheard = 0
         self.account.appends_lost += _distance(self._landed_entry, last_entry, 32)
         self.account.rdma_lost += _distance(self._landed_psn, self._read("last_psns"), 24)
 
@@ -121,6 +125,9 @@ class Connection:
         memory, account = self._memory, self.account
         if memory is None or self.is_broken:
             return
+        if reply.is_nak:
+            self._lost_heard += reply.unconfirmed
+            self._count_unheard_losses()
         outstanding = (reply.last_psn - reply.last_landed) % 2**24
         has_moved = reply.last_landed != self._landed_psn
         if has_moved or reply.is_nak or outstanding == 0:
@@ -174,11 +181,18 @@ class Connection:
         self.account.probes += 1
         self._send(route.empty_write(memory.queue_pair, self._read("last_psns") - PROBE_AGE))
 
+    def _count_unheard_losses(self) -> None:
+        unheard = _distance(self._lost_heard, self._lost_read, 32)
+        self.account.appends_lost_unheard = max(unheard - self.essentials.appends_doubted, 0)
+
     def poll(self, now: float) -> None:
         """Reads the counters, and asks after the writes that are not confirmed."""
         self.account.read_counters()
         if self._memory is None or self.is_broken:
             return
+        # Judged by the reading before, since the note of a NAK of just now may still be on its way.
+        self._count_unheard_losses()
+        self._lost_read = self._read("appends_lost")
         if self._waiting_since is None and self.account.rdma_sent != self._probed_at_writes:
             self._waiting_since = now
         if self._waiting_since is None:
@@ -192,7 +206,7 @@ class Connection:
     def send_essentials(self, now: float) -> None:
         if self._memory is not None and not self._is_paused and now >= self._grace_ends:
             address = self._collector.translator_address
-            for report in self.essentials.take(SENT_AGAIN_AT_ONCE):
+            for report in self.essentials.take(now, SENT_AGAIN_AT_ONCE):
                 self._send(Route(self._settings.mac, self._settings.mac, address, address).report(report))
 
 

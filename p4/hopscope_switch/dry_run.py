@@ -10,7 +10,7 @@ class DryRun:
         self._schema = schema
 
     def reset(self) -> None:
-        print("clear all tables, counters and registers")
+        print("stop forwarding, and clear all tables, counters and registers")
 
     def set_port(self, port: Port) -> None:
         print(f"port {port.number} speed={port.speed} fec={port.fec}")

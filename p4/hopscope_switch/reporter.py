@@ -64,12 +64,13 @@ class ReporterRole:
         self._round = 0
 
     def set_up(self) -> None:
-        bridge.set_up(self._switch, self._config)
+        bridge.prepare(self._switch, self._config)
         for place, collector in enumerate(self._config.collectors):
             self._switch.driver.set_mirror(Mirror(place + 1, collector.port, MIRRORED_LEN))
         self._switch.install("reports", [*self._report_entries(), *self._owner_entries()])
         self.follow(DEFAULT_RULES)
         self._switch.install("roles", [*self._port_entries(), *self._watch_entries()])
+        bridge.forward(self._switch, self._config)
 
     def preview(self) -> None:
         print("# periods and congestion are shown for the default rules; the collector's take their place")

@@ -11,7 +11,7 @@ from .schema import Schema
 
 class Driver(Protocol):
     def reset(self) -> None:
-        """Empties the program's tables, counters and registers."""
+        """Stops flooding, then forwarding, and then empties the other tables, counters and registers."""
 
     def set_port(self, port: Port) -> None: ...
     def set_group(self, group: Group) -> None: ...

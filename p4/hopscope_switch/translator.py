@@ -46,12 +46,13 @@ class TranslatorRole:
         self._cpu.send(frame)
 
     def set_up(self) -> None:
-        bridge.set_up(self._switch, self._config)
+        bridge.prepare(self._switch, self._config)
         self._switch.driver.set_mirror(Mirror(CPU_SESSION, self._settings.cpu_port, MIRRORED_LEN))
         for number, collector in enumerate(self._config.collectors):
             for copies in range(1, MAX_COPIES + 1):
                 self._switch.driver.set_group(Group(_group(number, copies), copies * [[collector.port]]))
         self._switch.install("fixed", [*self._sender_entries(), *self._collector_entries()])
+        bridge.forward(self._switch, self._config)
 
     def preview(self) -> None:
         print(

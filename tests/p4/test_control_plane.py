@@ -6,13 +6,18 @@ import subprocess
 import pytest
 from bmv2_lab import control_plane_command
 from harness import ROOT
+from hopscope_switch import config
+from hopscope_switch.connection import Connection
+from hopscope_switch.constants import FLOOD_GROUP
+from hopscope_switch.dry_run import DryRun
 from hopscope_switch.entries import Entry, Ternary
 from hopscope_switch.errors import SwitchError
-from hopscope_switch.essentials import Essentials
+from hopscope_switch.essentials import NOTE_OVERDUE_AFTER, Essentials
 from hopscope_switch.memory import Memory, Region
 from hopscope_switch.packets import Reply, Report, Route
 from hopscope_switch.reporter import at_least
 from hopscope_switch.schema import Schema, last_part
+from hopscope_switch.switch import Switch
 from scapy.contrib.roce import BTH
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
@@ -85,6 +90,8 @@ def test_an_entry_that_bfrt_json_does_not_allow_is_refused(change, complaint):
         ("reporter", "[reporter]", "[sink]", "either a [translator] or a [reporter] section"),
         ("reporter", "mtu = 9000", "copies = 5", "reporter.copies must be from 1 to 4, not 5"),
         ("reporter", "0a:00:02", "0a:00:01", "the host 02:00:00:0a:00:01 is given 2 times"),
+        ("translator", "02:02", "02:01", "port 136 for collectors[1], and on port 144 for collectors[2]"),
+        ("reporter", "0a:00:02", "00:01:00", "port 136 for a host, and on port 144 for collectors[1]"),
         ("reporter", "0a:00:02", "0a:00", "ports[2].hosts must be a MAC address"),
         ("reporter", "198.51.100.10:7471", "198.51.100.10", "collectors[1].control must be HOST:PORT"),
         ("reporter", '"udp"', '"icmp"', "watch[2].protocol must be one of tcp, udp"),
@@ -133,4 +140,65 @@ def test_a_new_connection_sends_again_just_the_essential_appends_that_the_collec
     essentials.hear_reply(Reply(0x1F, 0, 2, 3, 2))
     essentials.hear_stored(1)
     essentials.reconnect(after)
-    assert [report.order for report in essentials.take(10)] == sent_again
+    assert [report.order for report in essentials.take(0, 10)] == sent_again
+
+
+def append(number, psn=None):
+    """Held, unless it has a sequence number."""
+    return Report(psn is not None, 1, 0x40, 0, 0, psn or 0, number, bytes([number]))
+
+
+def taken(essentials, now):
+    return [report.body[0] for report in essentials.take(now, 10)]
+
+
+def test_a_report_that_is_sent_again_is_kept_until_its_note_returns():
+    essentials = Essentials(2)
+    for number in (1, 2):
+        essentials.keep(append(number), is_new=True)
+    assert taken(essentials, 0) == [1, 2]
+    assert not essentials.keep(append(3), is_new=True)
+    essentials.keep(append(2, psn=7), is_new=False)
+    assert len(essentials) == 2
+    assert taken(essentials, NOTE_OVERDUE_AFTER / 2) == []
+    assert taken(essentials, NOTE_OVERDUE_AFTER) == [1]
+
+
+@pytest.mark.parametrize(("psn", "sent_again"), [(2**24 - 1, [1, 2]), (0, [1, 2]), (1, [])])
+def test_a_sequence_number_that_is_used_twice_shows_a_missed_nak(psn, sent_again):
+    essentials = Essentials(4)
+    for report in (append(1, psn=2**24 - 1), append(2, psn=0), append(3, psn=psn)):
+        essentials.keep(report, is_new=True)
+    essentials.hear_reply(Reply(0x1F, psn, psn, 0, 0))
+    assert taken(essentials, 0) == sent_again
+
+
+def test_an_ack_from_before_the_last_report_shows_a_missed_nak():
+    essentials = Essentials(4)
+    for number in (1, 2):
+        essentials.keep(append(number, psn=number), is_new=True)
+    essentials.hear_reply(Reply(0x1F, 1, 1, 0, 0))
+    assert taken(essentials, 0) == [1, 2]
+
+
+def test_appends_lost_by_a_missed_nak_are_counted_once_even_if_its_note_comes_late():
+    class ThreeLost(DryRun):
+        def read_register(self, name, index):
+            return [3 if name == "appends_lost" else 0]
+
+    settings, schema = config.load(EXAMPLES / "translator.toml"), Schema.of("translator")
+    connection = Connection(Switch(schema, ThreeLost(schema)), settings, settings.role, 0, lambda frame: None)
+    connection.open(memory(1, 0))
+    for now, lost in ((0, 0), (0.1, 3), (0.2, 3)):
+        connection.poll(now)
+        assert connection.account.ledger(0)["appends_lost"] == lost
+    connection.hear_reply(0.3, Reply(0x60, 0, 2, 2, 3))
+    assert connection.account.ledger(0)["appends_lost"] == 3
+
+
+@pytest.mark.parametrize("program", ["translator", "reporter"])
+def test_forwarding_begins_only_when_all_else_is_installed(program):
+    lines = run(EXAMPLES / f"{program}.toml", "--dry-run").stdout.partition("\n#")[0].splitlines()
+    is_host = [".hosts " in line for line in lines]
+    assert all(is_host[is_host.index(True) : -1])
+    assert [line for line in lines if line.startswith(f"group {FLOOD_GROUP} ")] == lines[-1:]
