@@ -44,14 +44,19 @@ pub async fn answer(State(context): State<Context>, Query(pairs): Pairs) -> Answ
     if filter.since.is_some() || paging.cursor.is_some() {
         return Err(bad("since, cursor: an answer is of one epoch, which `at` chooses"));
     }
-    let answers = context.answer(|appliance| Ok(appliance.traffic()?.answers())).await?;
+    let traffic = context.answer(|appliance| appliance.traffic()).await?;
+    let answers = traffic.answers();
     let chosen = answers.iter().find(|answer| {
         at.is_none_or(|at| (answer.summary.epoch.start..answer.summary.epoch.end).contains(&at))
     });
     if at.is_some() && chosen.is_none() {
         return Err(bad(format!("at: none of the {} epochs that are kept covers that time", answers.len())));
     }
-    let narrowed = chosen.map(|answer| answer.narrowed(&filter, rank.unwrap_or_default(), paging.limit));
+    let mut narrowed = chosen.map(|answer| answer.narrowed(&filter, rank.unwrap_or_default(), paging.limit));
+    for hitter in narrowed.iter_mut().flat_map(|answer| &mut answer.heavy_hitters) {
+        let total = traffic.counters(CounterStore::Flows).of_flow(&hitter.flow);
+        hitter.total = (total.packets > 0).then_some(total);
+    }
     Ok(Json(json!({"answer": narrowed})).into_response())
 }
 

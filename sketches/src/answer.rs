@@ -76,7 +76,7 @@ pub struct HeavyHitter {
     pub bytes: u64,
     pub packets_error: u64,
     pub bytes_error: u64,
-    /// By Key-Increment, since the collector started.
+    /// By Key-Increment, from the collector's start until it was asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total: Option<Volume>,
 }

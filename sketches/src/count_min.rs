@@ -49,6 +49,7 @@ impl CountMin {
         self.sampler.set_shift(shift);
     }
 
+    #[inline(never)]
     pub fn add(&mut self, packets: &[impl Packet]) {
         let weight = self.sampler.weight();
         if weight == 1 {

@@ -33,7 +33,7 @@ fn address_bits(address: IpAddr) -> u64 {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct FlowHash {
     /// Of the source address and the tenant.
     pub(crate) source: u64,

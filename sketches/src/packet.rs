@@ -4,7 +4,7 @@
 use hopscope_events::FlowKey;
 
 /// Enough for dozens of sampled updates, and few enough to stay in cache.
-pub const BATCH: usize = 256;
+pub const BATCH: usize = 1024;
 
 pub trait Hashable {
     /// [`FlowHash::flow`](crate::FlowHash::flow) of its flow.

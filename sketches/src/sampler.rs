@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use fastrand::Rng;
+use hopscope_events::prefetch;
 
 use crate::packet::{Hashable, Pick};
 
@@ -62,6 +63,7 @@ impl Sampler {
         let mut next = self.skip;
         while next < packets.len() * ROWS {
             picks.push(Pick { packet: next / ROWS, row: next % ROWS, hash: 0 });
+            prefetch(&raw const packets[next / ROWS]);
             next += 1 + self.draw();
         }
         self.skip = next - packets.len() * ROWS;

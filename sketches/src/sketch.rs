@@ -23,14 +23,15 @@ const HEAVY_CHANGE: u64 = 1000;
 #[derive(Clone, Copy, Default)]
 struct Waiting {
     flow: FlowKey,
-    hash: FlowHash,
+    hash: u64,
     bytes: u32,
+    pair_rank: u8,
 }
 
 impl Hashable for Waiting {
     #[inline(always)]
     fn hash(&self) -> u64 {
-        self.hash.flow
+        self.hash
     }
 }
 
@@ -81,11 +82,12 @@ impl Sketch {
 
     #[inline(always)]
     pub fn add(&mut self, flow: &FlowKey, bytes: u32) {
-        let hash = FlowHash::of(flow);
-        self.spreaders.prefetch(hash);
+        let FlowHash { flow: hash, pair, .. } = FlowHash::of(flow);
+        hyper_log_log::add(&mut self.flows, hash);
         self.packets += 1;
         self.bytes += u64::from(bytes);
-        self.batch[self.waiting % BATCH] = Waiting { flow: *flow, hash, bytes };
+        self.batch[self.waiting % BATCH] =
+            Waiting { flow: *flow, hash, bytes, pair_rank: hyper_log_log::rank(pair) };
         self.waiting += 1;
         if self.waiting == BATCH {
             self.flush();
@@ -95,10 +97,7 @@ impl Sketch {
     #[inline(never)]
     fn flush(&mut self) {
         let batch = &self.batch[..std::mem::take(&mut self.waiting)];
-        for Waiting { flow, hash, .. } in batch {
-            hyper_log_log::add(&mut self.flows, hash.flow);
-            self.spreaders.add(flow, *hash);
-        }
+        self.spreaders.add(batch, |packet| packet.pair_rank);
         self.volumes.add(batch);
         self.sizes.add(batch);
     }
@@ -114,6 +113,7 @@ impl Sketch {
         self.flush();
         self.volumes.sample(shift);
         self.sizes.sample(shift);
+        self.spreaders.sample(shift);
     }
 
     /// Sets the sampling so that the updates cost what `exact_rate` packets a second would. Call it often.

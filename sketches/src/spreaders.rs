@@ -8,7 +8,9 @@ use hopscope_wire::dta::Merge;
 
 use crate::hash::FlowHash;
 use crate::image::Sections;
-use crate::statistics::quantiles;
+use crate::packet::{BATCH, Packet};
+use crate::sampler::MAX_SHIFT;
+use crate::statistics::{Z_99, quantiles};
 use crate::top_keys::TopKeys;
 use crate::{Estimate, Superspreader, hyper_log_log};
 
@@ -21,6 +23,9 @@ pub struct Spreaders {
     /// Two rows.
     buckets: Box<[[u8; REGISTERS]; 2 * WIDTH]>,
     sources: TopKeys,
+    /// Pairs of this rank or less are passed over.
+    floor: u8,
+    highest_floor: u8,
 }
 
 #[inline(always)]
@@ -30,30 +35,59 @@ fn places(source: u64) -> [usize; 2] {
 
 impl Spreaders {
     pub fn new() -> Self {
-        Self { buckets: Box::new([[0; _]; _]), sources: TopKeys::new(0) }
+        Self { buckets: Box::new([[0; _]; _]), sources: TopKeys::new(0), floor: 0, highest_floor: 0 }
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, hash: FlowHash) {
-        for place in places(hash.source) {
-            prefetch(&raw const self.buckets[place][hash.pair as usize % REGISTERS]);
+    /// Under load it passes over the pairs with the commonest hashes. Unlike a random choice of packets, that
+    /// leaves a fair sample of the destinations.
+    pub fn sample(&mut self, shift: u32) {
+        self.floor = (shift.min(MAX_SHIFT) / 2) as u8;
+    }
+
+    /// `pair_rank` gives the HyperLogLog rank of the hash of a packet's addresses.
+    #[inline(never)]
+    pub fn add<P: Packet>(&mut self, packets: &[P], pair_rank: impl Fn(&P) -> u8) {
+        self.highest_floor = self.highest_floor.max(if packets.is_empty() { 0 } else { self.floor });
+        for packets in packets.chunks(BATCH) {
+            // Gathered without a branch, which could not be predicted.
+            let (mut chosen, mut count) = ([0_u16; BATCH], 0);
+            for (at, packet) in packets.iter().enumerate() {
+                chosen[count % BATCH] = at as u16;
+                count += usize::from(pair_rank(packet) > self.floor);
+            }
+            let chosen = || chosen[..count].iter().map(|at| &packets[usize::from(*at)]);
+            for FlowHash { source, pair, .. } in chosen().map(|packet| FlowHash::of(&packet.flow())) {
+                for place in places(source) {
+                    prefetch(&raw const self.buckets[place][pair as usize % REGISTERS]);
+                }
+            }
+            chosen().for_each(|packet| self.update(packet));
         }
     }
 
     #[inline(always)]
-    pub fn add(&mut self, flow: &FlowKey, hash: FlowHash) {
-        let [first, second] = places(hash.source);
-        let rose = hyper_log_log::add(&mut self.buckets[first], hash.pair)
-            | hyper_log_log::add(&mut self.buckets[second], hash.pair);
-        let rank = hyper_log_log::rank(hash.pair);
+    fn update(&mut self, packet: &impl Packet) {
+        let FlowHash { source, pair, .. } = FlowHash::of(&packet.flow());
+        let [first, second] = places(source);
+        let rose = hyper_log_log::add(&mut self.buckets[first], pair)
+            | hyper_log_log::add(&mut self.buckets[second], pair);
+        let rank = hyper_log_log::rank(pair);
         if u8::from(rose) * rank >= TELLING_RANK {
-            self.sources.offer(flow, hash.source, u32::from(rank) << 16 | (hash.pair >> 48) as u32);
+            self.sources.offer(&packet.flow(), source, u32::from(rank) << 16 | (pair >> 48) as u32);
         }
+    }
+
+    /// From the pairs that no reporter passed over.
+    fn count(&self, bucket: &[u8; REGISTERS]) -> Estimate<f64> {
+        let sample = hyper_log_log::count(&bucket.map(|rank| rank.saturating_sub(self.highest_floor)));
+        let weight = f64::from(1 << self.highest_floor);
+        let luck = Z_99 * (sample.value * (1.0 - 1.0 / weight)).sqrt();
+        Estimate { value: weight * sample.value, error: weight * sample.error.hypot(luck) }
     }
 
     /// Those that stand clear of the sources that share their buckets, largest first.
     pub fn above(&self, threshold: u64) -> Vec<Superspreader> {
-        let counts: Vec<_> = self.buckets.iter().map(|bucket| hyper_log_log::count(bucket)).collect();
+        let counts: Vec<_> = self.buckets.iter().map(|bucket| self.count(bucket)).collect();
         let [usual, high] = quantiles(counts.iter().map(|count| count.value as u64), [0.5, 0.95]);
         let mut seen = HashSet::new();
         let estimate = |flow: FlowKey| {
@@ -78,6 +112,8 @@ impl Spreaders {
     }
 
     pub fn sections(&mut self, sections: &mut impl Sections) {
+        sections.bytes(Merge::Max(1), std::slice::from_mut(&mut self.highest_floor));
+        self.highest_floor = self.highest_floor.min(MAX_SHIFT as u8);
         sections.bytes(Merge::Max(1), self.buckets.as_flattened_mut());
         self.sources.sections(sections);
     }

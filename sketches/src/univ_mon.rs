@@ -77,8 +77,8 @@ impl UnivMon {
         }
     }
 
+    #[inline(never)]
     pub fn add(&mut self, packets: &[impl Hashable]) {
-        CountSketch::add_among(&mut self.levels[..FIRST_EXACT_LEVEL], packets, level_of);
         for packets in packets.chunks(BATCH) {
             // Gathered without a branch, which could not be predicted.
             let (mut deep, mut count) = ([Hashed(0); BATCH], 0);
@@ -87,6 +87,7 @@ impl UnivMon {
                 count += usize::from(hash.is_multiple_of(1 << (2 * FIRST_EXACT_LEVEL)));
             }
             deep[..count].iter().for_each(|it| self.levels[level_of(it.0)].prefetch_rows(it.0));
+            CountSketch::add_among(&mut self.levels[..FIRST_EXACT_LEVEL], packets, level_of);
             deep[..count].iter().for_each(|it| self.levels[level_of(it.0)].add(&[*it]));
         }
     }

@@ -57,7 +57,10 @@ pub fn render(line: &Value, previous: Option<&Value>) -> String {
         }
         "flow_size" => (
             "PACKETS IN A FLOW",
-            format!("{} to {}", count(&line["min_packets"]), count(&line["max_packets"])),
+            match [count(&line["min_packets"]), count(&line["max_packets"])] {
+                [least, most] if least == most => least,
+                [least, most] => format!("{least} to {most}"),
+            },
             &[("FLOWS", "flows"), ("±", "flows_error")],
         ),
         "port_rate" => (

@@ -54,10 +54,6 @@ impl EpochReader {
         {
             answer.heavy_changes = sketch.changes_since(earlier);
         }
-        for hitter in &mut answer.heavy_hitters {
-            let total = self.traffic.counters(CounterStore::Flows).of_flow(&hitter.flow);
-            hitter.total = (total.packets > 0).then_some(total);
-        }
         self.previous = Some((epoch, sketch));
         let answer = Arc::new(answer);
         self.traffic.keep(answer.clone());

@@ -72,7 +72,7 @@ function superspreaders(answer, epochs, parameters) {
 
 function sizes({ flow_sizes }) {
   const all = flow_sizes.reduce((sum, { flows }) => sum + flows, 0);
-  const rows = flow_sizes.map(({ min_packets, max_packets, flows, flows_error }) =>
+  const rows = flow_sizes.filter(({ flows }) => flows > 0).map(({ min_packets, max_packets, flows, flows_error }) =>
     h("tr", h("td", min_packets === max_packets ? count(min_packets) : `${count(min_packets)} to ${count(max_packets)}`),
       within(count(flows), flows_error), barCell(flows / all)));
   return card("Flow sizes", null, list(["Packets in a flow", number("Flows"), "Share"], rows, "No flow was counted."));
