@@ -212,7 +212,7 @@ fn a_column_that_cannot_be_sent_again_makes_the_epoch_partial() {
 #[test]
 fn ports_and_queues_get_the_rates_of_each_epoch_without_any_utilisation() {
     let (mut network, mut payload) = (Network::usual(2, 0.05), Vec::new());
-    for packets in [500, 40] {
+    for (packets, has_collector) in [(500, true), (70, false), (40, true)] {
         for number in 0..packets {
             let hop = |node_id, queue_id| StackHop {
                 node_id,
@@ -240,6 +240,13 @@ fn ports_and_queues_get_the_rates_of_each_epoch_without_any_utilisation() {
                 HOST.into(),
                 &payload,
             );
+        }
+        if !has_collector {
+            network.translator.disconnect();
+            network.run_until(|network| network.translator.ledger().epochs_lost == 1);
+            let descriptor = network.collector.connect(network.now, network.translator.requester());
+            network.translator.connect(&descriptor.unwrap());
+            continue;
         }
         let answer = network.next_answer();
         let rates = answer

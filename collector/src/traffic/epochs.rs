@@ -37,14 +37,14 @@ impl EpochReader {
         let image = self.traffic.image(bank, &label).filter(|_| label.shape.layout == LAYOUT);
         let Some(sketch) = image.and_then(|image| Sketch::from_image(&image)) else {
             self.traffic.findings().counts.epochs_missed += 1;
+            // Its ports' counts must not be taken for the next epoch's.
+            self.port_rates(label.shape.length);
             return None;
         };
         let BankLabel { start, shape, reporters, reporters_expected, .. } = label;
         let partial = reporters < reporters_expected;
         let epoch = Epoch { start, end: start + shape.length, reporters, reporters_expected, partial };
-        // The counters hold all that has come since the last epoch that was read.
-        let since_previous = self.previous.as_ref().map(|(previous, _)| epoch.end.since(previous.end));
-        let ports = self.port_rates(since_previous.unwrap_or_default().max(shape.length));
+        let ports = self.port_rates(shape.length);
 
         let mut answer = Answer { ports, ..sketch.answer(epoch, self.spreader_threshold) };
         // A missing reporter would look like a fall in all its flows.

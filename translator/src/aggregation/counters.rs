@@ -65,6 +65,12 @@ impl Counters {
         !self.ports.is_empty()
     }
 
+    pub fn discard_ports(&mut self) {
+        for key in self.ports.drain(..) {
+            self.sums.remove(&key);
+        }
+    }
+
     pub fn start_over(&mut self) {
         self.unanswered.clear();
     }

@@ -113,7 +113,7 @@ impl Merger {
         let place = self.open.partition_point(|epoch| epoch.start < start);
         if self.open.get(place).is_none_or(|epoch| epoch.start != start) {
             if self.open.len() == MAX_OPEN_EPOCHS {
-                return Err(DtaError::EpochMismatch);
+                return Err(DtaError::BacklogFull);
             }
             // Whatever was being written gives up its bank.
             self.open[place..].iter_mut().for_each(|later| later.written = 0);
@@ -172,12 +172,14 @@ impl Merger {
         }
     }
 
-    /// For when there is no collector to write to.
-    pub fn discard_closed(&mut self, counts: &mut TranslatorLedger) {
+    /// For when there is no collector to write to. Returns whether there were any.
+    pub fn discard_closed(&mut self, counts: &mut TranslatorLedger) -> bool {
+        let before = self.open.len();
         while self.open.first().is_some_and(|epoch| epoch.is_closed) {
             counts.epochs_lost += 1;
             self.retire_oldest();
         }
+        self.open.len() < before
     }
 
     fn retire_oldest(&mut self) {

@@ -60,7 +60,11 @@ impl Aggregator {
         self.merger.close_overdue(now);
         let Some((memory, connection)) = connection.and_then(|it| Some((it.descriptor.aggregates?, it)))
         else {
-            return self.merger.discard_closed(counts);
+            // They would be taken for a later epoch's, and inflate its rates.
+            if self.merger.discard_closed(counts) {
+                self.counters.discard_ports();
+            }
+            return;
         };
         if Counters::suits(&memory) {
             self.counters.write(now, &memory, &mut connection.queue_pair, counts, output);
