@@ -124,7 +124,7 @@ def test_a_packet_with_a_postcard_from_each_switch_counts_once(tmp_path):
     ether_type, packet = ip_packet("10.0.0.1", "10.0.9.9", 17, struct.pack("!HHHH", 4000, 80, 8, 0))
     inner = bytes(12) + ether_type.to_bytes(2) + packet
     cards = [
-        struct.pack("!IIIIHH", 0x15100040, node, n, 0, 1, 2) + inner for n in range(50) for node in (1, 2, 3)
+        struct.pack("!IIIIHH", 0x15100040, node, n, 0, 1, 2) + inner for node in (1, 2, 3) for n in range(50)
     ]
     lines = run_json("top", "flows", "ports", "--from", capture_of(tmp_path / "cards.pcap", cards))
     assert volumes(of_type(lines, "heavy_hitter")) == {Flow(): (50, 50 * 28)}

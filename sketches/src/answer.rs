@@ -31,6 +31,8 @@ pub struct Epoch {
     pub reporters_expected: u32,
     /// Some reporter's traffic is missing, and the bounds do not allow for that.
     pub partial: bool,
+    /// Some reporter started or stopped within it, so its rates can be too low.
+    pub interrupted: bool,
 }
 
 /// What was counted.
@@ -120,8 +122,11 @@ pub struct PortRate {
     pub queue_id: Option<u8>,
     pub packets: u64,
     pub bytes: u64,
-    pub packets_per_second: f64,
-    pub bits_per_second: f64,
+    /// A capture of one instant has no rates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packets_per_second: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bits_per_second: Option<f64>,
 }
 
 impl PortRate {
@@ -130,7 +135,8 @@ impl PortRate {
 
     /// Each port, busiest first, followed by its queues.
     pub fn list(mut queues: Vec<(QueueKey, Volume)>, period: Span) -> Vec<Self> {
-        let per_second = |amount: f64| (amount * 1e10 / period.0.max(1) as f64).round() / 10.0;
+        let per_second =
+            |amount: f64| (period.0 > 0).then(|| (amount * 1e10 / period.0 as f64).round() / 10.0);
         let rate = |queue: QueueKey, queue_id, Volume { packets, bytes }| Self {
             node_id: queue.link().node_id(),
             egress_port: queue.link().egress_port(),

@@ -108,9 +108,9 @@ impl CountMin {
         self.largest.iter().flat_map(TopKeys::flows).collect()
     }
 
-    /// Every flow that it remembers, in no order.
-    pub fn flows(&self) -> Vec<HeavyHitter> {
-        let [packets, bytes] = [PACKETS, BYTES].map(|unit| self.estimator(unit));
+    /// Every flow that it remembers, in no order. There were `distinct` in all.
+    pub fn flows(&self, distinct: f64) -> Vec<HeavyHitter> {
+        let [packets, bytes] = [PACKETS, BYTES].map(|unit| self.estimator(unit, distinct));
         let estimate = |flow| {
             let hash = FlowHash::of(&flow).flow;
             let (packets, bytes) = (packets(hash), bytes(hash));
@@ -127,17 +127,21 @@ impl CountMin {
     }
 
     /// A row's counters show what other flows add to any one flow's, so the bound follows the traffic.
-    fn estimator(&self, unit: usize) -> impl Fn(u64) -> Estimate<u64> {
+    fn estimator(&self, unit: usize, distinct: f64) -> impl Fn(u64) -> Estimate<u64> {
         let row = self.cells[..WIDTH].iter().map(move |cell| cell[unit]);
         // The least of five lies below the first of these half the time, and below the third 99.7% of it.
-        let [usual_least, usual, high_least, high] = quantiles(row, [0.13, 0.5, 0.69, 0.95]);
+        // The last is what the unluckiest of all flows gains, which may be why it is listed.
+        let unluckiest = (1.0 - (0.01 / distinct.max(1.0)).powf(1.0 / ROWS as f64)).max(0.69);
+        let [usual_least, usual, high_least, high, worst] =
+            quantiles(row, [0.13, 0.5, 0.69, 0.95, unluckiest]);
         let heaviest_update = if unit == BYTES { self.longest_packet as f64 } else { 1.0 };
         let variance = self.sampler.variance_per_packet() * heaviest_update;
         move |hash| {
             let mut counters = self.counters(hash, unit);
             counters.sort_unstable();
+            let worst = if counters[0] / 3 > worst { 0 } else { worst };
             if self.sampler.coarsest == 0 {
-                let error = usual_least.max(high_least - usual_least);
+                let error = usual_least.max(high_least.max(worst) - usual_least);
                 return Estimate { value: counters[0].saturating_sub(usual_least), error };
             }
             // Sampling errs both ways, so the least would be too low. Rows far above it hold a larger flow too.
@@ -145,7 +149,7 @@ impl CountMin {
             let reach = counters[0] + Z_OF_CHOSEN * (counters[1] * variance * ROWS as f64).sqrt();
             let near = || counters.into_iter().filter(|count| *count <= reach);
             let middle = near().sum::<f64>() / near().count() as f64;
-            let error = Z_OF_CHOSEN * (middle * variance).sqrt() + (high - usual) as f64;
+            let error = Z_OF_CHOSEN * (middle * variance).sqrt() + (high.max(worst) - usual) as f64;
             Estimate { value: (middle as u64).saturating_sub(usual), error: error.ceil() as u64 }
         }
     }

@@ -180,7 +180,7 @@ impl Sketch {
                 entropy: entropy.value,
                 entropy_error: entropy.error,
             },
-            heavy_hitters: self.heavy_hitters(),
+            heavy_hitters: self.heavy_hitters(flows.value),
             heavy_changes: Vec::new(),
             superspreaders,
             flow_sizes: sample.sizes(),
@@ -189,8 +189,8 @@ impl Sketch {
     }
 
     /// The largest by packets first.
-    fn heavy_hitters(&self) -> Vec<HeavyHitter> {
-        let mut flows = self.volumes.flows();
+    fn heavy_hitters(&self, distinct: f64) -> Vec<HeavyHitter> {
+        let mut flows = self.volumes.flows(distinct);
         Rank::Packets.sort(&mut flows);
         let mut rest = flows.split_off(MAX_LISTED.min(flows.len()));
         let mut sizes: Vec<_> = flows.iter().chain(&rest).map(|hitter| hitter.bytes).collect();

@@ -174,6 +174,17 @@ fn a_flood_and_a_scan_are_named_and_stay_within_the_bounds() {
 }
 
 #[test]
+fn the_flows_that_collisions_lift_to_the_top_say_so_in_their_bounds() {
+    for (count, each) in [(5000, 10), (50_000, 1)] {
+        let (sketch, _) =
+            run(0, &Vec::from_iter((0..count).map(flow)), &Vec::from_iter(0..count as u32).repeat(each));
+        let top = &answer(&sketch).heavy_hitters[..20];
+        assert!(top[0].packets > each as u64, "nothing collided");
+        assert!(top.iter().all(|it| it.packets.abs_diff(each as u64) <= it.packets_error), "{top:?}");
+    }
+}
+
+#[test]
 fn a_few_hundred_flows_are_counted_exactly() {
     let flows = Vec::from_iter((0..300).map(flow));
     let (sketch, truth) = run(0, &flows, &zipf(6, 300, 50_000));

@@ -158,14 +158,14 @@ fn of_capture(file: &Path, options: &CaptureOptions, config: &Config) -> Result<
         merge_images(&mut image, &first_half);
     }
     let Extent(start, end) = extent;
-    let epoch = Epoch { start, end, reporters: 1, reporters_expected: 1, partial: false };
+    let epoch = Epoch { start, end, reporters: 1, reporters_expected: 1, ..Epoch::default() };
     let answer = sketch_of(&image)?.answer(epoch, config.traffic.spreader_threshold);
     if answer.summary.packets == 0 {
         tracing::warn!("{} holds no IP packet, and no report of one that could be read", file.display());
     }
     if tally.hops_uncounted > 0 {
         tracing::warn!(
-            "there are too many queues: {} hops are missing from their rates",
+            "there are too many queues or postcard flows: {} hops went uncounted",
             tally.hops_uncounted
         );
     }

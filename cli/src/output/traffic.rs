@@ -86,6 +86,9 @@ pub fn caveats(answer: &Value) -> impl Iterator<Item = String> {
     [
         (answer["partial"] == true)
             .then(|| format!("PARTIAL: only {heard} of {expected} reporters sent their sketch in time")),
+        (answer["interrupted"] == true).then(|| {
+            "a reporter started or stopped within this epoch, so its rates can be too low".to_owned()
+        }),
         (answer["basis"] != "packets").then(|| {
             format!(
                 "{share} are of reports, which are fewer than packets if the switches sample or filter them"

@@ -202,6 +202,36 @@ fn a_silent_reporter_delays_an_epoch_until_the_deadline_and_makes_it_partial() {
 }
 
 #[test]
+fn a_reporter_that_stops_early_is_no_heavy_change() {
+    let mut network = Network::usual(1, 0.0);
+    let answers = [(100, false), (900, false), (200, true)].map(|(packets, stops)| {
+        (0..packets).for_each(|_| network.senders[0].reporter.receive_plain(&flow(1), 100));
+        if stops {
+            network.senders[0].reporter.finish_counting();
+        }
+        let answer = network.next_answer();
+        (answer.summary.epoch.interrupted, answer.heavy_changes.first().map(|it| it.change))
+    });
+    assert_eq!(answers, [(false, None), (false, Some(800)), (true, None)]);
+}
+
+#[test]
+fn an_abandoned_epoch_of_another_length_does_not_lock_reporters_out() {
+    let mut network = Network::usual(1, 0.0);
+    let hourly =
+        TrafficConfig { enabled: Some(true), epoch: Span::from_secs(3600), ..TrafficConfig::default() };
+    for config in [hourly.clone(), TrafficConfig { epoch: EPOCH, ..hourly }] {
+        network.senders[0].reporter.count_traffic(&config, 1);
+        (0..100).for_each(|_| network.step());
+    }
+    let lengths = [(); 2].map(|()| {
+        let epoch = network.next_answer().summary.epoch;
+        (epoch.end.since(epoch.start), epoch.partial)
+    });
+    assert_eq!(lengths, [(Span::from_secs(3600), true), (EPOCH, false)]);
+}
+
+#[test]
 fn a_column_that_cannot_be_sent_again_makes_the_epoch_partial() {
     let delivery = DeliveryConfig { essential: false, ..DeliveryConfig::default() };
     let mut network = Network::new(1, 0.05, &delivery, &TranslatorConfig::default());
@@ -249,10 +279,9 @@ fn ports_and_queues_get_the_rates_of_each_epoch_without_any_utilisation() {
             continue;
         }
         let answer = network.next_answer();
-        let rates = answer
-            .ports
-            .iter()
-            .map(|it| ((it.node_id, it.queue_id), (it.packets_per_second, it.bits_per_second)));
+        let rates = answer.ports.iter().map(|it| {
+            ((it.node_id, it.queue_id), (it.packets_per_second.unwrap(), it.bits_per_second.unwrap()))
+        });
         let rate = |share: f64| (share * f64::from(packets) / 5.0, share * f64::from(packets) * 8000.0 / 5.0);
         let expected = [
             ((1, None), 1.0),

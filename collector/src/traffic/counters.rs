@@ -34,7 +34,7 @@ impl Counters {
         word
     }
 
-    /// The least of each counter over the key's first `copies` slots, which is never below the truth.
+    /// The least of each counter over the key's first `copies` slots, which other keys can only raise.
     ///
     /// The key is whole words, and was incremented with at least that many copies.
     pub fn look_up(&self, key: &[u8], copies: usize) -> [u64; 2] {

@@ -41,16 +41,18 @@ impl EpochReader {
             self.port_rates(label.shape.length);
             return None;
         };
-        let BankLabel { start, shape, reporters, reporters_expected, .. } = label;
+        let BankLabel { start, shape, reporters, reporters_expected, is_interrupted: interrupted, .. } =
+            label;
         let partial = reporters < reporters_expected;
-        let epoch = Epoch { start, end: start + shape.length, reporters, reporters_expected, partial };
+        let epoch =
+            Epoch { start, end: start + shape.length, reporters, reporters_expected, partial, interrupted };
         let ports = self.port_rates(shape.length);
 
         let mut answer = Answer { ports, ..sketch.answer(epoch, self.spreader_threshold) };
         // A missing reporter would look like a fall in all its flows.
         if let Some((previous, earlier)) = &self.previous
             && previous.end == start
-            && !(previous.partial || partial)
+            && !(previous.partial || partial || previous.interrupted || interrupted)
         {
             answer.heavy_changes = sketch.changes_since(earlier);
         }

@@ -21,10 +21,11 @@ const source = ({ src_ip }) => h("a.flow", { href: href("flows", { src_ip }) }, 
 const barCell = (share) => h("td.grow", h("span.gauge", h("span", `${(100 * share).toFixed(1)}%`), bar(share, "info")));
 const list = (columns, rows, otherwise) => (rows.length ? table(columns, rows) : quiet(otherwise));
 
-function caveats({ partial, reporters, reporters_expected, basis, sampled_one_in }) {
+function caveats({ partial, interrupted, reporters, reporters_expected, basis, sampled_one_in }) {
   return [
     partial && h("p.notice.warn", h("strong", "Partial. "),
       `Only ${reporters} of ${plural(reporters_expected, "reporter")} sent a whole sketch in time, so counts can be too low.`),
+    interrupted && h("p.notice.info", "A reporter started or stopped within this epoch, so its rates can be too low."),
     basis !== "packets" && h("p.notice.info", `${basis === "mixed" ? "Some of these counts" : "These counts"} are of reports, `,
       "which are fewer than packets if the switches sample or filter them."),
     sampled_one_in > 1 && h("p.notice.info", `Under load, as few as 1 in ${count(sampled_one_in)} counter updates were made. The bounds allow for that.`),

@@ -28,7 +28,7 @@ stage!(ReporterLedger {
         postcards: "Postcards sent on for the translator to join",
         appends: "Appends produced",
         aggregations: "Key-Increments and reports of sketches produced",
-        hops_uncounted: "Hops left out of the rates of ports because their table was full",
+        hops_uncounted: "Hops left out of the counts of traffic because a table of queues or of postcard flows was full",
         dta_send_failed: "DTA reports that the socket refused",
     }
     gauges {

@@ -44,6 +44,7 @@ fn write(lines: &mut Lines, answer: &Answer) {
         .float("entropy", summary.entropy)
         .float("entropy_error", summary.entropy_error)
         .integer("sampled_one_in", summary.sampled_one_in)
+        .integer("interrupted", epoch.interrupted)
         .integer("reporters", epoch.reporters)
         .integer("reporters_expected", epoch.reporters_expected));
 
@@ -86,6 +87,6 @@ fn write_port<'a>(lines: &'a mut Lines, port: &PortRate) -> &'a mut Lines {
         .tag("queue_id", port.queue_id)
         .integer("packets", port.packets)
         .integer("bytes", port.bytes)
-        .float("packets_per_second", port.packets_per_second)
-        .float("bits_per_second", port.bits_per_second)
+        .float("packets_per_second", port.packets_per_second.unwrap_or(f64::NAN))
+        .float("bits_per_second", port.bits_per_second.unwrap_or(f64::NAN))
 }

@@ -1,31 +1,31 @@
 //! Decides which packet a report stands for, and adds it up.
 
 use hashbrown::HashMap;
-use hopscope_events::{FlowKey, LinkKey, QueueKey};
+use hopscope_events::{FlowKey, LinkKey, QueueKey, Span, Timestamp};
 use hopscope_sketches::{FlowHash, PortRate, Sketch, TrafficConfig, Volume};
 use hopscope_wire::int::{Format, Protocol, Report};
 
 use crate::capture::CapturedReport;
 
 const MAX_QUEUES: usize = 1 << 14;
-const WITNESSES: usize = 1 << 16;
-/// A flow's witness is replaced after this many postcards in a row from other switches.
-const WITNESS_PATIENCE: u8 = 32;
+const MAX_WITNESSES: usize = 1 << 18;
+/// A flow's witness is replaced once it has been silent for this long.
+const WITNESS_PATIENCE: Span = Span::from_secs(1);
 
 /// Every switch on a path sends a postcard of each packet, so one switch's are counted for the flow.
-#[derive(Clone, Copy, Default)]
 struct Witness {
-    flow: u64,
     node_id: u32,
-    passed_over: u8,
+    heard: Timestamp,
 }
 
 pub struct Tally {
     pub sketch: Sketch,
     queues: HashMap<QueueKey, Volume>,
-    /// Hops left uncounted because `queues` was full.
+    /// Hops left uncounted because `queues` or `witnesses` was full.
     pub hops_uncounted: u64,
-    witnesses: Box<[Witness]>,
+    /// By the flow's hash.
+    witnesses: HashMap<u64, Witness>,
+    swept: Timestamp,
     every_packet_reported: bool,
 }
 
@@ -40,7 +40,8 @@ impl Tally {
             sketch: Sketch::new(seed),
             queues: HashMap::new(),
             hops_uncounted: 0,
-            witnesses: vec![Witness::default(); WITNESSES].into(),
+            witnesses: HashMap::new(),
+            swept: Timestamp(0),
             every_packet_reported: config.every_packet_reported,
         }
     }
@@ -55,7 +56,7 @@ impl Tally {
         captured.parse(format, |report| {
             let Some(report) = report.as_ref().ok().filter(|report| report.packet.is_some()) else { return };
             let bytes = report.packet_len.into();
-            if self.count_hops(report, bytes) {
+            if self.count_hops(report, bytes, captured.time) {
                 self.sketch.add(&report.flow, bytes);
                 if captured.link.is_none() && !self.every_packet_reported {
                     self.sketch.note_report();
@@ -66,7 +67,7 @@ impl Tally {
     }
 
     /// Returns whether this is the one report of its packet that counts for the flow.
-    fn count_hops(&mut self, report: &Report<'_>, bytes: u32) -> bool {
+    fn count_hops(&mut self, report: &Report<'_>, bytes: u32, time: Timestamp) -> bool {
         let is_stacked = report.inband.is_some_and(|inband| inband.protocol != Protocol::Int2Mx);
         let is_last_word = report.has_whole_path() || report.flags.dropped && is_stacked;
         if !is_last_word && !report.is_postcard() {
@@ -86,18 +87,27 @@ impl Tally {
                 self.hops_uncounted += 1;
             }
         }
-        is_last_word || self.is_witness(&report.flow, hops.first().and_then(|hop| hop.node_id).unwrap_or(0))
+        is_last_word
+            || self.is_witness(&report.flow, hops.first().and_then(|hop| hop.node_id).unwrap_or(0), time)
     }
 
-    fn is_witness(&mut self, flow: &FlowKey, node_id: u32) -> bool {
+    fn is_witness(&mut self, flow: &FlowKey, node_id: u32, time: Timestamp) -> bool {
+        let is_silent = |since: Timestamp| time.0.abs_diff(since.0) >= WITNESS_PATIENCE.0;
+        if is_silent(self.swept) {
+            self.swept = time;
+            self.witnesses.retain(|_, witness| !is_silent(witness.heard));
+        }
         let flow = FlowHash::of(flow).flow;
-        let witness = &mut self.witnesses[flow as usize % WITNESSES];
-        if witness.flow == flow && witness.node_id != node_id && witness.passed_over < WITNESS_PATIENCE {
-            witness.passed_over += 1;
+        if self.witnesses.len() == MAX_WITNESSES && !self.witnesses.contains_key(&flow) {
+            self.hops_uncounted += 1;
             return false;
         }
-        *witness = Witness { flow, node_id, passed_over: 0 };
-        true
+        let witness = self.witnesses.entry(flow).or_insert(Witness { node_id, heard: time });
+        let is_witness = witness.node_id == node_id || is_silent(witness.heard);
+        if is_witness {
+            *witness = Witness { node_id, heard: time };
+        }
+        is_witness
     }
 
     /// What left by each queue since the last call, in the order of the queues.

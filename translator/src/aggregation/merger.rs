@@ -19,6 +19,8 @@ const MAX_MEMBERS: usize = 4096;
 const REMEMBERED_EPOCHS: usize = 12;
 /// How soon after its start a reporter must join to have been there.
 const FOUNDING: Span = Span::from_millis(250);
+/// An epoch that nobody has joined for this long gives way to one of another shape.
+const ABANDONED: Span = Span::from_secs(3);
 /// No column is written while this many writes are unconfirmed.
 const WINDOW: u64 = 256;
 
@@ -30,6 +32,8 @@ struct Member {
     is_whole: bool,
     /// It was there when the epoch began. A reporter that restarts is two members, but one founder.
     is_founder: bool,
+    /// It last joined when the epoch was over.
+    has_stayed: bool,
 }
 
 struct Epoch {
@@ -37,6 +41,8 @@ struct Epoch {
     shape: SketchShape,
     /// By this host's clock.
     ends_at: Timestamp,
+    /// Reporters join again every second.
+    last_joined: Timestamp,
     members: BTreeMap<Origin, Member>,
     columns: Vec<Column>,
     /// The deadline has passed.
@@ -74,6 +80,7 @@ impl Epoch {
             shape: self.shape,
             reporters: self.members.values().filter(|member| member.is_whole).count() as u32,
             reporters_expected: expected as u32,
+            is_interrupted: self.members.values().any(|member| !(member.is_founder && member.has_stayed)),
             check: BankLabel::check_of(self.columns.as_flattened()),
         }
     }
@@ -107,7 +114,12 @@ impl Merger {
         }
         let is_sound = (1..=MAX_COLUMNS).contains(&(shape.columns as usize))
             && (Span::from_secs(1)..=Span::from_secs(3600)).contains(&shape.length);
-        if !is_sound || self.open.iter().any(|epoch| epoch.shape != shape) {
+        for other in self.open.iter_mut().filter(|epoch| is_sound && epoch.shape != shape) {
+            if now.since(other.last_joined) >= ABANDONED {
+                (other.ends_at, other.is_closed) = (other.ends_at.min(now), true);
+            }
+        }
+        if !is_sound || self.open.iter().any(|epoch| epoch.shape != shape && !epoch.is_closed) {
             return Err(DtaError::EpochMismatch);
         }
         let place = self.open.partition_point(|epoch| epoch.start < start);
@@ -120,7 +132,10 @@ impl Merger {
             let (members, is_closed, written) = Default::default();
             let (ends_at, columns) =
                 (now + remaining.min(shape.length), vec![[0; _]; shape.columns as usize]);
-            self.open.insert(place, Epoch { start, shape, ends_at, members, columns, is_closed, written });
+            self.open.insert(
+                place,
+                Epoch { start, shape, ends_at, last_joined: now, members, columns, is_closed, written },
+            );
         }
         let epoch = &mut self.open[place];
         match epoch.members.contains_key(&origin) {
@@ -133,6 +148,8 @@ impl Merger {
                 epoch.written = 0;
             }
         }
+        epoch.last_joined = now;
+        epoch.members.entry(origin).and_modify(|member| member.has_stayed = remaining.0 == 0);
         Ok(())
     }
 

@@ -66,6 +66,8 @@ pub struct BankLabel {
     /// Those whose every column was merged.
     pub reporters: u32,
     pub reporters_expected: u32,
+    /// Some reporter was not there for the whole epoch.
+    pub is_interrupted: bool,
     /// Of the columns, by [`Self::check_of`].
     pub check: u32,
 }
@@ -83,7 +85,7 @@ impl BankLabel {
         for word in [self.shape.columns, self.reporters, self.reporters_expected, self.check] {
             writer.put(word.to_be_bytes());
         }
-        writer.put([self.shape.layout]);
+        writer.put([self.shape.layout, self.is_interrupted.into()]);
         seal(&mut cell, 0, &body);
         cell
     }
@@ -96,6 +98,7 @@ impl BankLabel {
             shape,
             reporters: be32(body, 20)?,
             reporters_expected: be32(body, 24)?,
+            is_interrupted: body[33] != 0,
             check: be32(body, 28)?,
         };
         (shape.columns as usize <= MAX_COLUMNS).then_some(label)
