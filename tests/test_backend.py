@@ -164,7 +164,7 @@ def test_what_does_not_suit_a_declaration_is_refused_by_name(backend):
         append(7, 0, b"five!"),
         prototype_key_write(1, 1, copies=5),
         prototype_key_write(1, 1)[:-1],
-        struct.pack("!BBBBIQ", 3, 0, 0, 1, 1, 1),
+        struct.pack("!BBBIBI", 4, 0, 0, 1, 1, 1),
     )
     assert backend.counts()["rejected"] == {
         "unknown_target": 3,
