@@ -2,7 +2,7 @@
 
 import pytest
 from harness import LOCAL, eventually, fetch, replay, run, run_json
-from packets import Flow, Hop, capture_of, report, send
+from packets import Flow, Hop, capture_of, drop_report, report, send
 
 HEAVY, LIGHT, VICTIM, EARLY, LATE, OTHER_QUEUE = (Flow(src_port=port) for port in range(1, 7))
 
@@ -54,6 +54,86 @@ def test_a_culprit_stands_out_among_more_flows_than_are_counted(tmp_path):
     falling = [crossing(Flow(src_port=10_000 + at), 2250 - at // 10) for at in range(20_000)]
     (answer,) = run_json("why", "--from", capture_of(tmp_path / "crowd.pcap", rising + falling))
     assert answer["culprits"] == [{"flow": HEAVY.fields(), "share": 0.2}]
+
+
+def ramp(flow, *depths):
+    return [crossing(flow, depth) for depth in range(*depths)]
+
+
+def ask(tmp_path, payloads, *command, **timing):
+    return run_json(*command, "--from", capture_of(tmp_path / "case.pcap", payloads, **timing))
+
+
+def blamed(answer):
+    return [culprit["flow"]["src_port"] for culprit in answer["culprits"]]
+
+
+@pytest.mark.parametrize("pause", [70, 3000])
+def test_a_pause_does_not_shift_the_blame_to_the_next_packet(tmp_path, pause):
+    payloads = ramp(HEAVY, 260, 990) + [crossing(HEAVY, 989)] * pause + [crossing(VICTIM, 1001)]
+    (answer,) = ask(tmp_path, payloads + ramp(LATE, 990, 0, -100), "why", step=1_000_000)
+    assert blamed(answer) == [HEAVY.src_port]
+
+
+def test_a_rise_that_drained_before_the_congestion_is_not_blamed(tmp_path):
+    payloads = ramp(EARLY, 260, 900) + [crossing(EARLY, 899)] * 70 + ramp(EARLY, 890, 300, -100)
+    (answer,) = ask(tmp_path, payloads + ramp(HEAVY, 300, 1500, 5) + ramp(LATE, 1400, 0, -100), "why")
+    assert blamed(answer) == [HEAVY.src_port]
+
+
+@pytest.mark.parametrize("last_depth", [1990, 1991])
+def test_a_flow_that_crossed_a_flat_queue_is_not_blamed(tmp_path, last_depth):
+    payloads = ramp(HEAVY, 260, 2000, 10) + [crossing(LIGHT, 1990)] * 3000 + [crossing(LIGHT, last_depth)]
+    (answer,) = ask(tmp_path, payloads + ramp(LATE, 1980, 0, -100), "why")
+    assert blamed(answer) == [HEAVY.src_port]
+
+
+def test_a_second_lower_surge_is_counted(tmp_path):
+    payloads = ramp(EARLY, 260, 3000, 10) + ramp(LATE, 2990, 700, -100) + [crossing(LATE, 700)] * 3000
+    payloads += ramp(HEAVY, 700, 2900, 5) + [crossing(VICTIM, 2900)] + ramp(LATE, 2890, 0, -100)
+    (answer,) = ask(tmp_path, payloads, "why", "--src-port", VICTIM.src_port, step=1_000_000)
+    assert blamed(answer) == [HEAVY.src_port, EARLY.src_port]
+
+
+def test_a_crowded_episode_has_all_who_waited_and_nobody_from_another_queue(tmp_path):
+    payloads = ramp(HEAVY, 260, 2000, 10) + [crossing(Flow(src_port=100 + at), 1900) for at in range(40)]
+    payloads += [crossing(OTHER_QUEUE, 5, queue=0), crossing(HEAVY, 5)]
+    (unharmed,) = ask(tmp_path, payloads, "why", "--src-port", OTHER_QUEUE.src_port)
+    assert (unharmed["cause"], unharmed["culprits"]) == ("steady", [])
+    (answer,) = ask(tmp_path, payloads, "why", "--src-port", 139)
+    assert {victim["flow"]["src_port"] for victim in answer["victims"]} == set(range(100, 140))
+    assert "At least 40 flows suffered, and these the most:" in answer["sentences"]
+
+
+@pytest.mark.parametrize("queue, code", [(0, 80), (3, 80), (0, 71)])
+def test_congestion_is_charged_only_with_its_own_drops(tmp_path, queue, code):
+    drops = [drop_report(OTHER_QUEUE, 2, 5, queue, code)] * 20 + [drop_report(VICTIM, 2, 5, 3, 71)] * 2
+    payloads = ramp(HEAVY, 260, 2000, 10) + drops + ramp(LATE, 1800, 0, -100)
+    found = {item["kind"]: item["drops"] for item in ask(tmp_path, payloads, "incidents")}
+    assert found == {"congestion": 2, "drops": 20}
+    assert [answer["drops"] for answer in ask(tmp_path, payloads, "why")] == [2]
+
+
+def test_congestion_that_goes_on_says_how_little_is_known(tmp_path):
+    payloads = ramp(EARLY, 260, 1010, 10) + ramp(HEAVY, 1010, 4000)
+    (answer,) = ask(tmp_path, payloads, "why")
+    assert "duration" not in answer and "up to its start only" in " ".join(answer["sentences"])
+    (incident,) = ask(tmp_path, payloads, "incidents")
+    assert "up to its start only" in incident["summary"]
+
+
+def test_until_reaches_congestion_behind_more_events_than_are_read(tmp_path):
+    first = ramp(HEAVY, 260, 2000, 10) + [crossing(HEAVY, 5)]
+    later = [crossing(LATE, 1000), crossing(LATE, 5)] * 10_050
+    # The period closes in the middle of the episode.
+    (answer,) = ask(tmp_path, first + later, "why", "--until", "2026-01-05T10:00:00.100Z", step=1_000_000)
+    assert (blamed(answer), answer["peak"]) == ([HEAVY.src_port], 1990)
+
+
+def test_only_their_owner_can_read_incident_files(tmp_path):
+    capture = capture_of(tmp_path / "episode.pcap", episode())
+    run("replay", capture, "--data-dir", tmp_path / "data", "--set", "recorder.enabled=true")
+    assert {file.stat().st_mode & 0o777 for file in (tmp_path / "data/incidents").iterdir()} == {0o600}
 
 
 def test_culprits_cross_separate_roles_and_reach_the_api(roles):

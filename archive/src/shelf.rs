@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -12,6 +13,10 @@ use hopscope_events::{Span, Timestamp};
 use crate::ArchiveError;
 
 const UNFINISHED: &str = "unfinished";
+/// The mode for raw reports, which may hold payload.
+pub const PRIVATE: u32 = 0o600;
+/// The mode that leaves it to the umask.
+pub const ORDINARY: u32 = 0o666;
 
 pub struct Shelved<T> {
     pub path: PathBuf,
@@ -38,12 +43,15 @@ impl<T> Shelved<T> {
     /// The folder is made when it is first needed.
     pub fn write(
         path: PathBuf,
+        mode: u32,
         fill: impl FnOnce(&mut File) -> Result<T, Box<dyn std::error::Error>>,
     ) -> Result<Self, ArchiveError> {
         let unfinished = path.with_extension(UNFINISHED);
         let write = || -> Result<Self, Box<dyn std::error::Error>> {
             path.parent().map(fs::create_dir_all).transpose()?;
-            let contents = fill(&mut File::create(&unfinished)?)?;
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(mode).open(&unfinished)?;
+            let contents = fill(&mut file)?;
             fs::rename(&unfinished, &path)?;
             Ok(Self::of(path.clone(), contents)?)
         };

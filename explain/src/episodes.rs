@@ -2,14 +2,23 @@
 
 use std::collections::HashMap;
 
+use hopscope_events::detect::MAX_EPISODE_FLOWS;
 use hopscope_events::{
     Body, Culprits, Event, EventId, EventType, FlowFilter, FlowKey, QueueKey, Reason, Span, Timestamp,
 };
 
-use crate::history::{History, Search};
+use crate::history::{History, MAX_EVENTS, Search};
 
 /// How long before its start a queue is taken to be building up, and after its end to be draining.
 pub const MARGIN: Span = Span::from_millis(20);
+
+const TRAFFIC_MANAGER: u8 = 71;
+
+/// Whether a full queue may be the reason for this drop. A code with no known meaning may be a vendor's for that.
+pub fn may_be_overflow(event: &Event) -> bool {
+    matches!(&event.body, Body::Drop { code, name, .. }
+        if *code == TRAFFIC_MANAGER || name == "unknown" || name.starts_with("code_"))
+}
 
 pub struct Episode {
     pub queue: QueueKey,
@@ -32,6 +41,11 @@ impl Episode {
         (self.start - MARGIN..=self.end() + MARGIN).contains(&time)
     }
 
+    /// More flows may have been in the queue than it lists.
+    pub fn is_crowded(&self) -> bool {
+        self.flows.len() >= MAX_EPISODE_FLOWS
+    }
+
     pub fn members(&self) -> impl Iterator<Item = &FlowKey> {
         self.flows.iter().chain(self.culprits.flows())
     }
@@ -45,7 +59,22 @@ pub fn find<H: History>(
 ) -> Result<Vec<Episode>, H::Error> {
     // Either event may lie outside the period, and a flow that joined late is named only by the end.
     let at_node = FlowFilter { node: filter.node, ..FlowFilter::default() };
-    let mut episodes = pair(search.find(EventType::Congestion, &[], &at_node, None)?);
+    let events = search.find(EventType::Congestion, &[], &at_node, until)?;
+    let mut episodes = pair(events.clone());
+    if let Some(until) = until {
+        // A search gives the newest events, so the ends just past the period are sought nearby first.
+        let after = FlowFilter { since: Some(until + Span(1)), ..at_node };
+        for horizon in [Some(until + Span::from_secs(2)), Some(until + Span::from_secs(60)), None] {
+            if episodes.iter().all(|it| it.duration.is_some()) {
+                break;
+            }
+            let ends = search.find(EventType::Congestion, &[Reason::End], &after, horizon)?;
+            if ends.len() >= MAX_EVENTS {
+                break;
+            }
+            episodes = pair(events.iter().cloned().chain(ends).collect());
+        }
+    }
     episodes.retain(|it| filter.matches_time(it.end()) && until.is_none_or(|until| it.start <= until));
     Ok(episodes)
 }

@@ -70,9 +70,15 @@ impl Drops {
         self.0.get(&link).is_some_and(|events| !Self::range(events, time - BURST_GAP, time).is_empty())
     }
 
-    fn take(&mut self, link: LinkKey, since: Timestamp, until: Timestamp) -> Vec<Event> {
-        let take = |events: &mut Vec<Event>| events.drain(Self::range(events, since, until)).collect();
-        self.0.get_mut(&link).map(take).unwrap_or_default()
+    fn take(
+        &mut self,
+        link: LinkKey,
+        since: Timestamp,
+        until: Timestamp,
+        is_explained: impl Fn(&Event) -> bool,
+    ) -> Vec<Event> {
+        let Some(events) = self.0.get_mut(&link) else { return Vec::new() };
+        events.extract_if(Self::range(events, since, until), |event| is_explained(event)).collect()
     }
 }
 
@@ -99,7 +105,10 @@ impl Incident {
     }
 
     fn of_episode(episode: Episode, drops: &mut Drops) -> Self {
-        let drops = drops.take(episode.queue.link(), episode.start - MARGIN, episode.end() + MARGIN);
+        let drops =
+            drops.take(episode.queue.link(), episode.start - MARGIN, episode.end() + MARGIN, |drop| {
+                drop.body.queue() == Some(episode.queue) && episodes::may_be_overflow(drop)
+            });
         let mut incident =
             Self::new(IncidentKind::Congestion, episode.queue.into(), (episode.start, episode.end()), &drops);
         incident.flows.splice(..0, episode.members().copied());
@@ -117,7 +126,7 @@ impl Incident {
         let far_end = back.unwrap_or(LinkKey::new(first.edge.to, None));
         let dropped = [Some(first.edge.from), back].into_iter().flatten();
         let dropped: Vec<_> =
-            dropped.flat_map(|end| drops.take(end, first.time - BURST_GAP, last.time)).collect();
+            dropped.flat_map(|end| drops.take(end, first.time - BURST_GAP, last.time, |_| true)).collect();
         let mut by_flow = HashMap::<_, (usize, bool)>::new();
         for step in &moves {
             let (changes, is_away) = by_flow.entry(step.flow).or_default();

@@ -2,7 +2,6 @@
 
 use hopscope_events::Span;
 
-use crate::why::MAX_VICTIMS;
 use crate::{Answer, Cause, Incident, IncidentKind, Place, Victim};
 
 const VICTIMS_NAMED: usize = 5;
@@ -60,7 +59,7 @@ fn victim(Victim { flow, delay, drops }: &Victim) -> String {
 }
 
 /// A line that begins with spaces is an item under the sentence before it.
-pub fn of_answer(answer: &Answer, names: &impl Names) -> Vec<String> {
+pub fn of_answer(answer: &Answer, may_omit_victims: bool, names: &impl Names) -> Vec<String> {
     let (at, time, mut lines) = (place(answer.place, names), answer.time, Vec::new());
     let usually =
         answer.usual_delay.map_or(String::new(), |usual| format!(", against {} at best", span(usual)));
@@ -80,7 +79,7 @@ pub fn of_answer(answer: &Answer, names: &impl Names) -> Vec<String> {
             "That was at {time}. Its queue was not congested then, so no flow is blamed: the switch was slow, or the \
              queue stayed below detect.congestion_high."
         ),
-        (Cause::Drops, _) => format!("That was at {time}. No queue was congested there, so no flow is blamed."),
+        (Cause::Drops, _) => format!("That was at {time}. Congestion does not explain it, so no flow is blamed."),
         (Cause::Steady, _) => "That is its slowest hop. It met no congestion, and no latency rose.".to_owned(),
     });
     if answer.drops > 0 {
@@ -88,13 +87,17 @@ pub fn of_answer(answer: &Answer, names: &impl Names) -> Vec<String> {
         lines.push(format!("The switch dropped {} there{cause}.", plural(answer.drops, "packet")));
     }
     if !answer.culprits.0.is_empty() {
-        lines.push("While it was building, these flows filled it:".to_owned());
+        lines.push(match answer.duration {
+            Some(_) => "While it was building, these flows filled it:".to_owned(),
+            None => "These flows filled it up to its start only; who has filled it since, and how deep, is not known \
+                     until it ends:".to_owned(),
+        });
         lines.extend(answer.culprits.0.iter().map(|it| format!("  {:>6} {}", percent(it.share), it.flow)));
     } else if answer.cause == Cause::Congestion {
         lines.push("Who filled it is not known: its reporter sent no counts by flow.".to_owned());
     }
     if !answer.victims.is_empty() {
-        let at_least = if answer.victims.len() == MAX_VICTIMS { "At least " } else { "" };
+        let at_least = if may_omit_victims { "At least " } else { "" };
         let worst = if answer.victims.len() > VICTIMS_NAMED { ", and these the most" } else { "" };
         lines.push(format!("{at_least}{} suffered{worst}:", plural(answer.victims.len() as u64, "flow")));
         lines.extend(answer.victims.iter().take(VICTIMS_NAMED).map(victim));
@@ -114,6 +117,12 @@ pub fn of_incident(incident: &Incident, names: &impl Names) -> String {
         IncidentKind::Reroute => format!("{flows} left {link}, and {} came back", incident.returned),
         IncidentKind::Flapping => {
             format!("{flows} moved off and onto {link} {}", plural(incident.path_changes as u64, "time"))
+        }
+        IncidentKind::Congestion if incident.end.is_none() => {
+            format!(
+                "Congestion at {at} has not ended; up to its start only, a depth of {}",
+                incident.peak.unwrap_or(0)
+            )
         }
         IncidentKind::Congestion => {
             format!("Congestion at {at}, to a depth of {}", incident.peak.unwrap_or(0))

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use hopscope_events::detect::MAX_EPISODE_FLOWS;
 use hopscope_events::{
     Body, Culprits, Event, EventId, EventType, FlowFilter, FlowKey, LinkKey, Reason, Span, Timestamp,
 };
@@ -14,7 +13,9 @@ use crate::history::{History, Outcome, Search};
 use crate::paths::Paths;
 use crate::{Names, Place, sentences};
 
-pub const MAX_VICTIMS: usize = 100;
+const MAX_VICTIMS: usize = 100;
+/// A hop latency that shows queueing even with no earlier one to compare it with.
+const LONG_WAIT: Span = Span::from_micros(50);
 /// Outside congestion, what happened at the same place within this time is part of one answer.
 const NEARBY: Span = Span::from_secs(1);
 /// A live flow's path is exported at least this often, with any usual refresh period.
@@ -93,6 +94,8 @@ struct Symptom {
     delay: Option<u64>,
     usual: Option<u64>,
     has_risen: bool,
+    /// A full queue could have caused it.
+    suggests_queue: bool,
 }
 
 impl Symptom {
@@ -106,14 +109,18 @@ impl Symptom {
         let same_port = self.place.egress_port == there.egress_port;
         episode.covers(self.time)
             && match self.delay {
-                None => same_port && self.place.queue_id.is_none_or(|id| Some(id) == there.queue_id),
+                None => {
+                    same_port
+                        && self.suggests_queue
+                        && self.place.queue_id.is_none_or(|id| Some(id) == there.queue_id)
+                }
                 Some(_) if episode.members().any(|flow| *flow == self.flow) => {
                     same_port || self.place.egress_port.is_none()
                 }
                 // Otherwise the flow used another of the port's queues, or the episode would list it.
                 Some(_) => {
                     let is_outside = !(episode.start..episode.end()).contains(&self.time);
-                    same_port && (episode.flows.len() >= MAX_EPISODE_FLOWS || is_outside && self.has_risen)
+                    same_port && (episode.is_crowded() && self.suggests_queue || is_outside && self.has_risen)
                 }
             }
     }
@@ -188,11 +195,19 @@ pub fn why<H: History>(
 
 fn symptoms<H: History>(search: &mut Search<'_, H>, question: &Question) -> Result<Vec<Symptom>, H::Error> {
     let (filter, until) = (&question.filter, question.until);
-    let earlier = FlowFilter { since: filter.since.map(|since| since - PATH_LOOKBACK), ..filter.clone() };
-    let paths = Paths::new(search.find(EventType::FlowPath, &[], &earlier, until)?);
+    let paths = paths(search, filter, until)?;
     let mut symptoms = delays(&search.find(EventType::HopLatency, &[], filter, until)?, &paths);
     symptoms.extend(search.find(EventType::Drop, &[], filter, until)?.iter().filter_map(dropped));
     Ok(symptoms)
+}
+
+fn paths<H: History>(
+    search: &mut Search<'_, H>,
+    filter: &FlowFilter,
+    until: Option<Timestamp>,
+) -> Result<Paths, H::Error> {
+    let earlier = FlowFilter { since: filter.since.map(|since| since - PATH_LOOKBACK), ..filter.clone() };
+    Ok(Paths::new(search.find(EventType::FlowPath, &[], &earlier, until)?))
 }
 
 fn delays(events: &[Event], paths: &Paths) -> Vec<Symptom> {
@@ -207,13 +222,17 @@ fn delays(events: &[Event], paths: &Paths) -> Vec<Symptom> {
         let low = lowest.entry((flow, node_id)).or_insert(u64::MAX);
         *low = reading.value.min(*low).min(reading.previous.unwrap_or(u64::MAX));
     }
-    let symptoms = readings().map(|(event, flow, node_id, hop, reading)| Symptom {
-        flow,
-        time: event.time,
-        place: Place::new(paths.link(&flow, node_id, hop, event.time), None),
-        delay: Some(reading.value),
-        usual: lowest.get(&(flow, node_id)).copied().filter(|lowest| *lowest < reading.value),
-        has_risen: event.reason == Reason::Change && reading.previous < Some(reading.value),
+    let symptoms = readings().map(|(event, flow, node_id, hop, reading)| {
+        let has_risen = event.reason == Reason::Change && reading.previous < Some(reading.value);
+        Symptom {
+            flow,
+            time: event.time,
+            place: Place::new(paths.link(&flow, node_id, hop, event.time), None),
+            delay: Some(reading.value),
+            usual: lowest.get(&(flow, node_id)).copied().filter(|lowest| *lowest < reading.value),
+            has_risen,
+            suggests_queue: has_risen || reading.value >= LONG_WAIT.0,
+        }
     });
     symptoms.collect()
 }
@@ -221,7 +240,15 @@ fn delays(events: &[Event], paths: &Paths) -> Vec<Symptom> {
 fn dropped(event: &Event) -> Option<Symptom> {
     let (flow, link) = (*event.body.flow()?, event.body.link()?);
     let place = Place::new(link, event.body.queue().map(|queue| queue.queue_id()));
-    Some(Symptom { flow, time: event.time, place, delay: None, usual: None, has_risen: false })
+    Some(Symptom {
+        flow,
+        time: event.time,
+        place,
+        delay: None,
+        usual: None,
+        has_risen: false,
+        suggests_queue: episodes::may_be_overflow(event),
+    })
 }
 
 fn candidates_of_flows<'a>(
@@ -284,11 +311,17 @@ fn answer<H: History>(
             && dropped(event).is_some_and(|drop| episode.is_none_or(|episode| drop.belongs_to(episode)))
     });
     let latencies = find(EventType::HopLatency, matches!(cause, Cause::Congestion | Cause::SlowHop))?;
-    let latencies = delays(&latencies, &Paths::new(Vec::new()));
+    // Only its path tells whether a flow that the episode does not list used this port.
+    let is_crowded = episode.is_some_and(Episode::is_crowded);
+    let paths = if is_crowded { paths(search, &there, until)? } else { Paths::new(Vec::new()) };
+    let latencies = delays(&latencies, &paths);
 
     let culprits = episode.map(|episode| episode.culprits.clone()).unwrap_or_default();
-    let listed = match episode {
-        Some(episode) => episode.flows.clone(),
+    let listed: Vec<_> = match episode {
+        Some(episode) => {
+            let waited = latencies.iter().filter(|it| is_crowded && it.belongs_to(episode));
+            episode.flows.iter().copied().chain(waited.map(|it| it.flow)).collect()
+        }
         None => latencies.iter().filter(|it| it.has_risen).map(|it| it.flow).collect(),
     };
     let subject = slowest.or(worst);
@@ -312,7 +345,8 @@ fn answer<H: History>(
         culprits,
         sentences: Vec::new(),
     };
-    answer.sentences = sentences::of_answer(&answer, names);
+    let may_omit_victims = is_crowded || answer.victims.len() == MAX_VICTIMS;
+    answer.sentences = sentences::of_answer(&answer, may_omit_victims, names);
     Ok(answer)
 }
 

@@ -40,6 +40,8 @@ pub struct Filling {
     total_until_peak: u64,
     total_since_peak: u64,
     peak: u32,
+    /// A packet that meets more than this has deepened the queue. In congestion it follows the queue down.
+    level: u32,
     /// Zero while nothing is counted.
     packets: u32,
     deepened_at_packet: u32,
@@ -53,13 +55,18 @@ fn floor(rules: &Rules) -> u32 {
     (rules.congestion_high / 4).max(1)
 }
 
+/// A smaller change of depth is taken for jitter.
+fn jitter(rules: &Rules) -> u32 {
+    rules.congestion_high / 8
+}
+
 impl Filling {
     /// The depths at which a queue outside congestion needs no counting. `None` while it fills.
     pub fn restful_depths(filling: Option<&Self>, rules: &Rules) -> Option<RangeInclusive<u32>> {
         match filling.filter(|filling| filling.packets > 0) {
             None => Some(0..=floor(rules) - 1),
             Some(filling) if filling.is_standing() => {
-                Some(floor(rules)..=filling.peak.saturating_add(rules.congestion_high / 8))
+                Some(floor(rules)..=filling.peak.saturating_add(jitter(rules)))
             }
             Some(_) => None,
         }
@@ -79,22 +86,40 @@ impl Filling {
         rules: &Rules,
     ) {
         if !is_congested {
-            let rests = Self::restful_depths(slot.as_deref(), rules).map(|depths| depths.contains(&depth));
-            if rests == Some(true) && depth < rules.congestion_high {
-                return;
+            if let Some(filling) = slot.as_deref_mut().filter(|filling| filling.packets > 0) {
+                if filling.is_outdated(time, depth, rules) {
+                    filling.clear();
+                }
+                filling.last_seen = time;
             }
-            if let Some(filling) = slot
-                && (rests.is_some()
-                    || depth < floor(rules)
-                    || time.since(filling.last_seen) >= rules.congestion_silence)
-            {
-                filling.clear();
-            }
-            if depth < floor(rules) {
+            let rests = Self::restful_depths(slot.as_deref(), rules).is_some_and(|it| it.contains(&depth));
+            if rests && depth < rules.congestion_high {
                 return;
             }
         }
-        slot.get_or_insert_default().count(time, depth, packet);
+        let filling = slot.get_or_insert_default();
+        // So that a second surge counts, though it stays below the first.
+        let above_trough = depth.saturating_add(jitter(rules));
+        if is_congested && above_trough < filling.level {
+            filling.level = above_trough;
+            filling.acquit();
+        }
+        filling.count(time, depth, packet);
+    }
+
+    /// Outside congestion: whether what was counted has since left the queue, or may have.
+    fn is_outdated(&self, time: Timestamp, depth: u32, rules: &Rules) -> bool {
+        // Of a standing queue's packets, only one in each refresh period is sure to be seen here.
+        let due = if self.is_standing() { self.last_seen + rules.refresh } else { self.last_seen };
+        depth < floor(rules).max(self.peak.saturating_sub(floor(rules)))
+            || time.since(due) >= rules.congestion_silence
+    }
+
+    /// The packets since the queue last deepened did not fill it.
+    fn acquit(&mut self) {
+        if std::mem::take(&mut self.total_since_peak) > 0 {
+            self.flows.iter_mut().for_each(|it| it.weight -= std::mem::take(&mut it.since_peak));
+        }
     }
 
     fn clear(&mut self) {
@@ -105,6 +130,10 @@ impl Filling {
 
     fn count(&mut self, time: Timestamp, depth: u32, packet: Option<Passing<'_>>) {
         (self.last_seen, self.packets) = (time, self.packets.saturating_add(1));
+        let has_deepened = depth > self.level;
+        if !has_deepened && self.is_standing() {
+            return self.acquit();
+        }
         if let Some(Passing { flow, len }) = packet {
             // A length that was left at zero still counts the packet.
             let bytes = u64::from(len.max(1));
@@ -113,12 +142,9 @@ impl Filling {
             counted.weight += bytes;
             counted.since_peak += bytes;
         }
-        if depth > self.peak {
-            self.deepened_at_packet = self.packets;
-        }
-        // What comes after the last peak meets a queue that is draining, and is not to blame.
-        if depth >= self.peak {
-            self.peak = depth;
+        // What meets a queue that is flat or draining is not to blame.
+        if has_deepened {
+            (self.level, self.peak, self.deepened_at_packet) = (depth, self.peak.max(depth), self.packets);
             self.total_until_peak += std::mem::take(&mut self.total_since_peak);
             self.flows.iter_mut().for_each(|it| it.until_peak += std::mem::take(&mut it.since_peak));
         }

@@ -167,7 +167,7 @@ impl IncidentStore {
             event: serde_json::to_value(&cause.event).unwrap_or_default(),
             settings,
         };
-        let file = Shelved::write(path, |out| {
+        let file = Shelved::write(path, shelf::PRIVATE, |out| {
             pcapng::write(&mut BufWriter::with_capacity(1 << 20, out), &description, &packets)?;
             Ok(Description { settings: Value::Null, ..description })
         })?;

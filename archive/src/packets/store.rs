@@ -153,7 +153,7 @@ impl PacketStore {
         let blocks = state.closed.clone();
         let written = MutexGuard::unlocked(state, || {
             let name = format!("{}.parquet", Timestamp::from(SystemTime::now())).replace([':', '-'], "");
-            Shelved::write(self.folder.join(name), |out| {
+            Shelved::write(self.folder.join(name), shelf::ORDINARY, |out| {
                 let summaries: Vec<_> = blocks.iter().map(|block| block.summary()).collect();
                 file::write(out, blocks.iter().map(|block| &**block).zip(&summaries))?;
                 Ok(summaries)
