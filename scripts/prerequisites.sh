@@ -10,6 +10,7 @@ for_build() {
     { have cc && have c++; } || missing+=(build-essential)
     printf '#include <zlib.h>\n' | cc -E - >/dev/null 2>&1 || missing+=(zlib1g-dev)
     printf '#include <libelf.h>\n' | cc -E - >/dev/null 2>&1 || missing+=(libelf-dev)
+    printf '#include <openssl/ssl.h>\n' | cc -E - >/dev/null 2>&1 || missing+=(libssl-dev)
     for program in clang cmake pkg-config; do have "$program" || missing+=("$program"); done
     apt_install "${missing[@]}"
     have cargo || fail "Rust 1.95 or later is needed: https://rustup.rs installs it without root"
