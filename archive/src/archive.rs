@@ -94,6 +94,11 @@ impl Archive {
             .then(|| Orders { watches: self.watches(), freezes: self.incidents.freezes() })
     }
 
+    /// Replaces a section of the settings that later incident files carry.
+    pub fn revise_setting(&self, section: &str, value: Value) {
+        self.incidents.settings.lock()[section] = value;
+    }
+
     /// `reading` is the `[reporter]` settings by which its reports are read.
     pub fn hand_in(&self, recording: Recording, reading: Value) {
         self.incidents.hand_in(recording, reading);

@@ -20,12 +20,11 @@ mod playback;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 
 use args::{Arguments, Command};
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::of_process();
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO })
@@ -36,20 +35,20 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let mut config = config::load(
-        arguments.command.capture(),
-        arguments.config.as_deref(),
-        &arguments.settings,
-        arguments.command.flag_settings(),
-    )?;
-    config.recorder.enabled.get_or_insert(arguments.command.is_live());
+    // Shells run this at every start, whatever state the settings are in.
+    if let Command::Completions { shell } = arguments.command {
+        return commands::completions(shell);
+    }
+    let sources = arguments.sources();
+    let config = sources.load()?;
+    let reloader = || live::Reloader::install(sources, &config);
     let style = if arguments.json { output::Style::Json } else { output::Style::Table };
     match arguments.command {
-        Command::Demo { .. } => live::demo(&config.for_demo(), style),
-        Command::Run { .. } => live::run(&config, style),
-        Command::Reporter { .. } => live::reporter(&config, style),
-        Command::Translator { .. } => live::translator(&config, style),
-        Command::Collector { .. } => live::collector(&config, style),
+        Command::Demo { .. } => live::demo(&config.clone().for_demo(), reloader()?, style),
+        Command::Run { .. } => live::run(&config, reloader()?, style),
+        Command::Reporter { .. } => live::reporter(&config, reloader()?, style),
+        Command::Translator { .. } => live::translator(&config, reloader()?, style),
+        Command::Collector { .. } => live::collector(&config, reloader()?, style),
         Command::Doctor(doctor) => commands::doctor(&doctor, &config, style),
         Command::Probe(probe) => commands::probe(&probe, style),
         Command::Decode(decode) => commands::decode(&decode, &config, style),
@@ -61,8 +60,10 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Explain(command) => command.run(&config, style),
         Command::Archive(command) => command.run(config, style),
         Command::Declared(command) => command.run(&config, style),
-        Command::Baseline(command) => command.run(&config, style),
+        Command::Baseline(command) => command.run(&config, reloader, style),
         Command::Fabric(fabric) => commands::fabric(&fabric, &config),
         Command::Bench(bench) => bench::run(&bench, &config, style),
+        Command::Config(command) => command.run(config, style),
+        Command::Completions { .. } => Ok(()),
     }
 }

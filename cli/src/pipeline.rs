@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use hopscope_archive::Archive;
 use hopscope_collector::{Collector, CollectorConfig, ResponderKind};
+use hopscope_events::detect::Rules;
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{Event, Span, Timestamp};
 use hopscope_reporter::Reporter;
@@ -164,6 +165,13 @@ impl Pipeline {
         self.translator.flush();
         self.carry_roce();
         self.drain(Collector::drain_all);
+    }
+
+    /// What came before is finished under the old rules.
+    pub fn adopt(&mut self, rules: Rules) {
+        self.settle();
+        self.collector.adopt(self.now, rules);
+        self.reporter.start_over(0, rules, self.now);
     }
 
     /// Brings out every event that is due by the time of the last report.

@@ -12,6 +12,7 @@ use hopscope_wire::control::{self, Descriptor, ListPositions, Requester};
 use hopscope_wire::memory::{self, SizeClass, Wake};
 use hopscope_wire::{PacketBatch, Train};
 
+use crate::chance::Chance;
 use crate::detector::{Detector, PacketSink};
 use crate::drain::Drain;
 use crate::responder::Responder;
@@ -27,6 +28,8 @@ pub enum CollectorError {
     Memory(#[from] io::Error),
     #[error("collector.responder is verbs, but {0}")]
     Rdma(String),
+    #[error("the kernel gives no random numbers: {0}")]
+    Random(getrandom::Error),
 }
 
 pub struct Collector {
@@ -41,7 +44,7 @@ pub struct Collector {
     requester: Option<Requester>,
     /// From the bookmark of the last run.
     earlier: Option<ListPositions>,
-    random: fastrand::Rng,
+    random: Chance,
     /// Written since the lists were last drained.
     unread_entries: usize,
     wakes: Vec<u32>,
@@ -52,16 +55,16 @@ pub struct Collector {
 }
 
 impl Collector {
-    /// `seed` decides the remote keys and sequence numbers. `sink` gets the events, and may block.
+    /// Without a `seed`, nobody can foresee the remote keys and sequence numbers. `sink` gets the events, and may block.
     pub fn new(
         config: &CollectorConfig,
         rules: Rules,
-        seed: u64,
+        seed: impl Into<Option<u64>>,
         sink: impl FnMut(Vec<Event>) + Send + 'static,
     ) -> Result<Self, CollectorError> {
-        let (mut responder, mut random) = (Responder::open(config)?, fastrand::Rng::with_seed(seed));
+        let (mut responder, mut random) = (Responder::open(config)?, Chance::new(seed.into()));
         // Small enough for any JSON reader to keep exact.
-        let run = random.u64(..1 << 53);
+        let run = random.draw(53)?;
         let (drain, declared) = (Drain::new(config)?, Declared::new(config, run)?);
         let traffic = Traffic::new(config)?;
         let cell_lens = SizeClass::ALL.map(SizeClass::cell_len);
@@ -117,6 +120,12 @@ impl Collector {
         outlet.redirect(Box::new(sink));
     }
 
+    /// What has arrived is drained under the old rules.
+    pub fn adopt(&mut self, now: Timestamp, rules: Rules) {
+        self.drain_all(now);
+        self.detector.adopt(rules);
+    }
+
     pub fn send_packets_to(&mut self, sink: PacketSink) {
         self.detector.packets.sink = Some(sink);
     }
@@ -130,7 +139,7 @@ impl Collector {
 
     /// Opens a queue pair for a translator, in place of any other.
     pub fn connect(&mut self, now: Timestamp, requester: Requester) -> Result<Descriptor, CollectorError> {
-        let first_psn = self.random.u32(..1 << 24);
+        let first_psn = self.random.draw(24)? as u32;
         let endpoint = self.responder.connect(requester, first_psn, self.config.mtu, &mut self.random)?;
         self.requester = Some(requester);
         // Only now can nothing more land, so that the lists' tails are their heads.

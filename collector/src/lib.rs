@@ -2,6 +2,7 @@
 //! what it finds there into events. It opens no sockets.
 
 mod bookmark;
+mod chance;
 mod collector;
 mod config;
 mod declared;

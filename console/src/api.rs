@@ -11,13 +11,13 @@ use axum::routing::get;
 use axum::{Json, Router};
 use hopscope_events::{FlowSummary, Page, Timestamp};
 use hopscope_exporters::ReadError;
-use hopscope_net::Secret;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::parameters::Parameters;
 use crate::{
-    ApiError, Appliance, Health, Profile, declared, live_feed, metrics, now, page, profile, traffic,
+    ApiError, Appliance, Health, HttpConfig, Profile, declared, live_feed, metrics, now, origin, page,
+    profile, traffic,
 };
 
 /// The journal commits every 20 ms at most, so looking more often would gain little.
@@ -29,7 +29,7 @@ const MAX_WAITING: usize = 64;
 pub struct Context {
     appliance: Arc<dyn Appliance>,
     pub profile: Arc<Profile>,
-    token: Option<Secret>,
+    config: Arc<HttpConfig>,
     started: Timestamp,
     waiting: Arc<Semaphore>,
 }
@@ -59,7 +59,7 @@ pub fn router(context: Context) -> Router {
         .route("/api/v1/glossary", get(async || Json(profile::glossary())))
         .merge(crate::explain::router())
         .merge(crate::archive::router())
-        .route_layer(middleware::from_fn_with_state(context.clone(), require_token))
+        .route_layer(middleware::from_fn_with_state(context.clone(), admit))
         .route("/api/v1/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI)))
         .route("/healthz", get(health))
         .fallback(async || ApiError::NoSuchRoute)
@@ -68,15 +68,15 @@ pub fn router(context: Context) -> Router {
 }
 
 impl Context {
-    pub fn new(appliance: Arc<dyn Appliance>, profile: Profile, token: Option<Secret>) -> Self {
+    pub fn new(appliance: Arc<dyn Appliance>, profile: Profile, config: &HttpConfig) -> Self {
         let waiting = Arc::new(Semaphore::new(MAX_WAITING));
-        Self { appliance, profile: Arc::new(profile), token, started: now(), waiting }
+        Self { appliance, profile: Arc::new(profile), config: config.clone().into(), started: now(), waiting }
     }
 
     fn admits(&self, headers: &HeaderMap) -> bool {
         let offered =
             headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        self.token.as_ref().is_none_or(|token| token.matches(offered.unwrap_or("")))
+        self.config.token.as_ref().is_none_or(|token| token.matches(offered.unwrap_or("")))
     }
 
     /// Keeps locks and the journal off the thread that serves connections.
@@ -90,7 +90,11 @@ impl Context {
     }
 }
 
-async fn require_token(State(context): State<Context>, request: Request, next: Next) -> Answer {
+async fn admit(State(context): State<Context>, request: Request, next: Next) -> Answer {
+    // A page of another site cannot know the token.
+    if context.config.token.is_none() {
+        origin::check(request.method(), request.headers(), &context.config.allowed_hosts)?;
+    }
     if context.admits(request.headers()) { Ok(next.run(request).await) } else { Err(ApiError::Unauthorized) }
 }
 
@@ -212,8 +216,8 @@ async fn names(State(context): State<Context>) -> Response {
 }
 
 async fn thresholds(State(context): State<Context>) -> Answer {
-    let detect = context.profile.detect.as_ref().ok_or(ApiError::NotACollector)?;
-    Ok(Json(profile::thresholds(detect).map_err(ApiError::Internal)?).into_response())
+    let detect = context.answer(|appliance| appliance.thresholds()).await?;
+    Ok(Json(profile::thresholds(&detect).map_err(ApiError::Internal)?).into_response())
 }
 
 impl IntoResponse for ApiError {
@@ -221,6 +225,7 @@ impl IntoResponse for ApiError {
         let code = match self {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::Foreign(_) => StatusCode::FORBIDDEN,
             Self::NoSuchRoute | Self::Undeclared(_) | Self::NotACollector => StatusCode::NOT_FOUND,
             Self::TooManyWaiting => StatusCode::TOO_MANY_REQUESTS,
             Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
+use hopscope_events::detect::DetectConfig;
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{FlowFilter, FlowSummary, Page};
 use hopscope_exporters::{JournalReader, ReadError};
@@ -42,6 +43,11 @@ pub trait Appliance: Send + Sync + 'static {
         Err(ApiError::NotACollector)
     }
 
+    /// Only a collector's count: it hands them to its reporters.
+    fn thresholds(&self) -> Result<DetectConfig, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
     fn topology(&self) -> Result<Topology, ApiError> {
         Err(ApiError::NotACollector)
     }
@@ -63,6 +69,8 @@ pub enum ApiError {
     BadRequest(String),
     #[error("this needs the header `Authorization: Bearer` with http.token")]
     Unauthorized,
+    #[error("the {0} header names another site: set http.token, or list that name in http.allowed_hosts")]
+    Foreign(&'static str),
     #[error("there is no such route")]
     NoSuchRoute,
     #[error("{0}")]

@@ -9,6 +9,7 @@ mod explain;
 mod live_feed;
 mod metrics;
 mod names;
+mod origin;
 mod page;
 mod parameters;
 mod profile;

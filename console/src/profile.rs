@@ -18,8 +18,6 @@ pub struct Profile {
     /// Where this process itself listens for reports, if it does.
     pub report_address: Option<SocketAddr>,
     pub names: Names,
-    /// Only a collector's count: it hands them to its reporters.
-    pub detect: Option<DetectConfig>,
 }
 
 /// Durations are in nanoseconds.

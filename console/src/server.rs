@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::thread;
 
+use axum::http::uri::Authority;
 use hopscope_net::Secret;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,21 @@ pub struct HttpConfig {
     /// Unless set, a collector uses [`DEFAULT_ADDRESS`], and a reporter or translator serves nothing.
     pub listen: Option<SocketAddr>,
     pub token: Option<Secret>,
+    /// The names under which it is reached without a token, besides addresses and `localhost`.
+    pub allowed_hosts: Vec<String>,
+}
+
+impl HttpConfig {
+    /// The error names the key at fault.
+    pub fn check(&self) -> Result<(), String> {
+        let is_bare = |name: &String| name.parse::<Authority>().is_ok_and(|it| it.host() == name);
+        match self.allowed_hosts.iter().position(|name| !is_bare(name)) {
+            Some(at) => {
+                Err(format!("http.allowed_hosts[{at}] must be a name alone, such as hopscope.example.org"))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 /// Serves until the process ends.
@@ -35,7 +51,7 @@ pub fn serve(
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(WORKERS).build()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let routes = router(Context::new(appliance, profile, config.token.clone()));
+    let routes = router(Context::new(appliance, profile, config));
     thread::Builder::new()
         .name("http".into())
         .spawn(move || runtime.block_on(async { axum::serve(listener, routes).await }))?;

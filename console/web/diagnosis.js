@@ -7,7 +7,7 @@ const SILENCE_MS = 5000;
 
 /** The counts that stand for something lost, by stage, besides each stage's rejections. */
 export const LOSSES = {
-  reporter: ["reports_lost_upstream", "datagrams_dropped", "dta_send_failed", "ports_untracked"],
+  reporter: ["reports_lost_upstream", "datagrams_dropped", "datagrams_refused", "dta_send_failed", "ports_untracked"],
   delivery: ["essential_forgotten"],
   translator: ["dta_lost", "appends_lost", "rdma_lost"],
   responder: [],

@@ -32,15 +32,11 @@ export const lastHeard = () => store.ledgers.at(-1).time;
 export const detector = (ledger = store.ledger) => ledger.collector ?? ledger.baseline;
 export const isCollector = (status = store.status) => !["reporter", "translator"].includes(status.command);
 
-async function loadConstants(status) {
-  const [names, glossary, thresholds] = await Promise.all([
-    get("names"),
-    get("glossary"),
-    isCollector(status) ? get("thresholds") : null,
-  ]);
+async function loadConstants() {
+  const [names, glossary] = await Promise.all([get("names"), get("glossary")]);
   store.nodeNames = new Map(names.nodes.map((node) => [node.node_id, node.name]));
   store.portNames = new Map(names.ports.map((port) => [`${port.node_id}:${port.egress_port}`, port.name]));
-  Object.assign(store, { glossary, thresholds, ledgers: [] });
+  Object.assign(store, { glossary, ledgers: [] });
 }
 
 export async function refresh(onNewProcess) {
@@ -51,11 +47,12 @@ export async function refresh(onNewProcess) {
     const time = parseTime(status.time);
     clockOffset = time - Date.now();
     const ledger = await get("ledger", {}, undefined, PATIENCE_MS);
+    const thresholds = isCollector(status) ? await get("thresholds", {}, undefined, PATIENCE_MS) : null;
     const isNewProcess = status.started !== store.status?.started;
-    if (isNewProcess) await loadConstants(status);
+    if (isNewProcess) await loadConstants();
     // Only the totals are kept of the past: there may be thousands of senders.
     store.ledgers = [...store.ledgers.slice(1 - KEPT_LEDGERS), { ...ledger, senders: null, time }];
-    Object.assign(store, { status, ledger, connection: "live" });
+    Object.assign(store, { status, ledger, thresholds, connection: "live" });
     if (isNewProcess || wasLocked) onNewProcess();
   } catch (error) {
     store.connection = error.status === 401 ? "locked" : "lost";

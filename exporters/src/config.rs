@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hopscope_events::Span;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use serde::{Deserialize, Serialize};
 use ureq::http::Uri;
+use ureq::tls::TlsConfig;
+
+use crate::{CaFile, SaslMechanism};
 
 const WEEK: Span = Span::from_secs(7 * 86_400);
 
@@ -38,6 +42,11 @@ pub struct InfluxConfig {
     pub url: Option<String>,
     pub database: String,
     pub token: Option<String>,
+    /// With `password`, in place of a token.
+    pub username: Option<String>,
+    pub password: Option<String>,
+    /// Trusted in place of the public authorities.
+    pub ca_file: Option<CaFile>,
     pub connections: usize,
     /// Events in one request.
     pub batch: usize,
@@ -57,7 +66,14 @@ pub struct KafkaConfig {
     /// The broker's default unless set.
     pub replication: Option<u16>,
     pub retention: Span,
-    /// Passed to librdkafka.
+    /// Also on if there is a `ca_file`.
+    pub tls: bool,
+    /// Trusted in place of the system's authorities.
+    pub ca_file: Option<CaFile>,
+    pub sasl: Option<SaslMechanism>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    /// Passed to librdkafka, last.
     pub properties: BTreeMap<String, String>,
 }
 
@@ -73,6 +89,9 @@ impl Default for InfluxConfig {
             url: None,
             database: "hopscope".into(),
             token: None,
+            username: None,
+            password: None,
+            ca_file: None,
             connections: 4,
             batch: 5000,
             gzip: true,
@@ -89,6 +108,11 @@ impl Default for KafkaConfig {
             partitions: 4,
             replication: None,
             retention: WEEK,
+            tls: false,
+            ca_file: None,
+            sasl: None,
+            username: None,
+            password: None,
             properties: BTreeMap::new(),
         }
     }
@@ -115,7 +139,14 @@ impl InfluxConfig {
     /// The error names the key at fault, and repeats no secret.
     pub fn check(&self) -> Result<(), String> {
         if let Some(url) = &self.url {
-            require(!url.contains('@'), "influx.url must not hold a user or password: set influx.token")?;
+            require(
+                !url.contains('@'),
+                "influx.url must not hold a user or password: set influx.token, or influx.username and influx.password",
+            )?;
+            require(
+                self.ca_file.is_none() || url.to_lowercase().starts_with("https:"),
+                "influx.ca_file needs an influx.url with https://",
+            )?;
             let usable = url.parse::<Uri>().is_ok_and(|uri| {
                 let port_is_sound =
                     |host| uri.port_u16().is_some() || uri.authority().is_some_and(|all| all == host);
@@ -136,12 +167,37 @@ impl InfluxConfig {
             self.token.as_ref().is_none_or(is_printable),
             "influx.token must be printable ASCII on one line",
         )?;
+        require(
+            self.username.is_some() == self.password.is_some(),
+            "influx.username and influx.password go together",
+        )?;
+        require(
+            self.username.is_none() || self.token().is_none(),
+            "influx.username and influx.token exclude each other",
+        )?;
         within("influx.connections", self.connections, 1..=64)?;
         within("influx.batch", self.batch, 1..=50_000)?;
         require(
             self.retention.is_none_or(|retention| retention >= Span::from_secs(3600)),
             "influx.retention must be at least 1h",
         )
+    }
+
+    fn token(&self) -> Option<&str> {
+        self.token.as_deref().filter(|token| !token.is_empty())
+    }
+
+    /// The value of the `Authorization` header.
+    pub fn authorization(&self) -> Option<String> {
+        let basic =
+            |(user, password)| format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        let login = self.username.as_ref().zip(self.password.as_ref());
+        login.map(basic).or(self.token().map(|token| format!("Token {token}")))
+    }
+
+    pub fn tls(&self) -> TlsConfig {
+        let own = |file: &CaFile| TlsConfig::builder().root_certs(file.certificates().into()).build();
+        self.ca_file.as_ref().map(own).unwrap_or_default()
     }
 }
 
@@ -165,6 +221,13 @@ impl KafkaConfig {
         within("kafka.partitions", self.partitions, 1..=10_000)?;
         within("kafka.replication", self.replication.unwrap_or(1), 1..=100)?;
         require(self.retention >= Span::from_secs(1), "kafka.retention must be at least 1s")?;
+        let login = [self.sasl.is_some(), self.username.is_some(), self.password.is_some()];
+        require(login == [login[0]; 3], "kafka.sasl, kafka.username and kafka.password go together")?;
+        let mut credentials = self.username.iter().chain(&self.password);
+        require(
+            credentials.all(|text| !text.contains('\0')),
+            "kafka.username and kafka.password must not hold a NUL character",
+        )?;
         for (name, value) in &self.properties {
             let key = format!("kafka.properties.{name}");
             let reserved = RESERVED_PROPERTIES.contains(&name.trim_start_matches("topic."));
@@ -177,6 +240,42 @@ impl KafkaConfig {
             }
         }
         Ok(())
+    }
+
+    /// Makes a producer that knows no broker, since only then does librdkafka find properties that contradict
+    /// each other, and open the files that they name.
+    pub fn check_together(&self) -> Result<(), String> {
+        if self.sasl.is_some() && !self.uses_tls() {
+            tracing::warn!(
+                "kafka.sasl is set without kafka.tls, so the login and the events travel in the clear"
+            );
+        }
+        match self.brokers.is_some() && !self.properties.is_empty() {
+            true => crate::kafka::try_settings(self).map_err(|reason| format!("kafka.properties: {reason}")),
+            false => Ok(()),
+        }
+    }
+
+    fn uses_tls(&self) -> bool {
+        self.tls || self.ca_file.is_some()
+    }
+
+    /// What librdkafka calls `tls`, `ca_file`, `sasl`, `username` and `password`.
+    pub(crate) fn access_properties(&self) -> impl Iterator<Item = (String, String)> {
+        let protocol = match (self.uses_tls(), self.sasl) {
+            (true, Some(_)) => Some("sasl_ssl"),
+            (true, None) => Some("ssl"),
+            (false, Some(_)) => Some("sasl_plaintext"),
+            (false, None) => None,
+        };
+        let properties = [
+            ("security.protocol", protocol),
+            ("ssl.ca.location", self.ca_file.as_ref().and_then(|file| file.path.to_str())),
+            ("sasl.mechanisms", self.sasl.map(SaslMechanism::name)),
+            ("sasl.username", self.username.as_deref()),
+            ("sasl.password", self.password.as_deref()),
+        ];
+        properties.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
     }
 }
 
@@ -191,7 +290,7 @@ impl fmt::Debug for InfluxConfig {
             .field("batch", &self.batch)
             .field("gzip", &self.gzip)
             .field("retention", &self.retention)
-            .finish()
+            .finish_non_exhaustive()
     }
 }
 
@@ -204,7 +303,7 @@ impl fmt::Debug for KafkaConfig {
             .field("replication", &self.replication)
             .field("retention", &self.retention)
             .field("properties", &self.properties.keys())
-            .finish()
+            .finish_non_exhaustive()
     }
 }
 
@@ -237,6 +336,8 @@ mod tests {
             ("influx", "connections", json!(0)),
             ("influx", "batch", json!(0)),
             ("influx", "retention", json!("5m")),
+            ("influx", "password", json!("hunter2")),
+            ("kafka", "password", json!("hunter2")),
             ("kafka", "brokers", json!("localhost")),
             ("kafka", "brokers", json!("http://localhost:9092")),
             ("kafka", "topic_prefix", json!("a b")),

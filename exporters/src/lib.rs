@@ -4,6 +4,7 @@
 //! them to the journal. Each sink reads the journal from its own cursor, the position before which
 //! nothing is owed to it, so a dead sink neither loses events nor slows the others.
 
+mod access;
 mod config;
 mod error;
 mod exporters;
@@ -15,6 +16,7 @@ mod packets;
 mod state;
 mod traffic;
 
+pub use access::{CaFile, SaslMechanism};
 pub use config::{InfluxConfig, JournalConfig, KafkaConfig};
 pub use error::{ExportError, ReadError};
 pub use exporters::Exporters;

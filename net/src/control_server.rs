@@ -38,7 +38,7 @@ struct Peers {
     processes: BTreeMap<u64, Process>,
     long_departed: Ledger,
     translator: Option<SocketAddr>,
-    /// Rises with each queue pair: whatever reporters sent before it may not have arrived.
+    /// Rises with new rules, and with each queue pair: whatever reporters sent before it may not have arrived.
     generation: u64,
 }
 
@@ -88,6 +88,11 @@ impl ControlServer {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Reporters then send every key again, which brings what they last sent back in step with what was exported.
+    pub fn send_rules_again(&self) {
+        self.peers.lock().generation += 1;
     }
 
     pub fn has_translator(&self) -> bool {

@@ -120,6 +120,12 @@ impl Keeper {
         }
     }
 
+    /// Counts packets that did not come from the translator. Returns whether they are the first.
+    pub fn refuse_receipts(&mut self, count: usize) -> bool {
+        self.counts.receipts_refused += count as u64;
+        self.counts.receipts_refused == count as u64
+    }
+
     /// Adds the probes that are due. Send them after the reports that were noted.
     pub fn tick(&mut self, now: Timestamp) {
         for (stream, sent) in &mut self.streams {

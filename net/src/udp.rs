@@ -1,7 +1,7 @@
 //! A UDP socket that moves many packets in each system call, with offload where the kernel has it.
 
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, SystemTime};
 
@@ -51,6 +51,15 @@ impl UdpPort {
 
     /// Visits what one system call yields, with the kernel's arrival time. Returns whether there was any.
     pub fn receive(&mut self, mut visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<bool> {
+        self.receive_addressed(|time, from, _, train| visit(time, from, train))
+    }
+
+    /// The same with the address of this host that each train was sent to.
+    #[inline]
+    pub fn receive_addressed(
+        &mut self,
+        mut visit: impl FnMut(Timestamp, SocketAddr, Option<IpAddr>, Train<'_>),
+    ) -> io::Result<bool> {
         let mut chunks = self.buffer.chunks_mut(RECEIVE_LEN);
         let mut buffers: [_; BATCH_SIZE] =
             std::array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
@@ -64,16 +73,26 @@ impl UdpPort {
                 .timestamp
                 .map_or_else(|| SystemTime::now().into(), |time| Timestamp(time.as_nanos() as u64));
             let from = SocketAddr::new(meta.addr.ip().to_canonical(), meta.addr.port());
-            visit(time, from, Train { bytes: &buffer[..meta.len], packet_len: meta.stride });
+            visit(time, from, meta.dst_ip, Train { bytes: &buffer[..meta.len], packet_len: meta.stride });
         }
         Ok(count > 0)
     }
 
     /// Sends and clears the batch, and returns how many of its packets could not be sent.
     pub fn send(&mut self, destination: SocketAddr, batch: &mut PacketBatch) -> u64 {
+        self.send_from(None, destination, batch)
+    }
+
+    /// The same from one of this host's addresses, where the route might choose another.
+    pub fn send_from(
+        &mut self,
+        source: Option<IpAddr>,
+        destination: SocketAddr,
+        batch: &mut PacketBatch,
+    ) -> u64 {
         let mut failed = 0;
         for train in batch.trains() {
-            let result = self.send_train(destination, train);
+            let result = self.send_train(source, destination, train);
             if let Err(error) = &result {
                 failed += train.packets().count() as u64;
                 if !self.is_failing {
@@ -92,9 +111,14 @@ impl UdpPort {
         batch.set_max_train(self.state.max_gso_segments());
     }
 
-    fn send_train(&self, destination: SocketAddr, train: Train<'_>) -> io::Result<()> {
+    fn send_train(
+        &self,
+        src_ip: Option<IpAddr>,
+        destination: SocketAddr,
+        train: Train<'_>,
+    ) -> io::Result<()> {
         let segment_size = Some(train.packet_len).filter(|len| *len < train.bytes.len());
-        let transmit = Transmit { destination, ecn: None, contents: train.bytes, segment_size, src_ip: None };
+        let transmit = Transmit { destination, ecn: None, contents: train.bytes, segment_size, src_ip };
         match self.state.try_send((&self.socket).into(), &transmit) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 wait(&mut [PollFd::new(&self.socket, PollFlags::OUT)], SEND_PATIENCE);

@@ -15,6 +15,9 @@ const MAX_WORKERS: usize = 64;
 #[serde(default)]
 pub struct ReporterConfig {
     pub listen: SocketAddr,
+    /// If there are any, live reports are taken only from these and from loopback.
+    #[serde(deserialize_with = "hopscope_events::deserialize_prefixes")]
+    pub allowed_senders: Vec<IpNet>,
     /// A network interface on which to read data packets and reports as well.
     pub interface: Option<String>,
     /// An interface from which the report port is read through AF_XDP.
@@ -52,6 +55,7 @@ impl Default for ReporterConfig {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::UNSPECIFIED, DEFAULT_REPORT_PORT).into(),
+            allowed_senders: Vec::new(),
             interface: None,
             xdp: None,
             workers: 1,

@@ -44,6 +44,7 @@ struct PendingPath {
 pub struct IntakeCounts {
     pub frames_skipped: u64,
     pub datagrams_dropped: u64,
+    pub datagrams_refused: u64,
     pub dta_send_failed: u64,
 }
 
@@ -407,6 +408,7 @@ impl Reporter {
         let mut ledger = ReporterLedger {
             frames_skipped: self.intake.frames_skipped,
             datagrams_dropped: self.intake.datagrams_dropped,
+            datagrams_refused: self.intake.datagrams_refused,
             dta_send_failed: self.intake.dta_send_failed,
             reports_late: self.senders.late,
             reports_reordered: self.senders.reordered,

@@ -54,7 +54,7 @@ pub struct IncidentStore {
     folder: PathBuf,
     /// `None` if no freeze is to be ordered.
     config: Option<RecorderConfig>,
-    settings: Value,
+    pub settings: Mutex<Value>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -72,7 +72,13 @@ impl IncidentStore {
         })?;
         let (causes, jobs, counts, is_stopping, error) = Default::default();
         let state = Mutex::new(State { causes, jobs, shelf, counts, is_stopping, error });
-        Ok(Self { folder, config: records.then(|| config.clone()), settings, state, changed: Condvar::new() })
+        Ok(Self {
+            folder,
+            config: records.then(|| config.clone()),
+            settings: settings.into(),
+            state,
+            changed: Condvar::new(),
+        })
     }
 
     /// Returns whether there is a new freeze.
@@ -155,7 +161,7 @@ impl IncidentStore {
         if is_ours {
             packets.sort_by_key(|(time, _)| *time);
         }
-        let mut settings = self.settings.clone();
+        let mut settings = self.settings.lock().clone();
         settings["reporter"] = reading;
         let description = Description {
             hopscope_incident: pcapng::FORMAT,

@@ -5,10 +5,11 @@ mod setup;
 
 use anyhow::Result;
 use clap::Subcommand;
+pub use setup::checked_setup;
 
 use crate::args::{Export, FlagSetting, Format, Http};
 use crate::config::Config;
-use crate::failure::unusable;
+use crate::live::Reloader;
 use crate::output::Style;
 
 #[derive(Subcommand)]
@@ -46,12 +47,14 @@ impl Command {
         }
     }
 
-    pub fn run(self, config: &Config, style: Style) -> Result<()> {
+    pub fn run(
+        self,
+        config: &Config,
+        reloader: impl FnOnce() -> Result<Reloader>,
+        style: Style,
+    ) -> Result<()> {
         match self {
-            Self::Baseline { .. } => match setup::unsupported(config) {
-                Some(cause) => Err(unusable(cause)),
-                None => crate::live::baseline(config, &setup::setup(config), style),
-            },
+            Self::Baseline { .. } => crate::live::baseline(config, reloader()?, style),
             Self::Compare(arguments) => compare::run(&arguments, config, style),
         }
     }

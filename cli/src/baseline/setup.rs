@@ -1,10 +1,11 @@
 //! The baseline takes its thresholds and its senders' formats from the same settings as the pipeline.
 
-use hopscope_baseline::{SenderFormat, Setup};
+use hopscope_baseline::{SenderFormat, Setup, XdpError};
 use hopscope_reporter::Formats;
 use hopscope_wire::int::Format;
 
 use crate::config::Config;
+use crate::failure::unusable;
 
 pub fn setup(config: &Config) -> Setup {
     let reporter = &config.reporter;
@@ -17,6 +18,23 @@ pub fn setup(config: &Config) -> Setup {
         format: sender_format(formats.of_others()),
         senders: formats.by_prefix().map(|(prefix, format)| (prefix, sender_format(format))).collect(),
     }
+}
+
+/// With the interface to attach to, if the XDP collector can run on these settings here.
+pub fn checked_setup(config: &Config) -> anyhow::Result<(Setup, &str)> {
+    if let Some(cause) = unsupported(config) {
+        return Err(unusable(cause));
+    }
+    if !config.reporter.allowed_senders.is_empty() {
+        return Err(unusable("the XDP collector takes reports from anybody: unset reporter.allowed_senders"));
+    }
+    let interface = (config.baseline.interface.as_deref())
+        .ok_or_else(|| unusable("--interface or baseline.interface must name where reports arrive"))?;
+    hopscope_baseline::check_interface(interface).map_err(|error| match error {
+        XdpError::NoInterface(_) => unusable(error),
+        _ => error.into(),
+    })?;
+    Ok((setup(config), interface))
 }
 
 fn sender_format(format: &Format) -> SenderFormat {

@@ -1,6 +1,8 @@
 //! The commands that do one thing and end.
 
 pub mod archive;
+mod completions;
+pub mod config;
 pub mod declared;
 mod decode;
 mod doctor;
@@ -16,6 +18,7 @@ mod top;
 use std::fs::File;
 use std::path::Path;
 
+pub use completions::completions;
 pub use decode::decode;
 pub use doctor::doctor;
 pub use fabric::{append_report, fabric};

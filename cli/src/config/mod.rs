@@ -1,8 +1,13 @@
 //! All settings. Each role's crate declares and checks its own section.
 
 mod collectors;
+mod doors;
+mod files;
 mod incident;
+mod keys;
 mod layers;
+mod shown;
+mod sources;
 
 use std::path::PathBuf;
 
@@ -20,7 +25,8 @@ use hopscope_translator::TranslatorConfig;
 use serde::{Deserialize, Serialize};
 
 pub use collectors::CollectorEntry;
-pub(crate) use layers::load;
+pub(crate) use shown::without_credentials;
+pub use sources::Sources;
 
 /// The defaults, serialised, are also the list of keys that exist: no field may be skipped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,12 +76,17 @@ impl Config {
         self.journal.check()?;
         self.watch.watches()?;
         self.recorder.check()?;
+        self.http.check()?;
+        self.check_collectors()
+    }
+
+    fn check_sinks(&self) -> Result<(), String> {
         if self.watch.influx && self.influx.url.is_none() || self.watch.kafka && self.kafka.brokers.is_none()
         {
             tracing::warn!("watch.influx and watch.kafka do nothing without influx.url and kafka.brokers");
         }
         self.influx.check()?;
         self.kafka.check()?;
-        self.check_collectors()
+        self.kafka.check_together()
     }
 }

@@ -7,13 +7,13 @@ use serde_json::json;
 
 use super::hub::{Hub, bind_api, profile};
 use super::report_port::ReportPort;
-use super::{IDLE_WAIT, StopSignal, Storage, wall_clock};
+use super::{IDLE_WAIT, Reloader, StopSignal, Storage, wall_clock};
 use crate::config::Config;
 use crate::output::{Printer, Style};
 use crate::paced_fabric::PacedFabric;
 use crate::pipeline::Pipeline;
 
-pub fn run(config: &Config, style: Style) -> Result<()> {
+pub fn run(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     let (stop, listener, mut reports) =
         (StopSignal::install()?, bind_api(config)?, ReportPort::bind(config)?);
     let hub = Hub::new(config, Storage::open_lasting(config)?, |sink| {
@@ -22,6 +22,7 @@ pub fn run(config: &Config, style: Style) -> Result<()> {
     hub.core.lock().attach(hub.archive(), config);
     let profile = Profile { report_address: Some(reports.address), ..profile("run", config)? };
     tracing::info!("serving {}", hub.serve(profile, listener, config)?);
+    reloader.start(hub.adopting(Pipeline::adopt))?;
 
     stop.repeat(|| {
         // Read before the socket is found empty, so that no report can be older than the clock.
@@ -55,13 +56,14 @@ fn with_fabric_names(mut config: Config) -> Config {
     config
 }
 
-pub fn demo(config: &Config, style: Style) -> Result<()> {
+pub fn demo(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     let (stop, listener) = (StopSignal::install()?, bind_api(config)?);
     let config = &with_fabric_names(config.clone());
     let storage = Storage::open(config, config.data_dir.as_deref())?;
     let hub = Hub::new(config, storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
     hub.core.lock().attach(hub.archive(), config);
     let url = hub.serve(profile("demo", config)?, listener, config)?;
+    reloader.start(hub.adopting(Pipeline::adopt))?;
     let greeting = format!(
         "hopscope is watching a simulated network of 20 switches. Stop it with Ctrl-C.\n\n    {url}\n"
     );

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_baseline::{Setup, XdpCollector, XdpError};
+use hopscope_baseline::XdpCollector;
 use hopscope_collector::Collector;
 use hopscope_console::{ApiError, Profile};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{FlowFilter, FlowSummary, Page};
 
 use super::hub::{Core, Hub, bad_flow_cursor, bind_api, profile};
-use super::{StopSignal, Storage};
+use super::{Reloader, StopSignal, Storage, Thresholds};
+use crate::baseline::checked_setup;
 use crate::config::Config;
-use crate::failure::unusable;
 use crate::output::Style;
 
 const POLL_EVERY: Duration = Duration::from_millis(1);
@@ -41,13 +41,8 @@ impl Core for XdpCollector {
     }
 }
 
-pub fn baseline(config: &Config, setup: &Setup, style: Style) -> Result<()> {
-    let interface = (setup.config.interface.as_deref())
-        .ok_or_else(|| unusable("--interface or baseline.interface must name where reports arrive"))?;
-    hopscope_baseline::check_interface(interface).map_err(|error| match error {
-        XdpError::NoInterface(_) => unusable(error),
-        _ => error.into(),
-    })?;
+pub fn baseline(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
+    let (setup, interface) = &checked_setup(config)?;
     // Its own journal and name, so that it can run beside the pipeline on the same settings.
     let mut config = config.clone();
     config.collector.name = setup.config.name.clone();
@@ -61,6 +56,7 @@ pub fn baseline(config: &Config, setup: &Setup, style: Style) -> Result<()> {
     tracing::info!("listening for reports on UDP {} in XDP on {interface}", setup.listen);
     let profile = Profile { report_address: Some(setup.listen), ..profile("baseline", &config)? };
     tracing::info!("serving {}", hub.serve(profile, listener, &config)?);
+    reloader.start(Thresholds::Fixed)?;
 
     while !stop.is_set() {
         if !hub.core.lock().poll()? {

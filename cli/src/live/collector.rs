@@ -6,21 +6,22 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use hopscope_collector::{Bookmark, Collector};
 use hopscope_events::detect::DetectConfig;
-use hopscope_net::{ControlHost, ControlServer, Secret, UdpPort, wait_readable};
+use hopscope_net::{ControlHost, ControlServer, UdpPort, wait_readable};
 use hopscope_wire::control::{Descriptor, Reply, Requester};
 use hopscope_wire::orders::{Orders, Recording};
 use hopscope_wire::roce::ROCE_PORT;
+use parking_lot::Mutex;
 
 use super::hub::{Hub, bind_api, profile};
 use super::sockets::{bind_udp, cannot_listen};
-use super::{IDLE_WAIT, StopSignal, Storage, wall_clock};
+use super::{IDLE_WAIT, Reloader, StopSignal, Storage, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::Style;
 
 struct Host {
     hub: Weak<Hub<Collector>>,
-    detect: DetectConfig,
+    detect: Arc<Mutex<DetectConfig>>,
 }
 
 impl Host {
@@ -35,7 +36,7 @@ fn stored_bookmark(hub: &Hub<Collector>) -> Option<Bookmark> {
 
 impl ControlHost for Host {
     fn rules(&self) -> DetectConfig {
-        self.detect.clone()
+        self.detect.lock().clone()
     }
 
     fn orders_since(&self, known: &mut u64) -> Option<Orders> {
@@ -65,11 +66,11 @@ impl ControlHost for Host {
     }
 }
 
-pub fn collector(config: &Config, style: Style) -> Result<()> {
-    Secret::check(config.control.token.as_ref(), "control", config.control.listen).map_err(unusable)?;
+pub fn collector(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
+    config.check_control_door().map_err(unusable)?;
     let (stop, listener, rules) =
         (StopSignal::install()?, bind_api(config)?, config.detect.rules().map_err(unusable)?);
-    let core = Collector::new(&config.collector, rules, fastrand::u64(..), drop).map_err(unusable)?;
+    let core = Collector::new(&config.collector, rules, None, drop).map_err(unusable)?;
     let alarm = core.alarm().map(|alarm| alarm.try_clone_to_owned()).transpose()?;
     // Only the address of the translator that the control connection admitted is served here.
     let roce_address = SocketAddrV4::new(config.collector.roce_address, ROCE_PORT).into();
@@ -85,12 +86,13 @@ pub fn collector(config: &Config, style: Style) -> Result<()> {
         roce.prepare(hub.core.lock().replies());
         tracing::info!("listening for RoCEv2 on UDP {}", roce.address()?);
     }
-    let host = Host { hub: Arc::downgrade(&hub), detect: config.detect.clone() };
+    let host = Host { hub: Arc::downgrade(&hub), detect: hub.detect.clone() };
     let control = ControlServer::start(&config.control, host)
         .map_err(|error| cannot_listen(config.control.listen, "--control or control.listen", error))?;
     tracing::info!("listening for control on TCP {}", control.address());
     hub.control.get_or_init(|| control);
     tracing::info!("serving {}", hub.serve(profile("collector", config)?, listener, config)?);
+    reloader.start(hub.adopting(|collector, rules| collector.adopt(wall_clock(), rules)))?;
 
     stop.repeat(|| {
         let (mut collector, now) = (hub.core.lock(), wall_clock());

@@ -8,6 +8,7 @@ use anyhow::Result;
 use hopscope_archive::Archive;
 use hopscope_collector::{Collector, Declared, FlowScan, Traffic};
 use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health, Profile, Topology};
+use hopscope_events::detect::{DetectConfig, Rules};
 use hopscope_events::ledger::Ledger;
 use hopscope_events::{Event, FlowFilter, FlowSummary, Page};
 use hopscope_exporters::{Exporters, JournalReader};
@@ -15,7 +16,7 @@ use hopscope_net::ControlServer;
 use parking_lot::{FairMutex, Mutex};
 
 use super::sockets::bind_http;
-use super::{Storage, open_episodes, traffic, wall_clock};
+use super::{Storage, Thresholds, open_episodes, traffic, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
@@ -73,6 +74,8 @@ pub struct Hub<C> {
     pub core: FairMutex<C>,
     /// Set where the reporters and the translator are other processes.
     pub control: OnceLock<ControlServer>,
+    /// The thresholds in force.
+    pub detect: Arc<Mutex<DetectConfig>>,
     topology: Arc<Mutex<Topology>>,
     storage: Storage,
 }
@@ -83,7 +86,7 @@ pub fn bind_api(config: &Config) -> Result<TcpListener> {
 
 pub fn profile(command: &'static str, config: &Config) -> Result<Profile> {
     let names = config.names.names().map_err(unusable)?;
-    Ok(Profile { command, report_address: None, names, detect: Some(config.detect.clone()) })
+    Ok(Profile { command, report_address: None, names })
 }
 
 fn submitter(
@@ -113,7 +116,22 @@ impl<C: Core> Hub<C> {
         let topology = Arc::new(Mutex::new(Topology::new(config.detect.refresh)));
         let submit = submitter(&topology, &storage);
         let core = FairMutex::new(build(Box::new(move |events| submit(events, None)))?);
-        Ok(Arc::new(Self { core, control: OnceLock::new(), topology, storage }))
+        let detect = Arc::new(Mutex::new(config.detect.clone()));
+        Ok(Arc::new(Self { core, control: OnceLock::new(), detect, topology, storage }))
+    }
+
+    /// Hands new thresholds to the core through `adopt`, and then to all else that knows them.
+    pub fn adopting(self: &Arc<Self>, adopt: fn(&mut C, Rules)) -> Thresholds {
+        let hub = View(Arc::downgrade(self));
+        Thresholds::Adopted(Box::new(move |detect| {
+            let (hub, rules) = (hub.hub().map_err(|error| error.to_string())?, detect.rules()?);
+            adopt(&mut hub.core.lock(), rules);
+            hub.detect.lock().clone_from(detect);
+            hub.topology.lock().expect_refresh_every(detect.refresh);
+            hub.archive().revise_setting("detect", serde_json::json!(detect));
+            hub.control.get().inspect(|control| control.send_rules_again());
+            Ok(())
+        }))
     }
 
     /// Takes events and their bookmark.
@@ -254,6 +272,10 @@ impl<C: Core> Appliance for View<C> {
         let hub = self.hub()?;
         let has_reporters = hub.core.lock().collector().is_some();
         has_reporters.then(|| hub.archive().clone()).ok_or(ApiError::NoSuchRoute)
+    }
+
+    fn thresholds(&self) -> Result<DetectConfig, ApiError> {
+        Ok(self.hub()?.detect.lock().clone())
     }
 
     fn topology(&self) -> Result<Topology, ApiError> {

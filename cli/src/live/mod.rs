@@ -8,6 +8,7 @@ mod inlets;
 mod open;
 mod open_episodes;
 mod peer;
+mod reload;
 mod report_port;
 mod reporter;
 mod sockets;
@@ -28,8 +29,9 @@ pub use appliance::{demo, run};
 pub use baseline::baseline;
 pub use collector::collector;
 pub use open::open;
+pub use reload::{Reloader, Thresholds};
 pub use reporter::reporter;
-pub use sockets::Destination;
+pub use sockets::{Destination, look_up};
 pub use storage::Storage;
 pub use translator::translator;
 

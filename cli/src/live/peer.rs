@@ -65,12 +65,7 @@ pub fn serve(
 ) -> Result<()> {
     let Some(listener) = listener else { return Ok(()) };
     tracing::info!("serving http://{}", listener.local_addr()?);
-    let profile = Profile {
-        command,
-        report_address: None,
-        names: config.names.names().map_err(unusable)?,
-        detect: None,
-    };
+    let profile = Profile { command, report_address: None, names: config.names.names().map_err(unusable)? };
     let view = View { ledger, problems: controls.iter().map(ControlClient::problem).collect() };
     Ok(hopscope_console::serve(listener, &config.http, profile, Arc::new(view))?)
 }

@@ -1,7 +1,7 @@
 //! Where live telemetry arrives: the report port, and an interface if one is named.
 
 use std::collections::HashSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,15 +11,40 @@ use hopscope_reporter::capture::{CapturedReport, Frame, Interface, Sorter};
 use hopscope_wire::frame::IpPacket;
 use hopscope_wire::int::ReportError;
 use hopscope_wire::{Refusal, Train};
+use ipnet::IpNet;
 
 use super::inlets::Inlets;
 use super::{Every, IDLE_WAIT, StopSignal};
 use crate::config::Config;
 use crate::interface::open_interface;
 
+/// `reporter.allowed_senders`.
+struct Gate {
+    allowed: Vec<IpNet>,
+    refused: u64,
+}
+
+impl Gate {
+    #[inline]
+    fn admits(&mut self, sender: IpAddr, datagrams: impl FnOnce() -> usize) -> bool {
+        if self.allowed.is_empty()
+            || sender.is_loopback()
+            || self.allowed.iter().any(|it| it.contains(&sender))
+        {
+            return true;
+        }
+        if self.refused == 0 {
+            tracing::warn!("refusing reports from {sender}, and any other outside reporter.allowed_senders");
+        }
+        self.refused += datagrams() as u64;
+        false
+    }
+}
+
 pub struct ReportPort {
     inlets: Inlets,
     pub address: SocketAddr,
+    gate: Gate,
     mirror: Option<(Interface, Sorter)>,
     frames_skipped: u64,
     /// The interface's packets without telemetry, with their lengths, if traffic is counted.
@@ -43,13 +68,17 @@ impl ReportPort {
         tracing::info!("listening for reports on UDP {address}");
         let audit = Every::new(Duration::from_millis(500));
         let plain = (config.traffic.enabled == Some(true)).then(Vec::new);
-        Ok(Self { inlets, address, mirror, frames_skipped: 0, plain, audit, explained: HashSet::new() })
+        let gate = Gate { allowed: config.reporter.allowed_senders.clone(), refused: 0 };
+        Ok(Self { inlets, address, gate, mirror, frames_skipped: 0, plain, audit, explained: HashSet::new() })
     }
 
     /// Visits some of what is waiting, and returns whether anything was.
     #[inline]
     pub fn receive(&mut self, stop: &StopSignal, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool> {
         let mut take_train = |time, sender: SocketAddr, train: Train<'_>| {
+            if !self.gate.admits(sender.ip(), || train.packets().count()) {
+                return;
+            }
             for payload in train.packets() {
                 visit(CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None });
             }
@@ -62,6 +91,7 @@ impl ReportPort {
         if let Some((interface, sorter)) = &mut self.mirror {
             has_received |= interface.receive(|frame, is_for_host| match sorter.sort(&frame) {
                 Some(_) if is_for_host && reaches(self.address, &frame) => {}
+                Some(report) if report.link.is_none() && !self.gate.admits(report.sender, || 1) => {}
                 Some(report) => visit(report),
                 None => {
                     self.frames_skipped += 1;
@@ -110,6 +140,7 @@ impl ReportPort {
             reporter.intake.datagrams_dropped =
                 drops + self.mirror.as_mut().map_or(0, |(interface, _)| interface.kernel_drops());
         }
+        reporter.intake.datagrams_refused = self.gate.refused;
         reporter.intake.frames_skipped = self.frames_skipped;
         for sender in reporter.ledger().senders {
             for cause in ReportError::ALL.iter().filter(|cause| sender.rejected.contains_key(cause.name())) {

@@ -14,7 +14,7 @@ use parking_lot::FairMutex;
 use super::peer::{self, CONNECT_GRACE};
 use super::report_port::ReportPort;
 use super::uplink::Uplink;
-use super::{Every, StopSignal, wall_clock};
+use super::{Every, Reloader, StopSignal, Thresholds, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
@@ -70,7 +70,7 @@ fn connect(config: &Config, core: &Arc<FairMutex<Core>>) -> Result<Vec<ControlCl
     config.collector_entries().into_iter().enumerate().map(connect).collect()
 }
 
-pub fn reporter(config: &Config, style: Style) -> Result<()> {
+pub fn reporter(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     let (stop, mut reports) = (StopSignal::install()?, ReportPort::bind(config)?);
     let (core, listener) = (Arc::new(FairMutex::new(Core::new(config)?)), peer::bind_http(config)?);
     let controls = connect(config, &core)?;
@@ -78,6 +78,7 @@ pub fn reporter(config: &Config, style: Style) -> Result<()> {
         let core = core.clone();
         move || core.lock().ledger()
     })?;
+    reloader.start(Thresholds::Ignored)?;
 
     let (mut first_rules_by, mut ticks) =
         (Some(Instant::now() + CONNECT_GRACE), Every::new(Duration::from_millis(1)));

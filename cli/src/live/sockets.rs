@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_net::{Secret, UdpPort};
+use hopscope_net::UdpPort;
 use hopscope_wire::PacketBatch;
 use parking_lot::Mutex;
 
@@ -25,7 +25,7 @@ pub fn bind_udp(address: SocketAddr, key: &str) -> Result<UdpPort> {
 }
 
 pub fn bind_http(address: SocketAddr, config: &Config) -> Result<TcpListener> {
-    Secret::check(config.http.token.as_ref(), "http", address).map_err(unusable)?;
+    config.check_http_door().map_err(unusable)?;
     TcpListener::bind(address).map_err(|error| cannot_listen(address, "--http or http.listen", error))
 }
 
@@ -39,11 +39,13 @@ fn resolve(name: &str) -> io::Result<SocketAddr> {
     name.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound.into())
 }
 
+pub fn look_up(name: &str, key: &str) -> Result<SocketAddr> {
+    resolve(name).map_err(|error| unusable(format!("{key}: cannot find `{name}`: {error}")))
+}
+
 impl Destination {
     pub fn open(name: &str, key: &str) -> Result<Self> {
-        let first =
-            resolve(name).map_err(|error| unusable(format!("{key}: cannot find `{name}`: {error}")))?;
-        Self::from_first(name, key, Some(first))
+        Self::from_first(name, key, Some(look_up(name, key)?))
     }
 
     /// For one of several, which must not keep the others from starting. A stopped container has no name.
@@ -68,10 +70,13 @@ impl Destination {
         Ok(Self { address, port: bind_udp(local, key)? })
     }
 
+    pub fn address(&self) -> Option<SocketAddr> {
+        *self.address.lock()
+    }
+
     /// Sends and clears the batch, and returns how many of its packets could not be sent.
     pub fn send(&mut self, batch: &mut PacketBatch) -> u64 {
-        let address = *self.address.lock();
-        match address {
+        match self.address() {
             Some(address) => self.port.send(address, batch),
             None => std::mem::take(batch).packets().count() as u64,
         }

@@ -69,9 +69,13 @@ impl Storage {
         Ok(Self { archive, packet_export, exporters, _scratch: scratch })
     }
 
+    pub fn lasting_folder(config: &Config) -> &Path {
+        config.data_dir.as_deref().unwrap_or(Path::new("hopscope-data"))
+    }
+
     /// For a process that keeps its events from one run to the next.
     pub fn open_lasting(config: &Config) -> Result<Self> {
-        let folder = config.data_dir.as_deref().unwrap_or(Path::new("hopscope-data"));
+        let folder = Self::lasting_folder(config);
         let storage = Self::open(config, Some(folder))?;
         tracing::info!("keeping the journal in {}", std::path::absolute(folder)?.display());
         Ok(storage)

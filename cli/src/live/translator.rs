@@ -14,7 +14,7 @@ use parking_lot::FairMutex;
 
 use super::peer::{self, CONNECT_GRACE};
 use super::sockets::bind_udp;
-use super::{IDLE_WAIT, StopSignal, wall_clock};
+use super::{IDLE_WAIT, Reloader, StopSignal, Thresholds, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
@@ -22,14 +22,9 @@ use crate::output::{Printer, Style};
 /// The longest sleep while a batch waits to be flushed or confirmed.
 const BUSY_WAIT: Duration = Duration::from_millis(1);
 
-pub fn translator(config: &Config, style: Style) -> Result<()> {
+pub fn translator(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     let settings = &config.translator;
-    if !settings.listen.ip().is_loopback() && settings.allowed_senders.is_empty() {
-        return Err(unusable(format!(
-            "translator.allowed_senders must be set to listen on {}, which is not loopback",
-            settings.listen
-        )));
-    }
+    config.check_dta_door().map_err(unusable)?;
     let (stop, mut dta) =
         (StopSignal::install()?, bind_udp(settings.listen, "--listen or translator.listen")?);
     let mut roce =
@@ -46,6 +41,7 @@ pub fn translator(config: &Config, style: Style) -> Result<()> {
     let listener = peer::bind_http(config)?;
     let control = peer::connect(config, &config.control.collector, role, ledger.clone())?;
     peer::serve(config, listener, "translator", std::slice::from_ref(&control), ledger.clone())?;
+    reloader.start(Thresholds::Ignored)?;
 
     let (mut collector, mut disconnected_at) = (None, Instant::now());
     stop.repeat(|| {
@@ -99,15 +95,15 @@ pub fn translator(config: &Config, style: Style) -> Result<()> {
 /// Returns whether there were any.
 fn read_reports(dta: &mut UdpPort, translator: &mut Translator) -> Result<bool> {
     let (now, mut receipts) = (wall_clock(), Vec::new());
-    let has_reports = dta.receive(|_, sender, train| {
+    let has_reports = dta.receive_addressed(|_, sender, own_address, train| {
         translator.receive(now, sender.ip(), train);
         if !translator.receipts().is_empty() {
-            receipts.push((sender, std::mem::take(translator.receipts())));
+            receipts.push((sender, own_address, std::mem::take(translator.receipts())));
         }
     })?;
-    // A receipt that cannot be sent is asked for again.
-    for (reporter, mut batch) in receipts {
-        dta.send(reporter, &mut batch);
+    // A receipt that cannot be sent is asked for again. It counts only if it comes from the address that was asked.
+    for (reporter, own_address, mut batch) in receipts {
+        dta.send_from(own_address, reporter, &mut batch);
     }
     Ok(has_reports)
 }

@@ -48,10 +48,18 @@ impl Uplink {
 
     /// Reads receipts, and sends probes and what was asked for. One that fails is made up for by the next.
     pub fn recover(&mut self, now: Timestamp) -> Result<()> {
-        let has_answer = self
-            .destination
-            .port
-            .receive(|_, _, train| train.packets().for_each(|packet| self.keeper.take_receipt(packet)))?;
+        let (translator, mut has_answer) = (self.destination.address(), false);
+        self.destination.port.receive(|_, sender, train| {
+            // A forged receipt would have essential reports forgotten, or sent again and again.
+            if translator
+                .is_some_and(|it| (it.ip().to_canonical(), it.port()) == (sender.ip(), sender.port()))
+            {
+                has_answer = true;
+                train.packets().for_each(|packet| self.keeper.take_receipt(packet));
+            } else if self.keeper.refuse_receipts(train.packets().count()) {
+                tracing::warn!("ignoring packets from {sender}: only {} may send receipts", self.translator);
+            }
+        })?;
         if has_answer || !self.keeps_reports() {
             self.answered = Some(Instant::now());
         } else if self.answered.take_if(|answered| answered.elapsed() >= SILENCE).is_some() {

@@ -41,6 +41,12 @@ fn emit_expiry(time: Timestamp, flow: FlowKey, live: &Live, outlet: &mut Outlet)
     );
 }
 
+/// A living reporter is silent on a flow for at most a stretched refresh period and then an expiry.
+#[inline]
+fn patience(rules: &Rules) -> Span {
+    Span(rules.refresh.0.saturating_add(rules.expiry.times(3).0).saturating_add(TRANSIT.0))
+}
+
 impl Flows {
     pub fn new(limit: usize) -> Self {
         Self { table: FlowTable::new(limit), next_serial: 0 }
@@ -81,12 +87,7 @@ impl Flows {
         };
         let live = self.table.value_mut(position);
         live.version = version;
-        // A living reporter is silent on a flow for at most a stretched refresh period and then an expiry.
-        live.abandon_at = if record.keeps_time {
-            now + rules.refresh + rules.expiry.times(3) + TRANSIT
-        } else {
-            now + rules.expiry
-        };
+        live.abandon_at = if record.keeps_time { now + patience(rules) } else { now + rules.expiry };
 
         let refresh = take_refresh(record, &mut live.refreshed, rules);
         live.exported.observe(sample, rules, refresh, |reason, change| {
@@ -103,6 +104,12 @@ impl Flows {
             outlet.emit(time, reason, body);
         });
         Ok(Outcome::Applied)
+    }
+
+    /// A reporter under slower rules must not be taken for dead.
+    pub(super) fn extend_patience(&mut self, old: &Rules, new: &Rules) {
+        let more = Span(patience(new).0.saturating_sub(patience(old).0));
+        self.table.values_mut().for_each(|live| live.abandon_at = live.abandon_at + more);
     }
 
     /// Only the reporter that last spoke of a flow can end it: the flow may have moved to another's sink.

@@ -66,6 +66,10 @@ impl Detector {
         &self.rules
     }
 
+    pub fn adopt(&mut self, rules: Rules) {
+        self.flows.extend_patience(&std::mem::replace(&mut self.rules, rules), &rules);
+    }
+
     pub fn refuse(&mut self, cause: Refused) {
         self.refused.count(cause);
     }

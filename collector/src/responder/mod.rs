@@ -12,6 +12,7 @@ pub use built_in::{BuiltInResponder, QueuePairSettings};
 use hopscope_wire::control::Requester;
 use verbs::VerbsResponder;
 
+use crate::chance::Chance;
 use crate::config::ResponderKind;
 use crate::{CollectorConfig, CollectorError, Region};
 
@@ -41,13 +42,13 @@ impl Responder {
     pub fn register(
         &mut self,
         region: &Arc<Region>,
-        random: &mut fastrand::Rng,
+        random: &mut Chance,
     ) -> Result<(u64, u32), CollectorError> {
         match self {
             Self::BuiltIn(responder) => {
                 // The addresses are made up, so that the wire says nothing of this process's memory.
                 let number = responder.regions() as u32;
-                let (address, rkey) = (u64::from(number + 1) << 40, random.u32(..) << 8 | number);
+                let (address, rkey) = (u64::from(number + 1) << 40, (random.draw(24)? as u32) << 8 | number);
                 responder.register(region.clone(), address, rkey);
                 Ok((address, rkey))
             }
@@ -61,11 +62,12 @@ impl Responder {
         requester: Requester,
         first_psn: u32,
         mtu: u32,
-        random: &mut fastrand::Rng,
+        random: &mut Chance,
     ) -> Result<Endpoint, CollectorError> {
         match self {
             Self::BuiltIn(responder) => {
-                let number = random.u32(16..1 << 24);
+                // The lowest numbers have meanings of their own.
+                let number = (random.draw(24)? as u32).max(16);
                 responder.connect(QueuePairSettings { number, requester, first_psn, mtu });
                 Ok(Endpoint { address: responder.address(), queue_pair: number, mtu })
             }

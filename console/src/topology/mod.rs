@@ -116,6 +116,10 @@ impl Topology {
         Self { shelf_life: refresh.times(2), ..Self::default() }
     }
 
+    pub fn expect_refresh_every(&mut self, refresh: Span) {
+        self.shelf_life = Self::new(refresh).shelf_life;
+    }
+
     /// Must see every event of one collector, in order. Ages count from `now`, not from the reporters' clocks.
     pub fn observe(&mut self, now: Timestamp, events: &[Event]) {
         if now.0.abs_diff(self.tidied.0) >= TIDY_EVERY.0 {

@@ -11,6 +11,7 @@ stage!(ReporterLedger {
     counters {
         frames_skipped: "Frames of a capture or an interface that held no telemetry",
         datagrams_dropped: "Datagrams that the kernel dropped because the report socket, or that of the interface, was full",
+        datagrams_refused: "Datagrams from an address outside reporter.allowed_senders",
         reports_lost_upstream: "Reports missing from their sender's sequence, those dropped at the socket included",
         reports_late: "Reports counted as missing that then arrived out of order",
         reports_reordered: "Reports that arrived out of order, but too soon to have been counted as missing",

@@ -8,6 +8,7 @@ stage!(DeliveryLedger {
     counters {
         essential_resent: "Essential reports that a reporter sent again on request",
         essential_forgotten: "Essential reports that left a reporter's full buffer before they were confirmed",
+        receipts_refused: "Packets at a reporter's DTA socket that did not come from its translator",
     }
     gauges {
         essential_kept: "Essential reports that reporters keep until they are confirmed",

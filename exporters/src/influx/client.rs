@@ -57,6 +57,7 @@ impl Client {
             // Events and the token go to the configured address and nowhere else.
             .max_redirects(0)
             .proxy(None)
+            .tls_config(config.tls())
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_global(Some(REQUEST_TIMEOUT))
             .max_idle_connections(config.connections + 1)
@@ -72,11 +73,7 @@ impl Client {
             agent: agent.build().into(),
             write_url: format!("{base}/write?db={}", utf8_percent_encode(&config.database, NON_ALPHANUMERIC)),
             create_url: format!("{base}/query?q={}", utf8_percent_encode(&create, NON_ALPHANUMERIC)),
-            authorization: config
-                .token
-                .iter()
-                .find(|token| !token.is_empty())
-                .map(|token| format!("Token {token}")),
+            authorization: config.authorization(),
             gzip: config.gzip,
         }
     }
@@ -105,7 +102,7 @@ impl Client {
         if let Some(authorization) = &self.authorization {
             request = request.header("Authorization", authorization);
         }
-        let mut response = request.send(body).map_err(|error| error.to_string())?;
+        let mut response = request.send(body).map_err(describe_failure)?;
         let mut reply = Vec::new();
         response
             .body_mut()
@@ -114,6 +111,15 @@ impl Client {
             .read_to_end(&mut reply)
             .map_err(|error| error.to_string())?;
         Ok((response.status().as_u16(), String::from_utf8_lossy(&reply).into_owned()))
+    }
+}
+
+fn describe_failure(error: ureq::Error) -> String {
+    match error.to_string() {
+        cause if cause.contains("UnknownIssuer") || cause.contains("BadSignature") => {
+            format!("{cause}; influx.ca_file must hold the authority that signed the server's certificate")
+        }
+        cause => cause,
     }
 }
 
@@ -132,6 +138,10 @@ fn interpret(status: u16, reply: &str) -> Result<Answer, String> {
         400 | 422 if VERDICTS.iter().any(|verdict| reply.contains(verdict)) => {
             Ok(Answer::Refused { points: points_refused(reply), reason: describe(status, reply) })
         }
+        401 => Err(format!(
+            "{}; check influx.token, or influx.username and influx.password",
+            describe(status, reply)
+        )),
         _ => Err(describe(status, reply)),
     }
 }
@@ -169,6 +179,6 @@ mod tests {
         assert_eq!(refused(400, r#"{"error":"partial write of line protocol occurred"}"#), None);
         assert!(interpret(400, "Client sent an HTTP request to an HTTPS server.").is_err());
         assert!(interpret(200, "<html>Please log in</html>").is_err());
-        assert_eq!(interpret(401, r#"{"error":"no\nentry"}"#), Err("HTTP 401 no entry".into()));
+        assert_eq!(interpret(403, r#"{"error":"no\nentry"}"#), Err("HTTP 403 no entry".into()));
     }
 }

@@ -14,7 +14,7 @@ use hopscope_events::Event;
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer as _, ThreadedProducer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, ThreadedProducer};
 
 use self::receipts::{Receipt, Receipts};
 use self::topics::Topics;
@@ -38,7 +38,7 @@ fn client_config(brokers: &str, config: &KafkaConfig) -> ClientConfig {
         .set("bootstrap.servers", brokers)
         .set("client.id", "hopscope")
         .set("reconnect.backoff.max.ms", "2000");
-    client.extend(config.properties.clone());
+    client.extend(config.access_properties().chain(config.properties.clone()));
     client
 }
 
@@ -56,6 +56,19 @@ fn producer_config(client: &ClientConfig) -> ClientConfig {
         }
     }
     producer
+}
+
+pub fn try_settings(config: &KafkaConfig) -> Result<(), String> {
+    let mut settings = producer_config(&client_config("", config));
+    settings.remove("bootstrap.servers").create::<BaseProducer>().map(drop).map_err(without_value)
+}
+
+/// The whole error would repeat a property's value, which may be a password.
+fn without_value(error: KafkaError) -> String {
+    match error {
+        KafkaError::ClientConfig(_, reason, ..) => reason,
+        error => error.to_string(),
+    }
 }
 
 pub fn start(
@@ -86,10 +99,7 @@ struct Sink {
 
 impl Sink {
     fn new_producer(&self) -> Result<Producer, String> {
-        self.settings.create_with_context(Receipts::new(self.feed.clone())).map_err(|error| match error {
-            KafkaError::ClientConfig(_, reason, ..) => reason,
-            error => error.to_string(),
-        })
+        self.settings.create_with_context(Receipts::new(self.feed.clone())).map_err(without_value)
     }
 
     fn run(&self, mut producer: Producer) -> Result<(), Stopped> {

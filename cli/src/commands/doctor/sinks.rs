@@ -36,15 +36,16 @@ pub fn check(config: &Config, diagnosis: &mut Diagnosis) {
 fn ask_influx(url: &str, config: &Config) -> Result<&'static str, String> {
     // As in the exporter, the token goes to the configured address and nowhere else.
     let agent = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-    let agent: ureq::Agent = agent.timeout_global(Some(PATIENCE)).build().into();
+    let agent: ureq::Agent =
+        agent.tls_config(config.influx.tls()).timeout_global(Some(PATIENCE)).build().into();
     // Unlike `/ping`, a query needs the token.
     let mut request = agent.get(format!("{}/query", url.trim_end_matches('/'))).query("q", "SHOW DATABASES");
-    if let Some(token) = &config.influx.token {
-        request = request.header("Authorization", format!("Token {token}"));
+    if let Some(authorization) = config.influx.authorization() {
+        request = request.header("Authorization", authorization);
     }
     match request.call().map_err(|error| error.to_string())?.status().as_u16() {
         200 => Ok("answers queries"),
-        401 => Err("it answers 401, so influx.token is missing or wrong".to_owned()),
+        401 => Err("it answers 401, so influx.token or influx.password is missing or wrong".to_owned()),
         403 => Ok("answers, and its token may not read"),
         status => Err(format!("it answers a query with {status}")),
     }

@@ -11,7 +11,7 @@ use hopscope_events::{FlowFilter, MAX_PAGE, Timestamp};
 use serde_json::Value;
 use ureq::RequestBuilder;
 
-use crate::config::Config;
+use crate::config::{Config, without_credentials};
 use crate::failure::unusable;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -38,16 +38,21 @@ pub fn shown(value: &Option<impl ToString>) -> String {
 
 pub struct Remote {
     agent: ureq::Agent,
+    /// May hold a user and password for a proxy, which `url` leaves out.
+    address: String,
     pub url: String,
     authorization: Option<String>,
 }
 
 impl Remote {
     pub fn new(address: String, config: &Config) -> Result<Self> {
-        let url = if address.contains("://") { address } else { format!("http://{address}") }
+        let address = if address.contains("://") { address } else { format!("http://{address}") }
             .trim_end_matches('/')
             .to_owned();
-        if !url.parse::<ureq::http::Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+        let url = without_credentials(&address);
+        if !address
+            .parse::<ureq::http::Uri>()
+            .is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
         {
             return Err(unusable(format!("url: `{url}` is not an address such as http://{DEFAULT_ADDRESS}")));
         }
@@ -59,21 +64,22 @@ impl Remote {
             .into();
         Ok(Self {
             agent,
+            address,
             url,
             authorization: config.http.token.as_ref().map(|token| format!("Bearer {}", token.expose())),
         })
     }
 
     pub fn get(&self, route: &str, parameters: &Parameters) -> Result<Value> {
-        self.read(self.prepare(self.agent.get(format!("{}{route}", self.url)), parameters).call())
+        self.read(self.prepare(self.agent.get(format!("{}{route}", self.address)), parameters).call())
     }
 
     pub fn delete(&self, route: &str, parameters: &Parameters) -> Result<Value> {
-        self.read(self.prepare(self.agent.delete(format!("{}{route}", self.url)), parameters).call())
+        self.read(self.prepare(self.agent.delete(format!("{}{route}", self.address)), parameters).call())
     }
 
     pub fn post(&self, route: &str, body: &impl serde::Serialize) -> Result<Value> {
-        let request = self.prepare(self.agent.post(format!("{}{route}", self.url)), &[]);
+        let request = self.prepare(self.agent.post(format!("{}{route}", self.address)), &[]);
         self.read(request.content_type("application/json").send(&serde_json::to_vec(body)?))
     }
 

@@ -1,0 +1,66 @@
+//! Builds the settings from the defaults, an incident file, the file, the environment, `--set` and flags, in that order.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::layers::Layers;
+use super::{Config, files, incident};
+use crate::failure::unusable;
+
+/// Kept, so that a running process can read them again.
+#[derive(Clone)]
+pub struct Sources {
+    pub capture: Option<PathBuf>,
+    pub file: Option<PathBuf>,
+    pub assignments: Vec<String>,
+    /// A setting's key, the flag that stands for it, and the flag's value.
+    pub flags: Vec<(&'static str, &'static str, String)>,
+    /// The reports are gone unless they are recorded.
+    pub is_live: bool,
+    /// If not, `[influx]` and `[kafka]` may name files that only another host has.
+    pub uses_sinks: bool,
+}
+
+impl Sources {
+    pub fn load(&self) -> Result<Config> {
+        let mut layers = Layers::new(self.uses_sinks);
+        if let Some(path) = &self.capture {
+            let outcome = incident::settings_of(path).and_then(|table| layers.merge(table));
+            outcome.map_err(|cause| unusable(format!("{}: {cause}", path.display())))?;
+        }
+        if let Some(path) = &self.file {
+            let outcome = files::read_toml(path).and_then(|table| layers.merge(table));
+            outcome.map_err(|cause| unusable(format!("{}: {cause}", path.display())))?;
+        }
+        for (name, text) in std::env::vars_os() {
+            let (name, text) = (name.to_string_lossy(), text.to_string_lossy());
+            // Compose files pass an unset variable on as an empty one.
+            if !text.is_empty()
+                && let Some(key) = layers.keys.of_variable(&name)
+            {
+                layers.set_from_text(&key, &text).map_err(|cause| unusable(format!("{name}: {cause}")))?;
+            }
+        }
+        for assignment in &self.assignments {
+            let (key, text) = assignment.split_once('=').ok_or_else(|| {
+                // What follows the key may be a secret.
+                let key = assignment.split([':', ' ']).next().unwrap_or_default();
+                unusable(format!("--set {key}: write it as key=value"))
+            })?;
+            layers
+                .set_from_text(key.trim(), text.trim())
+                .map_err(|cause| unusable(format!("--set {cause}")))?;
+        }
+        for (key, flag, text) in &self.flags {
+            layers.set_from_text(key, text).map_err(|cause| unusable(format!("{flag}: {cause}")))?;
+        }
+        let mut config = layers.finish().map_err(unusable)?;
+        config.check().map_err(unusable)?;
+        if self.uses_sinks {
+            config.check_sinks().map_err(unusable)?;
+        }
+        config.recorder.enabled.get_or_insert(self.is_live);
+        Ok(config)
+    }
+}
