@@ -5,7 +5,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 VENV := .tools/venv
 SERVICES := scripts/services.sh
 
-.PHONY: help build demo test lint test-rust test-system test-rdma test-compose dashboards bench build-tools test-tools
+.PHONY: help build demo test lint test-rust test-system test-rdma test-compose dashboards bench deb wheel audit build-tools test-tools
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -18,6 +18,15 @@ build: build-tools ## Build target/release/hopscope
 
 bench: build ## Measure speed, memory and key survival
 	target/release/hopscope bench $(ARGS)
+
+deb: build ## Build the Debian package in target/dist
+	packaging/deb.sh target/release/hopscope target/dist
+
+wheel: ## Build the Python client's wheel in target/dist
+	packaging/wheel.sh target/dist
+
+audit: ## Check the crates' licences and advisories; needs cargo-deny and the internet
+	packaging/audit.sh
 
 test: lint test-rust test-system test-rdma test-p4-if-present ## Install what is missing, then run every check
 

@@ -24,6 +24,8 @@ pub fn report(error: anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    let _ = writeln!(io::stderr(), "hopscope: {error:#}");
+    // It may quote a file or another host, whose control characters could steer a terminal.
+    let text = format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+    let _ = writeln!(io::stderr(), "hopscope: {text}");
     ExitCode::from(if is_unusable(&error) { 2 } else { 1 })
 }

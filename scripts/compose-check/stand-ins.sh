@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Local images with the users, paths and entry points of the official ones, which are never pulled.
 
-export RUST_IMAGE=stand-in/rust RUNTIME_IMAGE=stand-in/base
+export RUST_IMAGE=stand-in/rust RUNTIME_IMAGE=stand-in/runtime
 export INFLUXDB_IMAGE=stand-in/influxdb KAFKA_IMAGE=stand-in/kafka GRAFANA_IMAGE=stand-in/grafana
 
 import_folder() { tar -C "$cache/$1" -c . | docker import - "stand-in/$1" >/dev/null; }
@@ -18,7 +18,7 @@ build_stand_in() {
 build_rust_from_binary() {
     install -D "$binary" "$scratch/rust/hopscope"
     build_stand_in rust <<'END'
-FROM stand-in/base
+FROM stand-in/runtime
 COPY hopscope /prebuilt
 RUN printf '#!/bin/sh\ninstall -D /prebuilt target/release/hopscope\n' | install /dev/stdin /usr/bin/cargo \
     && ln -sf /bin/true /usr/bin/apt-get
@@ -83,7 +83,7 @@ END
 }
 
 build_stand_ins() {
-    import_folder base
+    import_folder runtime
     import_folder servers
     if [[ $binary == compile ]]; then build_rust_from_toolchain; else build_rust_from_binary; fi
     build_influxdb

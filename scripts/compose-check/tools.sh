@@ -39,13 +39,16 @@ extend_base() {
 
 make_servers() { extend_base "$1" influxdb curl default-jre-headless busybox; }
 
-make_compiler() { extend_base "$1" clang cmake g++ libelf-dev make pkg-config python3 zlib1g-dev; }
+make_runtime() { extend_base "$1" ca-certificates libssl3; }
+
+make_compiler() { extend_base "$1" clang cmake g++ libelf-dev libssl-dev make pkg-config python3 zlib1g-dev; }
 
 prepare_tools() {
     mkdir -p "$cache"
     once "$cache/engine" unpack_engine
     once "$cache/compose" fetch_compose
     once "$cache/base" make_base
+    once "$cache/runtime" make_runtime
     once "$cache/servers" make_servers
     if [[ $binary == compile ]]; then once "$cache/build-tools" make_compiler; fi
 }

@@ -160,8 +160,8 @@ fn describe(error: &ParseError) -> String {
     // Serde's words are "unknown field `a`, expected one of `b`, `c`".
     let mut quoted = cause.split('`').skip(1).step_by(2);
     let unknown = quoted.next().filter(|_| cause.starts_with("unknown field"));
-    match unknown.and_then(|unknown| keys::suggestion(unknown, quoted)) {
-        Some(near) => format!("{key}: there is no such setting; did you mean {near}?"),
+    match unknown.and_then(|unknown| Some((unknown, keys::suggestion(unknown, quoted)?))) {
+        Some((unknown, near)) => format!("{key}: unknown field `{unknown}`; did you mean {near}?"),
         None => format!("{key}: {cause}"),
     }
 }
