@@ -58,7 +58,7 @@ test-compose: test-tools ## docker-compose.yml on a real engine with stand-in im
 dashboards: test-tools ## Write the Grafana dashboards and alert rules again
 	$(VENV)/bin/python -m dashboards.generator
 
--include p4/p4.mk lab/lab.mk
+-include p4/p4.mk lab/lab.mk fuzz/fuzz.mk
 
 build-tools:
 	@scripts/prerequisites.sh build

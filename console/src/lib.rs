@@ -22,6 +22,7 @@ pub use clock::{now, stop_clock_at};
 pub use declared::parse_key;
 pub use explain::JournalHistory;
 pub use names::{Names, NamesConfig};
+pub use parameters::Parameters;
 pub use profile::Profile;
 pub use server::{DEFAULT_ADDRESS, HttpConfig, serve};
 pub use topology::Topology;

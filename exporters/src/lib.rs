@@ -20,6 +20,6 @@ pub use access::{CaFile, SaslMechanism};
 pub use config::{InfluxConfig, JournalConfig, KafkaConfig};
 pub use error::{ExportError, ReadError};
 pub use exporters::Exporters;
-pub use journal::{JournalReader, Stretch};
+pub use journal::{JournalReader, RowEncoder, Stretch, decode as decode_row};
 pub use packets::PacketExport;
 pub use traffic::TrafficExport;

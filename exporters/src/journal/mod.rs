@@ -15,6 +15,8 @@ mod row;
 mod store;
 mod writer;
 
+pub use decode::decode;
+pub use encode::RowEncoder;
 pub use nudge::Nudge;
 pub use reader::{JournalReader, Stretch};
 pub use row::Entry;

@@ -1,0 +1,21 @@
+//! Each module has `run` and `seeds`.
+
+use crate::Target;
+
+macro_rules! targets {
+    ($($name:ident),*) => {
+        pub const TARGETS: &[Target] =
+            &[$(Target { name: stringify!($name), run: $name::run, seeds: $name::seeds }),*];
+    };
+}
+
+mod captures;
+mod control;
+mod dta;
+mod journal;
+mod reports;
+mod roce;
+mod sketches;
+mod text;
+
+targets!(captures, control, dta, journal, reports, roce, sketches, text);
