@@ -1,6 +1,7 @@
 //! The routes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::extract::{Query, Request, State};
@@ -32,6 +33,7 @@ pub struct Context {
     config: Arc<HttpConfig>,
     started: Timestamp,
     waiting: Arc<Semaphore>,
+    pub connections_refused: Arc<AtomicU64>,
 }
 
 pub type Pairs = Query<Vec<(String, String)>>;
@@ -70,7 +72,14 @@ pub fn router(context: Context) -> Router {
 impl Context {
     pub fn new(appliance: Arc<dyn Appliance>, profile: Profile, config: &HttpConfig) -> Self {
         let waiting = Arc::new(Semaphore::new(MAX_WAITING));
-        Self { appliance, profile: Arc::new(profile), config: config.clone().into(), started: now(), waiting }
+        Self {
+            appliance,
+            profile: Arc::new(profile),
+            config: config.clone().into(),
+            started: now(),
+            waiting,
+            connections_refused: Arc::default(),
+        }
     }
 
     fn admits(&self, headers: &HeaderMap) -> bool {
@@ -117,10 +126,11 @@ async fn health(State(context): State<Context>, headers: HeaderMap) -> Answer {
 
 async fn metrics(State(context): State<Context>) -> Answer {
     let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    let profile = context.profile.clone();
+    let (profile, refused) = (context.profile.clone(), context.connections_refused.load(Ordering::Relaxed));
     context
         .answer(move |appliance| {
             let mut families = metrics::of_ledger(&appliance.ledger()?);
+            families.counter("http_connections_refused", "HTTP connections past the limit", &[], refused);
             match appliance.topology() {
                 Err(ApiError::NotACollector) => {}
                 topology => topology?.add_metrics(now(), &mut families),

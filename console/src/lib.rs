@@ -4,6 +4,7 @@ mod api;
 mod appliance;
 mod archive;
 mod clock;
+mod connections;
 mod declared;
 mod explain;
 mod live_feed;

@@ -10,7 +10,7 @@ use hopscope_net::Secret;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Context, router};
-use crate::{Appliance, Profile};
+use crate::{Appliance, Profile, connections};
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7470);
 
@@ -51,9 +51,10 @@ pub fn serve(
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(WORKERS).build()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let routes = router(Context::new(appliance, profile, config));
+    let context = Context::new(appliance, profile, config);
+    let (refused, routes) = (context.connections_refused.clone(), router(context));
     thread::Builder::new()
         .name("http".into())
-        .spawn(move || runtime.block_on(async { axum::serve(listener, routes).await }))?;
+        .spawn(move || runtime.block_on(connections::accept(listener, routes, refused)))?;
     Ok(())
 }

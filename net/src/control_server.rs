@@ -40,6 +40,7 @@ struct Peers {
     translator: Option<SocketAddr>,
     /// Rises with new rules, and with each queue pair: whatever reporters sent before it may not have arrived.
     generation: u64,
+    refused: u64,
 }
 
 #[derive(Default)]
@@ -75,9 +76,12 @@ impl ControlServer {
                             .name("control-peer".into())
                             .spawn(move || service.serve(stream, peer));
                     }
-                    Ok((_, peer)) => tracing::warn!(
-                        "refused {peer}: there are {MAX_CONNECTIONS} control connections already"
-                    ),
+                    Ok((_, peer)) => {
+                        service.peers.lock().refused += 1;
+                        tracing::warn!(
+                            "refused {peer}: there are {MAX_CONNECTIONS} control connections already"
+                        );
+                    }
                     // Out of descriptors, most likely.
                     Err(_) => thread::sleep(Duration::from_millis(100)),
                 }
@@ -93,6 +97,10 @@ impl ControlServer {
     /// Reporters then send every key again, which brings what they last sent back in step with what was exported.
     pub fn send_rules_again(&self) {
         self.peers.lock().generation += 1;
+    }
+
+    pub fn connections_refused(&self) -> u64 {
+        self.peers.lock().refused
     }
 
     pub fn has_translator(&self) -> bool {
@@ -118,6 +126,7 @@ impl<H: ControlHost> Service<H> {
         let (process, role) = match admission {
             Ok(admitted) => admitted,
             Err(error) => {
+                self.peers.lock().refused += 1;
                 // The peer logs why, once; it would be said here at every retry.
                 tracing::debug!("refused a control connection from {peer}: {error}");
                 return drop(lines.send(&Reply::Refused { error }));
@@ -127,7 +136,9 @@ impl<H: ControlHost> Service<H> {
         tracing::info!("a {name} connected from {peer}");
         let Err(error) = self.converse(&mut lines, process, role);
         tracing::info!("the {name} at {peer} left: {error}");
-        self.peers.lock().depart(process, role);
+        let mut peers = self.peers.lock();
+        peers.refused += u64::from(error.kind() == io::ErrorKind::InvalidData);
+        peers.depart(process, role);
     }
 
     fn admit(&self, hello: Request, peer: SocketAddr) -> Result<(u64, Role), String> {
@@ -198,7 +209,8 @@ impl<H: ControlHost> Service<H> {
 fn extend(recording: &mut Recording, reports: &str) -> io::Result<()> {
     // A part counts for at least a page, so that empty ones are bounded too.
     if recording.chunks.iter().map(|chunk| chunk.len().max(4096)).sum::<usize>() >= MAX_RECORDING_MIB << 20 {
-        return Err(io::Error::other(format!("its recording is larger than {MAX_RECORDING_MIB} MiB")));
+        let cause = format!("its recording is larger than {MAX_RECORDING_MIB} MiB");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
     }
     recording.chunks.push(Arc::new(hex::decode(reports).map_err(io::Error::other)?));
     Ok(())

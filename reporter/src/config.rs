@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_REPORT_PORT: u16 = 54321;
 const MAX_WORKERS: usize = 64;
+/// Each is compared with all the others at the start, and an incident file from anybody can bring them.
+const MAX_SENDER_ENTRIES: usize = 16_384;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
@@ -147,6 +149,9 @@ impl ReporterConfig {
         }
         if self.refresh_budget == 0 {
             return Err("reporter.refresh_budget must be at least 1".to_owned());
+        }
+        if self.senders.len() > MAX_SENDER_ENTRIES {
+            return Err(format!("reporter.senders may have {MAX_SENDER_ENTRIES} entries at most"));
         }
         self.for_all_senders().check("reporter")?;
         (0..).zip(&self.senders).try_for_each(|(at, sender)| sender.check(&format!("reporter.senders[{at}]")))

@@ -175,6 +175,7 @@ impl<C: Core> Hub<C> {
         let mut ledger = self.core.lock().ledger();
         if let Some(control) = self.control.get() {
             ledger.absorb(&control.peer_ledger());
+            ledger.collector.get_or_insert_default().control_refused = control.connections_refused();
         }
         self.storage.complete(ledger)
     }

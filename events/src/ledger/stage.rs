@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 /// Counts by the name of a cause or kind.
 pub type Tally = BTreeMap<String, u64>;
 
+/// The names in a sum come from other processes. Past either limit they are counted as `other`.
+const MAX_NAMES: usize = 256;
+const MAX_NAME_LEN: usize = 64;
+
 /// Leaves out the names that were never counted.
 pub fn tally(counts: impl IntoIterator<Item = (&'static str, u64)>) -> Tally {
     counts.into_iter().filter(|(_, count)| *count > 0).map(|(name, count)| (name.to_owned(), count)).collect()
@@ -16,7 +20,8 @@ pub fn total(tally: &Tally) -> u64 {
 
 pub(super) fn add_tally(sums: &mut Tally, counts: &Tally) {
     for (name, count) in counts {
-        let sum = sums.entry(name.clone()).or_default();
+        let has_room = sums.contains_key(name) || sums.len() < MAX_NAMES && name.len() <= MAX_NAME_LEN;
+        let sum = sums.entry(if has_room { name.clone() } else { "other".to_owned() }).or_default();
         *sum = sum.saturating_add(*count);
     }
 }

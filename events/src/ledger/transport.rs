@@ -77,6 +77,7 @@ stage!(CollectorLedger {
         epochs_partial: "Those of them that lacked some reporter's part",
         epochs_missed: "Merged sketches that were overwritten before they were read, or of another version",
         epochs_unexported: "Answers about traffic that InfluxDB or Kafka refused, or had no room to wait for",
+        control_refused: "Control connections that were not admitted, or were closed for a message past the limits",
         queue_pair_resets: "Queue pairs found in their error state and replaced",
     }
     gauges {
