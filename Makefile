@@ -5,7 +5,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 VENV := .tools/venv
 SERVICES := scripts/services.sh
 
-.PHONY: help build demo test lint test-rust test-system test-rdma test-compose dashboards bench deb wheel audit build-tools test-tools
+.PHONY: help build demo test lint test-rust test-system test-rdma test-compose test-limits record-interface dashboards bench deb wheel audit build-tools test-tools
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -54,6 +54,14 @@ test-compose: test-tools ## docker-compose.yml on a real engine with stand-in im
 	@scripts/prerequisites.sh compose
 	cargo build --workspace --locked
 	scripts/compose-check.sh target/debug/hopscope
+
+test-limits: test-tools build ## The limits that take minutes or gigabytes to reach
+	HOPSCOPE_BIN=target/release/hopscope $(VENV)/bin/pytest tests/limits/long_limits.py $(ARGS)
+
+record-interface: test-tools ## Add what is new in the public interface to its snapshots
+	cargo build --workspace --locked
+	$(VENV)/bin/pytest tests/compatibility/write_fixtures.py
+	HOPSCOPE_RECORD=true $(SERVICES) run $(VENV)/bin/pytest tests/compatibility $(ARGS)
 
 dashboards: test-tools ## Write the Grafana dashboards and alert rules again
 	$(VENV)/bin/python -m dashboards.generator

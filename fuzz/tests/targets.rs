@@ -25,8 +25,8 @@ fn try_target(name: &str, mutations: usize) {
     hopscope_fuzz::use_small_pages();
     let target = TARGETS.iter().find(|target| target.name == name).unwrap();
     let (seeds, mut random) = ((target.seeds)(), Rng::with_seed(1));
-    let findings = Path::new(env!("CARGO_MANIFEST_DIR")).join("findings").read_dir().unwrap();
-    for path in findings.map(|entry| entry.unwrap().path()) {
+    let findings = Path::new(env!("CARGO_MANIFEST_DIR")).join("findings").read_dir();
+    for path in findings.into_iter().flatten().map(|entry| entry.unwrap().path()) {
         if path.file_name().unwrap().to_string_lossy().starts_with(&format!("{name}-")) {
             println!("{}", path.display());
             (target.run)(&std::fs::read(path).unwrap());
