@@ -373,3 +373,14 @@ def test_flows_take_type_and_reason(demo):
 def test_a_bad_parameter_is_refused_by_name(demo, request_):
     status, body = fetch(f"{demo.url}/api/v1/{request_}")
     assert (status, json.loads(body)["error"].split(":")[0]) == (400, re.split("[?=]", request_)[1])
+
+
+def test_incomplete_telemetry_is_marked_on_charts_and_listed(idle, visit):
+    page = visit(idle, "/pipeline")
+    expect(page.get_by_text("No period is known in which anything was lost.")).to_be_visible()
+    send(idle.address_of("reports"), *(report(Flow(), [Hop(1)], sequence=at) for at in (1, 2, 10)))
+    row = page.locator(".card", has_text="Incomplete telemetry").locator("tbody tr")
+    expect(row).to_have_text(re.compile(r"Reporter\s*reports lost upstream\s*7\s*Reports missing"))
+    page = visit(idle, "/queue?node=1&egress_port=1&queue_id=0")
+    expect(page.locator(".chart .gaps rect").first).to_be_visible()
+    expect(page.locator(".legend").first).to_contain_text("incomplete telemetry")

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 from harness import (
+    LOCAL,
     PATIENCE,
     ROOT,
     Influx,
@@ -71,6 +72,7 @@ class View:
 
     def ask(self, query, values=None, seconds=300, interval="1s"):
         end = self.now_ns // 10**6
+        query = query.replace("${__from}", str(end - seconds * 1000)).replace("${__to}", str(end))
         query = interpolate(query, values).replace("$__interval", interval)
         period = f"time >= {end - seconds * 1000}ms and time <= {end}ms"
         return Result(query, self.influx.rows(query.replace("$timeFilter", period)))
@@ -119,6 +121,11 @@ def values_under(node, key):
     if isinstance(node, list):
         for child in node:
             yield from values_under(child, key)
+
+
+def event_annotations(name):
+    """The last annotation of each board is that of gaps, and the demo has none."""
+    return BOARDS[name]["annotations"]["list"][:-1]
 
 
 def panel_titled(name, title):
@@ -262,13 +269,35 @@ def check_panels(view, name):
 
 @each_board_of_the_demo
 def test_annotations_have_their_title_text_and_tags(demo, name):
-    for annotation in BOARDS[name]["annotations"]["list"]:
+    for annotation in event_annotations(name):
         target = annotation["target"]
         result = demo.ask(target["query"], defaults(demo, BOARDS[name]))
         (measurement,) = re.findall(r'FROM "(\w+)"', target["query"])
         wanted = {target[role] for role in ("titleColumn", "textColumn", "tagsColumn")}
         assert wanted == {f"{measurement}.{field}" for field in result.fields}, annotation["name"]
         assert all(isinstance(row[field], str) for row in result.rows for field in result.fields)
+
+
+def test_every_board_marks_the_gaps_that_overlap_its_period(start, influx):
+    appliance = start("run", *LOCAL, *influx.flags)
+    appliance.wait_for("serving")
+    send(appliance.address_of("reports"), *(report(Flow(), [Hop(1)], sequence=at) for at in (1, 2, 10)))
+    (point,) = eventually(lambda: influx.rows("SELECT * FROM gap"), "the gap")
+    end = point["end_ms"] * 10**6
+    for name, board in BOARDS.items():
+        target = board["annotations"]["list"][-1]["target"]
+
+        def shown(now_ns, seconds, query=target["query"]):
+            return View(influx, now_ns).ask(query, seconds=seconds).rows
+
+        assert shown(end + 2 * SECOND, 1) == shown(point["time"] - SECOND, 300) == []
+        # A period that begins after the gap does.
+        marks = shown(end + SECOND, 1)
+        roles = [
+            target[f"{role}Column"].removeprefix("gap.") for role in ("title", "text", "tags", "timeEnd")
+        ]
+        expected = ["reporter", "reporter: reports lost upstream (7)", "hopscope", point["end_ms"]]
+        assert [[mark[role] for role in roles] for mark in marks] == [expected] * (name != "baseline")
 
 
 @each_board_of_the_demo
@@ -278,7 +307,7 @@ def test_a_selection_has_data_and_only_its_own(demo, selection, rerouted, name):
             options = {row["value"] for row in demo.ask(variable["query"], selection).rows}
             chosen = selection[variable["name"]]
             assert (chosen[0] if variable["multi"] else chosen) in options
-    for query in values_under([BOARDS[name]["panels"], BOARDS[name]["annotations"]], "query"):
+    for query in values_under([BOARDS[name]["panels"], event_annotations(name)], "query"):
         values = selection | rerouted if "reason = 'change'" in query else selection
         rows = demo.ask(query, values, interval="10s").rows
         assert rows, query

@@ -1,6 +1,6 @@
 //! Both stores, the threads that write for them, and the orders for reporters.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
@@ -120,10 +120,22 @@ impl Archive {
         [self.packets.error(), self.incidents.error()].into_iter().flatten().collect()
     }
 
+    /// Names the first of the files that cannot be read.
+    pub fn unreadable_files(&self) -> Option<String> {
+        let files = self.unreadable();
+        let others = if files.len() > 1 { format!(", and {} more", files.len() - 1) } else { String::new() };
+        Some(format!("a file cannot be read in full: {}{others}", files.first()?.display()))
+    }
+
+    fn unreadable(&self) -> Vec<PathBuf> {
+        [self.packets.unreadable(), self.incidents.unreadable()].concat()
+    }
+
     /// `None` while it has nothing to tell.
     pub fn ledger(&self) -> Option<ArchiveLedger> {
         let mut ledger = self.packets.ledger();
         ledger.absorb(&self.incidents.ledger());
+        ledger.files_unreadable = self.unreadable().len() as u64;
         Some(ledger).filter(|ledger| *ledger != ArchiveLedger::default())
     }
 }

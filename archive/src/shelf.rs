@@ -6,9 +6,9 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use hopscope_events::{Span, Timestamp};
+use hopscope_events::{RetentionClock, Span, Timestamp};
 
 use crate::ArchiveError;
 
@@ -23,6 +23,7 @@ pub struct Shelved<T> {
     pub bytes: u64,
     written: Timestamp,
     pub contents: T,
+    is_damaged: AtomicBool,
 }
 
 pub struct Shelf<T> {
@@ -32,12 +33,28 @@ pub struct Shelf<T> {
     pub retired: u64,
     max_bytes: u64,
     max_age: Span,
+    clock: RetentionClock,
+    /// Those that could not be read at the start.
+    left_out: Vec<PathBuf>,
 }
 
 impl<T> Shelved<T> {
     fn of(path: PathBuf, contents: T) -> std::io::Result<Self> {
         let file = fs::metadata(&path)?;
-        Ok(Self { path, bytes: file.len(), written: file.modified()?.into(), contents })
+        Ok(Self {
+            path,
+            bytes: file.len(),
+            written: file.modified()?.into(),
+            contents,
+            is_damaged: false.into(),
+        })
+    }
+
+    /// Logged once, since every query would meet it again.
+    pub fn note_damage(&self, cause: impl std::fmt::Display) {
+        if !self.is_damaged.swap(true, Ordering::Relaxed) {
+            tracing::warn!("a part of {} is left out: {cause}", self.path.display());
+        }
     }
 
     /// The folder is made when it is first needed.
@@ -74,7 +91,7 @@ impl<T> Shelf<T> {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             entries => Some(entries.map_err(|cause| ArchiveError::new(folder, cause))?),
         };
-        let mut files = Vec::new();
+        let (mut files, mut left_out) = (Vec::new(), Vec::new());
         for path in entries.into_iter().flatten().flatten().map(|entry| entry.path()) {
             if path.extension().is_some_and(|own| own == UNFINISHED) {
                 let _ = fs::remove_file(&path);
@@ -83,13 +100,31 @@ impl<T> Shelf<T> {
                     .and_then(|it| Shelved::of(path.clone(), it).map_err(|error| error.to_string()))
                 {
                     Ok(file) => files.push(Arc::new(file)),
-                    Err(cause) => tracing::warn!("{} is left out: {cause}", path.display()),
+                    Err(cause) => {
+                        tracing::warn!("{} is left out: {cause}", path.display());
+                        left_out.push(path);
+                    }
                 }
             }
         }
         files.sort_by(|one, other| (one.written, &one.path).cmp(&(other.written, &other.path)));
         let bytes = files.iter().map(|file| file.bytes).sum();
-        Ok(Self { files: files.into(), bytes, retired: 0, max_bytes: max_mib << 20, max_age })
+        let clock = RetentionClock::default();
+        Ok(Self {
+            files: files.into(),
+            bytes,
+            retired: 0,
+            max_bytes: max_mib << 20,
+            max_age,
+            clock,
+            left_out,
+        })
+    }
+
+    /// The files that are left out in whole or in part.
+    pub fn unreadable(&self) -> Vec<PathBuf> {
+        let damaged = self.files.iter().filter(|file| file.is_damaged.load(Ordering::Relaxed));
+        self.left_out.iter().chain(damaged.map(|file| &file.path)).cloned().collect()
     }
 
     /// It takes the place of any file of the same name.
@@ -103,10 +138,9 @@ impl<T> Shelf<T> {
 
     /// The files past the limits, which the caller removes once it holds no lock.
     pub fn take_outdated(&mut self) -> Vec<Arc<Shelved<T>>> {
-        let (now, mut outdated) = (Timestamp::from(SystemTime::now()), Vec::new());
-        while let Some(file) = self
-            .files
-            .pop_front_if(|file| self.bytes > self.max_bytes || now.since(file.written) > self.max_age)
+        let (cutoff, mut outdated) = (self.clock.cutoff(self.max_age), Vec::new());
+        while let Some(file) =
+            self.files.pop_front_if(|file| self.bytes > self.max_bytes || file.written < cutoff)
         {
             (self.bytes, self.retired) = (self.bytes - file.bytes, self.retired + 1);
             outdated.push(file);

@@ -9,7 +9,7 @@ use hopscope_archive::Archive;
 use hopscope_collector::{Collector, CollectorConfig, ResponderKind};
 use hopscope_events::detect::Rules;
 use hopscope_events::ledger::Ledger;
-use hopscope_events::{Event, Span, Timestamp};
+use hopscope_events::{ClockWatch, Event, Span, Timestamp};
 use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::CapturedReport;
 use hopscope_translator::Translator;
@@ -115,6 +115,18 @@ impl Pipeline {
         if self.reports_since_pump == REPORTS_PER_PUMP {
             self.pump();
         }
+    }
+
+    /// The time by a live clock, whose steps are not time that has passed.
+    pub fn read_clock(&mut self, clock: &mut ClockWatch) -> Timestamp {
+        let (now, step) = clock.read();
+        if let Some(step) = step {
+            self.settle();
+            self.reporter.follow_clock(step);
+            self.collector.follow_clock(step);
+            (self.now, self.last_tick) = (step.carry(self.now), step.carry(self.last_tick));
+        }
+        now
     }
 
     /// Lets time pass.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hopscope_events::detect::Rules;
 use hopscope_events::ledger::{CollectorLedger, Ledger};
-use hopscope_events::{Event, Timestamp};
+use hopscope_events::{ClockStep, Event, Timestamp};
 use hopscope_wire::control::{self, Descriptor, ListPositions, Requester};
 use hopscope_wire::memory::{self, SizeClass, Wake};
 use hopscope_wire::{PacketBatch, Train};
@@ -246,6 +246,11 @@ impl Collector {
         } else {
             &mut self.no_replies
         }
+    }
+
+    /// Keeps a step of the clock from passing for the silence of every flow.
+    pub fn follow_clock(&mut self, step: ClockStep) {
+        self.detector.follow_clock(step);
     }
 
     /// Drains what is due.

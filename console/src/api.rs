@@ -43,6 +43,7 @@ pub fn router(context: Context) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .route("/api/v1/ledger", get(ledger))
+        .route("/api/v1/gaps", get(gaps))
         .route("/api/v1/events", get(events))
         .route("/api/v1/events/live", get(live_events))
         .route("/api/v1/flows", get(flows))
@@ -143,6 +144,19 @@ async fn metrics(State(context): State<Context>) -> Answer {
 
 async fn ledger(State(context): State<Context>) -> Answer {
     context.answer(|appliance| Ok(Json(appliance.ledger()?.statement()).into_response())).await
+}
+
+async fn gaps(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
+    let mut parameters = Parameters::new(pairs);
+    let (since, until, limit) = (parameters.time("since")?, parameters.time("until")?, parameters.limit()?);
+    parameters.finish()?;
+    let gaps = context.answer(|appliance| appliance.gaps()).await?.into_iter().rev();
+    let items = gaps
+        .filter(|gap| {
+            since.is_none_or(|since| gap.end >= since) && until.is_none_or(|until| gap.start <= until)
+        })
+        .take(limit.unwrap_or(usize::MAX));
+    Ok(Json(Page { items: items.collect(), next: None }).into_response())
 }
 
 async fn events(State(context): State<Context>, Query(pairs): Pairs) -> Answer {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
 use hopscope_events::detect::DetectConfig;
-use hopscope_events::ledger::Ledger;
+use hopscope_events::ledger::{Gap, Ledger};
 use hopscope_events::{FlowFilter, FlowSummary, Page};
 use hopscope_exporters::{JournalReader, ReadError};
 
@@ -45,6 +45,11 @@ pub trait Appliance: Send + Sync + 'static {
 
     /// Only a collector's count: it hands them to its reporters.
     fn thresholds(&self) -> Result<DetectConfig, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    /// The periods of incomplete telemetry.
+    fn gaps(&self) -> Result<Vec<Gap>, ApiError> {
         Err(ApiError::NotACollector)
     }
 

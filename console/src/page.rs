@@ -40,6 +40,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "filters.js",
     "flow_table.js",
     "format.js",
+    "gaps.js",
     "graphics.css",
     "layout.js",
     "links.js",

@@ -2,6 +2,7 @@
 
 import { h, measured } from "./dom.js";
 import { clock, duration } from "./format.js";
+import { gapBands, gapKey, gapText, gapsDuring } from "./gaps.js";
 import { lastHeard, store } from "./store.js";
 import { tip } from "./tooltip.js";
 
@@ -79,9 +80,11 @@ export function chart({ name, series, from, to, format, guides = [], origin, hei
       const at = from + (pixel - MARGIN.left) * perPixel;
       const isNear = ({ begin, end }) => begin <= at + REACH * perPixel && end >= at - REACH * perPixel;
       const peak = (index) => held[index].filter(isNear).reduce((most, { value }) => Math.max(most ?? 0, value), undefined);
-      return tip(clock(at, origin !== undefined), series.map(({ label }, index) => [label, format(peak(index))]));
+      const gaps = gapsDuring(at - REACH * perPixel, at + REACH * perPixel).map((gap) => ["Incomplete", gapText(gap)]);
+      return tip(clock(at, origin !== undefined), [...series.map(({ label }, index) => [label, format(peak(index))]), ...gaps]);
     };
     return h("svg.chart", { width, height, role: "img", "aria-label": name, ontip },
+      gapBands(from, to, x, MARGIN.top, bottom),
       h("g", multiples(step, 0, top).map((value) => [
         level("grid", value),
         h("text.y", { x: MARGIN.left - 8, y: y(value) }, value ? format(value) : "0"),
@@ -96,6 +99,7 @@ export function chart({ name, series, from, to, format, guides = [], origin, hei
   const keys = [
     series.length > 1 && series.map(({ label }, index) => h("li", h("i", { class: seriesClass(index) }), label)),
     guides.map(({ label, tone }) => h("li", h("i.dashed", { class: tone }), label)),
+    gapKey(from, to),
   ];
   return h("div.plot", measured(name, height, draw), h("ul.legend", keys));
 }

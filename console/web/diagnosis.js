@@ -96,6 +96,12 @@ function sinks({ ledger, glossary }) {
   ]);
 }
 
+/** The appliance's own warnings about its files, which no count of the ledger explains. */
+function files({ status }) {
+  const aboutFiles = status.warnings.filter((warning) => /^(the journal|packets|an incident file|a file) /.test(warning));
+  return aboutFiles.map((warning) => finding("warn", "Stored data needs attention", `${sentence(warning)}.`));
+}
+
 /** What is wrong, the cause furthest upstream first. */
 export function findings() {
   return [
@@ -105,6 +111,7 @@ export function findings() {
     breaks(store),
     losses(store),
     sinks(store),
+    files(store),
     !store.ledger.balanced && finding("bad", "The ledger does not balance", "A stage cannot account for all that it took in. This is a fault in hopscope."),
   ].flat().filter(Boolean);
 }

@@ -2,6 +2,7 @@
 
 import { h, measured, redraw } from "./dom.js";
 import { count, duration, plural } from "./format.js";
+import { gapBands, gapKey } from "./gaps.js";
 import { nanoClock, parseNanos } from "./nanotime.js";
 
 const HEIGHT = 210;
@@ -77,6 +78,7 @@ function zoomHandlers(width, zoom) {
 export function timeChart(name, plot, field, zoom) {
   const { ranges, histogram } = plot[field];
   const [since, until] = [plot.since, plot.until].map(parseNanos);
+  const [from, to] = [since, until].map((nanos) => Number(nanos) / 1e6);
   const room = Math.max(1, (histogram.most - histogram.least) / 20);
   const [least, most] = [histogram.least - room, histogram.most + room];
   const y = (value) => TOP + ((most - value) / (most - least)) * (HEIGHT - TOP - BOTTOM);
@@ -87,12 +89,13 @@ export function timeChart(name, plot, field, zoom) {
       h("circle.packet", { cx: x(Number(parseNanos(packet.time) - since)), cy: y(packet[field]), r: 2.5 },
         h("title", `${exact(packet[field])} at ${nanoClock(parseNanos(packet.time))}`));
     return h("svg.chart.packets.series-0", { width, height: HEIGHT, role: "img", "aria-label": name, ...zoomHandlers(width, zoom) },
+      gapBands(from, to, (at) => x((at - from) * 1e6), TOP, HEIGHT - BOTTOM),
       h("g", axes(width,
         timeTicks(since, until, width / 170).map(([offset, label]) => [x(offset), label]),
         valueTicks(least, most, 5).map(([value, label]) => [y(value), label]))),
       h("g", plot.packets ? plot.packets.filter((packet) => field in packet).map(dot) : h("path.line", { d: ranges.map(column).join("") })),
       drag && h("rect.selection", { x: LEFT + Math.min(...drag), width: Math.abs(drag[1] - drag[0]), y: TOP, height: HEIGHT - TOP - BOTTOM }));
-  }));
+  }), gapKey(from, to) && h("ul.legend", gapKey(from, to)));
 }
 
 /** The counts are on a logarithmic scale, on which one packet still shows beside a million. */

@@ -5,6 +5,7 @@ import { redraw } from "./dom.js";
 import { parseTime } from "./format.js";
 
 const KEPT_LEDGERS = 120;
+const KEPT_GAPS = 200;
 const RATE_WINDOW_MS = 5000;
 const PATIENCE_MS = 5000;
 
@@ -16,6 +17,8 @@ export const store = {
   ledger: null,
   /** Oldest first, each with its `time`. */
   ledgers: [],
+  /** The periods of incomplete telemetry, latest first, each `from` and `to` a time. */
+  gaps: [],
   thresholds: null,
   glossary: null,
   nodeNames: new Map(),
@@ -39,6 +42,11 @@ async function loadConstants() {
   Object.assign(store, { glossary, ledgers: [] });
 }
 
+async function loadGaps(status) {
+  const { items } = isCollector(status) ? await get("gaps", { limit: KEPT_GAPS }, undefined, PATIENCE_MS) : { items: [] };
+  return items.map((gap) => ({ ...gap, from: parseTime(gap.start), to: parseTime(gap.end) }));
+}
+
 export async function refresh(onNewProcess) {
   const wasLocked = store.connection === "locked";
   const hadToken = hasToken();
@@ -48,11 +56,12 @@ export async function refresh(onNewProcess) {
     clockOffset = time - Date.now();
     const ledger = await get("ledger", {}, undefined, PATIENCE_MS);
     const thresholds = isCollector(status) ? await get("thresholds", {}, undefined, PATIENCE_MS) : null;
+    const gaps = await loadGaps(status);
     const isNewProcess = status.started !== store.status?.started;
     if (isNewProcess) await loadConstants();
     // Only the totals are kept of the past: there may be thousands of senders.
     store.ledgers = [...store.ledgers.slice(1 - KEPT_LEDGERS), { ...ledger, senders: null, time }];
-    Object.assign(store, { status, ledger, thresholds, connection: "live" });
+    Object.assign(store, { status, ledger, thresholds, gaps, connection: "live" });
     if (isNewProcess || wasLocked) onNewProcess();
   } catch (error) {
     store.connection = error.status === 401 ? "locked" : "lost";

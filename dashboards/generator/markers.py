@@ -6,22 +6,32 @@ a row in which any is null.
 
 from grafana_foundation_sdk.builders.dashboard import AnnotationQuery
 
-from .influxql import DATA_SOURCE, NEWEST, Query, where
+from .influxql import DATA_SOURCE, FROM_DTA, NEWEST, Query, where
+
+
+def _annotation(name: str, colour: str, measurement: str, selection: str, **columns: str) -> AnnotationQuery:
+    """`columns` gives the column for each of Grafana's roles, such as `title`."""
+    query = Query(
+        f'SELECT {", ".join(columns.values())} FROM "{measurement}" {selection} {NEWEST}',
+        name=name,
+        fromAnnotations=True,
+        **{f"{role}Column": f"{measurement}.{column}" for role, column in columns.items()},
+    )
+    return AnnotationQuery().name(name).datasource(DATA_SOURCE).enable(True).icon_color(colour).target(query)
 
 
 def _markers(
     name: str, colour: str, measurement: str, columns: tuple[str, str, str], *conditions: str
 ) -> AnnotationQuery:
     title, text, tag = columns
-    query = Query(
-        f'SELECT {title}, {text}, {tag} FROM "{measurement}" {where(*conditions)} {NEWEST}',
-        name=name,
-        fromAnnotations=True,
-        titleColumn=f"{measurement}.{title}",
-        textColumn=f"{measurement}.{text}",
-        tagsColumn=f"{measurement}.{tag}",
-    )
-    return AnnotationQuery().name(name).datasource(DATA_SOURCE).enable(True).icon_color(colour).target(query)
+    return _annotation(name, colour, measurement, where(*conditions), title=title, text=text, tags=tag)
+
+
+def gaps(source: str = FROM_DTA) -> AnnotationQuery:
+    """Regions. `$timeFilter` would miss one that began before the period shown."""
+    overlaps = f"WHERE time <= ${{__to}}ms AND end_ms >= ${{__from}} AND {source}"
+    columns = {"title": "stage", "text": "summary", "tags": "collector", "timeEnd": "end_ms"}
+    return _annotation("Incomplete telemetry", "purple", "gap", overlaps, **columns)
 
 
 def congestion(*conditions: str) -> AnnotationQuery:

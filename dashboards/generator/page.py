@@ -6,6 +6,8 @@ from grafana_foundation_sdk.builders.dashboard import AnnotationQuery, Dashboard
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.models import dashboard
 
+from . import markers
+from .influxql import FROM_DTA, FROM_XDP
 from .navigation import TAG, Board, menu
 
 GRID_WIDTH = 24
@@ -29,7 +31,7 @@ def page(
         .tooltip(dashboard.DashboardCursorSync.CROSSHAIR)
         .link(menu())
         .variables(list(variables))
-        .annotations(list(annotations))
+        .annotations([*annotations, markers.gaps(FROM_XDP if board is Board.BASELINE else FROM_DTA)])
     )
     placed = [(panel, GRID_WIDTH // len(line)) for line in layout for panel in line]
     for number, (panel, width) in enumerate(placed, start=1):

@@ -26,6 +26,7 @@ interface AnnotationTarget extends Query {
   titleColumn: string;
   textColumn: string;
   tagsColumn: string;
+  timeEndColumn?: string;
 }
 
 type Standard = Omit<schema.FieldConfig, "custom" | "links"> & { links?: { title: string; url: string }[] };

@@ -1,5 +1,6 @@
 //! Flows, hops, events, change detection and the ledger. No I/O and no clock.
 
+mod clock;
 mod culprit;
 pub mod detect;
 pub mod drop_reasons;
@@ -15,6 +16,7 @@ mod prefetch;
 mod query;
 mod time;
 
+pub use clock::{ClockStep, ClockWatch, RetentionClock};
 pub use culprit::{Culprit, Culprits, MAX_CULPRITS, Share};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use flow::{FlowKey, FlowSummary};

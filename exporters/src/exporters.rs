@@ -6,16 +6,14 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use hopscope_events::ledger::{JournalLedger, Ledger, SinkLedger};
+use hopscope_events::ledger::{Gap, JournalLedger, Ledger, SinkLedger};
 use hopscope_events::{Event, Span, Timestamp};
 
 use crate::feed::Feed;
-use crate::journal::{EAGER_EVENTS, Store, Writer};
+use crate::journal::{EAGER_EVENTS, QUEUE_EVENTS, Store, Writer};
+use crate::set_aside::SetAside;
 use crate::state::{Batch, Shared, SinkState, State, wait};
 use crate::{ExportError, InfluxConfig, JournalConfig, JournalReader, KafkaConfig, influx, kafka};
-
-/// `submit` blocks while this many events are on their way to the journal.
-const QUEUE_EVENTS: u64 = 1 << 17;
 
 /// How long a stop waits for deliveries under way. Those that take longer are repeated at the next start.
 const STOP_GRACE: Duration = Duration::from_millis(500);
@@ -48,10 +46,11 @@ impl Exporters {
             end: store.extent().end,
             sinks,
             bookmark: store.bookmark(),
+            journal: JournalLedger { repairs: store.repairs, ..JournalLedger::default() },
             ..State::default()
         };
-        let shared = Arc::new(Shared::new(state));
-        let reader = JournalReader::of_store(&store);
+        let shared = Arc::new(Shared::new(state, SetAside::new(data_dir)));
+        let reader = store.reader().clone();
         let writer = Writer::new(store, journal, shared.clone());
         let writer = thread::Builder::new().name("journal".into()).spawn(|| writer.run());
         let writer = Some(writer.map_err(ExportError::Thread)?);
@@ -121,9 +120,29 @@ impl Exporters {
         self.shared.lock().journal_error.clone()
     }
 
-    /// Writes the ledger to InfluxDB, if that is configured and keeping up. Never blocks.
-    pub fn record_ledger(&self, time: Timestamp, ledger: &Ledger) {
-        if self.ledger_inbox.as_ref().is_some_and(|inbox| inbox.try_send((time, ledger.clone())).is_err()) {
+    /// What was found damaged in the journal since the start.
+    pub fn journal_damage(&self) -> Option<String> {
+        self.reader.damage().get()
+    }
+
+    /// For damage that shows only from outside the file.
+    pub fn report_journal_damage(&self, what: String) {
+        self.reader.damage().announce(what);
+    }
+
+    /// The position that the next event will get.
+    pub fn journal_end(&self) -> u64 {
+        self.shared.lock().end
+    }
+
+    /// Writes the ledger to InfluxDB, if that is configured and keeping up, and the gaps that it lacks.
+    /// Never blocks.
+    pub fn record_ledger(&self, time: Timestamp, ledger: &Ledger, gaps: Vec<Gap>) {
+        if self
+            .ledger_inbox
+            .as_ref()
+            .is_some_and(|inbox| inbox.try_send((time, ledger.clone(), gaps)).is_err())
+        {
             tracing::debug!("influx is behind: skipped a ledger");
         }
     }

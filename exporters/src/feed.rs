@@ -139,6 +139,8 @@ impl Feed {
 
     /// The server has stored the parcel, except what it refused.
     pub fn settle(&self, parcel: &Parcel, refused: Refused) {
+        // Before the cursor passes it, so that a crash cannot leave it nowhere.
+        let was_set_aside = refused.count > 0 && self.set_aside(parcel, &refused);
         let mut state = self.shared.lock();
         if state.save_cursors_by.is_none() {
             state.save_cursors_by = Some(Instant::now() + CURSOR_DELAY);
@@ -149,21 +151,31 @@ impl Feed {
         let lost = refused.count.min(count);
         sink.counts.events_delivered += count - lost;
         sink.counts.events_refused += lost;
+        sink.counts.batches_set_aside += u64::from(was_set_aside);
         sink.progressed = Instant::now();
         let (name, recovered) = (sink.name, sink.error.take().is_some());
         if lost > 0 {
-            sink.refusal.clone_from(&refused.reason);
+            sink.refusal = refused.reason;
         }
         drop(state);
         self.shared.progress.notify_all();
-        if lost > 0 {
-            let (positions, reason) = (&parcel.positions, refused.reason);
-            tracing::warn!(
-                "{name} refused {lost} of the events at journal positions {positions:?}: {reason}"
-            );
-        } else if recovered {
+        if recovered {
             tracing::info!("{name} takes events again");
         }
+    }
+
+    fn set_aside(&self, parcel: &Parcel, refused: &Refused) -> bool {
+        let name = self.shared.lock().sinks[self.sink].name;
+        let kept = self.shared.set_aside.keep(name, parcel, refused);
+        let fate = match &kept {
+            Ok(file) => format!("they are kept in {}", file.display()),
+            Err(error) => format!("they could not be set aside: {error}"),
+        };
+        let (Refused { count, reason }, positions) = (refused, &parcel.positions);
+        tracing::warn!(
+            "{name} refused {count} of the events at journal positions {positions:?}: {reason}; {fate}"
+        );
+        kept.is_ok()
     }
 
     /// Shows the error in the ledger, and logs it if it begins an outage.

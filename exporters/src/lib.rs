@@ -13,6 +13,7 @@ mod influx;
 mod journal;
 mod kafka;
 mod packets;
+mod set_aside;
 mod state;
 mod traffic;
 

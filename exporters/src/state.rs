@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use hopscope_events::Event;
 use hopscope_events::ledger::{JournalLedger, SinkCounts, SinkLedger};
 
+use crate::set_aside::SetAside;
+
 /// Locked once a batch, never once an event, and never across I/O.
 pub struct Shared {
     state: Mutex<State>,
@@ -14,6 +16,7 @@ pub struct Shared {
     pub work: Condvar,
     /// Wakes those who wait for the journal or a sink to move.
     pub progress: Condvar,
+    pub set_aside: SetAside,
 }
 
 pub struct Batch {
@@ -24,7 +27,7 @@ pub struct Batch {
 #[derive(Default)]
 pub struct State {
     pub queue: Vec<Batch>,
-    /// That of the last batch to be written, or to be counted as failed.
+    /// That of the last batch to be written.
     pub bookmark: Option<String>,
     /// The position of the oldest event kept.
     pub start: u64,
@@ -82,8 +85,8 @@ pub fn wait<'a>(
 }
 
 impl Shared {
-    pub fn new(state: State) -> Self {
-        Self { state: Mutex::new(state), work: Condvar::new(), progress: Condvar::new() }
+    pub fn new(state: State, set_aside: SetAside) -> Self {
+        Self { state: Mutex::new(state), work: Condvar::new(), progress: Condvar::new(), set_aside }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {

@@ -38,14 +38,25 @@ struct Peers {
     processes: BTreeMap<u64, Process>,
     long_departed: Ledger,
     translator: Option<SocketAddr>,
+    attendance: Attendance,
     /// Rises with new rules, and with each queue pair: whatever reporters sent before it may not have arrived.
     generation: u64,
     refused: u64,
 }
 
+/// The arrays are of reporters, then translators.
+#[derive(Clone, Default)]
+pub struct Attendance {
+    pub connected: [u64; 2],
+    pub departures: [u64; 2],
+    /// The sum of each process's first counts, which are of the time before it came.
+    pub inherited: Ledger,
+}
+
 #[derive(Default)]
 struct Process {
     connections: u32,
+    has_counted: bool,
     ledger: Ledger,
 }
 
@@ -107,6 +118,10 @@ impl ControlServer {
         self.peers.lock().translator.is_some()
     }
 
+    pub fn attendance(&self) -> Attendance {
+        self.peers.lock().attendance.clone()
+    }
+
     /// The sum of all that reporters and translators have handed in.
     pub fn peer_ledger(&self) -> Ledger {
         let peers = self.peers.lock();
@@ -162,6 +177,7 @@ impl<H: ControlHost> Service<H> {
             peers.translator = Some(peer);
         }
         peers.processes.entry(process).or_default().connections += 1;
+        peers.attendance.connected[usize::from(role != Role::Reporter)] += 1;
         Ok((process, role))
     }
 
@@ -183,9 +199,7 @@ impl<H: ControlHost> Service<H> {
             reply.map_err(io::Error::other)?;
             match lines.receive(MAX_COUNTS_LEN)? {
                 Request::Hello { .. } => return Err(io::Error::other("it said hello twice")),
-                Request::Counts { ledger } => {
-                    self.peers.lock().processes.entry(process).or_default().ledger = *ledger
-                }
+                Request::Counts { ledger } => self.peers.lock().take_counts(process, *ledger),
                 Request::Recording { freeze, reports, reading } => {
                     extend(&mut recording, &reports)?;
                     if let Some(reading) = reading {
@@ -217,7 +231,18 @@ fn extend(recording: &mut Recording, reports: &str) -> io::Result<()> {
 }
 
 impl Peers {
+    fn take_counts(&mut self, process: u64, ledger: Ledger) {
+        let process = self.processes.entry(process).or_default();
+        if !std::mem::replace(&mut process.has_counted, true) {
+            self.attendance.inherited.absorb(&ledger);
+            self.attendance.inherited.close();
+        }
+        process.ledger = ledger;
+    }
+
     fn depart(&mut self, process: u64, role: Role) {
+        self.attendance.connected[usize::from(role != Role::Reporter)] -= 1;
+        self.attendance.departures[usize::from(role != Role::Reporter)] += 1;
         if role != Role::Reporter {
             self.translator = None;
         }

@@ -11,7 +11,7 @@ mod workers;
 
 pub use control_client::{ControlClient, ControlEvent};
 pub use control_config::ControlConfig;
-pub use control_server::{ControlHost, ControlServer};
+pub use control_server::{Attendance, ControlHost, ControlServer};
 pub use keeper::{DeliveryConfig, Keeper};
 pub use secret::Secret;
 pub use udp::{UdpPort, wait_readable};

@@ -1,7 +1,7 @@
 //! Decides which reports of a flow go on, and drives the flow's refresh and expiry.
 
 use hopscope_events::detect::{FlowSample, FlowState, Rules};
-use hopscope_events::{FlowKey, FlowTable, Path, PathHop, Span, Timestamp};
+use hopscope_events::{ClockStep, FlowKey, FlowTable, Path, PathHop, Span, Timestamp};
 use hopscope_wire::record::{Content, Record};
 
 use crate::ReporterConfig;
@@ -161,6 +161,11 @@ impl Flows {
     /// Without this, flows would outlive their silence by as long as the clock stepped back.
     pub fn turn_back_to(&mut self, now: Timestamp) {
         self.table.values_mut().for_each(|tracked| tracked.last_seen = tracked.last_seen.min(now));
+    }
+
+    /// Without this, a step forward would pass for silence.
+    pub fn follow_clock(&mut self, step: ClockStep) {
+        self.table.values_mut().for_each(|tracked| tracked.last_seen = step.carry(tracked.last_seen));
     }
 
     /// Has each of a collector's flows sent again with its next report, or by [`Self::remind`] if it is quiet.

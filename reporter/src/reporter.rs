@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hopscope_events::detect::{FlowSample, Rules};
 use hopscope_events::ledger::{Ledger, ReporterLedger};
-use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_events::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;
 use hopscope_wire::dta::{Flags, Origin, Spread};
 use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, UsualHops, UsualReport};
@@ -360,6 +360,12 @@ impl Reporter {
         self.flows.remind(now, &self.rules, &mut self.outbox);
         let elapsed = if std::mem::take(&mut self.is_catching_up) { Span(u64::MAX) } else { elapsed };
         self.flows.expire(now, elapsed, &self.rules, &mut self.outbox)
+    }
+
+    /// For a live clock, before any report or tick with the new time.
+    pub fn follow_clock(&mut self, step: ClockStep) {
+        self.look_up_pending();
+        self.flows.follow_clock(step);
     }
 
     /// Makes the next [`Self::tick`] cover every flow.

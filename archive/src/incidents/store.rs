@@ -201,6 +201,10 @@ impl IncidentStore {
         self.changed.notify_all();
     }
 
+    pub fn unreadable(&self) -> Vec<PathBuf> {
+        self.state.lock().shelf.unreadable()
+    }
+
     pub fn error(&self) -> Option<String> {
         self.state.lock().error.clone()
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -23,6 +24,8 @@ use super::block::{ABSENT, BLOCK_ROWS, Block, Summary, known};
 const FORMAT: &str = "1";
 const FORMAT_KEY: &str = "hopscope.format";
 const SUMMARIES_KEY: &str = "hopscope.row_groups";
+/// Absent from older files.
+const CHECKSUMS_KEY: &str = "hopscope.checksums";
 
 /// The times are UTC. Marked as such, DuckDB would round them to microseconds.
 const SCHEMA: &str = "message packet {
@@ -48,6 +51,22 @@ const SCHEMA: &str = "message packet {
     optional int64 vni;
 }";
 
+/// Where a row group's bytes end, and the CRC-32 of those since the last one's end.
+type Checksum = (u64, u32);
+
+/// Parquet's encodings would turn most damage into wrong numbers.
+struct Summing<W>(W, crc32fast::Hasher);
+
+impl<W: Write> Write for Summing<W> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.write(bytes).inspect(|written| self.1.update(&bytes[..*written]))
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.0.flush()
+    }
+}
+
 pub fn write<'a>(
     out: impl Write + Send,
     blocks: impl Iterator<Item = (&'a Block, &'a Summary)>,
@@ -71,20 +90,30 @@ pub fn write<'a>(
             _ => properties,
         };
     }
-    let (mut file, mut summaries) =
-        (SerializedFileWriter::new(out, schema, Arc::new(properties.build()))?, Vec::new());
+    let mut file =
+        SerializedFileWriter::new(Summing(out, Default::default()), schema, Arc::new(properties.build()))?;
+    let (mut summaries, mut checksums) = (Vec::new(), Vec::<Checksum>::new());
     for (block, summary) in blocks {
         let mut group = file.next_row_group()?;
         block.columns.iter().try_for_each(|values| write_numbers(&mut group, values))?;
         write_flow(&mut group, &block.flow, block.rows())?;
         group.close()?;
         summaries.push(summary);
+        file.flush()?;
+        checksums.push((file.bytes_written() as u64, std::mem::take(&mut file.inner_mut().1).finalize()));
     }
-    let summaries =
-        serde_json::to_string(&summaries).map_err(|error| ParquetError::External(error.into()))?;
-    file.append_key_value_metadata(KeyValue::new(FORMAT_KEY.to_owned(), FORMAT.to_owned()));
-    file.append_key_value_metadata(KeyValue::new(SUMMARIES_KEY.to_owned(), summaries));
+    for (key, value) in [
+        (FORMAT_KEY, FORMAT.to_owned()),
+        (SUMMARIES_KEY, serde_json::to_string(&summaries).map_err(external)?),
+        (CHECKSUMS_KEY, serde_json::to_string(&checksums).map_err(external)?),
+    ] {
+        file.append_key_value_metadata(KeyValue::new(key.to_owned(), value));
+    }
     file.close().map(drop)
+}
+
+fn external(error: serde_json::Error) -> ParquetError {
+    ParquetError::External(error.into())
 }
 
 fn mismatch() -> ParquetError {
@@ -145,20 +174,47 @@ pub fn parquet_of(packets: &[Packet]) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-pub struct Reader(SerializedFileReader<File>);
+pub struct Reader {
+    parquet: SerializedFileReader<File>,
+    file: File,
+    checksums: Vec<Checksum>,
+}
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
-        SerializedFileReader::new(File::open(path)?).map(Self)
+        Self::new(File::open(path)?)
+    }
+
+    pub fn new(file: File) -> Result<Self> {
+        let parquet = SerializedFileReader::new(file.try_clone()?)?;
+        let mut reader = Self { parquet, file, checksums: Vec::new() };
+        reader.checksums =
+            serde_json::from_str(reader.value(CHECKSUMS_KEY).unwrap_or("[]")).map_err(external)?;
+        Ok(reader)
+    }
+
+    fn value(&self, key: &str) -> Option<&str> {
+        let pairs = self.parquet.metadata().file_metadata().key_value_metadata()?;
+        pairs.iter().find(|pair| pair.key == key)?.value.as_deref()
+    }
+
+    fn verify(&self, group: usize) -> Result<()> {
+        let Some(&(end, expected)) = self.checksums.get(group) else { return Ok(()) };
+        let start = group.checked_sub(1).map_or(0, |before| self.checksums[before].0);
+        let (mut sum, mut buffer) = (crc32fast::Hasher::new(), [0; 1 << 16]);
+        for at in (start..end).step_by(buffer.len()) {
+            let part = &mut buffer[..(end - at).min(1 << 16) as usize];
+            self.file.read_exact_at(part, at)?;
+            sum.update(part);
+        }
+        let damaged = || ParquetError::General(format!("row group {group} fails its checksum"));
+        (sum.finalize() == expected).then_some(()).ok_or_else(damaged)
     }
 
     pub fn summaries(&self) -> Result<Vec<Summary>, String> {
-        let pairs = self.0.metadata().file_metadata().key_value_metadata();
-        let value = |key| pairs?.iter().find(|pair| pair.key == key)?.value.as_deref();
-        match value(FORMAT_KEY) {
-            Some(FORMAT) => {
-                serde_json::from_str(value(SUMMARIES_KEY).unwrap_or_default()).map_err(|it| it.to_string())
-            }
+        match self.value(FORMAT_KEY) {
+            Some(FORMAT) => serde_json::from_str(self.value(SUMMARIES_KEY).unwrap_or_default())
+                .map_err(|it| it.to_string()),
             Some(format) => Err(format!("it has format {format:?}, and this hopscope reads {FORMAT}")),
             None => Err("hopscope did not write it".to_owned()),
         }
@@ -166,11 +222,12 @@ impl Reader {
 
     /// Reads the first `columns` and leaves the others empty.
     pub fn block(&self, group: usize, summary: &Summary, columns: usize) -> Result<Block> {
-        if group >= self.0.num_row_groups() {
+        if group >= self.parquet.num_row_groups() {
             return Err(mismatch());
         }
+        self.verify(group)?;
         let (group, mut block, rows) =
-            (self.0.get_row_group(group)?, Block::new(summary.flow), summary.rows as usize);
+            (self.parquet.get_row_group(group)?, Block::new(summary.flow), summary.rows as usize);
         if group.num_columns() < columns || rows > BLOCK_ROWS {
             return Err(mismatch());
         }

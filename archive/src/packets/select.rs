@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::fs::File;
+use std::io::ErrorKind;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -87,23 +89,22 @@ impl Part {
 pub(super) struct Loader(Option<(Arc<Shelved<Vec<Summary>>>, Reader)>);
 
 impl Loader {
-    /// `None` if the file has been retired since the part was found.
+    /// `None` if the part is damaged, or its file has been retired since it was found.
     pub fn load(&mut self, part: &Part, columns: usize) -> Result<Option<Arc<Block>>, ArchiveError> {
         let (file, group) = match part {
             Part::Held(block, _) => return Ok(Some(block.clone())),
             Part::Filed(file, group) => (file, *group),
         };
-        let unreadable = |cause| ArchiveError::new(&file.path, cause);
         let reader = match self.0.take().filter(|(open, _)| Arc::ptr_eq(open, file)) {
-            Some((_, reader)) => reader,
-            None => match Reader::open(&file.path) {
-                Err(_) if !file.path.exists() => return Ok(None),
-                reader => reader.map_err(unreadable)?,
+            Some((_, reader)) => Ok(reader),
+            None => match File::open(&file.path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                opened => Reader::new(opened.map_err(|cause| ArchiveError::new(&file.path, cause))?),
             },
         };
-        let block = reader.block(group, part.summary(), columns).map_err(unreadable)?;
-        self.0 = Some((file.clone(), reader));
-        Ok(Some(Arc::new(block)))
+        let block = reader
+            .and_then(|reader| self.0.insert((file.clone(), reader)).1.block(group, part.summary(), columns));
+        Ok(block.inspect_err(|cause| file.note_damage(cause)).ok().map(Arc::new))
     }
 }
 

@@ -190,6 +190,10 @@ impl PacketStore {
         self.changed.notify_all();
     }
 
+    pub(crate) fn unreadable(&self) -> Vec<PathBuf> {
+        self.state.lock().shelf.unreadable()
+    }
+
     pub(crate) fn error(&self) -> Option<String> {
         self.state.lock().error.clone()
     }

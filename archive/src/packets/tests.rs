@@ -109,3 +109,34 @@ fn one_spike_in_millions_shows_at_every_zoom() {
         assert_eq!(plot.packets.map(|single| single.len()), (packets == 3).then_some(3));
     }
 }
+
+#[test]
+fn damage_to_a_file_is_reported_and_never_changes_a_packet_or_hides_those_of_another_file() {
+    let (folder, config) = (tempfile::tempdir().unwrap(), WatchConfig::default());
+    let sighting = |at: u64| (flow(at as u16 % 2), Timestamp(START + at), stamps(at * at, at * at + at % 7));
+    open(&folder, &config).packets.add(&(0..40).map(sighting).collect::<Vec<_>>());
+    let path = folder.path().join("packets").read_dir().unwrap().next().unwrap().unwrap().path();
+    open(&folder, &config).packets.add(&(40..80).map(sighting).collect::<Vec<_>>());
+    let read = || {
+        let archive = open(&folder, &config);
+        let (packets, _) = archive.packets.packets(&Selection::default(), 1000, Cursor::default()).unwrap();
+        (packets, archive.unreadable_files())
+    };
+    let (sound, (all, complaint)) = (std::fs::read(&path).unwrap(), read());
+    let second: Vec<_> = all.iter().filter(|packet| packet.source_clock.unwrap() >= 40 * 40).collect();
+    assert_eq!((all.len(), second.len(), complaint), (80, 40, None));
+
+    let footer_len = u32::from_le_bytes(*sound[..sound.len() - 4].last_chunk().unwrap()) as usize;
+    for at in (0..sound.len()).step_by(7) {
+        let mut damaged = sound.clone();
+        damaged[at] ^= 1 << (at % 8);
+        std::fs::write(&path, damaged).unwrap();
+        let (packets, complaint) = read();
+        assert!(second.iter().all(|packet| packets.contains(packet)), "byte {at}");
+        // The footer has no checksum, and nothing reads the page index before it.
+        if at < sound.len() - 8 - footer_len && packets != all {
+            assert!(packets.len() == 60 && packets.iter().all(|packet| all.contains(packet)), "byte {at}");
+            assert!(complaint.unwrap().contains(path.to_str().unwrap()));
+        }
+    }
+}

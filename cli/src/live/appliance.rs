@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use hopscope_console::Profile;
+use hopscope_events::ClockWatch;
 use hopscope_fabric::Fabric;
 use serde_json::json;
 
@@ -25,9 +26,9 @@ pub fn run(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     reloader.start(hub.adopting(Pipeline::adopt))?;
 
     stop.repeat(|| {
-        // Read before the socket is found empty, so that no report can be older than the clock.
-        let now = wall_clock();
         let mut pipeline = hub.core.lock();
+        // Read before the socket is found empty, so that no report can be older than the clock.
+        let now = pipeline.read_clock(&mut reports.clock);
         let has_received = reports.receive(&stop, |report| pipeline.receive_captured(report))?;
         // No report drives the clock while only other traffic comes.
         if let Some(time) = reports.count_plain(&mut pipeline.reporter) {
@@ -69,10 +70,11 @@ pub fn demo(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     );
     Printer::new(style).line(&json!({"type": "ready", "url": url}), &greeting)?;
 
-    let mut paced = PacedFabric::new(&config.fabric, wall_clock());
+    let (mut paced, mut clock) = (PacedFabric::new(&config.fabric, wall_clock()), ClockWatch::default());
     while !stop.is_set() {
         std::thread::sleep(IDLE_WAIT);
-        let (now, mut pipeline) = (wall_clock(), hub.core.lock());
+        let mut pipeline = hub.core.lock();
+        let now = pipeline.read_clock(&mut clock);
         paced.advance(now, |time, sink, datagram| pipeline.receive(time, sink.into(), datagram));
         pipeline.advance(now);
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use hopscope_collector::{Bookmark, Collector};
 use hopscope_events::detect::DetectConfig;
+use hopscope_events::{ClockWatch, Timestamp};
 use hopscope_net::{ControlHost, ControlServer, UdpPort, wait_readable};
 use hopscope_wire::control::{Descriptor, Reply, Requester};
 use hopscope_wire::orders::{Orders, Recording};
@@ -79,9 +80,12 @@ pub fn collector(config: &Config, reloader: Reloader, style: Style) -> Result<()
     let hub = Hub::new(config, Storage::open_lasting(config)?, |_| Ok(core))?;
     let (submit, packets) = (hub.submitter(), hub.archive().packets.clone());
     hub.core.lock().send_packets_to(Box::new(move |batch| packets.add(batch)));
-    hub.core
-        .lock()
-        .resume(stored_bookmark(&hub), move |events, bookmark| submit(events, Some(bookmark.to_text())));
+    let bookmark = stored_bookmark(&hub);
+    if bookmark.is_none() && hub.exporters().bookmark().is_some() {
+        let what = "the journal has a bookmark that cannot be read, so some events may come twice";
+        hub.exporters().report_journal_damage(what.into());
+    }
+    hub.core.lock().resume(bookmark, move |events, bookmark| submit(events, Some(bookmark.to_text())));
     if let Some(roce) = &roce {
         roce.prepare(hub.core.lock().replies());
         tracing::info!("listening for RoCEv2 on UDP {}", roce.address()?);
@@ -94,9 +98,11 @@ pub fn collector(config: &Config, reloader: Reloader, style: Style) -> Result<()
     tracing::info!("serving {}", hub.serve(profile("collector", config)?, listener, config)?);
     reloader.start(hub.adopting(|collector, rules| collector.adopt(wall_clock(), rules)))?;
 
+    let mut clock = ClockWatch::default();
     stop.repeat(|| {
-        let (mut collector, now) = (hub.core.lock(), wall_clock());
-        let has_received = roce.as_mut().map_or(Ok(false), |roce| respond(roce, &mut collector))?;
+        let (mut collector, (now, step)) = (hub.core.lock(), clock.read());
+        step.inspect(|step| collector.follow_clock(*step));
+        let has_received = roce.as_mut().map_or(Ok(false), |roce| respond(now, roce, &mut collector))?;
         if collector.is_urged() {
             collector.drain_urgently(now);
         }
@@ -114,8 +120,7 @@ pub fn collector(config: &Config, reloader: Reloader, style: Style) -> Result<()
 }
 
 /// The built-in responder's turn. Returns whether there were packets.
-fn respond(roce: &mut UdpPort, collector: &mut Collector) -> Result<bool> {
-    let now = wall_clock();
+fn respond(now: Timestamp, roce: &mut UdpPort, collector: &mut Collector) -> Result<bool> {
     let has_received = roce.receive(|_, sender, train| {
         if let SocketAddr::V4(sender) = sender {
             collector.receive(now, sender, train);

@@ -9,12 +9,13 @@ use hopscope_archive::Archive;
 use hopscope_collector::{Collector, Declared, FlowScan, Traffic};
 use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health, Profile, Topology};
 use hopscope_events::detect::{DetectConfig, Rules};
-use hopscope_events::ledger::Ledger;
+use hopscope_events::ledger::{Gap, Ledger};
 use hopscope_events::{Event, FlowFilter, FlowSummary, Page};
 use hopscope_exporters::{Exporters, JournalReader};
 use hopscope_net::ControlServer;
 use parking_lot::{FairMutex, Mutex};
 
+use super::gaps::Gaps;
 use super::sockets::bind_http;
 use super::{Storage, Thresholds, open_episodes, traffic, wall_clock};
 use crate::config::Config;
@@ -77,6 +78,7 @@ pub struct Hub<C> {
     /// The thresholds in force.
     pub detect: Arc<Mutex<DetectConfig>>,
     topology: Arc<Mutex<Topology>>,
+    gaps: Mutex<Gaps>,
     storage: Storage,
 }
 
@@ -109,6 +111,7 @@ impl<C: Core> Hub<C> {
         build: impl FnOnce(Box<dyn FnMut(Vec<Event>) + Send>) -> Result<C>,
     ) -> Result<Arc<Self>> {
         let exporters = storage.exporters.clone();
+        let gaps = Mutex::new(Gaps::resume(&storage.folder, &exporters));
         match open_episodes::endings(&exporters.reader()) {
             Ok(endings) => exporters.submit(endings),
             Err(error) => tracing::warn!("congestion that the last run left open stays so: {error}"),
@@ -117,7 +120,7 @@ impl<C: Core> Hub<C> {
         let submit = submitter(&topology, &storage);
         let core = FairMutex::new(build(Box::new(move |events| submit(events, None)))?);
         let detect = Arc::new(Mutex::new(config.detect.clone()));
-        Ok(Arc::new(Self { core, control: OnceLock::new(), detect, topology, storage }))
+        Ok(Arc::new(Self { core, control: OnceLock::new(), detect, topology, gaps, storage }))
     }
 
     /// Hands new thresholds to the core through `adopt`, and then to all else that knows them.
@@ -155,17 +158,18 @@ impl<C: Core> Hub<C> {
         config: &Config,
     ) -> Result<String> {
         let url = format!("http://{}", listener.local_addr()?);
+        self.record_ledger();
         hopscope_console::serve(listener, &config.http, profile, Arc::new(View(Arc::downgrade(self))))?;
         if let Some(collector) = self.core.lock().collector() {
             traffic::start_reading(collector.traffic().clone(), config)?;
         }
         let hub = Arc::downgrade(self);
         std::thread::Builder::new().name("ledger".into()).spawn(move || {
-            while let Some(hub) = hub.upgrade() {
-                hub.storage.exporters.record_ledger(wall_clock(), &hub.ledger());
-                // Not held while asleep, or a stop would wait for it.
-                drop(hub);
+            // The hub is not held while asleep, or a stop would wait for it.
+            loop {
                 std::thread::sleep(RECORD_LEDGER_EVERY);
+                let Some(hub) = hub.upgrade() else { return };
+                hub.record_ledger();
             }
         })?;
         Ok(url)
@@ -180,6 +184,14 @@ impl<C: Core> Hub<C> {
         self.storage.complete(ledger)
     }
 
+    /// Looks for gaps in it, and hands both to InfluxDB.
+    fn record_ledger(&self) -> Ledger {
+        let (ledger, mut gaps) = (self.ledger(), self.gaps.lock());
+        gaps.look(&ledger, self.control.get().map(ControlServer::attendance), self.exporters());
+        self.exporters().record_ledger(wall_clock(), &ledger, gaps.all());
+        ledger
+    }
+
     /// Delivers what it can, prints the ledger and closes the journal.
     pub fn stop(mut self: Arc<Self>, style: Style) -> Result<()> {
         if let Err(error) = self.storage.exporters.flush(STOP_PATIENCE) {
@@ -188,7 +200,7 @@ impl<C: Core> Hub<C> {
         if let Err(error) = self.storage.flush_archive() {
             tracing::warn!("{error}");
         }
-        let ledger = self.ledger();
+        let ledger = self.record_ledger();
         // A request under way must not be the last to hold the hub, or the process would end before the close.
         while let Err(shared) = Arc::try_unwrap(self) {
             self = shared;
@@ -218,6 +230,10 @@ impl<C: Core> Appliance for View<C> {
             match (sink.error, sink.counts.events_refused + sink.counts.events_missed) {
                 (Some(error), _) => Some(format!("{name} is failing: {error}")),
                 (None, 0) => None,
+                (None, lost) if sink.counts.batches_set_aside > 0 => Some(format!(
+                    "{name} has refused or missed {lost} events since the start; see {}",
+                    hub.storage.folder.join("refused").display()
+                )),
                 (None, lost) => Some(format!("{name} has refused or missed {lost} events since the start")),
             }
         });
@@ -232,7 +248,9 @@ impl<C: Core> Appliance for View<C> {
                 .then(|| "no translator is connected".to_owned())
                 .into_iter()
                 .chain(failing_sinks)
+                .chain(exporters.journal_damage())
                 .chain(hub.archive().errors())
+                .chain(hub.archive().unreadable_files())
                 .collect(),
             translator_connected,
         })
@@ -277,6 +295,10 @@ impl<C: Core> Appliance for View<C> {
 
     fn thresholds(&self) -> Result<DetectConfig, ApiError> {
         Ok(self.hub()?.detect.lock().clone())
+    }
+
+    fn gaps(&self) -> Result<Vec<Gap>, ApiError> {
+        Ok(self.hub()?.gaps.lock().all())
     }
 
     fn topology(&self) -> Result<Topology, ApiError> {

@@ -3,6 +3,7 @@
 mod appliance;
 mod baseline;
 mod collector;
+mod gaps;
 mod hub;
 mod inlets;
 mod open;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_events::{FlowKey, Timestamp};
+use hopscope_events::{ClockWatch, FlowKey, Timestamp};
 use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::{CapturedReport, Frame, Interface, Sorter};
 use hopscope_wire::frame::IpPacket;
@@ -45,6 +45,8 @@ pub struct ReportPort {
     inlets: Inlets,
     pub address: SocketAddr,
     gate: Gate,
+    /// To be read before each [`Self::receive`].
+    pub clock: ClockWatch,
     mirror: Option<(Interface, Sorter)>,
     frames_skipped: u64,
     /// The interface's packets without telemetry, with their lengths, if traffic is counted.
@@ -69,7 +71,8 @@ impl ReportPort {
         let audit = Every::new(Duration::from_millis(500));
         let plain = (config.traffic.enabled == Some(true)).then(Vec::new);
         let gate = Gate { allowed: config.reporter.allowed_senders.clone(), refused: 0 };
-        Ok(Self { inlets, address, gate, mirror, frames_skipped: 0, plain, audit, explained: HashSet::new() })
+        let (clock, explained) = Default::default();
+        Ok(Self { inlets, address, gate, clock, mirror, frames_skipped: 0, plain, audit, explained })
     }
 
     /// Visits some of what is waiting, and returns whether anything was.
@@ -79,6 +82,7 @@ impl ReportPort {
             if !self.gate.admits(sender.ip(), || train.packets().count()) {
                 return;
             }
+            let time = self.clock.vet(time);
             for payload in train.packets() {
                 visit(CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None });
             }
@@ -92,7 +96,7 @@ impl ReportPort {
             has_received |= interface.receive(|frame, is_for_host| match sorter.sort(&frame) {
                 Some(_) if is_for_host && reaches(self.address, &frame) => {}
                 Some(report) if report.link.is_none() && !self.gate.admits(report.sender, || 1) => {}
-                Some(report) => visit(report),
+                Some(report) => visit(CapturedReport { time: self.clock.vet(report.time), ..report }),
                 None => {
                     self.frames_skipped += 1;
                     self.plain.iter_mut().for_each(|plain| {

@@ -103,8 +103,9 @@ pub fn reporter(config: &Config, reloader: Reloader, style: Style) -> Result<()>
                 core.lock().reporter.taps.obey(number, orders);
             }
         }
-        let (now, mut guard) = (wall_clock(), core.lock());
+        let ((now, step), mut guard) = (reports.clock.read(), core.lock());
         let Core { reporter, uplinks } = &mut *guard;
+        step.inspect(|step| reporter.follow_clock(*step));
         // Under a backlog the clock is that of the reports, or flows would expire with theirs still unread.
         let mut clock: Timestamp = now;
         let has_received = reports.receive(&stop, |report| {

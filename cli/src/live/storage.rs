@@ -1,6 +1,6 @@
 //! The data folder, and the exporters and the archive that work from it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -30,6 +30,7 @@ impl Forward for ToSinks {
 }
 
 pub struct Storage {
+    pub folder: PathBuf,
     pub archive: Arc<Archive>,
     pub packet_export: Arc<PacketExport>,
     pub exporters: Arc<Exporters>,
@@ -66,7 +67,7 @@ impl Storage {
             forward: (watch.influx || watch.kafka).then(|| Box::new(ToSinks(packet_export.clone())) as _),
         };
         let archive = Arc::new(Archive::open(folder, settings).map_err(unusable)?);
-        Ok(Self { archive, packet_export, exporters, _scratch: scratch })
+        Ok(Self { folder: folder.into(), archive, packet_export, exporters, _scratch: scratch })
     }
 
     pub fn lasting_folder(config: &Config) -> &Path {

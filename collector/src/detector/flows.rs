@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use hopscope_events::detect::{FlowChange, FlowSample, FlowState, Rules};
 use hopscope_events::{
-    Body, FlowFilter, FlowKey, FlowSummary, FlowTable, Page, Path, PathHop, Reason, Span, Timestamp,
+    Body, ClockStep, FlowFilter, FlowKey, FlowSummary, FlowTable, Page, Path, PathHop, Reason, Span,
+    Timestamp,
 };
 use hopscope_wire::record::Record;
 
@@ -123,6 +124,10 @@ impl Flows {
         }
         emit_expiry(record.time, flow, &self.table.remove(position).1, outlet);
         Outcome::Applied
+    }
+
+    pub(super) fn follow_clock(&mut self, step: ClockStep) {
+        self.table.values_mut().for_each(|live| live.abandon_at = step.carry(live.abandon_at));
     }
 
     pub(super) fn expire_abandoned(

@@ -8,7 +8,7 @@ mod ports;
 
 use hopscope_events::detect::Rules;
 use hopscope_events::ledger::CollectorLedger;
-use hopscope_events::{Body, Reason, Span, Timestamp, drop_reasons};
+use hopscope_events::{Body, ClockStep, Reason, Span, Timestamp, drop_reasons};
 use hopscope_wire::RefusalCounts;
 use hopscope_wire::record::{Content, Record};
 
@@ -104,6 +104,11 @@ impl Detector {
             Ok(Outcome::Superseded) => counts.records_superseded += 1,
             Err(cause) => self.refuse(cause),
         }
+    }
+
+    pub fn follow_clock(&mut self, step: ClockStep) {
+        self.flows.follow_clock(step);
+        self.ports.follow_clock(step);
     }
 
     /// Ends what its reporter has not ended: that reporter keeps no state, or has died.

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use hashbrown::HashMap;
 use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
-use hopscope_events::{Body, Culprits, LinkKey, QueueKey, Reason, Timestamp};
+use hopscope_events::{Body, ClockStep, Culprits, LinkKey, QueueKey, Reason, Timestamp};
 use hopscope_wire::detail::FlowBytes;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::{QueueSample, Record};
@@ -177,6 +177,10 @@ impl Ports {
             self.spells.remove(&queue);
         }
         Outcome::Applied
+    }
+
+    pub(super) fn follow_clock(&mut self, step: ClockStep) {
+        self.spells.values_mut().for_each(|spell| spell.abandon_at = step.carry(spell.abandon_at));
     }
 
     pub(super) fn end_abandoned(&mut self, now: Timestamp, rules: &Rules, outlet: &mut Outlet) {

@@ -1,11 +1,12 @@
 import { LOSSES, findings, meaning } from "../diagnosis.js";
 import { h } from "../dom.js";
 import { age, bytes, count, parseTime, rate, sentence, words } from "../format.js";
-import { lastHeard, rateOf, store, total } from "../store.js";
+import { gapList } from "../gaps.js";
+import { isCollector, lastHeard, rateOf, store, total } from "../store.js";
 import { ago, badge, card, heading, number, quiet, table } from "../widgets.js";
 
 const SHOWN_SENDERS = 200;
-const GAUGES = ["packets_held", "packet_bytes", "incident_bytes", "flows", "appends_pending", "essential_kept", "postcard_flows", "events_queued", "events_pending", "bytes"];
+const GAUGES = ["packets_held", "packet_bytes", "incident_bytes", "files_unreadable", "flows", "appends_pending", "essential_kept", "postcard_flows", "events_queued", "events_pending", "bytes"];
 
 /** What each stage takes in, and the few counts that say what became of it. */
 const STAGES = {
@@ -25,9 +26,8 @@ const label = (name) => sentence(words(name)).replace(/^(Dta|Rdma)/, (word) => w
 
 /** The stages in order, each with a way to find its account in a ledger. */
 function stages() {
-  const isCollector = store.status.command === "collector";
   // A collector waits for these. A NIC leaves it no responder, and a switch sends no account of its delivery.
-  const isAwaited = (kind) => isCollector && ["reporter", "translator"].includes(kind);
+  const isAwaited = (kind) => store.status.command === "collector" && ["reporter", "translator"].includes(kind);
   const own = Object.keys(STAGES).filter((kind) => kind !== "sinks" && (store.ledger[kind] || isAwaited(kind)));
   return [
     ...own.map((kind) => ({ kind, title: sentence(kind), find: (ledger) => ledger[kind] })),
@@ -101,6 +101,7 @@ export function pipeline() {
       heading("Pipeline", `hopscope ${version}, running “${command}” for ${age(lastHeard() - parseTime(started))}`),
       verdicts(),
       h("ol.stages", { "aria-label": "Stages" }, stages().map(stageBox)),
+      isCollector() && gapList(),
       store.ledger.reporter && senders(),
       h("div.accounts", stages().filter(({ find }) => find(store.ledger)).map(account)),
     ];

@@ -9,6 +9,8 @@ stage!(JournalLedger {
         events_written: "Events written to the journal",
         events_failed: "Events that could not be written to the journal",
         events_retired: "Events removed from the journal by its retention limits",
+        retries: "Writes that failed and were tried again",
+        repairs: "Times that a damaged file was replaced by what could be read of it",
     }
     gauges {
         events_queued: "Events on their way to the journal",
@@ -22,6 +24,7 @@ stage!(SinkCounts {
         events_delivered: "Events that the sink confirmed",
         events_refused: "Events that the sink refused for good",
         events_missed: "Events retired from the journal, or unreadable in it, before they reached the sink",
+        batches_set_aside: "Batches with refused events that were kept in the folder `refused`",
         retries: "Deliveries that failed and were tried again",
     }
     gauges {

@@ -3,6 +3,7 @@
 mod archive;
 mod baseline;
 mod export;
+mod gaps;
 mod intake;
 mod stage;
 mod transport;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use archive::*;
 pub use baseline::*;
 pub use export::*;
+pub use gaps::*;
 pub use intake::*;
 use stage::add_tally;
 pub use stage::{Amount, Entry, Tally, tally, total};

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use hopscope_events::Timestamp;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::Agent;
 
+use super::first_writes::FirstWrites;
 use crate::InfluxConfig;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,6 +50,7 @@ pub struct Client {
     create_url: String,
     authorization: Option<String>,
     gzip: bool,
+    first_writes: FirstWrites,
 }
 
 impl Client {
@@ -75,11 +78,17 @@ impl Client {
             create_url: format!("{base}/query?q={}", utf8_percent_encode(&create, NON_ALPHANUMERIC)),
             authorization: config.authorization(),
             gzip: config.gzip,
+            first_writes: FirstWrites::default(),
         }
     }
 
     /// An error is worth trying again.
     pub fn write(&self, lines: &str) -> Result<Answer, String> {
+        let last_time = lines.trim_end().rsplit(' ').next().and_then(|time| time.parse().ok());
+        self.first_writes.write(Timestamp(last_time.unwrap_or(0)), || self.write_at_once(lines))
+    }
+
+    fn write_at_once(&self, lines: &str) -> Result<Answer, String> {
         let packed = (self.gzip && lines.len() >= MIN_GZIP).then(|| gzip(lines)).transpose();
         let packed = packed.map_err(|error| format!("cannot compress: {error}"))?;
         let post =

@@ -1,18 +1,21 @@
 //! The InfluxDB sink. Each connection takes a parcel, writes it until it is stored, and takes the next.
 
 mod client;
+mod first_writes;
+mod gap_points;
 mod ledger_points;
 mod line;
 pub mod packets;
 mod points;
 mod traffic_points;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use hopscope_events::Timestamp;
-use hopscope_events::ledger::Ledger;
+use hopscope_events::ledger::{Gap, Ledger};
 
 use self::client::{Answer, Client};
 use self::line::Lines;
@@ -29,8 +32,8 @@ const MAX_BODY: usize = 8 << 20;
 
 const WAITING_LEDGERS: usize = 4;
 
-/// Takes ledgers to be written. Dropping it ends the thread that writes them.
-pub type LedgerInbox = SyncSender<(Timestamp, Ledger)>;
+/// Takes ledgers to be written, each with all the gaps so far. Dropping it ends the thread that writes them.
+pub type LedgerInbox = SyncSender<(Timestamp, Ledger, Vec<Gap>)>;
 
 pub fn appetite(config: &InfluxConfig) -> Appetite {
     // The number of connections already bounds what is unsettled.
@@ -49,13 +52,21 @@ pub fn start(
         feed.spawn("influx", move |feed| deliver(feed, &client, lines))?;
     }
 
-    let (inbox, ledgers) = sync_channel(WAITING_LEDGERS);
+    let (inbox, ledgers): (LedgerInbox, _) = sync_channel(WAITING_LEDGERS);
     let mut lines = Lines::new(collector);
     feed.spawn("influx-ledger", move |_| {
-        for (time, ledger) in ledgers {
+        let mut answered = HashSet::<Gap>::new();
+        for (time, ledger, gaps) in ledgers {
             lines.clear();
+            gaps.iter()
+                .filter(|gap| !answered.contains(*gap))
+                .for_each(|gap| gap_points::write(&mut lines, gap));
             ledger_points::write(&mut lines, time, &ledger);
-            if let Ok(Answer::Refused { reason, .. }) | Err(reason) = client.write(lines.text()) {
+            let answer = client.write(lines.text());
+            if answer.is_ok() {
+                answered = HashSet::from_iter(gaps);
+            }
+            if let Ok(Answer::Refused { reason, .. }) | Err(reason) = answer {
                 tracing::debug!("influx did not take the ledger: {reason}");
             }
         }

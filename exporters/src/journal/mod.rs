@@ -7,12 +7,16 @@
 //!
 //! `docs/exporters.md` gives the format.
 
+mod damage;
 mod decode;
 mod encode;
 mod nudge;
 mod reader;
 mod row;
+mod salvage;
+mod search;
 mod store;
+mod tables;
 mod writer;
 
 pub use decode::decode;
@@ -21,4 +25,4 @@ pub use nudge::Nudge;
 pub use reader::{JournalReader, Stretch};
 pub use row::Entry;
 pub use store::Store;
-pub use writer::{EAGER_EVENTS, Writer};
+pub use writer::{EAGER_EVENTS, QUEUE_EVENTS, Writer};

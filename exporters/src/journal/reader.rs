@@ -1,23 +1,17 @@
 //! Reading the journal, backwards for queries and forwards for sinks and live feeds.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard};
 
 use hopscope_events::{Event, EventQuery, MAX_PAGE, Page};
 use rusqlite::{Connection, OpenFlags};
 
-use super::decode::decode;
-use super::row::{ROW_EVENTS, all_kinds, checksum, kind};
-use super::store::{Extent, FILE_NAME, FORMAT, format_of, is_damage};
-use super::{Entry, Store};
+use super::Entry;
+use super::damage::{Damage, sound_row_after};
+use super::search::search;
+use super::tables::{Extent, FILE_NAME, FORMAT, format_of};
 use crate::state::lock;
 use crate::{ExportError, ReadError};
-
-/// The work of one call to `page`, in events decoded.
-const SCAN_BUDGET: u64 = 2_000_000;
-
-/// What looking at a row costs in that unit, whether it is decoded or not.
-const ROW_COST: u64 = 10;
 
 const IDLE_CONNECTIONS: usize = 4;
 
@@ -28,6 +22,9 @@ pub struct JournalReader(Arc<Pool>);
 struct Pool {
     path: PathBuf,
     idle: Mutex<Vec<Connection>>,
+    /// Shared by each read, and taken whole while the file is replaced.
+    gate: RwLock<()>,
+    damage: Damage,
 }
 
 /// Events in the order written.
@@ -59,12 +56,20 @@ impl JournalReader {
         }
     }
 
-    pub(crate) fn of_store(store: &Store) -> Self {
-        Self::at(store.path().into())
+    pub(super) fn at(path: PathBuf) -> Self {
+        let (idle, gate, damage) = Default::default();
+        Self(Arc::new(Pool { path, idle, gate, damage }))
     }
 
-    fn at(path: PathBuf) -> Self {
-        Self(Arc::new(Pool { path, idle: Mutex::default() }))
+    pub(crate) fn damage(&self) -> &Damage {
+        &self.0.damage
+    }
+
+    /// No reader of this process has the file open for as long as the guard lives.
+    pub(super) fn keep_out(&self) -> RwLockWriteGuard<'_, ()> {
+        let alone = self.0.gate.write().unwrap_or_else(PoisonError::into_inner);
+        self.close_idle();
+        alone
     }
 
     pub(crate) fn close_idle(&self) {
@@ -90,7 +95,7 @@ impl JournalReader {
             let position = cursor.parse().ok().filter(|position| *position <= end);
             position.ok_or_else(|| ReadError::BadCursor(cursor.chars().take(40).collect()))
         })?;
-        Ok(self.snapshot(|db| search(db, query, limit.clamp(1, MAX_PAGE), before, SCAN_BUDGET))?)
+        Ok(self.snapshot(|db| search(db, query, limit.clamp(1, MAX_PAGE), before, self.damage()))?)
     }
 
     /// Up to `limit` events (1 to [`MAX_PAGE`]) from `position` on, the first written first.
@@ -114,35 +119,26 @@ impl JournalReader {
 
     /// The rows from the one that holds `position`, until they hold `enough` events from there on.
     pub(crate) fn rows_from(&self, position: u64, enough: usize) -> rusqlite::Result<Rows> {
-        let mut found = Rows { rows: Vec::new(), next: position };
-        let outcome = self.snapshot(|db| {
-            let end = Extent::read(db)?.end;
-            let mut statement = db.prepare_cached(
-                "SELECT end_position, count, checksum, data FROM batches
-                 WHERE end_position > ? AND end_position <= ? ORDER BY 1",
-            )?;
-            let (mut rows, mut events) = (statement.query([position as i64, end as i64])?, 0);
+        self.snapshot(|db| {
+            let (end, mut events) = (Extent::read(db)?.end, 0);
+            let mut found = Rows { rows: Vec::new(), next: position };
             while events < enough as u64 {
-                let Some(row) = rows.next()? else {
+                let Some((row, _)) = sound_row_after(db, found.next, end, self.damage())? else {
                     found.next = found.next.max(end);
                     break;
                 };
-                if let Some((first, entries)) = verified(row) {
-                    found.next = first + entries.len() as u64;
-                    events += found.next.saturating_sub(first.max(position));
+                found.next = row.end;
+                if let Some((first, entries)) = row.entries() {
+                    events += row.end - first.max(position);
                     found.rows.push((first, entries));
                 }
             }
-            Ok(())
-        });
-        match outcome {
-            // SQLite cannot say how far a broken page reaches, so the caller steps over it event by event.
-            Err(error) if is_damage(&error) => Ok(Rows { next: found.next.max(position + 1), ..found }),
-            outcome => outcome.map(|()| found),
-        }
+            Ok(found)
+        })
     }
 
     fn snapshot<T>(&self, read: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> rusqlite::Result<T> {
+        let _shared = self.0.gate.read().unwrap_or_else(PoisonError::into_inner);
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let idle = lock(&self.0.idle).pop();
         let mut db = idle.map_or_else(|| Connection::open_with_flags(&self.0.path, flags), Ok)?;
@@ -153,84 +149,4 @@ impl JournalReader {
         }
         outcome
     }
-}
-
-fn number(row: &rusqlite::Row<'_>, column: usize) -> Option<u64> {
-    row.get::<_, i64>(column).ok().map(i64::cast_unsigned)
-}
-
-/// Takes the columns `end_position, count, checksum, data`. Gives the first position and the events.
-fn verified(row: &rusqlite::Row<'_>) -> Option<(u64, Vec<Entry>)> {
-    let end = number(row, 0)?;
-    let contents = || {
-        let (count, data) = (number(row, 1)?, row.get_ref(3).ok()?.as_blob().ok()?);
-        (number(row, 2)? == u64::from(checksum(end, count, data))).then_some(())?;
-        Some((end.checked_sub(count)?, decode(data, count)?))
-    };
-    contents().or_else(|| {
-        tracing::warn!("skipped the journal's damaged row that ends at position {end}");
-        None
-    })
-}
-
-fn kinds_wanted(query: &EventQuery) -> u64 {
-    all_kinds()
-        .filter(|(event_type, _)| query.types.is_empty() || query.types.contains(event_type))
-        .filter(|(_, reason)| query.reasons.is_empty() || query.reasons.contains(reason))
-        .fold(0, |kinds, (event_type, reason)| kinds | 1 << kind(event_type, reason))
-}
-
-/// A page's cursor is the position before which the search goes on, which new events cannot disturb.
-fn search(
-    db: &Connection,
-    query: &EventQuery,
-    limit: usize,
-    mut before: u64,
-    budget: u64,
-) -> rusqlite::Result<Page<Event>> {
-    let (kinds, since) = (kinds_wanted(query), query.filter.since.unwrap_or_default().0);
-    let mut summaries = db.prepare_cached(
-        "SELECT end_position, count, kinds, latest, horizon, earliest FROM batches WHERE end_position < ? ORDER BY 1 DESC",
-    )?;
-    let mut contents =
-        db.prepare_cached("SELECT end_position, count, checksum, data FROM batches WHERE end_position = ?")?;
-    let mut summaries = summaries.query([(before as i64).saturating_add(ROW_EVENTS as i64)])?;
-    let (mut items, mut spent) = (Vec::new(), 0);
-    while let Some(summary) = summaries.next()? {
-        // A summary that cannot be read rules nothing out.
-        let [end, count, present, latest, horizon] =
-            [0, 1, 2, 3, 4].map(|column| number(summary, column).unwrap_or(u64::MAX));
-        if end.saturating_sub(count.min(ROW_EVENTS as u64)) >= before {
-            continue;
-        }
-        if horizon < since {
-            break;
-        }
-        before = before.min(end);
-        if spent >= budget {
-            return Ok(Page { items, next: Some(before.to_string()) });
-        }
-        spent += ROW_COST;
-        let is_too_late =
-            query.until.zip(number(summary, 5)).is_some_and(|(until, earliest)| earliest > until.0);
-        if present & kinds == 0 || latest < since || is_too_late {
-            continue;
-        }
-        let (first, entries) = match contents.query_row([end as i64], |row| Ok(verified(row))) {
-            Ok(Some(contents)) => contents,
-            Err(error) if !is_damage(&error) => return Err(error),
-            _ => continue,
-        };
-        spent += entries.len() as u64;
-        for (offset, Entry { event, .. }) in entries.iter().enumerate().rev() {
-            let position = first + offset as u64;
-            if position < before && query.matches(event) {
-                if items.len() == limit {
-                    return Ok(Page { items, next: Some((position + 1).to_string()) });
-                }
-                items.push(event.clone());
-            }
-        }
-    }
-    Ok(Page { items, next: None })
 }

@@ -3,6 +3,7 @@
 use hopscope_events::{Event, EventType, Reason};
 
 use super::Nudge;
+use super::decode::decode;
 
 /// A row is closed when it reaches either limit.
 pub const ROW_EVENTS: usize = 1024;
@@ -39,6 +40,13 @@ pub struct Row {
     /// Later than every event in this row and in all before it, which lets a search back stop.
     pub horizon: u64,
     pub data: Vec<u8>,
+}
+
+impl Row {
+    /// The position of its first event, and its events.
+    pub fn entries(&self) -> Option<(u64, Vec<Entry>)> {
+        Some((self.end.checked_sub(self.count as u64)?, decode(&self.data, self.count as u64)?))
+    }
 }
 
 /// Stored numbers, spelt out so that reordering the enums cannot change them.

@@ -5,34 +5,17 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use hopscope_events::Timestamp;
-use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior};
 
-use super::row::{Row, checksum};
+use super::JournalReader;
+use super::damage::is_damage;
+use super::row::Row;
+use super::salvage::salvage;
+use super::tables::{self, Extent, FILE_NAME, FORMAT, PAGE_BYTES};
 use crate::ExportError;
 
-pub const FILE_NAME: &str = "journal.sqlite";
-pub const FORMAT: i64 = 2;
-
-/// SQLite's integers are signed: unsigned ones are stored with the same bits, and compared in Rust.
-const SCHEMA: &str = "
-    CREATE TABLE batches (
-        end_position INTEGER PRIMARY KEY,
-        count INTEGER NOT NULL,
-        written INTEGER NOT NULL,
-        kinds INTEGER NOT NULL,
-        earliest INTEGER NOT NULL,
-        latest INTEGER NOT NULL,
-        horizon INTEGER NOT NULL,
-        checksum INTEGER NOT NULL,
-        data BLOB NOT NULL
-    );
-    CREATE TABLE cursors (sink TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
-    CREATE TABLE extent (start_position INTEGER NOT NULL, end_position INTEGER NOT NULL, horizon INTEGER NOT NULL);
-    INSERT INTO extent VALUES (0, 0, 0);";
-
-/// Made when first needed. Its text has a version of its own, and the events can be read without it.
-const BOOKMARK_SCHEMA: &str =
-    "CREATE TABLE IF NOT EXISTS bookmark (id INTEGER PRIMARY KEY, text TEXT NOT NULL)";
+/// A higher number is damage, and not the work of a later hopscope.
+const HIGHEST_FORMAT: i64 = 255;
 
 /// With these the disk is synchronised at each checkpoint, every 16 MiB, and not at each commit.
 const TUNING: &str = "
@@ -40,38 +23,15 @@ const TUNING: &str = "
     PRAGMA wal_autocheckpoint = 2048;
     PRAGMA journal_size_limit = 33554432;";
 
-/// The positions held, and the horizon of the newest row. It outlives the rows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Extent {
-    pub start: u64,
-    pub end: u64,
-    pub horizon: Timestamp,
-}
-
-impl Extent {
-    pub fn read(db: &Connection) -> rusqlite::Result<Self> {
-        db.prepare_cached("SELECT start_position, end_position, horizon FROM extent")?.query_row([], |row| {
-            let [start, end] = [row.get::<_, i64>(0)?, row.get(1)?].map(|position| position.max(0) as u64);
-            Ok(Self { start: start.min(end), end, horizon: Timestamp(row.get::<_, i64>(2)? as u64) })
-        })
-    }
-}
-
 pub struct Store {
     db: Connection,
     path: PathBuf,
     extent: Extent,
     cursors: BTreeMap<String, u64>,
+    reader: JournalReader,
+    pub repairs: u64,
     /// Last, so that it is released after the database is closed.
     _lock: File,
-}
-
-pub fn is_damage(error: &rusqlite::Error) -> bool {
-    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-}
-
-pub fn format_of(db: &Connection) -> rusqlite::Result<i64> {
-    db.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
 impl Store {
@@ -86,19 +46,32 @@ impl Store {
 
         let path = std::path::absolute(data_dir.join(FILE_NAME))
             .map_err(|error| ExportError::unusable(data_dir, error))?;
-        let opened = match connect(&path) {
-            Err(Refusal::Sqlite(error)) if is_damage(&error) => {
-                set_aside(&path).map_err(|error| ExportError::unusable(&path, error))?;
-                tracing::error!("{}: {error}; renamed it to *.damaged and began a new one", path.display());
-                connect(&path)
-            }
-            opened => opened,
-        };
-        match opened {
-            Ok((db, extent, cursors)) => Ok(Self { db, path, extent, cursors, _lock: lock }),
-            Err(Refusal::Newer(found)) => Err(ExportError::NewerFormat { path, found, known: FORMAT }),
-            Err(Refusal::Sqlite(error)) => Err(ExportError::unusable(path, error)),
+        let (reader, mut opened) = (JournalReader::at(path.clone()), connect(&path));
+        let mut repairs = 0;
+        if let Err(Refusal::Damaged(cause)) = &opened {
+            replace(&path, None, cause, &reader).map_err(|error| ExportError::unusable(&path, error))?;
+            (opened, repairs) = (connect(&path), 1);
         }
+        match opened {
+            Ok((db, extent, cursors)) => Ok(Self { db, path, extent, cursors, reader, repairs, _lock: lock }),
+            Err(Refusal::Newer(found)) => Err(ExportError::NewerFormat { path, found, known: FORMAT }),
+            Err(refusal) => Err(ExportError::unusable(path, refusal)),
+        }
+    }
+
+    /// For damage that keeps the file from being written. Positions stay as they are. Readers wait meanwhile.
+    pub fn repair(&mut self, cause: &str) -> Result<(), String> {
+        let reader = self.reader.clone();
+        let _alone = reader.keep_out();
+        self.db = Connection::open_in_memory().map_err(|error| error.to_string())?;
+        let replaced = replace(&self.path, Some(self.extent), cause, &reader);
+        (self.db, _, self.cursors) = connect(&self.path).map_err(|refusal| refusal.to_string())?;
+        self.repairs += u64::from(replaced.is_ok());
+        replaced
+    }
+
+    pub fn reader(&self) -> &JournalReader {
+        &self.reader
     }
 
     pub fn path(&self) -> &Path {
@@ -115,7 +88,7 @@ impl Store {
     }
 
     pub fn bookmark(&self) -> Option<String> {
-        self.db.query_row("SELECT text FROM bookmark", [], |row| row.get(0)).ok()
+        tables::bookmark(&self.db)
     }
 
     /// The pages in use. Freed ones stay in the file and are filled first.
@@ -125,47 +98,35 @@ impl Store {
         Ok(u64::from(pages) * PAGE_BYTES)
     }
 
-    /// Adds the rows and saves the cursors and the bookmark, all or nothing.
+    /// Adds the rows and saves the cursors and the bookmark, all or nothing. Returns whether there were any.
     pub fn commit(
         &mut self,
         rows: &[Row],
         cursors: &[(&str, u64)],
         bookmark: Option<&str>,
         now: Timestamp,
-    ) -> rusqlite::Result<()> {
+    ) -> rusqlite::Result<bool> {
         let moved: Vec<_> = cursors.iter().filter(|(sink, at)| self.cursors.get(*sink) != Some(at)).collect();
         if rows.is_empty() && moved.is_empty() && bookmark.is_none() {
-            return Ok(());
+            return Ok(false);
         }
         let mut extent = self.extent;
         let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for row in rows {
-            let count = row.count as u64;
-            let numbers = [row.end, count, now.0, row.kinds, row.earliest, row.latest, row.horizon];
-            let [end, stored_count, written, kinds, earliest, latest, horizon] =
-                numbers.map(u64::cast_signed);
-            let check = checksum(row.end, count, &row.data);
-            transaction.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(
-                params![end, stored_count, written, kinds, earliest, latest, horizon, check, row.data],
-            )?;
+            tables::insert(&transaction, row, now)?;
             (extent.end, extent.horizon) = (row.end, Timestamp(row.horizon));
         }
-        transaction
-            .prepare_cached("UPDATE extent SET end_position = ?, horizon = ?")?
-            .execute([extent.end as i64, extent.horizon.0 as i64])?;
+        extent.write(&transaction)?;
         for (sink, position) in &moved {
-            transaction
-                .prepare_cached("REPLACE INTO cursors VALUES (?, ?)")?
-                .execute(params![sink, *position as i64])?;
+            tables::save_cursor(&transaction, sink, *position)?;
         }
         if let Some(text) = bookmark {
-            transaction.prepare_cached(BOOKMARK_SCHEMA)?.execute([])?;
-            transaction.prepare_cached("REPLACE INTO bookmark VALUES (0, ?)")?.execute([text])?;
+            tables::save_bookmark(&transaction, text)?;
         }
         transaction.commit()?;
         self.extent = extent;
         self.cursors.extend(moved.into_iter().map(|(sink, position)| (sink.to_string(), *position)));
-        Ok(())
+        Ok(true)
     }
 
     /// Removes the oldest rows while fewer than `bytes` are freed or they were written before `cutoff`,
@@ -193,7 +154,7 @@ impl Store {
             transaction
                 .prepare_cached("DELETE FROM batches WHERE end_position <= ?")?
                 .execute([start as i64])?;
-            transaction.prepare_cached("UPDATE extent SET start_position = ?")?.execute([start as i64])?;
+            Extent { start, ..self.extent }.write(&transaction)?;
             transaction.commit()?;
             self.extent.start = start;
         }
@@ -201,52 +162,52 @@ impl Store {
     }
 }
 
-/// Larger pages would make small commits dearer, smaller ones large commits.
-const PAGE_BYTES: u64 = 8192;
-
 /// Bounds the transaction, and with it the write-ahead log.
 const RETIRE_ROWS: usize = 4096;
 
+#[derive(Debug, thiserror::Error)]
 enum Refusal {
+    #[error("it has format {0}")]
     Newer(i64),
+    #[error("{0}")]
+    Damaged(String),
+    #[error("{0}")]
     Sqlite(rusqlite::Error),
 }
 
 impl From<rusqlite::Error> for Refusal {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
+        if is_damage(&error) { Self::Damaged(error.to_string()) } else { Self::Sqlite(error) }
     }
 }
 
 fn connect(path: &Path) -> Result<(Connection, Extent, BTreeMap<String, u64>), Refusal> {
     let db = Connection::open(path)?;
-    match format_of(&db)? {
-        // Unsynchronised, since there is nothing to lose yet and every replay pays for this.
-        0 => db.execute_batch(&format!(
-            "PRAGMA synchronous = OFF; PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL;
-             BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
-        ))?,
+    match tables::format_of(&db)? {
+        0 => tables::create(&db)?,
         // Its rows are valid as they are. The number keeps an older hopscope from taking new rows for damage.
         1 => db.pragma_update(None, "user_version", FORMAT)?,
         FORMAT => {}
-        found => return Err(Refusal::Newer(found)),
+        found @ 0..=HIGHEST_FORMAT => return Err(Refusal::Newer(found)),
+        found => return Err(Refusal::Damaged(format!("its format reads {found}"))),
     }
     db.execute_batch(TUNING)?;
-    let extent = Extent::read(&db)?;
-    let cursors = db
-        .prepare("SELECT sink, position FROM cursors")?
-        .query_map([], |row| Ok((row.get(0)?, row.get::<_, i64>(1)?.max(0) as u64)))?
-        .collect::<Result<_, _>>()?;
+    if db.is_readonly(rusqlite::MAIN_DB)? && File::options().write(true).open(path).is_ok() {
+        return Err(Refusal::Damaged("its header forbids writing".into()));
+    }
+    let (extent, cursors) = (Extent::read(&db)?, tables::cursors(&db)?);
+    let last: Option<i64> = db.query_row("SELECT max(end_position) FROM batches", [], |row| row.get(0))?;
+    if last.is_some_and(|last| last.cast_unsigned() > extent.end) {
+        return Err(Refusal::Damaged("it has rows beyond its extent".into()));
+    }
     Ok((db, extent, cursors))
 }
 
-/// Keeps only the latest damaged file, so that they cannot fill the disk.
-fn set_aside(path: &Path) -> std::io::Result<()> {
-    for suffix in ["", "-wal", "-shm"] {
-        let file = path.with_file_name(format!("{FILE_NAME}{suffix}"));
-        if file.exists() {
-            fs::rename(file, path.with_file_name(format!("{FILE_NAME}.damaged{suffix}")))?;
-        }
-    }
+fn replace(path: &Path, known: Option<Extent>, cause: &str, reader: &JournalReader) -> Result<(), String> {
+    let saved = salvage(path, known).map_err(|error| format!("{cause}, and its repair failed: {error}"))?;
+    reader.damage().announce(format!(
+        "the journal was damaged ({cause}); {saved} events were copied to a new file, and the old one is {}.damaged",
+        path.display()
+    ));
     Ok(())
 }

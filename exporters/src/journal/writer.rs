@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use hopscope_events::{Event, Timestamp};
+use hopscope_events::{Event, RetentionClock, Timestamp};
 
 use super::Store;
+use super::damage::is_damage;
 use super::encode::RowEncoder;
 use super::nudge::Nudger;
 use super::row::Row;
@@ -18,10 +19,19 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
 /// This many queued events are worth a commit whatever the time.
 pub const EAGER_EVENTS: u64 = 16_384;
 
+/// This many events may be on their way to the journal. At the limit `submit` blocks, and a write that keeps
+/// failing is given up.
+pub const QUEUE_EVENTS: u64 = 1 << 17;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A repair copies the whole file, so one that did not help is not soon repeated.
+const REPAIR_INTERVAL: Duration = Duration::from_secs(60);
+
 const TRANSACTION_BYTES: u64 = 1 << 20;
 
 /// The longest that a row outlives `max_age`.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Writer {
     store: Store,
@@ -30,13 +40,25 @@ pub struct Writer {
     nudger: Nudger,
     next_commit: Instant,
     next_sweep: Instant,
+    next_repair: Instant,
+    retention: RetentionClock,
 }
 
 impl Writer {
     pub fn new(store: Store, config: &JournalConfig, shared: Arc<Shared>) -> Self {
         let nudger = Nudger::resume(store.extent().horizon, store.extent().end);
-        let now = Instant::now();
-        Self { store, config: config.clone(), shared, nudger, next_commit: now, next_sweep: now }
+        let ([next_commit, next_sweep, next_repair], retention) =
+            ([Instant::now(); 3], RetentionClock::default());
+        Self {
+            store,
+            config: config.clone(),
+            shared,
+            nudger,
+            next_commit,
+            next_sweep,
+            next_repair,
+            retention,
+        }
     }
 
     pub fn run(mut self) {
@@ -69,7 +91,7 @@ impl Writer {
         loop {
             let rows = self.encode(&mut events, limit);
             self.commit(&rows, bookmark);
-            if let Err(error) = self.enforce_limits() {
+            if let Err(error) = self.repairing(Self::enforce_limits) {
                 self.report(&mut self.shared.lock(), format!("cannot retire old events: {error}"));
             }
             if events.peek().is_none() {
@@ -118,34 +140,75 @@ impl Writer {
     }
 
     fn commit(&mut self, rows: &[Row], bookmark: Option<&str>) {
-        let cursors: Vec<_> = {
-            let mut state = self.shared.lock();
-            state.save_cursors_by = None;
-            state.sinks.iter().map(|sink| (sink.name, sink.cursor())).collect()
+        let outcome = loop {
+            let cursors: Vec<_> = {
+                let mut state = self.shared.lock();
+                state.save_cursors_by = None;
+                state.sinks.iter().map(|sink| (sink.name, sink.cursor())).collect()
+            };
+            let now = SystemTime::now().into();
+            let outcome = self.repairing(|writer| writer.store.commit(rows, &cursors, bookmark, now));
+            let outcome = outcome.map_err(|error| self.report(&mut self.shared.lock(), error));
+            if outcome.is_ok() || !self.await_retry() {
+                break outcome;
+            }
         };
-        let outcome = self.store.commit(rows, &cursors, bookmark, SystemTime::now().into());
 
         let count = rows.iter().map(|row| row.count as u64).sum::<u64>();
         let state = &mut *self.shared.lock();
         state.journal.events_queued -= count;
-        state.bookmark = bookmark.map(str::to_owned).or(state.bookmark.take());
         match outcome {
-            Ok(()) if count == 0 => return,
-            Ok(()) => {
+            Ok(false) => return,
+            Ok(true) => {
                 // A sink that had nothing to do was not stalled.
                 for sink in state.sinks.iter_mut().filter(|sink| sink.cursor() >= state.end) {
                     sink.progressed = Instant::now();
                 }
                 state.end = self.store.extent().end;
                 state.journal.events_written += count;
-                state.journal_error = None;
+                state.bookmark = bookmark.map(str::to_owned).or(state.bookmark.take());
+                if state.journal_error.take().is_some() {
+                    tracing::info!("the journal can be written again");
+                }
             }
-            Err(error) => {
+            Err(error) if count > 0 => {
                 state.journal.events_failed += count;
-                state.journal_loss = self.report(state, error.to_string());
+                state.journal_loss = error;
             }
+            Err(_) => {}
         }
         self.shared.progress.notify_all();
+    }
+
+    /// Pauses after a failed write. `false` if its events can wait no longer.
+    fn await_retry(&self) -> bool {
+        let can_wait = |state: &State| {
+            state.journal.events_queued < QUEUE_EVENTS && state.flushing == 0 && !state.stopping
+        };
+        let (mut state, began) = (self.shared.lock(), Instant::now());
+        if !can_wait(&state) {
+            return false;
+        }
+        state.journal.retries += 1;
+        while let Some(left) = RETRY_INTERVAL.checked_sub(began.elapsed()).filter(|_| can_wait(&state)) {
+            state = wait(&self.shared.work, state, Some(left));
+        }
+        true
+    }
+
+    /// If damage makes `attempt` fail, repairs the file and tries once more.
+    fn repairing<T>(&mut self, attempt: impl Fn(&mut Self) -> rusqlite::Result<T>) -> Result<T, String> {
+        let outcome = match attempt(self) {
+            Err(error) if is_damage(&error) && self.next_repair <= Instant::now() => {
+                let repaired = self.store.repair(&error.to_string());
+                self.next_repair = Instant::now() + REPAIR_INTERVAL;
+                self.shared.lock().journal.repairs = self.store.repairs;
+                repaired?;
+                attempt(self)
+            }
+            outcome => outcome,
+        };
+        outcome.map_err(|error| error.to_string())
     }
 
     /// Logs a failure when it begins, and not at each repetition.
@@ -161,7 +224,7 @@ impl Writer {
         let mut cutoff = Timestamp(0);
         if self.next_sweep <= Instant::now() {
             self.next_sweep = Instant::now() + SWEEP_INTERVAL.min(Duration::from(self.config.max_age) / 4);
-            cutoff = Timestamp::from(SystemTime::now()) - self.config.max_age;
+            cutoff = self.retention.cutoff(self.config.max_age);
         }
         loop {
             let bytes = self.store.bytes()?;

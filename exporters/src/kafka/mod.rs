@@ -105,11 +105,11 @@ impl Sink {
     fn run(&self, mut producer: Producer) -> Result<(), Stopped> {
         let mut repeats = Vec::new();
         loop {
-            self.feed.persist(|| self.topics.ensure(&producer))?;
+            let denied = self.feed.persist(|| self.topics.ensure(&producer))?;
             if repeats.is_empty() {
                 self.feed.clear_error();
             }
-            let reason = self.produce(&producer, repeats).inspect_err(|Stopped| {
+            let reason = self.produce(&producer, repeats, &denied).inspect_err(|Stopped| {
                 // Whatever is confirmed now need not be repeated at the next start.
                 let _ = producer.flush(Duration::from_millis(200));
             })?;
@@ -122,7 +122,12 @@ impl Sink {
     }
 
     /// Returns why the producer can no longer be used.
-    fn produce(&self, producer: &Producer, repeats: Vec<Arc<Parcel>>) -> Result<String, Stopped> {
+    fn produce(
+        &self,
+        producer: &Producer,
+        repeats: Vec<Arc<Parcel>>,
+        denied: &[String],
+    ) -> Result<String, Stopped> {
         let receipts = producer.context();
         let repeats: Vec<_> = repeats.into_iter().map(|parcel| receipts.expect(parcel)).collect();
         let mut watch = Instant::now() + SILENCE;
@@ -135,6 +140,13 @@ impl Sink {
             }
             if let Some(parcel) = self.feed.take(receipts.are_outstanding().then_some(watch))? {
                 self.send(producer, &receipts.expect(Arc::new(parcel)), &mut watch)?;
+            }
+            if watch <= Instant::now() && receipts.is_silent(SILENCE) {
+                // librdkafka would wait half a minute for a deleted topic to come back by itself.
+                let absent = self.topics.absent(producer).unwrap_or_default();
+                if let Some(name) = absent.into_iter().find(|name| !denied.contains(name)) {
+                    return Ok(format!("topic {name} has been deleted, and will be created again"));
+                }
             }
             self.report_silence(receipts, &mut watch);
         }

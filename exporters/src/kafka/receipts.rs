@@ -33,6 +33,12 @@ struct Book {
     breakdown: Option<String>,
 }
 
+impl Book {
+    fn is_silent(&self, tolerated: Duration) -> bool {
+        !self.outstanding.is_empty() && self.waiting_since.elapsed() >= tolerated
+    }
+}
+
 impl Receipts {
     pub fn new(feed: Arc<Feed>) -> Self {
         let book = Book {
@@ -73,10 +79,14 @@ impl Receipts {
         lock(&self.book).outstanding.drain(..).map(|receipt| receipt.parcel.clone()).collect()
     }
 
+    pub fn is_silent(&self, tolerated: Duration) -> bool {
+        lock(&self.book).is_silent(tolerated)
+    }
+
     /// Brokers close idle connections as a matter of course, so only silence towards events is an error.
     pub fn report_silence(&self, tolerated: Duration) {
         let book = lock(&self.book);
-        if !book.outstanding.is_empty() && book.waiting_since.elapsed() >= tolerated {
+        if book.is_silent(tolerated) {
             self.feed
                 .fail(book.connection_error.clone().unwrap_or_else(|| "no answer from the brokers".into()));
         }

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hopscope_events::EventType;
 use rdkafka::ClientConfig;
@@ -47,16 +47,19 @@ impl Topics {
         }
     }
 
-    /// Creates those that are absent.
-    pub fn ensure(&self, producer: &Producer) -> Result<(), String> {
+    pub fn absent(&self, producer: &Producer) -> Result<Vec<&String>, String> {
         let cluster = producer.client().fetch_metadata(None, METADATA_TIMEOUT);
         let cluster =
             cluster.map_err(|error| producer.context().connection_error().unwrap_or(error.to_string()))?;
-        let absent =
-            self.names.iter().filter(|name| cluster.topics().iter().all(|topic| topic.name() != *name));
-        let absent: Vec<_> = absent.collect();
+        let is_absent = |name: &&String| cluster.topics().iter().all(|topic| topic.name() != *name);
+        Ok(self.names.iter().filter(is_absent).collect())
+    }
+
+    /// Creates those that are absent, and returns those that the brokers would not create.
+    pub fn ensure(&self, producer: &Producer) -> Result<Vec<String>, String> {
+        let (absent, mut denied) = (self.absent(producer)?, Vec::new());
         if absent.is_empty() {
-            return Ok(());
+            return Ok(denied);
         }
         let outcomes = self.create(&absent).map_err(|error| format!("cannot create topics: {error}"))?;
         for (name, code) in outcomes.into_iter().filter_map(Result::err) {
@@ -66,12 +69,18 @@ impl Topics {
                 RDKafkaErrorCode::TopicAuthorizationFailed
                 | RDKafkaErrorCode::ClusterAuthorizationFailed
                 | RDKafkaErrorCode::PolicyViolation => {
-                    tracing::warn!("kafka would not create {name}: {code}")
+                    tracing::warn!("kafka would not create {name}: {code}");
+                    denied.push(name);
                 }
                 _ => return Err(format!("cannot create topic {name}: {code}")),
             }
         }
-        Ok(())
+        // Brokers learn of a new topic a little later, and until then it would pass for deleted.
+        let began = Instant::now();
+        while began.elapsed() < CREATE_TIMEOUT && self.absent(producer)?.len() > denied.len() {
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(denied)
     }
 
     pub fn create(&self, names: &[&String]) -> KafkaResult<Vec<rdkafka::admin::TopicResult>> {

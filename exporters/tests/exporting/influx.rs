@@ -145,7 +145,7 @@ fn points_older_than_the_retention_are_refused_and_the_rest_stored() {
     let mut events = samples();
     events[..5].iter_mut().for_each(|event| event.time = Timestamp(1_000_000));
     events[5..].iter_mut().for_each(|event| event.time = SystemTime::now().into());
-    exporters.submit(events);
+    exporters.submit(events.clone());
     let outcome = exporters.flush(PATIENCE);
     let is_explained = |reason: &str| reason.contains("retention");
     assert!(
@@ -153,6 +153,12 @@ fn points_older_than_the_retention_are_refused_and_the_rest_stored() {
         "{outcome:?}"
     );
     assert_eq!((database.events(), sink(&exporters, "influx").counts.events_delivered), (11, 11));
+
+    let file = dir.path().join("refused").read_dir().unwrap().next().unwrap().unwrap().path();
+    let batch: serde_json::Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    assert_eq!((&batch["sink"], &batch["refused"]), (&"influx".into(), &5.into()));
+    assert!(is_explained(batch["reason"].as_str().unwrap()));
+    assert_eq!(batch["events"], serde_json::to_value(events).unwrap());
 }
 
 #[test]
@@ -174,7 +180,7 @@ fn the_ledger_is_recorded() {
         ..Ledger::default()
     };
     ledger.sinks.get_mut("influx").unwrap().error = Some("said \"no\"\nthen \\".into());
-    exporters.record_ledger(Timestamp(NOON), &ledger);
+    exporters.record_ledger(Timestamp(NOON), &ledger, Vec::new());
     eventually(|| !database.rows("SELECT * FROM ledger_sender").is_empty());
 
     assert_eq!(database.total("SELECT rejected FROM ledger WHERE stage = 'reporter'", "rejected"), 3);

@@ -10,13 +10,13 @@ use tempfile::tempdir;
 
 use crate::support::events::{NOON, event, samples, tied};
 use crate::support::fake_influx::FakeInflux;
-use crate::support::{PATIENCE, Setup, eventually, read_all, sink};
+use crate::support::{PATIENCE, Setup, eventually, read_all};
 
-fn database(data_dir: &Path) -> Connection {
+pub fn database(data_dir: &Path) -> Connection {
     Connection::open(data_dir.join("journal.sqlite")).unwrap()
 }
 
-fn journal_of(events: Vec<Event>) -> tempfile::TempDir {
+pub fn journal_of(events: Vec<Event>) -> tempfile::TempDir {
     let dir = tempdir().unwrap();
     Setup::default().start(dir.path()).submit(events);
     dir
@@ -166,59 +166,6 @@ fn the_age_limit_empties_an_idle_journal_and_positions_go_on() {
     // The events' own times are long past, and must not count.
     Setup::default().start(dir.path()).submit(samples());
     assert_eq!(read_all(&Setup::default().start(dir.path()).reader()), (samples(), 16));
-}
-
-#[test]
-fn damaged_rows_are_skipped_and_counted() {
-    let events = tied(0..5120, 100);
-    let dir = journal_of(events.clone());
-    database(dir.path())
-        .execute_batch(
-            "UPDATE batches SET data = unhex(substr(hex(data), 1, 6) || 'FF' || substr(hex(data), 9))
-             WHERE end_position = 2048;
-             UPDATE batches SET count = 'many', kinds = x'00' WHERE end_position = 5120;",
-        )
-        .unwrap();
-    let sound = [&events[..1024], &events[2048..4096]].concat();
-
-    let server = FakeInflux::new(|_| 204);
-    let exporters = Setup::influx(&server.url).start(dir.path());
-    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Missed { count: 2048, .. })));
-    assert_eq!((sink(&exporters, "influx").counts.events_delivered, server.lines().len()), (3072, 3072));
-    assert_eq!(exporters.reader().page(&EventQuery::default(), 1, None).unwrap().items, sound[3071..]);
-    assert_eq!(read_all(&exporters.reader()), (sound, 2048));
-}
-
-#[test]
-fn no_damage_to_the_file_causes_a_panic_or_an_invented_event() {
-    let events = tied(0..3000, 100);
-    let sound = fs::read(journal_of(events.clone()).path().join("journal.sqlite")).unwrap();
-    for page in 0..sound.len() / 8192 {
-        let (dir, mut damaged) = (tempdir().unwrap(), sound.clone());
-        damaged[page * 8192..][..8192].fill(0xa5);
-        fs::write(dir.path().join("journal.sqlite"), damaged).unwrap();
-        let exporters = Setup::default().start(dir.path());
-        let (kept, missed) = read_all(&exporters.reader());
-        assert!(kept.iter().all(|event| *event == events[event.id.serial as usize]), "page {page}");
-        let began_anew = dir.path().join("journal.sqlite.damaged").exists();
-        assert!(began_anew || (missed > 0 && kept.len() as u64 + missed == 3000), "page {page}");
-    }
-}
-
-#[test]
-fn a_failed_write_is_counted_and_the_journal_goes_on() {
-    let dir = tempdir().unwrap();
-    let exporters = Setup::default().start(dir.path());
-    let fail = "CREATE TRIGGER fail BEFORE INSERT ON batches BEGIN SELECT RAISE(ABORT, 'disk is full'); END";
-    database(dir.path()).execute_batch(fail).unwrap();
-    exporters.submit(tied(0..5, 1));
-    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Unwritten { count: 5, .. })));
-    assert!(exporters.journal_error().unwrap().contains("disk is full"));
-
-    database(dir.path()).execute_batch("DROP TRIGGER fail").unwrap();
-    exporters.submit(samples());
-    eventually(|| exporters.ledger().0.events_written == 16);
-    assert_eq!((exporters.journal_error(), read_all(&exporters.reader())), (None, (samples(), 0)));
 }
 
 #[test]

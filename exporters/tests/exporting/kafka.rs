@@ -5,6 +5,8 @@ use std::process::Command;
 
 use hopscope_events::{Body, Event};
 use hopscope_exporters::{ExportError, Exporters};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions};
 use serde_json::Value;
 use tempfile::tempdir;
 
@@ -150,6 +152,7 @@ fn an_oversized_event_is_refused_alone() {
     exporters.submit(events);
     assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Refused { count: 1, .. })));
     assert_eq!((sink(&exporters, "kafka").counts.events_delivered, topics.read("drops").len()), (15, 1));
+    assert_eq!(sink(&exporters, "kafka").counts.batches_set_aside, 1);
 }
 
 #[test]
@@ -160,4 +163,28 @@ fn properties_that_rule_out_idempotence_stop_the_start() {
     setup.kafka.properties.insert("max.in.flight".into(), "100".into());
     let outcome = Exporters::start(dir.path(), "test", &setup.journal, &setup.influx, &setup.kafka);
     assert!(matches!(outcome, Err(ExportError::Setting(complaint)) if complaint.contains("max.in.flight")));
+}
+
+#[test]
+fn a_deleted_topic_is_named_and_created_again() {
+    let Some((mut setup, topics)) = prepare() else { return };
+    // So long that librdkafka does not end the stall by itself.
+    setup.kafka.properties.insert("topic.metadata.propagation.max.ms".into(), "3600000".into());
+    let dir = tempdir().unwrap();
+    let exporters = setup.start(dir.path());
+    exporters.submit(tied(0..100, 5));
+    exporters.flush(PATIENCE).unwrap();
+
+    let name = format!("{}.flows", setup.kafka.topic_prefix);
+    let admin: AdminClient<_> =
+        ClientConfig::new().set("bootstrap.servers", &topics.broker).create().unwrap();
+    let _request = admin.delete_topics(&[&name], &AdminOptions::new());
+    eventually(|| {
+        let cluster = admin.inner().fetch_metadata(None, PATIENCE).unwrap();
+        cluster.topics().iter().all(|topic| topic.name() != name)
+    });
+    exporters.submit(tied(100..200, 5));
+    eventually(|| sink(&exporters, "kafka").error.is_some_and(|error| error.contains(&name)));
+    exporters.flush(PATIENCE).unwrap();
+    assert_eq!(topics.read("flows").len(), 100);
 }

@@ -3,6 +3,7 @@
 mod influx;
 mod influx_faults;
 mod journal;
+mod journal_faults;
 mod kafka;
 mod schema;
 mod support;

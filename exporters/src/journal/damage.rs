@@ -1,0 +1,98 @@
+//! Reading a file of which some parts are damaged.
+
+use std::sync::Mutex;
+
+use rusqlite::{Connection, Error, ErrorCode, OptionalExtension, ffi};
+
+use super::row::{Row, checksum};
+use crate::state::lock;
+
+/// What this process has found wrong with the file.
+#[derive(Default)]
+pub struct Damage(Mutex<Option<String>>);
+
+impl Damage {
+    /// One for which `note_near` logs nothing.
+    pub fn already_told() -> Self {
+        Self(Mutex::new(Some(String::new())))
+    }
+
+    pub fn get(&self) -> Option<String> {
+        lock(&self.0).clone()
+    }
+
+    pub fn announce(&self, what: String) {
+        tracing::error!("{what}");
+        *lock(&self.0) = Some(what);
+    }
+
+    /// Only the first is announced, since every query would meet it again.
+    pub fn note_near(&self, position: u64) {
+        if lock(&self.0).is_none() {
+            self.announce(format!("the journal is damaged near position {position}; the rest is still read"));
+        }
+    }
+}
+
+/// Whether the file's contents are at fault, so that trying again would not help.
+pub fn is_damage(error: &Error) -> bool {
+    match error {
+        Error::SqliteFailure(error, _) | Error::SqlInputError { error, .. } => {
+            // A missing table is `Unknown`.
+            matches!(error.code, ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown)
+                || [ffi::SQLITE_CONSTRAINT_PRIMARYKEY, ffi::SQLITE_IOERR_CORRUPTFS]
+                    .contains(&error.extended_code.get())
+        }
+        // A row that is absent, or a column of another type.
+        _ => true,
+    }
+}
+
+/// SQLite cannot say how far damage reaches, so positions are tried: each at first, then ever fewer.
+pub fn stride(passed: u64) -> u64 {
+    1 + passed / 4096
+}
+
+pub fn number(row: &rusqlite::Row<'_>, column: usize) -> Option<u64> {
+    row.get::<_, i64>(column).ok().map(i64::cast_unsigned)
+}
+
+/// The first row that ends after `position`, with when it was written. `Ok(Some(None))` if it fails its checksum.
+pub fn row_after(db: &Connection, position: u64) -> rusqlite::Result<Option<Option<(Row, u64)>>> {
+    let sound = |found: &rusqlite::Row<'_>| {
+        let (end, count, data) = (number(found, 0)?, number(found, 1)?, found.get::<_, Vec<u8>>(3).ok()?);
+        let is_sound = number(found, 2)? == u64::from(checksum(end, count, &data));
+        // A summary that cannot be read rules nothing out.
+        let [kinds, latest, horizon] = [4, 5, 6].map(|column| number(found, column).unwrap_or(u64::MAX));
+        let [earliest, written] = [7, 8].map(|column| number(found, column).unwrap_or(0));
+        let row = Row { end, count: count as usize, kinds, earliest, latest, horizon, data };
+        (is_sound && end > position && count <= end).then_some((row, written))
+    };
+    // With `>`, SQLite would look at the page of the row before too.
+    db.prepare_cached(
+        "SELECT end_position, count, checksum, data, kinds, latest, horizon, earliest, written FROM batches
+         WHERE end_position >= ? ORDER BY 1 LIMIT 1",
+    )?
+    .query_row([(position as i64).saturating_add(1)], |found| Ok(sound(found)))
+    .optional()
+}
+
+/// The same, passing over damage as far as position `end`.
+pub fn sound_row_after(
+    db: &Connection,
+    position: u64,
+    end: u64,
+    damage: &Damage,
+) -> rusqlite::Result<Option<(Row, u64)>> {
+    let mut tried = position;
+    while tried < end {
+        match row_after(db, tried) {
+            Ok(None) => break,
+            Ok(Some(Some(found))) => return Ok(Some(found).filter(|(row, _)| row.end <= end)),
+            Err(error) if !is_damage(&error) => return Err(error),
+            _ => damage.note_near(tried),
+        }
+        tried += stride(tried - position);
+    }
+    Ok(None)
+}

@@ -1,0 +1,110 @@
+//! Replaces a damaged journal by a new file with all that can still be read, at the same positions.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use hopscope_events::Timestamp;
+use rusqlite::Connection;
+
+use super::damage::{Damage, is_damage, sound_row_after};
+use super::tables::{self, Extent, PAGE_BYTES};
+
+/// Further than a journal gets: nine years of a million events a second.
+const LAST_POSITION: u64 = 1 << 48;
+/// Where SQLite's header has the number of pages. With zero there, it goes by the file's size.
+const PAGE_COUNT: std::ops::Range<usize> = 28..32;
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// `known` is the extent, if the file was in use. Nobody may have the file open. Returns the events saved.
+pub fn salvage(path: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>> {
+    let new = beside(path, ".new");
+    remove_database(&new)?;
+    let saved = copy(path, &new, known).inspect_err(|_| drop(remove_database(&new)))?;
+    // Only the latest is kept, so that they cannot fill the disk.
+    remove_database(&beside(path, ".damaged"))?;
+    // A link, so that there is a journal at every moment.
+    fs::hard_link(path, beside(path, ".damaged"))?;
+    for suffix in ["-wal", "-shm"] {
+        unless_absent(fs::rename(beside(path, suffix), beside(path, &format!(".damaged{suffix}"))))?;
+    }
+    fs::rename(new, path)?;
+    Ok(saved)
+}
+
+fn unless_absent(outcome: std::io::Result<()>) -> std::io::Result<()> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn remove_database(path: &Path) -> std::io::Result<()> {
+    ["", "-wal", "-shm"]
+        .into_iter()
+        .try_for_each(|suffix| unless_absent(fs::remove_file(beside(path, suffix))))
+}
+
+fn open_damaged(path: &Path) -> rusqlite::Result<Connection> {
+    let db = Connection::open(path)?;
+    // This has SQLite read a file that is shorter than its header says.
+    db.execute_batch("PRAGMA writable_schema = ON")?;
+    db.prepare("SELECT * FROM batches")?;
+    Ok(db)
+}
+
+/// Every journal has the same first page, but for its counts.
+fn mend_first_page(path: &Path, model: &Path) -> std::io::Result<()> {
+    let mut page = vec![0; PAGE_BYTES as usize];
+    File::open(model)?.read_exact_at(&mut page, 0)?;
+    page[PAGE_COUNT].fill(0);
+    File::options().write(true).open(path)?.write_all_at(&page, 0)
+}
+
+fn copy(path: &Path, new: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>> {
+    tables::create(&Connection::open(new)?)?;
+    let old = match open_damaged(path) {
+        Err(error) if is_damage(&error) => {
+            mend_first_page(path, new)?;
+            open_damaged(path)
+        }
+        old => old,
+    };
+    let old = match old {
+        Err(error) if is_damage(&error) => Connection::open_in_memory()?,
+        old => old?,
+    };
+    let mut db = Connection::open(new)?;
+    // Nothing is lost if this is cut short, so the rows need not go through a log too.
+    db.execute_batch("PRAGMA journal_mode = OFF")?;
+    let transaction = db.transaction()?;
+    let stated = known.or_else(|| Extent::read(&old).ok());
+    let cursors = tables::cursors(&old).unwrap_or_default();
+
+    let (mut extent, mut position, mut saved) = (stated.unwrap_or_default(), 0, 0);
+    let (last, passed_over) = (known.map_or(LAST_POSITION, |extent| extent.end), Damage::already_told());
+    while let Some((row, written)) = sound_row_after(&old, position, last, &passed_over)? {
+        tables::insert(&transaction, &row, Timestamp(written))?;
+        if stated.is_none() && saved == 0 {
+            extent.start = row.end - row.count as u64;
+        }
+        if row.end > extent.end {
+            (extent.end, extent.horizon) = (row.end, Timestamp(row.horizon));
+        }
+        (position, saved) = (row.end, saved + row.count as u64);
+    }
+    extent.write(&transaction)?;
+    for (sink, position) in &cursors {
+        tables::save_cursor(&transaction, sink, *position)?;
+    }
+    if let Some(text) = tables::bookmark(&old) {
+        tables::save_bookmark(&transaction, &text)?;
+    }
+    transaction.commit()?;
+    db.execute_batch("PRAGMA journal_mode = WAL")?;
+    Ok(saved)
+}

@@ -1,0 +1,177 @@
+//! A journal that is damaged, or cannot be written.
+
+use std::fs;
+use std::path::Path;
+
+use hopscope_events::{Event, EventQuery};
+use hopscope_exporters::{ExportError, Exporters, JournalReader};
+use tempfile::tempdir;
+
+use crate::journal::{database, journal_of};
+use crate::support::events::{samples, tied};
+use crate::support::fake_influx::FakeInflux;
+use crate::support::{PATIENCE, Setup, eventually, read_all, sink};
+
+const PAGE: usize = 8192;
+const FAIL: &str =
+    "CREATE TRIGGER fail BEFORE INSERT ON batches BEGIN SELECT RAISE(ABORT, 'disk is full'); END";
+
+/// Oldest first.
+fn query_all(reader: &JournalReader) -> Vec<Event> {
+    let (mut events, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = reader.page(&EventQuery::default(), 1000, cursor.as_deref()).unwrap();
+        events.extend(page.items);
+        let Some(next) = page.next else { return events.into_iter().rev().collect() };
+        cursor = Some(next);
+    }
+}
+
+/// Rows large enough to spill into pages of their own, and enough small ones to fill several.
+fn journal_of_many_pages() -> (Vec<Event>, Vec<u8>) {
+    let (dir, events) = (tempdir().unwrap(), tied(0..6048, 100));
+    let exporters = Setup::default().start(dir.path());
+    for batch in [&events[..2048]].into_iter().chain(events[2048..].chunks(100)) {
+        exporters.submit(batch.to_vec());
+        exporters.flush(PATIENCE).unwrap();
+    }
+    drop(exporters);
+    (events, fs::read(dir.path().join("journal.sqlite")).unwrap())
+}
+
+/// Starts on a damaged file, and checks all that must hold whatever the damage. Returns the events left.
+fn survivors(events: &[Event], damaged: &[u8], what: &str) -> usize {
+    let (dir, mut setup) = (tempdir().unwrap(), Setup::default());
+    fs::write(dir.path().join("journal.sqlite"), damaged).unwrap();
+    setup.journal.max_mib = 1;
+    let exporters = setup.start(dir.path());
+    let (kept, _) = read_all(&exporters.reader());
+    assert!(kept.iter().all(|event| *event == events[event.id.serial as usize]), "{what}");
+    assert!(query_all(&exporters.reader()) == kept, "{what}");
+    assert!(kept.len() == events.len() || exporters.journal_damage().is_some(), "{what}");
+
+    // Enough that retention has to get past the damage.
+    let later = tied(10_000..80_000, 100);
+    for batch in later.chunks(10_000) {
+        exporters.submit(batch.to_vec());
+        exporters.flush(PATIENCE).expect(what);
+    }
+    eventually(|| exporters.ledger().0.events_retired >= events.len() as u64);
+    let newest = exporters.reader().page(&EventQuery::default(), 1, None).unwrap().items;
+    assert_eq!((exporters.journal_error(), newest.first()), (None, later.last()), "{what}");
+    kept.len()
+}
+
+#[test]
+fn a_destroyed_page_costs_only_its_own_events() {
+    let (events, sound) = journal_of_many_pages();
+    for page in 0..sound.len() / PAGE {
+        let mut damaged = sound.clone();
+        damaged[page * PAGE..][..PAGE].fill(0xa5);
+        let lost = events.len() - survivors(&events, &damaged, &format!("page {page}"));
+        match page {
+            // The header, the cursors and the extent.
+            0 | 2 | 3 => assert_eq!(lost, 0, "page {page}"),
+            // The root of the rows.
+            1 => {}
+            _ => assert!(lost <= 2048 + 400, "page {page} cost {lost}"),
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_short_keeps_its_older_events() {
+    let (events, sound) = journal_of_many_pages();
+    assert!(survivors(&events, &sound[..sound.len() * 3 / 4], "cut short") > events.len() / 2);
+    assert_eq!(survivors(&events, &sound[..50], "cut in the header"), 0);
+}
+
+#[test]
+fn a_damaged_field_of_the_header_costs_nothing() {
+    let (events, sound) = journal_of_many_pages();
+    // The magic, the page size, the versions, the page count, the free list, the schema's format, and ours.
+    for at in [0, 16, 18, 19, 28, 35, 39, 47, 60] {
+        let mut damaged = sound.clone();
+        damaged[at] ^= 0x55;
+        assert_eq!(survivors(&events, &damaged, &format!("byte {at}")), events.len(), "byte {at}");
+    }
+}
+
+#[test]
+fn a_repair_keeps_the_cursors_and_the_bookmark() {
+    let (dir, server) = (tempdir().unwrap(), FakeInflux::new(|_| 204));
+    let setup = Setup::influx(&server.url);
+    let exporters = setup.start(dir.path());
+    exporters.submit_with(tied(0..100, 10), Some("here".into()));
+    exporters.flush(PATIENCE).unwrap();
+    drop(exporters);
+    database(dir.path()).execute_batch("UPDATE extent SET end_position = 7").unwrap();
+
+    let exporters = setup.start(dir.path());
+    exporters.submit(tied(100..200, 10));
+    exporters.flush(PATIENCE).unwrap();
+    assert_eq!((server.lines().len(), exporters.bookmark()), (200, Some("here".into())));
+    assert_eq!((exporters.ledger().0.repairs, read_all(&exporters.reader())), (1, (tied(0..200, 10), 0)));
+    assert!(dir.path().join("journal.sqlite.damaged").exists());
+}
+
+#[test]
+fn damaged_rows_are_skipped_and_counted() {
+    let events = tied(0..5120, 100);
+    let dir = journal_of(events.clone());
+    database(dir.path())
+        .execute_batch(
+            "UPDATE batches SET data = unhex(substr(hex(data), 1, 6) || 'FF' || substr(hex(data), 9))
+             WHERE end_position = 2048;
+             UPDATE batches SET count = 'many', kinds = x'00' WHERE end_position = 5120;",
+        )
+        .unwrap();
+    let sound = [&events[..1024], &events[2048..4096]].concat();
+
+    let server = FakeInflux::new(|_| 204);
+    let exporters = Setup::influx(&server.url).start(dir.path());
+    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Missed { count: 2048, .. })));
+    assert_eq!((sink(&exporters, "influx").counts.events_delivered, server.lines().len()), (3072, 3072));
+    assert_eq!(exporters.reader().page(&EventQuery::default(), 1, None).unwrap().items, sound[3071..]);
+    assert_eq!(read_all(&exporters.reader()), (sound, 2048));
+}
+
+fn failing(data_dir: &Path) -> Exporters {
+    let exporters = Setup::default().start(data_dir);
+    database(data_dir).execute_batch(FAIL).unwrap();
+    exporters
+}
+
+#[test]
+fn a_failed_write_waits_with_its_bookmark_until_it_succeeds() {
+    let dir = tempdir().unwrap();
+    let exporters = failing(dir.path());
+    exporters.submit_with(samples(), Some("after the samples".into()));
+    eventually(|| exporters.ledger().0.retries > 1);
+    assert!(exporters.journal_error().unwrap().contains("disk is full"));
+    assert_eq!(exporters.bookmark(), None);
+
+    database(dir.path()).execute_batch("DROP TRIGGER fail").unwrap();
+    eventually(|| exporters.bookmark().is_some());
+    assert_eq!((exporters.journal_error(), read_all(&exporters.reader())), (None, (samples(), 0)));
+}
+
+#[test]
+fn past_the_queue_limit_the_oldest_are_given_up_and_counted() {
+    let (dir, events) = (tempdir().unwrap(), tied(0..300_000, 100));
+    let exporters = failing(dir.path());
+    events.chunks(1000).for_each(|batch| exporters.submit(batch.to_vec()));
+    database(dir.path()).execute_batch("DROP TRIGGER fail").unwrap();
+    eventually(|| exporters.ledger().0.events_queued == 0);
+    let failed = exporters.ledger().0.events_failed as usize;
+    assert!((160_000..250_000).contains(&failed), "{failed}");
+    assert!(read_all(&exporters.reader()).0 == events[failed..]);
+}
+
+#[test]
+fn a_flush_does_not_wait_for_a_journal_that_fails() {
+    let dir = tempdir().unwrap();
+    let exporters = failing(dir.path());
+    exporters.submit(tied(0..5, 1));
+    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Unwritten { count: 5, .. })));
+}
