@@ -5,7 +5,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 VENV := .tools/venv
 SERVICES := scripts/services.sh
 
-.PHONY: help build demo test lint test-rust test-system test-rdma test-compose test-limits record-interface dashboards bench deb wheel audit build-tools test-tools
+.PHONY: help build demo test lint test-rust test-system test-rdma test-faults soak test-compose test-limits record-interface dashboards bench deb wheel audit build-tools test-tools
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -49,6 +49,13 @@ test-rdma: test-tools ## The collector on rdma-core, in a QEMU guest with Soft-R
 	@scripts/guest.sh
 	cargo build --workspace --locked
 	$(VENV)/bin/pytest tests/rdma $(ARGS)
+
+test-faults: test-tools build ## 100 kills in each arrangement of the roles, and five minutes without sinks
+	HOPSCOPE_BIN=target/release/hopscope FAULT_KILLS=100 $(SERVICES) run $(VENV)/bin/pytest -s tests/faults $(ARGS)
+	HOPSCOPE_BIN=target/release/hopscope $(VENV)/bin/pytest -s tests/faults/long_outage.py
+
+soak: test-tools build ## Half an hour of churn: flat memory, bounded disk and a balanced ledger
+	HOPSCOPE_BIN=target/release/hopscope $(SERVICES) run $(VENV)/bin/pytest -s tests/faults/long_soak.py
 
 test-compose: test-tools ## docker-compose.yml on a real engine with stand-in images; needs root
 	@scripts/prerequisites.sh compose

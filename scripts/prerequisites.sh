@@ -24,6 +24,7 @@ for_test() {
     have npm || missing+=(npm)
     have ip || missing+=(iproute2)
     have systemd-analyze || missing+=(systemd)
+    have faketime || missing+=(faketime)
     have nft || missing+=(nftables)
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     apt_install "${missing[@]}"

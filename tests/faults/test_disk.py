@@ -1,0 +1,164 @@
+"""A disk that fills, and files that are damaged."""
+
+import contextlib
+import json
+import sqlite3
+import subprocess
+
+import pytest
+from harness import LOCAL, eventually, fetch, missing, settings
+from packets import Flow, Hop, drop_report, report
+from roles import Roles
+from traffic import feed, journal_of, wait_until_settled
+
+# Each burst of drops leaves an incident file at once, and each report of the watched flow a packet.
+FILES = settings(
+    {"watch.flows": "[{src_port = 7}]", "recorder.after": "10ms", "recorder.interval": "1s"}
+    | {"recorder.drop_burst": 1}
+)
+
+
+class Disk:
+    def __init__(self, folder):
+        self.data, self._ballast = folder / "data", folder / "ballast"
+
+    def fill(self):
+        with pytest.raises(OSError, match="No space left"):
+            self._ballast.write_bytes(bytes(32 << 20))
+
+    def free(self):
+        self._ballast.unlink()
+
+
+@pytest.fixture
+def disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", folder]
+    if subprocess.run(mount, capture_output=True, check=False).returncode != 0:
+        missing("cannot mount a tmpfs, which needs root")
+    yield Disk(folder)
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def drops(ports):
+    return [drop_report(Flow(dst_port=port), 1, 1, 0, 71) for port in ports]
+
+
+def dropped_ports(appliance):
+    return [event["flow"]["dst_port"] for event in journal_of(appliance, type="drop")]
+
+
+def health(appliance):
+    return json.loads(fetch(f"{appliance.url}/healthz")[1])
+
+
+def gaps(appliance):
+    return {(gap["stage"], gap["cause"]): gap.get("count") for gap in appliance.get("/api/v1/gaps")["items"]}
+
+
+def test_a_full_disk_is_reported_and_counted_and_all_resumes_when_there_is_room(disk, start):
+    appliance, sent = start("run", *LOCAL, *FILES, "--data-dir", disk.data), []
+
+    def send_until(what, *counts):
+        def probe():
+            sent.append(len(sent))
+            feed(appliance, [*drops(sent[-1:]), report(Flow(src_port=7), [Hop(1)])])
+            archive = appliance.get("/api/v1/ledger").get("archive", {})
+            return all(archive.get(count) for count in counts)
+
+        eventually(probe, what, pause=0.1)
+
+    appliance.wait_for("serving")
+    disk.fill()
+    send_until("files to fail", "packets_failed", "recordings_failed")
+    found = health(appliance)
+    assert found["status"] == "failing" and "disk is full" in found["problems"][0]
+    assert sum("No space left" in problem for problem in found["problems"]) == 2
+    eventually(
+        lambda: {("archive", "packets_failed"), ("archive", "recordings_failed")} <= gaps(appliance).keys(),
+        "gaps",
+    )
+
+    disk.free()
+    send_until("files to be written", "packets_written", "recordings_written")
+    eventually(lambda: health(appliance)["status"] == "ok" and dropped_ports(appliance) == sent, "every drop")
+    ledger = appliance.stop()
+    assert ledger["balanced"] and ledger["journal"]["events_failed"] == 0
+    assert not list(disk.data.rglob("*.unfinished"))
+
+
+def test_essential_reports_outlive_a_collector_that_is_killed_on_a_full_disk(disk, start):
+    roles = Roles(start, disk.data)
+    collector, _, reporter = roles.collector(), roles.translator(), roles.reporter()
+    feed(reporter, drops(range(100)))
+    wait_until_settled(reporter, collector)
+    disk.fill()
+    feed(reporter, drops(range(100, 3000)))
+    eventually(lambda: collector.get("/api/v1/ledger")["journal"]["retries"] > 2, "retries")
+    collector.kill()
+    disk.free()
+    collector = roles.collector()
+    eventually(lambda: not reporter.get("/api/v1/ledger")["delivery"]["essential_kept"], "the last receipt")
+    assert dropped_ports(collector) == list(range(3000))
+
+
+def overwrite(path, at, length=64):
+    with path.open("r+b") as file:
+        file.seek(at)
+        file.write(b"\xa5" * length)
+
+
+def test_a_damaged_log_costs_its_end_and_says_how_much(start, tmp_path):
+    command = ("run", *LOCAL, "--data-dir", tmp_path / "data")
+    appliance = start(*command)
+    for first in range(0, 100, 10):
+        feed(appliance, drops(range(first, first + 10)))
+        eventually(lambda first=first: len(dropped_ports(appliance)) == first + 10, "the commit")
+    heartbeat, log = (tmp_path / "data" / name for name in ("heartbeat.json", "journal.sqlite-wal"))
+    eventually(lambda: json.loads(heartbeat.read_text())["journal_end"] == 100, "the heartbeat")
+    appliance.kill()
+    overwrite(log, log.stat().st_size * 2 // 3)
+
+    again = start(*command)
+    kept = dropped_ports(again)
+    assert 0 < len(kept) < 100 and kept == list(range(len(kept)))
+    assert gaps(again) == {("collector", "down"): None, ("journal", "damaged"): 100 - len(kept)}
+    assert f"lacks the last {100 - len(kept)} events" in health(again)["problems"][0]
+
+
+def test_a_damaged_bookmark_is_reported_and_replaced(roles):
+    collector, _, reporter = roles.collector(), roles.translator(), roles.reporter()
+    feed(reporter, drops(range(10)))
+    wait_until_settled(reporter, collector)
+    collector.stop()
+    with contextlib.closing(sqlite3.connect(roles.folder / "journal.sqlite")) as journal, journal:
+        assert journal.execute("UPDATE bookmark SET text = substr(text, 1, 20)").rowcount == 1
+    collector = roles.collector()
+    assert "bookmark that cannot be read" in " ".join(health(collector)["problems"])
+    feed(reporter, drops(range(10, 20)))
+    eventually(lambda: set(dropped_ports(collector)) == set(range(20)), "every drop")
+
+
+def test_a_restart_reports_each_damaged_file_and_serves_the_rest(start, tmp_path):
+    data = tmp_path / "data"
+    command = ("run", *LOCAL, *FILES, "--data-dir", data)
+    for round_ in range(3):
+        appliance = start(*command)
+        feed(appliance, [*drops([round_]), report(Flow(src_port=7), [Hop(1)])])
+        appliance.wait_for("recorded")
+        appliance.stop()
+    packets, incidents = (sorted((data / name).iterdir()) for name in ("packets", "incidents"))
+    packets[0].write_bytes(packets[0].read_bytes()[:-20])
+    overwrite(packets[1], 10)
+    for path in (incidents[0], data / "journal.sqlite", data / "gaps.json", data / "heartbeat.json"):
+        overwrite(path, 0)
+
+    appliance = start(*command)
+    assert dropped_ports(appliance) == [0, 1, 2]
+    assert len(appliance.get("/api/v1/packets")["items"]) == 1
+    assert len(appliance.get("/api/v1/incident-files")["items"]) == len(incidents) - 1
+    journal, files = health(appliance)["problems"]
+    assert "journal was damaged" in journal and f"{packets[0]}, and 2 more" in files
+    ledger = appliance.stop()
+    assert (ledger["journal"]["repairs"], ledger["archive"]["files_unreadable"]) == (1, 3)

@@ -1,0 +1,89 @@
+"""kill -9 at seeded random moments, under the fabric's load. `make test-faults` raises FAULT_KILLS."""
+
+import json
+import os
+import random
+import time
+from http.client import HTTPException
+
+import pytest
+from harness import eventually, fetch, settings
+from verdicts import Truth, check_found, check_nothing_is_invented, check_sinks, settled_journal
+
+KILLS = int(os.environ.get("FAULT_KILLS", "6"))
+SEED = int(os.environ.get("FAULT_SEED", "1"))
+# Frequent refreshes keep the journal and the sinks busy, and with no expiry the events end with the reports.
+LOAD = settings({"detect.refresh": "2s", "detect.expiry": "1h"})
+
+
+def newest_ids(url):
+    """Empty while nobody answers."""
+    try:
+        status, body = fetch(f"{url}/api/v1/events?limit=100")
+    except (OSError, HTTPException):
+        return set()
+    assert status == 200, body
+    return {event["id"] for event in json.loads(body)["items"]}
+
+
+@pytest.mark.parametrize("victims", ["reporter translator collector", "translator collector", "run"])
+def test_kills_lose_nothing_journalled_and_invent_nothing(victims, roles, start, influx, kafka, tmp_path):
+    keeper = "run" if victims == "run" else "collector"
+    http, chance = f"{roles.collector_host}:7470", random.Random(f"{SEED} {victims}")
+    storage = ("--http", http, "--data-dir", roles.folder, *influx.flags, *kafka.flags)
+
+    def launch(role):
+        return start(role, *roles.flags, *LOAD, *(storage if role == keeper else ()))
+
+    intake = "run" if victims == "run" else "reporter"
+    processes = {role: launch(role) for role in dict.fromkeys([intake, *victims.split()])}
+
+    def await_readiness():
+        for role, process in processes.items():
+            process.wait_for("serving" if role == keeper else "INFO connected")
+
+    await_readiness()
+    host, port = processes[intake].address_of("reports")
+    truth = Truth(tmp_path / "truth.jsonl")
+    fabric = start(
+        "fabric", "--send", f"{host}:{port}", "--truth", truth.path, "--set", f"fabric.seed={SEED}"
+    )
+    seen = eventually(lambda: newest_ids(f"http://{http}"), "the first events")
+
+    # Nothing waits for a role to be ready, so some kills land while it starts.
+    order = [victims.split()[kill % len(victims.split())] for kill in range(KILLS)]
+    for role in chance.sample(order, KILLS):
+        time.sleep(chance.expovariate(1 / 0.8))
+        seen |= newest_ids(f"http://{http}")
+        time.sleep(chance.uniform(0, 0.03))
+        assert processes[role].popen.poll() is None, processes[role].output
+        processes[role].kill()
+        time.sleep(chance.uniform(0, 0.3))
+        processes[role] = launch(role)
+
+    await_readiness()
+    # The incident under way may have lost reports. The one after it must be whole.
+    first_calm = len(truth.incidents()) + 1
+    eventually(lambda: len(truth.incidents()) > first_calm, "an incident after the kills")
+    finished = truth.incidents()
+    fabric.popen.terminate()
+    fabric.popen.wait()
+    if keeper == "collector":
+        eventually(
+            lambda: processes["reporter"].get("/api/v1/ledger")["delivery"]["essential_kept"] == 0, "receipts"
+        )
+    ledgers = [process.stop() for process in processes.values()]
+    # With no reports, a new process adds no event while the sinks are compared.
+    journal = settled_journal(launch(keeper))
+
+    assert all(ledger["balanced"] for ledger in ledgers)
+    assert len(seen - {event["id"] for event in journal}) == 0, "events have left the journal"
+    repeats = check_sinks(journal, influx, kafka)
+    check_nothing_is_invented(journal, truth.incidents())
+    # A reporter that lives keeps every essential report for the others.
+    whole = finished[first_calm:] if intake in victims else finished
+    check_found(journal, whole)
+    print(
+        f"\n{KILLS} kills of {victims}: {len(journal)} events, {len(seen)} of them seen before a kill, "
+        f"{repeats} repeated in Kafka; {len(whole)} of {len(finished)} incidents had to be found whole"
+    )
