@@ -126,6 +126,11 @@ impl Collector {
         self.detector.adopt(rules);
     }
 
+    /// Each run hears of a quiet flow in the same words, and only the serial keeps those events' IDs apart.
+    pub fn number_events_from(&mut self, serial: u64) {
+        self.detector.outlet.serial = serial;
+    }
+
     pub fn send_packets_to(&mut self, sink: PacketSink) {
         self.detector.packets.sink = Some(sink);
     }

@@ -8,6 +8,8 @@ from http.client import HTTPException
 
 import pytest
 from harness import eventually, fetch, settings
+from packets import Flow, Hop, report
+from traffic import feed, journal_of
 from verdicts import Truth, check_found, check_nothing_is_invented, check_sinks, settled_journal
 
 KILLS = int(os.environ.get("FAULT_KILLS", "6"))
@@ -87,3 +89,17 @@ def test_kills_lose_nothing_journalled_and_invent_nothing(victims, roles, start,
         f"\n{KILLS} kills of {victims}: {len(journal)} events, {len(seen)} of them seen before a kill, "
         f"{repeats} repeated in Kafka; {len(whole)} of {len(finished)} incidents had to be found whole"
     )
+
+
+def test_each_collector_that_relearns_a_quiet_flow_gives_its_event_another_id(roles):
+    timing = settings({"detect.refresh": "1s", "detect.expiry": "1h"})
+    collector, _, reporter = roles.collector(*timing), roles.translator(), roles.reporter()
+    feed(reporter, [report(Flow(), [Hop(1)])])
+    for runs in (1, 2, 3):
+        eventually(
+            lambda it=collector, runs=runs: len(journal_of(it, type="flow_path", reason="new")) >= runs, "the path"
+        )
+        collector.kill()
+        collector = roles.collector(*timing)
+    ids = [event["id"] for event in journal_of(collector)]
+    assert len(set(ids)) == len(ids)

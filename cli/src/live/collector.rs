@@ -80,6 +80,7 @@ pub fn collector(config: &Config, reloader: Reloader, style: Style) -> Result<()
     let hub = Hub::new(config, Storage::open_lasting(config)?, |_| Ok(core))?;
     let (submit, packets) = (hub.submitter(), hub.archive().packets.clone());
     hub.core.lock().send_packets_to(Box::new(move |batch| packets.add(batch)));
+    hub.core.lock().number_events_from(hub.exporters().journal_end());
     let bookmark = stored_bookmark(&hub);
     if bookmark.is_none() && hub.exporters().bookmark().is_some() {
         let what = "the journal has a bookmark that cannot be read, so some events may come twice";

@@ -20,7 +20,7 @@ pub struct Outlet {
     /// One entry's events stay in one batch, so that its bookmark is true of all or none of them.
     is_in_entry: bool,
     batch: Vec<Event>,
-    serial: u64,
+    pub(crate) serial: u64,
     counts: [u64; EventType::ALL.len()],
     /// Slots are read in the order of their addresses, which says nothing of their times.
     pub sorts_by_time: bool,
