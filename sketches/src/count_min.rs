@@ -7,7 +7,7 @@ use hopscope_wire::dta::Merge;
 
 use crate::hash::{FlowHash, rehash};
 use crate::image::Sections;
-use crate::packet::{Packet, Pick, keep_those_to_rank};
+use crate::packet::{BATCH, Packet};
 use crate::sampler::{ROWS, Sampler};
 use crate::statistics::{coarse_rank, quantiles};
 use crate::top_keys::TopKeys;
@@ -21,11 +21,14 @@ const BYTES: usize = 1;
 
 pub struct CountMin {
     pub(crate) sampler: Sampler,
-    /// Row after row, of packets and bytes.
-    cells: Box<[[u64; 2]]>,
+    cells: Cells,
     largest: [TopKeys; 2],
+}
+
+struct Cells {
+    /// Row after row, of packets and bytes.
+    sums: Box<[[u64; 2]]>,
     longest_packet: u64,
-    picks: Vec<Pick>,
 }
 
 #[inline(always)]
@@ -33,14 +36,26 @@ fn place(hash: u64, row: usize) -> usize {
     row * WIDTH + rehash(hash, row) % WIDTH
 }
 
+impl Cells {
+    #[inline(always)]
+    fn prefetch_rows(&self, hash: u64) {
+        (0..ROWS).for_each(|row| prefetch(self.sums.as_ptr().wrapping_add(place(hash, row))));
+    }
+
+    #[inline(always)]
+    fn update(&mut self, hash: u64, row: usize, weight: u64, bytes: u32) {
+        self.longest_packet = self.longest_packet.max(bytes.into());
+        let cell = &mut self.sums[place(hash, row)];
+        *cell = [cell[PACKETS].wrapping_add(weight), cell[BYTES].wrapping_add(weight * u64::from(bytes))];
+    }
+}
+
 impl CountMin {
     pub fn new(seed: u64) -> Self {
         Self {
             sampler: Sampler::new(seed),
-            cells: vec![[0; 2]; ROWS * WIDTH].into(),
+            cells: Cells { sums: vec![[0; 2]; ROWS * WIDTH].into(), longest_packet: 0 },
             largest: [ROWS, ROWS + 1].map(TopKeys::new),
-            longest_packet: 0,
-            picks: Vec::new(),
         }
     }
 
@@ -52,34 +67,23 @@ impl CountMin {
     #[inline(never)]
     pub fn add(&mut self, packets: &[impl Packet]) {
         let weight = self.sampler.weight();
-        if weight == 1 {
-            for packet in packets {
-                let hash = packet.hash();
-                (0..ROWS).for_each(|row| self.update(hash, row, 1, packet.bytes()));
-                self.rank(packet, hash);
+        for batch in packets.chunks(BATCH) {
+            if weight == 1 {
+                for packet in batch {
+                    let hash = packet.hash();
+                    (0..ROWS).for_each(|row| self.cells.update(hash, row, 1, packet.bytes()));
+                    self.rank(packet, hash);
+                }
+                continue;
             }
-            return;
+            let cells = &mut self.cells;
+            let to_rank = self
+                .sampler
+                .pick(batch, |packet, row| cells.update(packet.hash(), row, weight, packet.bytes()));
+            let to_rank = || to_rank.iter().map(|at| &batch[usize::from(at)]);
+            to_rank().for_each(|packet| self.cells.prefetch_rows(packet.hash()));
+            to_rank().for_each(|packet| self.rank(packet, packet.hash()));
         }
-        let mut picks = std::mem::take(&mut self.picks);
-        self.sampler.pick(packets, &mut picks);
-        picks.iter().for_each(|pick| self.prefetch(pick.hash, pick.row));
-        picks.iter().for_each(|pick| self.update(pick.hash, pick.row, weight, packets[pick.packet].bytes()));
-        keep_those_to_rank(&mut picks);
-        picks.iter().for_each(|pick| (1..ROWS).for_each(|row| self.prefetch(pick.hash, row)));
-        picks.iter().for_each(|pick| self.rank(&packets[pick.packet], pick.hash));
-        self.picks = picks;
-    }
-
-    #[inline(always)]
-    fn prefetch(&self, hash: u64, row: usize) {
-        prefetch(self.cells.as_ptr().wrapping_add(place(hash, row)));
-    }
-
-    #[inline(always)]
-    fn update(&mut self, hash: u64, row: usize, weight: u64, bytes: u32) {
-        self.longest_packet = self.longest_packet.max(bytes.into());
-        let cell = &mut self.cells[place(hash, row)];
-        *cell = [cell[PACKETS].wrapping_add(weight), cell[BYTES].wrapping_add(weight * u64::from(bytes))];
     }
 
     #[inline(always)]
@@ -95,7 +99,7 @@ impl CountMin {
     #[inline(always)]
     fn counters(&self, hash: u64, unit: usize) -> [u64; ROWS] {
         let mut counters = [0; ROWS];
-        (0..ROWS).for_each(|row| counters[row] = self.cells[place(hash, row)][unit]);
+        (0..ROWS).for_each(|row| counters[row] = self.cells.sums[place(hash, row)][unit]);
         counters
     }
 
@@ -128,13 +132,13 @@ impl CountMin {
 
     /// A row's counters show what other flows add to any one flow's, so the bound follows the traffic.
     fn estimator(&self, unit: usize, distinct: f64) -> impl Fn(u64) -> Estimate<u64> {
-        let row = self.cells[..WIDTH].iter().map(move |cell| cell[unit]);
+        let row = self.cells.sums[..WIDTH].iter().map(move |cell| cell[unit]);
         // The least of five lies below the first of these half the time, and below the third 99.7% of it.
         // The last is what the unluckiest of all flows gains, which may be why it is listed.
         let unluckiest = (1.0 - (0.01 / distinct.max(1.0)).powf(1.0 / ROWS as f64)).max(0.69);
         let [usual_least, usual, high_least, high, worst] =
             quantiles(row, [0.13, 0.5, 0.69, 0.95, unluckiest]);
-        let heaviest_update = if unit == BYTES { self.longest_packet as f64 } else { 1.0 };
+        let heaviest_update = if unit == BYTES { self.cells.longest_packet as f64 } else { 1.0 };
         let variance = self.sampler.variance_per_packet() * heaviest_update;
         move |hash| {
             let mut counters = self.counters(hash, unit);
@@ -156,8 +160,8 @@ impl CountMin {
 
     pub(crate) fn sections(&mut self, sections: &mut impl Sections) {
         sections.sampler(&mut self.sampler);
-        sections.words(Merge::Max(8), std::slice::from_mut(&mut self.longest_packet));
-        sections.words(Merge::Sum, self.cells.as_flattened_mut());
+        sections.words(Merge::Max(8), std::slice::from_mut(&mut self.cells.longest_packet));
+        sections.words(Merge::Sum, self.cells.sums.as_flattened_mut());
         self.largest.iter_mut().for_each(|keys| keys.sections(sections));
     }
 }

@@ -9,7 +9,7 @@ use hopscope_wire::dta::Merge;
 use crate::Estimate;
 use crate::hash::rehash;
 use crate::image::Sections;
-use crate::packet::{Hashable, Pick, keep_those_to_rank};
+use crate::packet::{BATCH, Hashable, Hashed};
 use crate::sampler::{ROWS, Sampler};
 use crate::statistics::{Z_99, coarse_rank, quantiles};
 
@@ -19,15 +19,16 @@ const SLOTS: usize = 1 << 11;
 const ID_BITS: u32 = 53;
 const ID: u64 = (1 << ID_BITS) - 1;
 
+type Counters = [u64; ROWS * WIDTH];
+
 pub struct CountSketch {
     pub(crate) sampler: Sampler,
     /// The packets that it was offered since this was last taken.
     pub(crate) load: u64,
     /// Row after row, in two's complement.
-    counters: Box<[u64]>,
+    counters: Box<Counters>,
     /// Each flow competes for two.
-    slots: Box<[u64]>,
-    picks: Vec<Pick>,
+    slots: Box<[u64; SLOTS]>,
 }
 
 /// A flow that a sketch remembers.
@@ -44,22 +45,14 @@ fn place_and_sign(id: u64, row: usize) -> (usize, i64) {
 }
 
 #[inline(always)]
-fn slot_for(id: u64, packets: i64) -> u64 {
-    if packets > 0 { u64::from(coarse_rank(packets as u64)) << ID_BITS | id } else { 0 }
+fn update(counters: &mut Counters, id: u64, row: usize, weight: u64) {
+    let (place, sign) = place_and_sign(id, row);
+    counters[place] = counters[place].wrapping_add_signed(sign * weight as i64);
 }
 
 #[inline(always)]
-fn each(
-    sketches: &mut [CountSketch],
-    picks: &[Pick],
-    choose: impl Fn(u64) -> usize,
-    visit: impl Fn(&mut CountSketch, u64, usize),
-) {
-    for pick in picks {
-        if let Some(sketch) = sketches.get_mut(choose(pick.hash)) {
-            visit(sketch, pick.hash & ID, pick.row);
-        }
-    }
+fn slot_for(id: u64, packets: i64) -> u64 {
+    if packets > 0 { u64::from(coarse_rank(packets as u64)) << ID_BITS | id } else { 0 }
 }
 
 fn median(mut readings: [i64; ROWS]) -> i64 {
@@ -69,8 +62,8 @@ fn median(mut readings: [i64; ROWS]) -> i64 {
 
 impl CountSketch {
     pub fn new(seed: u64) -> Self {
-        let (counters, slots) = (vec![0; ROWS * WIDTH].into(), vec![0; SLOTS].into());
-        Self { sampler: Sampler::new(seed), load: 0, counters, slots, picks: Vec::new() }
+        let (counters, slots) = (Box::new([0; _]), Box::new([0; _]));
+        Self { sampler: Sampler::new(seed), load: 0, counters, slots }
     }
 
     /// Updates one counter in 2 to the power of `shift`.
@@ -80,49 +73,58 @@ impl CountSketch {
 
     pub fn add(&mut self, packets: &[impl Hashable]) {
         self.load += packets.len() as u64;
-        Self::add_among(std::slice::from_mut(self), packets, |_| 0);
+        packets.chunks(BATCH).for_each(|batch| Self::add_among(std::array::from_mut(self), batch, |_| 0));
     }
 
-    /// Adds each packet to the sketch that `choose` names for its hash, if there is such a one. They are all
-    /// sampled as the first is.
+    /// Adds each packet of a batch to the sketch that `choose` names for its hash, if there is such a one.
+    /// They are all sampled as the first is.
     #[inline(always)]
-    pub(crate) fn add_among(sketches: &mut [Self], packets: &[impl Hashable], choose: impl Fn(u64) -> usize) {
+    pub(crate) fn add_among<const N: usize>(
+        sketches: &mut [Self; N],
+        batch: &[impl Hashable],
+        choose: impl Fn(u64) -> usize,
+    ) {
         let weight = sketches[0].sampler.weight();
         if weight == 1 {
-            for hash in packets.iter().map(Hashable::hash) {
+            for hash in batch.iter().map(Hashable::hash) {
                 if let Some(sketch) = sketches.get_mut(choose(hash)) {
-                    (0..ROWS).for_each(|row| sketch.update(hash & ID, row, 1));
+                    (0..ROWS).for_each(|row| update(&mut sketch.counters, hash & ID, row, 1));
                     sketch.rank(hash & ID);
                 }
             }
             return;
         }
-        let mut picks = std::mem::take(&mut sketches[0].picks);
-        sketches[0].sampler.pick(packets, &mut picks);
-        let coarsest = sketches[0].sampler.coarsest;
+        let mut sampler = None;
+        let mut counters = sketches.each_mut().map(|sketch| {
+            sampler.get_or_insert(&mut sketch.sampler);
+            &mut *sketch.counters
+        });
+        let Some(sampler) = sampler else { return };
+        let to_rank = sampler.pick(batch, |packet, row| {
+            let hash = packet.hash();
+            if let Some(counters) = counters.get_mut(choose(hash)) {
+                update(counters, hash & ID, row, weight);
+            }
+        });
+        let coarsest = sampler.coarsest;
         sketches.iter_mut().for_each(|sketch| sketch.sampler.coarsest = coarsest);
-        each(sketches, &picks, &choose, |sketch, id, row| sketch.prefetch(id, row));
-        each(sketches, &picks, &choose, |sketch, id, row| sketch.update(id, row, weight));
-        keep_those_to_rank(&mut picks);
-        each(sketches, &picks, &choose, |sketch, id, _| (1..ROWS).for_each(|row| sketch.prefetch(id, row)));
-        each(sketches, &picks, &choose, |sketch, id, _| sketch.rank(id));
-        sketches[0].picks = picks;
+        for hash in to_rank.iter().map(|at| batch[usize::from(at)].hash()) {
+            if let Some(sketch) = sketches.get_mut(choose(hash)) {
+                sketch.rank(hash & ID);
+            }
+        }
     }
 
     #[inline(always)]
     pub(crate) fn prefetch_rows(&self, hash: u64) {
-        (0..ROWS).for_each(|row| self.prefetch(hash & ID, row));
+        (0..ROWS)
+            .for_each(|row| prefetch(self.counters.as_ptr().wrapping_add(place_and_sign(hash & ID, row).0)));
     }
 
     #[inline(always)]
-    fn prefetch(&self, id: u64, row: usize) {
-        prefetch(self.counters.as_ptr().wrapping_add(place_and_sign(id, row).0));
-    }
-
-    #[inline(always)]
-    fn update(&mut self, id: u64, row: usize, weight: u64) {
-        let (place, sign) = place_and_sign(id, row);
-        self.counters[place] = self.counters[place].wrapping_add_signed(sign * weight as i64);
+    pub(crate) fn add_one(&mut self, hash: u64) {
+        self.load += 1;
+        Self::add_among(std::array::from_mut(self), &[Hashed(hash)], |_| 0);
     }
 
     #[inline(always)]
@@ -168,7 +170,7 @@ impl CountSketch {
 
     /// Estimates how many more packets a flow has here than in `earlier`.
     pub(crate) fn change_since(&self, earlier: &Self) -> impl Fn(u64) -> Estimate<i64> {
-        let differences = self.counters[..WIDTH].iter().zip(&earlier.counters);
+        let differences = self.counters[..WIDTH].iter().zip(earlier.counters.iter());
         let differences = differences.map(|(now, then)| (now.wrapping_sub(*then) as i64).unsigned_abs());
         // The median of five goes beyond this a quarter of a percent of the time.
         let [noise] = quantiles(differences, [0.9]);
@@ -184,7 +186,7 @@ impl CountSketch {
 
     pub(crate) fn sections(&mut self, sections: &mut impl Sections) {
         sections.sampler(&mut self.sampler);
-        sections.words(Merge::Sum, &mut self.counters);
-        sections.words(Merge::Max(8), &mut self.slots);
+        sections.words(Merge::Sum, &mut self.counters[..]);
+        sections.words(Merge::Max(8), &mut self.slots[..]);
     }
 }

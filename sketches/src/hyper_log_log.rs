@@ -9,6 +9,16 @@ pub fn rank(hash: u64) -> u8 {
     (hash >> 16 | 1 << 48).trailing_zeros() as u8 + 1
 }
 
+/// For registers that stay in cache, and that hardly any packet raises.
+#[inline(always)]
+pub fn add_seldom_new<const N: usize>(registers: &mut [u8; N], hash: u64) {
+    let register = &mut registers[hash as usize % N];
+    if rank(hash) > *register {
+        std::hint::cold_path();
+        *register = rank(hash);
+    }
+}
+
 /// Returns whether the register rose. It has no branch, so that the cache misses of many packets overlap.
 #[inline(always)]
 pub fn add<const N: usize>(registers: &mut [u8; N], hash: u64) -> bool {

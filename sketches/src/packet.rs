@@ -3,8 +3,8 @@
 
 use hopscope_events::FlowKey;
 
-/// Enough for dozens of sampled updates, and few enough to stay in cache.
-pub const BATCH: usize = 1024;
+/// Enough for many sampled updates, and few enough to stay in the first-level cache.
+pub const BATCH: usize = 512;
 
 pub trait Hashable {
     /// [`FlowHash::flow`](crate::FlowHash::flow) of its flow.
@@ -27,23 +27,27 @@ impl Hashable for Hashed {
     }
 }
 
-/// A sampled update of one row.
-#[derive(Clone, Copy)]
-pub struct Pick {
-    /// In its batch.
-    pub packet: usize,
-    pub row: usize,
-    pub hash: u64,
+/// Some of a batch, chosen without a branch, which could not be predicted.
+pub struct Gathered<T> {
+    items: [T; BATCH],
+    count: usize,
 }
 
-/// Leaves only the picks of the first row. Ranking a flow reads every row, and a flow that is large enough
-/// to matter is picked there often enough.
-#[inline(always)]
-pub fn keep_those_to_rank(picks: &mut Vec<Pick>) {
-    let mut kept = 0;
-    for at in 0..picks.len() {
-        picks[kept] = picks[at];
-        kept += usize::from(picks[kept].row == 0);
+impl<T: Copy + Default> Gathered<T> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { items: [T::default(); _], count: 0 }
     }
-    picks.truncate(kept);
+
+    /// At most once for each packet of the batch.
+    #[inline(always)]
+    pub fn push_if(&mut self, is_wanted: bool, item: T) {
+        self.items[self.count % BATCH] = item;
+        self.count += usize::from(is_wanted);
+    }
+
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = T> {
+        self.items[..self.count].iter().copied()
+    }
 }

@@ -83,7 +83,7 @@ impl Sketch {
     #[inline(always)]
     pub fn add(&mut self, flow: &FlowKey, bytes: u32) {
         let FlowHash { flow: hash, pair, .. } = FlowHash::of(flow);
-        hyper_log_log::add(&mut self.flows, hash);
+        hyper_log_log::add_seldom_new(&mut self.flows, hash);
         self.packets += 1;
         self.bytes += u64::from(bytes);
         self.batch[self.waiting % BATCH] =
@@ -119,7 +119,7 @@ impl Sketch {
     /// Sets the sampling so that the updates cost what `exact_rate` packets a second would. Call it often.
     pub fn adapt(&mut self, now: Timestamp, exact_rate: u64) {
         let (then, packets_then) = self.measured;
-        let elapsed = now.0.abs_diff(then.0);
+        let elapsed = now.distance_to(then).0;
         if elapsed >= ADAPT_EVERY.0 {
             let budget = (exact_rate as f64 * elapsed as f64 / 1e9) as u64;
             self.sample(shift_for(self.packets.wrapping_sub(packets_then), budget));

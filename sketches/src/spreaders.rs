@@ -3,12 +3,12 @@
 
 use std::collections::HashSet;
 
-use hopscope_events::{FlowKey, prefetch};
+use hopscope_events::FlowKey;
 use hopscope_wire::dta::Merge;
 
 use crate::hash::FlowHash;
 use crate::image::Sections;
-use crate::packet::{BATCH, Packet};
+use crate::packet::{BATCH, Gathered, Packet};
 use crate::sampler::MAX_SHIFT;
 use crate::statistics::{Z_99, quantiles};
 use crate::top_keys::TopKeys;
@@ -48,32 +48,27 @@ impl Spreaders {
     #[inline(never)]
     pub fn add<P: Packet>(&mut self, packets: &[P], pair_rank: impl Fn(&P) -> u8) {
         self.highest_floor = self.highest_floor.max(if packets.is_empty() { 0 } else { self.floor });
-        for packets in packets.chunks(BATCH) {
-            // Gathered without a branch, which could not be predicted.
-            let (mut chosen, mut count) = ([0_u16; BATCH], 0);
-            for (at, packet) in packets.iter().enumerate() {
-                chosen[count % BATCH] = at as u16;
-                count += usize::from(pair_rank(packet) > self.floor);
+        for batch in packets.chunks(BATCH) {
+            let mut chosen = Gathered::new();
+            for (at, packet) in batch.iter().enumerate() {
+                chosen.push_if(pair_rank(packet) > self.floor, at as u16);
             }
-            let chosen = || chosen[..count].iter().map(|at| &packets[usize::from(*at)]);
-            for FlowHash { source, pair, .. } in chosen().map(|packet| FlowHash::of(&packet.flow())) {
-                for place in places(source) {
-                    prefetch(&raw const self.buckets[place][pair as usize % REGISTERS]);
-                }
+            let mut telling = Gathered::new();
+            for at in chosen.iter() {
+                let FlowHash { source, pair, .. } = FlowHash::of(&batch[usize::from(at)].flow());
+                let [first, second] = places(source);
+                let rose = hyper_log_log::add(&mut self.buckets[first], pair)
+                    | hyper_log_log::add(&mut self.buckets[second], pair);
+                telling.push_if(rose & (hyper_log_log::rank(pair) >= TELLING_RANK), at);
             }
-            chosen().for_each(|packet| self.update(packet));
-        }
-    }
-
-    #[inline(always)]
-    fn update(&mut self, packet: &impl Packet) {
-        let FlowHash { source, pair, .. } = FlowHash::of(&packet.flow());
-        let [first, second] = places(source);
-        let rose = hyper_log_log::add(&mut self.buckets[first], pair)
-            | hyper_log_log::add(&mut self.buckets[second], pair);
-        let rank = hyper_log_log::rank(pair);
-        if u8::from(rose) * rank >= TELLING_RANK {
-            self.sources.offer(&packet.flow(), source, u32::from(rank) << 16 | (pair >> 48) as u32);
+            for flow in telling.iter().map(|at| batch[usize::from(at)].flow()) {
+                let FlowHash { source, pair, .. } = FlowHash::of(&flow);
+                self.sources.offer(
+                    &flow,
+                    source,
+                    u32::from(hyper_log_log::rank(pair)) << 16 | (pair >> 48) as u32,
+                );
+            }
         }
     }
 

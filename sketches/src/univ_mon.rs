@@ -4,9 +4,11 @@
 //! A flow is counted in one level only. Each level resolves the flows above some size, and a resolved flow
 //! stands for as many as the inverse of its chance of having been resolved.
 
+use hopscope_events::prefetch;
+
 use crate::count_sketch::CountSketch;
 use crate::image::Sections;
-use crate::packet::{BATCH, Hashable, Hashed};
+use crate::packet::{BATCH, Hashable};
 use crate::sampler::shift_for;
 use crate::statistics::Z_99;
 use crate::{Estimate, SizeClass};
@@ -17,6 +19,8 @@ const LEVELS: usize = 9;
 /// therefore sampled only when their own load is high.
 const FIRST_EXACT_LEVEL: usize = 3;
 const EXACT_LEVEL_BUDGET: u64 = 4;
+/// In bytes. The processor does not read ahead across pages by itself.
+const READ_AHEAD: usize = 2048;
 /// A flow is resolved at this many times a level's noise, and this many times the weight of an update.
 const ABOVE_NOISE: u64 = 4;
 const ABOVE_SAMPLING: u64 = 16;
@@ -27,6 +31,8 @@ const BIAS: f64 = 0.1;
 
 pub struct UnivMon {
     levels: [CountSketch; LEVELS],
+    /// The hashes of a batch that belong to the exact levels, while their counters are being fetched.
+    deep: Vec<u64>,
 }
 
 struct Resolved {
@@ -61,7 +67,7 @@ fn share_of(level: usize) -> f64 {
 impl UnivMon {
     pub fn new(seed: u64) -> Self {
         let mut seeds = fastrand::Rng::with_seed(seed);
-        Self { levels: std::array::from_fn(|_| CountSketch::new(seeds.u64(..))) }
+        Self { levels: std::array::from_fn(|_| CountSketch::new(seeds.u64(..))), deep: Vec::new() }
     }
 
     /// Updates one counter in 2 to the power of `shift`, but for the levels that size small flows.
@@ -78,18 +84,31 @@ impl UnivMon {
     }
 
     #[inline(never)]
-    pub fn add(&mut self, packets: &[impl Hashable]) {
-        for packets in packets.chunks(BATCH) {
-            // Gathered without a branch, which could not be predicted.
-            let (mut deep, mut count) = ([Hashed(0); BATCH], 0);
-            for hash in packets.iter().map(Hashable::hash) {
-                deep[count % BATCH] = Hashed(hash);
-                count += usize::from(hash.is_multiple_of(1 << (2 * FIRST_EXACT_LEVEL)));
+    pub fn add<P: Hashable>(&mut self, packets: &[P]) {
+        for batch in packets.chunks(BATCH) {
+            let mut note_if_deep = |packet: &P| {
+                let hash = packet.hash();
+                if hash.is_multiple_of(1 << (2 * FIRST_EXACT_LEVEL)) {
+                    self.note_deep(hash);
+                }
+            };
+            let (fours, rest) = batch.as_chunks::<4>();
+            for four in fours {
+                prefetch(four.as_ptr().cast::<u8>().wrapping_add(READ_AHEAD));
+                four.iter().for_each(&mut note_if_deep);
             }
-            deep[..count].iter().for_each(|it| self.levels[level_of(it.0)].prefetch_rows(it.0));
-            CountSketch::add_among(&mut self.levels[..FIRST_EXACT_LEVEL], packets, level_of);
-            deep[..count].iter().for_each(|it| self.levels[level_of(it.0)].add(&[*it]));
+            rest.iter().for_each(note_if_deep);
+            if let Some(shallow) = self.levels.first_chunk_mut::<FIRST_EXACT_LEVEL>() {
+                CountSketch::add_among(shallow, batch, level_of);
+            }
+            self.deep.drain(..).for_each(|hash| self.levels[level_of(hash)].add_one(hash));
         }
+    }
+
+    #[cold]
+    fn note_deep(&mut self, hash: u64) {
+        self.levels[level_of(hash)].prefetch_rows(hash);
+        self.deep.push(hash);
     }
 
     pub fn packets(&self, hash: u64) -> u64 {
