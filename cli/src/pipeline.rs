@@ -141,7 +141,7 @@ impl Pipeline {
 
     #[inline(never)]
     fn tick(&mut self, now: Timestamp) {
-        if now.0.abs_diff(self.now.0) >= LONG_PAUSE.0 {
+        if now.distance_to(self.now) >= LONG_PAUSE {
             self.settle();
         }
         (self.now, self.last_tick) = (now, now);

@@ -206,12 +206,14 @@ impl Collector {
         let Responder::BuiltIn(responder) = &mut self.responder else { return };
         let notes_slots = !self.drain.scans_every_slot();
         responder.receive(from, packets, |region, offset, len| {
-            let shift = SizeClass::ALL[region % CLASSES].cell_len().trailing_zeros();
+            let class = if region < CLASSES { region } else { region - CLASSES };
+            let Some(class) = SizeClass::ALL.get(class) else { return };
+            let shift = class.cell_len().trailing_zeros();
             let cells = offset >> shift..((offset + len - 1) >> shift) + 1;
             match self.drain.changed.get_mut(region) {
                 Some(changed) if notes_slots => cells.for_each(|slot| changed.insert(slot)),
-                None if region < 2 * CLASSES => self.unread_entries += cells.count(),
-                _ => {}
+                Some(_) => {}
+                None => self.unread_entries += cells.count(),
             }
         });
     }
@@ -269,13 +271,13 @@ impl Collector {
 
     /// Whether [`Self::tick`] would drain anything.
     pub fn is_due(&self, now: Timestamp) -> bool {
-        now.0.abs_diff(self.lists_drained.0) >= self.config.drain_lists_every.0 || self.are_keys_due(now)
+        now.distance_to(self.lists_drained) >= self.config.drain_lists_every || self.are_keys_due(now)
     }
 
     fn are_keys_due(&self, now: Timestamp) -> bool {
         // A slot must be read well before its flow can expire.
         let period = self.config.drain_keys_every.min(self.detector.rules().sweep_period());
-        now.0.abs_diff(self.keys_drained.0) >= period.0
+        now.distance_to(self.keys_drained) >= period
     }
 
     fn drain_lists(&mut self, now: Timestamp) {

@@ -100,7 +100,7 @@ impl OriginProgress {
         match self.awaited {
             _ if self.has_passed(after) => {}
             Some((stamp, since)) if !self.has_passed(stamp) => {
-                if now.0.abs_diff(since.0) >= patience.0 {
+                if now.distance_to(since) >= patience {
                     self.drained = Some(stamp);
                 } else if now == since && after.wrapping_sub(stamp) as i32 > 0 {
                     self.awaited = Some((after, now));

@@ -74,14 +74,10 @@ impl<V> FlowTable<V> {
         position
     }
 
-    /// [`Self::find`], trying first where [`Self::prefetch_entry`] guessed.
+    /// `None` unless the key is where [`Self::prefetch_entry`] guessed.
     #[inline(always)]
-    pub fn find_near(&self, guess: usize, hash: u32, key: &FlowKey) -> Option<usize> {
-        if self.entries.get(guess).is_some_and(|(found, _)| found == key) {
-            Some(guess)
-        } else {
-            self.find(hash, key)
-        }
+    pub fn value_if_at(&mut self, guess: usize, key: &FlowKey) -> Option<&mut V> {
+        self.entries.get_mut(guess).filter(|(found, _)| found == key).map(|(_, value)| value)
     }
 
     #[inline(always)]

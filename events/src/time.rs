@@ -24,6 +24,12 @@ impl Timestamp {
         Span(self.0.saturating_sub(earlier.0))
     }
 
+    /// Unlike [`Self::since`], this is large when the clock has stepped back.
+    #[inline]
+    pub fn distance_to(self, other: Self) -> Span {
+        Span(self.0.abs_diff(other.0))
+    }
+
     /// RFC 3339 with all nine decimals, so that the texts sort as the times do.
     fn rfc3339(self) -> [u8; 30] {
         let utc = jiff::Timestamp::from_second((self.0 / 1_000_000_000) as i64)

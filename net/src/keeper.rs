@@ -130,7 +130,7 @@ impl Keeper {
     pub fn tick(&mut self, now: Timestamp) {
         for (stream, sent) in &mut self.streams {
             let period = if sent.kept.is_empty() { ANNOUNCE_EVERY } else { PROBE_EVERY };
-            if now.0.abs_diff(sent.probed.0) >= period.0 {
+            if now.distance_to(sent.probed) >= period {
                 sent.probed = now;
                 Probe { stream: *stream, next: sent.next, oldest: sent.oldest() }.append_to(&mut self.output);
             }

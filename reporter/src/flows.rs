@@ -6,6 +6,7 @@ use hopscope_wire::record::{Content, Record};
 
 use crate::ReporterConfig;
 use crate::outbox::Outbox;
+use crate::sightings::Sighting;
 
 /// Flows that one tick looks at for a reminder.
 const REMINDER_STEP: usize = 4096;
@@ -69,47 +70,54 @@ impl Flows {
         }
     }
 
-    /// Returns whether anything was sent.
-    #[inline(always)]
-    pub fn observe(&mut self, guess: usize, seen: Sighting<'_>, rules: &Rules, outbox: &mut Outbox) -> bool {
-        let Sighting { flow, hash, time, sample, .. } = seen;
-        let found = self.table.find_near(guess, hash, flow);
-        if let Some(position) = found {
-            let tracked = self.table.value_mut(position);
-            if !rules.is_refresh_due(tracked.refreshed, time)
-                && time.since(tracked.last_seen) < rules.expiry
-                && tracked.sent.is_quiet(sample, rules)
-            {
-                tracked.last_seen = time;
-                return self.pass_unchanged(seen, outbox);
+    /// Marks those for which anything was sent.
+    pub fn observe_all(&mut self, mut sightings: &mut [Sighting], rules: &Rules, outbox: &mut Outbox) {
+        sightings.iter_mut().for_each(|seen| seen.guess = self.table.prefetch_entry(seen.hash) as u32);
+        while !sightings.is_empty() {
+            let (quiet, rest) = sightings.split_at_mut(self.pass_over_quiet(sightings, rules));
+            if !self.filter {
+                quiet.iter_mut().for_each(|seen| seen.is_forwarded = self.pass_unchanged(seen, outbox));
             }
+            let Some((seen, rest)) = rest.split_first_mut() else { return };
+            seen.is_forwarded |= self.observe_news(seen, rules, outbox);
+            sightings = rest;
         }
-        // A copy made here keeps the sighting in registers on the quiet path.
-        self.observe_news(found, Sighting { ..seen }, rules, outbox)
+    }
+
+    /// Counts those at the front that are certainly no news, and notes that their flows are alive.
+    #[inline(never)]
+    fn pass_over_quiet(&mut self, sightings: &[Sighting], rules: &Rules) -> usize {
+        let mut is_quiet = |seen: &Sighting| {
+            let Some(tracked) = self.table.value_if_at(seen.guess as usize, &seen.flow) else { return false };
+            let is_quiet = !rules.is_refresh_due(tracked.refreshed, seen.time)
+                && seen.time.since(tracked.last_seen) < rules.expiry
+                && tracked.sent.is_quiet(seen.sample(), rules);
+            if is_quiet {
+                tracked.last_seen = seen.time;
+            }
+            is_quiet
+        };
+        sightings.iter().position(|seen| !is_quiet(seen)).unwrap_or(sightings.len())
     }
 
     #[inline(always)]
-    fn pass_unchanged(&self, seen: Sighting<'_>, outbox: &mut Outbox) -> bool {
+    fn pass_unchanged(&self, seen: &Sighting, outbox: &mut Outbox) -> bool {
         if !self.filter {
-            let record = seen.record(false, outbox);
+            let record = record_of(seen, false, outbox);
             outbox.send_flow(&record, false);
         }
         !self.filter
     }
 
+    /// Returns whether anything was sent.
     #[inline(never)]
-    fn observe_news(
-        &mut self,
-        found: Option<usize>,
-        seen: Sighting<'_>,
-        rules: &Rules,
-        outbox: &mut Outbox,
-    ) -> bool {
-        let Sighting { flow, hash, time, sample, .. } = seen;
+    fn observe_news(&mut self, seen: &Sighting, rules: &Rules, outbox: &mut Outbox) -> bool {
+        let (&Sighting { ref flow, hash, time, .. }, sample) = (seen, seen.sample());
+        let found = self.table.find(hash, flow);
         let fresh = || Tracked { last_seen: time, refreshed: time, sent: FlowState::default() };
         let Some(position) = found.or_else(|| self.table.insert(hash, *flow, fresh())) else {
             self.untracked += 1;
-            let record = Record { keeps_time: false, ..seen.record(false, outbox) };
+            let record = Record { keeps_time: false, ..record_of(seen, false, outbox) };
             outbox.send_flow(&record, false);
             return true;
         };
@@ -143,7 +151,7 @@ impl Flows {
             return self.pass_unchanged(seen, outbox);
         }
         // A refresh moves the values that later reports are compared with, so it must not be missed either.
-        let record = seen.record(refresh, outbox);
+        let record = record_of(seen, refresh, outbox);
         outbox.send_flow(&record, self.append);
         true
     }
@@ -208,21 +216,9 @@ impl Flows {
     }
 }
 
-/// One report of a flow.
-#[derive(Clone, Copy)]
-pub struct Sighting<'a> {
-    pub flow: &'a FlowKey,
-    pub hash: u32,
-    pub time: Timestamp,
-    pub sample: FlowSample<'a>,
-    pub may_lack_hops: bool,
-}
-
-impl<'a> Sighting<'a> {
-    #[inline]
-    fn record(self, refresh: bool, outbox: &mut Outbox) -> Record<'a> {
-        outbox.record(self.time, refresh, Content::Path { flow: *self.flow, sample: self.sample })
-    }
+#[inline(always)]
+fn record_of<'a>(seen: &'a Sighting, refresh: bool, outbox: &mut Outbox) -> Record<'a> {
+    outbox.record(seen.time, refresh, Content::Path { flow: seen.flow, sample: seen.sample() })
 }
 
 fn send_path(flow: FlowKey, tracked: &Tracked, append: bool, outbox: &mut Outbox) {

@@ -15,6 +15,7 @@ mod quiet_ports;
 mod recorder;
 mod reporter;
 mod senders;
+mod sightings;
 mod socket_options;
 mod taps;
 mod traffic;

@@ -39,7 +39,7 @@ struct Spell {
 
 #[derive(Default)]
 pub struct Ports {
-    quiet: QuietPorts,
+    pub quiet: QuietPorts,
     ports: HashMap<LinkKey, Port>,
     /// Links and queues together.
     key_count: usize,

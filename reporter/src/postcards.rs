@@ -79,8 +79,7 @@ impl Postcards {
         let has_moved = known
             .is_none_or(|sent| (sent.hop.egress_port(), sent.hop_limit) != (hop.egress_port(), hop_limit));
         let is_news = has_moved || known.is_some_and(|sent| has_latency_changed(sent.hop, hop, rules));
-        let is_due =
-            known.is_some_and(|sent| sent.is_in_doubt || time.0.abs_diff(sent.time.0) >= KEEP_ALIVE.0);
+        let is_due = known.is_some_and(|sent| sent.is_in_doubt || time.distance_to(sent.time) >= KEEP_ALIVE);
         if is_news || is_due {
             // A node that was in doubt may be back on the path, and those behind it must then be heard after it.
             let may_be_back = known.is_some_and(|sent| sent.is_in_doubt);
@@ -102,7 +101,7 @@ impl Postcards {
     /// Forgets the silent flows in the share of the table that `elapsed` stands for.
     pub fn forget_silent(&mut self, now: Timestamp, elapsed: Span) {
         const SILENCE: Span = KEEP_ALIVE.times(4);
-        let is_silent = |sent: &Sent| now.0.abs_diff(sent.time.0) >= SILENCE.0;
+        let is_silent = |sent: &Sent| now.distance_to(sent.time) >= SILENCE;
         self.table.sweep(elapsed.0 as f64 / SILENCE.0 as f64, |nodes| nodes.iter().all(is_silent), |_, _| {});
     }
 }

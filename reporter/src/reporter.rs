@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hopscope_events::detect::{FlowSample, Rules};
+use hopscope_events::detect::Rules;
 use hopscope_events::ledger::{Ledger, ReporterLedger};
 use hopscope_events::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;
@@ -14,30 +14,17 @@ use hopscope_wire::{PacketBatch, RefusalCounts};
 
 use crate::capture::CapturedReport;
 use crate::filling::Passing;
-use crate::flows::{Flows, Sighting};
+use crate::flows::Flows;
 use crate::outbox::Outbox;
 use crate::ports::Ports;
 use crate::postcards::Postcards;
 use crate::senders::{SenderFormat, Senders};
+use crate::sightings::Sightings;
 use crate::traffic::Meter;
 use crate::{Formats, ReporterConfig, Taps};
 
-/// Flow lookups wait until this many are pending, so that their cache misses overlap.
-const LOOKUP_BATCH: usize = 32;
 /// Less far back than this is reports out of order, and not the clock.
 const CLOCK_STEP: Span = Span::from_secs(1);
-
-#[derive(Clone, Copy, Default)]
-struct PendingPath {
-    flow: FlowKey,
-    time: Timestamp,
-    hash: u32,
-    hop_count: u8,
-    has_holes: bool,
-    may_lack_hops: bool,
-    is_forwarded: bool,
-    hops: [PathHop; MAX_HOPS],
-}
 
 /// What the sockets or files around the core lost or passed over.
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,8 +46,7 @@ pub struct Reporter {
     postcards: Postcards,
     outbox: Outbox,
     meter: Option<Box<Meter>>,
-    pending: Box<[PendingPath; LOOKUP_BATCH]>,
-    pending_count: usize,
+    pending: Sightings,
     last_tick: Timestamp,
     is_catching_up: bool,
     counts: ReporterLedger,
@@ -81,8 +67,7 @@ impl Reporter {
             postcards: Postcards::new(config),
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
             meter: None,
-            pending: Box::default(),
-            pending_count: 0,
+            pending: Sightings::default(),
             last_tick: Timestamp(0),
             is_catching_up: false,
             counts: ReporterLedger::default(),
@@ -121,22 +106,38 @@ impl Reporter {
             let captured = CapturedReport { frame: 0, time, sender, payload: datagram, link: None };
             self.taps.see(captured, &self.formats, &mut self.outbox);
         }
-        let (index, format) = self.senders.look_up(sender, &self.formats);
-        let Some(report) = UsualReport::parse(datagram).filter(|_| format.is_plain && self.meter.is_none())
-        else {
-            return self.receive_any(CapturedReport {
-                frame: 0,
-                time,
-                sender,
-                payload: datagram,
-                link: None,
-            });
-        };
-        let account = self.senders.get_mut(index);
-        account.received += 1;
-        account.last_seen = time;
-        self.senders.note_sequence(index, report.source);
-        self.take_usual_path(time, format, (report.flow, report.packet_len), report.hops, false);
+        if UsualReport::is_plain_ipv4(datagram) {
+            self.receive_if_usual(time, sender, datagram)
+        } else {
+            self.receive_beyond_plain_ipv4(time, sender, datagram)
+        }
+    }
+
+    /// A second copy, so that tags and IPv6 take no registers from the first.
+    #[inline(never)]
+    fn receive_beyond_plain_ipv4(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
+        self.receive_if_usual(time, sender, datagram)
+    }
+
+    #[inline(always)]
+    fn receive_if_usual(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
+        if let Some(report) = UsualReport::parse(datagram) {
+            let (index, format) = self.senders.look_up(sender, &self.formats);
+            if format.is_plain && self.meter.is_none() {
+                let account = self.senders.get_mut(index);
+                account.received += 1;
+                account.last_seen = time;
+                self.senders.note_sequence(index, report.source);
+                return self.take_usual_path(
+                    time,
+                    format,
+                    (report.flow, report.packet_len),
+                    report.hops,
+                    false,
+                );
+            }
+        }
+        self.receive_any(CapturedReport { frame: 0, time, sender, payload: datagram, link: None })
     }
 
     /// The same for a report or a data packet.
@@ -197,10 +198,24 @@ impl Reporter {
         may_lack_hops: bool,
     ) {
         self.counts.reports_decoded += 1;
-        let pending = &mut self.pending[self.pending_count % LOOKUP_BATCH];
-        pending.flow = flow;
+        let pending = self.pending.next();
+        (pending.flow, pending.hash, pending.time) = (flow, self.flows.table.hash(&flow), time);
+        (pending.has_holes, pending.may_lack_hops) = (false, may_lack_hops);
+        match self.ports.quiet.copy_if_covered(time, &hops, format.nanoseconds_per_unit, &mut pending.hops) {
+            Some(hop_count) => {
+                (pending.hop_count, pending.is_forwarded) = (hop_count, false);
+                self.queue_lookup();
+            }
+            None => self.look_at_hops(time, format, len, &hops),
+        }
+    }
+
+    /// Finishes the next pending sighting, whose hops may be news.
+    #[inline(never)]
+    fn look_at_hops(&mut self, time: Timestamp, format: SenderFormat, len: u16, hops: &UsualHops<'_>) {
+        let pending = self.pending.next();
         let (mut hop_count, mut is_forwarded, mut all_hops_named) = (0, false, true);
-        for hop in hops {
+        for hop in hops.clone() {
             if hop.node_id == u32::MAX {
                 all_hops_named = false;
                 continue;
@@ -229,9 +244,7 @@ impl Reporter {
             self.counts.reports_without_path += 1;
             return self.count_outcome(is_forwarded);
         }
-        pending.hash = self.flows.table.hash(&flow);
-        (pending.time, pending.hop_count, pending.is_forwarded) = (time, hop_count as u8, is_forwarded);
-        (pending.has_holes, pending.may_lack_hops) = (false, may_lack_hops);
+        (pending.hop_count, pending.is_forwarded) = (hop_count as u8, is_forwarded);
         self.queue_lookup();
     }
 
@@ -243,7 +256,7 @@ impl Reporter {
         let (hops, packet) =
             (report.hops(), report.packet.map(|_| Passing { flow: &report.flow, len: report.packet_len }));
         let (hole_at, mut is_forwarded) = (report.hole_at(&hops), false);
-        let pending = &mut self.pending[self.pending_count % LOOKUP_BATCH];
+        let pending = self.pending.next();
         for (at, (hop, step)) in hops.iter().zip(&mut pending.hops).enumerate() {
             let is_before_hole = hole_at == Some(at + 1);
             let next = hops.get(at + 1).filter(|_| hole_at.is_none_or(|hole| at + 1 < hole));
@@ -285,8 +298,8 @@ impl Reporter {
 
     #[inline(always)]
     fn queue_lookup(&mut self) {
-        self.pending_count += 1;
-        if self.pending_count == LOOKUP_BATCH {
+        self.flows.table.prefetch_bucket(self.pending.next().hash);
+        if self.pending.keep_next() {
             self.look_up_pending();
         }
     }
@@ -304,32 +317,11 @@ impl Reporter {
 
     #[inline(never)]
     fn look_up_pending(&mut self) {
-        let count = std::mem::take(&mut self.pending_count);
-        self.pending[..count].iter().for_each(|pending| self.flows.table.prefetch_bucket(pending.hash));
-        let mut guesses = [0; LOOKUP_BATCH];
-        for (guess, pending) in guesses.iter_mut().zip(&self.pending[..count]) {
-            *guess = self.flows.table.prefetch_entry(pending.hash);
-        }
-        for (at, guess) in guesses.into_iter().enumerate().take(count) {
-            let PendingPath {
-                ref flow,
-                time,
-                hash,
-                hop_count,
-                has_holes,
-                may_lack_hops,
-                is_forwarded,
-                ref hops,
-            } = self.pending[at];
-            let sample = FlowSample { hops: &hops[..hop_count.into()], has_holes };
-            let was_sent = self.flows.observe(
-                guess,
-                Sighting { flow, hash, time, sample, may_lack_hops },
-                &self.rules,
-                &mut self.outbox,
-            );
-            self.count_outcome(is_forwarded || was_sent);
-        }
+        let sightings = self.pending.take();
+        self.flows.observe_all(sightings, &self.rules, &mut self.outbox);
+        let forwarded = sightings.iter().filter(|seen| seen.is_forwarded).count();
+        self.counts.reports_forwarded += forwarded as u64;
+        self.counts.reports_filtered += (sightings.len() - forwarded) as u64;
     }
 
     #[inline]

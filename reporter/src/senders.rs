@@ -76,30 +76,36 @@ impl Senders {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn look_up(&mut self, address: IpAddr, formats: &Formats) -> (usize, SenderFormat) {
         let key = match address {
             IpAddr::V4(address) => address.to_bits().into(),
             IpAddr::V6(address) => address.to_bits(),
         };
-        let recent = &mut self.recent[((key as u32).wrapping_mul(0x9e37_79b1) >> 24) as usize];
-        if recent.1 == OTHERS || recent.0 != key {
-            match self.by_address.get(&key) {
-                Some(&index) => *recent = (key, index, self.senders[index].format),
-                None => return self.admit(key, address, SenderFormat::of(address, formats)),
-            }
+        let place = ((key as u32).wrapping_mul(0x9e37_79b1) >> 24) as usize;
+        if self.recent[place].0 != key || self.recent[place].1 == OTHERS {
+            self.recent[place] = self.find_or_admit(key, address, formats);
         }
-        (recent.1, recent.2)
+        (self.recent[place].1, self.recent[place].2)
     }
 
     #[cold]
-    fn admit(&mut self, key: u128, address: IpAddr, format: SenderFormat) -> (usize, SenderFormat) {
+    fn find_or_admit(
+        &mut self,
+        key: u128,
+        address: IpAddr,
+        formats: &Formats,
+    ) -> (u128, usize, SenderFormat) {
+        if let Some(&index) = self.by_address.get(&key) {
+            return (key, index, self.senders[index].format);
+        }
+        let format = SenderFormat::of(address, formats);
         if self.by_address.len() == MAX_SENDERS {
-            return (OTHERS, format);
+            return (key, OTHERS, format);
         }
         self.by_address.insert(key, self.senders.len());
         self.senders.push(Sender::new(Some(address), format));
-        (self.senders.len() - 1, format)
+        (key, self.senders.len() - 1, format)
     }
 
     #[inline]
@@ -113,6 +119,16 @@ impl Senders {
             | (source.version as u64) << 38
             | u64::from(source.hw_id) << 32
             | u64::from(source.node_id.unwrap_or(u32::MAX));
+        let is_next = self.senders[index].first_stream.as_mut().is_some_and(|(first, tracker)| {
+            *first == key && tracker.take_if_next(source.sequence, source.version.sequence_bits())
+        });
+        if !is_next {
+            self.note_other_sequence(index, key, source.sequence, source.version.sequence_bits());
+        }
+    }
+
+    #[inline(never)]
+    fn note_other_sequence(&mut self, index: usize, key: u64, sequence: u32, bits: u32) {
         let sender = &mut self.senders[index];
         let tracker = match sender.first_stream.get_or_insert_with(|| (key, SequenceTracker::default())) {
             _ if index == OTHERS => return,
@@ -123,7 +139,7 @@ impl Senders {
                 None => return,
             },
         };
-        match tracker.advance(source.sequence, source.version.sequence_bits()) {
+        match tracker.advance(sequence, bits) {
             Step::Missing(count) => sender.awaited[0] += u64::from(count),
             Step::Late => match sender.awaited.iter_mut().rfind(|count| **count > 0) {
                 Some(count) => (*count, self.reordered) = (*count - 1, self.reordered + 1),
@@ -135,7 +151,7 @@ impl Senders {
 
     /// Counts as lost what has been missing for long enough.
     pub fn tick(&mut self, now: Timestamp) {
-        if now.0.abs_diff(self.last_look.0) >= REORDERING_PATIENCE.0 {
+        if now.distance_to(self.last_look) >= REORDERING_PATIENCE {
             self.last_look = now;
             self.age_gaps();
         }

@@ -54,11 +54,6 @@ pub struct QueuePair {
     pub is_broken: bool,
 }
 
-/// Unlike `since`, this is large when the clock has stepped back.
-pub fn apart(first: Timestamp, second: Timestamp) -> Span {
-    Span(first.0.abs_diff(second.0))
-}
-
 #[inline]
 fn copy_to(output: &mut PacketBatch, packet: &[u8], request_ack: bool) {
     let copy = output.push(packet.len());
@@ -167,7 +162,7 @@ impl QueuePair {
             Phase::Grace => (self.config.grace, Phase::Sending),
             _ => (self.config.probe_after, Phase::Probing { is_probe_due: true }),
         };
-        if apart(now, self.active_at) >= patience {
+        if now.distance_to(self.active_at) >= patience {
             (self.phase, self.active_at) = (next, now);
         }
     }

@@ -13,7 +13,6 @@ use crate::aggregation::Aggregator;
 use crate::connection::Connection;
 use crate::essentials::Essentials;
 use crate::postcards::{Joined, PathWriter, Postcards};
-use crate::queue_pair::apart;
 use crate::streams::{Arrival, EssentialStreams, PlainStreams};
 
 const QUEUE_PAIR: u32 = 17;
@@ -163,13 +162,15 @@ impl Translator {
     #[inline(always)]
     fn take(&mut self, now: Timestamp, report: &[u8]) {
         self.counts.dta_received += 1;
+        if Postcard::is_one(report) {
+            return self.take_postcard(now, report).unwrap_or_else(|cause| self.rejected.count(cause));
+        }
+        if Aggregation::is_one(report) {
+            return self.aggregate(now, report);
+        }
         match self.translate(now, report) {
             Ok(Primitive::Append) => self.counts.appends += 1,
             Ok(Primitive::KeyWrite { .. }) => self.counts.key_writes += 1,
-            Err(_) if Postcard::is_one(report) => {
-                self.take_postcard(now, report).unwrap_or_else(|cause| self.rejected.count(cause))
-            }
-            Err(_) if Aggregation::is_one(report) => self.aggregate(now, report),
             Err(cause) => self.rejected.count(cause),
         }
     }
@@ -273,7 +274,7 @@ impl Translator {
 
     /// Does what time brings. Call it about every millisecond while it is not idle.
     pub fn tick(&mut self, now: Timestamp) {
-        if apart(now, self.streams_reviewed) >= REVIEW_STREAMS_EVERY {
+        if now.distance_to(self.streams_reviewed) >= REVIEW_STREAMS_EVERY {
             self.streams_reviewed = now;
             self.plain_streams.close_gaps(now);
             self.postcards.forget_silent(now);

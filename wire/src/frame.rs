@@ -9,7 +9,7 @@ use crate::bytes::{Writer, array, be16, be32};
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 
-const IPV4: u16 = 0x0800;
+pub(crate) const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 const MPLS: [u16; 2] = [0x8847, 0x8848];

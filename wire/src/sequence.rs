@@ -24,17 +24,28 @@ impl SequenceTracker {
         Self { highest: Some(u32::MAX), missing: 0, stray: None }
     }
 
+    /// The usual case of [`Self::advance`]. Changes nothing if it answers `false`.
+    #[inline(always)]
+    pub fn take_if_next(&mut self, number: u32, bits: u32) -> bool {
+        let is_next =
+            self.highest.is_none_or(|highest| number.wrapping_sub(highest) & u32::MAX >> (32 - bits) == 1);
+        if is_next {
+            (self.highest, self.missing, self.stray) = (Some(number), self.missing << 1, None);
+        }
+        is_next
+    }
+
     #[inline]
     pub fn advance(&mut self, number: u32, bits: u32) -> Step {
+        let is_next = self.take_if_next(number, bits);
+        let Some(highest) = self.highest.filter(|_| !is_next) else { return Step::Plain };
         let mask = u32::MAX >> (32 - bits);
-        let highest = self.highest.unwrap_or(number.wrapping_sub(1));
+
         let (ahead, behind) = (number.wrapping_sub(highest) & mask, highest.wrapping_sub(number) & mask);
         // A longer jump is taken for a restart: up to a million, but only a small part of a short range.
         let longest_gap = (mask >> 6).min(1 << 20);
         let stray = self.stray.take();
-        if ahead == 1 {
-            (self.highest, self.missing) = (Some(number), self.missing << 1);
-        } else if behind < u64::BITS {
+        if behind < u64::BITS {
             let was_missing = self.missing >> behind & 1 != 0;
             self.missing &= !(1 << behind);
             return if was_missing { Step::Late } else { Step::Plain };

@@ -41,7 +41,7 @@ impl Causes {
             _ => return false,
         };
         let time = event.time;
-        if self.latest[kind].is_some_and(|last| time.0.abs_diff(last.time.0) < config.interval.0) {
+        if self.latest[kind].is_some_and(|last| time.distance_to(last.time) < config.interval) {
             counts.incidents_skipped += 1;
             return false;
         }
@@ -61,11 +61,8 @@ impl Causes {
 
     fn completes_burst(&mut self, time: Timestamp, config: &RecorderConfig) -> bool {
         let (began, count) = self.drops;
-        self.drops = if time.0.abs_diff(began.0) < BURST_PERIOD.0 {
-            (began, count.saturating_add(1))
-        } else {
-            (time, 1)
-        };
+        self.drops =
+            if time.distance_to(began) < BURST_PERIOD { (began, count.saturating_add(1)) } else { (time, 1) };
         self.drops.1 == config.drop_burst
     }
 }

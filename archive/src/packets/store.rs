@@ -70,10 +70,10 @@ impl State {
     }
 
     fn admits(&mut self, flow: FlowKey, now: Timestamp, max_flows: usize) -> bool {
-        if self.tracks.len() >= max_flows && now.0.abs_diff(self.last_tidied.0) >= IDLE.0 / 10 {
+        if self.tracks.len() >= max_flows && now.distance_to(self.last_tidied).0 >= IDLE.0 / 10 {
             self.last_tidied = now;
             let idle =
-                self.tracks.extract_if(|_, track| now.0.abs_diff(track.analysis.last_received().0) >= IDLE.0);
+                self.tracks.extract_if(|_, track| now.distance_to(track.analysis.last_received()) >= IDLE);
             self.closed.extend(idle.map(|(_, track)| Arc::new(track.open)).filter(|block| block.rows() > 0));
         }
         self.tracks.len() < max_flows || self.tracks.contains_key(&flow)

@@ -123,29 +123,61 @@ impl BuiltInResponder {
         packets: Train<'_>,
         mut written: impl FnMut(usize, usize, usize),
     ) {
+        // The writes of a train, being of one length, nearly always go to one region.
+        let rkey = Packet::guess_target(packets.bytes).map(|(rkey, _)| rkey);
+        let likely = self.registrations.iter().position(|registration| Some(registration.rkey) == rkey);
         // Slots lie all over memory. Their cache and TLB misses overlap only in a loop this tight.
-        self.prefetch_targets(packets);
+        likely.inspect(|number| self.registrations[*number].prefetch_targets(packets));
         let pair = self.queue_pair.as_mut().filter(|pair| pair.inbound.src() == from);
-        let verified = pair.map_or(0, |pair| pair.inbound.count_signed(packets));
-        for (place, payload) in packets.packets().enumerate() {
+        let mut verified = pair.map_or(0, |pair| pair.inbound.count_signed(packets));
+        let mut rest = packets;
+        loop {
+            if let Some(number) = likely {
+                let front = Train { bytes: &rest.bytes[..verified * rest.packet_len], ..rest };
+                let served = self.serve_plain_writes(number, front, &mut written);
+                (rest.bytes, verified) = (&rest.bytes[served * rest.packet_len..], verified - served);
+                if rest.bytes.is_empty() {
+                    return;
+                }
+            }
+            let payload = rest.packets().next().unwrap_or_default();
             self.counts.packets_received += 1;
-            self.serve(from, payload, place < verified, &mut written)
+            self.serve(from, payload, verified > 0, &mut written)
                 .unwrap_or_else(|cause| self.refused.count(cause));
+            (rest.bytes, verified) = (&rest.bytes[payload.len()..], verified.saturating_sub(1));
+            if rest.bytes.is_empty() {
+                return;
+            }
         }
     }
 
-    /// Assumes that the writes of a train, being of one length, go to one region.
-    #[inline(always)]
-    fn prefetch_targets(&self, packets: Train<'_>) {
-        let rkey = Packet::guess_target(packets.bytes).map(|(rkey, _)| rkey);
-        let Some(target) = self.registrations.iter().find(|registration| Some(registration.rkey) == rkey)
-        else {
-            return;
-        };
-        let len = packets.packet_len.saturating_sub(WRITE_OVERHEAD).min(MAX_CELL_LEN);
-        for (_, address) in packets.bytes.chunks(packets.packet_len.max(1)).filter_map(Packet::guess_target) {
-            target.region.prefetch(address.wrapping_sub(target.address) as usize, len);
+    /// Does what [`Self::serve`] would for verified packets, for as long as each is the expected write into
+    /// this region and asks for no reply. Returns how many were.
+    #[inline(never)]
+    fn serve_plain_writes(
+        &mut self,
+        number: usize,
+        packets: Train<'_>,
+        written: &mut impl FnMut(usize, usize, usize),
+    ) -> usize {
+        let (target, len) = (&self.registrations[number], packets.packet_len.saturating_sub(WRITE_OVERHEAD));
+        let is_ready =
+            |pair: &&mut QueuePair| !pair.is_in_error && (1..=pair.settings.mtu as usize).contains(&len);
+        let Some(pair) = self.queue_pair.as_mut().filter(is_ready) else { return 0 };
+        let (mut rest, mut served) = (packets.bytes, 0);
+        while let Some(payload) = rest.split_off(..packets.packet_len)
+            && let Some((address, data)) =
+                Packet::plain_write(payload, pair.settings.number, pair.expected.plus(served), target.rkey)
+            && let Some(offset) = target.offset_of(address, len)
+        {
+            target.region.write(offset, data);
+            written(number, offset, len);
+            served += 1;
         }
+        pair.advance(served);
+        self.counts.packets_received += served as u64;
+        self.counts.writes += served as u64;
+        served
     }
 
     #[inline]
@@ -239,10 +271,24 @@ fn locate(
         .iter()
         .position(|registration| registration.rkey == rkey)
         .ok_or(Refused::AccessDenied)?;
-    let Registration { region, address: base, .. } = &registrations[number];
-    let offset =
-        address.checked_sub(*base).filter(|offset| offset.saturating_add(len as u64) <= region.size() as u64);
-    Ok((number, region, offset.ok_or(Refused::AccessDenied)? as usize))
+    let target = &registrations[number];
+    Ok((number, &target.region, target.offset_of(address, len).ok_or(Refused::AccessDenied)?))
+}
+
+impl Registration {
+    #[inline(always)]
+    fn offset_of(&self, address: u64, len: usize) -> Option<usize> {
+        let offset = usize::try_from(address.checked_sub(self.address)?).ok()?;
+        (offset <= self.region.size().checked_sub(len)?).then_some(offset)
+    }
+
+    #[inline(always)]
+    fn prefetch_targets(&self, packets: Train<'_>) {
+        let len = packets.packet_len.saturating_sub(WRITE_OVERHEAD).min(MAX_CELL_LEN);
+        for (_, address) in packets.bytes.chunks(packets.packet_len.max(1)).filter_map(Packet::guess_target) {
+            self.region.prefetch(address.wrapping_sub(self.address) as usize, len);
+        }
+    }
 }
 
 impl QueuePair {
@@ -271,10 +317,15 @@ impl QueuePair {
     }
 
     #[inline(always)]
+    fn advance(&mut self, requests: usize) {
+        self.expected = self.expected.plus(requests);
+        self.message_count = self.message_count.wrapping_add(requests as u32);
+        self.has_sent_nak &= requests == 0;
+    }
+
+    #[inline(always)]
     fn complete(&mut self, request: &Packet<'_>, original: Option<u64>, replies: &mut PacketBatch) {
-        self.expected = self.expected.next();
-        self.message_count = self.message_count.wrapping_add(1);
-        self.has_sent_nak = false;
+        self.advance(1);
         if let Some(original) = original {
             self.atomics.truncate(REMEMBERED_ATOMICS - 1);
             self.atomics.push_front((request.psn, original));

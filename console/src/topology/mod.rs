@@ -122,7 +122,7 @@ impl Topology {
 
     /// Must see every event of one collector, in order. Ages count from `now`, not from the reporters' clocks.
     pub fn observe(&mut self, now: Timestamp, events: &[Event]) {
-        if now.0.abs_diff(self.tidied.0) >= TIDY_EVERY.0 {
+        if now.distance_to(self.tidied) >= TIDY_EVERY {
             self.forget_old(now);
         }
         let shelf_life = self.shelf_life;

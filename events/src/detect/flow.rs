@@ -54,32 +54,35 @@ impl FlowState {
     #[inline(always)]
     pub fn is_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
         let path = self.path();
-        // No branch depends on the values, since nearly every report is quiet.
-        let (mut moved, mut all_bits, mut farthest, mut total) = (0, 0, 0, 0);
-        for (known, seen) in path.iter().zip(sample.hops) {
-            moved |= known.step() ^ seen.step();
-            all_bits |= known.latency | seen.latency;
-            farthest = farthest.max(known.latency.abs_diff(seen.latency));
-            total += u64::from(seen.latency);
-        }
-        if path.len() != sample.hops.len() || moved != 0 {
+        if path.len() != sample.hops.len() {
             return false;
         }
-        match rules.hop_latency.distance() {
-            // An unknown latency is all ones.
-            Some(distance) if all_bits != u32::MAX && !sample.has_holes => {
-                u64::from(farthest) <= distance && !self.latency.is_news(total, rules.flow_latency)
+        let Some(distance) = rules.hop_latency.distance().filter(|_| !sample.has_holes) else {
+            return self.is_quiet_in_general(sample, rules);
+        };
+        let mut total = 0;
+        for (known, seen) in path.iter().zip(sample.hops) {
+            let above_least = (u64::from(seen.latency) + distance).wrapping_sub(known.latency.into());
+            if known.step() != seen.step() || above_least > 2 * distance {
+                return self.is_quiet_in_general(sample, rules);
             }
-            _ => self.are_latencies_quiet(sample, rules),
+            total += u64::from(seen.latency);
         }
+        // An unknown latency is all ones, so below this none on either side was unknown.
+        if total + distance >= u32::MAX.into() {
+            return self.is_quiet_in_general(sample, rules);
+        }
+        !self.latency.is_news(total, rules.flow_latency)
     }
 
+    /// For as many hops as the path has.
     #[inline(never)]
-    fn are_latencies_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
+    fn is_quiet_in_general(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
         // An unknown latency becomes a number far from every known one, so that it needs no test of its own.
         let widened = |hop: &PathHop| u64::from(hop.latency.wrapping_add(1)).wrapping_sub(1) & u64::MAX >> 8;
         let (mut is_crossed, mut total) = (false, 0);
         for (known, seen) in self.path().iter().zip(sample.hops) {
+            is_crossed |= known.step() != seen.step();
             is_crossed |= rules.hop_latency.is_crossed(widened(known), widened(seen));
             total += widened(seen);
         }

@@ -109,7 +109,7 @@ impl Rules {
     /// A clock that has stepped back by a period also makes a refresh due.
     #[inline]
     pub fn is_refresh_due(&self, refreshed: Timestamp, now: Timestamp) -> bool {
-        now.0.abs_diff(refreshed.0) >= self.refresh.0
+        now.distance_to(refreshed) >= self.refresh
     }
 
     /// How often each flow is looked at for expiry.

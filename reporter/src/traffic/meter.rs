@@ -142,14 +142,14 @@ impl Meter {
             self.end_epoch(now, outbox);
             self.start = Some(Timestamp(now.0 - now.0 % length.0));
         }
-        if is_new || now.0.abs_diff(self.flows_taken.0) >= SEND_FLOWS_EVERY.0 {
+        if is_new || now.distance_to(self.flows_taken) >= SEND_FLOWS_EVERY {
             self.flows_taken = now;
             self.join(now, outbox);
             if self.flows.leaving.is_empty() {
                 self.flows.take_gathered();
             }
         }
-        let allowance = (now.0.abs_diff(self.paced_until.0) / PACE.0) as usize;
+        let allowance = (now.distance_to(self.paced_until).0 / PACE.0) as usize;
         if allowance > 0 {
             self.paced_until = now;
             self.send(allowance, outbox);

@@ -92,7 +92,7 @@ impl Tally {
     }
 
     fn is_witness(&mut self, flow: &FlowKey, node_id: u32, time: Timestamp) -> bool {
-        let is_silent = |since: Timestamp| time.0.abs_diff(since.0) >= WITNESS_PATIENCE.0;
+        let is_silent = |since: Timestamp| time.distance_to(since) >= WITNESS_PATIENCE;
         if is_silent(self.swept) {
             self.swept = time;
             self.witnesses.retain(|_, witness| !is_silent(witness.heard));

@@ -13,7 +13,7 @@ use hopscope_wire::record::MAX_KEY_LEN;
 use hopscope_wire::roce::Operation;
 
 use crate::TranslatorConfig;
-use crate::queue_pair::{QueuePair, apart};
+use crate::queue_pair::QueuePair;
 
 /// Two counters in each copy.
 const MOST_ATOMICS_OF_A_KEY: usize = 2 * MAX_COPIES;
@@ -99,7 +99,7 @@ impl Counters {
 
     fn next_due(&mut self, now: Timestamp) -> Option<Key> {
         let is_evicting = self.others.len() > self.capacity;
-        let is_due = |(since, _): &mut (Timestamp, Key)| is_evicting || apart(now, *since) >= self.age;
+        let is_due = |(since, _): &mut (Timestamp, Key)| is_evicting || now.distance_to(*since) >= self.age;
         self.ports.pop_front().or_else(|| self.others.pop_front_if(is_due).map(|(_, key)| key))
     }
 

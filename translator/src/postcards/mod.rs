@@ -97,7 +97,7 @@ impl Postcards {
     pub fn next_due(&mut self, now: Timestamp) -> Option<Joined> {
         for (queue, wait) in [FIRST_WAIT, WINDOW].into_iter().enumerate() {
             while let Some((_, flow)) =
-                self.queues[queue].pop_front_if(|(since, _)| now.0.abs_diff(since.0) >= wait.0)
+                self.queues[queue].pop_front_if(|(since, _)| now.distance_to(*since) >= wait)
             {
                 let Some(gathering) = self.flows.get_mut(&flow) else { continue };
                 if gathering.route.is_changing(now) {
@@ -114,9 +114,9 @@ impl Postcards {
     }
 
     pub fn forget_silent(&mut self, now: Timestamp) {
-        if now.0.abs_diff(self.last_forgetting.0) >= FORGET_EVERY.0 {
+        if now.distance_to(self.last_forgetting) >= FORGET_EVERY {
             self.last_forgetting = now;
-            self.flows.retain(|_, it| it.is_waiting || now.0.abs_diff(it.route.heard.0) < FORGET_AFTER.0);
+            self.flows.retain(|_, it| it.is_waiting || now.distance_to(it.route.heard) < FORGET_AFTER);
         }
     }
 }

@@ -73,7 +73,7 @@ impl Route {
 
     /// Whether the rest of a reroute's postcards may still be on their way.
     pub fn is_changing(&self, now: Timestamp) -> bool {
-        self.disturbed.is_some_and(|time| now.0.abs_diff(time.0) < WINDOW.0)
+        self.disturbed.is_some_and(|time| now.distance_to(time) < WINDOW)
     }
 
     fn find(&self, postcard: &Postcard) -> Option<usize> {

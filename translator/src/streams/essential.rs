@@ -7,7 +7,6 @@ use hopscope_events::{Span, Timestamp};
 use hopscope_wire::dta::{DtaError, MAX_GAPS, Probe, Receipt, Serial, Stream};
 
 use super::MAX_STREAMS;
-use crate::queue_pair::apart;
 
 /// How long a gap holds up a stream whose reporter has never probed: a switch cannot send again.
 const UNPROBED_PATIENCE: Span = Span::from_secs(1);
@@ -205,12 +204,12 @@ impl EssentialStreams {
         self.streams.retain(|stream, progress| {
             progress.waiting.take_if(|(_, end)| progress.next >= *end);
             if progress.next >= progress.end {
-                return progress.unsettled.0 > 0 || apart(now, progress.heard) < FORGET_AFTER;
+                return progress.unsettled.0 > 0 || now.distance_to(progress.heard) < FORGET_AFTER;
             }
             let (since, end) = *progress.waiting.get_or_insert((now, progress.end));
             let is_hopeless = match progress.probed {
                 Some(probed) => now.since(probed.max(since)) >= PROBED_PATIENCE,
-                None => apart(now, since) >= UNPROBED_PATIENCE,
+                None => now.distance_to(since) >= UNPROBED_PATIENCE,
             };
             if is_hopeless {
                 (progress.is_start_known, progress.abandoned_before) =

@@ -6,7 +6,6 @@ use hopscope_events::{Span, Timestamp};
 use hopscope_wire::dta::{Probe, Serial, Stream};
 
 use super::MAX_STREAMS;
-use crate::queue_pair::apart;
 
 /// A missing report may still be on its way for this long.
 const REORDER_PATIENCE: Span = Span::from_millis(250);
@@ -90,7 +89,8 @@ impl PlainStreams {
     /// Counts as lost what has been missing for too long.
     pub fn close_gaps(&mut self, now: Timestamp) {
         for progress in self.others.values_mut().chain([&mut self.current.1]) {
-            while let Some(gap) = progress.gaps.pop_front_if(|gap| apart(now, gap.since) >= REORDER_PATIENCE)
+            while let Some(gap) =
+                progress.gaps.pop_front_if(|gap| now.distance_to(gap.since) >= REORDER_PATIENCE)
             {
                 self.lost += u64::from(gap.count);
             }

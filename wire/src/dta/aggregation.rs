@@ -91,6 +91,7 @@ pub enum Aggregation<'a> {
 }
 
 impl<'a> Aggregation<'a> {
+    #[inline]
     pub fn is_one(packet: &[u8]) -> bool {
         matches!(packet.first(), Some(&(AGGREGATION | PROTOTYPE_KEY_INCREMENT)))
     }

@@ -35,6 +35,7 @@ impl Postcard {
     /// As it is sent, with its key padded so that all have one length.
     pub const LEN: usize = KEY_AT + MAX_KEY_LEN;
 
+    #[inline]
     pub fn is_one(packet: &[u8]) -> bool {
         packet.first() == Some(&POSTCARD)
     }

@@ -147,6 +147,11 @@ impl Layout {
         self.is_usual
     }
 
+    #[inline(always)]
+    pub fn utilization_offset(&self) -> Option<usize> {
+        Some(self.offsets[Utilization as usize]).filter(|offset| *offset != ABSENT).map(usize::from)
+    }
+
     /// In bytes.
     #[inline(always)]
     pub fn len(&self) -> usize {
@@ -186,22 +191,6 @@ impl Block<'_> {
             latency: reported(self.word(Latency)).or_else(residence).unwrap_or(u32::MAX),
             queue: self.word(Queue),
             congestion: self.word(Congestion),
-            utilization: self.word(Utilization),
-        }
-    }
-
-    /// The same for a layout that [is usual](Layout::is_usual), from fixed offsets.
-    #[inline(always)]
-    pub fn usual_words(self) -> HopWords {
-        let front = self.bytes.first_chunk().unwrap_or(&[0xff; 16]);
-        let word = |at: usize| u32::from_be_bytes(front.as_chunks().0[at]);
-        let residence = || elapsed(self.time(IngressTime)?, self.time(EgressTime)?, None);
-        HopWords {
-            node_id: word(0),
-            ports: word(1),
-            latency: reported(word(2)).or_else(residence).unwrap_or(u32::MAX),
-            queue: word(3),
-            congestion: u32::MAX,
             utilization: self.word(Utilization),
         }
     }

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::layout::{Block, Layout};
 use super::{Hop, HopLayout, HopWords, ioam};
+use crate::bytes::array;
 
 /// Source first.
 pub type Hops = SmallVec<[Hop; MAX_HOPS / 2]>;
@@ -66,12 +67,9 @@ impl<'a> Stack<'a> {
     /// `None` unless the hops are whole, and their words mean what is specified.
     pub fn usual_hops(self) -> Option<UsualHops<'a>> {
         match self.shape {
-            Shape::Words(layout) if self.hop_count * self.stride == self.bytes.len() => Some(UsualHops {
-                rest: self.bytes,
-                layout,
-                stride: self.stride,
-                has_fixed_offsets: layout.is_usual(),
-            }),
+            Shape::Words(layout) if self.hop_count * self.stride == self.bytes.len() => {
+                Some(UsualHops { rest: self.bytes, layout, stride: self.stride })
+            }
             _ => None,
         }
     }
@@ -91,11 +89,35 @@ fn halve_queue(hop: Hop) -> Hop {
 }
 
 /// Source first.
+#[derive(Clone)]
 pub struct UsualHops<'a> {
     pub(super) rest: &'a [u8],
     pub(super) layout: &'static Layout,
     pub(super) stride: usize,
-    pub(super) has_fixed_offsets: bool,
+}
+
+impl<'a> UsualHops<'a> {
+    /// The same hops, not yet read. `None` unless the layout [is usual](Layout::is_usual).
+    #[inline(always)]
+    pub fn unread(&self) -> Option<impl Iterator<Item = UnreadHop<'a>> + use<'a>> {
+        let Self { mut rest, layout, stride } = *self;
+        let (utilization_at, if_absent) = layout.utilization_offset().map_or((0, u32::MAX), |at| (at, 0));
+        let next = move || {
+            let hop = rest.split_off(rest.len().checked_sub(stride)?..)?;
+            let utilization = u32::from_ne_bytes(array(hop, utilization_at)?) | if_absent;
+            Some(UnreadHop { front: hop.first_chunk()?, utilization: utilization.to_ne_bytes() })
+        };
+        // With the lengths checked here, the loop has no checks of its own.
+        (layout.is_usual() && stride >= 16 && utilization_at + 4 <= stride)
+            .then_some(std::iter::from_fn(next))
+    }
+}
+
+/// Big-endian words, all ones where not reported.
+pub struct UnreadHop<'a> {
+    /// The node, the ports, the latency and the queue.
+    pub front: &'a [u8; 16],
+    pub utilization: [u8; 4],
 }
 
 impl Iterator for UsualHops<'_> {
@@ -105,6 +127,6 @@ impl Iterator for UsualHops<'_> {
     fn next(&mut self) -> Option<HopWords> {
         let start = self.rest.len().checked_sub(self.stride)?;
         let block = Block { bytes: self.rest.split_off(start..)?, layout: self.layout };
-        Some(if self.has_fixed_offsets { block.usual_words() } else { block.words() })
+        Some(block.words())
     }
 }

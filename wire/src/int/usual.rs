@@ -6,12 +6,20 @@ use hopscope_events::{FlowKey, MAX_HOPS};
 use super::carrier::GENEVE_PORT;
 use super::layout::{Family, Layout, hop_len};
 use super::{ReportVersion, Source, UsualHops};
-use crate::bytes::be32;
-use crate::frame::{IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN};
+use crate::bytes::{be16, be32};
+use crate::frame::{ETHERNET_LEN, IPV4, IPV4_LEN, IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN};
 
 /// Version 1.0, four words, Ethernet, and only the flag F.
 const FIRST_WORD: u32 = 0x1400_0040;
 const HW_ID: u32 = 0x3f;
+const HEADER_LEN: usize = 16;
+
+/// By protocol. A branch between TCP and UDP could not be predicted.
+static HEADER_LENS: [u8; 256] = {
+    let mut lens = [0; _];
+    (lens[TCP as usize], lens[UDP as usize]) = (TCP_LEN as u8, UDP_LEN as u8);
+    lens
+};
 
 pub struct UsualReport<'a> {
     pub source: Source,
@@ -21,18 +29,25 @@ pub struct UsualReport<'a> {
 }
 
 impl<'a> UsualReport<'a> {
+    /// Whether the reported packet is IPv4 with no tags and no options. Where the compiler has seen this hold,
+    /// it drops most of [`Self::parse`].
+    #[inline(always)]
+    pub fn is_plain_ipv4(datagram: &[u8]) -> bool {
+        datagram.len() >= HEADER_LEN + ETHERNET_LEN + IPV4_LEN + TCP_LEN + 12
+            && be16(datagram, HEADER_LEN + ETHERNET_LEN - 2) == Some(IPV4)
+            && datagram[HEADER_LEN + ETHERNET_LEN] == 0x45
+    }
+
     /// Only for a sender whose format [is plain](super::Format::is_plain).
     #[inline(always)]
     pub fn parse(datagram: &'a [u8]) -> Option<Self> {
-        let (header, frame) = datagram.split_first_chunk::<16>()?;
+        let (header, frame) = datagram.split_first_chunk::<HEADER_LEN>()?;
         let first = be32(header, 0).filter(|first| first & !HW_ID == FIRST_WORD)?;
         let packet = IpPacket::parse(Link::Ethernet, frame).ok()?;
-        let (transport, flow) = (packet.transport?, packet.flow_with_ports()?);
-        let shim = match flow.protocol() {
-            TCP => transport.get(TCP_LEN..)?,
-            UDP if flow.dst_port() != GENEVE_PORT => transport.get(UDP_LEN..)?,
-            _ => return None,
-        };
+        let (transport, protocol) = (packet.transport?, packet.flow.protocol());
+        let flow = packet.flow.with_transport(protocol, be16(transport, 0)?, be16(transport, 2)?);
+        let shim_at = usize::from(HEADER_LENS[usize::from(protocol)]);
+        let shim = transport.get(shim_at..).filter(|_| shim_at > 0 && flow.dst_port() != GENEVE_PORT)?;
         // INT-MD, version 1.0, with no flag set.
         let &[1, 0, words, _, 0x10, 0, hop_words, _, high, low, _, _] = shim.first_chunk()? else {
             return None;
@@ -53,7 +68,7 @@ impl<'a> UsualReport<'a> {
             source,
             flow,
             packet_len: packet.stated_len(),
-            hops: UsualHops { rest: stack, layout, stride, has_fixed_offsets: true },
+            hops: UsualHops { rest: stack, layout, stride },
         })
     }
 }

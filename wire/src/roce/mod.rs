@@ -150,6 +150,19 @@ impl<'a> Packet<'a> {
         }
     }
 
+    /// The address and the data, if the payload is the write with these numbers and has no padding, no
+    /// immediate data and no wish for a reply.
+    #[inline(always)]
+    pub fn plain_write(payload: &'a [u8], queue_pair: u32, psn: Psn, rkey: u32) -> Option<(u64, &'a [u8])> {
+        let (headers, data) =
+            payload.split_last_chunk::<ICRC_LEN>()?.0.split_first_chunk::<{ BTH_LEN + RETH_LEN }>()?;
+        let pair = |high: u32, low: u32| Some(u64::from(high) << 32 | u64::from(low));
+        let is_plain = headers[..2] == [WRITE_ONLY, 0]
+            && be64(headers, 4) == pair(queue_pair, psn.0)
+            && be64(headers, BTH_LEN + 8) == pair(rkey, data.len() as u32);
+        Some((be64(headers, BTH_LEN)?, data)).filter(|_| is_plain)
+    }
+
     /// The remote key and address that a payload has if it is a write. Unchecked, so only for prefetching.
     #[inline(always)]
     pub fn guess_target(payload: &[u8]) -> Option<(u32, u64)> {

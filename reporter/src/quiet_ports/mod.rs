@@ -4,10 +4,13 @@
 //! the hop's raw words may move, which folds the mode, the thresholds, the congestion level and absent
 //! fields into three subtractions. A miss is never wrong: it only leads to the table.
 
+#[cfg(target_arch = "x86_64")]
+mod vectors;
+
 use std::ops::RangeInclusive;
 
-use hopscope_events::{LinkKey, Span, Timestamp};
-use hopscope_wire::int::HopWords;
+use hopscope_events::{LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_wire::int::{HopWords, UsualHops};
 
 const FIRST_BITS: u32 = 8;
 const MOST_BITS: u32 = 18;
@@ -15,7 +18,7 @@ const MOST_BITS: u32 = 18;
 const ENTRIES_PER_KEY: usize = 16;
 const VALUE_MASK: u64 = 0xff_ffff;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct WordRange {
     least: u32,
     width: u32,
@@ -64,18 +67,34 @@ impl Quiet {
     }
 }
 
-/// A default entry covers only hops that report nothing, whatever its key.
+/// The ranges of the node, the egress port, the utilisation and the queue lie side by side, to be tested at once.
+/// The default covers nothing, as its time has passed.
 #[derive(Clone, Copy, Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 struct Entry {
-    key: u64,
-    quiet: Quiet,
+    least: [u32; 4],
+    width: [u32; 4],
+    congestion: WordRange,
+    until: Timestamp,
+}
+
+impl Entry {
+    fn new(hop: &HopWords, Quiet { queue, congestion, utilization, until }: Quiet) -> Self {
+        Self {
+            least: [hop.node_id, hop.ports & 0xffff, utilization.least, queue.least],
+            width: [0, 0, utilization.width, queue.width],
+            congestion,
+            until,
+        }
+    }
 }
 
 pub struct QuietPorts {
     entries: Vec<Entry>,
     /// Leaves the top bits of a hash, as many as number the entries.
     shift: u32,
+    #[cfg(target_arch = "x86_64")]
+    has_vectors: bool,
 }
 
 impl Default for QuietPorts {
@@ -86,7 +105,7 @@ impl Default for QuietPorts {
 
 #[inline(always)]
 fn key(node_id: u32, egress_port: u16, queue_id: u8) -> u64 {
-    u64::from(node_id) << 32 | u64::from(u32::from(egress_port) << 16 | u32::from(queue_id))
+    u64::from(node_id) << 32 | u64::from(queue_id) << 24 | u64::from(egress_port)
 }
 
 /// Whichever queue word is absent is all ones, and so leaves the other's ID, or 0xff if both are.
@@ -97,7 +116,12 @@ fn key_of(hop: &HopWords) -> u64 {
 
 impl QuietPorts {
     fn with_entries(count: usize) -> Self {
-        Self { entries: vec![Entry::default(); count], shift: 64 - count.ilog2() }
+        Self {
+            entries: vec![Entry::default(); count],
+            shift: 64 - count.ilog2(),
+            #[cfg(target_arch = "x86_64")]
+            has_vectors: is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2"),
+        }
     }
 
     #[inline(always)]
@@ -107,20 +131,38 @@ impl QuietPorts {
 
     #[inline(always)]
     pub fn covers(&self, time: Timestamp, hop: &HopWords) -> bool {
-        let Entry { key, quiet } = &self.entries[self.index(key_of(hop))];
-        *key == key_of(hop)
-            && quiet.queue.holds(hop.queue)
-            && quiet.utilization.holds(hop.utilization)
-            && quiet.congestion.holds(hop.congestion)
-            && time < quiet.until
+        let entry = &self.entries[self.index(key_of(hop))];
+        let words = [hop.node_id, hop.ports & 0xffff, hop.utilization, hop.queue];
+        (0..words.len())
+            .all(|at| WordRange { least: entry.least[at], width: entry.width[at] }.holds(words[at]))
+            && (hop.congestion == u32::MAX || entry.congestion.holds(hop.congestion))
+            && time < entry.until
+    }
+
+    /// A short cut: if every hop is covered and has a latency, it may copy them to `path` and count them.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub fn copy_if_covered(
+        &self,
+        time: Timestamp,
+        hops: &UsualHops<'_>,
+        nanoseconds_per_unit: u32,
+        path: &mut [PathHop; MAX_HOPS],
+    ) -> Option<u8> {
+        #[cfg(target_arch = "x86_64")]
+        if self.has_vectors {
+            // SAFETY: the function is safe code that needs only the features that were detected.
+            return unsafe { vectors::copy_if_covered(self, time, hops, nanoseconds_per_unit, path) };
+        }
+        None
     }
 
     pub fn remember(&mut self, hop: &HopWords, quiet: Option<Quiet>) {
         // Words that name two different queues have a key that `forget` would not find.
-        let has_one_queue = hop.queue_id().is_none_or(|id| id == key_of(hop) as u8);
+        let has_one_queue = hop.queue_id().is_none_or(|id| id == (key_of(hop) >> 24) as u8);
+        let quiet = quiet.filter(|_| has_one_queue && hop.node_id != u32::MAX);
         let index = self.index(key_of(hop));
-        self.entries[index] =
-            Entry { key: key_of(hop), quiet: quiet.filter(|_| has_one_queue).unwrap_or_default() };
+        self.entries[index] = quiet.map(|quiet| Entry::new(hop, quiet)).unwrap_or_default();
     }
 
     pub fn forget(&mut self, link: LinkKey, queue_ids: impl Iterator<Item = u8>) {
