@@ -42,6 +42,9 @@ def xdp_link(*urls):
     with Namespace() as namespace:
         namespace.ip(
             "link add collector type veth peer name switch",
+            # Link-local addresses would appear seconds later, and Chromium drops its requests at any such change.
+            "link set collector addrgenmode none",
+            "link set switch addrgenmode none",
             "address add 192.0.2.1/24 dev collector",
             "link set collector up",
             "link set switch up",
@@ -52,7 +55,7 @@ def xdp_link(*urls):
                 listener = socket.create_server(address)
             threading.Thread(target=_relay, args=(listener, address), daemon=True).start()
         link = Link(namespace)
-        eventually(lambda: "state UP" in link.show("switch"), "the link")
+        eventually(lambda: all("state UP" in link.show(end) for end in ("switch", "collector")), "the link")
         with namespace.entered():
             yield link
 
