@@ -7,8 +7,9 @@ from ipaddress import ip_address
 
 import pytest
 from harness import eventually, fetch, run, run_json
-from packets import Flow, Hop, report
+from packets import Flow, Hop, report, send
 from roles import Roles
+from test_why import VICTIM, assert_explains_the_episode, episode
 from traffic import TIMELESS, feed, histories, journal_of, replayed, reports, wait_until_settled
 
 TOPICS = ["flows", "queues", "links", "congestion", "drops"]
@@ -104,6 +105,28 @@ def test_three_collectors_export_once_each_event_of_one(start, tmp_path, influx,
     assert sorted(delivered) == sorted(event["id"] for event in events)
     for kind, count in Counter(event["type"] for event in expected).items():
         assert len(influx.rows(f'SELECT * FROM "{kind}"')) == count
+
+
+def test_why_and_watched_packets_span_the_collectors(start, tmp_path):
+    names = ["a", "b", "c"]
+    cluster = Cluster(start, tmp_path, names)
+    reporter, config = cluster.reporter(names), cluster.config(names)
+    run("watch", "add", "--dst-port", 80, *config)
+    eventually(
+        lambda: (
+            send(reporter.address_of("reports"), *flows_through(9)[:30])
+            or len({it["flow"]["src_port"] for it in run_json("packets", *config)}) == 30
+        ),
+        "packets from every collector",
+    )
+    send(reporter.address_of("reports"), *episode())
+
+    def answer():
+        found = run_json("why", "--src-port", VICTIM.src_port, *config)
+        return [it for it in found if "duration" in it and all("delay" in one for one in it["victims"])]
+
+    assert_explains_the_episode(*eventually(answer, "the episode's end, and its flows' latencies"))
+    assert len({owner(Flow(src_port=port), names) for port in range(1, 7)}) > 1
 
 
 def test_killing_one_leaves_the_others_flows_untouched(start, tmp_path):

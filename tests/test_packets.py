@@ -9,8 +9,11 @@ import pandas
 import pytest
 from browser import Tab, launch
 from harness import LOCAL, eventually, replay, run, run_json, settings
-from packets import START, Flow, Hop, frame, ip_packet, pcap, report, send
+from packets import START, Flow, Hop, capture_of, frame, ip_packet, pcap, report, send
 from playwright.sync_api import expect
+from scapy.layers.inet import TCP
+from telemetry import ETHER, HOPS, int_1_0, ip, report_1_0, shim_1_0, udp_frame
+from test_formats import GEANT
 
 WATCH = settings({"watch.flows": "[{dst_port = 4791}]"})
 SPIKE = 12_345
@@ -45,6 +48,25 @@ def capture(truth, tmp_path_factory):
     frames = [(it.left, frame(rocev2(it.number, it.left - it.delay, it.left))) for it in truth.itertuples()]
     path.write_bytes(pcap([(START, frame(report(Flow(), [Hop(1)]))), *frames]))
     return path
+
+
+def geant_packet(number):
+    telemetry = bytearray(shim_1_0(int_1_0(HOPS, changes=GEANT)))
+    telemetry[10:12] = ((2**16 - 2 + number) % 2**16).to_bytes(2)
+    return report_1_0(udp_frame(bytes(telemetry)))
+
+
+def tcp_segment(number):
+    header = TCP(sport=4000, dport=80, seq=(2**32 - 150 + 100 * number) % 2**32)
+    return report_1_0(ETHER / ip() / header / (shim_1_0(int_1_0(HOPS)) + bytes(100)))
+
+
+@pytest.mark.parametrize("numbered", [geant_packet, tcp_segment])
+def test_loss_and_reordering_are_told_across_the_wrap_of_a_sources_numbers(tmp_path, numbered):
+    capture = capture_of(tmp_path / "flow.pcap", [numbered(number) for number in (0, 1, 2, 6, 4, 7)])
+    packets = sorted(run_json("packets", "--from", capture), key=lambda packet: packet["received"])
+    assert [packet["lost"] for packet in packets] == [0, 0, 0, 3, -1, 0]
+    assert [packet["reordered"] for packet in packets] == [False, False, False, False, True, False]
 
 
 def test_pandas_and_duckdb_read_the_true_values(capture, truth, tmp_path):

@@ -1,7 +1,7 @@
 """`why`, `incidents` and `path` on traffic whose causes are known by construction."""
 
 import pytest
-from harness import LOCAL, eventually, fetch, replay, run, run_json
+from harness import LOCAL, eventually, fetch, replay, run, run_json, settings
 from packets import Flow, Hop, capture_of, drop_report, report, send
 
 HEAVY, LIGHT, VICTIM, EARLY, LATE, OTHER_QUEUE = (Flow(src_port=port) for port in range(1, 7))
@@ -114,12 +114,34 @@ def test_congestion_is_charged_only_with_its_own_drops(tmp_path, queue, code):
     assert [answer["drops"] for answer in ask(tmp_path, payloads, "why")] == [2]
 
 
-def test_congestion_that_goes_on_says_how_little_is_known(tmp_path):
-    payloads = ramp(EARLY, 260, 1010, 10) + ramp(HEAVY, 1010, 4000)
-    (answer,) = ask(tmp_path, payloads, "why")
-    assert "duration" not in answer and "up to its start only" in " ".join(answer["sentences"])
-    (incident,) = ask(tmp_path, payloads, "incidents")
-    assert "up to its start only" in incident["summary"]
+def standing_congestion():
+    """The flow that started it is not the one that has filled the queue since."""
+    return ramp(EARLY, 260, 1010, 50) + ramp(HEAVY, 1010, 4000, 5) + [crossing(VICTIM, 3990)] * 70
+
+
+def assert_explains_it_so_far(answer):
+    assert (blamed(answer), answer["peak"], answer.get("duration")) == ([HEAVY.src_port], 3995, None)
+    assert VICTIM.fields() in [victim["flow"] for victim in answer["victims"]]
+
+
+def test_congestion_that_goes_on_is_explained_as_far_as_it_has_got(tmp_path):
+    assert_explains_it_so_far(*ask(tmp_path, standing_congestion(), "why"))
+    (incident,) = ask(tmp_path, standing_congestion(), "incidents")
+    assert "goes on, to a depth of at least 3995" in incident["summary"]
+
+
+def test_the_file_of_congestion_that_outlasts_it_gives_the_appliances_answer(start, tmp_path):
+    lasting = settings({"detect.congestion_silence": "1h", "data_dir": tmp_path / "data"})
+    appliance = start("run", *LOCAL, *lasting, *settings({"recorder.before": "1h", "recorder.after": "5s"}))
+    send(appliance.address_of("reports"), *standing_congestion())
+    eventually(lambda: appliance.get("/api/v1/incident-files")["items"], "the file")
+    (live,) = run_json("why", "--url", appliance.url)
+    assert_explains_it_so_far(live)
+    assert appliance.get("/api/v1/why")["items"] == [live]
+    assert [it["culprits"] for it in appliance.get("/api/v1/congestion")["items"]] == [live["culprits"]]
+    (file,) = (tmp_path / "data/incidents").iterdir()
+    (offline,) = run_json("why", "--from", file)
+    assert offline | {"event": None} == live | {"event": None}
 
 
 def test_until_reaches_congestion_behind_more_events_than_are_read(tmp_path):

@@ -4,9 +4,10 @@ use std::sync::mpsc;
 
 use hopscope::config::Config;
 use hopscope::pipeline::Pipeline;
-use hopscope_events::{Event, FlowFilter, FlowKey, Span, Timestamp};
+use hopscope_events::detect::Rules;
+use hopscope_events::{Event, FlowFilter, FlowKey, LinkKey, Span, Timestamp};
 use hopscope_explain::{Answer, Cause, Place, Question, incidents, why};
-use hopscope_fabric::{Fabric, FabricConfig, Incident, IncidentKind};
+use hopscope_fabric::{Enqueuing, Fabric, FabricConfig, Incident, IncidentKind};
 
 const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
 /// Each stages one incident of every kind, two of which fill a queue.
@@ -14,11 +15,12 @@ const SEEDS: u64 = 50;
 /// Less than the time between two incidents.
 const MARGIN: Span = Span::from_millis(600);
 
-fn run(seed: u64) -> (Vec<Event>, Vec<Incident>) {
+fn run(seed: u64) -> (Vec<Event>, Vec<Incident>, Vec<Enqueuing>) {
     let ((sink, batches), mut config) = (mpsc::channel(), Config::default());
     config.collector.store_mib = 1;
     let mut pipeline = Pipeline::new(&config, seed, move |batch| sink.send(batch).unwrap()).unwrap();
     let mut fabric = Fabric::new(&FabricConfig { seed, ..FabricConfig::default() }, START);
+    fabric.enqueuings = Some(Vec::new());
     let (mut until, mut staged) = (START, Vec::new());
     while staged.len() < IncidentKind::ALL.len() {
         until = until + MARGIN;
@@ -27,7 +29,7 @@ fn run(seed: u64) -> (Vec<Event>, Vec<Incident>) {
     }
     pipeline.finish();
     assert!(pipeline.ledger().is_balanced());
-    (batches.try_iter().flatten().collect(), staged)
+    (batches.try_iter().flatten().collect(), staged, fabric.enqueuings.unwrap())
 }
 
 /// What a user would ask who knows a flow that was slow, and roughly when.
@@ -48,22 +50,36 @@ fn ask(mut events: &[Event], flow: &FlowKey, truth: &Incident) -> Option<Answer>
 #[derive(Debug, Default)]
 struct Score {
     queues_filled: u32,
+    asked_by_victim: u32,
     true_queue: u32,
     true_top_culprit: u32,
     true_slow_switch: u32,
     true_link: u32,
 }
 
-fn score_filled_queue(events: &[Event], truth: &Incident, score: &mut Score) {
+fn score_filled_queue(events: &[Event], truth: &Incident, enqueuings: &[Enqueuing], score: &mut Score) {
+    let queue = LinkKey::new(truth.node_id, truth.egress_port).queue(truth.queue_id.unwrap());
+    let during: Vec<_> = enqueuings
+        .iter()
+        .filter(|it| it.queue == queue && (truth.start..truth.end).contains(&it.time))
+        .collect();
+    let filling = &during[..=during.iter().position(|it| Some(it.occupancy) == truth.peak).unwrap()];
+    // The bystander that met the deepest queue. A short incast may have none, and then its least culprit asks.
+    let congested = |it: &&&Enqueuing| it.occupancy >= Rules::default().congestion_high;
+    let victim = during
+        .iter()
+        .filter(congested)
+        .filter(|it| truth.victims.contains(&it.flow))
+        .max_by_key(|it| it.occupancy);
+    let asker = victim.map_or(truth.culprits[truth.culprits.len() - 1].flow, |it| it.flow);
     score.queues_filled += 1;
-    // The smallest of the flows that were in the queue throughout.
-    let Some(answer) = ask(events, &truth.culprits[truth.culprits.len() - 1].flow, truth) else { return };
+    score.asked_by_victim += u32::from(victim.is_some());
+    let Some(answer) = ask(events, &asker, truth) else { return };
     let place = Place { node_id: truth.node_id, egress_port: truth.egress_port, queue_id: truth.queue_id };
     score.true_queue += u32::from(answer.cause == Cause::Congestion && answer.place == place);
     score.true_top_culprit += u32::from(answer.culprits.flows().next() == Some(&truth.culprits[0].flow));
-    let has_crossed =
-        |flow: &FlowKey| truth.victims.contains(flow) || truth.culprits.iter().any(|it| it.flow == *flow);
-    assert!(answer.culprits.flows().all(has_crossed), "{answer:?} {truth:?}");
+    let crossed_while_filling = |flow: &FlowKey| filling.iter().any(|it| it.flow == *flow);
+    assert!(answer.culprits.flows().all(crossed_while_filling), "{answer:?} {truth:?}");
     assert!(answer.culprits.0.is_sorted_by(|first, second| first.share >= second.share), "{answer:?}");
     assert_eq!(answer.drops, truth.drops);
 }
@@ -83,11 +99,11 @@ fn score_link_failure(mut events: &[Event], truth: &Incident, score: &mut Score)
 #[test]
 fn the_true_queue_culprit_switch_and_link_are_named() {
     let mut score = Score::default();
-    for (events, staged) in (1..=SEEDS).map(run) {
+    for (events, staged, enqueuings) in (1..=SEEDS).map(run) {
         for truth in &staged {
             match truth.kind {
                 IncidentKind::Incast | IncidentKind::TailDrops => {
-                    score_filled_queue(&events, truth, &mut score)
+                    score_filled_queue(&events, truth, &enqueuings, &mut score)
                 }
                 IncidentKind::LinkFailure => score_link_failure(&events, truth, &mut score),
                 IncidentKind::SlowSwitch => {
@@ -104,5 +120,8 @@ fn the_true_queue_culprit_switch_and_link_are_named() {
         score.queues_filled == 100 && score.true_queue >= 99 && score.true_top_culprit >= 95,
         "{score:?}"
     );
-    assert!(score.true_slow_switch >= 48 && score.true_link >= 48, "{score:?}");
+    assert!(
+        score.asked_by_victim >= 50 && score.true_slow_switch >= 48 && score.true_link >= 48,
+        "{score:?}"
+    );
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use hopscope_events::detect::Rules;
 use hopscope_events::ledger::{CollectorLedger, Ledger};
-use hopscope_events::{ClockStep, Event, Timestamp};
+use hopscope_events::{ClockStep, Event, OngoingCongestion, Timestamp};
 use hopscope_wire::control::{self, Descriptor, ListPositions, Requester};
 use hopscope_wire::memory::{self, SizeClass, Wake};
 use hopscope_wire::{PacketBatch, Train};
@@ -302,6 +302,10 @@ impl Collector {
     /// Takes one step of a search of the live flows, and returns whether there are more.
     pub fn scan_flows(&self, scan: &mut FlowScan) -> bool {
         self.detector.flows.scan(scan)
+    }
+
+    pub fn ongoing_congestion(&self) -> Vec<OngoingCongestion> {
+        self.detector.ports.ongoing_congestion()
     }
 
     pub fn store(&self, class: SizeClass) -> &KeyStore {

@@ -6,7 +6,7 @@ use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
 use hopscope_events::detect::DetectConfig;
 use hopscope_events::ledger::{Gap, Ledger};
-use hopscope_events::{FlowFilter, FlowSummary, Page};
+use hopscope_events::{FlowFilter, FlowSummary, OngoingCongestion, Page};
 use hopscope_exporters::{JournalReader, ReadError};
 
 use crate::Topology;
@@ -24,6 +24,10 @@ pub trait Appliance: Send + Sync + 'static {
         _limit: usize,
         _cursor: Option<&str>,
     ) -> Result<Page<FlowSummary>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn ongoing_congestion(&self) -> Result<Vec<OngoingCongestion>, ApiError> {
         Err(ApiError::NotACollector)
     }
 

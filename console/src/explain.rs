@@ -1,19 +1,23 @@
-//! The routes that answer from the journal: why, incidents and past paths.
+//! The routes that explain: why, incidents, past paths and the congestion that goes on.
 
 use axum::extract::{Query, State};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use hopscope_events::{Event, EventQuery, MAX_PAGE};
+use hopscope_events::{Event, EventQuery, MAX_PAGE, OngoingCongestion};
 use hopscope_explain::{History, Question};
 use hopscope_exporters::{JournalReader, ReadError};
+use serde_json::json;
 
 use crate::api::{Answer, Context, Pairs};
 use crate::now;
 use crate::parameters::{Parameters, number};
 
-/// A journal as what answers are worked out from.
-pub struct JournalHistory(pub JournalReader);
+/// What answers are worked out from.
+pub struct JournalHistory {
+    pub journal: JournalReader,
+    pub ongoing: Vec<OngoingCongestion>,
+}
 
 impl History for JournalHistory {
     type Error = ReadError;
@@ -21,13 +25,17 @@ impl History for JournalHistory {
     fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>, ReadError> {
         let (mut events, mut cursor) = (Vec::new(), None);
         loop {
-            let page = self.0.page(query, MAX_PAGE.min(limit - events.len()), cursor.as_deref())?;
+            let page = self.journal.page(query, MAX_PAGE.min(limit - events.len()), cursor.as_deref())?;
             events.extend(page.items);
             cursor = page.next;
             if cursor.is_none() || events.len() >= limit {
                 return Ok(events);
             }
         }
+    }
+
+    fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
+        self.ongoing.clone()
     }
 }
 
@@ -36,6 +44,14 @@ pub fn router() -> Router<Context> {
         .route("/api/v1/why", get(why))
         .route("/api/v1/incidents", get(incidents))
         .route("/api/v1/paths", get(paths))
+        .route("/api/v1/congestion", get(congestion))
+}
+
+async fn congestion(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
+    Parameters::new(pairs).finish()?;
+    context
+        .answer(|appliance| Ok(Json(json!({"items": appliance.ongoing_congestion()?})).into_response()))
+        .await
 }
 
 async fn why(State(context): State<Context>, Query(pairs): Pairs) -> Answer {
@@ -76,6 +92,9 @@ async fn answer<T: serde::Serialize>(
     work: impl FnOnce(&mut JournalHistory) -> Result<T, ReadError> + Send + 'static,
 ) -> Answer {
     context
-        .answer(|appliance| Ok(Json(work(&mut JournalHistory(appliance.journal()?))?).into_response()))
+        .answer(|appliance| {
+            let ongoing = appliance.ongoing_congestion().unwrap_or_default();
+            Ok(Json(work(&mut JournalHistory { journal: appliance.journal()?, ongoing })?).into_response())
+        })
         .await
 }

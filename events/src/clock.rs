@@ -66,7 +66,7 @@ impl ClockWatch {
         let last = std::mem::replace(&mut self.last, Reading::now());
         let step = self.last.step_since(last);
         if let Some(ClockStep { from, to }) = step {
-            self.oldest_stamp = LONGEST_WAIT.max(Span(from.0.abs_diff(to.0) / 2));
+            self.oldest_stamp = LONGEST_WAIT.max(Span(from.distance_to(to).0 / 2));
         }
         (self.last.wall, step)
     }
@@ -74,7 +74,7 @@ impl ClockWatch {
     /// The kernel's time of arrival, or the present time if a step lies between it and the last reading.
     #[inline]
     pub fn vet(&self, stamp: Timestamp) -> Timestamp {
-        if stamp.0.abs_diff(self.last.wall.0) < LEAST_STEP.0 {
+        if stamp.distance_to(self.last.wall) < LEAST_STEP {
             return stamp;
         }
         let now = self.last.wall + span(self.last.after.elapsed());

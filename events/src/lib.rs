@@ -11,6 +11,7 @@ mod flow;
 mod flow_table;
 mod hop;
 pub mod ledger;
+mod ongoing;
 mod packet;
 mod prefetch;
 mod query;
@@ -22,6 +23,7 @@ pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION
 pub use flow::{FlowKey, FlowSummary};
 pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
+pub use ongoing::OngoingCongestion;
 pub use packet::Packet;
 pub use prefetch::prefetch;
 pub use query::{

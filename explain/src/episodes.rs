@@ -76,6 +76,15 @@ pub fn find<H: History>(
         }
     }
     episodes.retain(|it| filter.matches_time(it.end()) && until.is_none_or(|until| it.start <= until));
+    let mut open: HashMap<_, _> =
+        episodes.iter_mut().filter(|it| it.duration.is_none()).map(|it| ((it.queue, it.start), it)).collect();
+    if !open.is_empty() {
+        for now in search.history.ongoing_congestion() {
+            if let Some(episode) = open.remove(&(now.queue(), now.time)) {
+                (episode.peak, episode.flows, episode.culprits) = (now.peak, now.flows, now.culprits);
+            }
+        }
+    }
     Ok(episodes)
 }
 

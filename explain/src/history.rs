@@ -1,6 +1,6 @@
 //! Where events are looked up.
 
-use hopscope_events::{Event, EventQuery, EventType, FlowFilter, Reason, Timestamp};
+use hopscope_events::{Event, EventQuery, EventType, FlowFilter, OngoingCongestion, Reason, Timestamp};
 use serde::Serialize;
 
 /// The most events of one kind that an answer is worked out from.
@@ -11,6 +11,11 @@ pub trait History {
 
     /// The newest `limit` events that match, in any order.
     fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>, Self::Error>;
+
+    /// Without it, an episode that goes on is known only as it started.
+    fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
+        Vec::new()
+    }
 }
 
 /// Oldest first.
@@ -33,7 +38,7 @@ pub struct Outcome<T> {
 
 /// A history, and whether any search of it was cut short.
 pub(crate) struct Search<'a, H> {
-    history: &'a mut H,
+    pub history: &'a mut H,
     is_partial: bool,
 }
 

@@ -74,7 +74,7 @@ pub fn of_answer(answer: &Answer, may_omit_victims: bool, names: &impl Names) ->
         (Cause::Congestion, Some(duration)) => {
             format!("{subject} was congested for {} from {time}, and peaked at a depth of {peak}.", span(duration))
         }
-        (Cause::Congestion, None) => format!("{subject} has been congested since {time}, when its depth was {peak}."),
+        (Cause::Congestion, None) => format!("{subject} has been congested since {time}, and has reached a depth of at least {peak}."),
         (Cause::SlowHop, _) => format!(
             "That was at {time}. Its queue was not congested then, so no flow is blamed: the switch was slow, or the \
              queue stayed below detect.congestion_high."
@@ -89,8 +89,7 @@ pub fn of_answer(answer: &Answer, may_omit_victims: bool, names: &impl Names) ->
     if !answer.culprits.0.is_empty() {
         lines.push(match answer.duration {
             Some(_) => "While it was building, these flows filled it:".to_owned(),
-            None => "These flows filled it up to its start only; who has filled it since, and how deep, is not known \
-                     until it ends:".to_owned(),
+            None => "So far, these flows are known to have filled it:".to_owned(),
         });
         lines.extend(answer.culprits.0.iter().map(|it| format!("  {:>6} {}", percent(it.share), it.flow)));
     } else if answer.cause == Cause::Congestion {
@@ -119,10 +118,7 @@ pub fn of_incident(incident: &Incident, names: &impl Names) -> String {
             format!("{flows} moved off and onto {link} {}", plural(incident.path_changes as u64, "time"))
         }
         IncidentKind::Congestion if incident.end.is_none() => {
-            format!(
-                "Congestion at {at} has not ended; up to its start only, a depth of {}",
-                incident.peak.unwrap_or(0)
-            )
+            format!("Congestion at {at} goes on, to a depth of at least {}", incident.peak.unwrap_or(0))
         }
         IncidentKind::Congestion => {
             format!("Congestion at {at}, to a depth of {}", incident.peak.unwrap_or(0))

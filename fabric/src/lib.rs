@@ -7,5 +7,5 @@ mod network;
 mod topology;
 mod workload;
 
-pub use network::{CableEnd, Culprit, Delivery, Fabric, FabricConfig, Incident, IncidentKind};
+pub use network::{CableEnd, Culprit, Delivery, Enqueuing, Fabric, FabricConfig, Incident, IncidentKind};
 pub use workload::{Workload, WorkloadKind};

@@ -168,10 +168,11 @@ impl Filling {
         &mut self.flows[at]
     }
 
-    /// Whether the queue has come down from a peak that was not sent, or the count has doubled since the last.
+    /// Whether the queue stands at or has come down from a peak that was not sent, or the count has doubled since the last.
     pub fn has_peak_to_send(&self, depth: u32) -> bool {
         let unsent = self.total_until_peak - self.sent_total;
-        unsent > self.sent_total || unsent > self.sent_total / 16 && depth < self.peak - self.peak / 8
+        let has_peaked = depth < self.peak - self.peak / 8 || self.is_standing();
+        unsent > self.sent_total || unsent > self.sent_total / 16 && has_peaked
     }
 
     /// Appends the largest flows, unless the collector has these counts already. A final count ends the counting.

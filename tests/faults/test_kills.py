@@ -97,7 +97,8 @@ def test_each_collector_that_relearns_a_quiet_flow_gives_its_event_another_id(ro
     feed(reporter, [report(Flow(), [Hop(1)])])
     for runs in (1, 2, 3):
         eventually(
-            lambda it=collector, runs=runs: len(journal_of(it, type="flow_path", reason="new")) >= runs, "the path"
+            lambda it=collector, runs=runs: len(journal_of(it, type="flow_path", reason="new")) >= runs,
+            "the path",
         )
         collector.kill()
         collector = roles.collector(*timing)

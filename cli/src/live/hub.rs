@@ -10,7 +10,7 @@ use hopscope_collector::{Collector, Declared, FlowScan, Traffic};
 use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health, Profile, Topology};
 use hopscope_events::detect::{DetectConfig, Rules};
 use hopscope_events::ledger::{Gap, Ledger};
-use hopscope_events::{Event, FlowFilter, FlowSummary, Page};
+use hopscope_events::{Event, FlowFilter, FlowSummary, OngoingCongestion, Page};
 use hopscope_exporters::{Exporters, JournalReader};
 use hopscope_net::ControlServer;
 use parking_lot::{FairMutex, Mutex};
@@ -263,6 +263,10 @@ impl<C: Core> Appliance for View<C> {
         cursor: Option<&str>,
     ) -> Result<Page<FlowSummary>, ApiError> {
         C::flows(&*self.hub()?, filter, limit, cursor)
+    }
+
+    fn ongoing_congestion(&self) -> Result<Vec<OngoingCongestion>, ApiError> {
+        self.hub()?.core.lock().collector().map(Collector::ongoing_congestion).ok_or(ApiError::NoSuchRoute)
     }
 
     fn declared(&self) -> Result<Arc<Declared>, ApiError> {

@@ -41,7 +41,7 @@ enum Outcome {
 pub struct Detector {
     rules: Rules,
     pub flows: Flows,
-    ports: Ports,
+    pub ports: Ports,
     pub outlet: Outlet,
     pub packets: Packets,
     refused: RefusalCounts<Refused>,

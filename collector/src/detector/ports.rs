@@ -5,7 +5,9 @@ use std::hash::Hash;
 
 use hashbrown::HashMap;
 use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
-use hopscope_events::{Body, ClockStep, Culprits, LinkKey, QueueKey, Reason, Timestamp};
+use hopscope_events::{
+    Body, ClockStep, Culprits, LinkKey, MAX_PAGE, OngoingCongestion, QueueKey, Reason, Timestamp,
+};
 use hopscope_wire::detail::FlowBytes;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::{QueueSample, Record};
@@ -71,6 +73,22 @@ fn congestion_event(queue: QueueKey, episode: &Episode, culprits: Culprits) -> B
 }
 
 impl Ports {
+    /// The deepest first, and at most a page.
+    pub fn ongoing_congestion(&self) -> Vec<OngoingCongestion> {
+        let mut spells: Vec<_> = self.spells.iter().collect();
+        spells.sort_by_key(|(_, spell)| std::cmp::Reverse(spell.episode.peak));
+        let describe = |(queue, Spell { episode, .. }): (&QueueKey, &Spell)| OngoingCongestion {
+            node_id: queue.link().node_id(),
+            egress_port: queue.link().egress_port(),
+            queue_id: queue.queue_id(),
+            time: episode.started,
+            peak: episode.peak,
+            flows: episode.flows.clone(),
+            culprits: self.fillers.culprits(*queue),
+        };
+        spells.into_iter().take(MAX_PAGE).map(describe).collect()
+    }
+
     pub(super) fn note_filler(
         &mut self,
         record: &Record<'_>,

@@ -1,6 +1,6 @@
 //! The truth about a staged incident, against which detection is scored.
 
-use hopscope_events::{FlowKey, Timestamp};
+use hopscope_events::{FlowKey, QueueKey, Timestamp};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -56,6 +56,16 @@ pub struct Delivery {
     /// When it came into the first switch, and when it began to leave the last.
     pub entered: Timestamp,
     pub left: Timestamp,
+}
+
+/// The truth about one frame that entered a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Enqueuing {
+    pub flow: FlowKey,
+    pub time: Timestamp,
+    pub queue: QueueKey,
+    /// Cells ahead of it.
+    pub occupancy: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -15,12 +15,12 @@ use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 
 use fastrand::Rng;
-use hopscope_events::{Span, Timestamp};
+use hopscope_events::{LinkKey, Span, Timestamp};
 use hopscope_wire::frame::TCP;
 use hopscope_wire::int::encode::{Dropped, Report, StackHop};
 use serde::{Deserialize, Serialize};
 
-pub use incident::{CableEnd, Culprit, Delivery, Incident, IncidentKind};
+pub use incident::{CableEnd, Culprit, Delivery, Enqueuing, Incident, IncidentKind};
 
 use crate::topology::{HOSTS, MAX_ROUTE_LEN, PORTS, Port, Route, SWITCHES, Step, Switch};
 use agenda::Agenda;
@@ -93,6 +93,8 @@ struct HostLink {
 pub struct Fabric {
     /// While set, every frame that reaches its sink is added.
     pub deliveries: Option<Vec<Delivery>>,
+    /// While set, every frame that enters a queue is added.
+    pub enqueuings: Option<Vec<Enqueuing>>,
     now: Timestamp,
     rng: Rng,
     agenda: Agenda<Action>,
@@ -131,6 +133,7 @@ impl Fabric {
         }
         let mut fabric = Self {
             deliveries: None,
+            enqueuings: None,
             now: start,
             director: Director::new(rng.fork()),
             rng,
@@ -300,6 +303,11 @@ impl Fabric {
         }
         let Some(admitted) = admission else { return Some(self.discard(&frame, TAIL_DROP)) };
 
+        if let Some(enqueuings) = &mut self.enqueuings {
+            let queue = LinkKey::new(egress.switch().node_id(), Some(egress.number())).queue(QUEUE_ID);
+            let (flow, occupancy) = (frame.connection.flow(), admitted.occupancy);
+            enqueuings.push(Enqueuing { flow, time: now, queue, occupancy });
+        }
         frame.stack[frame.hops_done] = StackHop {
             node_id: egress.switch().node_id(),
             ingress_port: ingress.number(),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use hopscope_console::{JournalHistory, Names};
-use hopscope_events::{Event, EventQuery, Timestamp};
+use hopscope_events::{Event, EventQuery, OngoingCongestion, Timestamp};
 use hopscope_explain::History;
 use serde::Deserialize;
 
@@ -15,7 +15,7 @@ use crate::live::Storage;
 
 pub enum Past {
     /// In a temporary journal, since a capture may hold more events than memory does.
-    Replayed(Storage),
+    Replayed(Storage, Vec<OngoingCongestion>),
     /// A queue's events and its flows' may be at different collectors, so the answer is worked out here.
     Remote(Cluster),
 }
@@ -27,9 +27,13 @@ impl Past {
         if let Some(file) = &source.from {
             let storage = Storage::for_query(config)?;
             let exporters = storage.exporters.clone();
-            let now = replayed(file, source, config, move |events| exporters.submit(events))?.now();
+            let pipeline = replayed(file, source, config, move |events| exporters.submit(events))?;
             storage.settle()?;
-            return Ok((Self::Replayed(storage), now, names));
+            return Ok((
+                Self::Replayed(storage, pipeline.collector.ongoing_congestion()),
+                pipeline.now(),
+                names,
+            ));
         }
         let (mut cluster, mut now) = (Cluster::new(config)?, Timestamp(0));
         let greetings = cluster
@@ -52,8 +56,9 @@ impl History for Past {
 
     fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>> {
         let cluster = match self {
-            Self::Replayed(storage) => {
-                return Ok(JournalHistory(storage.exporters.reader()).events(query, limit)?);
+            Self::Replayed(storage, _) => {
+                let journal = storage.exporters.reader();
+                return Ok(JournalHistory { journal, ongoing: Vec::new() }.events(query, limit)?);
             }
             Self::Remote(cluster) => cluster,
         };
@@ -66,5 +71,18 @@ impl History for Past {
             Ok(())
         })?;
         Ok(events)
+    }
+
+    fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
+        match self {
+            Self::Replayed(_, ongoing) => ongoing.clone(),
+            // The XDP baseline and earlier releases lack the route, and are answered for without it.
+            Self::Remote(cluster) => (cluster.remotes.iter())
+                .filter_map(|remote| {
+                    Vec::deserialize(&remote.get("/api/v1/congestion", &[]).ok()?["items"]).ok()
+                })
+                .flatten()
+                .collect(),
+        }
     }
 }
