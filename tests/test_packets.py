@@ -64,7 +64,9 @@ def tcp_segment(number):
 @pytest.mark.parametrize("numbered", [geant_packet, tcp_segment])
 def test_loss_and_reordering_are_told_across_the_wrap_of_a_sources_numbers(tmp_path, numbered):
     capture = capture_of(tmp_path / "flow.pcap", [numbered(number) for number in (0, 1, 2, 6, 4, 7)])
-    packets = sorted(run_json("packets", "--from", capture), key=lambda packet: packet["received"])
+    packets = sorted(
+        run_json("packets", "--from", capture, "--dst-port", 80), key=lambda packet: packet["received"]
+    )
     assert [packet["lost"] for packet in packets] == [0, 0, 0, 3, -1, 0]
     assert [packet["reordered"] for packet in packets] == [False, False, False, False, True, False]
 
