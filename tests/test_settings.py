@@ -94,6 +94,7 @@ def test_what_is_shown_reads_back_as_the_same_settings(file):
         ("[[watch.flows]]\ndst_port = 1\nDst_Port = 2", "dst_port is set twice"),
         ("[http]\ntoken = 'a'\ntoken_file = 'b'", "http.token is set twice"),
         ("[http]\nallowed_hosts = ['https://a.example']", "http.allowed_hosts[0]"),
+        ("[detect]\nrefresh =\u00a0'1s'", "no-break space"),
         ("[kafka]\nsasl = 'plain'", "go together"),
         ("[influx]\nca_file = '/dev/null'", "influx.ca_file"),
     ],

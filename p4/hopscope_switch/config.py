@@ -138,7 +138,7 @@ def _collector(fields: Fields) -> Collector:
     return Collector(
         control=fields.parsed("control", endpoint),
         name=fields.text("name", fields.text("control")),
-        token=fields.text("token") if fields.has("token") else None,
+        token=fields.secret("token"),
         translator_address=fields.parsed("translator_address", address),
         port=fields.number("port", 0, MAX_PORT),
         mac=fields.parsed("mac", mac),

@@ -4,6 +4,7 @@ import difflib
 import ipaddress
 import re
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, TypeVar
 
 from .errors import ConfigError
@@ -16,7 +17,7 @@ NANOSECONDS["d"] = 24 * NANOSECONDS["h"]
 
 def duration(text: str) -> int:
     """In nanoseconds."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+)", text)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+)", text.lower().replace("µ", "u"))
     if not match or match[2] not in NANOSECONDS:
         raise ValueError("a duration with a unit, such as 1ms")
     return round(float(match[1]) * NANOSECONDS[match[2]])
@@ -53,7 +54,13 @@ class Fields:
     """A default of `None` makes a key required."""
 
     def __init__(self, values: dict[str, Any], path: str = "") -> None:
-        self._values, self._path = values, path
+        self._path = path
+        self._values: dict[str, Any] = {}
+        for spelling, value in values.items():
+            key = spelling.lower().replace("-", "_")
+            if key in self._values:
+                raise self.complaint(key, "is set twice")
+            self._values[key] = value
         self._known: set[str] = set()
         self._children: list[Fields] = []
 
@@ -84,6 +91,21 @@ class Fields:
 
     def text(self, key: str, default: str | None = None) -> str:
         return self._take(key, str, "text in quotes", default)
+
+    def secret(self, key: str) -> str | None:
+        """It may be in the file that `KEY_file` names. No complaint repeats it."""
+        in_file = f"{key}_file"
+        if self.has(key) & self.has(in_file):
+            raise self.complaint(key, f"and {in_file} exclude each other")
+        if self.has(in_file):
+            try:
+                return Path(self.text(in_file)).read_text(encoding="utf-8-sig").rstrip("\n")
+            except (OSError, ValueError):
+                raise self.complaint(in_file, "must name a text file that can be read") from None
+        value = self._values.get(key)
+        if value is not None and not isinstance(value, str):
+            raise self.complaint(key, "must be text in quotes")
+        return value
 
     def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
         value = self.text(key, default)

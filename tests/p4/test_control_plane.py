@@ -105,6 +105,18 @@ def test_an_unusable_configuration_is_refused_by_name(tmp_path, program, old, ne
     assert complaint in result.stderr and result.stdout == ""
 
 
+def test_letter_case_does_not_matter_and_a_token_can_come_from_a_file(tmp_path):
+    text, token = (EXAMPLES / "translator.toml").read_text(), "replace-with-a-long-random-string"
+    (tmp_path / "token").write_bytes(f"{token}\r\n".encode())
+    typed = text.replace("[translator]", '[Translator]\nGrace = "1 MS"').replace("cpu_port", "CPU-Port")
+    (path := tmp_path / "switch.toml").write_text(
+        typed.replace(f'token = "{token}"', f'token_file = "{tmp_path}/token"')
+    )
+    assert config.load(path) == config.load(EXAMPLES / "translator.toml")
+    path.write_text(text.replace(f'"{token}"', "[271828]"))
+    assert "271828" not in run(path, "--dry-run", status=2).stderr
+
+
 @pytest.mark.parametrize("threshold", [0, 1, 50, 128, 255, 256, 1000])
 def test_the_prefixes_of_a_threshold_match_exactly_the_values_from_it_up(threshold):
     prefixes = at_least(threshold, 8)

@@ -27,7 +27,14 @@ fn parse_toml(text: &str) -> Result<Map<String, Value>, String> {
     // The parser's own display quotes the line, which may hold a secret.
     toml::from_str(text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-        format!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), error.message())
+        let line = before.filter(|byte| *byte == b'\n').count();
+        let is_pasted = text.lines().nth(line).is_some_and(|line| line.contains(['\u{a0}', '“', '”']));
+        let hint = if is_pasted {
+            "; it has a no-break space or a curly quote, as copied from a web page"
+        } else {
+            ""
+        };
+        format!("line {}: {}{hint}", line + 1, error.message())
     })
 }
 
