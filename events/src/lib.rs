@@ -1,4 +1,4 @@
-//! Flows, hops, events, change detection and the ledger. No I/O and no clock.
+//! Flows, hops, events, change detection and the ledger. No I/O, and only [`ClockWatch`] reads a clock.
 
 mod clock;
 mod culprit;

@@ -19,11 +19,6 @@ pub struct SequenceTracker {
 }
 
 impl SequenceTracker {
-    /// For a stream known to count from zero, so that loss at its very start shows too.
-    pub fn from_zero() -> Self {
-        Self { highest: Some(u32::MAX), missing: 0, stray: None }
-    }
-
     /// The usual case of [`Self::advance`]. Changes nothing if it answers `false`.
     #[inline(always)]
     pub fn take_if_next(&mut self, number: u32, bits: u32) -> bool {
