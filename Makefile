@@ -14,7 +14,7 @@ demo: build ## Run the whole appliance on a simulated network
 	target/release/hopscope demo $(ARGS)
 
 build: build-tools ## Build target/release/hopscope
-	cargo build --release --locked
+	cargo build --release --locked --workspace --bin hopscope
 
 bench: build ## Measure speed, memory and key survival
 	target/release/hopscope bench $(ARGS)

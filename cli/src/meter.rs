@@ -19,7 +19,7 @@ pub struct Account {
     pub spans: u32,
 }
 
-fn clock() -> Duration {
+pub fn thread_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
 
@@ -27,17 +27,17 @@ impl Account {
     /// It is a system call, which matters when the spans are short.
     pub fn cost_of_a_reading() -> Duration {
         const READINGS: u32 = 10_000;
-        let started = clock();
-        (0..READINGS).map(|_| clock()).fold(started, Duration::max).saturating_sub(started) / READINGS
+        let started = thread_time();
+        (0..READINGS).map(|_| thread_time()).fold(started, Duration::max).saturating_sub(started) / READINGS
     }
 }
 
 #[inline(always)]
 pub fn metered(account: Option<&mut Account>, work: impl FnOnce()) {
-    let started = account.is_some().then(clock);
+    let started = account.is_some().then(thread_time);
     work();
     if let (Some(account), Some(started)) = (account, started) {
-        account.time += clock().saturating_sub(started);
+        account.time += thread_time().saturating_sub(started);
         account.spans = account.spans.saturating_add(1);
     }
 }

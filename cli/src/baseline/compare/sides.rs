@@ -7,10 +7,11 @@ use anyhow::{Result, ensure};
 use hopscope_baseline::{Frames, Replay, Setup};
 use hopscope_events::{Event, MAX_PAGE, Timestamp};
 use hopscope_wire::frame::{Link, UdpDatagram};
-use nix::time::{ClockId, clock_gettime};
+use nix::time::ClockId;
 
 use crate::config::Config;
 use crate::live::Storage;
+use crate::meter::thread_time;
 use crate::pipeline::Pipeline;
 
 pub trait Collects {
@@ -122,12 +123,11 @@ impl<C> Side<C> {
     }
 }
 
-fn cpu_time(clock: ClockId) -> Duration {
-    clock_gettime(clock).map(Duration::from).unwrap_or_default()
-}
-
 fn other_threads_time() -> Duration {
-    cpu_time(ClockId::CLOCK_PROCESS_CPUTIME_ID).saturating_sub(cpu_time(ClockId::CLOCK_THREAD_CPUTIME_ID))
+    ClockId::CLOCK_PROCESS_CPUTIME_ID
+        .now()
+        .map_or(Duration::ZERO, Duration::from)
+        .saturating_sub(thread_time())
 }
 
 /// A journal tidies up after its commit, which must not be charged to the side whose turn is next.
@@ -146,9 +146,9 @@ fn await_other_threads() {
 
 /// The CPU time that this thread takes for it.
 pub fn time_thread(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
-    let before = cpu_time(ClockId::CLOCK_THREAD_CPUTIME_ID);
+    let before = thread_time();
     work()?;
-    Ok(cpu_time(ClockId::CLOCK_THREAD_CPUTIME_ID) - before)
+    Ok(thread_time() - before)
 }
 
 /// Resident bytes, without files and without the kernel's maps.

@@ -1,7 +1,9 @@
 //! `hopscope doctor`: packets arrive, so why is the dashboard empty?
 
+mod arrival;
 mod findings;
 mod layout;
+mod patient;
 mod portrait;
 mod prescription;
 mod sinks;
