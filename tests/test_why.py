@@ -144,6 +144,22 @@ def test_the_file_of_congestion_that_outlasts_it_gives_the_appliances_answer(sta
     assert offline | {"event": None} == live | {"event": None}
 
 
+def test_an_orderly_stop_keeps_what_was_known_of_it(start, tmp_path):
+    lasting = settings({"detect.congestion_silence": "1h", "data_dir": tmp_path / "data"})
+    first = start("run", *LOCAL, *lasting)
+    send(first.address_of("reports"), *standing_congestion())
+    eventually(lambda: first.get("/api/v1/ledger")["reports_received"] == len(standing_congestion()), "all")
+    first.stop()
+    (answer,) = run_json("why", "--url", start("run", *LOCAL, *lasting).url)
+    assert answer.pop("duration") > 0
+    assert_explains_it_so_far(answer)
+
+
+def test_congestion_that_goes_on_is_found_behind_more_events_than_are_read(tmp_path):
+    flapping = [crossing(LATE, 1000, queue=0), crossing(LATE, 5, queue=0)] * 10_050
+    assert_explains_it_so_far(*ask(tmp_path, standing_congestion() + flapping, "why"))
+
+
 def test_until_reaches_congestion_behind_more_events_than_are_read(tmp_path):
     first = ramp(HEAVY, 260, 2000, 10) + [crossing(HEAVY, 5)]
     later = [crossing(LATE, 1000), crossing(LATE, 5)] * 10_050

@@ -299,6 +299,12 @@ impl Collector {
         self.detector.outlet.flush();
     }
 
+    /// Ends the congestion that goes on. Call it last, before an orderly stop.
+    pub fn end_congestion(&mut self) {
+        self.detector.ports.end_every_spell(&mut self.detector.outlet);
+        self.detector.outlet.flush();
+    }
+
     /// Takes one step of a search of the live flows, and returns whether there are more.
     pub fn scan_flows(&self, scan: &mut FlowScan) -> bool {
         self.detector.flows.scan(scan)

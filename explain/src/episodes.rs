@@ -4,13 +4,17 @@ use std::collections::HashMap;
 
 use hopscope_events::detect::MAX_EPISODE_FLOWS;
 use hopscope_events::{
-    Body, Culprits, Event, EventId, EventType, FlowFilter, FlowKey, QueueKey, Reason, Span, Timestamp,
+    Body, Culprits, Event, EventId, EventType, FlowFilter, FlowKey, OngoingCongestion, QueueKey, Reason,
+    Span, Timestamp,
 };
 
 use crate::history::{History, MAX_EVENTS, Search};
 
 /// How long before its start a queue is taken to be building up, and after its end to be draining.
 pub const MARGIN: Span = Span::from_millis(20);
+
+/// Of the episodes that go on and began before the events that were read. Each takes a search.
+const MAX_OLD_STARTS: usize = 16;
 
 const TRAFFIC_MANAGER: u8 = 71;
 
@@ -59,7 +63,19 @@ pub fn find<H: History>(
 ) -> Result<Vec<Episode>, H::Error> {
     // Either event may lie outside the period, and a flow that joined late is named only by the end.
     let at_node = FlowFilter { node: filter.node, ..FlowFilter::default() };
-    let events = search.find(EventType::Congestion, &[], &at_node, until)?;
+    let mut events = search.find(EventType::Congestion, &[], &at_node, until)?;
+    let ongoing = search.history.ongoing_congestion();
+    if let Some(oldest_read) = events.first().map(|event| event.time).filter(|_| events.len() >= MAX_EVENTS) {
+        let is_unread = |it: &&OngoingCongestion| {
+            it.time < oldest_read && filter.node.is_none_or(|node| node == it.node_id)
+        };
+        for unread in ongoing.iter().filter(is_unread).take(MAX_OLD_STARTS) {
+            let then =
+                FlowFilter { node: Some(unread.node_id), since: Some(unread.time), ..FlowFilter::default() };
+            let starts = search.find(EventType::Congestion, &[Reason::Start], &then, Some(unread.time))?;
+            events.splice(..0, starts.into_iter().filter(|start| start.body.queue() == Some(unread.queue())));
+        }
+    }
     let mut episodes = pair(events.clone());
     if let Some(until) = until {
         // A search gives the newest events, so the ends just past the period are sought nearby first.
@@ -78,11 +94,9 @@ pub fn find<H: History>(
     episodes.retain(|it| filter.matches_time(it.end()) && until.is_none_or(|until| it.start <= until));
     let mut open: HashMap<_, _> =
         episodes.iter_mut().filter(|it| it.duration.is_none()).map(|it| ((it.queue, it.start), it)).collect();
-    if !open.is_empty() {
-        for now in search.history.ongoing_congestion() {
-            if let Some(episode) = open.remove(&(now.queue(), now.time)) {
-                (episode.peak, episode.flows, episode.culprits) = (now.peak, now.flows, now.culprits);
-            }
+    for now in ongoing {
+        if let Some(episode) = open.remove(&(now.queue(), now.time)) {
+            (episode.peak, episode.flows, episode.culprits) = (now.peak, now.flows, now.culprits);
         }
     }
     Ok(episodes)

@@ -46,6 +46,7 @@ pub fn run(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     })?;
     reports.close_books(&mut hub.core.lock().reporter);
     hub.core.lock().finish();
+    hub.core.lock().collector.end_congestion();
     hub.stop(style)
 }
 
@@ -79,5 +80,6 @@ pub fn demo(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
         pipeline.advance(now);
     }
     hub.core.lock().finish();
+    hub.core.lock().collector.end_congestion();
     hub.stop(style)
 }

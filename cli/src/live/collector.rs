@@ -117,6 +117,7 @@ pub fn collector(config: &Config, reloader: Reloader, style: Style) -> Result<()
         Ok(has_received)
     })?;
     hub.core.lock().drain_all(wall_clock());
+    hub.core.lock().end_congestion();
     hub.stop(style)
 }
 

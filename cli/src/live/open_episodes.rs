@@ -1,4 +1,4 @@
-//! Ends the congestion that the last run left open, which would otherwise stand in every sink for good.
+//! Ends the congestion that a killed run left open, which would otherwise stand in every sink for good.
 
 use std::collections::HashSet;
 

@@ -201,6 +201,17 @@ impl Ports {
         self.spells.values_mut().for_each(|spell| spell.abandon_at = step.carry(spell.abandon_at));
     }
 
+    /// For a collector that is stopping, and would take what it knows of them with it.
+    pub fn end_every_spell(&mut self, outlet: &mut Outlet) {
+        for (queue, Spell { episode, .. }) in std::mem::take(&mut self.spells) {
+            outlet.emit(
+                episode.last_seen,
+                Reason::End,
+                congestion_event(queue, &episode, self.fillers.end(queue)),
+            );
+        }
+    }
+
     pub(super) fn end_abandoned(&mut self, now: Timestamp, rules: &Rules, outlet: &mut Outlet) {
         for (queue, spell) in self.spells.extract_if(.., |_, spell| now >= spell.abandon_at) {
             end_in_silence(queue, &spell, self.fillers.end(queue), rules, outlet);
