@@ -25,7 +25,7 @@ pub use dialect::{Dialect, Quirk, Quirks};
 pub use format::{Format, TimeUnit};
 pub use hop::{Hop, HopWords, elapsed, reported};
 pub use report::{Inband, PacketMarks, Report};
-pub use stack::{Hops, UnreadHop, UsualHops};
+pub use stack::{Hops, UsualHops};
 pub use usual::UsualReport;
 
 use crate::frame::FrameError;

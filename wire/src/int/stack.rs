@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::layout::{Block, Layout};
 use super::{Hop, HopLayout, HopWords, ioam};
-use crate::bytes::array;
+use crate::bytes::{be32, be64};
 
 /// Source first.
 pub type Hops = SmallVec<[Hop; MAX_HOPS / 2]>;
@@ -97,27 +97,50 @@ pub struct UsualHops<'a> {
 }
 
 impl<'a> UsualHops<'a> {
-    /// The same hops, not yet read. `None` unless the layout [is usual](Layout::is_usual).
+    /// `None` unless the layout [is usual](Layout::is_usual).
     #[inline(always)]
-    pub fn unread(&self) -> Option<impl Iterator<Item = UnreadHop<'a>> + use<'a>> {
-        let Self { mut rest, layout, stride } = *self;
-        let (utilization_at, if_absent) = layout.utilization_offset().map_or((0, u32::MAX), |at| (at, 0));
-        let next = move || {
-            let hop = rest.split_off(rest.len().checked_sub(stride)?..)?;
-            let utilization = u32::from_ne_bytes(array(hop, utilization_at)?) | if_absent;
-            Some(UnreadHop { front: hop.first_chunk()?, utilization: utilization.to_ne_bytes() })
-        };
-        // With the lengths checked here, the loop has no checks of its own.
-        (layout.is_usual() && stride >= 16 && utilization_at + 4 <= stride)
-            .then_some(std::iter::from_fn(next))
+    pub fn at_fixed_offsets(&self) -> Option<FixedHops<'a>> {
+        let (utilization_at, if_absent) =
+            self.layout.utilization_offset().map_or((0, u32::MAX), |at| (at, 0));
+        let fits = self.stride >= FixedHops::FRONT_LEN && utilization_at + 4 <= self.stride;
+        (self.layout.is_usual() && fits).then_some(FixedHops {
+            rest: self.rest,
+            stride: self.stride,
+            utilization_at,
+            if_absent,
+        })
     }
 }
 
-/// Big-endian words, all ones where not reported.
-pub struct UnreadHop<'a> {
+/// Source first, with no branch in a hop. A latency that is not reported is left so.
+pub struct FixedHops<'a> {
+    rest: &'a [u8],
+    stride: usize,
+    utilization_at: usize,
+    if_absent: u32,
+}
+
+impl FixedHops<'_> {
     /// The node, the ports, the latency and the queue.
-    pub front: &'a [u8; 16],
-    pub utilization: [u8; 4],
+    const FRONT_LEN: usize = 16;
+}
+
+impl Iterator for FixedHops<'_> {
+    type Item = HopWords;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<HopWords> {
+        let hop = self.rest.split_off(self.rest.len().checked_sub(self.stride)?..)?;
+        let node_and_ports = be64(hop, 0)?;
+        Some(HopWords {
+            node_id: (node_and_ports >> 32) as u32,
+            ports: node_and_ports as u32,
+            latency: be32(hop, 8)?,
+            queue: be32(hop, 12)?,
+            congestion: u32::MAX,
+            utilization: be32(hop, self.utilization_at)? | self.if_absent,
+        })
+    }
 }
 
 impl Iterator for UsualHops<'_> {
