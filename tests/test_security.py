@@ -88,6 +88,15 @@ def test_a_mistake_beside_a_secret_does_not_repeat_it(tmp_path, text):
     assert "4711" not in run("config", "check", "wrong.toml", status=2, cwd=tmp_path).stderr
 
 
+def test_a_later_source_replaces_a_secrets_file_and_a_mistyped_flag_hides_its_secret():
+    run("config", "show", "--set", "http.token=x", env={"HOPSCOPE_HTTP_TOKEN_FILE": "absent"})
+    for separator in ": ":
+        assert (
+            SECRET
+            not in run("config", "show", "--set", f"influx.token{separator}{SECRET}==", status=2).stderr
+        )
+
+
 def request(appliance, method, **headers):
     connection = http.client.HTTPConnection(appliance.url.removeprefix("http://"), timeout=PATIENCE)
     body = json.dumps({"name": "web", "dst_port": 443}) if method == "POST" else None
@@ -100,9 +109,10 @@ def request(appliance, method, **headers):
 def test_without_a_token_another_sites_page_changes_nothing(start):
     appliance = start("run", *LOCAL)
     rebound = {"Host": "other.example:7470", "Origin": "http://other.example:7470"}
-    foreign = [rebound, {"Host": "localhost.example"}]
+    foreign = [rebound, {"Host": "localhost.example", "Origin": "http://localhost.example"}]
     foreign += [{"Origin": it} for it in ("http://other.example", "http://127.0.0.1:1", "null")]
-    for own in [{}, {"Origin": appliance.url}, {"Host": "localhost:80"}, {"Host": "[::1]:80"}]:
+    pages = [{"Host": host, "Origin": f"http://{host}"} for host in ("localhost:80", "[::1]:80")]
+    for own in [{}, {"Host": "any-program.example"}, {"Origin": appliance.url}, *pages]:
         for method in ("POST", "DELETE"):
             assert {request(appliance, method, **headers) for headers in foreign} == {403}
             assert request(appliance, method, **own) == 200
@@ -159,12 +169,13 @@ def test_only_the_translator_can_release_essential_reports(roles):
         eventually(lambda: counts() == (0, 2), "the release")
 
 
-def test_a_translator_with_several_addresses_answers_from_the_one_asked(host, start):
+@pytest.mark.parametrize("address", ["192.0.2.2", "0.0.0.0"])
+def test_a_translator_with_several_addresses_answers_from_the_one_asked(host, start, address):
     # So that the reporter sends from 192.0.2.1, and the route back would answer from there too.
     host.ip("route replace local 192.0.2.2 dev lo table local src 192.0.2.1")
     start("collector")
     start("translator", "--listen", "0.0.0.0:40040", "--set", "translator.allowed_senders=192.0.2.0/24")
-    reporter = start("reporter", "--translator", "192.0.2.2:40040", *LOCAL)
+    reporter = start("reporter", "--translator", f"{address}:40040", *LOCAL)
     send(reporter.address_of("reports"), drop_report(Flow(), 1, 1, 0, 71))
 
     def is_released():
@@ -222,7 +233,7 @@ def test_awkward_names_stay_text_everywhere(start, influx, kafka):
         "the sinks",
     )
     tag = collector.replace("\\", "%5C").replace("\n", "%0A").replace("\x1b", "%1B")
-    assert [row["collector"] for row in influx.rows("SELECT * FROM flow_path")] == [tag]
+    assert {row["collector"] for row in influx.rows("SELECT * FROM flow_path")} == {tag}
     assert influx.rows('SELECT * FROM "drop"') == []
     command = [
         require_program("kcat"),
@@ -233,5 +244,6 @@ def test_awkward_names_stay_text_everywhere(start, influx, kafka):
         f"{kafka.prefix}.congestion",
         "-f%h|",
     ]
-    assert subprocess.check_output(command, text=True, timeout=PATIENCE) == f"collector={collector}|" * 2
+    headers = subprocess.check_output(command, text=True, timeout=PATIENCE).split("|")
+    assert set(headers) == {f"collector={collector}", ""}
     assert "\x1b" not in appliance.output

@@ -218,9 +218,18 @@ def test_an_incident_file_carries_the_thresholds_that_were_reloaded(start, file)
     ]
 
 
+def test_settings_from_a_pipe_are_not_read_again(start, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    appliance = start("run", *LOCAL, "--config", tmp_path / "pipe")
+    (tmp_path / "pipe").write_text("detect.hop_latency = '40ns'")
+    assert appliance.url
+    reload(appliance, "is not a file that can be read again")
+    assert appliance.get("/api/v1/thresholds")["hop_latency"] == 40
+
+
 def test_closing_the_terminal_still_stops_it():
     window, terminal = pty.openpty()
-    command = ["setsid", "--ctty", BINARY, "demo", *LOCAL[:2]]
+    command = ["setsid", "--ctty", "env", "--default-signal=HUP", BINARY, "demo", *LOCAL[:2]]
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
     with subprocess.Popen(command, env=environment(), **streams) as demo:
         try:

@@ -13,9 +13,10 @@ fn is_own_name(host: &str) -> bool {
     host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || host.rsplit('.').next() == Some("localhost")
 }
 
-/// Reading is checked only once there are `allowed_hosts`, as a proxy may pass on any name.
+/// A browser sends `Origin` with every change. Other requests are checked only once there are
+/// `allowed_hosts`, as a program or a proxy may use any name.
 pub fn check(method: &Method, headers: &HeaderMap, allowed_hosts: &[String]) -> Result<(), ApiError> {
-    if method.is_safe() && allowed_hosts.is_empty() {
+    if (method.is_safe() || !headers.contains_key(header::ORIGIN)) && allowed_hosts.is_empty() {
         return Ok(());
     }
     let is_allowed = |name: &Authority| allowed_hosts.iter().any(|it| it.eq_ignore_ascii_case(name.host()));

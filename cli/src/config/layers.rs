@@ -1,7 +1,7 @@
 //! Settings laid over each other, each checked as it is set so that an error can name its source.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
@@ -14,15 +14,23 @@ type ParseError = serde_path_to_error::Error<serde_json::Error>;
 pub struct Layers {
     pub keys: Keys,
     tree: Value,
+    /// By the secret's key. They are read last, since a later source may replace one that cannot be.
+    secret_files: BTreeMap<String, PathBuf>,
     uses_sinks: bool,
 }
 
 impl Layers {
     pub fn new(uses_sinks: bool) -> Self {
-        Self { keys: Keys::new(), tree: json!({}), uses_sinks }
+        Self { keys: Keys::new(), tree: json!({}), secret_files: BTreeMap::new(), uses_sinks }
     }
 
-    pub fn finish(self) -> Result<Config, String> {
+    pub fn finish(mut self) -> Result<Config, String> {
+        for (key, file) in std::mem::take(&mut self.secret_files) {
+            // The path is not repeated, in case the secret itself was given.
+            let secret = files::read_secret(&file)
+                .map_err(|cause| format!("{key}_file: cannot use the file that it names: {cause}"))?;
+            self.set(&key, secret.into())?;
+        }
         serde_path_to_error::deserialize(&self.tree).map_err(|error| describe(&error))
     }
 
@@ -86,14 +94,13 @@ impl Layers {
         }
         if let Some(secret) = secret_in_file(&key) {
             let file = value.as_str().ok_or_else(|| format!("{key}: must be a path in quotes"))?;
-            // The path is not repeated, in case the secret itself was given.
-            let text = files::read_secret(Path::new(file))
-                .map_err(|cause| format!("{key}: cannot use the file that it names: {cause}"))?;
-            return self.set(secret, text.into());
+            self.secret_files.insert(secret.to_owned(), file.into());
+            return Ok(());
         }
         let value = with_folded_names(value).map_err(|name| format!("{key}: {name} is set twice"))?;
         let mut alone = path.iter().rev().fold(value, |inner, name| json!({name: inner}));
         settle_case(&mut alone)?;
+        self.secret_files.remove(&key);
         let value = path.iter().fold(&mut alone, |table, name| &mut table[name]).take();
         *path.iter().fold(&mut self.tree, |table, name| &mut table[name]) = value;
         Ok(())

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::keys::{fold, is_secret};
 use super::layers::Layers;
 use super::{Config, files, incident};
 use crate::failure::unusable;
@@ -43,11 +44,12 @@ impl Sources {
             }
         }
         for assignment in &self.assignments {
-            let (key, text) = assignment.split_once('=').ok_or_else(|| {
-                // What follows the key may be a secret.
-                let key = assignment.split([':', ' ']).next().unwrap_or_default();
-                unusable(format!("--set {key}: write it as key=value"))
-            })?;
+            // What follows a secret's key is the secret, which may itself end in `=`.
+            let word = assignment.trim().split([':', ' ', '=']).next().unwrap_or_default();
+            let (key, text) = assignment
+                .split_once('=')
+                .filter(|(key, _)| key.trim() == word || !is_secret(&fold(word)))
+                .ok_or_else(|| unusable(format!("--set {word}: write it as key=value")))?;
             layers
                 .set_from_text(key.trim(), text.trim())
                 .map_err(|cause| unusable(format!("--set {cause}")))?;

@@ -36,7 +36,13 @@ pub struct Destination {
 }
 
 fn resolve(name: &str) -> io::Result<SocketAddr> {
-    name.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound.into())
+    let address = name.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
+    // Linux sends to loopback what is addressed to no host, and the answers come from there.
+    Ok(match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+        _ => address,
+    })
 }
 
 pub fn look_up(name: &str, key: &str) -> Result<SocketAddr> {
