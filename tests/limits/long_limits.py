@@ -20,8 +20,9 @@ def test_a_million_senders(tmp_path):
 def test_a_million_nodes(tmp_path):
     ledger = ledger_of(tmp_path / "file", crowd(NODES, MILLION), mib=1024, cpu_seconds=600)
     assert ledger["reports_decoded"] == MILLION
-    assert ledger["collector"]["events"]["queue_occupancy"] == 524_288
-    assert ledger["reporter"]["ports_untracked"] >= MILLION - 524_288
+    events = ledger["collector"]["events"]
+    assert events["queue_occupancy"] + events["link_utilization"] == 524_288
+    assert ledger["reporter"]["ports_untracked"] == 2 * MILLION - 524_288
 
 
 def test_more_than_two_million_flows(tmp_path):
