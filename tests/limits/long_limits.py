@@ -22,7 +22,7 @@ def test_a_million_nodes(tmp_path):
     assert ledger["reports_decoded"] == MILLION
     events = ledger["collector"]["events"]
     assert events["queue_occupancy"] + events["link_utilization"] == 524_288
-    assert ledger["reporter"]["ports_untracked"] == 2 * MILLION - 524_288
+    assert ledger["reporter"]["ports_untracked"] == MILLION - 524_288 // 2
 
 
 def test_more_than_two_million_flows(tmp_path):

@@ -1,17 +1,30 @@
 """The tables that reports and DTA fill."""
 
+import json
+import sqlite3
 import struct
+from contextlib import closing
 
 import pytest
 from caps import capped
 from crowds import FLOWS, NODES, SENDERS, crowd, ledger_of, senders_past_the_limit
 from harness import eventually, settings
-from packets import START, send
+from packets import START, Flow, Hop, frame, pcap, report, send
 
 
 def test_4096_senders_are_told_apart(tmp_path):
     ledger = ledger_of(tmp_path / "file", crowd(SENDERS, 5000))
     assert ledger["reports_decoded"] == 5000 and senders_past_the_limit(ledger) == (4096, 904)
+
+
+def test_65536_further_sequences_are_checked_for_gaps(tmp_path):
+    rest = report(Flow(), [Hop(1)])[12:]
+
+    def numbered(node, sequence):
+        return START, frame(struct.pack("!III", 0x14000040, node, sequence) + rest)
+
+    frames = [numbered(node, 0) for node in range(65_538)] + [numbered(65_536, 2), numbered(65_537, 11)]
+    assert ledger_of(tmp_path / "file", [pcap(frames)])["reporter"]["reports_lost_upstream"] == 1
 
 
 def test_flows_past_max_flows_are_counted(tmp_path):
@@ -48,8 +61,8 @@ def translate(roles):
     return translate
 
 
-def dta(opcode, body, flags=0, target=0, origin=1):
-    return struct.pack("!BBBBII", opcode, 1, flags, target, origin, 0) + body
+def dta(opcode, body, flags=0, target=0, origin=1, sequence=0):
+    return struct.pack("!BBBBII", opcode, 1, flags, target, origin, sequence) + body
 
 
 def test_a_record_has_248_bytes(translate):
@@ -60,6 +73,28 @@ def test_a_record_has_248_bytes(translate):
 def test_65536_essential_streams_are_followed(translate):
     ledger = translate([dta(0x82, bytes(4), flags=0x40, origin=origin) for origin in range(65_600)])
     assert (ledger["appends"], ledger["rejected"]) == (65_536, {"too_many_streams": 64})
+
+
+def test_past_65536_plain_streams_all_are_followed_anew(translate):
+    def appends(origins, ahead=0):
+        return [dta(0x82, bytes(4), origin=origin, sequence=10**6 + ahead) for origin in origins]
+
+    before, after = appends(range(65_535)), appends(range(65_535, 65_600))
+    assert translate(before + appends([0], ahead=2) + after + appends([0], ahead=13))["dta_lost"] == 1
+
+
+def test_a_bookmark_has_two_lists_of_512_boots(roles):
+    def link(boot, target):
+        record = struct.pack("!BxHIBBxxIIQI", 0x20, target, boot, 6, 0x42, boot, 1, START + boot, 0)
+        return dta(0x82, record, target=target, origin=boot)
+
+    collector = capped(roles.collector())
+    send(roles.translator().address_of("DTA"), *(link(boot, it) for boot in range(600) for it in (1, 2)))
+    eventually(lambda: collector.get("/api/v1/ledger")["events"] == 1200, "the events")
+    collector.stop()
+    with closing(sqlite3.connect(roles.folder / "journal.sqlite")) as journal:
+        streams = json.loads(journal.execute("SELECT text FROM bookmark").fetchone()[0])["streams"]
+    assert len(streams) == 1024 and streams[-1]["origin"]["epoch"] == 599
 
 
 def test_postcards_are_joined_for_so_many_flows_and_16_hops(translate):
