@@ -13,9 +13,10 @@ mod captures;
 mod control;
 mod dta;
 mod journal;
+mod packets;
 mod reports;
 mod roce;
 mod sketches;
 mod text;
 
-targets!(captures, control, dta, journal, reports, roce, sketches, text);
+targets!(captures, control, dta, journal, packets, reports, roce, sketches, text);

@@ -1,118 +1,21 @@
-//! Telemetry reports and data packets, under any sender's settings: parsed, and then through the pipeline.
+//! What [`super::packets`] only parses, through the whole pipeline.
 
-use hopscope::config::Config;
-use hopscope_events::MAX_HOPS;
-use hopscope_events::detect::Mode;
-use hopscope_reporter::Formats;
-use hopscope_reporter::capture::CapturedReport;
-use hopscope_wire::frame::{IpPacket, Link};
-use hopscope_wire::int::{Dialect, Format, Report, TimeUnit, UsualReport, reported};
-
-use crate::rig::{self, SENDER};
-use crate::samples;
-use crate::script::{AFTER_5_S, Step, pick, script, steps, take};
-
-const LINKS: [Option<Link>; 6] = [
-    None,
-    Some(Link::Ethernet),
-    Some(Link::Ip),
-    Some(Link::LinuxCooked),
-    Some(Link::LinuxCookedV2),
-    Some(Link::Loopback),
-];
-/// A step of this kind is the text of a hop layout.
-const LAYOUT: u8 = 15;
-/// In the first byte. Most inputs are only parsed, which is a hundred times as fast.
-const PIPELINE: u8 = 0x1f;
-
-fn settings(input: &mut &[u8]) -> Config {
-    use Dialect::*;
-    let ([dialect, unit, clock_bits, source_only_words, signal, switches], mut config) =
-        (take(input), rig::config());
-    let (reporter, is_on) = (&mut config.reporter, |bit: u8| switches >> bit & 1 != 0);
-    reporter.dialect = pick(&[Auto, Spec, Onos, IntCollector, Geant, SdFabric, NoviFlow, Bmv2], dialect);
-    reporter.time_unit = Some(pick(&TimeUnit::ALL, unit));
-    reporter.clock_bits = Some(clock_bits).filter(|bits| (8..=64).contains(bits));
-    reporter.source_only_words = source_only_words.checked_sub(1);
-    (reporter.int_dscp, reporter.int_port) =
-        pick(&[(None, None), (Some(0x17), None), (None, Some(9555))], signal);
-    reporter.probe_marker = is_on(0).then(|| "aaaaaaaabbbbbbbb".to_owned().try_into().unwrap());
-    (reporter.shared_clock, reporter.cell_size) = (is_on(1), is_on(2).then_some(65_536));
-    (reporter.filter, reporter.append_flow_changes) = (!is_on(3), !is_on(4));
-    let layout = steps(input).find(|step| step.kind == LAYOUT);
-    reporter.hop_layout = layout.and_then(|step| str::from_utf8(step.bytes).ok()?.parse().ok());
-    config.detect.mode = if is_on(5) { Mode::Interval } else { Mode::Threshold };
-    config.traffic.enabled = Some(is_on(6) && is_on(7));
-    config
-}
-
-fn captured<'a>(Step { kind, now, bytes }: Step<'a>) -> CapturedReport<'a> {
-    CapturedReport { frame: 0, time: now, sender: SENDER, payload: bytes, link: pick(&LINKS, kind) }
-}
-
-fn examine(report: &Report<'_>, format: &Format) {
-    let hops = report.hops();
-    assert!(hops.len() <= MAX_HOPS && report.hole_at(&hops).is_none_or(|at| at <= hops.len()));
-    for (at, hop) in hops.iter().enumerate() {
-        std::hint::black_box((format.latency(hop, hops.get(at + 1)), format.occupancy(hop)));
-    }
-    std::hint::black_box((report.numbering(format), report.raw_hops().count()));
-    if let Some(usual) = report.usual_hops().filter(|_| format.is_plain()) {
-        assert!(usual.map(|hop| reported(hop.node_id)).eq(hops.iter().map(|hop| hop.node_id)), "{hops:?}");
-    }
-}
-
-/// The quick parser must agree with the general one wherever it answers.
-fn parse(captured: CapturedReport<'_>, format: &Format) {
-    let mut reports = Vec::new();
-    let source = captured.parse(format, |report| reports.push(report));
-    assert!(!reports.is_empty(), "it was neither read nor refused");
-    reports.iter().flatten().for_each(|report| examine(report, format));
-    if let Some(Ok(packet)) = captured.link.map(|link| IpPacket::parse(link, captured.payload)) {
-        std::hint::black_box((packet.has_bad_header_checksum(), packet.has_bad_udp_checksum()));
-    } else if let Some(usual) = UsualReport::parse(captured.payload)
-        && captured.link.is_none()
-        && format.is_plain()
-    {
-        let report = reports[0].expect("the quick parser took what the general one refuses");
-        assert_eq!(
-            (Some(usual.source), usual.flow, usual.packet_len),
-            (source, report.flow, report.packet_len)
-        );
-        let (quick, general) = (usual.hops.map(|hop| reported(hop.node_id)), report.hops());
-        assert_eq!(Vec::from_iter(quick), Vec::from_iter(general.iter().map(|hop| hop.node_id)));
-    }
-}
+use super::packets::{captured, seed, settings};
+use crate::script::{AFTER_5_S, steps, take};
+use crate::{rig, samples};
 
 pub fn run(mut input: &[u8]) {
-    let ([mode], config) = (take(&mut input), settings(&mut input));
-    let formats = Formats::new(&config.reporter);
-    steps(input).for_each(|step| parse(captured(step), formats.of(SENDER)));
-    if mode & PIPELINE == PIPELINE {
-        rig::through_pipeline(&config, |pipeline| {
-            if mode & 0x80 != 0 {
-                pipeline.reporter.taps.start_recorder(1);
-                pipeline.reporter.taps.obey(0, samples::orders());
-            }
-            steps(input).for_each(|step| pipeline.receive_captured(captured(step)));
-        });
-    }
+    let ([taps], config) = (take(&mut input), settings(&mut input));
+    rig::through_pipeline(&config, |pipeline| {
+        if taps & 1 != 0 {
+            pipeline.reporter.taps.start_recorder(1);
+            pipeline.reporter.taps.obey(0, samples::orders());
+        }
+        steps(input).for_each(|step| pipeline.receive_captured(captured(step)));
+    });
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let steps: Vec<_> = samples::telemetry().into_iter().map(|it| (u8::from(it.0.is_some()), it.1)).collect();
-    let seed =
-        |mode, steps: &[(u8, Vec<u8>)]| [vec![mode, 0, 0, 0, 0, 0, 0], script(steps.to_vec())].concat();
-    let layout =
-        (LAYOUT, b"node_id:32, skip:8, queue_occupancy:24, ingress_ts:48, hop_latency:16, ...".into());
-    let mut seeds = Vec::from_iter(steps.chunks(1).map(|one| seed(0, one)));
-    for some in steps.chunks(4) {
-        seeds.push(seed(0xff, some));
-        seeds.push(seed(
-            PIPELINE,
-            &Vec::from_iter(some.iter().map(|(kind, it)| (kind | AFTER_5_S, it.clone()))),
-        ));
-        seeds.push(seed(0, &[layout.clone(), some[0].clone()]));
-    }
-    seeds
+    let both = |some| [(1, 0), (0, AFTER_5_S)].map(|(taps, pause)| [vec![taps], seed(some, pause)].concat());
+    samples::telemetry().chunks(4).flat_map(both).collect()
 }
