@@ -1,4 +1,4 @@
-# libFuzzer on every parser. docs/contributing.md says what to do with a finding.
+# libFuzzer on our parsers. docs/contributing.md says what to do with a finding.
 
 FUZZ_TARGETS ?= $(filter-out mod,$(basename $(notdir $(wildcard fuzz/src/targets/*.rs))))
 FUZZ_SECONDS ?= 600

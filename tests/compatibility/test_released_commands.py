@@ -52,6 +52,7 @@ def test_settings_and_their_defaults():
         *re.findall(r"`([a-z]+\.[a-z_.]+)`", manual),
         *(fact.split()[0] for fact in released("settings")),
     }
+    assert not is_setting("http.nonsense")
     shown = set(keys("", defaults))
     check("settings", [*shown, *values("", defaults), *filter(is_setting, named - shown)])
 
@@ -62,6 +63,30 @@ def test_a_settings_file_with_every_kind_of_table_means_what_it_did():
         for flags in (["--config", FIXTURES / "settings.toml"], [])
     )
     check("settings-file", shown - defaults)
+
+
+def test_variables_and_the_spellings_of_choices():
+    variables = {
+        "HOPSCOPE_INFLUX": "http://localhost:1",
+        "HOPSCOPE_KAFKA": "localhost:2",
+        "HOPSCOPE_HTTP": "127.0.0.1:3",
+        "HOPSCOPE_LISTEN": "127.0.0.1:4",
+        "HOPSCOPE_DATA_DIR": "/data",
+        "HOPSCOPE_DETECT_HOP_LATENCY": "5ns",
+        "HOPSCOPE_DETECT__FLOW_LATENCY": "6US",
+    }
+    choices = {
+        "REPORTER_DIALECT": "spec onos intcollector geant géant sdfabric sd-fabric noviflow amlight bmv2",
+        "REPORTER_TIME_UNIT": "ns us µs ms",
+        "DETECT_MODE": "interval",
+        "COLLECTOR_RESPONDER": "verbs built-in",
+    }
+    chosen = [(f"HOPSCOPE_{name}", word) for name, words in choices.items() for word in words.split()]
+    defaults, facts = set(values("", run_json("config", "show")[0])), []
+    for name, text in [*variables.items(), *chosen]:
+        changes = set(values("", run_json("config", "show", env={name: text})[0])) - defaults
+        facts += [f"{name}={text} gives {change}" for change in changes]
+    check("variables", facts)
 
 
 def signature(name, function):

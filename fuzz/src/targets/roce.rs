@@ -26,6 +26,8 @@ const FETCH_ADD: u8 = 11;
 /// With its queue pair, sequence number and ICRC put right.
 const REPAIRED: u8 = 12;
 const RAW: u8 = 13;
+/// Several of those, of one length.
+const TRAIN: u8 = 14;
 const CONNECT: u8 = 15;
 
 const REQUESTER: Requester = Requester { address: *TRANSLATOR.ip(), queue_pair: 17 };
@@ -66,21 +68,23 @@ impl Writer {
         pick([declared, memory.stores, memory.lists, aggregates.counters].as_flattened(), number)
     }
 
-    /// The packet's own sequence number is taken as its distance from the one expected.
-    fn send(&mut self, now: Timestamp, packet: &[u8]) {
+    /// Each packet's own sequence number is taken as its distance from the one expected.
+    fn send<'a>(&mut self, now: Timestamp, packets: impl IntoIterator<Item = &'a [u8]>) {
         let mut batch = PacketBatch::default();
-        let payload = batch.push(packet.len().clamp(BTH_LEN + ICRC_LEN, 4096).next_multiple_of(4));
-        payload.iter_mut().zip(packet).for_each(|(byte, given)| *byte = *given);
-        let expected = self.memory.first_psn + (self.writes() - self.writes_before) as u32;
-        let psn = expected.wrapping_add_signed((payload[11] as i8).into());
-        payload[4..8].copy_from_slice(&self.memory.queue_pair.to_be_bytes());
-        payload[9..12].copy_from_slice(&psn.to_be_bytes()[1..]);
+        let first = self.memory.first_psn + (self.writes() - self.writes_before) as u32;
+        for (expected, packet) in (first..).zip(packets) {
+            let payload = batch.push(packet.len().clamp(BTH_LEN + ICRC_LEN, 4096).next_multiple_of(4));
+            payload.iter_mut().zip(packet).for_each(|(byte, given)| *byte = *given);
+            let psn = expected.wrapping_add_signed((payload[11] as i8).into());
+            payload[4..8].copy_from_slice(&self.memory.queue_pair.to_be_bytes());
+            payload[9..12].copy_from_slice(&psn.to_be_bytes()[1..]);
+        }
         self.signer.sign(&mut batch);
         batch.trains().for_each(|train| self.collector.receive(now, TRANSLATOR, train));
     }
 
     fn request(&mut self, now: Timestamp, operation: Operation<'_>) {
-        self.send(now, &encoded(operation));
+        self.send(now, [&encoded(operation)[..]]);
     }
 
     fn write(&mut self, now: Timestamp, region: Region, at: u64, data: &[u8], immediate: Option<u32>) {
@@ -95,7 +99,8 @@ impl Writer {
         let (cell_len, list) = (class.cell_len(), class as usize);
         match kind {
             RAW => self.collector.receive(now, TRANSLATOR, Train::single(bytes)),
-            REPAIRED => self.send(now, bytes),
+            REPAIRED => self.send(now, [bytes]),
+            TRAIN => self.send(now, bytes.chunks(4 * usize::from(choice).max(4))),
             WRITE => {
                 let (at, immediate) = (word(&mut bytes) as i32 as u64, word(&mut bytes).checked_sub(1));
                 self.write(now, self.region(choice), at, bytes, immediate);
@@ -211,5 +216,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (REPAIRED, &write),
         (CONNECT, b""),
     ]));
+    let memory = rig::collector(&rig::config(), &Events::default()).connect(START, REQUESTER).unwrap();
+    let regions = memory.stores.into_iter().chain(memory.lists).zip(SizeClass::ALL.into_iter().cycle());
+    for (Region { address, rkey, cells }, class) in regions {
+        let data = &sealed(class.cell_len(), 0, b"body");
+        let address = |cell: u32| address + u64::from(cell) * data.len() as u64;
+        let write = |cell| encoded(Operation::Write { address: address(cell), rkey, immediate: None, data });
+        let train = [0, 1, cells - 1, cells].map(write);
+        seeds.push(script([(TRAIN, [vec![(train[0].len() / 4) as u8], train.concat()].concat())]));
+    }
     seeds
 }

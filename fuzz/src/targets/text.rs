@@ -52,6 +52,7 @@ fn query(text: &str) {
 
 /// Settings that were accepted must work. The collector's sizes are left out, as they ask for memory.
 fn try_out(mut config: Config) {
+    let _ = (config.influx.check(), config.kafka.check());
     let sizes = rig::config().collector;
     let collector = &mut config.collector;
     (collector.store_mib, collector.list_entries) = (sizes.store_mib, sizes.list_entries);
