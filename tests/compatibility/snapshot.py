@@ -30,8 +30,8 @@ def check(name, facts):
 
 def check_eventually(name, observe):
     """For facts that a running appliance shows one after another."""
-    facts, deadline = set(), time.monotonic() + (SETTLING if IS_RECORDING else PATIENCE)
-    while time.monotonic() < deadline and (IS_RECORDING or not released(name) <= facts):
+    facts, began, least = set(), time.monotonic(), SETTLING if IS_RECORDING else 0
+    while time.monotonic() - began < (least if released(name) <= facts else PATIENCE):
         facts.update(observe())
         time.sleep(0.2)
     check(name, facts)

@@ -16,6 +16,7 @@ FLOW = "src_ip=10.0.0.1&dst_ip=10.0.9.9&protocol=17&src_port=4000&dst_port=80"
 QUESTIONS = {
     "/api/v1/why": "dst_port=80",
     "/api/v1/paths": "at=0s",
+    "/api/v1/packets": "limit=1",
     "/api/v1/stores/{name}": "key=1",
     "/api/v1/counters": "key=0x00000001",
     "/api/v1/traffic/flow": FLOW,
