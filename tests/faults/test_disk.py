@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 import subprocess
 
@@ -22,9 +23,10 @@ class Disk:
     def __init__(self, folder):
         self.data, self._ballast = folder / "data", folder / "ballast"
 
-    def fill(self):
+    def fill(self, leaving=0):
         with pytest.raises(OSError, match="No space left"):
             self._ballast.write_bytes(bytes(32 << 20))
+        os.truncate(self._ballast, self._ballast.stat().st_size - leaving)
 
     def free(self):
         self._ballast.unlink()
@@ -125,6 +127,19 @@ def test_a_damaged_log_costs_its_end_and_says_how_much(start, tmp_path):
     assert 0 < len(kept) < 100 and kept == list(range(len(kept)))
     assert gaps(again) == {("collector", "down"): None, ("journal", "damaged"): 100 - len(kept)}
     assert f"lacks the last {100 - len(kept)} events" in health(again)["problems"][0]
+
+
+def test_a_damaged_journal_does_not_stop_a_start_that_has_no_room_for_a_copy(disk, start):
+    command = ("run", *LOCAL, "--data-dir", disk.data, "--set", "recorder.enabled=false")
+    appliance = start(*command)
+    feed(appliance, drops(range(20_000)))
+    appliance.stop()
+    overwrite(disk.data / "journal.sqlite", 0)
+    disk.fill(leaving=256 << 10)
+    appliance = start(*command)
+    feed(appliance, drops([7]))
+    eventually(lambda: dropped_ports(appliance) == [7], "the new event")
+    assert "cannot copy" in appliance.output and (disk.data / "journal.sqlite.damaged").exists()
 
 
 def test_a_damaged_bookmark_is_reported_and_replaced(roles):

@@ -27,16 +27,30 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
 pub fn salvage(path: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>> {
     let new = beside(path, ".new");
     remove_database(&new)?;
-    let saved = copy(path, &new, known).inspect_err(|_| drop(remove_database(&new)))?;
+    let saved = match copy(path, &new, known) {
+        Ok(saved) => saved,
+        Err(error) => {
+            remove_database(&new)?;
+            if known.is_some() {
+                return Err(error);
+            }
+            // A start must not depend on there being room for a copy.
+            tracing::error!("cannot copy the damaged journal: {error}");
+            0
+        }
+    };
     // Only the latest is kept, so that they cannot fill the disk.
     remove_database(&beside(path, ".damaged"))?;
-    // A link, so that there is a journal at every moment.
-    fs::hard_link(path, beside(path, ".damaged"))?;
-    for suffix in ["-wal", "-shm"] {
+    for suffix in ["-wal", "-shm", ""] {
         unless_absent(fs::rename(beside(path, suffix), beside(path, &format!(".damaged{suffix}"))))?;
     }
-    fs::rename(new, path)?;
+    finish(path)?;
     Ok(saved)
+}
+
+/// Puts a finished copy in place, also after a kill between the two renames.
+pub fn finish(path: &Path) -> std::io::Result<()> {
+    if path.try_exists()? { Ok(()) } else { unless_absent(fs::rename(beside(path, ".new"), path)) }
 }
 
 fn unless_absent(outcome: std::io::Result<()>) -> std::io::Result<()> {

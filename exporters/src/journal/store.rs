@@ -10,7 +10,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use super::JournalReader;
 use super::damage::is_damage;
 use super::row::Row;
-use super::salvage::salvage;
+use super::salvage::{self, salvage};
 use super::tables::{self, Extent, FILE_NAME, FORMAT, PAGE_BYTES};
 use crate::ExportError;
 
@@ -46,6 +46,7 @@ impl Store {
 
         let path = std::path::absolute(data_dir.join(FILE_NAME))
             .map_err(|error| ExportError::unusable(data_dir, error))?;
+        salvage::finish(&path).map_err(|error| ExportError::unusable(&path, error))?;
         let (reader, mut opened) = (JournalReader::at(path.clone()), connect(&path));
         let mut repairs = 0;
         if let Err(Refusal::Damaged(cause)) = &opened {
