@@ -10,7 +10,7 @@
 set -euo pipefail
 
 readonly KAFKA_VERSION=4.4.0
-readonly START_SECONDS=90
+readonly START_SECONDS=300
 tools=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)/.tools
 readonly kafka_jars=$tools/kafka-$KAFKA_VERSION
 

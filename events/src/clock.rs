@@ -77,8 +77,13 @@ impl ClockWatch {
         if stamp.distance_to(self.last.wall) < LEAST_STEP {
             return stamp;
         }
-        let now = self.last.wall + span(self.last.after.elapsed());
-        if (now - self.oldest_stamp..now + LEAST_STEP).contains(&stamp) { stamp } else { now }
+        let reading = Reading::now();
+        match reading.step_since(self.last) {
+            // Until `read` has told of the step, times are those of the old clock.
+            Some(step) => step.from,
+            None if (reading.wall - self.oldest_stamp..reading.wall + LEAST_STEP).contains(&stamp) => stamp,
+            None => reading.wall,
+        }
     }
 }
 

@@ -117,7 +117,8 @@ impl Exporters {
 
     /// Why the journal is failing now.
     pub fn journal_error(&self) -> Option<String> {
-        self.shared.lock().journal_error.clone()
+        let state = self.shared.lock();
+        state.journal_error.clone().or_else(|| state.retention_error.clone())
     }
 
     /// What was found damaged in the journal since the start.

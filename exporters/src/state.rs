@@ -36,6 +36,8 @@ pub struct State {
     pub journal: JournalLedger,
     /// Why the journal is failing now.
     pub journal_error: Option<String>,
+    /// Why its limits cannot be enforced now.
+    pub retention_error: Option<String>,
     /// Why it last lost events, kept after it has recovered.
     pub journal_loss: String,
     pub sinks: Vec<SinkState>,

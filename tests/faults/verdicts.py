@@ -95,9 +95,18 @@ def check_nothing_is_invented(journal, incidents):
 def check_found(journal, incidents):
     slow_hops = [event for event in journal if event["type"] == "hop_latency" and event["value"] >= 300_000]
     signs = _alarms(journal) + slow_hops
-    for incident in incidents:
-        found = Counter(event["type"] for event in signs if _explains(incident, event))
+    # Counted from the end, so that one incident's events cannot stand in for an earlier one's at the same place.
+    # The fabric's clock falls behind on a busy machine, so an incident's end is no bound.
+    for at, incident in enumerate(incidents):
+        alike = [
+            it for it in incidents[at:] if (it["kind"], _place(it)) == (incident["kind"], _place(incident))
+        ]
+        found = Counter(
+            event["type"]
+            for event in signs
+            if event["reason"] != "end" and any(_explains(it, event) for it in alike)
+        )
         sign = {"slow_switch": "hop_latency", "link_failure": "drop"}.get(incident["kind"], "congestion")
-        is_silent = incident["kind"] == "link_failure" and incident["drops"] == 0
-        assert found[sign] or is_silent, (incident["kind"], incident["start"])
-        assert found["drop"] >= incident["drops"], (incident["kind"], incident["start"])
+        noticeable = sum(it["kind"] != "link_failure" or it["drops"] > 0 for it in alike)
+        assert found[sign] >= noticeable, (incident["kind"], incident["start"])
+        assert found["drop"] >= sum(it["drops"] for it in alike), (incident["kind"], incident["start"])

@@ -187,6 +187,13 @@ impl Reader {
 
     pub fn new(file: File) -> Result<Self> {
         let parquet = SerializedFileReader::new(file.try_clone()?)?;
+        // The library panics at such a column.
+        let mut columns = parquet.metadata().row_groups().iter().flat_map(|group| group.columns());
+        if columns.any(|it| {
+            it.data_page_offset().min(it.dictionary_page_offset().unwrap_or(0)).min(it.compressed_size()) < 0
+        }) {
+            return Err(ParquetError::General("a column has a negative offset or size".to_owned()));
+        }
         let mut reader = Self { parquet, file, checksums: Vec::new() };
         reader.checksums =
             serde_json::from_str(reader.value(CHECKSUMS_KEY).unwrap_or("[]")).map_err(external)?;

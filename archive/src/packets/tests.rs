@@ -127,14 +127,16 @@ fn damage_to_a_file_is_reported_and_never_changes_a_packet_or_hides_those_of_ano
     assert_eq!((all.len(), second.len(), complaint), (80, 40, None));
 
     let footer_len = u32::from_le_bytes(*sound[..sound.len() - 4].last_chunk().unwrap()) as usize;
-    for at in (0..sound.len()).step_by(7) {
+    let footer = sound.len() - 8 - footer_len;
+    for at in (0..footer).step_by(7).chain(footer..sound.len()) {
         let mut damaged = sound.clone();
-        damaged[at] ^= 1 << (at % 8);
+        // The lowest bit is the sign of the footer's numbers.
+        damaged[at] ^= 1;
         std::fs::write(&path, damaged).unwrap();
         let (packets, complaint) = read();
         assert!(second.iter().all(|packet| packets.contains(packet)), "byte {at}");
         // The footer has no checksum, and nothing reads the page index before it.
-        if at < sound.len() - 8 - footer_len && packets != all {
+        if at < footer && packets != all {
             assert!(packets.len() == 60 && packets.iter().all(|packet| all.contains(packet)), "byte {at}");
             assert!(complaint.unwrap().contains(path.to_str().unwrap()));
         }

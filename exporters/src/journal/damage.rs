@@ -84,15 +84,31 @@ pub fn sound_row_after(
     end: u64,
     damage: &Damage,
 ) -> rusqlite::Result<Option<(Row, u64)>> {
-    let mut tried = position;
-    while tried < end {
-        match row_after(db, tried) {
-            Ok(None) => break,
-            Ok(Some(Some(found))) => return Ok(Some(found).filter(|(row, _)| row.end <= end)),
-            Err(error) if !is_damage(&error) => return Err(error),
-            _ => damage.note_near(tried),
+    // `None` if it meets damage.
+    let try_after = |at| match row_after(db, at) {
+        Ok(None) => Ok(Some(None)),
+        Ok(Some(Some(found))) => Ok(Some(Some(found))),
+        Err(error) if !is_damage(&error) => Err(error),
+        _ => {
+            damage.note_near(at);
+            Ok(None)
         }
-        tried += stride(tried - position);
+    };
+    let (mut failed, mut tried, mut found) = (position, position, None);
+    while tried < end {
+        if let Some(row) = try_after(tried)? {
+            found = row;
+            break;
+        }
+        (failed, tried) = (tried, end.min(tried + stride(tried - position)));
     }
-    Ok(None)
+    // The last stride may have passed over sound rows.
+    while tried - failed > 1 {
+        let middle = failed.midpoint(tried);
+        match try_after(middle)? {
+            Some(row) => (tried, found) = (middle, row),
+            None => failed = middle,
+        }
+    }
+    Ok(found.filter(|(row, _)| row.end <= end))
 }

@@ -27,6 +27,8 @@ fn beside(path: &Path, suffix: &str) -> PathBuf {
 pub fn salvage(path: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>> {
     let new = beside(path, ".new");
     remove_database(&new)?;
+    // Only the latest is kept, so that they cannot fill the disk.
+    remove_database(&beside(path, ".damaged"))?;
     let saved = match copy(path, &new, known) {
         Ok(saved) => saved,
         Err(error) => {
@@ -39,8 +41,6 @@ pub fn salvage(path: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>
             0
         }
     };
-    // Only the latest is kept, so that they cannot fill the disk.
-    remove_database(&beside(path, ".damaged"))?;
     for suffix in ["-wal", "-shm", ""] {
         unless_absent(fs::rename(beside(path, suffix), beside(path, &format!(".damaged{suffix}"))))?;
     }
@@ -99,7 +99,8 @@ fn copy(path: &Path, new: &Path, known: Option<Extent>) -> Result<u64, Box<dyn E
     let stated = known.or_else(|| Extent::read(&old).ok());
     let cursors = tables::cursors(&old).unwrap_or_default();
 
-    let (mut extent, mut position, mut saved) = (stated.unwrap_or_default(), 0, 0);
+    let mut extent = stated.unwrap_or_default();
+    let (mut position, mut saved) = (extent.start, 0);
     let (last, passed_over) = (known.map_or(LAST_POSITION, |extent| extent.end), Damage::already_told());
     while let Some((row, written)) = sound_row_after(&old, position, last, &passed_over)? {
         tables::insert(&transaction, &row, Timestamp(written))?;

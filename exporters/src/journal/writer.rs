@@ -91,9 +91,7 @@ impl Writer {
         loop {
             let rows = self.encode(&mut events, limit);
             self.commit(&rows, bookmark);
-            if let Err(error) = self.repairing(Self::enforce_limits) {
-                self.report(&mut self.shared.lock(), format!("cannot retire old events: {error}"));
-            }
+            self.trim();
             if events.peek().is_none() {
                 return;
             }
@@ -218,6 +216,23 @@ impl Writer {
             tracing::error!("{error}");
         }
         error
+    }
+
+    /// Its error is kept apart from a commit's, which may well succeed meanwhile.
+    fn trim(&mut self) {
+        let is_sweep = self.next_sweep <= Instant::now();
+        let outcome = self.repairing(Self::enforce_limits);
+        let known = &mut self.shared.lock().retention_error;
+        match outcome {
+            Ok(()) if is_sweep => *known = None,
+            Ok(()) => {}
+            Err(error) => {
+                let error = format!("{}: cannot retire old events: {error}", self.store.path().display());
+                if known.replace(error.clone()).is_none() {
+                    tracing::error!("{error}");
+                }
+            }
+        }
     }
 
     fn enforce_limits(&mut self) -> rusqlite::Result<()> {

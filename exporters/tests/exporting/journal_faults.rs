@@ -98,6 +98,18 @@ fn a_damaged_field_of_the_header_costs_nothing() {
 }
 
 #[test]
+fn damage_to_the_oldest_rows_of_an_old_journal_spares_the_others() {
+    let dir = journal_of(Vec::new());
+    let far = "UPDATE extent SET start_position = 1000000000, end_position = 1000000000";
+    database(dir.path()).execute_batch(far).unwrap();
+    let events = tied(0..3072, 100);
+    Setup::default().start(dir.path()).submit(events.clone());
+    let damage = "UPDATE batches SET checksum = 0 WHERE end_position = 1000001024; DELETE FROM extent";
+    database(dir.path()).execute_batch(damage).unwrap();
+    assert!(query_all(&Setup::default().start(dir.path()).reader()) == events[1024..]);
+}
+
+#[test]
 fn a_repair_keeps_the_cursors_and_the_bookmark() {
     let (dir, server) = (tempdir().unwrap(), FakeInflux::new(|_| 204));
     let setup = Setup::influx(&server.url);
