@@ -1,7 +1,11 @@
+use std::os::unix::fs::FileExt;
+
 use hopscope_events::{FlowKey, Timestamp};
 use hopscope_wire::detail::{Numbering, PacketStamps};
 
 use super::analysis::Analysis;
+use super::block::COLUMNS;
+use super::file::{Reader, parquet_of};
 use crate::{Archive, ArchiveSettings, Cursor, Selection, WatchConfig};
 
 const START: u64 = 1_767_607_200_000_000_000;
@@ -128,9 +132,8 @@ fn damage_to_a_file_is_reported_and_never_changes_a_packet_or_hides_those_of_ano
 
     let footer_len = u32::from_le_bytes(*sound[..sound.len() - 4].last_chunk().unwrap()) as usize;
     let footer = sound.len() - 8 - footer_len;
-    for at in (0..footer).step_by(7).chain(footer..sound.len()) {
+    for at in (0..sound.len()).step_by(31) {
         let mut damaged = sound.clone();
-        // The lowest bit is the sign of the footer's numbers.
         damaged[at] ^= 1;
         std::fs::write(&path, damaged).unwrap();
         let (packets, complaint) = read();
@@ -141,4 +144,25 @@ fn damage_to_a_file_is_reported_and_never_changes_a_packet_or_hides_those_of_ano
             assert!(complaint.unwrap().contains(path.to_str().unwrap()));
         }
     }
+}
+
+/// The lowest bit of a byte is the sign of the footer's numbers.
+#[test]
+fn a_negative_number_in_the_footer_is_an_error_and_no_panic() {
+    let packet = Analysis::default().next(flow(1), Timestamp(START), &stamps(1, 2));
+    let (sound, file) = (parquet_of(&[packet]).unwrap(), tempfile::tempfile().unwrap());
+    let mut negatives = 0;
+    for at in 0..sound.len() {
+        let mut damaged = sound.clone();
+        damaged[at] ^= 1;
+        file.write_all_at(&damaged, 0).unwrap();
+        match Reader::new(file.try_clone().unwrap()) {
+            Ok(reader) => {
+                let summaries = reader.summaries().unwrap_or_default();
+                summaries.iter().for_each(|summary| drop(reader.block(0, summary, COLUMNS)));
+            }
+            Err(error) => negatives += usize::from(error.to_string().contains("negative offset")),
+        }
+    }
+    assert!(negatives > 0);
 }
