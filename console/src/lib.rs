@@ -23,6 +23,7 @@ pub use clock::{now, stop_clock_at};
 pub use declared::parse_key;
 pub use explain::JournalHistory;
 pub use names::{Names, NamesConfig};
+pub use origin::check as check_origin;
 pub use parameters::Parameters;
 pub use profile::Profile;
 pub use server::{DEFAULT_ADDRESS, HttpConfig, serve};

@@ -138,7 +138,7 @@ fn gzip(text: &str) -> std::io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-fn interpret(status: u16, reply: &str) -> Result<Answer, String> {
+pub fn interpret(status: u16, reply: &str) -> Result<Answer, String> {
     match status {
         204 => Ok(Answer::Stored),
         // With a body it is some other web server's page, and nothing was stored.

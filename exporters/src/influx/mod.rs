@@ -1,6 +1,6 @@
 //! The InfluxDB sink. Each connection takes a parcel, writes it until it is stored, and takes the next.
 
-mod client;
+pub mod client;
 mod first_writes;
 mod gap_points;
 mod ledger_points;

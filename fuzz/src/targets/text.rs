@@ -1,11 +1,13 @@
-//! What people type: single values, query parameters, `--set` and settings files.
+//! Text: single values, query parameters, `--set`, settings files, HTTP headers and InfluxDB's replies.
 
 use hopscope::config::{Config, Sources};
 use hopscope_archive::Cursor;
 use hopscope_collector::FlowScan;
-use hopscope_console::{Parameters, parse_key};
+use hopscope_console::{Parameters, check_origin, parse_key};
 use hopscope_events::{EventId, FlowFilter, Span, Timestamp, parse_prefix, parse_protocol, parse_since};
+use hopscope_exporters::interpret_influx_reply;
 use hopscope_wire::int::HopLayout;
+use http::{HeaderMap, Method, header};
 use serde_json::Value;
 
 use crate::script::{START, take};
@@ -15,6 +17,8 @@ use crate::{rig, samples};
 const QUERY: u8 = b'?';
 const ASSIGNMENTS: u8 = b'=';
 const FILE: u8 = b'[';
+const HOST_AND_ORIGIN: u8 = b'@';
+const INFLUX_REPLY: u8 = b'<';
 
 /// What is shown reads back as what it showed.
 macro_rules! round_trip {
@@ -50,6 +54,25 @@ fn query(text: &str) {
     let _ = (parameters.event_query(), parameters.wait(), parameters.finish());
 }
 
+/// A request that is let through has an origin on its own host, or on the one that is allowed.
+fn host_and_origin(text: &str) {
+    let (host, origin) = text.split_once(' ').unwrap_or((text, text));
+    let (Ok(host_value), Ok(origin_value)) = (host.parse(), origin.parse()) else { return };
+    let headers = HeaderMap::from_iter([(header::HOST, host_value), (header::ORIGIN, origin_value)]);
+    if check_origin(&Method::POST, &headers, &["proxy.example".into()]).is_ok() {
+        let origin = origin.to_lowercase();
+        assert!(origin.contains(&host.to_lowercase()) || origin.contains("proxy.example"), "{text}");
+    }
+}
+
+fn influx_reply(reply: &str) {
+    for status in [200, 400, 401, 422, 500] {
+        if let Err(error) = interpret_influx_reply(status, reply) {
+            assert!(error.len() < 8192 && !error.contains(char::is_control), "{error}");
+        }
+    }
+}
+
 /// Settings that were accepted must work. The collector's sizes are left out, as they ask for memory.
 fn try_out(mut config: Config) {
     let _ = (config.influx.check(), config.kafka.check());
@@ -74,6 +97,8 @@ pub fn run(mut input: &[u8]) {
     }
     let loaded = match kind {
         QUERY => return query(&text),
+        HOST_AND_ORIGIN => return host_and_origin(&text),
+        INFLUX_REPLY => return influx_reply(&text),
         ASSIGNMENTS => {
             Sources { assignments: text.lines().map(String::from).collect(), ..rig::sources() }.load()
         }
@@ -103,6 +128,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
         " 2026-01-05T10:00:00.5+01:00",
         " 2001:db8::/32",
         " 0x0a0b",
+        "@localhost:7470 http://localhost:7470",
+        "@[::1]:7470 https://proxy.example",
+        r#"<{"error":"partial write: unable to parse 'a': bad timestamp dropped=2"}"#,
         " 1767607200000000000-3",
         " 0123456789abcdef0123456789abcdef",
         " node_id:32, skip:8, queue_occupancy:24, ...",
