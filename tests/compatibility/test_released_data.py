@@ -31,6 +31,14 @@ def test_all_that_was_stored_is_served(roles, data):
         check(f"{data}-{route}", values("", items[::-1] if route == "events" else items))
 
 
+def test_stored_gaps_and_the_last_heartbeat_are_read(roles):
+    shutil.copytree(FIXTURES / "gaps-1", roles.folder)
+    gaps = {gap["cause"]: gap for gap in roles.collector().get("/api/v1/gaps")["items"]}
+    assert gaps["down"]["start"] == json.loads((FIXTURES / "gaps-1/heartbeat.json").read_text())["alive"]
+    # The journal that the heartbeat speaks of is not among the files.
+    assert (gaps["reports_lost_upstream"]["count"], gaps["damaged"]["count"]) == (7, 5)
+
+
 def test_its_incident_file_replays_with_the_settings_that_it_carries(roles, data):
     (file,) = roles.folder.glob("incidents/*")
     events, ledger = replay(file)

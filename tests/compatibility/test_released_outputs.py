@@ -1,5 +1,6 @@
 """What scripts, dashboards and subscribers read: JSON lines, routes, metrics, measurements and topics."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -8,7 +9,7 @@ import time
 import pytest
 import story
 from harness import PATIENCE, fetch, replay, require_program, run_json, settings
-from packets import send
+from packets import Flow, Hop, report, send
 from snapshot import check, check_eventually, shape
 
 DECLARED = settings({"collector.stores": '[{name = "one"}]', "collector.lists": '[{name = "one"}]'})
@@ -52,8 +53,16 @@ def site(roles):
         collector = roles.collector(*common, *names, *DECLARED, *flags)
         roles.translator()
         address = roles.reporter(*common).address_of("reports")
-        # More in every other second, so that there are heavy changes.
-        return collector, lambda: send(address, *story.REPORTS * (1 + int(time.time()) % 2), b"no report")
+        skipping = itertools.count(step=3)
+
+        def tell():
+            # More in every other second, so that there are heavy changes; and a loss, so that there is a gap.
+            send(address, *story.REPORTS * (1 + int(time.time()) % 2), b"no report")
+            send(
+                address, report(Flow(), [Hop(1), Hop(2), Hop(3)], sequence=next(skipping)), source="127.0.0.9"
+            )
+
+        return collector, tell
 
     return start
 
