@@ -22,6 +22,7 @@ const ESSENTIAL_APPEND_PATIENCE: Span = Span::from_secs(60);
 /// Each boot of a reporter is an origin. At this many, all are forgotten, which costs slots one wait.
 const MAX_ORIGINS: usize = 16_384;
 const SLOT_BATCH: usize = 32;
+const ENTRY_BATCH: usize = 16;
 
 pub struct Drain {
     pub lists: [ListReader; 3],
@@ -144,6 +145,10 @@ impl Drain {
         let mut allowance = self.entries_per_drain;
         while let Some((_, oldest)) = (0..times.len()).filter_map(|list| Some((times[list]?, list))).min() {
             let list = &mut self.lists[oldest];
+            if list.tail().is_multiple_of(ENTRY_BATCH as u32) {
+                // With many flows, each lookup would otherwise wait for memory twice.
+                detector.flows.prefetch::<ENTRY_BATCH>(list.guess_next_flows());
+            }
             detector.outlet.begin_entry(oldest, list.tail());
             match Record::parse(list.body(), &mut hops) {
                 Some(record) if record.is_ordered && !detector.outlet.bookmark.admits(oldest, &record) => {

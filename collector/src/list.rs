@@ -3,8 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
+use hopscope_events::FlowKey;
 use hopscope_events::ledger::CollectorLedger;
 use hopscope_wire::memory::{self, CELL_HEADER_LEN, MAX_CELL_LEN, SizeClass};
+use hopscope_wire::record::parse_flow_key;
 
 use crate::Region;
 use crate::region::Pages;
@@ -51,6 +53,21 @@ impl ListReader {
             counts.entries_overwritten += u64::from(lost);
             self.tail = self.tail.wrapping_add(lost);
         }
+    }
+
+    /// The flows of the entries that seem to come next. They are not checked, and so are only for prefetching.
+    pub fn guess_next_flows<const N: usize>(&self) -> [Option<FlowKey>; N] {
+        let (mut flows, mut front) = ([None; N], [0; SizeClass::Small.cell_len()]);
+        for (ahead, flow) in (0..).zip(&mut flows) {
+            let sequence = self.tail.wrapping_add(ahead);
+            self.region.read((sequence & (self.entries - 1)) as usize * self.class.cell_len(), &mut front);
+            let (header, body) = front.split_at(CELL_HEADER_LEN);
+            if !header.ends_with(&sequence.to_be_bytes()) {
+                break;
+            }
+            *flow = parse_flow_key(body);
+        }
+        flows
     }
 
     pub fn body(&self) -> &[u8] {
