@@ -1,11 +1,13 @@
 //! Gives events their IDs and hands them on in bounded batches.
 
 use hopscope_events::ledger::{Tally, tally};
-use hopscope_events::{Body, Event, EventType, Reason, Timestamp};
+use hopscope_events::{Body, Event, EventType, MAX_HOPS, Reason, Timestamp};
 
 use crate::Bookmark;
 
 const MAX_BATCH: usize = 2048;
+/// A path, its latency and those of its hops.
+const MOST_OF_ONE_ENTRY: usize = 2 + MAX_HOPS;
 
 /// May block, which holds up the drain and so everything before it.
 pub type EventSink = Box<dyn FnMut(Vec<Event>) + Send>;
@@ -84,7 +86,9 @@ impl Outlet {
         if self.sorts_by_time {
             self.batch.sort_by_key(|event| event.time);
         }
-        let next = Vec::with_capacity(self.batch.len());
+        // Under load, growing a batch would copy most events once more.
+        let is_busy = self.batch.len() >= MAX_BATCH / 8;
+        let next = Vec::with_capacity(if is_busy { MAX_BATCH + MOST_OF_ONE_ENTRY } else { self.batch.len() });
         (self.sink)(std::mem::replace(&mut self.batch, next), &self.bookmark);
     }
 

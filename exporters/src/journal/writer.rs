@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use hopscope_events::{Event, RetentionClock, Timestamp};
+use hopscope_events::{Event, RetentionClock, Timestamp, prefetch};
 
 use super::Store;
 use super::damage::is_damage;
@@ -27,6 +27,9 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A repair copies the whole file, so one that did not help is not soon repeated.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(60);
+
+/// In events.
+const READ_AHEAD: usize = 12;
 
 const TRANSACTION_BYTES: u64 = 1 << 20;
 
@@ -125,6 +128,9 @@ impl Writer {
             let Some(first) = events.next() else { break };
             let mut encoder = RowEncoder::new(position);
             for event in std::iter::once(first).chain(&mut *events) {
+                // Another core wrote them, and each spans several cache lines.
+                let ahead = std::ptr::from_ref(event).wrapping_add(READ_AHEAD).cast::<u8>();
+                (0..size_of::<Event>()).step_by(64).for_each(|line| prefetch(ahead.wrapping_add(line)));
                 encoder.push(event, self.nudger.place(event));
                 if encoder.is_full() {
                     break;
