@@ -202,9 +202,9 @@ impl Drain {
             slots.clear();
             changed.drain(|slot| slots.push(slot as u32));
 
+            // Slots are fetched a batch ahead, and a batch's flows together, so that the cache misses overlap.
+            let mut ahead = slots.iter().skip(SLOT_BATCH);
             for batch in slots.chunks(SLOT_BATCH) {
-                // Slots, and then their flows, are fetched for a whole batch so that the cache misses overlap.
-                batch.iter().for_each(|slot| store.prefetch(*slot as usize));
                 let mut contents = [None; SLOT_BATCH];
                 for ((slot, cell), content) in batch.iter().zip(&mut cells).zip(&mut contents) {
                     *content = store.read(*slot as usize, cell);
@@ -212,6 +212,7 @@ impl Drain {
                 detector.flows.prefetch::<SLOT_BATCH>(contents.map(|content| parse_flow_key(content?.1)));
 
                 for (slot, content) in batch.iter().map(|slot| *slot as usize).zip(contents) {
+                    ahead.next().inspect(|slot| store.prefetch(**slot as usize));
                     match content {
                         Some((after, body))
                             if self.progress.take_slot(now, after, body, detector, counts) => {}

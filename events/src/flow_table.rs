@@ -6,7 +6,7 @@
 
 use std::hash::BuildHasher;
 
-use crate::{FlowKey, prefetch};
+use crate::{FlowKey, huge_pages, prefetch};
 
 const FIRST_INDEX_SIZE: usize = 1024;
 /// Bounds what one sweep can put into the buffers behind it.
@@ -111,9 +111,13 @@ impl<V> FlowTable<V> {
             return None;
         }
         if self.entries.len() * 2 >= self.index.len() {
-            let larger = vec![0; self.index.len() * 2];
+            let mut larger = vec![0; self.index.len() * 2];
+            huge_pages::ask_for(&mut larger);
             let old = std::mem::replace(&mut self.index, larger);
             old.into_iter().filter(|bucket| *bucket != 0).for_each(|bucket| self.place(bucket));
+        }
+        if self.entries.len() == self.entries.capacity() {
+            huge_pages::grow(&mut self.entries);
         }
         self.entries.push((key, value));
         self.place(u64::from(hash) << 32 | self.entries.len() as u64);

@@ -10,6 +10,7 @@ mod event_json;
 mod flow;
 mod flow_table;
 mod hop;
+mod huge_pages;
 pub mod ledger;
 mod ongoing;
 mod packet;

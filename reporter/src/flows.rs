@@ -6,7 +6,7 @@ use hopscope_wire::record::{Content, Record};
 
 use crate::ReporterConfig;
 use crate::outbox::Outbox;
-use crate::sightings::Sighting;
+use crate::sightings::{LAG, Sighting};
 
 /// Flows that one tick looks at for a reminder.
 const REMINDER_STEP: usize = 4096;
@@ -70,9 +70,15 @@ impl Flows {
         }
     }
 
-    /// Marks those for which anything was sent.
+    #[inline(always)]
+    pub fn prefetch(&self, seen: &mut Sighting) {
+        seen.guess = self.table.prefetch_entry(seen.hash) as u32;
+    }
+
+    /// All but the last [`LAG`] should have been prefetched. Marks those for which anything was sent.
     pub fn observe_all(&mut self, mut sightings: &mut [Sighting], rules: &Rules, outbox: &mut Outbox) {
-        sightings.iter_mut().for_each(|seen| seen.guess = self.table.prefetch_entry(seen.hash) as u32);
+        let prefetched = sightings.len().saturating_sub(LAG);
+        sightings[prefetched..].iter_mut().for_each(|seen| self.prefetch(seen));
         while !sightings.is_empty() {
             let (quiet, rest) = sightings.split_at_mut(self.pass_over_quiet(sightings, rules));
             if !self.filter {

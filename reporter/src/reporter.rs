@@ -299,6 +299,9 @@ impl Reporter {
     #[inline(always)]
     fn queue_lookup(&mut self) {
         self.flows.table.prefetch_bucket(self.pending.next().hash);
+        if let Some(earlier) = self.pending.lagging() {
+            self.flows.prefetch(earlier);
+        }
         if self.pending.keep_next() {
             self.look_up_pending();
         }

@@ -4,6 +4,8 @@ use hopscope_events::detect::FlowSample;
 use hopscope_events::{FlowKey, MAX_HOPS, PathHop, Timestamp};
 
 const BATCH: usize = 32;
+/// A flow is prefetched this many reports after its bucket. All at once, the processor would drop many of the prefetches.
+pub const LAG: usize = 4;
 
 /// One report of a flow. With up to five hops it takes two cache lines.
 #[derive(Clone, Copy, Default)]
@@ -40,6 +42,12 @@ impl Sightings {
     #[inline(always)]
     pub fn next(&mut self) -> &mut Sighting {
         &mut self.all[self.count % BATCH]
+    }
+
+    /// The one whose bucket has had time to arrive.
+    #[inline(always)]
+    pub fn lagging(&mut self) -> Option<&mut Sighting> {
+        self.all.get_mut(self.count.wrapping_sub(LAG))
     }
 
     /// Returns whether they must now be taken.
