@@ -60,7 +60,7 @@ impl Records {
             let previous = (reason == Reason::Change)
                 .then(|| path(record.previous_hop_count, record.previous_hole_at, |hop| hop.previous_step));
             let path = path(record.hop_count, record.hole_at, |hop| hop.step);
-            self.outlet.emit(time, reason, Body::FlowPath { flow, path, previous });
+            self.outlet.emit(time, reason, Body::FlowPath { flow, path, previous: previous.map(Box::new) });
         }
         if let Some(reason) = reason(record.latency_reason) {
             let previous = Some(record.previous_latency).filter(|value| *value != u64::MAX);

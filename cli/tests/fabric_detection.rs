@@ -83,6 +83,7 @@ fn explains(incident: &Incident, alarm: &Event) -> bool {
             }
             (LinkFailure, Body::FlowPath { flow, path, previous: Some(previous) }) => {
                 let is_repaired = alarm.time >= incident.end;
+                let previous = &**previous;
                 let (on_cable, detour) = if is_repaired { (path, previous) } else { (previous, path) };
                 crosses_fault(incident, on_cable) && !crosses_fault(incident, detour) && is_involved(flow)
             }

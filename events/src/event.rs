@@ -40,7 +40,8 @@ pub enum Body {
     FlowPath {
         flow: FlowKey,
         path: Path,
-        previous: Option<Path>,
+        /// Boxed since it is rare, and would make every event half as large again.
+        previous: Option<Box<Path>>,
     },
     FlowLatency {
         flow: FlowKey,

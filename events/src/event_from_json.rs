@@ -83,7 +83,7 @@ impl Fields {
                 flow: flow?,
                 path: path(self.path?, &self.egress_ports, self.hole_at),
                 previous: (self.previous_path)
-                    .map(|nodes| path(nodes, &self.previous_egress_ports, self.previous_hole_at)),
+                    .map(|nodes| path(nodes, &self.previous_egress_ports, self.previous_hole_at).into()),
             },
             EventType::FlowLatency => Body::FlowLatency { flow: flow?, reading: reading? },
             EventType::HopLatency => {

@@ -44,7 +44,7 @@ pub struct Move {
 fn moves_of(event: &Event) -> Vec<Move> {
     let Body::FlowPath { flow, path, previous: Some(previous) } = &event.body else { return Vec::new() };
     let mut moves = Vec::<Move>::new();
-    for (own, other, has_left) in [(previous, path, true), (path, previous, false)] {
+    for (own, other, has_left) in [(&**previous, path, true), (path, previous, false)] {
         for edge in edges(own).filter(|edge| edges(other).all(|kept| kept != *edge)) {
             if moves.iter().all(|known| known.edge.cable() != edge.cable()) {
                 moves.push(Move { flow: *flow, time: event.time, edge, has_left });

@@ -94,7 +94,7 @@ impl Flows {
         live.exported.observe(sample, rules, refresh, |reason, change| {
             let body = match change {
                 FlowChange::Path { previous } => {
-                    let previous = previous.as_deref().map(without_latencies);
+                    let previous = previous.as_deref().map(without_latencies).map(Box::new);
                     Body::FlowPath { flow, path: without_latencies(sample.hops), previous }
                 }
                 FlowChange::Latency(reading) => Body::FlowLatency { flow, reading },

@@ -130,7 +130,7 @@ impl Topology {
             match (&event.body, event.reason) {
                 (Body::FlowPath { path, .. }, Reason::Expired) => self.leave(now, path),
                 (Body::FlowPath { path, previous, .. }, Reason::New | Reason::Change) => {
-                    self.leave(now, previous.as_deref().unwrap_or_default());
+                    self.leave(now, previous.as_ref().map_or(&[], |path| path));
                     self.enter(now, path);
                 }
                 (Body::QueueOccupancy { queue, reading }, _) => {

@@ -14,7 +14,11 @@ fn path(nodes: &[u32]) -> Path {
 }
 
 fn flow(reason: Reason, nodes: &[u32], previous: Option<&[u32]>) -> Event {
-    let body = Body::FlowPath { flow: FlowKey::default(), path: path(nodes), previous: previous.map(path) };
+    let body = Body::FlowPath {
+        flow: FlowKey::default(),
+        path: path(nodes),
+        previous: previous.map(path).map(Box::new),
+    };
     Event::new(0, at(0), reason, body)
 }
 

@@ -57,7 +57,7 @@ impl Decoder<'_> {
             EventType::FlowPath => Body::FlowPath {
                 flow: self.own_flow(same_flow)?,
                 path: self.path()?,
-                previous: if self.byte()? == 0 { None } else { Some(self.path()?) },
+                previous: if self.byte()? == 0 { None } else { Some(self.path()?.into()) },
             },
             EventType::FlowLatency => {
                 Body::FlowLatency { flow: self.own_flow(same_flow)?, reading: self.reading()? }

@@ -48,7 +48,14 @@ pub fn samples() -> Vec<Event> {
             if full { (Reason::Change, Reason::End) } else { (Reason::New, Reason::Start) };
         let flows = if full { vec![tenant, self::flow(2)] } else { Vec::new() };
         for (reason, body) in [
-            (metric, Body::FlowPath { flow, path: path([1, 2, 3]), previous: full.then(|| path([1, 4, 3])) }),
+            (
+                metric,
+                Body::FlowPath {
+                    flow,
+                    path: path([1, 2, 3]),
+                    previous: full.then(|| path([1, 4, 3]).into()),
+                },
+            ),
             (metric, Body::FlowLatency { flow, reading }),
             (metric, Body::HopLatency { flow, node_id: 3, hop: 2, reading }),
             (metric, Body::QueueOccupancy { queue, reading }),
