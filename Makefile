@@ -4,6 +4,7 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 
 VENV := .tools/venv
 SERVICES := scripts/services.sh
+CAPPED := prlimit --data=2147483648 --cpu=600
 
 .PHONY: help build demo test lint test-rust test-system test-rdma test-faults soak test-compose test-limits record-interface dashboards bench deb wheel audit build-tools test-tools
 
@@ -63,6 +64,7 @@ test-compose: test-tools ## docker-compose.yml on a real engine with stand-in im
 	scripts/compose-check.sh target/debug/hopscope
 
 test-limits: test-tools build ## The limits that take minutes or gigabytes to reach
+	$(SERVICES) run cargo test --workspace --locked --tests --config 'target."cfg(unix)".runner = "$(CAPPED)"'
 	HOPSCOPE_BIN=target/release/hopscope $(VENV)/bin/pytest tests/limits/long_limits.py $(ARGS)
 
 record-interface: test-tools ## Add what is new in the public interface to its snapshots

@@ -10,6 +10,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,10 @@ def replay(*arguments):
     *events, ledger = run_json("replay", *arguments)
     assert ledger["type"] == "ledger" and ledger["balanced"], ledger
     return events, ledger
+
+
+def nanoseconds(text):
+    return int(datetime.fromisoformat(text[:19] + "Z").timestamp()) * 10**9 + int(text[20:29])
 
 
 def eventually(probe, what, patience=PATIENCE, pause=0.05):

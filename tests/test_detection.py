@@ -3,11 +3,10 @@
 import json
 import random
 from collections import defaultdict
-from datetime import datetime
 
 import jsonschema
 import pytest
-from harness import ROOT, replay, settings
+from harness import ROOT, nanoseconds, replay, settings
 from model import Model
 from packets import START, Flow, Hop, capture_of, drop_report, frame, pcap, report
 
@@ -81,10 +80,6 @@ def traffic(seed):
                 )
             )
         yield time, flow, hops, version
-
-
-def nanoseconds(text):
-    return int(datetime.fromisoformat(text[:19] + "Z").timestamp()) * 10**9 + int(text[20:29])
 
 
 # test_why.py checks the culprits.

@@ -129,4 +129,17 @@ mod tests {
         assert_eq!([at(60, 1060, 60), at(1, 1030, 30), at(1, 1001, 30)].map(carried), [None; 3]);
         assert_eq!([at(5, 1105, 5), at(5, 905, 5)].map(carried), [Some(1090), Some(890)]);
     }
+
+    #[test]
+    fn stamps_follow_the_old_clock_until_a_step_back_is_told_and_the_new_one_after() {
+        let (hour, minute) = (Span::from_secs(3600), Span::from_secs(60));
+        let mut watch = ClockWatch::default();
+        let new = watch.last.wall;
+        let old = new + hour;
+        watch.last.wall = old;
+        assert!(watch.vet(new).distance_to(old) < minute);
+        assert!(watch.read().1.is_some());
+        assert!(watch.vet(old).distance_to(new) < minute);
+        assert_eq!(watch.vet(new - minute), new - minute);
+    }
 }

@@ -25,7 +25,7 @@ def crowd(template, count):
         yield header + (0x0B000000 + at).to_bytes(4).join(parts)
 
 
-def ledger_of(path, pieces, *flags, **caps):
+def ledger_of(path, pieces, *flags, status=0, **caps):
     with path.open("wb") as file:
         file.writelines(pieces)
     command = [BINARY, "replay", path, "--quiet", "--json", *flags]
@@ -33,7 +33,7 @@ def ledger_of(path, pieces, *flags, **caps):
         command, capture_output=True, env=environment(), preexec_fn=lambda: cap(0, **caps), check=False
     )
     path.unlink()
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == status, result.stderr
     ledger = json.loads(result.stdout)
     assert ledger["balanced"]
     return ledger

@@ -77,6 +77,16 @@ def test_64_requests_wait_for_events(appliance):
         assert status_on(refused) == 429 and fetch(f"{appliance.url}/healthz")[0] == 200
 
 
+def test_more_queries_than_workers_wait_their_turn(appliance):
+    with contextlib.ExitStack() as stack:
+        asking = [
+            stack.enter_context(socket.create_connection(appliance.address, PATIENCE)) for _ in range(200)
+        ]
+        for connection in asking:
+            connection.sendall(get("/api/v1/events?limit=1000"))
+        assert [status_on(connection) for connection in asking] == [200] * 200
+
+
 def test_256_connections(appliance):
     with contextlib.ExitStack() as stack:
         held = [

@@ -37,6 +37,12 @@ def test_flows_past_max_flows_are_counted(tmp_path):
     assert collector["flows"] == 1000 and collector["rejected"]["flow_table_full"] >= 100
 
 
+def test_1024_watched_flows_are_stored_at_once(tmp_path):
+    flags = ("--data-dir", tmp_path / "data", "--set", "watch.flows=[{dst_port = 80}]")
+    archive = ledger_of(tmp_path / "file", crowd(FLOWS, 1100), *flags, status=1)["archive"]
+    assert (archive["packets_written"], archive["packets_untracked"]) == (1024, 76)
+
+
 @pytest.mark.parametrize("nodes", [16_384, 16_385])
 def test_the_topology_has_16384_nodes(start, tmp_path, nodes):
     (tmp_path / "file").write_bytes(b"".join(crowd(NODES, nodes)))

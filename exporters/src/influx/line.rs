@@ -132,3 +132,14 @@ impl Write for Quoted<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_is_cut_by_characters_before_it_is_escaped() {
+        let mut lines = Lines::new(&"é,".repeat(101));
+        assert_eq!(lines.begin("m").text(), format!("m,collector={}", "é\\,".repeat(100)));
+    }
+}

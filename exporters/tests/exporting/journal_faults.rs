@@ -187,3 +187,19 @@ fn a_flush_does_not_wait_for_a_journal_that_fails() {
     exporters.submit(tied(0..5, 1));
     assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Unwritten { count: 5, .. })));
 }
+
+#[test]
+fn a_failure_to_retire_is_reported_though_commits_succeed() {
+    let (dir, mut setup) = (tempdir().unwrap(), Setup::default());
+    setup.journal.max_mib = 1;
+    let exporters = setup.start(dir.path());
+    database(dir.path()).execute_batch(&FAIL.replace("INSERT", "DELETE")).unwrap();
+    exporters.submit(tied(0..100_000, 100));
+    eventually(|| exporters.journal_error().is_some());
+    exporters.submit(tied(100_000..100_001, 1));
+    eventually(|| exporters.ledger().0.events_written == 100_001);
+    assert!(exporters.journal_error().unwrap().contains("cannot retire old events"));
+
+    database(dir.path()).execute_batch("DROP TRIGGER fail").unwrap();
+    eventually(|| exporters.journal_error().is_none() && exporters.ledger().0.events_retired > 0);
+}
