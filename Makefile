@@ -4,6 +4,8 @@ export PATH := $(HOME)/.cargo/bin:$(PATH)
 
 VENV := .tools/venv
 SERVICES := scripts/services.sh
+# Without --all-targets the dependencies get other features than in tests, and are built twice.
+DEBUG_BUILD := cargo build --workspace --all-targets --locked
 CAPPED := prlimit --data=2147483648 --cpu=600
 
 .PHONY: help build demo test lint test-rust test-system test-rdma test-faults soak test-compose test-limits record-interface dashboards bench deb wheel audit build-tools test-tools
@@ -39,16 +41,16 @@ lint: test-tools ## rustfmt, clippy, ruff and mypy
 	$(VENV)/bin/mypy --strict $$(git ls-files '*.py' ':!tests/')
 
 test-rust: test-tools ## The crates' tests, beside a real InfluxDB and Kafka
-	cargo test --workspace --locked --no-run
+	$(DEBUG_BUILD)
 	$(SERVICES) run cargo test --workspace --locked
 
 test-system: test-tools ## The binary's tests, beside a real InfluxDB and Kafka
-	cargo build --workspace --locked
+	$(DEBUG_BUILD)
 	$(SERVICES) run $(VENV)/bin/pytest --ignore tests/rdma $(ARGS)
 
 test-rdma: test-tools ## The collector on rdma-core, in a QEMU guest with Soft-RoCE; needs root
 	@scripts/guest.sh
-	cargo build --workspace --locked
+	$(DEBUG_BUILD)
 	$(VENV)/bin/pytest tests/rdma $(ARGS)
 
 test-faults: test-tools build ## 100 kills in each arrangement of the roles, and five minutes without sinks
@@ -60,7 +62,7 @@ soak: test-tools build ## Half an hour of churn: flat memory, bounded disk and a
 
 test-compose: test-tools ## docker-compose.yml on a real engine with stand-in images; needs root
 	@scripts/prerequisites.sh compose
-	cargo build --workspace --locked
+	$(DEBUG_BUILD)
 	scripts/compose-check.sh target/debug/hopscope
 
 test-limits: test-tools build ## The limits that take minutes or gigabytes to reach
@@ -68,7 +70,7 @@ test-limits: test-tools build ## The limits that take minutes or gigabytes to re
 	HOPSCOPE_BIN=target/release/hopscope $(VENV)/bin/pytest tests/limits/long_limits.py $(ARGS)
 
 record-interface: test-tools ## Add what is new in the public interface to its snapshots
-	cargo build --workspace --locked
+	$(DEBUG_BUILD)
 	$(VENV)/bin/pytest tests/compatibility/write_fixtures.py
 	HOPSCOPE_RECORD=true $(SERVICES) run $(VENV)/bin/pytest tests/compatibility $(ARGS)
 

@@ -54,7 +54,7 @@ bmv2-tools:
 # HOPSCOPE_BIN names a binary that is built already.
 p4-test-needs: test-tools p4-bmv2
 	@scripts/guest.sh
-	$(if $(HOPSCOPE_BIN),,cargo build --workspace --locked)
+	$(if $(HOPSCOPE_BIN),,$(DEBUG_BUILD))
 
 test-p4: p4-tools p4-tofino p4-test-needs ## Compile the P4 programs for Tofino, and run them on bmv2; needs root
 	$(P4_PYTEST) tests/p4/test_*.py tests/p4/on_*.py $(ARGS)
