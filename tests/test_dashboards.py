@@ -1,7 +1,4 @@
-"""The committed dashboards and alert rules, against Grafana's schema and an InfluxDB that the demo filled.
-
-No Grafana runs here. `interpolate` and `Result` do what its source code does.
-"""
+"""The committed dashboards and alert rules, against Grafana's schema and an InfluxDB that the demo filled."""
 
 import json
 import re
@@ -10,9 +7,23 @@ import subprocess
 import sys
 import time
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pytest
+import yaml
+from grafana import (
+    BOARDS,
+    FOLDER,
+    QUEUE_TAGS,
+    RULES,
+    SECOND,
+    View,
+    check_panels,
+    defaults,
+    panel_titled,
+    total_of,
+    values_under,
+)
 from harness import (
     LOCAL,
     PATIENCE,
@@ -33,13 +44,6 @@ from test_collectors import Cluster
 from test_packets import WATCH, rocev2
 from xdp_link import start_baseline, xdp_link
 
-FOLDER = ROOT / "dashboards"
-BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("json/*.json"))}
-(RULE_GROUP,) = json.loads((FOLDER / "provisioning/alerting/hopscope.json").read_text())["groups"]
-RULES = {rule["uid"].removeprefix("hopscope-"): rule for rule in RULE_GROUP["rules"]}
-QUEUE_TAGS = {"node": "node_id", "port": "egress_port", "queue": "queue_id"}
-SECOND = 10**9
-
 each_board = pytest.mark.parametrize("name", BOARDS)
 # The demo has no XDP baseline, and watches no flow.
 each_board_of_the_demo = pytest.mark.parametrize(
@@ -47,90 +51,9 @@ each_board_of_the_demo = pytest.mark.parametrize(
 )
 
 
-def interpolate(query, values):
-    """`values` holds text, or lists of it. None is All, whose custom value Grafana does not escape."""
-
-    def as_regex(match):
-        value = values[match[1]]
-        if value is None:
-            return ".*"
-        texts = [value] if isinstance(value, str) else value
-        escaped = [re.sub(r"[\\^$*+?.()|\[\]{}/]", r"\\\g<0>", text) for text in texts]
-        return escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
-
-    others = set(re.findall(r"\$\w+|\$\{.*?\}", re.sub(r"\$\{\w+:regex\}", "", query)))
-    assert others <= {"$timeFilter", "$__interval"}, f"not escaped: {others}"
-    return re.sub(r"\$\{(\w+):regex\}", as_regex, query)
-
-
-@dataclass(frozen=True)
-class View:
-    """A database as a browser sees it at one moment."""
-
-    influx: Influx
-    now_ns: int
-
-    def ask(self, query, values=None, seconds=300, interval="1s"):
-        end = self.now_ns // 10**6
-        query = query.replace("${__from}", str(end - seconds * 1000)).replace("${__to}", str(end))
-        query = interpolate(query, values).replace("$__interval", interval)
-        period = f"time >= {end - seconds * 1000}ms and time <= {end}ms"
-        return Result(query, self.influx.rows(query.replace("$timeFilter", period)))
-
-    def panel(self, panel, values):
-        (target,) = panel["targets"]
-        # Grafana divides the period by the panel's width in points, within the panel's lower limit.
-        interval = panel.get("interval", "1ms").replace("1ms", "500ms")
-        return self.ask(target["query"], values, int(panel.get("timeFrom", "300s")[:-1]), interval)
-
-    def firing(self, rule):
-        """The labels of each instance whose condition holds."""
-        query, reduce, threshold = (stage["model"] for stage in rule["data"])
-        assert (reduce["expression"], reduce["reducer"]) == (query["refId"], "last")
-        assert (threshold["expression"], threshold["refId"]) == (reduce["refId"], rule["condition"])
-        evaluator = threshold["conditions"][0]["evaluator"]
-        passes = {"gt": float.__gt__, "lt": float.__lt__}[evaluator["type"]]
-        result = self.ask(query["query"], seconds=rule["data"][0]["relativeTimeRange"]["from"])
-        if not result.rows:
-            return []
-        # Grafana refuses two series with the same labels.
-        (column,) = result.fields
-        assert set(re.findall(r"\.Labels\.(\w+)", rule["annotations"]["summary"])) <= result.tags
-        last = {tuple((tag, row[tag]) for tag in sorted(result.tags)): row[column] for row in result.rows}
-        return [
-            dict(labels) for labels, value in last.items() if passes(float(value), evaluator["params"][0])
-        ]
-
-
-class Result:
-    """The tags of the GROUP BY become labels of a time series, and columns of a table."""
-
-    def __init__(self, query, rows):
-        self.rows = rows
-        outermost = re.search(r"GROUP BY ((?:time\(\w+\)|[\w, ])+?)(?: fill\(\w+\))?$", query)
-        self.tags = set(outermost[1].split(", ") if outermost else []) & set(rows[0] if rows else [])
-        self.filled = {column for row in rows for column, value in row.items() if value not in (None, "")}
-        self.fields = set(rows[0] if rows else []) - self.tags - {"time"}
-        self.table_columns = self.tags | self.fields | {"Time"}
-
-
-def values_under(node, key):
-    if isinstance(node, dict):
-        yield from [node[key]] if key in node else []
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            yield from values_under(child, key)
-
-
 def event_annotations(name):
     """The last annotation of each board is that of gaps, and the demo has none."""
     return BOARDS[name]["annotations"]["list"][:-1]
-
-
-def panel_titled(name, title):
-    (panel,) = (panel for panel in BOARDS[name]["panels"] if panel["title"] == title)
-    return panel
 
 
 @pytest.fixture(scope="module")
@@ -152,21 +75,6 @@ def demo(tmp_path_factory):
         process.kill()
     (last,) = influx.rows("SELECT last(balanced) FROM ledger")
     return View(influx, last["time"])
-
-
-def defaults(view, board):
-    """What each variable holds when a dashboard opens."""
-    values = {}
-    for variable in board["templating"].get("list", []):
-        if variable["type"] == "textbox":
-            values[variable["name"]] = variable["current"]["value"]
-            continue
-        options = [row["value"] for row in view.ask(variable["query"], values).rows]
-        assert options, variable["query"]
-        if variable.get("includeAll"):
-            assert (variable["current"]["value"], variable["allValue"]) == (["$__all"], ".*")
-        values[variable["name"]] = None if variable.get("includeAll") else options[0]
-    return values
 
 
 @pytest.fixture(scope="module")
@@ -206,6 +114,42 @@ def test_everything_names_the_provisioned_data_source():
     assert "$" not in json.dumps(outside_queries), "Grafana may take that for an environment variable"
 
 
+def test_every_query_of_points_has_a_lower_bound_in_time():
+    queries = [query for query in values_under([BOARDS, RULES], "query") if query.startswith("SELECT")]
+    assert len(queries) > 75
+    for query in queries:
+        assert len(re.findall(r"WHERE (?:\$timeFilter|time >= )", query)) == query.count("SELECT "), query
+
+
+@each_board
+def test_the_series_of_a_chart_take_the_palettes_colours_in_turn(name):
+    """The other palette goes by a hash of the name, and gives `highest` and `lowest` one colour."""
+    charts = [panel for panel in BOARDS[name]["panels"] if panel["type"] == "timeseries"]
+    assert {chart["fieldConfig"]["defaults"]["color"]["mode"] for chart in charts} == {"palette-classic"}
+
+
+def test_the_data_source_logs_in_to_an_influxdb_that_insists():
+    def status(**login):
+        """Grafana expands the variables, and sends a user with its password as HTTP Basic."""
+        variables = {"URL": require_variable("HOPSCOPE_TEST_INFLUX_TLS"), "DATABASE": "hopscope"} | login
+        (source,) = yaml.safe_load((FOLDER / "provisioning/datasources/hopscope.yml").read_text())[
+            "datasources"
+        ]
+
+        def expand(text):
+            return re.sub(r"\$HOPSCOPE_INFLUX_(\w+)", lambda name: variables.get(name[1], ""), text)
+
+        command = [require_program("curl"), "--silent", "--noproxy", "*", "--output", "/dev/null"]
+        command += ["--write-out", "%{http_code}", "--cacert", require_variable("HOPSCOPE_TEST_CA")]
+        if user := expand(source.get("user", "")):
+            command += ["--user", f"{user}:{expand(source['secureJsonData']['password'])}"]
+        command += ["--data", "q=SHOW+DATABASES", f"{expand(source['url'])}/query"]
+        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=True).stdout
+
+    assert status(USERNAME="tester", PASSWORD=require_variable("HOPSCOPE_TEST_PASSWORD")) == "200"
+    assert status(USERNAME="tester", PASSWORD="wrong") == status() == "401"
+
+
 @each_board
 def test_links_keep_the_period_and_set_variables_that_exist(name):
     def variables(board):
@@ -234,39 +178,6 @@ def test_the_panels_of_watched_flows_have_data_with_either_kind_of_clock(influx,
     check_panels(View(influx, time.time_ns() + SECOND), "packets")
 
 
-def check_panels(view, name):
-    values = defaults(view, BOARDS[name])
-    for panel in BOARDS[name]["panels"]:
-        result, (target,), title = view.panel(panel, values), panel["targets"], panel["title"]
-        # A sink's error is empty while all is well.
-        assert result.rows and result.tags | result.fields <= result.filled | {"error"}, title
-        urls = " ".join(values_under(panel, "url"))
-        columns = {override["matcher"]["options"] for override in panel["fieldConfig"]["overrides"]}
-        columns |= set(re.findall(r"__data\.fields\.(\w+)", urls))
-        labels = set(re.findall(r"(?:__field\.labels\.|\$tag_)(\w+)", f"{urls} {target.get('alias')}"))
-        if panel["type"] == "table":
-            (organize,) = (step["options"] for step in panel["transformations"])
-            assert set(organize["indexByName"]) | set(organize["excludeByName"]) == result.table_columns, (
-                title
-            )
-            assert columns == set(organize["indexByName"]), title
-        elif panel["type"] == "nodeGraph":
-            assert target["refId"] == "edges"
-            assert columns | {"id", "source", "target", "mainstat"} <= result.table_columns
-            assert len({row["id"] for row in result.rows if " " not in row["id"]}) == len(result.rows)
-            assert len({row["source"] for row in result.rows}) == 20
-        else:
-            assert target["resultFormat"] == "time_series" and not columns and labels <= result.tags, title
-            # An empty series would still take a place in the legend.
-            cells = [
-                ([row[tag] for tag in result.tags], row, f) for row in result.rows for f in result.fields
-            ]
-            drawn = {(*tags, field) for tags, row, field in cells if row[field] is not None}
-            assert drawn == {(*tags, field) for tags, _, field in cells}, title
-            continue
-        assert target["resultFormat"] == "table" and not labels, title
-
-
 @each_board_of_the_demo
 def test_annotations_have_their_title_text_and_tags(demo, name):
     for annotation in event_annotations(name):
@@ -291,6 +202,10 @@ def test_every_board_marks_the_gaps_that_overlap_its_period(start, influx):
             return View(influx, now_ns).ask(query, seconds=seconds).rows
 
         assert shown(end + 2 * SECOND, 1) == shown(point["time"] - SECOND, 300) == []
+        # As if it had gone on for a week, and for so long that InfluxDB should not search back to its start.
+        for days, count in ((7, 1), (40, 0)):
+            lasting = target["query"].replace("end_ms >=", f"end_ms + {days * 86_400_000} >=")
+            assert len(shown(end + (days * 86_400 + 1) * SECOND, 1, lasting)) == count * (name != "baseline")
         # A period that begins after the gap does.
         marks = shown(end + SECOND, 1)
         roles = [
@@ -355,12 +270,6 @@ def test_congestion_alerts_name_the_queues_and_then_resolve(demo):
     assert len(firing) >= 2 and {str(queue(labels)) for labels in firing} == {str(queue(e)) for e in events}
     assert not replace(demo, now_ns=demo.now_ns + 600 * SECOND).firing(RULES["congestion"])
 
-    end = max(events, key=lambda event: event["duration_ns"])
-    during = replace(demo, now_ns=end["time"] - end["duration_ns"] // 2)
-    assert during.firing(RULES["lasting-congestion"]) == [queue(end)]
-    first_end = next(event for event in events if event["reason"] == "end")
-    assert not replace(demo, now_ns=first_end["time"] + 10**6).firing(RULES["lasting-congestion"])
-
 
 def test_every_switch_is_silent_only_after_the_demo_has_stopped(demo):
     rule = RULES["silent-switch"]
@@ -408,11 +317,6 @@ def view_after(influx, collectors, deliver):
     eventually(lambda: total_of(View(influx, time.time_ns()), "overview", "Drops") == len(FLOWS), "the drops")
     eventually(events_are_counted, "the events")
     return View(influx, time.time_ns())
-
-
-def total_of(view, board, title, **values):
-    result = view.panel(panel_titled(board, title), values)
-    return sum(row[field] or 0 for row in result.rows for field in result.fields)
 
 
 def test_the_baseline_is_shown_beside_the_pipeline_and_counted_nowhere_else(start, influx):

@@ -8,13 +8,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from . import ledger
-from .influxql import DATA_SOURCE_UID, QUEUE_TAGS, during, series, where
+from .influxql import DATA_SOURCE_UID, LOOKBACK_DAYS, QUEUE_TAGS, during, series, where
 from .navigation import Board
 
 MINUTE = 60
 HOUR = 60 * MINUTE
+DAY = 24 * HOUR
 EXPRESSIONS = "__expr__"
-QUEUE = "Queue {{ .Labels.queue_id }} of port {{ .Labels.egress_port }} on switch {{ .Labels.node_id }}"
+# Not every switch reports the port.
+QUEUE = (
+    "Queue {{ .Labels.queue_id }}{{ if .Labels.egress_port }} of port {{ .Labels.egress_port }}{{ end }} "
+    "on switch {{ .Labels.node_id }}"
+)
 
 
 def _expression(ref_id: str, **settings: object) -> dict[str, object]:
@@ -28,6 +33,8 @@ class Rule:
     uid: str
     title: str
     summary: str
+    # What it means if the query finds nothing.
+    no_data: str
     severity: Literal["warning", "critical"]
     board: Board
     query: str
@@ -35,6 +42,13 @@ class Rule:
     fires: tuple[Literal["gt", "lt"], float]
     pending: str = "0s"
     without_data: Literal["OK", "NoData"] = "OK"
+    # A tag that every series of the query has.
+    tag: str = "node_id"
+
+    def _summary(self) -> str:
+        """Grafana uses it for an error and for no data too, which have no tags."""
+        otherwise = f"{self.no_data}, or Grafana cannot query InfluxDB."
+        return "{{ if .Labels." + self.tag + " }}" + self.summary + "{{ else }}" + otherwise + "{{ end }}"
 
     def to_json(self) -> dict[str, object]:
         comparison, limit = self.fires
@@ -59,8 +73,21 @@ class Rule:
             "noDataState": self.without_data,
             "execErrState": "Error",
             "labels": {"severity": self.severity},
-            "annotations": {"summary": self.summary, "description": f"See the dashboard {self.board}."},
+            "annotations": {"summary": self._summary(), "description": f"See the dashboard {self.board}."},
         }
+
+
+def _lasting_congestion() -> str:
+    """1 for a queue whose last event is a start, less its events of the last minute.
+
+    A condition on the time outside would apply to the subquery too, which would then miss a recent end.
+    Both sources give the same column, because InfluxDB loses one that the first source lacks.
+    """
+    by_queue, started = f"GROUP BY {QUEUE_TAGS}", "reason = 'start'"
+    latest = f"SELECT last(peak) AS peak, reason FROM congestion {where()} {by_queue}"
+    is_open = f"SELECT count(peak) AS score FROM ({latest}) {during(started)} {by_queue}"
+    recent = f"SELECT -1 * count(peak) AS score FROM congestion {where('time > now() - 1m')} {by_queue}"
+    return f"SELECT sum(score) FROM ({is_open}), ({recent}) {during()} {by_queue}"
 
 
 RULES = [
@@ -68,6 +95,7 @@ RULES = [
         uid="congestion",
         title="Congestion",
         summary=f"{QUEUE} was congested in the last five minutes.",
+        no_data="No queue was congested",
         severity="warning",
         board=Board.QUEUES,
         query=f"SELECT count(peak) FROM congestion {where()} GROUP BY {QUEUE_TAGS}",
@@ -79,27 +107,29 @@ RULES = [
         uid="lasting-congestion",
         title="Lasting congestion",
         summary=f"{QUEUE} has been congested for over a minute.",
+        no_data="No queue is congested",
         severity="critical",
         board=Board.QUEUES,
-        query=(
-            f"SELECT count(peak) FROM (SELECT last(peak) AS peak, reason FROM congestion {where()} "
-            f"GROUP BY {QUEUE_TAGS}) {during()} AND reason = 'start' GROUP BY {QUEUE_TAGS}"
-        ),
-        seconds=24 * HOUR,
+        query=_lasting_congestion(),
+        seconds=LOOKBACK_DAYS * DAY,
         fires=("gt", 0),
-        pending="1m",
+        # The end may still be on its way from the journal.
+        pending="30s",
     ),
     Rule(
         uid="lost-telemetry",
         title="Lost telemetry",
         summary="Telemetry was lost at the {{ .Labels.stage }} stage of collector {{ .Labels.collector }}.",
+        no_data="No collector has written its ledger for two minutes",
         severity="warning",
         board=Board.PIPELINE,
         query=ledger.lost("collector, stage"),
         seconds=2 * MINUTE,
         fires=("gt", 0),
-        # No ledger at all means that no collector is writing, and Grafana then raises DatasourceNoData.
+        # One evaluation can fall between a report's being missed and its arrival.
+        pending="30s",
         without_data="NoData",
+        tag="stage",
     ),
     # By paths, because a switch in the middle sends no reports of its own. The long window is the list of
     # switches to expect, and three intervals keep the unfinished last one from passing for silence.
@@ -107,6 +137,7 @@ RULES = [
         uid="silent-switch",
         title="Switch gone silent",
         summary="Switch {{ .Labels.node_id }} has been on no flow's path for about a minute.",
+        no_data="No switch has been on a path for six hours",
         severity="critical",
         board=Board.PATHS,
         query=(

@@ -16,6 +16,8 @@ FROM_DTA = "collector != 'baseline'"
 
 EACH_INTERVAL = "time($__interval)"
 QUEUE_TAGS = "node_id, egress_port, queue_id"
+# How far back to look for the start of something that is still going on.
+LOOKBACK_DAYS = 30
 MOST_ROWS = 200
 NEWEST = f"ORDER BY time DESC LIMIT {MOST_ROWS}"
 

@@ -19,6 +19,8 @@ LOSSES = {
     "events_missed": "events missed",
 }
 
+# A report that comes out of order can be counted in the first, and then in the second when it arrives.
+MISSING, LATE = "reports_lost_upstream", "reports_late"
 
 XDP_LOSSES = {
     "rejected": "rejected",
@@ -54,23 +56,29 @@ def _losses_of(source: str) -> Mapping[str, str]:
 
 
 def _losses_between_points(*conditions: str, source: str = FROM_DTA) -> str:
-    rises = ", ".join(f"non_negative_difference({counter}) AS {counter}" for counter in _losses_of(source))
+    counters = [*_losses_of(source), *([LATE] if MISSING in _losses_of(source) else [])]
+    rises = ", ".join(f"non_negative_difference({counter}) AS {counter}" for counter in counters)
     return f"(SELECT {rises} FROM ledger {where(*conditions, source=source)} GROUP BY collector, stage)"
+
+
+def _sum(counter: str) -> str:
+    return f"(sum({MISSING}) - sum({LATE}))" if counter == MISSING else f"sum({counter})"
 
 
 def lost(by: str) -> str:
     """All losses in one column. Each stage has only some of the counters, and the others count as zero.
 
     A report dropped at the socket is usually missing from its switch's sequence too, so only the greater of
-    those two counts. InfluxQL has no maximum of two columns.
+    those two counts. That also keeps a late report whose gap lies before the period from hiding another loss.
+    InfluxQL has no maximum of two columns.
     """
-    sums = {counter: f"sum({counter})" for counter in LOSSES}
-    missing, dropped = sums.pop("reports_lost_upstream"), sums.pop("datagrams_dropped")
+    sums = {counter: _sum(counter) for counter in LOSSES}
+    missing, dropped = sums.pop(MISSING), sums.pop("datagrams_dropped")
     total = " + ".join([f"({missing} + {dropped} + abs({missing} - {dropped})) / 2", *sums.values()])
     return f"SELECT {total} AS lost FROM {_losses_between_points()} {during()} GROUP BY {by} fill(0)"
 
 
 def losses_by_cause(*conditions: str, source: str = FROM_DTA) -> str:
-    sums = ", ".join(f'sum({counter}) AS "{title}"' for counter, title in _losses_of(source).items())
+    sums = ", ".join(f'{_sum(counter)} AS "{title}"' for counter, title in _losses_of(source).items())
     points = _losses_between_points(*conditions, source=source)
     return f"SELECT {sums} FROM {points} {during()} GROUP BY {EACH_INTERVAL} fill(null)"

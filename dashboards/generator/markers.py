@@ -6,7 +6,7 @@ a row in which any is null.
 
 from grafana_foundation_sdk.builders.dashboard import AnnotationQuery
 
-from .influxql import DATA_SOURCE, FROM_DTA, NEWEST, Query, where
+from .influxql import DATA_SOURCE, FROM_DTA, LOOKBACK_DAYS, NEWEST, Query, where
 
 
 def _annotation(name: str, colour: str, measurement: str, selection: str, **columns: str) -> AnnotationQuery:
@@ -28,8 +28,9 @@ def _markers(
 
 
 def gaps(source: str = FROM_DTA) -> AnnotationQuery:
-    """Regions. `$timeFilter` would miss one that began before the period shown."""
-    overlaps = f"WHERE time <= ${{__to}}ms AND end_ms >= ${{__from}} AND {source}"
+    """Regions. A gap's point is at its start, so `$timeFilter` would miss one that began before the period."""
+    began = f"time >= ${{__from}}ms - {LOOKBACK_DAYS}d AND time <= ${{__to}}ms"
+    overlaps = f"WHERE {began} AND end_ms >= ${{__from}} AND {source}"
     columns = {"title": "stage", "text": "summary", "tags": "collector", "timeEnd": "end_ms"}
     return _annotation("Incomplete telemetry", "purple", "gap", overlaps, **columns)
 

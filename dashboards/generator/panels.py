@@ -50,7 +50,8 @@ def _chart(title: str, description: str, query: Query, unit: str) -> timeseries.
         .unit(unit)
         .min(0)
         .height(9)
-        .color_scheme(FieldColor().mode(dashboard.FieldColorModeId.PALETTE_CLASSIC_BY_NAME))
+        # By position. By name, Grafana hashes onto the palette, and even two series can share a colour.
+        .color_scheme(FieldColor().mode(dashboard.FieldColorModeId.PALETTE_CLASSIC))
         .legend(legend.placement(common.LegendPlacement.BOTTOM))
         .tooltip(options.VizTooltipOptions().mode(common.TooltipDisplayMode.SINGLE))
     )
@@ -85,6 +86,19 @@ def counts(title: str, description: str, query: Query) -> timeseries.Panel:
 
 def ledger_chart(title: str, description: str, query: Query, unit: str) -> timeseries.Panel:
     return _chart(title, description, query, unit).interval(LEDGER_INTERVAL).fill_opacity(10)
+
+
+def losses(title: str, description: str, query: Query) -> timeseries.Panel:
+    """For `ledger.losses_by_cause`, which can go below zero."""
+    meaning = (
+        "What was lost in each interval. All should be zero. A report that was counted as missing and then "
+        "arrives counts as -1, so the sum is the loss."
+    )
+    chart = ledger_chart(title, f"{meaning} {description}", query, "short").axis_soft_min(0).axis_soft_max(1)
+    settings = chart.build().field_config
+    assert settings is not None
+    settings.defaults.min_val = None
+    return chart
 
 
 def figure(title: str, description: str, query: Query, link: DashboardLink, alarm: str = "") -> stat.Panel:
@@ -128,6 +142,12 @@ def listing(
     for column in columns:
         panel.override_by_name(column.name, column.properties())
     return panel
+
+
+def when_empty(advice: str, *panels: timeseries.Panel | table.Panel) -> None:
+    """For panels whose data is off by default. Grafana shows the text in place of "No data"."""
+    for panel in panels:
+        panel.no_value(f"Nothing in this period. {advice}")
 
 
 def graph(title: str, description: str, edges: Query, link: DashboardLink) -> nodegraph.Panel:

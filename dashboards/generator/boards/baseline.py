@@ -52,13 +52,11 @@ def _column(name: str, source: str, first_stage: str, last_stage: str) -> list[t
             "Drop events, by reason.",
             series(f"SELECT count(drop_code) {events('drop')}, drop_reason fill(0)", "$tag_drop_reason"),
         ),
-        panels.ledger_chart(
+        panels.losses(
             f"{name}: losses",
-            "What was lost in each interval. All should be zero. Collectors that share a reporter each count "
-            "its losses.",
+            "Collectors that share a reporter each count its losses.",
             series(ledger.losses_by_cause(source=source)),
-            "short",
-        ).axis_soft_max(1),
+        ),
     ]
 
 
@@ -67,6 +65,7 @@ def build() -> Dashboard:
         _column("DTA", FROM_DTA, "reporter", "collector"),
         _column("XDP", FROM_XDP, "baseline", "baseline"),
     )
+    panels.when_empty("To start the XDP baseline: docker compose --profile baseline up -d", *xdp)
     return page(
         Board.BASELINE,
         "The DTA pipeline on the left and the XDP baseline on the right, on the same reports. "

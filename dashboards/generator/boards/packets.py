@@ -48,6 +48,10 @@ def build() -> Dashboard:
         [TIME, FLOW, DELAY],
         largest_first=DELAY,
     )
+    watch = "To watch a flow: hopscope watch add. The collector needs watch.influx."
+    panels.when_empty(watch, gaps, variation, counts)
+    panels.when_empty("This needs a watched flow, and reporter.shared_clock or a path of one switch.", delay)
+    panels.when_empty("This needs a watched flow, and is not used with reporter.shared_clock.", relative)
     return page(
         Board.PACKETS,
         "Every packet of the watched flows. It needs watch.influx; the console goes down to nanoseconds.",

@@ -45,13 +45,11 @@ def build() -> Dashboard:
         "What was drained from memory, and the events found in it.",
         {"slots_drained": "key slots", "entries_drained": "list entries", "events": "events"},
     )
-    losses = panels.ledger_chart(
+    losses = panels.losses(
         "Losses",
-        "What was lost in each interval. All should be zero. Reports missing from a switch's sequence were "
-        "lost on the way here or at the reporter's socket, or came out of order.",
+        "Reports missing from a switch's sequence were lost on the way here or at the reporter's socket.",
         series(ledger.losses_by_cause(OF_COLLECTOR)),
-        "short",
-    ).axis_soft_max(1)
+    )
     events = panels.ledger_chart(
         "Events by type",
         "Events that the collector detected. A type's first second since the start is not shown.",
@@ -78,7 +76,7 @@ def build() -> Dashboard:
         [
             Column("sender", "Sender"),
             received,
-            Column("reports_lost_upstream", "Missing", unit="short"),
+            Column("reports_lost_upstream", "Missing or late", unit="short"),
             Column("rejected", "Rejected", unit="short"),
             Column("silent_ns", "Silent for", unit="ns"),
         ],

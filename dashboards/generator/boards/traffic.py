@@ -104,6 +104,9 @@ def build() -> Dashboard:
         _ports("Ports, in bits", "bits_per_second", "bps"),
         _ports("Ports, in packets", "packets_per_second", "pps"),
     ]
+    panels.when_empty(
+        "Reporters count traffic with traffic.enabled.", *network, flows, entropy, sizes, *ports
+    )
     return page(
         Board.TRAFFIC,
         "Who sends how much, over the whole network. It needs traffic.enabled at the reporters.",
