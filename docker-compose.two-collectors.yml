@@ -28,6 +28,8 @@ services:
   collector-2:
     extends: { file: docker-compose.yml, service: collector }
     build: !reset null
+    # The reporter follows the first's watches.
+    env_file: !override [{ path: hopscope.env, required: false }]
     environment:
       HOPSCOPE_COLLECTOR_NAME: second
       HOPSCOPE_COLLECTOR_ROCE_ADDRESS: ${HOPSCOPE_NETWORK:-172.29.74}.6

@@ -3,7 +3,7 @@
 #   Grafana   http://localhost:3000
 #   Console   http://localhost:7470/#token=hopscope-local
 #
-# The default token is public, and InfluxDB and Kafka ask for nothing: keep their ports on loopback.
+# The data is simulated, so the token is public and the other services ask for nothing. The file for real switches closes them.
 name: hopscope
 
 x-service: &service
@@ -21,7 +21,10 @@ x-role: &role
   pull_policy: never
   read_only: true
   env_file:
-    - { path: hopscope.env, required: false }
+    - &own-settings { path: hopscope.env, required: false }
+
+# In a file, so that hopscope.env can change them.
+x-simulation: &simulation [docker-compose.simulation.env, *own-settings]
 
 x-role-environment: &role-environment
   HOPSCOPE_CONTROL_TOKEN: ${HOPSCOPE_TOKEN:-hopscope-local}
@@ -44,12 +47,14 @@ services:
   fabric:
     <<: *role
     command: [fabric, --send, "reporter:54321"]
+    env_file: *simulation
     depends_on:
       reporter: { condition: service_healthy }
 
   reporter:
     <<: *role
     command: [reporter, --translator, "translator:40040"]
+    env_file: *simulation
     environment: *role-environment
     healthcheck: *role-health
     networks:
@@ -77,6 +82,7 @@ services:
       context: .
       args: [RUST_IMAGE, RUNTIME_IMAGE]
     command: [collector, --control, "0.0.0.0:7471", --influx, "http://influxdb:8086", --kafka, "kafka:19092"]
+    env_file: *simulation
     environment:
       <<: *role-environment
       HOPSCOPE_HTTP_LISTEN: 0.0.0.0:7470
@@ -84,6 +90,7 @@ services:
       HOPSCOPE_COLLECTOR_ROCE_ADDRESS: ${HOPSCOPE_NETWORK:-172.29.74}.4
       HOPSCOPE_INFLUX_RETENTION: ${RETENTION:-3d}
       HOPSCOPE_KAFKA_RETENTION: ${RETENTION:-3d}
+      HOPSCOPE_WATCH_INFLUX: ${WATCH_INFLUX:-true}
     healthcheck: *role-health
     networks:
       default: { ipv4_address: "${HOPSCOPE_NETWORK:-172.29.74}.4" }
@@ -164,12 +171,16 @@ services:
   grafana:
     <<: *service
     image: ${GRAFANA_IMAGE:-grafana/grafana:12.4.10}
+    # For InfluxDB's login, if it has been given one.
+    env_file: [*own-settings]
     environment:
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/hopscope/overview.json
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-admin}
       GF_SERVER_ROOT_URL: http://localhost:${GRAFANA_PORT:-3000}/
+      # Or a web page could reach Grafana by pointing its own name at loopback.
+      GF_SERVER_ENFORCE_DOMAIN: "true"
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"

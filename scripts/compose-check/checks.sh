@@ -15,13 +15,16 @@ api_refuses() {
     [[ $(get --output /dev/null --write-out '%{http_code}' "$@" http://127.0.0.1:7470/api/v1/events) == 401 ]]
 }
 
+# With real switches, InfluxDB has no published port and Kafka asks for a login.
+influx_client=(get) kafka_login=()
+
 influx_says() {
-    get --get --data db=hopscope --data-urlencode "q=$1" http://127.0.0.1:8086/query |
+    "${influx_client[@]}" --get --data db=hopscope --data-urlencode "q=$1" http://127.0.0.1:8086/query |
         jq -e ".results[0].series[0].values[0] | $2"
 }
 
 kafka_delivers() {
-    timeout 20 kcat -b 127.0.0.1:9092 -C -q -c 1 -t "hopscope.$1" | jq -en 'input | .schema == 1'
+    timeout 20 kcat -b 127.0.0.1:9092 "${kafka_login[@]}" -C -q -c 1 -t "hopscope.$1" | jq -en 'input | .schema == 1'
 }
 
 inspect() { docker inspect "$(compose ps --quiet "$1")" | jq -e ".[0] | $2"; }
@@ -58,6 +61,9 @@ check_simulated_network() {
     compose up --detach --wait --wait-timeout 300
     for name in flow_path hop_latency queue_occupancy link_utilization congestion drop; do
         eventually "InfluxDB has $name events" influx_says "SELECT count(id) FROM \"$name\"" '.[1] > 0'
+    done
+    for name in traffic heavy_hitter superspreader packet; do
+        eventually "InfluxDB has $name points" influx_says "SELECT * FROM $name LIMIT 1" 'length > 1'
     done
     holds "the database keeps 3 days" influx_says 'SHOW RETENTION POLICIES' '.[1] == "72h0m0s"'
     for name in flows queues links congestion drops; do
@@ -137,6 +143,11 @@ check_real_switches() {
     holds "the fabric is gone" has_no_container fabric
     holds "only the report port is open" open_ports_are '["54321/udp"]'
     holds "the default token is refused" api_refuses --header 'Authorization: Bearer hopscope-local'
+    holds "InfluxDB has no port" fails get http://127.0.0.1:8086/ping
+    holds "Kafka wants a login" fails kcat -b 127.0.0.1:9092 -L -m 5
+    influx_client=(compose exec -T influxdb curl --silent --fail --noproxy '*')
+    kafka_login=(-X security.protocol=SASL_PLAINTEXT -X sasl.mechanism=PLAIN -X sasl.username=hopscope
+        -X "sasl.password=$HOPSCOPE_TOKEN")
 
     compose down
     restarted=$(date +%s)
