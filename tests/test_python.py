@@ -55,6 +55,8 @@ def test_lists_follow_cursors_and_refusals_keep_their_words(demo):
     with pytest.raises(HopscopeError, match="src_ip: `nowhere` is not an IP address") as refusal:
         client.why(src_ip="nowhere")
     assert refusal.value.status == 400
+    with pytest.raises(HopscopeError, match="since: `1M` is ambiguous"):
+        next(client.events(since="1M"))
 
 
 def test_openapi_describes_every_route_and_its_answers(demo):

@@ -9,7 +9,7 @@ import subprocess
 import tomllib
 
 import pytest
-from harness import BINARY, LOCAL, PATIENCE, ROOT, environment, eventually, run, run_json, settings
+from harness import BINARY, LOCAL, PATIENCE, ROOT, environment, eventually, fetch, run, run_json, settings
 from packets import Flow, Hop, report, send
 
 TIDY = """\
@@ -95,12 +95,40 @@ def test_what_is_shown_reads_back_as_the_same_settings(file):
         ("[http]\ntoken = 'a'\ntoken_file = 'b'", "http.token is set twice"),
         ("[http]\nallowed_hosts = ['https://a.example']", "http.allowed_hosts[0]"),
         ("[detect]\nrefresh =\u00a0'1s'", "no-break space"),
+        ("```toml\n[detect]\n```", "code fence"),
+        ("[[watch.flows]]\ndst_port = 'http'", "watch.flows[0].dst_port"),
         ("[kafka]\nsasl = 'plain'", "go together"),
         ("[influx]\nca_file = '/dev/null'", "influx.ca_file"),
     ],
 )
 def test_check_names_the_fault(file, text, words):
     assert words in run("config", "check", file(text), status=2).stderr
+
+
+def test_a_unit_that_may_be_months_is_refused_wherever_it_is_typed(file, start):
+    appliance = start("run", *LOCAL)
+    complaints = [
+        run("config", "check", file("[journal]\nmax_age = '1M'"), status=2).stderr,
+        run("config", "show", "--set", "watch.max_age=1M", status=2).stderr,
+        run("config", "show", env={"HOPSCOPE_INFLUX_RETENTION": "1M"}, status=2).stderr,
+        run("doctor", "--duration", "1M", status=2).stderr,
+        run("events", "--since", "1M", "--url", appliance.url, status=2).stderr,
+    ]
+    for route in ("events?since", "packets?until", "paths?at", "events/live?wait"):
+        status, body = fetch(f"{appliance.url}/api/v1/{route}=1M")
+        assert status == 400
+        complaints.append(body)
+    assert [it for it in complaints if "`1M` is ambiguous" not in it] == []
+
+
+def test_numbers_and_truth_values_in_a_lists_entries_may_be_quoted(file):
+    text = "watch.flows = [{{name = '7', dst_port = {}}}]\nreporter.senders = [{{address = '::1', shared_clock = {}}}]"
+    assert shown(file(text.format("'5201'", "'True'"))) == shown(file(text.format(5201, "true")))
+
+
+def test_durations_may_be_weeks_and_years(file):
+    given = shown(file("journal.max_age = '2y'\nwatch.max_age = '4 Weeks'\nrecorder.max_age = '1w'"))
+    assert [given[it]["max_age"] for it in ("journal", "watch", "recorder")] == ["730d", "28d", "7d"]
 
 
 # 192.0.2.0/24 is kept for documentation, so no host has it.

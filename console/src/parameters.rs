@@ -117,7 +117,7 @@ impl Parameters {
 
     pub fn wait(&mut self) -> Result<Duration, ApiError> {
         let wait = self.take("wait", |text| {
-            let wait = text.parse::<Span>().ok().filter(|wait| *wait <= MAX_WAIT);
+            let wait = Some(text.parse::<Span>()?).filter(|wait| *wait <= MAX_WAIT);
             wait.ok_or_else(|| format!("`{text}` is not a duration from 0s to {MAX_WAIT}"))
         })?;
         Ok(wait.unwrap_or(DEFAULT_WAIT).into())

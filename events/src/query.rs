@@ -137,6 +137,7 @@ pub fn parse_protocol(text: &str) -> Result<u8, String> {
 
 /// A time, or a duration counted back from `now`.
 pub fn parse_since(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+    Span::refuse_months(text)?;
     (text.parse::<Span>().map(|age| now - age).or_else(|_| text.parse())).map_err(|_| {
         format!("`{text}` is neither a duration such as 5m nor a time such as 2026-01-05T10:00:00Z")
     })

@@ -144,17 +144,52 @@ impl fmt::Display for Span {
     }
 }
 
+/// The nanoseconds of a unit in lower case.
+fn scale_of(unit: &str) -> Option<u64> {
+    const DAY: u64 = UNITS[0].1;
+    let short = match unit {
+        "y" | "year" | "years" => return Some(365 * DAY),
+        "w" | "week" | "weeks" => return Some(7 * DAY),
+        "day" | "days" => "d",
+        "hour" | "hours" => "h",
+        "min" | "mins" | "minute" | "minutes" => "m",
+        "sec" | "secs" | "second" | "seconds" => "s",
+        short => short,
+    };
+    UNITS.into_iter().find(|(name, _)| *name == short).map(|(_, scale)| scale)
+}
+
+impl Span {
+    /// Refuses a number of months, and `M`, which is months to some programs and minutes to others.
+    pub fn refuse_months(text: &str) -> Result<(), String> {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(0));
+        let (number, unit) = (number.trim(), unit.trim());
+        if number.parse::<f64>().is_err() {
+            Ok(())
+        } else if unit == "M" {
+            Err(format!(
+                "`{text}` is ambiguous: the unit M could be minutes or months; write {number}m for minutes, or days such as 30d"
+            ))
+        } else if ["mo", "mon", "month", "months"].contains(&&*unit.to_lowercase()) {
+            Err(format!("`{text}` is ambiguous: months differ in length; write days, such as 30d"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
 impl FromStr for Span {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
-        let refusal = || format!("`{text}` is not a duration such as 40ns, 50us, 100ms, 10s, 5m, 2h or 7d");
+        Self::refuse_months(text)?;
+        let refusal =
+            || format!("`{text}` is not a duration such as 40ns, 50us, 100ms, 10s, 5m, 2h, 7d, 4w or 1y");
         let lower = text.trim().to_lowercase().replace(['µ', 'μ'], "u");
         if lower == "0" {
             return Ok(Self(0));
         }
         let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).ok_or_else(refusal)?);
-        let unit = if unit == "min" { "m" } else { unit };
-        let (_, scale) = UNITS.into_iter().find(|(name, _)| *name == unit).ok_or_else(refusal)?;
+        let scale = scale_of(unit).ok_or_else(refusal)?;
         let nanos = number.trim().parse::<f64>().map_err(|_| refusal())? * scale as f64;
         if !(0.0..u64::MAX as f64).contains(&nanos) {
             return Err(refusal());
@@ -220,5 +255,17 @@ mod tests {
         }
         assert_eq!(Span(1_500_000).to_string(), "1500us");
         assert_eq!(Span(1_254_000).rounded(), "1.25 ms");
+    }
+
+    #[test]
+    fn weeks_and_years_are_days_and_months_are_refused_by_name() {
+        for (text, shown) in
+            [("2w", "14d"), ("1Y", "365d"), ("3 Weeks", "21d"), ("1m", "1m"), ("1 MIN", "1m")]
+        {
+            assert_eq!(text.parse::<Span>().unwrap().to_string(), shown);
+        }
+        for text in ["1M", " 1.5 M ", "6mo", "1 Month"] {
+            assert!(text.parse::<Span>().unwrap_err().contains("months"), "{text}");
+        }
     }
 }

@@ -28,11 +28,12 @@ fn parse_toml(text: &str) -> Result<Map<String, Value>, String> {
     toml::from_str(text).map_err(|error| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         let line = before.filter(|byte| *byte == b'\n').count();
-        let is_pasted = text.lines().nth(line).is_some_and(|line| line.contains(['\u{a0}', '“', '”']));
-        let hint = if is_pasted {
-            "; it has a no-break space or a curly quote, as copied from a web page"
-        } else {
-            ""
+        let hint = match text.lines().nth(line).unwrap_or_default() {
+            it if it.contains(['\u{a0}', '“', '”']) => {
+                "; it has a no-break space or a curly quote, as copied from a web page"
+            }
+            it if it.trim_start().starts_with("```") => "; it is a Markdown code fence, so remove it",
+            _ => "",
         };
         format!("line {}: {}{hint}", line + 1, error.message())
     })

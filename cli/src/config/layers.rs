@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
+use hopscope_events::Span;
 use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
 
@@ -99,7 +100,7 @@ impl Layers {
         }
         let value = with_folded_names(value).map_err(|name| format!("{key}: {name} is set twice"))?;
         let mut alone = path.iter().rev().fold(value, |inner, name| json!({name: inner}));
-        settle_case(&mut alone)?;
+        settle_spelling(&mut alone)?;
         self.secret_files.remove(&key);
         let value = path.iter().fold(&mut alone, |table, name| &mut table[name]).take();
         *path.iter().fold(&mut self.tree, |table, name| &mut table[name]) = value;
@@ -128,33 +129,44 @@ fn with_folded_names(value: Value) -> Result<Value, String> {
     entries.into_iter().map(fold_entry).collect()
 }
 
-/// Checks the settings, and lowers the case of each choice, such as `"US"`, that is refused as written.
-fn settle_case(tree: &mut Value) -> Result<(), String> {
+/// Checks the settings. Where one is refused as written, it lowers the case of a choice, such as `"US"`, and in a
+/// list's entries takes a number or a truth value out of its quotes.
+fn settle_spelling(tree: &mut Value) -> Result<(), String> {
     while let Err(error) = serde_path_to_error::deserialize::<_, Config>(&*tree) {
         let names = Vec::from_iter(error.path().iter().filter_map(|segment| match segment {
             Segment::Map { key } => Some(key.as_str()),
             _ => None,
         }));
-        if names.last().is_some_and(|name| name.ends_with("_file")) || !lower_all(tree, &names) {
+        let is_in_list = error.path().iter().any(|segment| matches!(segment, Segment::Seq { .. }));
+        let wants_no_text = is_in_list && error.inner().to_string().starts_with("invalid type: string");
+        let respell = if wants_no_text { unquoted } else { lowered };
+        if names.last().is_some_and(|name| name.ends_with("_file")) || !respell_all(tree, &names, respell) {
             return Err(describe(&error));
         }
     }
     Ok(())
 }
 
+fn lowered(text: &str) -> Option<Value> {
+    let lower = text.trim().to_lowercase();
+    // In lower case, `1M` would pass for a minute.
+    (lower != text && Span::refuse_months(text).is_ok()).then(|| lower.into())
+}
+
+fn unquoted(text: &str) -> Option<Value> {
+    serde_json::from_str(&text.to_lowercase()).ok().filter(|it: &Value| it.is_number() || it.is_boolean())
+}
+
 /// In every entry of a list at once, so that a long list is not parsed again for each. Says whether any changed.
-fn lower_all(value: &mut Value, names: &[&str]) -> bool {
+fn respell_all(value: &mut Value, names: &[&str], respell: fn(&str) -> Option<Value>) -> bool {
     match (value, names) {
         (Value::Array(entries), _) => {
-            entries.iter_mut().filter_map(|it| lower_all(it, names).then_some(())).count() > 0
+            entries.iter_mut().filter_map(|it| respell_all(it, names, respell).then_some(())).count() > 0
         }
         (Value::Object(table), [name, rest @ ..]) => {
-            table.get_mut(*name).is_some_and(|it| lower_all(it, rest))
+            table.get_mut(*name).is_some_and(|it| respell_all(it, rest, respell))
         }
-        (Value::String(text), []) => {
-            let lower = text.trim().to_lowercase();
-            std::mem::replace(text, lower) != *text
-        }
+        (value, []) => value.as_str().and_then(respell).map(|new| *value = new).is_some(),
         _ => false,
     }
 }
