@@ -112,11 +112,48 @@ def test_without_a_token_another_sites_page_changes_nothing(start):
     foreign = [rebound, {"Host": "localhost.example", "Origin": "http://localhost.example"}]
     foreign += [{"Origin": it} for it in ("http://other.example", "http://127.0.0.1:1", "null")]
     pages = [{"Host": host, "Origin": f"http://{host}"} for host in ("localhost:80", "[::1]:80")]
-    for own in [{}, {"Host": "any-program.example"}, {"Origin": appliance.url}, *pages]:
+    for own in [{}, {"Origin": appliance.url}, *pages]:
         for method in ("POST", "DELETE"):
             assert {request(appliance, method, **headers) for headers in foreign} == {403}
             assert request(appliance, method, **own) == 200
-    assert request(appliance, "GET", **rebound) == 200
+
+
+def ask(process, route, host):
+    connection = http.client.HTTPConnection(process.url.removeprefix("http://"), timeout=PATIENCE)
+    connection.request("GET", route, headers={"Host": host})
+    with connection.getresponse() as answer:
+        return answer.status, answer.read().decode()
+
+
+@pytest.mark.parametrize("role", ["run", "collector", "translator", "reporter"])
+def test_without_a_token_a_foreign_name_reads_nothing(start, roles, role):
+    # Each has a problem to tell of: a sink that is down, or a role that is missing.
+    if role == "run":
+        process = start("run", *LOCAL, "--influx", "http://127.0.0.1:1")
+        send(process.address_of("reports"), *CONGESTION)
+    else:
+        process = start(role, *roles.flags, *["--data-dir", roles.folder] * (role == "collector"))
+    eventually(lambda: json.loads(ask(process, "/healthz", "localhost")[1])["problems"], "a problem")
+    routes = process.get("/api/v1/openapi.json")["paths"].keys() - {"/healthz", "/api/v1/openapi.json"}
+    assert "/metrics" in routes and len(routes) > 20
+    for host in ("other.example:7470", "localhost.example", "127.0.0.1.example", "collector"):
+        for route in routes:
+            status, body = ask(process, route.replace("{name}", "x"), host)
+            assert status == 403 and "http.allowed_hosts" in body, route
+        health = json.loads(ask(process, "/healthz", host)[1])
+        assert health["status"] != "ok" and health["problems"] == []
+    for host in ("localhost", "LOCALHOST.:7470", "console.localhost", "192.0.2.7:80", "[::1]:7470"):
+        assert ask(process, "/metrics", host)[0] == 200
+
+
+def test_the_console_says_which_setting_admits_its_name(start):
+    appliance = start("run", *LOCAL)
+    refusal = ask(appliance, "/api/v1/status", "other.example")
+    with launch() as browser:
+        page = browser.new_page()
+        page.route("**/api/v1/**", lambda route: route.fulfill(status=refusal[0], body=refusal[1]))
+        page.goto(appliance.url)
+        expect(page.get_by_role("alert")).to_contain_text("http.allowed_hosts")
 
 
 def test_a_proxy_works_with_a_token_or_under_a_listed_name(start):
@@ -126,6 +163,7 @@ def test_a_proxy_works_with_a_token_or_under_a_listed_name(start):
     assert request(guarded, "POST", **proxied, Authorization=f"Bearer {SECRET}") == 200
     listed = start("run", *LOCAL, "--set", "http.allowed_hosts=Hopscope.example")
     assert request(listed, "POST", **proxied) == request(listed, "DELETE", Origin=proxied["Origin"]) == 200
+    assert request(listed, "GET", Host="hopscope.example.:443") == 200
     assert request(listed, "GET", Host="other.example") == 403
 
 

@@ -83,10 +83,14 @@ impl Context {
         }
     }
 
-    fn admits(&self, headers: &HeaderMap) -> bool {
+    fn admit(&self, headers: &HeaderMap) -> Result<(), ApiError> {
+        // A page of another site cannot know the token.
+        let Some(token) = &self.config.token else {
+            return origin::check(headers, &self.config.allowed_hosts);
+        };
         let offered =
             headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        self.config.token.as_ref().is_none_or(|token| token.matches(offered.unwrap_or("")))
+        token.matches(offered.unwrap_or("")).then_some(()).ok_or(ApiError::Unauthorized)
     }
 
     /// Keeps locks and the journal off the thread that serves connections.
@@ -101,16 +105,13 @@ impl Context {
 }
 
 async fn admit(State(context): State<Context>, request: Request, next: Next) -> Answer {
-    // A page of another site cannot know the token.
-    if context.config.token.is_none() {
-        origin::check(request.method(), request.headers(), &context.config.allowed_hosts)?;
-    }
-    if context.admits(request.headers()) { Ok(next.run(request).await) } else { Err(ApiError::Unauthorized) }
+    context.admit(request.headers())?;
+    Ok(next.run(request).await)
 }
 
-/// Needs no token, so that probes can use it, but gives the reasons only with one.
+/// Needs no token, so that probes can use it, but gives the reasons only to those who may read the rest.
 async fn health(State(context): State<Context>, headers: HeaderMap) -> Answer {
-    let is_trusted = context.admits(&headers);
+    let is_trusted = context.admit(&headers).is_ok();
     context
         .answer(move |appliance| {
             let Health { faults, warnings, .. } = appliance.health()?;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Method, Uri, header};
+use axum::http::{HeaderMap, Uri, header};
 
 use crate::ApiError;
 
@@ -13,13 +13,13 @@ fn is_own_name(host: &str) -> bool {
     host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || host.rsplit('.').next() == Some("localhost")
 }
 
-/// A browser sends `Origin` with every change. Other requests are checked only once there are
-/// `allowed_hosts`, as a program or a proxy may use any name.
-pub fn check(method: &Method, headers: &HeaderMap, allowed_hosts: &[String]) -> Result<(), ApiError> {
-    if (method.is_safe() || !headers.contains_key(header::ORIGIN)) && allowed_hosts.is_empty() {
-        return Ok(());
-    }
-    let is_allowed = |name: &Authority| allowed_hosts.iter().any(|it| it.eq_ignore_ascii_case(name.host()));
+/// A page that has pointed its own name at this host gives that name in `Host`, and need send no `Origin` to read.
+/// A page that asks across sites gives itself away in `Origin`.
+pub fn check(headers: &HeaderMap, allowed_hosts: &[String]) -> Result<(), ApiError> {
+    let is_allowed = |name: &Authority| {
+        let host = name.host().trim_end_matches('.');
+        allowed_hosts.iter().any(|it| it.trim_end_matches('.').eq_ignore_ascii_case(host))
+    };
     let host = headers.get(header::HOST).map(|host| Authority::try_from(host.as_bytes()).ok());
     if host
         .as_ref()

@@ -24,6 +24,7 @@ function tabs(view) {
 }
 
 function lossBanner() {
+  if (store.refusal) return h("p.banner", { role: "alert" }, h("strong", "The appliance refuses this page: "), `${store.refusal}.`);
   return h("p.banner",
     h("span", { role: "alert" }, h("strong", "The connection to the appliance is lost."), " Trying again."),
     store.status && ` What you see is from ${clock(lastHeard())}, ${age(now() - lastHeard())} ago.`);

@@ -65,6 +65,7 @@ export async function refresh(onNewProcess) {
     if (isNewProcess || wasLocked) onNewProcess();
   } catch (error) {
     store.connection = error.status === 401 ? "locked" : "lost";
+    store.refusal = error.status === 403 ? error.message : null;
     store.wasTokenRefused = error.status === 401 && hadToken;
   }
   redraw();

@@ -7,7 +7,7 @@ use hopscope_console::{Parameters, check_origin, parse_key};
 use hopscope_events::{EventId, FlowFilter, Span, Timestamp, parse_prefix, parse_protocol, parse_since};
 use hopscope_exporters::interpret_influx_reply;
 use hopscope_wire::int::HopLayout;
-use http::{HeaderMap, Method, header};
+use http::{HeaderMap, header};
 use serde_json::Value;
 
 use crate::script::{START, take};
@@ -59,7 +59,7 @@ fn host_and_origin(text: &str) {
     let (host, origin) = text.split_once(' ').unwrap_or((text, text));
     let (Ok(host_value), Ok(origin_value)) = (host.parse(), origin.parse()) else { return };
     let headers = HeaderMap::from_iter([(header::HOST, host_value), (header::ORIGIN, origin_value)]);
-    if check_origin(&Method::POST, &headers, &["proxy.example".into()]).is_ok() {
+    if check_origin(&headers, &["proxy.example".into()]).is_ok() {
         let origin = origin.to_lowercase();
         assert!(origin.contains(&host.to_lowercase()) || origin.contains("proxy.example"), "{text}");
     }
