@@ -58,6 +58,7 @@ def test_the_settings_files_suggestions_are_valid(tmp_path):
 def test_systemd_accepts_the_unit_and_finds_it_hardened(unpacked, tmp_path, unit, command):
     text, analyze = (unpacked / "lib/systemd/system" / unit).read_text(), require_program("systemd-analyze")
     assert f"ExecStart=/usr/bin/hopscope {command}\n" in text
+    assert "StateDirectoryMode=0700\n" in text and "UMask=0077\n" in text
     (tmp_path / unit).write_text(text.replace("=/usr/bin/", f"={unpacked}/usr/bin/"))
     # It only warns of a line that it does not understand.
     assert unit not in output_of("sh", "-c", f"{analyze} verify {tmp_path / unit} 2>&1")
