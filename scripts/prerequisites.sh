@@ -18,6 +18,7 @@ for_build() {
 
 for_test() {
     local missing=()
+    have strace || missing+=(strace)
     have tshark || missing+=(tshark)
     have promtool || missing+=(prometheus)
     have chromium || missing+=(chromium)

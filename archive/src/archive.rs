@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 
-use hopscope_events::Event;
 use hopscope_events::ledger::ArchiveLedger;
+use hopscope_events::{Event, Timestamp};
 use hopscope_wire::orders::{Orders, Recording, Watch};
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::incidents::IncidentStore;
-use crate::{ArchiveError, Forward, IncidentFile, PacketStore, RecorderConfig, WatchConfig};
-
-/// Each report is tried against each of them.
-pub const MAX_WATCHES: usize = 64;
+use crate::packets::Spool;
+use crate::watches::Watches;
+use crate::{ArchiveError, Forward, IncidentFile, PacketStore, RecorderConfig, WatchConfig, WatchError};
 
 pub struct ArchiveSettings<'a> {
     pub watch: &'a WatchConfig,
@@ -31,24 +29,33 @@ pub struct ArchiveSettings<'a> {
 pub struct Archive {
     pub packets: Arc<PacketStore>,
     incidents: Arc<IncidentStore>,
-    watches: Mutex<Vec<Watch>>,
+    watches: Watches,
+    packets_unsaved_since: Option<Timestamp>,
     /// Rises whenever the orders change.
     revision: AtomicU64,
     writers: Vec<JoinHandle<()>>,
 }
 
 impl Archive {
-    /// The journal's lock on the folder must be held.
+    /// The journal's lock on the folder must be held. It needs no room on the disk.
     pub fn open(folder: &Path, settings: ArchiveSettings<'_>) -> Result<Self, ArchiveError> {
         let ArchiveSettings { watch, recorder, records, settings, forward } = settings;
-        let watches = Mutex::new(watch.watches().map_err(|cause| ArchiveError::new(folder, cause))?);
+        let watches =
+            Watches::open(folder, watch.watches().map_err(|cause| ArchiveError::new(folder, cause))?);
+        let (spool, packets_unsaved_since) = Spool::recover(folder.join("spool"), &folder.join("packets"));
         let packets = Arc::new(PacketStore::open(folder.join("packets"), watch, forward)?);
         let incidents = Arc::new(IncidentStore::open(folder.join("incidents"), recorder, records, settings)?);
-        let mut archive =
-            Self { packets, incidents, watches, revision: AtomicU64::new(1), writers: Vec::new() };
+        let mut archive = Self {
+            packets,
+            incidents,
+            watches,
+            packets_unsaved_since,
+            revision: AtomicU64::new(1),
+            writers: Vec::new(),
+        };
         let (packets, incidents) = (archive.packets.clone(), archive.incidents.clone());
         let writers: [(_, Box<dyn FnOnce() + Send>); 2] = [
-            ("packets", Box::new(move || packets.write_until_stopped())),
+            ("packets", Box::new(move || packets.write_until_stopped(spool))),
             ("incidents", Box::new(move || incidents.write_until_stopped())),
         ];
         for (name, writer) in writers {
@@ -59,25 +66,25 @@ impl Archive {
     }
 
     pub fn watches(&self) -> Vec<Watch> {
-        self.watches.lock().clone()
+        self.watches.all()
     }
 
-    /// It replaces one of the same name.
-    pub fn add_watch(&self, watch: Watch) -> Result<Watch, String> {
-        let (watch, mut watches) = (watch.checked()?, self.watches.lock());
-        watches.retain(|known| known.name != watch.name);
-        if watches.len() >= MAX_WATCHES {
-            return Err(format!("there are {MAX_WATCHES} watches already; remove one"));
-        }
-        watches.push(watch.clone());
+    /// It replaces one of the same name, and is on disk when this returns.
+    pub fn add_watch(&self, watch: Watch) -> Result<Watch, WatchError> {
+        let outcome = self.watches.add(watch);
         self.revision.fetch_add(1, Ordering::Release);
-        Ok(watch)
+        outcome
     }
 
-    pub fn remove_watch(&self, name: &str) -> Option<Watch> {
-        let removed = self.watches.lock().extract_if(.., |watch| watch.name == name).next();
+    pub fn remove_watch(&self, name: &str) -> Result<Watch, WatchError> {
+        let outcome = self.watches.remove(name);
         self.revision.fetch_add(1, Ordering::Release);
-        removed
+        outcome
+    }
+
+    /// Since when the last run held packets that it never saved, if it was killed with any.
+    pub fn packets_unsaved_since(&self) -> Option<Timestamp> {
+        self.packets_unsaved_since
     }
 
     /// Looks for a cause to freeze the recorders.
@@ -128,7 +135,8 @@ impl Archive {
     }
 
     fn unreadable(&self) -> Vec<PathBuf> {
-        [self.packets.unreadable(), self.incidents.unreadable()].concat()
+        [Vec::from_iter(self.watches.unreadable()), self.packets.unreadable(), self.incidents.unreadable()]
+            .concat()
     }
 
     /// `None` while it has nothing to tell.

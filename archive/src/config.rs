@@ -35,6 +35,8 @@ pub struct RecorderConfig {
     pub enabled: Option<bool>,
     /// The size of a reporter's ring.
     pub buffer_mib: usize,
+    /// Store reports as they came, with whatever they hold of users' data.
+    pub keep_payload: bool,
     pub before: Span,
     pub after: Span,
     /// The least time between two freezes for one kind of cause.
@@ -50,6 +52,7 @@ impl Default for RecorderConfig {
         Self {
             enabled: None,
             buffer_mib: 32,
+            keep_payload: false,
             before: Span::from_secs(1),
             after: Span::from_secs(2),
             interval: Span::from_secs(60),

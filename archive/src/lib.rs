@@ -1,17 +1,20 @@
-//! The files beside the journal: the packets of watched flows in Parquet, and incident files.
+//! The files beside the journal: the packets of watched flows in Parquet, incident files, and the watches.
 //!
 //! The archive also decides what reporters are ordered to do: which flows to watch, and when to freeze their recorders.
 
 mod archive;
 mod config;
+mod durable;
 mod incidents;
 mod packets;
 mod shelf;
+mod watches;
 
-pub use archive::{Archive, ArchiveSettings, MAX_WATCHES};
+pub use archive::{Archive, ArchiveSettings};
 pub use config::{RecorderConfig, WatchConfig};
 pub use incidents::{Description, IncidentFile};
 pub use packets::{Cursor, Forward, PacketStore, Plot, Selection, StoredFlow, parquet_of};
+pub use watches::{MAX_WATCHES, WatchError};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,12 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hopscope_events::{RetentionClock, Span, Timestamp};
 
 use crate::ArchiveError;
-
-const UNFINISHED: &str = "unfinished";
-/// The mode for raw reports, which may hold payload.
-pub const PRIVATE: u32 = 0o600;
-/// The mode that leaves it to the umask.
-pub const ORDINARY: u32 = 0o666;
+use crate::durable::{self, UNFINISHED};
 
 pub struct Shelved<T> {
     pub path: PathBuf,
@@ -57,25 +51,12 @@ impl<T> Shelved<T> {
         }
     }
 
-    /// The folder is made when it is first needed.
     pub fn write(
         path: PathBuf,
-        mode: u32,
         fill: impl FnOnce(&mut File) -> Result<T, Box<dyn std::error::Error>>,
     ) -> Result<Self, ArchiveError> {
-        let unfinished = path.with_extension(UNFINISHED);
-        let write = || -> Result<Self, Box<dyn std::error::Error>> {
-            path.parent().map(fs::create_dir_all).transpose()?;
-            let mut file =
-                File::options().write(true).create(true).truncate(true).mode(mode).open(&unfinished)?;
-            let contents = fill(&mut file)?;
-            fs::rename(&unfinished, &path)?;
-            Ok(Self::of(path.clone(), contents)?)
-        };
-        write().map_err(|cause| {
-            let _ = fs::remove_file(&unfinished);
-            ArchiveError::new(&path, cause)
-        })
+        let contents = durable::write(&path, fill)?;
+        Self::of(path.clone(), contents).map_err(|cause| ArchiveError::new(&path, cause))
     }
 }
 
@@ -150,12 +131,5 @@ impl<T> Shelf<T> {
 }
 
 pub fn remove<T>(files: Vec<Arc<Shelved<T>>>) {
-    for file in files {
-        match fs::remove_file(&file.path) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                tracing::warn!("cannot remove {}: {error}", file.path.display())
-            }
-            _ => {}
-        }
-    }
+    files.iter().for_each(|file| durable::remove(&file.path));
 }

@@ -82,9 +82,7 @@ impl Pipeline {
     pub fn attach(&mut self, archive: &Arc<Archive>, config: &Config) {
         let packets = archive.packets.clone();
         self.collector.send_packets_to(Box::new(move |batch| packets.add(batch)));
-        if config.recorder.enabled == Some(true) {
-            self.reporter.taps.start_recorder(config.recorder.buffer_mib);
-        }
+        config.start_recorder_if_enabled(&mut self.reporter.taps);
         self.attached =
             Some(Attached { archive: archive.clone(), orders_known: 0, reading: config.reading() });
         self.follow_orders(self.now);

@@ -6,7 +6,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use hopscope_archive::{ArchiveError, Selection, parquet_of};
+use hopscope_archive::{ArchiveError, Selection, WatchError, parquet_of};
 use hopscope_events::{MAX_PAGE, Page};
 use hopscope_wire::orders::Watch;
 
@@ -33,6 +33,15 @@ impl From<ArchiveError> for ApiError {
     }
 }
 
+impl From<WatchError> for ApiError {
+    fn from(error: WatchError) -> Self {
+        match error {
+            WatchError::Refused(cause) => Self::BadRequest(cause),
+            error => Self::Internal(error.to_string()),
+        }
+    }
+}
+
 fn whole_list<T: serde::Serialize>(items: Vec<T>) -> Answer {
     Ok(Json(Page { items, next: None }).into_response())
 }
@@ -44,8 +53,7 @@ async fn watches(State(context): State<Context>) -> Answer {
 /// It must come as `application/json`, which a page of another origin cannot send unasked.
 async fn add_watch(State(context): State<Context>, watch: Result<Json<Watch>, JsonRejection>) -> Answer {
     let Json(watch) = watch.map_err(|rejection| ApiError::BadRequest(rejection.body_text()))?;
-    let added =
-        context.answer(|appliance| appliance.archive()?.add_watch(watch).map_err(ApiError::BadRequest));
+    let added = context.answer(|appliance| Ok(appliance.archive()?.add_watch(watch)?));
     Ok(Json(added.await?).into_response())
 }
 
@@ -53,8 +61,7 @@ async fn remove_watch(State(context): State<Context>, Query(pairs): Pairs) -> An
     let mut parameters = Parameters::new(pairs);
     let name = parameters.take("name", |name| Ok(name.to_owned()))?.unwrap_or_default();
     parameters.finish()?;
-    let missing = ApiError::BadRequest(format!("name: there is no watch named `{name}`"));
-    let removed = context.answer(move |appliance| appliance.archive()?.remove_watch(&name).ok_or(missing));
+    let removed = context.answer(move |appliance| Ok(appliance.archive()?.remove_watch(&name)?));
     Ok(Json(removed.await?).into_response())
 }
 

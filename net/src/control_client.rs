@@ -166,10 +166,11 @@ impl<F: Fn() -> Ledger> Link<F> {
     }
 
     fn send_recordings(&self, lines: &mut Lines) -> io::Result<()> {
-        for (Recording { freeze, chunks }, reading) in self.recordings.try_iter() {
-            for (at, chunk) in chunks.iter().enumerate() {
-                let reading = (at + 1 == chunks.len()).then(|| reading.clone());
-                self.ask(lines, &Request::Recording { freeze, reports: hex::encode(&**chunk), reading })?;
+        for (recording, reading) in self.recordings.try_iter() {
+            let (freeze, count) = (recording.freeze, recording.chunks().len());
+            for (at, chunk) in recording.chunks().enumerate() {
+                let reading = (at + 1 == count).then(|| reading.clone());
+                self.ask(lines, &Request::Recording { freeze, reports: hex::encode(chunk), reading })?;
             }
         }
         Ok(())

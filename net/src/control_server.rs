@@ -183,7 +183,7 @@ impl<H: ControlHost> Service<H> {
 
     fn converse(&self, lines: &mut Lines, process: u64, role: Role) -> io::Result<std::convert::Infallible> {
         let mut generation = self.peers.lock().generation;
-        let (mut revision, mut recording) = (0, Recording::default());
+        let (mut revision, mut recording) = (0, Vec::new());
         let rules = || Ok(Reply::Rules { detect: self.host.rules() });
         let mut reply = match role {
             Role::Reporter => rules(),
@@ -203,8 +203,10 @@ impl<H: ControlHost> Service<H> {
                 Request::Recording { freeze, reports, reading } => {
                     extend(&mut recording, &reports)?;
                     if let Some(reading) = reading {
-                        self.host
-                            .take_recording(Recording { freeze, ..std::mem::take(&mut recording) }, &reading);
+                        self.host.take_recording(
+                            Recording::new(freeze, std::mem::take(&mut recording), None),
+                            &reading,
+                        );
                     }
                 }
             }
@@ -220,13 +222,13 @@ impl<H: ControlHost> Service<H> {
     }
 }
 
-fn extend(recording: &mut Recording, reports: &str) -> io::Result<()> {
+fn extend(chunks: &mut Vec<Arc<Vec<u8>>>, reports: &str) -> io::Result<()> {
     // A part counts for at least a page, so that empty ones are bounded too.
-    if recording.chunks.iter().map(|chunk| chunk.len().max(4096)).sum::<usize>() >= MAX_RECORDING_MIB << 20 {
+    if chunks.iter().map(|chunk| chunk.len().max(4096)).sum::<usize>() >= MAX_RECORDING_MIB << 20 {
         let cause = format!("its recording is larger than {MAX_RECORDING_MIB} MiB");
         return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
     }
-    recording.chunks.push(Arc::new(hex::decode(reports).map_err(io::Error::other)?));
+    chunks.push(Arc::new(hex::decode(reports).map_err(io::Error::other)?));
     Ok(())
 }
 

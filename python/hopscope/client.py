@@ -108,7 +108,7 @@ class Client:
         return list(self._http.get("watches")["items"])
 
     def watch(self, name: str = "", **conditions: Unpack[types.Conditions]) -> types.Watch:
-        """Has every packet of these flows stored, until `unwatch` or until the appliance stops."""
+        """Has every packet of these flows stored, across restarts, until `unwatch`."""
         return cast(
             types.Watch, json.loads(self._http.call("POST", "watches", {}, {"name": name, **conditions})[0])
         )

@@ -6,7 +6,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use hopscope_events::Timestamp;
-use hopscope_wire::orders::{Freeze, RecordedReport, Recording};
+use hopscope_wire::int::{strip_datagram, strip_packet};
+use hopscope_wire::orders::{Freeze, RecordedReport, Recording, Strip};
+
+use crate::Formats;
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Past this, further orders are ignored until some are done.
@@ -26,6 +29,14 @@ pub struct Recorder {
     /// Each with the collector that ordered it.
     pending: Vec<(usize, Freeze)>,
     pub done: Vec<(usize, Recording)>,
+    strip: Option<Strip>,
+}
+
+fn stripper(formats: Formats) -> Strip {
+    Arc::new(move |sender, link, bytes| match link {
+        Some(link) => strip_packet(link, bytes, formats.of(sender)),
+        None => strip_datagram(bytes, formats.of(sender)),
+    })
 }
 
 impl Chunk<Vec<u8>> {
@@ -41,9 +52,10 @@ impl Chunk<Vec<u8>> {
 }
 
 impl Recorder {
-    pub fn new(mib: usize) -> Self {
+    pub fn new(mib: usize, strip_by: Option<Formats>) -> Self {
         let (full, pending, done) = Default::default();
-        Self { full, most_full: (mib << 20) / CHUNK_BYTES - 1, open: Chunk::new(Vec::new()), pending, done }
+        let (most_full, strip) = ((mib << 20) / CHUNK_BYTES - 1, strip_by.map(stripper));
+        Self { full, most_full, open: Chunk::new(Vec::new()), pending, done, strip }
     }
 
     #[inline]
@@ -87,7 +99,7 @@ impl Recorder {
             let within = all.filter(|chunk| chunk.latest >= freeze.since && chunk.earliest <= freeze.until);
             let chunks: Vec<_> = within.map(|chunk| chunk.bytes).collect();
             if !chunks.is_empty() {
-                self.done.push((collector, Recording { freeze: freeze.id, chunks }));
+                self.done.push((collector, Recording::new(freeze.id, chunks, self.strip.clone())));
             }
         }
     }
@@ -99,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_period_that_does_not_fit_is_cut_on_both_sides_of_its_cause() {
-        let mut recorder = Recorder::new(2);
+        let mut recorder = Recorder::new(2, None);
         let (sender, cause) = ([192, 0, 2, 1].into(), 50_000);
         for time in (0..100_000).map(Timestamp) {
             recorder.record(RecordedReport { time, sender, link: None, payload: &[7; 228] });
@@ -107,7 +119,9 @@ mod tests {
                 recorder.order(0, Freeze { id: 9, time, since: Timestamp(0), until: Timestamp::NEVER });
             }
         }
-        let [(0, Recording { freeze: 9, chunks })] = &recorder.done[..] else { panic!("not one recording") };
+        let [(0, recording)] = &recorder.done[..] else { panic!("not one recording") };
+        assert_eq!(recording.freeze, 9);
+        let chunks: Vec<_> = recording.chunks().collect();
         let times: Vec<_> =
             chunks.iter().flat_map(|it| RecordedReport::all_in(it)).map(|it| it.time.0).collect();
         assert_eq!(times, (times[0]..times[0] + (2 << 20) / 256).collect::<Vec<_>>());

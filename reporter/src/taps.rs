@@ -24,8 +24,9 @@ pub struct Taps {
 }
 
 impl Taps {
-    pub fn start_recorder(&mut self, mib: usize) {
-        (self.recorder, self.is_active) = (Some(Recorder::new(mib)), true);
+    /// `strip_by` tells payload from headers and telemetry. With none, recordings keep the payload.
+    pub fn start_recorder(&mut self, mib: usize, strip_by: Option<Formats>) {
+        (self.recorder, self.is_active) = (Some(Recorder::new(mib, strip_by)), true);
     }
 
     pub fn obey(&mut self, collector: usize, orders: Orders) {

@@ -8,12 +8,17 @@ use crate::bytes::{Writer, array, be16, be32};
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
+pub(crate) const SCTP: u8 = 132;
 
 pub(crate) const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 const MPLS: [u16; 2] = [0x8847, 0x8848];
 const HOP_BY_HOP: u8 = 0;
+const ROUTING: u8 = 43;
+const FRAGMENT: u8 = 44;
+const AUTHENTICATION: u8 = 51;
+const DESTINATION: u8 = 60;
 
 pub const ETHERNET_LEN: usize = 14;
 pub const IPV4_LEN: usize = 20;
@@ -112,13 +117,19 @@ impl<'a> IpPacket<'a> {
 
     #[inline(always)]
     fn parse_v6(packet: &'a [u8]) -> Option<Self> {
-        const ROUTING: u8 = 43;
-        const FRAGMENT: u8 = 44;
-        const AUTHENTICATION: u8 = 51;
-        const DESTINATION: u8 = 60;
-        let (header, mut rest) = packet.split_first_chunk::<IPV6_LEN>()?;
+        let (header, rest) = packet.split_first_chunk::<IPV6_LEN>()?;
         let (src, dst) = (array::<16>(header, 8)?, array::<16>(header, 24)?);
-        let mut protocol = header[6];
+        let (protocol, is_first_fragment, rest) = Self::past_extensions(header[6], rest)?;
+        Some(Self {
+            flow: FlowKey::v6(src.into(), dst.into(), protocol, 0, 0),
+            transport: is_first_fragment.then_some(rest),
+            bytes: packet,
+        })
+    }
+
+    /// The protocol behind IPv6's extension headers, whether its header is in this fragment, and its bytes.
+    #[inline(always)]
+    fn past_extensions(mut protocol: u8, mut rest: &[u8]) -> Option<(u8, bool, &[u8])> {
         let mut is_first_fragment = true;
         while is_first_fragment
             && matches!(protocol, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION)
@@ -133,11 +144,16 @@ impl<'a> IpPacket<'a> {
             rest = rest.get(8 + unit * usize::from(extra_len)..)?;
             protocol = next;
         }
-        Some(Self {
-            flow: FlowKey::v6(src.into(), dst.into(), protocol, 0, 0),
-            transport: is_first_fragment.then_some(rest),
-            bytes: packet,
-        })
+        Some((protocol, is_first_fragment, rest))
+    }
+
+    /// All that follows the IP headers, in any fragment.
+    pub(crate) fn fragment_data(&self) -> &'a [u8] {
+        if !self.flow.is_ipv6() {
+            return &self.bytes[4 * usize::from(self.bytes[0] & 0xf)..];
+        }
+        let rest = &self.bytes[IPV6_LEN..];
+        Self::past_extensions(self.bytes[6], rest).map_or(rest, |(.., data)| data)
     }
 
     /// The flow with its ports, for the protocols that have them. `None` if they are cut off.
@@ -222,7 +238,6 @@ impl<'a> IpPacket<'a> {
 /// With `protocol`, and its ports from the front of `transport`. `None` if they are cut off.
 #[inline(always)]
 pub(crate) fn with_ports(flow: FlowKey, protocol: u8, transport: &[u8]) -> Option<FlowKey> {
-    const SCTP: u8 = 132;
     if !matches!(protocol, TCP | UDP | SCTP) {
         return Some(flow.with_transport(protocol, 0, 0));
     }

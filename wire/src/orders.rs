@@ -1,5 +1,6 @@
 //! What a collector asks of its reporters besides detection, and the recordings that they hand in.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
@@ -106,12 +107,42 @@ pub struct Freeze {
     pub until: Timestamp,
 }
 
+/// Overwrites the payload in the bytes of a report, given its sender and its link.
+pub type Strip = Arc<dyn Fn(IpAddr, Option<Link>, &mut [u8]) + Send + Sync>;
+
 /// What a reporter had for a [`Freeze`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Recording {
     pub freeze: u64,
     /// Each holds whole [`RecordedReport`]s, some of which may lie outside the period.
-    pub chunks: Vec<Arc<Vec<u8>>>,
+    chunks: Vec<Arc<Vec<u8>>>,
+    strip: Option<Strip>,
+}
+
+impl Recording {
+    pub fn new(freeze: u64, chunks: Vec<Arc<Vec<u8>>>, strip: Option<Strip>) -> Self {
+        Self { freeze, chunks, strip }
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.len()).sum()
+    }
+
+    /// The only way to its reports. They are stripped here, so that the thread that stores or sends them does
+    /// that work, and not the one that takes reports in.
+    pub fn chunks(&self) -> impl ExactSizeIterator<Item = Cow<'_, [u8]>> {
+        self.chunks.iter().map(|chunk| {
+            let Some(strip) = &self.strip else { return Cow::Borrowed(&chunk[..]) };
+            let mut stripped = Vec::with_capacity(chunk.len());
+            for report in RecordedReport::all_in(chunk) {
+                report.append_to(&mut stripped);
+                let start = stripped.len() - report.payload.len();
+                strip(report.sender, report.link, &mut stripped[start..]);
+            }
+            Cow::Owned(stripped)
+        })
+    }
 }
 
 /// A report datagram as it came, or with a `link` a whole data packet.

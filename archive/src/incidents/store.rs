@@ -94,8 +94,7 @@ impl IncidentStore {
 
     pub fn hand_in(&self, recording: Recording, reading: Value) {
         let mut state = self.state.lock();
-        let waiting: usize =
-            state.jobs.iter().flat_map(|job| &job.recording.chunks).map(|chunk| chunk.len()).sum();
+        let waiting: usize = state.jobs.iter().map(|job| job.recording.bytes()).sum();
         match state.causes.recent.iter().find(|cause| cause.freeze.id == recording.freeze).cloned() {
             Some(cause) if waiting < MAX_WAITING_BYTES => {
                 state.jobs.push_back(Job { cause, recording, reading })
@@ -152,10 +151,11 @@ impl IncidentStore {
             Some(_) => std::fs::read(&path).map_err(|cause| ArchiveError::new(&path, cause))?,
             None => Vec::new(),
         };
-        let reports = recording.chunks.iter().flat_map(|chunk| RecordedReport::all_in(chunk));
-        reports
-            .filter(|it| (since..=until).contains(&it.time))
-            .for_each(|it| pcapng::append_report(&mut blocks, it));
+        for chunk in recording.chunks() {
+            RecordedReport::all_in(&chunk)
+                .filter(|it| (since..=until).contains(&it.time))
+                .for_each(|it| pcapng::append_report(&mut blocks, it));
+        }
         let mut packets: Vec<_> = pcapng::packet_blocks(&blocks).collect();
         // One reporter's stay in the order in which they were taken, which is what its events follow.
         if is_ours {
@@ -173,7 +173,7 @@ impl IncidentStore {
             event: serde_json::to_value(&cause.event).unwrap_or_default(),
             settings,
         };
-        let file = Shelved::write(path, shelf::PRIVATE, |out| {
+        let file = Shelved::write(path, |out| {
             pcapng::write(&mut BufWriter::with_capacity(1 << 20, out), &description, &packets)?;
             Ok(Description { settings: Value::Null, ..description })
         })?;

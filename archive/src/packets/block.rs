@@ -1,6 +1,8 @@
 //! Consecutive packets of one flow, by column, and the summary that stands for them in a wide plot.
 
+use std::collections::HashMap;
 use std::ops::Index;
+use std::sync::Arc;
 
 use hopscope_events::{FlowKey, Packet, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -74,6 +76,25 @@ pub fn known(values: &[i64]) -> impl Iterator<Item = i64> {
 
 pub fn sum(values: impl Iterator<Item = i64>) -> Option<i64> {
     values.reduce(i64::saturating_add)
+}
+
+/// The same packets, with each flow's small blocks joined.
+pub fn joined(blocks: Vec<Arc<Block>>) -> Vec<Arc<Block>> {
+    let (mut joined, mut latest) = (Vec::<Arc<Block>>::new(), HashMap::new());
+    for block in blocks {
+        let at = latest.entry(block.flow).or_insert(usize::MAX);
+        match joined.get_mut(*at).filter(|earlier| earlier.rows() + block.rows() <= BLOCK_ROWS) {
+            Some(earlier) => {
+                let columns = Arc::make_mut(earlier).columns.iter_mut().zip(&block.columns);
+                columns.for_each(|(column, more)| column.extend_from_slice(more));
+            }
+            None => {
+                *at = joined.len();
+                joined.push(block);
+            }
+        }
+    }
+    joined
 }
 
 impl Spread {

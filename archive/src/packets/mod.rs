@@ -5,6 +5,7 @@ mod block;
 mod file;
 mod plot;
 mod select;
+mod spool;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -12,4 +13,5 @@ mod tests;
 pub use file::parquet_of;
 pub use plot::Plot;
 pub use select::{Cursor, Selection, StoredFlow};
+pub use spool::Spool;
 pub use store::{Forward, PacketStore};

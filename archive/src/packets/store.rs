@@ -1,6 +1,7 @@
 //! Takes packets in, and writes them out.
 //!
 //! A packet is in exactly one place: its flow's open block, the closed blocks, the blocks being written, or a file.
+//! The spool has a copy of the closed blocks, which only the next run reads.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -13,14 +14,17 @@ use hopscope_wire::detail::PacketStamps;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::analysis::Analysis;
-use super::block::{BLOCK_ROWS, Block, Summary};
+use super::block::{BLOCK_ROWS, Block, Summary, joined};
 use super::file::{self, Reader};
+use super::spool::Spool;
 use crate::shelf::{self, Shelf, Shelved};
 use crate::{ArchiveError, WatchConfig};
 
 /// A file is begun once this many packets wait, or the oldest has waited this long.
 const FILE_ROWS: u64 = 1 << 18;
 const FILE_PERIOD: Duration = Duration::from_secs(10);
+/// A packet that has waited this long goes into the spool.
+const SAVE_PERIOD: Duration = Duration::from_secs(1);
 /// At this many, about 100 MiB, intake waits for the disk.
 const MAX_HELD: u64 = 4 * FILE_ROWS;
 /// A flow that has been silent for this long gives up its place when another needs it.
@@ -42,6 +46,10 @@ pub struct State {
     pub tracks: HashMap<FlowKey, Track>,
     /// The first of them may be being written.
     pub closed: Vec<Arc<Block>>,
+    /// How many of `closed`, from the first on, are in the spool.
+    spooled: usize,
+    /// When the oldest packet came that is not on disk or on its way there.
+    unsaved_since: Option<Timestamp>,
     pub shelf: Shelf<Vec<Summary>>,
     counts: ArchiveLedger,
     last_tidied: Timestamp,
@@ -89,8 +97,18 @@ impl PacketStore {
         let summaries = |path: &_| Reader::open(path).map_err(|error| error.to_string())?.summaries();
         let shelf = Shelf::open(&folder, "parquet", (config.max_mib, config.max_age), summaries)?;
         let (tracks, closed, counts, last_tidied, flush_to, is_stopping, error) = Default::default();
-        let state =
-            Mutex::new(State { tracks, closed, shelf, counts, last_tidied, flush_to, is_stopping, error });
+        let state = Mutex::new(State {
+            tracks,
+            closed,
+            spooled: 0,
+            unsaved_since: None,
+            shelf,
+            counts,
+            last_tidied,
+            flush_to,
+            is_stopping,
+            error,
+        });
         Ok(Self { folder, max_flows: config.max_flows, forward, state, changed: Condvar::new() })
     }
 
@@ -100,6 +118,7 @@ impl PacketStore {
         self.changed
             .wait_while(&mut guard, |state| state.counts.packets_held >= MAX_HELD && !state.is_stopping);
         let state = &mut *guard;
+        let held_before = state.counts.packets_held;
         state.counts.packets_received += sightings.len() as u64;
         for run in sightings.chunk_by(|one, next| one.0 == next.0) {
             let flow = run[0].0;
@@ -123,41 +142,75 @@ impl PacketStore {
                 }
             }
         }
-        if state.counts.packets_held >= FILE_ROWS {
+        let is_first_unsaved = state.unsaved_since.is_none() && state.counts.packets_held > held_before;
+        if is_first_unsaved {
+            state.unsaved_since = Some(SystemTime::now().into());
+        }
+        if is_first_unsaved || state.counts.packets_held >= FILE_ROWS {
             self.changed.notify_all();
         }
         drop(guard);
         self.forward.iter().for_each(|forward| forward.send(&forwarded));
     }
 
-    pub(crate) fn write_until_stopped(&self) {
-        let (mut state, mut last_file) = (self.state.lock(), Instant::now());
+    pub(crate) fn write_until_stopped(&self, mut spool: Spool) {
+        let (mut state, mut last_file, mut last_save) = (self.state.lock(), Instant::now(), Instant::now());
         loop {
+            let (unsaved_since, outdated) = (state.unsaved_since, state.shelf.take_outdated());
+            MutexGuard::unlocked(&mut state, || {
+                spool.mark(unsaved_since);
+                shelf::remove(outdated);
+            });
             let is_urgent = state.is_stopping || state.dealt_with() < state.flush_to;
             let is_due = state.counts.packets_held >= FILE_ROWS || last_file.elapsed() >= FILE_PERIOD;
-            if state.counts.packets_held > 0 && (is_urgent || is_due) {
-                last_file = Instant::now();
-                self.write_file(&mut state);
+            if state.unsaved_since != unsaved_since {
+                continue;
+            } else if state.counts.packets_held > 0 && (is_urgent || is_due) {
+                (last_file, last_save) = (Instant::now(), Instant::now());
+                self.write_file(&mut state, &mut spool);
             } else if state.is_stopping {
                 return;
+            } else if unsaved_since.is_some() && last_save.elapsed() >= SAVE_PERIOD {
+                last_save = Instant::now();
+                Self::write_part(&mut state, &mut spool);
             } else {
-                self.changed.wait_for(&mut state, Duration::from_secs(1));
+                let (was_empty, waited) =
+                    (state.counts.packets_held == 0, unsaved_since.map(|_| last_save.elapsed()));
+                self.changed.wait_for(&mut state, SAVE_PERIOD.saturating_sub(waited.unwrap_or_default()));
+                if was_empty {
+                    (last_file, last_save) = (Instant::now(), Instant::now());
+                }
             }
-            let outdated = state.shelf.take_outdated();
-            MutexGuard::unlocked(&mut state, || shelf::remove(outdated));
         }
     }
 
-    fn write_file(&self, state: &mut MutexGuard<'_, State>) {
+    /// A failure loses nothing yet: the packets are still held, and are tried again.
+    fn write_part(state: &mut MutexGuard<'_, State>, spool: &mut Spool) {
         state.close_all();
+        let (blocks, since) = (state.closed[state.spooled..].to_vec(), state.unsaved_since.take());
+        match MutexGuard::unlocked(state, || spool.save(&blocks)) {
+            Ok(()) => state.spooled += blocks.len(),
+            Err(error) => {
+                state.unsaved_since = since;
+                state.error = Some(format!("packets cannot be saved: {error}"));
+            }
+        }
+    }
+
+    fn write_file(&self, state: &mut MutexGuard<'_, State>, spool: &mut Spool) {
+        state.close_all();
+        (state.spooled, state.unsaved_since) = (0, None);
         let blocks = state.closed.clone();
         let written = MutexGuard::unlocked(state, || {
-            let name = format!("{}.parquet", Timestamp::from(SystemTime::now())).replace([':', '-'], "");
-            Shelved::write(self.folder.join(name), shelf::ORDINARY, |out| {
+            let (path, blocks) =
+                (self.folder.join(format!("{}.parquet", spool.name())), joined(blocks.clone()));
+            let written = Shelved::write(path, |out| {
                 let summaries: Vec<_> = blocks.iter().map(|block| block.summary()).collect();
                 file::write(out, blocks.iter().map(|block| &**block).zip(&summaries))?;
                 Ok(summaries)
-            })
+            });
+            spool.clear();
+            written
         });
         let rows: u64 = state.closed.drain(..blocks.len()).map(|block| block.rows() as u64).sum();
         state.counts.packets_held -= rows;

@@ -60,7 +60,7 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Store every packet of the flows that meet all these conditions, until the appliance stops
+    /// Store every packet of the flows that meet all these conditions, until the watch is removed
     Add(Conditions),
     /// List the watches
     List,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hopscope_archive::Description;
+use hopscope_reporter::{Formats, Taps};
 use serde_json::{Map, Value, json};
 
 use super::Config;
@@ -29,6 +30,13 @@ fn only(keys: &[&str], table: Value) -> Map<String, Value> {
 }
 
 impl Config {
+    pub(crate) fn start_recorder_if_enabled(&self, taps: &mut Taps) {
+        if self.recorder.enabled == Some(true) {
+            let strip_by = (!self.recorder.keep_payload).then(|| Formats::new(&self.reporter));
+            taps.start_recorder(self.recorder.buffer_mib, strip_by);
+        }
+    }
+
     /// The collector's part of them.
     pub(crate) fn incident_settings(&self) -> Value {
         json!({"detect": self.detect, "names": self.names})

@@ -79,7 +79,7 @@ impl Gaps {
         self.stored.gaps.0.clone()
     }
 
-    fn add(&mut self, start: Timestamp, end: Timestamp, stage: &str, cause: &str, count: Option<u64>) {
+    pub fn add(&mut self, start: Timestamp, end: Timestamp, stage: &str, cause: &str, count: Option<u64>) {
         self.stored.gaps.add(Gap {
             start: start.min(end),
             end,

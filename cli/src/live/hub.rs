@@ -112,6 +112,9 @@ impl<C: Core> Hub<C> {
     ) -> Result<Arc<Self>> {
         let exporters = storage.exporters.clone();
         let gaps = Mutex::new(Gaps::resume(&storage.folder, &exporters));
+        if let Some(since) = storage.archive.packets_unsaved_since() {
+            gaps.lock().add(since, wall_clock(), "archive", "packets_unsaved", None);
+        }
         match open_episodes::endings(&exporters.reader()) {
             Ok(endings) => exporters.submit(endings),
             Err(error) => tracing::warn!("congestion that the last run left open stays so: {error}"),

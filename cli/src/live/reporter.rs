@@ -40,9 +40,7 @@ impl Core {
             Reporter::new(&settings, config.detect.rules().map_err(unusable)?, fastrand::u16(..));
         reporter.count_traffic(&config.traffic, fastrand::u64(..));
         reporter.deliver_to(config.spread(), config.delivery.flags());
-        if config.recorder.enabled == Some(true) {
-            reporter.taps.start_recorder(config.recorder.buffer_mib);
-        }
+        config.start_recorder_if_enabled(&mut reporter.taps);
         let mut uplinks = Vec::new();
         for (number, entry) in config.collector_entries().iter().enumerate() {
             let uplink = Uplink::open(number, entry, config)?;

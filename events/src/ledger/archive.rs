@@ -20,7 +20,7 @@ stage!(ArchiveLedger {
         packets_held: "Packets in memory, waiting for their file",
         packet_bytes: "The size of the packet files",
         incident_bytes: "The size of the incident files",
-        files_unreadable: "Packet and incident files that are damaged, or of another format, in whole or in part",
+        files_unreadable: "Packet, incident and watch files that are damaged, or of another format, in whole or in part",
     }
     tallies {
         packets_exported by sink: "Packets that InfluxDB or Kafka confirmed",

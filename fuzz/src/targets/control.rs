@@ -92,7 +92,7 @@ pub fn run(input: &[u8]) {
         let (now, line) = (step.now, step.bytes);
         let new_reporter = || {
             let mut reporter = Reporter::new(&config.reporter, Rules::default(), 1);
-            reporter.taps.start_recorder(1);
+            reporter.taps.start_recorder(1, None);
             reporter
         };
         if step.kind == RECORDING {

@@ -6,7 +6,9 @@ use hopscope_events::detect::Mode;
 use hopscope_reporter::Formats;
 use hopscope_reporter::capture::CapturedReport;
 use hopscope_wire::frame::{IpPacket, Link};
-use hopscope_wire::int::{Dialect, Format, Report, TimeUnit, UsualReport, reported};
+use hopscope_wire::int::{
+    Dialect, Format, Report, TimeUnit, UsualReport, reported, strip_datagram, strip_packet,
+};
 
 use crate::rig::{self, SENDER};
 use crate::samples::{self, Telemetry};
@@ -83,9 +85,31 @@ fn parse(captured: CapturedReport<'_>, format: &Format) {
     }
 }
 
+/// Without its payload, a report must say what it said.
+fn strip(captured: CapturedReport<'_>, format: &Format) {
+    let mut stripped = captured.payload.to_vec();
+    match captured.link {
+        Some(link) => strip_packet(link, &mut stripped, format),
+        None => strip_datagram(&mut stripped, format),
+    }
+    let meaning = |payload| {
+        let mut all = Vec::new();
+        CapturedReport { payload, ..captured }.parse(format, |report| {
+            all.extend(report.map(|it| {
+                (it.flow, it.flags, it.packet, it.packet_len, it.stack_fault, it.hops(), it.numbering(format))
+            }))
+        });
+        format!("{all:?}")
+    };
+    assert_eq!(meaning(&stripped), meaning(captured.payload));
+}
+
 pub fn run(mut input: &[u8]) {
     let formats = Formats::new(&settings(&mut input).reporter);
-    steps(input).for_each(|step| parse(captured(step), formats.of(SENDER)));
+    for captured in steps(input).map(captured) {
+        parse(captured, formats.of(SENDER));
+        strip(captured, formats.of(SENDER));
+    }
 }
 
 /// With the default settings, and `pause` before each report.

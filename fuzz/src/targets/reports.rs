@@ -8,7 +8,7 @@ pub fn run(mut input: &[u8]) {
     let ([taps], config) = (take(&mut input), settings(&mut input));
     rig::through_pipeline(&config, |pipeline| {
         if taps & 1 != 0 {
-            pipeline.reporter.taps.start_recorder(1);
+            pipeline.reporter.taps.start_recorder(1, None);
             pipeline.reporter.taps.obey(0, samples::orders());
         }
         steps(input).for_each(|step| pipeline.receive_captured(captured(step)));

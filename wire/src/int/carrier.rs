@@ -25,6 +25,19 @@ pub struct Found<'a> {
     pub flow: FlowKey,
     pub carrier: Carrier,
     pub header: Header<'a>,
+    pub inner: Inner<'a>,
+}
+
+/// What follows the telemetry, to the end of the packet.
+#[derive(Clone, Copy, Debug)]
+pub enum Inner<'a> {
+    /// The telemetry is within the IP header, and the packet is the flow's own.
+    Same,
+    Payload(&'a [u8]),
+    /// From the flow's own transport header on.
+    Transport(&'a [u8]),
+    /// A tunnel's contents, with no link if they are not IP or Ethernet.
+    Packet(Option<Link>, &'a [u8]),
 }
 
 /// `None` if the packet shows no sign of telemetry.
@@ -70,7 +83,8 @@ fn in_ioam<'a>(packet: &IpPacket<'a>, flow: FlowKey) -> Outcome<'a> {
     let wrapped = packet.transport.filter(|_| matches!(flow.protocol(), IPV4_IN_IP | IPV6_IN_IP));
     let flow = wrapped.map_or(flow, |inner| inner_flow(flow, Some(Link::Ip), inner, None));
     let header = ioam::parse(packet.hop_by_hop_options()?)?;
-    Some(header.map(|header| Found { flow, carrier: Carrier::HopByHop, header }))
+    let inner = wrapped.map_or(Inner::Same, |inner| Inner::Packet(Some(Link::Ip), inner));
+    Some(header.map(|header| Found { flow, carrier: Carrier::HopByHop, header, inner }))
 }
 
 fn behind_transport<'a>(
@@ -149,21 +163,21 @@ fn parse_shim<'a>(
 ) -> Result<Found<'a>, ReportError> {
     let (&[kind, second, third, fourth], rest) = shim.split_first_chunk().ok_or(Truncated)?;
     let to_port = |port| flow.with_transport(flow.protocol(), flow.src_port(), port);
-    let (flow, header) = if kind != MD {
+    let (flow, header, inner) = if kind != MD {
         let (body, payload) = rest.split_at_checked(4 * usize::from(second)).ok_or(Truncated)?;
-        let flow = match kind >> 2 & 3 {
-            1 => to_port(u16::from_be_bytes([third, fourth])),
-            2 => with_ports(flow, fourth, payload).ok_or(Truncated)?,
-            _ => flow,
+        let (flow, inner) = match kind >> 2 & 3 {
+            1 => (to_port(u16::from_be_bytes([third, fourth])), Inner::Payload(payload)),
+            2 => (with_ports(flow, fourth, payload).ok_or(Truncated)?, Inner::Transport(payload)),
+            _ => (flow, Inner::Payload(payload)),
         };
-        (flow, header::parse(kind >> 4, body, 0, context)?)
+        (flow, header::parse(kind >> 4, body, 0, context)?, inner)
     } else if header::is_0_5(rest) {
         let words = match (third, array(rest, 0).ok_or(Truncated)?) {
             // INTCollector's generator leaves the length out.
             (0, [_, hop_words, _, hops]) => 3 + usize::from(hop_words & 0x1f) * usize::from(hops),
             (words, _) => usize::from(words) - 1,
         };
-        let whole = rest.get(..4 * words).ok_or(Truncated)?;
+        let (whole, payload) = rest.split_at_checked(4 * words).ok_or(Truncated)?;
         let (body, &[protocol, high, low, _]) =
             whole.split_last_chunk().filter(|_| words > 2).ok_or(BadStackLength)?;
         // The tail holds the port that signalling by port replaced. Sources that signal by DSCP may leave it empty.
@@ -171,16 +185,17 @@ fn parse_shim<'a>(
             port @ 1.. if protocol == flow.protocol() => to_port(port),
             _ => flow,
         };
-        (flow, header::parse(MD, body, 0, context)?)
+        (flow, header::parse(MD, body, 0, context)?, Inner::Payload(payload))
     } else {
         let len = 4 * usize::from(third).saturating_sub(1);
         let cut = len.saturating_sub(rest.len());
         if cut > 0 && (cut, carrier, context.dialect()) != (ONOS_CUT, Carrier::Tcp, Dialect::Onos) {
             return Err(Truncated);
         }
-        (flow, header::parse(MD, &rest[..len - cut], cut, context)?)
+        let (body, payload) = rest.split_at(len - cut);
+        (flow, header::parse(MD, body, cut, context)?, Inner::Payload(payload))
     };
-    Ok(Found { flow, carrier, header })
+    Ok(Found { flow, carrier, header, inner })
 }
 
 /// The flow inside a tunnel, or the tunnel's own where that is cut off or is not IP.
@@ -232,7 +247,12 @@ fn in_gpe<'a>(outer: FlowKey, bytes: &'a [u8], context: Context<'a>) -> Outcome<
     };
     let flow =
         inner_flow(outer, link, rest, be32(bytes, 4).filter(|_| flags & 0x08 != 0).map(|word| word >> 8));
-    Some(header?.map(|header| Found { flow, carrier: Carrier::VxlanGpe, header }))
+    Some(header?.map(|header| Found {
+        flow,
+        carrier: Carrier::VxlanGpe,
+        header,
+        inner: Inner::Packet(link, rest),
+    }))
 }
 
 fn is_geneve(bytes: &[u8]) -> bool {
@@ -244,13 +264,14 @@ fn in_geneve<'a>(outer: FlowKey, bytes: &'a [u8], context: Context<'a>) -> Outco
     const CLASSES: [u16; 2] = [0x0103, 0x00ab];
     let (fixed, rest) = bytes.split_first_chunk::<8>()?;
     let (mut options, inner) = rest.split_at(rest.len().min(4 * usize::from(fixed[0])));
-    let flow =
-        inner_flow(outer, be16(fixed, 2).and_then(link_of), inner, be32(fixed, 4).map(|word| word >> 8));
+    let link = be16(fixed, 2).and_then(link_of);
+    let flow = inner_flow(outer, link, inner, be32(fixed, 4).map(|word| word >> 8));
+    let inner = Inner::Packet(link, inner);
     while let Some((&[high, low, kind, words], after)) = options.split_first_chunk() {
         let (kind, data) = (kind & 0x7f, after.split_at_checked(4 * usize::from(words & 0x1f)));
         if matches!(kind, MD | MX) {
             let header = data.ok_or(Truncated).and_then(|(body, _)| header::parse(kind, body, 0, context));
-            let found = header.map(|header| Found { flow, carrier: Carrier::Geneve, header });
+            let found = header.map(|header| Found { flow, carrier: Carrier::Geneve, header, inner });
             if CLASSES.contains(&u16::from_be_bytes([high, low]))
                 || found.is_ok() && header::is_tidy(kind, after)
             {
@@ -290,5 +311,6 @@ fn in_gre<'a>(outer: FlowKey, bytes: &'a [u8], context: Context<'a>) -> Outcome<
         flow,
         carrier: Carrier::Gre,
         header,
+        inner: Inner::Packet(link, inner),
     }))
 }

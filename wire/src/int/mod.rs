@@ -16,6 +16,7 @@ mod layout;
 mod numbering;
 mod report;
 mod stack;
+mod strip;
 #[cfg(test)]
 mod tests;
 mod usual;
@@ -26,6 +27,7 @@ pub use format::{Format, TimeUnit};
 pub use hop::{Hop, HopWords, elapsed, reported};
 pub use report::{Inband, PacketMarks, Report};
 pub use stack::{Hops, UsualHops};
+pub use strip::{strip_datagram, strip_packet};
 pub use usual::UsualReport;
 
 use crate::frame::FrameError;

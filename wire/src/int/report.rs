@@ -124,7 +124,7 @@ impl<'a> Report<'a> {
         Some(())
     }
 
-    fn adopt(&mut self, Found { flow, carrier, header }: Found<'a>, node_id: Option<u32>) {
+    fn adopt(&mut self, Found { flow, carrier, header, .. }: Found<'a>, node_id: Option<u32>) {
         (self.flow, self.is_unmistakable) = (flow, true);
         self.inband = Some(Inband { protocol: header.protocol, carrier, instructions: header.instructions });
         self.quirks = self.quirks.and(header.quirks);
