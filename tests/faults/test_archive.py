@@ -113,6 +113,18 @@ def test_a_kill_keeps_the_packets_that_were_saved_and_leaves_a_gap_for_the_rest(
     assert ("archive", "packets_unsaved") in gaps(start(*command))
 
 
+def test_a_start_on_a_full_disk_finds_the_watches_and_the_saved_packets(disk, start):  # noqa: F811
+    command = ("run", *LOCAL, "--data-dir", disk.data)
+    appliance = start(*command)
+    watch(appliance, "add", "--name", "web", "--dst-port", 80)
+    address = appliance.address_of("reports")
+    eventually(lambda: send(address, PACKET) or list(disk.data.glob("*/*.parquet")), "a save")
+    appliance.kill()
+    disk.fill()
+    appliance = start(*command)
+    assert watches(appliance) == {"web": 80} and packets(appliance)
+
+
 def test_a_kill_just_after_a_file_was_written_repeats_no_packet(start, tmp_path):
     command = ("run", *LOCAL, *WATCH, "--data-dir", tmp_path)
     appliance = start(*command)
