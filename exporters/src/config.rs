@@ -33,6 +33,9 @@ pub struct JournalConfig {
     pub max_mib: u64,
     /// Counted from when an event was written, since a replay's events may be old already.
     pub max_age: Span,
+    /// Not a setting. A journal that is removed at the end need not reach the disk.
+    #[serde(skip)]
+    pub is_temporary: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +82,7 @@ pub struct KafkaConfig {
 
 impl Default for JournalConfig {
     fn default() -> Self {
-        Self { max_mib: 1024, max_age: WEEK }
+        Self { max_mib: 1024, max_age: WEEK, is_temporary: false }
     }
 }
 

@@ -36,7 +36,7 @@ impl Exporters {
         kafka: &KafkaConfig,
     ) -> Result<Self, ExportError> {
         journal.check().and(influx.check()).and(kafka.check()).map_err(ExportError::Setting)?;
-        let store = Store::open(data_dir)?;
+        let store = Store::open(data_dir, journal.is_temporary)?;
         let sinks = [("influx", &influx.url), ("kafka", &kafka.brokers)]
             .into_iter()
             .filter_map(|(name, address)| Some(SinkState::new(name, address.as_ref()?, store.cursor(name))))
@@ -46,6 +46,9 @@ impl Exporters {
             end: store.extent().end,
             sinks,
             bookmark: store.bookmark(),
+            journal_error: (store.lack_of_room())
+                .map(|cause| format!("{}: {cause}", store.path().display()))
+                .inspect(|error| tracing::error!("{error}; events wait until there is room")),
             journal: JournalLedger { repairs: store.repairs, ..JournalLedger::default() },
             ..State::default()
         };
@@ -97,7 +100,7 @@ impl Exporters {
         }
     }
 
-    /// The last one that was stored, in this run or an earlier one.
+    /// The last one that reached the disk, in this run or an earlier one.
     pub fn bookmark(&self) -> Option<String> {
         self.shared.lock().bookmark.clone()
     }
@@ -118,7 +121,7 @@ impl Exporters {
     /// Why the journal is failing now.
     pub fn journal_error(&self) -> Option<String> {
         let state = self.shared.lock();
-        state.journal_error.clone().or_else(|| state.retention_error.clone())
+        [&state.journal_error, &state.sync_error, &state.retention_error].into_iter().find_map(Clone::clone)
     }
 
     /// What was found damaged in the journal since the start.

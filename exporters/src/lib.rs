@@ -22,6 +22,6 @@ pub use config::{InfluxConfig, JournalConfig, KafkaConfig};
 pub use error::{ExportError, ReadError};
 pub use exporters::Exporters;
 pub use influx::client::interpret as interpret_influx_reply;
-pub use journal::{JournalReader, RowEncoder, Stretch, decode as decode_row};
+pub use journal::{Hole, JournalReader, RowEncoder, Stretch, decode as decode_row};
 pub use packets::PacketExport;
 pub use traffic::TrafficExport;

@@ -27,7 +27,7 @@ pub struct Batch {
 #[derive(Default)]
 pub struct State {
     pub queue: Vec<Batch>,
-    /// That of the last batch to be written.
+    /// That of the last batch to reach the disk.
     pub bookmark: Option<String>,
     /// The position of the oldest event kept.
     pub start: u64,
@@ -36,6 +36,8 @@ pub struct State {
     pub journal: JournalLedger,
     /// Why the journal is failing now.
     pub journal_error: Option<String>,
+    /// Why what was committed cannot be put on the disk now.
+    pub sync_error: Option<String>,
     /// Why its limits cannot be enforced now.
     pub retention_error: Option<String>,
     /// Why it last lost events, kept after it has recovered.

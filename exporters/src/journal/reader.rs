@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard};
 
-use hopscope_events::{Event, EventQuery, MAX_PAGE, Page};
+use hopscope_events::{Event, EventQuery, MAX_PAGE, Page, Timestamp};
 use rusqlite::{Connection, OpenFlags};
 
 use super::Entry;
 use super::damage::{Damage, sound_row_after};
+use super::room::open_without_room;
 use super::search::search;
 use super::tables::{Extent, FILE_NAME, FORMAT, format_of};
 use crate::state::lock;
@@ -23,8 +24,25 @@ struct Pool {
     path: PathBuf,
     idle: Mutex<Vec<Connection>>,
     /// Shared by each read, and taken whole while the file is replaced.
-    gate: RwLock<()>,
+    gate: RwLock<Access>,
     damage: Damage,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Access {
+    #[default]
+    Usual,
+    /// The disk was full at the start, and nothing has been written since.
+    WithoutRoom,
+}
+
+/// Events that damage has taken.
+#[derive(Debug)]
+pub struct Hole {
+    pub count: u64,
+    /// The latest event of the row before, if there is one.
+    pub since: Option<Timestamp>,
+    pub until: Timestamp,
 }
 
 /// Events in the order written.
@@ -66,7 +84,7 @@ impl JournalReader {
     }
 
     /// No reader of this process has the file open for as long as the guard lives.
-    pub(super) fn keep_out(&self) -> RwLockWriteGuard<'_, ()> {
+    pub(super) fn keep_out(&self) -> RwLockWriteGuard<'_, Access> {
         let alone = self.0.gate.write().unwrap_or_else(PoisonError::into_inner);
         self.close_idle();
         alone
@@ -79,6 +97,33 @@ impl JournalReader {
     /// The position that the next event will get: where a live feed begins.
     pub fn end(&self) -> Result<u64, ReadError> {
         Ok(self.snapshot(Extent::read)?.end)
+    }
+
+    /// When the first events that are kept happened.
+    pub fn oldest(&self) -> Option<Timestamp> {
+        let first = "SELECT earliest FROM batches ORDER BY end_position LIMIT 1";
+        let earliest =
+            self.snapshot(|db| db.prepare_cached(first)?.query_row([], |row| row.get::<_, i64>(0)));
+        Some(Timestamp(earliest.ok()?.cast_unsigned()))
+    }
+
+    /// Reads the whole journal, a row at a time so that its log can still be folded in.
+    pub fn holes(&self) -> Result<Vec<Hole>, ReadError> {
+        let Extent { start: mut position, end, horizon } = self.snapshot(Extent::read)?;
+        let (mut holes, mut since) = (Vec::new(), None);
+        while position < end {
+            let (Extent { start, .. }, found) = self
+                .snapshot(|db| Ok((Extent::read(db)?, sound_row_after(db, position, end, self.damage())?)))?;
+            let row = found.map(|(row, _)| row);
+            let (first, until) = row
+                .as_ref()
+                .map_or((end, horizon), |row| (row.end - row.count as u64, Timestamp(row.earliest)));
+            if let count @ 1.. = first.saturating_sub(position.max(start)) {
+                holes.push(Hole { count, since, until });
+            }
+            (position, since) = row.map_or((end, None), |row| (row.end, Some(Timestamp(row.latest))));
+        }
+        Ok(holes)
     }
 
     /// Up to `limit` events (1 to [`MAX_PAGE`]), the last written first.
@@ -138,10 +183,14 @@ impl JournalReader {
     }
 
     fn snapshot<T>(&self, read: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> rusqlite::Result<T> {
-        let _shared = self.0.gate.read().unwrap_or_else(PoisonError::into_inner);
+        let access = self.0.gate.read().unwrap_or_else(PoisonError::into_inner);
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let idle = lock(&self.0.idle).pop();
-        let mut db = idle.map_or_else(|| Connection::open_with_flags(&self.0.path, flags), Ok)?;
+        let mut db = match (idle, *access) {
+            (Some(db), _) => db,
+            (None, Access::Usual) => Connection::open_with_flags(&self.0.path, flags)?,
+            (None, Access::WithoutRoom) => open_without_room(&self.0.path)?,
+        };
         let outcome = read(&*db.transaction()?);
         let mut idle = lock(&self.0.idle);
         if idle.len() < IDLE_CONNECTIONS {

@@ -17,7 +17,7 @@ const LAST_POSITION: u64 = 1 << 48;
 /// Where SQLite's header has the number of pages. With zero there, it goes by the file's size.
 const PAGE_COUNT: std::ops::Range<usize> = 28..32;
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+pub fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()

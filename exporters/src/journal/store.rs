@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use hopscope_events::Timestamp;
@@ -9,15 +10,17 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::JournalReader;
 use super::damage::is_damage;
+use super::reader::Access;
+use super::room::{lack_of_room, open_without_room};
 use super::row::Row;
-use super::salvage::{self, salvage};
+use super::salvage::{self, beside, salvage};
 use super::tables::{self, Extent, FILE_NAME, FORMAT, PAGE_BYTES};
 use crate::ExportError;
 
 /// A higher number is damage, and not the work of a later hopscope.
 const HIGHEST_FORMAT: i64 = 255;
 
-/// With these the disk is synchronised at each checkpoint, every 16 MiB, and not at each commit.
+/// With these SQLite synchronises the disk only at a checkpoint, every 16 MiB. [`Store::sync`] does so in between.
 const TUNING: &str = "
     PRAGMA synchronous = NORMAL;
     PRAGMA wal_autocheckpoint = 2048;
@@ -30,12 +33,40 @@ pub struct Store {
     cursors: BTreeMap<String, u64>,
     reader: JournalReader,
     pub repairs: u64,
+    is_temporary: bool,
+    /// Why the file is open for reading only, after a start on a full disk.
+    lack_of_room: Option<io::Error>,
     /// Last, so that it is released after the database is closed.
-    _lock: File,
+    lock: Option<File>,
 }
 
 impl Store {
-    pub fn open(data_dir: &Path) -> Result<Self, ExportError> {
+    pub fn open(data_dir: &Path, is_temporary: bool) -> Result<Self, ExportError> {
+        let path = std::path::absolute(data_dir.join(FILE_NAME))
+            .map_err(|error| ExportError::unusable(data_dir, error))?;
+        let mut store = Self {
+            db: Connection::open_in_memory().map_err(|error| ExportError::unusable(&path, error))?,
+            reader: JournalReader::at(path.clone()),
+            path,
+            extent: Extent::default(),
+            cursors: BTreeMap::new(),
+            repairs: 0,
+            is_temporary,
+            lack_of_room: None,
+            lock: None,
+        };
+        match store.take_lock(data_dir).and_then(|()| store.connect_or_repair(connect)) {
+            Err(error @ ExportError::Unusable { .. }) => {
+                store.lack_of_room = Some(lack_of_room(&store.path).ok_or(error)?);
+                store.connect_or_repair(|path| inspect(open_without_room(path)?))?;
+                *store.reader.keep_out() = Access::WithoutRoom;
+            }
+            outcome => outcome.map(|()| store.sync_all())?,
+        }
+        Ok(store)
+    }
+
+    fn take_lock(&mut self, data_dir: &Path) -> Result<(), ExportError> {
         let lock = fs::create_dir_all(data_dir)
             .and_then(|()| File::options().append(true).create(true).open(data_dir.join("journal.lock")))
             .map_err(|error| ExportError::unusable(data_dir, error))?;
@@ -43,20 +74,73 @@ impl Store {
             TryLockError::WouldBlock => ExportError::InUse { path: data_dir.into() },
             TryLockError::Error(error) => ExportError::unusable(data_dir, error),
         })?;
+        self.lock = Some(lock);
+        Ok(())
+    }
 
-        let path = std::path::absolute(data_dir.join(FILE_NAME))
-            .map_err(|error| ExportError::unusable(data_dir, error))?;
+    fn connect_or_repair(
+        &mut self,
+        connect: fn(&Path) -> Result<Opened, Refusal>,
+    ) -> Result<(), ExportError> {
+        let path = self.path.clone();
         salvage::finish(&path).map_err(|error| ExportError::unusable(&path, error))?;
-        let (reader, mut opened) = (JournalReader::at(path.clone()), connect(&path));
-        let mut repairs = 0;
+        let mut opened = connect(&path);
         if let Err(Refusal::Damaged(cause)) = &opened {
-            replace(&path, None, cause, &reader).map_err(|error| ExportError::unusable(&path, error))?;
-            (opened, repairs) = (connect(&path), 1);
+            replace(&path, None, cause, &self.reader).map_err(|error| ExportError::unusable(&path, error))?;
+            self.repairs += 1;
+            opened = connect(&path);
         }
-        match opened {
-            Ok((db, extent, cursors)) => Ok(Self { db, path, extent, cursors, reader, repairs, _lock: lock }),
-            Err(Refusal::Newer(found)) => Err(ExportError::NewerFormat { path, found, known: FORMAT }),
-            Err(refusal) => Err(ExportError::unusable(path, refusal)),
+        (self.db, self.extent, self.cursors) = opened.map_err(|refusal| match refusal {
+            Refusal::Newer(found) => ExportError::NewerFormat { path, found, known: FORMAT },
+            refusal => ExportError::unusable(path, refusal),
+        })?;
+        Ok(())
+    }
+
+    /// Why nothing can be written yet, after a start on a full disk.
+    pub fn lack_of_room(&self) -> Option<String> {
+        self.lack_of_room.as_ref().map(|error| format!("the disk is full: {error}"))
+    }
+
+    /// Opens the file for writing, if it is not and the disk has room. Returns whether it did.
+    pub fn resume(&mut self) -> Result<bool, String> {
+        if self.lack_of_room.is_none() {
+            return Ok(false);
+        }
+        if lack_of_room(&self.path).is_some() {
+            return Err(self.lack_of_room().unwrap_or_default());
+        }
+        let (reader, path) = (self.reader.clone(), self.path.clone());
+        if let (None, Some(data_dir)) = (&self.lock, path.parent()) {
+            self.take_lock(data_dir).map_err(|error| error.to_string())?;
+        }
+        let mut access = reader.keep_out();
+        self.db = Connection::open_in_memory().map_err(|error| error.to_string())?;
+        let (db, extent, _) = connect(&path).map_err(|refusal| refusal.to_string())?;
+        if extent != self.extent {
+            return Err("another process wrote to it while the disk was full; start this one again".into());
+        }
+        (self.db, self.lack_of_room, *access) = (db, None, Access::Usual);
+        self.sync_all();
+        Ok(true)
+    }
+
+    /// Puts every commit so far on the disk.
+    pub fn sync(&self) -> io::Result<()> {
+        // Never the database itself: closing any descriptor of it would release SQLite's locks.
+        if self.is_temporary { Ok(()) } else { File::open(beside(&self.path, "-wal"))?.sync_data() }
+    }
+
+    /// The same for a file that was just made or opened, whose name and first page may not be there yet.
+    fn sync_all(&self) {
+        let sync = || -> Result<(), Box<dyn std::error::Error>> {
+            self.sync()?;
+            self.path.ancestors().skip(1).take(2).try_for_each(|folder| File::open(folder)?.sync_all())?;
+            Ok(self.db.query_row("PRAGMA wal_checkpoint", [], |_| Ok(()))?)
+        };
+        // A disk that really fails does so at the first commit too, which reports it.
+        if let Some(Err(error)) = (!self.is_temporary).then(sync) {
+            tracing::debug!("cannot synchronise {}: {error}", self.path.display());
         }
     }
 
@@ -68,6 +152,7 @@ impl Store {
         let replaced = replace(&self.path, Some(self.extent), cause, &reader);
         (self.db, _, self.cursors) = connect(&self.path).map_err(|refusal| refusal.to_string())?;
         self.repairs += u64::from(replaced.is_ok());
+        self.sync_all();
         replaced
     }
 
@@ -182,19 +267,29 @@ impl From<rusqlite::Error> for Refusal {
     }
 }
 
-fn connect(path: &Path) -> Result<(Connection, Extent, BTreeMap<String, u64>), Refusal> {
+type Opened = (Connection, Extent, BTreeMap<String, u64>);
+
+fn connect(path: &Path) -> Result<Opened, Refusal> {
     let db = Connection::open(path)?;
     match tables::format_of(&db)? {
         0 => tables::create(&db)?,
         // Its rows are valid as they are. The number keeps an older hopscope from taking new rows for damage.
         1 => db.pragma_update(None, "user_version", FORMAT)?,
-        FORMAT => {}
-        found @ 0..=HIGHEST_FORMAT => return Err(Refusal::Newer(found)),
-        found => return Err(Refusal::Damaged(format!("its format reads {found}"))),
+        _ => {}
     }
+    let (db, extent, cursors) = inspect(db)?;
     db.execute_batch(TUNING)?;
     if db.is_readonly(rusqlite::MAIN_DB)? && File::options().write(true).open(path).is_ok() {
         return Err(Refusal::Damaged("its header forbids writing".into()));
+    }
+    Ok((db, extent, cursors))
+}
+
+fn inspect(db: Connection) -> Result<Opened, Refusal> {
+    match tables::format_of(&db)? {
+        1..=FORMAT => {}
+        found @ 0..=HIGHEST_FORMAT => return Err(Refusal::Newer(found)),
+        found => return Err(Refusal::Damaged(format!("its format reads {found}"))),
     }
     let (extent, cursors) = (Extent::read(&db)?, tables::cursors(&db)?);
     let last: Option<i64> = db.query_row("SELECT max(end_position) FROM batches", [], |row| row.get(0))?;

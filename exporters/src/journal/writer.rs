@@ -16,6 +16,12 @@ use crate::state::{Batch, Shared, SinkState, State, wait};
 /// The least time between commits. An event after a quiet spell is written at once.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
 
+/// The longest that committed events wait to be put on the disk, which is what a power cut can take.
+const SYNC_WITHIN: Duration = Duration::from_millis(500);
+
+/// The same for a bookmark, since reporters and the translator keep essential reports until then.
+const SYNC_BOOKMARK_WITHIN: Duration = Duration::from_millis(20);
+
 /// This many queued events are worth a commit whatever the time.
 pub const EAGER_EVENTS: u64 = 16_384;
 
@@ -44,6 +50,8 @@ pub struct Writer {
     next_commit: Instant,
     next_sweep: Instant,
     next_repair: Instant,
+    sync_by: Option<Instant>,
+    unsynced_bookmark: Option<String>,
     retention: RetentionClock,
 }
 
@@ -60,6 +68,8 @@ impl Writer {
             next_commit,
             next_sweep,
             next_repair,
+            sync_by: None,
+            unsynced_bookmark: None,
             retention,
         }
     }
@@ -81,8 +91,35 @@ impl Writer {
                 }
             }
             if closing {
-                return;
+                return self.sync();
             }
+        }
+    }
+
+    fn sync(&mut self) {
+        if self.sync_by.take().is_none() {
+            return;
+        }
+        let outcome = self.store.sync();
+        let state = &mut *self.shared.lock();
+        match outcome {
+            Ok(()) => {
+                state.bookmark = self.unsynced_bookmark.take().or(state.bookmark.take());
+                state.sync_error = None;
+            }
+            Err(error) => {
+                let error = format!("{}: cannot put it on the disk: {error}", self.store.path().display());
+                if state.sync_error.replace(error.clone()).is_none() {
+                    tracing::error!("{error}");
+                }
+                self.sync_by = Some(Instant::now() + RETRY_INTERVAL);
+            }
+        }
+    }
+
+    fn sync_if_due(&mut self) {
+        if self.sync_by.is_some_and(|due| due <= Instant::now()) {
+            self.sync();
         }
     }
 
@@ -94,6 +131,7 @@ impl Writer {
         loop {
             let rows = self.encode(&mut events, limit);
             self.commit(&rows, bookmark);
+            self.sync_if_due();
             self.trim();
             if events.peek().is_none() {
                 return;
@@ -108,8 +146,10 @@ impl Writer {
             let is_urgent =
                 state.journal.events_queued >= EAGER_EVENTS || state.flushing > 0 || state.stopping;
             let commit = (!state.queue.is_empty()).then_some(if is_urgent { now } else { self.next_commit });
-            let due =
-                [commit, state.save_cursors_by].into_iter().flatten().fold(self.next_sweep, Instant::min);
+            let due = [commit, state.save_cursors_by, self.sync_by]
+                .into_iter()
+                .flatten()
+                .fold(self.next_sweep, Instant::min);
             if due <= now || state.closing {
                 return (std::mem::take(&mut state.queue), state.closing);
             }
@@ -151,11 +191,15 @@ impl Writer {
                 state.sinks.iter().map(|sink| (sink.name, sink.cursor())).collect()
             };
             let now = SystemTime::now().into();
-            let outcome = self.repairing(|writer| writer.store.commit(rows, &cursors, bookmark, now));
+            let outcome = self.store.resume().and_then(|has_resumed| {
+                Ok(self.repairing(|writer| writer.store.commit(rows, &cursors, bookmark, now))?
+                    || has_resumed)
+            });
             let outcome = outcome.map_err(|error| self.report(&mut self.shared.lock(), error));
             if outcome.is_ok() || !self.await_retry() {
                 break outcome;
             }
+            self.sync_if_due();
         };
 
         let count = rows.iter().map(|row| row.count as u64).sum::<u64>();
@@ -170,7 +214,10 @@ impl Writer {
                 }
                 state.end = self.store.extent().end;
                 state.journal.events_written += count;
-                state.bookmark = bookmark.map(str::to_owned).or(state.bookmark.take());
+                self.unsynced_bookmark = bookmark.map(str::to_owned).or(self.unsynced_bookmark.take());
+                let due =
+                    Instant::now() + if bookmark.is_some() { SYNC_BOOKMARK_WITHIN } else { SYNC_WITHIN };
+                self.sync_by = Some(self.sync_by.map_or(due, |earlier| earlier.min(due)));
                 if state.journal_error.take().is_some() {
                     tracing::info!("the journal can be written again");
                 }
@@ -247,7 +294,7 @@ impl Writer {
             self.next_sweep = Instant::now() + SWEEP_INTERVAL.min(Duration::from(self.config.max_age) / 4);
             cutoff = self.retention.cutoff(self.config.max_age);
         }
-        loop {
+        while self.store.lack_of_room().is_none() {
             let bytes = self.store.bytes()?;
             let spare = {
                 let mut state = self.shared.lock();
@@ -276,6 +323,7 @@ impl Writer {
                 }
             }
         }
+        Ok(())
     }
 }
 

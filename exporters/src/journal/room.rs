@@ -1,0 +1,44 @@
+//! A disk so full that SQLite cannot open the journal as usual, since that takes a 32 KiB index file.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::{Connection, OpenFlags};
+
+use super::salvage::beside;
+use super::tables;
+
+/// Enough for that index and for the tables of a new journal.
+const ROOM_TO_OPEN: usize = 192 << 10;
+
+/// The error, if the disk that holds the journal at `path` is full. Only a write finds every kind of quota.
+pub fn lack_of_room(path: &Path) -> Option<io::Error> {
+    let probe = beside(path, ".probe");
+    let written = (path.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| fs::write(&probe, vec![0; ROOM_TO_OPEN]));
+    let _ = fs::remove_file(probe);
+    written.err().filter(|error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+}
+
+/// For reading only. A journal that has yet to be made reads as empty.
+pub fn open_without_room(path: &Path) -> rusqlite::Result<Connection> {
+    if path.exists() {
+        let db = if beside(path, "-wal").exists() {
+            // This keeps the log's index in memory.
+            Connection::open_with_flags_and_vfs(path, OpenFlags::SQLITE_OPEN_READ_WRITE, "unix-excl")?
+        } else {
+            let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+            let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+            Connection::open_with_flags(format!("file:{name}?immutable=1"), flags)?
+        };
+        if tables::format_of(&db)? != 0 {
+            return Ok(db);
+        }
+    }
+    let empty = Connection::open_in_memory()?;
+    tables::create(&empty)?;
+    Ok(empty)
+}
