@@ -1,10 +1,11 @@
 """hopscope as another system's DTA back end: declared stores and lists, and the published prototype's packets."""
 
 import json
+import signal
 import struct
 
 import pytest
-from harness import eventually, fetch, run, run_json
+from harness import LOCAL, eventually, fetch, run, run_json
 from packets import send
 
 DECLARATIONS = """
@@ -90,6 +91,38 @@ def test_the_prototypes_packets_are_found_by_key_and_in_their_list(backend):
         run("lookup", "classic", "2", "--url", backend.collector.url).stdout
         == "0x00000002  0x00000006  copies: 2\n"
     )
+
+
+@pytest.mark.parametrize("command", [("run", *LOCAL), ("demo", *LOCAL[:2])], ids=["run", "demo"])
+def test_one_process_with_every_role_takes_dta_for_what_it_declares(start, tmp_path, command):
+    (tmp_path / "declared.toml").write_text(DECLARATIONS)
+    flags = ("--config", tmp_path / "declared.toml", "--set")
+    appliance = start(*command, *flags, "translator.listen=127.0.0.1:0")
+    appliance.wait_for('serving|"ready"')
+    assert "listening for DTA" in appliance.output
+    packets = (prototype_key_write(5, 42), prototype_append(7, 9), append(7, 0, bytes(4), ESSENTIAL))
+    send(appliance.address_of("DTA"), *packets)
+    eventually(lambda: len(appliance.get("/api/v1/lists/losses")["items"]) == 2, "both entries")
+    assert appliance.get("/api/v1/stores/classic", key=5)["value"] == "0x0000002a"
+    eventually(lambda: not appliance.get("/api/v1/ledger")["translator"]["essential_kept"], "the release")
+    assert appliance.stop()["balanced"]
+    refusal = run(*command, *flags, "translator.listen=0.0.0.0:0", status=2, cwd=tmp_path).stderr
+    assert "translator.allowed_senders" in refusal
+
+
+def test_run_opens_no_dta_port_when_nothing_is_declared(start):
+    appliance = start("run", *LOCAL)
+    appliance.wait_for("serving")
+    assert "DTA" not in appliance.output
+
+
+def test_unnumbered_reports_that_overflow_the_socket_are_counted(backend):
+    backend.translator.popen.send_signal(signal.SIGSTOP)
+    for _ in range(40):
+        send(backend.translator.address_of("DTA"), *[prototype_append(7, 1) + bytes(60_000)] * 100)
+    backend.translator.popen.send_signal(signal.SIGCONT)
+    eventually(lambda: sum(map(backend.counts().get, ("dta_received", "dta_dropped"))) == 4000, "the counts")
+    assert backend.counts()["dta_dropped"] > 0
 
 
 def test_two_copies_can_be_required_to_agree(backend):

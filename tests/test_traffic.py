@@ -7,6 +7,7 @@ import signal
 import socket
 import struct
 import subprocess
+import time
 from collections import Counter
 
 import pytest
@@ -268,3 +269,17 @@ def test_the_demo_shows_its_scan_and_its_flood(start):
         tab.page.get_by_role("link", name="Order by bytes").click()
         expect(tab.page.get_by_role("region", name="Heavy hitters")).to_contain_text("Share of bytes")
         tab.close()
+
+
+def test_looking_at_a_file_exports_nothing(start, influx, kafka, tmp_path):
+    capture = capture_of(tmp_path / "reports.pcap", [report(Flow(), [Hop(1)])] * 100, step=10**8)
+    sinks = settings({"influx.url": influx.url, "influx.database": influx.database})
+    sinks += settings({"kafka.brokers": kafka.broker, "kafka.topic_prefix": kafka.prefix})
+    opened = start("open", capture, *LOCAL[:2], *COUNTING, *sinks)
+    eventually(lambda: opened.get("/api/v1/traffic/epochs")["items"], "an answer")
+    # Nothing can be waited for.
+    time.sleep(2)
+    opened.stop()
+    assert influx.rows("SHOW MEASUREMENTS") == []
+    topics = subprocess.run(["kcat", "-b", kafka.broker, "-L"], capture_output=True, text=True, check=True)
+    assert kafka.prefix not in topics.stdout

@@ -30,7 +30,7 @@ const REPORTER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 3), 49
 
 pub struct Pipeline {
     pub reporter: Reporter,
-    translator: Translator,
+    pub translator: Translator,
     pub collector: Collector,
     translator_address: SocketAddrV4,
     collector_address: SocketAddrV4,
@@ -208,7 +208,7 @@ impl Pipeline {
         self.carry_roce();
     }
 
-    fn carry_roce(&mut self) {
+    pub fn carry_roce(&mut self) {
         let (now, translator, collector) = (self.now, self.translator_address, self.collector_address);
         if self.translator.output().is_empty() {
             return;

@@ -79,6 +79,11 @@ impl Default for CollectorConfig {
 }
 
 impl CollectorConfig {
+    /// Whether other systems' data has a store or a list here.
+    pub fn declares_any(&self) -> bool {
+        !(self.stores.is_empty() && self.lists.is_empty())
+    }
+
     /// The error names the key at fault.
     pub fn check(&self) -> Result<(), String> {
         for (key, value, least, most) in [

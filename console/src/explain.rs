@@ -5,18 +5,19 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use hopscope_events::{Event, EventQuery, MAX_PAGE, OngoingCongestion};
-use hopscope_explain::{History, Question};
+use hopscope_explain::{Downtime, History, Question};
 use hopscope_exporters::{JournalReader, ReadError};
 use serde_json::json;
 
 use crate::api::{Answer, Context, Pairs};
-use crate::now;
 use crate::parameters::{Parameters, number};
+use crate::{ApiError, now};
 
 /// What answers are worked out from.
 pub struct JournalHistory {
     pub journal: JournalReader,
     pub ongoing: Vec<OngoingCongestion>,
+    pub downtime: Vec<Downtime>,
 }
 
 impl History for JournalHistory {
@@ -36,6 +37,10 @@ impl History for JournalHistory {
 
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
         self.ongoing.clone()
+    }
+
+    fn downtime(&mut self) -> Result<Vec<Downtime>, ReadError> {
+        Ok(self.downtime.clone())
     }
 }
 
@@ -94,7 +99,10 @@ async fn answer<T: serde::Serialize>(
     context
         .answer(|appliance| {
             let ongoing = appliance.ongoing_congestion().unwrap_or_default();
-            Ok(Json(work(&mut JournalHistory { journal: appliance.journal()?, ongoing })?).into_response())
+            let rules = appliance.thresholds()?.rules().map_err(ApiError::Internal)?;
+            let downtime = Downtime::among(&appliance.gaps()?, rules.refresh, rules.expiry);
+            let mut history = JournalHistory { journal: appliance.journal()?, ongoing, downtime };
+            Ok(Json(work(&mut history)?).into_response())
         })
         .await
 }

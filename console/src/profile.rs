@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 
 use hopscope_events::detect::DetectConfig;
-use hopscope_events::ledger::{Entry, Ledger, SinkCounts};
+use hopscope_events::ledger::Ledger;
 use hopscope_wire::Refusal;
 use hopscope_wire::dta::DtaError;
 use hopscope_wire::int::ReportError;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::Names;
 
@@ -37,25 +37,14 @@ pub fn thresholds(detect: &DetectConfig) -> Result<Value, String> {
     }))
 }
 
-/// What the ledger's counts and causes of rejection mean, by stage.
+/// What the ledger's counts and causes of rejection mean, and which counts stand for loss, by stage.
 pub fn glossary() -> Value {
-    let help =
-        |entries: Vec<Entry<'_>>| entries.iter().map(|entry| (entry.name, entry.help)).collect::<Value>();
-    let every_stage = Ledger {
-        reporter: Some(Default::default()),
-        delivery: Some(Default::default()),
-        translator: Some(Default::default()),
-        responder: Some(Default::default()),
-        collector: Some(Default::default()),
-        baseline: Some(Default::default()),
-        journal: Some(Default::default()),
-        archive: Some(Default::default()),
-        ..Ledger::default()
-    };
-    let mut counts: Map<_, _> =
-        every_stage.stages().into_iter().map(|(stage, entries)| (stage.to_owned(), help(entries))).collect();
-    counts.insert("sinks".to_owned(), help(SinkCounts::default().entries()));
+    let counts = Ledger::describe(|entries| Value::from_iter(entries.iter().map(|it| (it.name, it.help))));
+    let losses = Ledger::describe(|entries| {
+        Value::from_iter(entries.iter().filter_map(|it| Some((it.name, it.loss?))))
+    });
+    let (counts, losses) = (Value::from_iter(counts), Value::from_iter(losses));
     let reporter: Value = ReportError::ALL.iter().map(|cause| (cause.name(), cause.to_string())).collect();
     let translator: Value = DtaError::ALL.iter().map(|cause| (cause.name(), cause.to_string())).collect();
-    json!({"counts": counts, "rejected": {"reporter": reporter, "translator": translator}})
+    json!({"counts": counts, "losses": losses, "rejected": {"reporter": reporter, "translator": translator}})
 }

@@ -5,18 +5,14 @@ import { lastHeard, rateOf, store, total } from "./store.js";
 
 const SILENCE_MS = 5000;
 
-/** The counts that stand for something lost, by stage, besides each stage's rejections. */
-export const LOSSES = {
-  reporter: ["reports_lost_upstream", "datagrams_dropped", "datagrams_refused", "dta_send_failed", "ports_untracked"],
-  delivery: ["essential_forgotten"],
-  translator: ["dta_lost", "appends_lost", "rdma_lost"],
-  responder: [],
-  collector: ["entries_overwritten"],
-  baseline: ["events_lost", "flows_untracked", "ports_untracked", "updates_contended"],
-  journal: ["events_failed"],
-  archive: ["packets_untracked", "packets_failed", "recordings_failed"],
-  sinks: ["events_refused", "events_missed"],
-};
+/** The names of a stage's counts that stand for something lost. */
+export const lossesOf = (stage) => Object.keys(store.glossary.losses[stage]);
+
+/** One of those counts, in a stage's account. A report that came late is not lost. */
+export function lost(account, name) {
+  const found = name === "reports_lost_upstream" ? account?.reports_late : 0;
+  return typeof account?.[name] === "object" ? total(account[name]) : (account?.[name] ?? 0) - (found ?? 0);
+}
 
 const finding = (tone, title, detail) => ({ tone, title, detail });
 export const meaning = (stage, cause) => store.glossary.rejected[stage]?.[cause];
@@ -77,9 +73,9 @@ function breaks({ ledger, ledgers }) {
 }
 
 function losses({ ledger, glossary }) {
-  return ["reporter", "delivery", "translator", "responder", "collector", "baseline", "journal", "archive"].filter((stage) => ledger[stage]).flatMap((stage) => [
-    ...LOSSES[stage].filter((name) => rateOf((past) => past[stage]?.[name]) > 0).map((name) =>
-      finding("warn", `Telemetry is being lost: ${words(name)}`, `${glossary.counts[stage]?.[name] ?? sentence(words(name))}: ${count(ledger[stage][name])} so far.`)),
+  return Object.keys(glossary.losses).filter((stage) => stage !== "sinks" && ledger[stage]).flatMap((stage) => [
+    ...lossesOf(stage).filter((name) => name !== "rejected" && rateOf((past) => lost(past[stage], name)) > 0).map((name) =>
+      finding("warn", `Telemetry is being lost: ${words(name)}`, `${glossary.counts[stage][name]}: ${count(lost(ledger[stage], name))} so far.`)),
     stage !== "reporter" && rateOf((past) => total(past[stage]?.rejected)) > 0 &&
       finding("warn", `The ${stage} is rejecting input`, `Rejected: ${causes(stage, ledger[stage].rejected)}.`),
   ]);
@@ -90,7 +86,7 @@ function sinks({ ledger, glossary }) {
     sink.error && finding("bad", `The ${name} sink is failing`,
       `${sentence(sink.error)}. The journal holds ${plural(sink.events_pending, "event")} for it, to be delivered when it recovers.`),
     // By the total, as the health check does: a sink loses whole batches, with calm between them.
-    ...LOSSES.sinks.filter((loss) => sink[loss] > 0).map((loss) =>
+    ...lossesOf("sinks").filter((loss) => sink[loss] > 0).map((loss) =>
       finding("warn", `The ${name} sink ${rateOf((past) => past.sinks?.[name]?.[loss]) > 0 ? "is losing" : "has lost"} events`,
         `${glossary.counts.sinks[loss]}: ${count(sink[loss])} so far.`)),
   ]);

@@ -11,7 +11,7 @@ const SHOWN = 20;
 const MEANINGS = {
   down: "The collector was not running",
   disconnected: "It was not connected to the collector",
-  damaged: "Events that were missing from the journal at the next start",
+  damaged: "Events that damage took from the journal",
   clock_step: "The clock was stepped, so times before and after do not fit together",
 };
 

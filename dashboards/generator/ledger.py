@@ -1,35 +1,26 @@
 """Queries of the ledger, whose counters only rise until a process restarts."""
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
 
 from .influxql import EACH_INTERVAL, FROM_DTA, during, where
 
-# Every way that telemetry is lost, by its counter.
-LOSSES = {
-    "reports_lost_upstream": "missing from a switch's sequence",
-    "datagrams_dropped": "dropped at the report socket",
-    "rejected": "rejected",
-    "ports_untracked": "queue and link values skipped",
-    "dta_send_failed": "DTA not sent",
-    "dta_lost": "DTA lost",
-    "rdma_lost": "RDMA writes lost",
-    "entries_overwritten": "entries overwritten",
-    "events_failed": "events not journalled",
-    "events_refused": "events refused",
-    "events_missed": "events missed",
-}
+# The `losses` of /api/v1/glossary: for each stage, the title of each counter that means loss.
+BY_STAGE: dict[str, dict[str, str]] = json.loads(Path(__file__).with_name("losses.json").read_text())
+
+
+def _of_stages(*stages: str) -> dict[str, str]:
+    return {counter: title for stage in stages for counter, title in BY_STAGE[stage].items()}
+
+
+LOSSES = _of_stages(*(stage for stage in BY_STAGE if stage != "baseline"))
+XDP_LOSSES = _of_stages("baseline", "journal", "sinks")
+# A stage that loses nothing may still have a counter of the same name.
+CAN_LOSE = [f"stage != '{stage}'" for stage, losses in BY_STAGE.items() if not losses]
 
 # A report that comes out of order can be counted in the first, and then in the second when it arrives.
 MISSING, LATE = "reports_lost_upstream", "reports_late"
-
-XDP_LOSSES = {
-    "rejected": "rejected",
-    "flows_untracked": "flows skipped",
-    "ports_untracked": "queue and link values skipped",
-    "updates_contended": "values skipped in contention",
-    "events_lost": "events lost in the ring",
-    **{counter: title for counter, title in LOSSES.items() if counter.startswith("events_")},
-}
 
 
 def rates(
@@ -58,7 +49,7 @@ def _losses_of(source: str) -> Mapping[str, str]:
 def _losses_between_points(*conditions: str, source: str = FROM_DTA) -> str:
     counters = [*_losses_of(source), *([LATE] if MISSING in _losses_of(source) else [])]
     rises = ", ".join(f"non_negative_difference({counter}) AS {counter}" for counter in counters)
-    return f"(SELECT {rises} FROM ledger {where(*conditions, source=source)} GROUP BY collector, stage)"
+    return f"(SELECT {rises} FROM ledger {where(*conditions, *CAN_LOSE, source=source)} GROUP BY collector, stage)"
 
 
 def _sum(counter: str) -> str:

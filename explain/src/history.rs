@@ -1,6 +1,7 @@
 //! Where events are looked up.
 
-use hopscope_events::{Event, EventQuery, EventType, FlowFilter, OngoingCongestion, Reason, Timestamp};
+use hopscope_events::ledger::Gap;
+use hopscope_events::{Event, EventQuery, EventType, FlowFilter, OngoingCongestion, Reason, Span, Timestamp};
 use serde::Serialize;
 
 /// The most events of one kind that an answer is worked out from.
@@ -15,6 +16,33 @@ pub trait History {
     /// Without it, an episode that goes on is known only as it started.
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
         Vec::new()
+    }
+
+    fn downtime(&mut self) -> Result<Vec<Downtime>, Self::Error> {
+        Ok(Vec::new())
+    }
+}
+
+/// A stop of a collector, which forgets its flows then and so never says that they expired.
+#[derive(Clone, Copy, Debug)]
+pub struct Downtime {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// That collector's `detect.refresh` and `detect.expiry`.
+    pub refresh: Span,
+    pub expiry: Span,
+}
+
+impl Downtime {
+    pub fn among(gaps: &[Gap], refresh: Span, expiry: Span) -> Vec<Self> {
+        let stops = gaps.iter().filter(|gap| gap.is_downtime());
+        stops.map(|gap| Self { start: gap.start, end: gap.end, refresh, expiry }).collect()
+    }
+
+    /// Whether a flow whose last event was at `last_event` has expired by `time` with no event to say so.
+    pub(crate) fn hides_expiry(&self, last_event: Timestamp, time: Timestamp) -> bool {
+        let last_report = (last_event + self.refresh).min(self.start).max(last_event);
+        last_event < self.end && time > self.start.max(last_report + self.expiry)
     }
 }
 

@@ -9,7 +9,7 @@ mod reroutes;
 mod sentences;
 mod why;
 
-pub use history::{History, MAX_EVENTS, Outcome};
+pub use history::{Downtime, History, MAX_EVENTS, Outcome};
 pub use incidents::{Incident, IncidentKind, incidents};
 pub use paths::paths_at;
 pub use sentences::Names;

@@ -13,12 +13,14 @@ pub fn paths_at<H: History>(
     time: Timestamp,
     limit: usize,
 ) -> Result<Outcome<Event>, H::Error> {
+    let downtime = history.downtime()?;
     let mut search = Search::new(history);
     let paths = Paths::new(search.find(EventType::FlowPath, &[], filter, Some(time))?);
     let mut standing: Vec<_> = paths.0.into_values().filter_map(|mut events| events.pop()).collect();
     // A change also matches a node through the path that the flow left.
     standing.retain(|event| {
         event.reason != Reason::Expired
+            && !downtime.iter().any(|stop| stop.hides_expiry(event.time, time))
             && matches!(&event.body, Body::FlowPath { path, .. } if filter.matches_path(path))
     });
     standing.sort_by_key(|event| std::cmp::Reverse((event.time, event.id.serial)));

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hopscope_events::detect::DetectConfig;
 use hopscope_events::ledger::Ledger;
@@ -19,6 +19,8 @@ use crate::{ControlConfig, Secret};
 const MAX_CONNECTIONS: usize = 512;
 /// Past this many, the counts of departed processes are kept only as a sum.
 const MAX_PROCESSES: usize = 2 * MAX_CONNECTIONS;
+/// Peers hand in their counts four times a second or more.
+const LEAST_SILENCE: Duration = Duration::from_secs(1);
 const MAX_HELLO_LEN: u64 = 4096;
 const MAX_COUNTS_LEN: u64 = 4 << 20;
 
@@ -51,12 +53,14 @@ pub struct Attendance {
     pub departures: [u64; 2],
     /// The sum of each process's first counts, which are of the time before it came.
     pub inherited: Ledger,
+    /// The last word of a peer that has since fallen silent and then spoken again or left. The earliest, of several.
+    pub silent_since: Option<Instant>,
 }
 
 #[derive(Default)]
 struct Process {
     connections: u32,
-    has_counted: bool,
+    last_counted: Option<Instant>,
     ledger: Ledger,
 }
 
@@ -118,8 +122,10 @@ impl ControlServer {
         self.peers.lock().translator.is_some()
     }
 
-    pub fn attendance(&self) -> Attendance {
-        self.peers.lock().attendance.clone()
+    /// Each silence is told once.
+    pub fn take_attendance(&self) -> Attendance {
+        let attendance = &mut self.peers.lock().attendance;
+        Attendance { silent_since: attendance.silent_since.take(), ..attendance.clone() }
     }
 
     /// The sum of all that reporters and translators have handed in.
@@ -232,10 +238,18 @@ fn extend(chunks: &mut Vec<Arc<Vec<u8>>>, reports: &str) -> io::Result<()> {
     Ok(())
 }
 
+impl Attendance {
+    fn note_silence(&mut self, last_heard: Option<Instant>) {
+        let silent_since = last_heard.filter(|heard| heard.elapsed() >= LEAST_SILENCE);
+        self.silent_since = self.silent_since.into_iter().chain(silent_since).min();
+    }
+}
+
 impl Peers {
     fn take_counts(&mut self, process: u64, ledger: Ledger) {
         let process = self.processes.entry(process).or_default();
-        if !std::mem::replace(&mut process.has_counted, true) {
+        self.attendance.note_silence(process.last_counted);
+        if process.last_counted.replace(Instant::now()).is_none() {
             self.attendance.inherited.absorb(&ledger);
             self.attendance.inherited.close();
         }
@@ -249,6 +263,7 @@ impl Peers {
             self.translator = None;
         }
         let departed = self.processes.entry(process).or_default();
+        self.attendance.note_silence(departed.last_counted);
         departed.connections -= 1;
         if departed.connections == 0 {
             departed.ledger.close();

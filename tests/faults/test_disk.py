@@ -55,6 +55,10 @@ def health(appliance):
     return json.loads(fetch(f"{appliance.url}/healthz")[1])
 
 
+def lasting_problems(appliance):
+    return [problem for problem in health(appliance)["problems"] if "lost in the last" not in problem]
+
+
 def gaps(appliance):
     return {(gap["stage"], gap["cause"]): gap.get("count") for gap in appliance.get("/api/v1/gaps")["items"]}
 
@@ -84,10 +88,33 @@ def test_a_full_disk_is_reported_and_counted_and_all_resumes_when_there_is_room(
 
     disk.free()
     send_until("files to be written", "packets_written", "recordings_written")
-    eventually(lambda: health(appliance)["status"] == "ok" and dropped_ports(appliance) == sent, "every drop")
+    eventually(lambda: not lasting_problems(appliance) and dropped_ports(appliance) == sent, "every drop")
     ledger = appliance.stop()
     assert ledger["balanced"] and ledger["journal"]["events_failed"] == 0
     assert not list(disk.data.rglob("*.unfinished"))
+
+
+@pytest.mark.parametrize("last_run", ["none", "stopped", "killed"])
+def test_a_start_on_a_full_disk_serves_what_is_there_and_stores_the_rest_once_it_can(disk, start, last_run):
+    command, stored = ("run", *LOCAL, "--data-dir", disk.data), []
+    if last_run != "none":
+        appliance, stored = start(*command), [1, 2]
+        feed(appliance, drops(stored))
+        eventually(lambda: dropped_ports(appliance) == stored, "the commit")
+        appliance.stop() if last_run == "stopped" else appliance.kill()
+        (disk.data / "journal.sqlite-shm").unlink(missing_ok=True)
+    disk.fill()
+
+    appliance = start(*command)
+    feed(appliance, drops([3]))
+    found = health(appliance)
+    assert found["status"] == "failing" and "disk is full" in found["problems"][0]
+    assert dropped_ports(appliance) == stored
+    disk.free()
+    eventually(lambda: dropped_ports(appliance) == [*stored, 3], "the event that waited")
+    assert health(appliance)["status"] == "ok"
+    appliance.stop()
+    assert dropped_ports(start(*command)) == [*stored, 3]
 
 
 def test_essential_reports_outlive_a_collector_that_is_killed_on_a_full_disk(disk, start):
@@ -140,6 +167,28 @@ def test_a_damaged_journal_does_not_stop_a_start_that_has_no_room_for_a_copy(dis
     feed(appliance, drops([7]))
     eventually(lambda: dropped_ports(appliance) == [7], "the new event")
     assert "cannot copy" in appliance.output and (disk.data / "journal.sqlite.damaged").exists()
+
+
+@pytest.mark.parametrize("rows", [slice(0, 2), slice(4, 7), slice(9, 10)], ids=["first", "middle", "last"])
+def test_events_lost_in_a_repair_leave_one_gap_over_their_time(start, tmp_path, rows):
+    command, path = ("run", *LOCAL, "--data-dir", tmp_path / "data"), tmp_path / "data/journal.sqlite"
+    appliance = start(*command)
+    for port in range(10):
+        feed(appliance, drops([port]))
+        eventually(lambda port=port: len(dropped_ports(appliance)) == port + 1, "the commit")
+    lost = journal_of(appliance)[rows]
+    appliance.stop()
+    with contextlib.closing(sqlite3.connect(path)) as journal, journal:
+        damage = "UPDATE batches SET checksum = 0 WHERE end_position BETWEEN ? AND ?"
+        assert journal.execute(damage, (rows.start + 1, rows.stop)).rowcount == len(lost)
+
+    for _ in range(2):
+        overwrite(path, 0)
+        appliance = start(*command)
+        (gap,) = [gap for gap in appliance.get("/api/v1/gaps")["items"] if gap["stage"] == "journal"]
+        assert (gap["cause"], gap["count"]) == ("damaged", len(lost))
+        assert gap["start"] <= lost[0]["time"] and lost[-1]["time"] <= gap["end"]
+        assert appliance.stop()["journal"]["repairs"] == 1
 
 
 def test_a_damaged_bookmark_is_reported_and_replaced(roles):

@@ -1,8 +1,12 @@
 """The periods of incomplete telemetry."""
 
-from harness import LOCAL, eventually
-from packets import Flow, Hop, report
-from traffic import feed, wait_until_settled
+import signal
+import time
+
+import pytest
+from harness import LOCAL, eventually, nanoseconds, run_json, settings
+from packets import Flow, Hop, report, send
+from traffic import feed, journal_of, wait_until_settled
 
 
 def gaps(appliance, **parameters):
@@ -57,3 +61,77 @@ def test_absent_roles_are_gaps_and_their_old_losses_are_not_new_to_a_restarted_c
         "both absences",
     )
     assert counts(collector, "reporter") == [("disconnected", None), ("reports_lost_upstream", 3)]
+
+
+@pytest.mark.parametrize("command", ["run", "reporter"])
+def test_a_process_that_was_held_up_is_degraded_and_its_gaps_cover_the_blind_period(start, roles, command):
+    if command == "run":
+        collector = held = start("run", *LOCAL)
+    else:
+        collector, _, held = roles.collector(), roles.translator(), roles.reporter()
+    feed(held, numbered(0))
+    eventually(lambda: collector.get("/api/v1/ledger")["reports_received"], "the first counts")
+    address, stopped = held.address_of("reports"), time.time_ns()
+    held.popen.send_signal(signal.SIGSTOP)
+    # More than any socket buffer holds.
+    for _ in range(40):
+        send(address, *[numbered(1)[0] + bytes(60_000)] * 100)
+    time.sleep(4)
+    held.popen.send_signal(signal.SIGCONT)
+    resumed = time.time_ns()
+
+    def blind_periods():
+        send(address, *numbered(5000))
+        found = {gap["cause"]: gap for gap in gaps(collector)[::-1]}
+        return [found.get(cause) for cause in ("datagrams_dropped", "reports_lost_upstream")]
+
+    eventually(lambda: all(blind_periods()), "both gaps")
+    for gap in blind_periods():
+        assert nanoseconds(gap["start"]) < stopped + 10**8 and resumed < nanoseconds(gap["end"])
+    for process in (collector, held):
+        eventually(lambda process=process: process.get("/healthz")["status"] == "degraded", "the warning", 20)
+        assert "reporter datagrams_dropped" in process.get("/healthz")["problems"][-1]
+
+
+def test_the_glossary_names_the_losses_that_make_gaps(start):
+    appliance = start("run", *LOCAL)
+    losses = appliance.get("/api/v1/glossary")["losses"]
+    feed(appliance, [b"junk"])
+    (gap,) = eventually(lambda: gaps(appliance), "the gap")
+    assert gap["cause"] in losses[gap["stage"]] and "reports_reordered" not in losses["reporter"]
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_a_flow_that_a_restart_kept_from_expiring_has_no_path_afterwards(start, tmp_path, ending):
+    expiry = settings({"detect.refresh": "1s", "detect.expiry": "3s"})
+    command = ("run", *LOCAL, *expiry, "--data-dir", tmp_path / "data")
+    appliance = start(*command)
+    feed(appliance, numbered(1))
+    (new,) = eventually(lambda: journal_of(appliance, type="flow_path"), "the path")
+    getattr(appliance, ending)()
+    again = start(*command)
+
+    def paths_after(seconds):
+        at = time.strftime("%FT%TZ", time.gmtime(nanoseconds(new["time"]) // 10**9 + seconds))
+        by_route = again.get("/api/v1/paths", at=at)["items"]
+        assert run_json("path", "--at", at, "--url", again.url) == by_route
+        return by_route
+
+    assert (paths_after(1), paths_after(60)) == ([new], [])
+
+
+def test_an_episode_that_a_kill_left_open_is_ended_however_many_came_after_it(start, tmp_path):
+    command = ("run", *LOCAL, "--data-dir", tmp_path / "data", "--set", "detect.congestion_silence=1h")
+    appliance = start(*command, "--set", "recorder.enabled=false")
+    feed(appliance, [report(Flow(), [Hop(9, occupancy=5000)])])
+    feed(appliance, [report(Flow(), [Hop(1, occupancy=depth)]) for depth in (5000, 0)] * 5100)
+    eventually(lambda: len(journal_of(appliance, type="congestion")) > 10_200, "the episodes", pause=0.5)
+    appliance.kill()
+    again = start(*command)
+    eventually(
+        lambda: (
+            [event["reason"] for event in journal_of(again, type="congestion", node=9)] == ["start", "end"]
+        ),
+        "its end",
+        20,
+    )

@@ -5,7 +5,9 @@ use std::net::{IpAddr, SocketAddrV4};
 use hopscope_events::ledger::TranslatorLedger;
 use hopscope_events::{Span, Timestamp};
 use hopscope_wire::control::{Descriptor, Requester};
-use hopscope_wire::dta::{Aggregation, DtaError, Flags, Header, Postcard, Primitive, Probe, Serial, Stream};
+use hopscope_wire::dta::{
+    Aggregation, DtaError, Flags, Header, Postcard, Primitive, Probe, Serial, Stream, Target,
+};
 use hopscope_wire::{PacketBatch, RefusalCounts, Train};
 
 use crate::TranslatorConfig;
@@ -147,6 +149,11 @@ impl Translator {
         }
     }
 
+    /// The total so far. Reports without a sequence number are missed in no other way.
+    pub fn set_socket_drops(&mut self, drops: u64) {
+        self.counts.dta_dropped = drops;
+    }
+
     fn refuse(&mut self, cause: DtaError) {
         self.counts.dta_received += 1;
         self.rejected.count(cause);
@@ -242,6 +249,10 @@ impl Translator {
 
     #[inline(never)]
     fn keep(&mut self, header: Header, serial: Option<Serial>, body: &[u8]) -> Result<(), DtaError> {
+        // Only a control connection says when such a report is in the journal.
+        if !self.can_lose && matches!(header.target, Target::Class(_)) {
+            return Err(DtaError::UnknownTarget);
+        }
         if !self.essentials.has_room() {
             return Err(DtaError::EssentialBufferFull);
         }

@@ -63,6 +63,11 @@ impl Config {
         self
     }
 
+    /// Looking at a file exports nothing.
+    pub(crate) fn without_sinks(&self) -> Self {
+        Self { influx: InfluxConfig::default(), kafka: KafkaConfig::default(), ..self.clone() }
+    }
+
     /// The error names the key at fault.
     fn check(&self) -> Result<(), String> {
         self.detect.rules()?;

@@ -6,6 +6,7 @@ use hopscope_events::ClockWatch;
 use hopscope_fabric::Fabric;
 use serde_json::json;
 
+use super::dta_port::DtaPort;
 use super::hub::{Hub, bind_api, profile};
 use super::report_port::ReportPort;
 use super::{IDLE_WAIT, Reloader, StopSignal, Storage, wall_clock};
@@ -17,6 +18,7 @@ use crate::pipeline::Pipeline;
 pub fn run(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     let (stop, listener, mut reports) =
         (StopSignal::install()?, bind_api(config)?, ReportPort::bind(config)?);
+    let mut dta = DtaPort::bind_if_declared(config)?;
     let hub = Hub::new(config, Storage::open_lasting(config)?, |sink| {
         Pipeline::new(config, fastrand::u64(..), sink)
     })?;
@@ -35,19 +37,28 @@ pub fn run(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
             pipeline.advance(time);
         }
         reports.audit_if_due(&mut pipeline.reporter);
-        if !has_received {
-            if reports.is_caught_up() {
-                pipeline.advance(now);
-            }
-            drop(pipeline);
+        if !has_received && reports.is_caught_up() {
+            pipeline.advance(now);
+        }
+        let has_work = receive_dta(&mut dta, &mut pipeline)? || has_received;
+        drop(pipeline);
+        if !has_work {
             reports.wait();
         }
-        Ok(has_received)
+        Ok(has_work)
     })?;
     reports.close_books(&mut hub.core.lock().reporter);
     hub.core.lock().finish();
     hub.core.lock().collector.end_congestion();
     hub.stop(style)
+}
+
+/// Returns whether there was any.
+fn receive_dta(port: &mut Option<DtaPort>, pipeline: &mut Pipeline) -> Result<bool> {
+    let Some(port) = port else { return Ok(false) };
+    let has_reports = port.receive(pipeline.now(), &mut pipeline.translator)?;
+    pipeline.carry_roce();
+    Ok(has_reports)
 }
 
 /// As settings, so that incident files carry them too.
@@ -60,7 +71,7 @@ fn with_fabric_names(mut config: Config) -> Config {
 
 pub fn demo(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     let (stop, listener) = (StopSignal::install()?, bind_api(config)?);
-    let config = &with_fabric_names(config.clone());
+    let (config, mut dta) = (&with_fabric_names(config.clone()), DtaPort::bind_if_declared(config)?);
     let storage = Storage::open(config, config.data_dir.as_deref())?;
     let hub = Hub::new(config, storage, |sink| Pipeline::new(config, fastrand::u64(..), sink))?;
     hub.core.lock().attach(hub.archive(), config);
@@ -73,7 +84,9 @@ pub fn demo(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
 
     let (mut paced, mut clock) = (PacedFabric::new(&config.fabric, wall_clock()), ClockWatch::default());
     while !stop.is_set() {
-        std::thread::sleep(IDLE_WAIT);
+        if !receive_dta(&mut dta, &mut hub.core.lock())? {
+            std::thread::sleep(IDLE_WAIT);
+        }
         let mut pipeline = hub.core.lock();
         let now = pipeline.read_clock(&mut clock);
         paced.advance(now, |time, sink, datagram| pipeline.receive(time, sink.into(), datagram));

@@ -1,116 +1,101 @@
-//! Watches the ledger for losses, and keeps the periods in which they happened from one run to the next.
+//! Dates the losses that the ledger counts, and those that nobody could count.
 
-use std::collections::BTreeMap;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
-use hopscope_events::ledger::{Gap, GapLog, Ledger};
-use hopscope_events::{ClockWatch, EventQuery, Timestamp};
-use hopscope_exporters::Exporters;
+use hopscope_events::ledger::{Gap, GapLog, Ledger, Loss, LossTracker};
+use hopscope_events::{ClockWatch, EventQuery, Span, Timestamp};
+use hopscope_exporters::{Exporters, Hole};
 use hopscope_net::Attendance;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
-const GAPS_FILE: &str = "gaps.json";
-const HEARTBEAT_FILE: &str = "heartbeat.json";
+use super::heartbeat::Heartbeat;
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    contents: T,
+pub const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// A process that was held up counts what it missed only once it has read its backlog.
+const COUNTED_AFTER_STALL: Duration = Duration::from_secs(5);
+/// The search for holes reads the whole journal.
+const SEARCH_DAMAGE_EVERY: Duration = Duration::from_secs(3600);
+
+/// What a sender's account said at the last two looks.
+#[derive(Clone, Copy)]
+struct SenderHistory {
+    lost: u64,
+    last_seen: [Timestamp; 2],
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Stored {
-    gaps: GapLog,
-}
-
-/// Tells the next run when this one ended, however it ends.
-#[derive(Serialize, Deserialize)]
-struct Heartbeat {
-    alive: Timestamp,
-    journal_end: u64,
-}
-
+#[derive(Default)]
 pub struct Gaps {
-    folder: PathBuf,
-    stored: Stored,
-    is_saved: bool,
+    pub log: GapLog,
+    pub losses: LossTracker,
+    pub oldest_event: Option<Timestamp>,
     clock: ClockWatch,
-    /// `None` until the first look, which only learns where the counts stand.
-    last_look: Option<Timestamp>,
-    counted: BTreeMap<(String, &'static str), u64>,
+    /// The last two, the earlier first. A loss may be counted a look after it happened.
+    looks: Option<[Instant; 2]>,
+    /// When this process or a peer was last known to run before it was held up, and when that was noticed.
+    stall: Option<(Instant, Instant)>,
+    senders: HashMap<Option<IpAddr>, SenderHistory>,
     /// The journal and the sinks lose events well after they begin to fail, and lose the oldest.
-    failing_since: BTreeMap<String, Timestamp>,
+    failing_since: BTreeMap<String, Instant>,
     departures: [u64; 2],
+    /// When holes were last searched for, and the number of repairs then.
+    damage_searched: Option<(Instant, u64)>,
 }
 
 impl Gaps {
     /// Before anything is added to the journal.
-    pub fn resume(folder: &Path, exporters: &Exporters) -> Self {
-        let mut gaps = Self {
-            folder: folder.into(),
-            stored: load(&folder.join(GAPS_FILE)).unwrap_or_default(),
-            is_saved: true,
-            clock: ClockWatch::default(),
-            last_look: None,
-            counted: BTreeMap::new(),
-            failing_since: BTreeMap::new(),
-            departures: [0; 2],
-        };
-        let Some(Heartbeat { alive, journal_end }) = load(&folder.join(HEARTBEAT_FILE)) else { return gaps };
+    pub fn resume(log: GapLog, last_run: Option<Heartbeat>, exporters: &Exporters) -> Self {
+        let mut gaps =
+            Self { log, oldest_event: last_run.and_then(|run| run.oldest_event), ..Self::default() };
+        let newest = exporters.reader().page(&EventQuery::default(), 1, None).ok();
+        let newest = newest.and_then(|page| Some(page.items.first()?.time));
+        let Some(alive) = last_run.map(|run| run.alive).or(newest) else { return gaps };
         let (now, _) = gaps.clock.read();
         gaps.add(alive, now, "collector", "down", None);
         // SQLite drops the damaged end of its log without a word.
-        if let lost @ 1.. = journal_end.saturating_sub(exporters.journal_end()) {
+        if let lost @ 1.. = last_run.map_or(0, |run| run.journal_end).saturating_sub(exporters.journal_end())
+        {
             exporters.report_journal_damage(format!(
                 "the journal lacks the last {lost} events of the run before: it was damaged or removed, or the power failed"
             ));
-            let newest = exporters.reader().page(&EventQuery::default(), 1, None).ok();
-            let since = newest.and_then(|page| Some(page.items.first()?.time));
-            gaps.add(since.unwrap_or(alive), alive, "journal", "damaged", Some(lost));
+            gaps.add(newest.or(gaps.oldest_event).unwrap_or(alive), alive, "journal", "damaged", Some(lost));
         }
         gaps
     }
 
-    pub fn all(&self) -> Vec<Gap> {
-        self.stored.gaps.0.clone()
-    }
-
     pub fn add(&mut self, start: Timestamp, end: Timestamp, stage: &str, cause: &str, count: Option<u64>) {
-        self.stored.gaps.add(Gap {
-            start: start.min(end),
-            end,
-            stage: stage.into(),
-            cause: cause.into(),
-            count,
-        });
-        self.is_saved = false;
+        self.log.add(Gap { start: start.min(end), end, stage: stage.into(), cause: cause.into(), count });
     }
 
-    /// Lays what was lost since the last look to the time between. `peers` must be read after `ledger`.
-    pub fn look(&mut self, ledger: &Ledger, peers: Option<Attendance>, exporters: &Exporters) {
-        let (now, step) = self.clock.read();
-        let last_look = self.last_look.replace(now);
-        let since = last_look.map(|last| step.map_or(last, |step| step.carry(last)));
+    /// Dates what was lost since the last look, and returns the time. `peers` must be read after `ledger`.
+    pub fn look(&mut self, ledger: &Ledger, peers: Option<Attendance>, exporters: &Exporters) -> Timestamp {
+        let ((now, step), instant) = (self.clock.read(), Instant::now());
+        let time_of = |moment: Instant| now - Span((instant - moment).as_nanos() as u64);
+        let [earlier, last] = self.looks.unwrap_or([instant; 2]);
+        let is_first = self.looks.replace([last, instant]).is_none();
         if let Some(step) = step {
             tracing::warn!("the clock was stepped from {} to {}", step.from, step.to);
-            self.failing_since.values_mut().for_each(|began| *began = step.carry(*began));
-            self.add(since.unwrap_or(now), now, "collector", "clock_step", None);
+            self.senders.clear();
+            self.add(time_of(last), now, "collector", "clock_step", None);
         }
+        self.note_stall((instant - last > 2 * LOOK_EVERY).then_some(last));
+        self.note_stall(peers.as_ref().and_then(|peers| peers.silent_since));
+        let since = self.stall.map_or(earlier, |(began, _)| began.min(earlier));
 
-        let inherited = peers.as_ref().map(|peers| peers.inherited.losses()).unwrap_or_default();
-        for (stage, cause, total) in ledger.losses() {
-            let earlier = inherited.iter().find(|loss| (loss.0, loss.1) == (stage, cause));
-            let total = total.saturating_sub(earlier.map_or(0, |loss| loss.2));
-            let counted = self.counted.entry((stage.into(), cause)).or_default();
-            let lost = total.saturating_sub(*counted);
-            *counted += lost;
-            if let Some(since) = since.filter(|_| lost > 0) {
-                let since = self.failing_since.get(stage).copied().unwrap_or(since);
-                self.add(since, now, stage, cause, Some(lost));
+        let silent_since = self.follow_senders(ledger);
+        let inherited = peers.as_ref().map(|peers| peers.inherited.clone()).unwrap_or_default();
+        // The first look only learns where the counts stand.
+        for Loss { stage, cause, count } in self.losses.update(ledger, &inherited) {
+            let began = time_of(self.failing_since.get(&stage).map_or(since, |failing| since.min(*failing)));
+            let silence = silent_since.filter(|_| cause == "reports_lost_upstream");
+            if !is_first {
+                self.add(
+                    silence.map_or(began, |silence| silence.min(began)),
+                    now,
+                    &stage,
+                    cause,
+                    Some(count),
+                );
             }
         }
 
@@ -118,52 +103,72 @@ impl Gaps {
         let failing = failing_sinks.map(|(name, _)| name.clone());
         self.failing_since = (failing.chain(exporters.journal_error().map(|_| "journal".into())))
             .map(|stage| {
-                let began = self.failing_since.get(&stage).copied().or(since).unwrap_or(now);
+                let began = self.failing_since.get(&stage).copied().unwrap_or(last);
                 (stage, began)
             })
             .collect();
 
-        if let Some((since, peers)) = since.zip(peers) {
+        if let Some(peers) = peers.filter(|_| !is_first) {
             // A switch that reports for itself never connects, so only a reporter that has left is missed.
             let is_absent = [peers.connected[0] == 0 && peers.departures[0] > 0, peers.connected[1] == 0];
             for (role, stage) in ["reporter", "translator"].into_iter().enumerate() {
-                if is_absent[role] || peers.departures[role] > self.departures[role] {
-                    self.add(since, now, stage, "disconnected", None);
+                let has_left = peers.departures[role] > self.departures[role];
+                if is_absent[role] || has_left {
+                    let began = peers.silent_since.filter(|_| has_left).map_or(last, |heard| heard.min(last));
+                    self.add(time_of(began), now, stage, "disconnected", None);
                 }
             }
             self.departures = peers.departures;
         }
-
-        self.is_saved = self.is_saved || save(&self.folder.join(GAPS_FILE), &self.stored);
-        save(
-            &self.folder.join(HEARTBEAT_FILE),
-            Heartbeat { alive: now, journal_end: exporters.journal_end() },
-        );
+        self.search_damage(ledger, exporters);
+        now
     }
-}
 
-/// `None` if there is no such file that this version can read.
-fn load<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let read = || -> std::io::Result<T> {
-        let Versioned { version, contents } = serde_json::from_slice(&std::fs::read(path)?)?;
-        (version == VERSION)
-            .then_some(contents)
-            .ok_or(std::io::Error::other(format!("it has version {version}")))
-    };
-    match read() {
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        outcome => {
-            outcome.inspect_err(|error| tracing::warn!("{} is begun anew: {error}", path.display())).ok()
+    fn note_stall(&mut self, began: Option<Instant>) {
+        self.stall.take_if(|(_, noticed)| noticed.elapsed() > COUNTED_AFTER_STALL);
+        if let Some(began) = began {
+            self.stall = Some((self.stall.map_or(began, |(earlier, _)| earlier.min(began)), Instant::now()));
         }
     }
-}
 
-/// Returns whether it was saved. A full disk is for the journal to report.
-fn save(path: &Path, contents: impl Serialize) -> bool {
-    let write = || {
-        let unfinished = path.with_extension("unfinished");
-        std::fs::write(&unfinished, serde_json::to_vec(&Versioned { version: VERSION, contents })?)?;
-        std::fs::rename(unfinished, path)
-    };
-    write().inspect_err(|error| tracing::debug!("cannot write {}: {error}", path.display())).is_ok()
+    /// Reports that are missing from a sequence were lost while their sender was not heard. Returns since when.
+    fn follow_senders(&mut self, ledger: &Ledger) -> Option<Timestamp> {
+        let (known, mut silences) = (std::mem::take(&mut self.senders), Vec::new());
+        for sender in &ledger.senders {
+            let (lost, history) = (sender.reports_lost_upstream, known.get(&sender.address));
+            let [earlier, last] = history.map_or([sender.last_seen; 2], |history| history.last_seen);
+            silences.extend(history.filter(|history| lost > history.lost).map(|_| earlier));
+            self.senders.insert(sender.address, SenderHistory { lost, last_seen: [last, sender.last_seen] });
+        }
+        silences.into_iter().min()
+    }
+
+    /// Adds a gap for each stretch of events that a damaged or repaired journal lacks.
+    fn search_damage(&mut self, ledger: &Ledger, exporters: &Exporters) {
+        let repairs = ledger.journal.as_ref().map_or(0, |journal| journal.repairs);
+        let is_due = (self.damage_searched)
+            .is_none_or(|(searched, before)| repairs > before || searched.elapsed() > SEARCH_DAMAGE_EVERY);
+        let (journal, was_oldest) = (exporters.reader(), self.oldest_event);
+        self.oldest_event = journal.oldest();
+        if !is_due || exporters.journal_damage().is_none() {
+            return;
+        }
+        self.damage_searched = Some((Instant::now(), repairs));
+        let holes = journal.holes().inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+        let mut found: Vec<_> = (holes.iter())
+            .map(|&Hole { count, since, until }| (since.or(was_oldest).unwrap_or(until), until, Some(count)))
+            .collect();
+        // A repair that could not read where the journal began leaves no hole there.
+        if repairs > 0 && holes.first().is_none_or(|hole| hole.since.is_some()) {
+            let lost_head = was_oldest.zip(self.oldest_event).filter(|(was, is)| was < is);
+            found.splice(..0, lost_head.map(|(was, is)| (was, is, None)));
+        }
+        let known: Vec<_> = self.log.0.iter().filter(|gap| gap.cause == "damaged").cloned().collect();
+        for (since, until, count) in found {
+            let (start, end) = (since.min(until), since.max(until));
+            if !known.iter().any(|gap| gap.start <= start && end <= gap.end) {
+                self.add(start, end, "journal", "damaged", count);
+            }
+        }
+    }
 }

@@ -10,12 +10,13 @@ use hopscope_collector::{Collector, Declared, FlowScan, Traffic};
 use hopscope_console::{ApiError, Appliance, DEFAULT_ADDRESS, Health, Profile, Topology};
 use hopscope_events::detect::{DetectConfig, Rules};
 use hopscope_events::ledger::{Gap, Ledger};
-use hopscope_events::{Event, FlowFilter, FlowSummary, OngoingCongestion, Page};
+use hopscope_events::{Event, FlowFilter, FlowSummary, OngoingCongestion, Page, Span};
 use hopscope_exporters::{Exporters, JournalReader};
 use hopscope_net::ControlServer;
 use parking_lot::{FairMutex, Mutex};
 
-use super::gaps::Gaps;
+use super::gaps::{Gaps, LOOK_EVERY};
+use super::heartbeat::{Heartbeat, HeartbeatFiles};
 use super::sockets::bind_http;
 use super::{Storage, Thresholds, open_episodes, traffic, wall_clock};
 use crate::config::Config;
@@ -25,7 +26,8 @@ use crate::pipeline::Pipeline;
 
 /// How long a stop waits for a sink that takes nothing. What is left is delivered after the next start.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
-const RECORD_LEDGER_EVERY: Duration = Duration::from_secs(1);
+/// More than an event can lag behind the wall clock on its way to the journal.
+const EVENT_LAG: Span = Span::from_secs(60);
 
 pub trait Core: Send + Sized + 'static {
     /// The XDP baseline has none.
@@ -78,7 +80,9 @@ pub struct Hub<C> {
     /// The thresholds in force.
     pub detect: Arc<Mutex<DetectConfig>>,
     topology: Arc<Mutex<Topology>>,
-    gaps: Mutex<Gaps>,
+    gaps: Mutex<(Gaps, HeartbeatFiles)>,
+    /// What the last look found, for readers who must not wait for the disk: the gaps, and any recent loss.
+    published: Mutex<(Vec<Gap>, Option<String>)>,
     storage: Storage,
 }
 
@@ -111,11 +115,14 @@ impl<C: Core> Hub<C> {
         build: impl FnOnce(Box<dyn FnMut(Vec<Event>) + Send>) -> Result<C>,
     ) -> Result<Arc<Self>> {
         let exporters = storage.exporters.clone();
-        let gaps = Mutex::new(Gaps::resume(&storage.folder, &exporters));
+        let (files, last_run, log) = HeartbeatFiles::open(&storage.folder);
+        let mut gaps = Gaps::resume(log, last_run, &exporters);
         if let Some(since) = storage.archive.packets_unsaved_since() {
-            gaps.lock().add(since, wall_clock(), "archive", "packets_unsaved", None);
+            gaps.add(since, wall_clock(), "archive", "packets_unsaved", None);
         }
-        match open_episodes::endings(&exporters.reader()) {
+        let (gaps, published) = (Mutex::new((gaps, files)), Mutex::default());
+        match open_episodes::endings(&exporters.reader(), last_run.and_then(|run| run.episodes_ended_before))
+        {
             Ok(endings) => exporters.submit(endings),
             Err(error) => tracing::warn!("congestion that the last run left open stays so: {error}"),
         }
@@ -123,7 +130,7 @@ impl<C: Core> Hub<C> {
         let submit = submitter(&topology, &storage);
         let core = FairMutex::new(build(Box::new(move |events| submit(events, None)))?);
         let detect = Arc::new(Mutex::new(config.detect.clone()));
-        Ok(Arc::new(Self { core, control: OnceLock::new(), detect, topology, gaps, storage }))
+        Ok(Arc::new(Self { core, control: OnceLock::new(), detect, topology, gaps, published, storage }))
     }
 
     /// Hands new thresholds to the core through `adopt`, and then to all else that knows them.
@@ -170,7 +177,7 @@ impl<C: Core> Hub<C> {
         std::thread::Builder::new().name("ledger".into()).spawn(move || {
             // The hub is not held while asleep, or a stop would wait for it.
             loop {
-                std::thread::sleep(RECORD_LEDGER_EVERY);
+                std::thread::sleep(LOOK_EVERY);
                 let Some(hub) = hub.upgrade() else { return };
                 hub.record_ledger();
             }
@@ -189,9 +196,16 @@ impl<C: Core> Hub<C> {
 
     /// Looks for gaps in it, and hands both to InfluxDB.
     fn record_ledger(&self) -> Ledger {
-        let (ledger, mut gaps) = (self.ledger(), self.gaps.lock());
-        gaps.look(&ledger, self.control.get().map(ControlServer::attendance), self.exporters());
-        self.exporters().record_ledger(wall_clock(), &ledger, gaps.all());
+        let (gaps, files) = &mut *self.gaps.lock();
+        let (ledger, exporters) = (self.ledger(), self.exporters());
+        let alive = gaps.look(&ledger, self.control.get().map(ControlServer::take_attendance), exporters);
+        *self.published.lock() = (gaps.log.0.clone(), gaps.losses.warning());
+        exporters.record_ledger(wall_clock(), &ledger, gaps.log.0.clone());
+        let ongoing = self.core.lock().collector().map(Collector::ongoing_congestion);
+        let episodes_ended_before = ongoing
+            .map(|ongoing| ongoing.iter().map(|episode| episode.time).fold(alive, Ord::min) - EVENT_LAG);
+        let (journal_end, oldest_event) = (exporters.journal_end(), gaps.oldest_event);
+        files.save(Heartbeat { alive, journal_end, oldest_event, episodes_ended_before }, &gaps.log);
         ledger
     }
 
@@ -241,6 +255,7 @@ impl<C: Core> Appliance for View<C> {
             }
         });
         let translator_connected = hub.control.get().map(ControlServer::has_translator);
+        let recent_loss = hub.published.lock().1.clone();
         Ok(Health {
             faults: exporters
                 .journal_error()
@@ -254,6 +269,7 @@ impl<C: Core> Appliance for View<C> {
                 .chain(exporters.journal_damage())
                 .chain(hub.archive().errors())
                 .chain(hub.archive().unreadable_files())
+                .chain(recent_loss)
                 .collect(),
             translator_connected,
         })
@@ -305,7 +321,7 @@ impl<C: Core> Appliance for View<C> {
     }
 
     fn gaps(&self) -> Result<Vec<Gap>, ApiError> {
-        Ok(self.hub()?.gaps.lock().all())
+        Ok(self.hub()?.published.lock().0.clone())
     }
 
     fn topology(&self) -> Result<Topology, ApiError> {

@@ -3,12 +3,15 @@
 mod appliance;
 mod baseline;
 mod collector;
+mod dta_port;
 mod gaps;
+mod heartbeat;
 mod hub;
 mod inlets;
 mod open;
 mod open_episodes;
 mod peer;
+mod permissions;
 mod reload;
 mod report_port;
 mod reporter;

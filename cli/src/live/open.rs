@@ -17,7 +17,7 @@ use crate::playback::Playback;
 pub fn open(file: &Path, options: &CaptureOptions, config: &Config, style: Style) -> Result<()> {
     let (playback, stop, listener) =
         (Playback::open(file, options, config, false)?, StopSignal::install()?, bind_api(config)?);
-    let config = &Config { recorder: Default::default(), ..config.clone() };
+    let config = &Config { recorder: Default::default(), ..config.without_sinks() };
     let hub = Hub::new(config, Storage::for_query(config)?, |sink| Pipeline::new(config, 0, sink))?;
     hub.core.lock().attach(hub.archive(), config);
     let follow_clock = |time| {

@@ -7,14 +7,12 @@ use hopscope_events::{
 };
 use hopscope_exporters::{JournalReader, ReadError};
 
-/// Bounds the work at the start.
-const MAX_PAGES: usize = 10;
-
-/// An `end` for each recent `start` without one. Its peak and duration reach as far as the journal shows.
-pub fn endings(journal: &JournalReader) -> Result<Vec<Event>, ReadError> {
-    let query = EventQuery { types: vec![EventType::Congestion], ..EventQuery::default() };
+/// An `end` for each `start` from `since` on that has none. Its peak and duration reach as far as the journal shows.
+pub fn endings(journal: &JournalReader, since: Option<Timestamp>) -> Result<Vec<Event>, ReadError> {
+    let filter = FlowFilter { since, ..FlowFilter::default() };
+    let query = EventQuery { filter, types: vec![EventType::Congestion], ..EventQuery::default() };
     let (mut seen, mut endings, mut cursor) = (HashSet::new(), Vec::new(), None);
-    for _ in 0..MAX_PAGES {
+    loop {
         let page = journal.page(&query, MAX_PAGE, cursor.as_deref())?;
         for event in page.items {
             let Body::Congestion { queue, peak, flows, culprits, .. } = event.body else { continue };
@@ -32,10 +30,9 @@ pub fn endings(journal: &JournalReader) -> Result<Vec<Event>, ReadError> {
         }
         cursor = page.next;
         if cursor.is_none() {
-            break;
+            return Ok(endings);
         }
     }
-    Ok(endings)
 }
 
 fn depths_since(queue: QueueKey, since: Timestamp) -> EventQuery {

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hopscope_console::{ApiError, Appliance, Health, Profile};
-use hopscope_events::ledger::Ledger;
+use hopscope_events::ledger::{Ledger, LossTracker};
 use hopscope_net::{ControlClient, ControlConfig};
 use hopscope_wire::control::Role;
+use parking_lot::Mutex;
 
+use super::gaps::LOOK_EVERY;
 use super::sockets;
 use crate::config::Config;
 use crate::failure::unusable;
@@ -21,6 +23,7 @@ struct View<L, P> {
     ledger: L,
     /// One for each collector.
     problems: Vec<P>,
+    losses: Mutex<LossTracker>,
 }
 
 impl<L, P> Appliance for View<L, P>
@@ -34,11 +37,13 @@ where
 
     fn health(&self) -> Result<Health, ApiError> {
         let problems: Vec<_> = self.problems.iter().filter_map(|problem| problem()).collect();
-        Ok(if problems.len() == self.problems.len() {
-            Health { faults: problems, ..Health::default() }
+        let (faults, mut warnings) = if problems.len() == self.problems.len() {
+            (problems, Vec::new())
         } else {
-            Health { warnings: problems, ..Health::default() }
-        })
+            (Vec::new(), problems)
+        };
+        warnings.extend(self.losses.lock().warning());
+        Ok(Health { faults, warnings, ..Health::default() })
     }
 }
 
@@ -66,6 +71,15 @@ pub fn serve(
     let Some(listener) = listener else { return Ok(()) };
     tracing::info!("serving http://{}", listener.local_addr()?);
     let profile = Profile { command, report_address: None, names: config.names.names().map_err(unusable)? };
-    let view = View { ledger, problems: controls.iter().map(ControlClient::problem).collect() };
-    Ok(hopscope_console::serve(listener, &config.http, profile, Arc::new(view))?)
+    let problems = controls.iter().map(ControlClient::problem).collect();
+    let view = Arc::new(View { ledger, problems, losses: Mutex::default() });
+    hopscope_console::serve(listener, &config.http, profile, view.clone())?;
+    std::thread::Builder::new().name("ledger".into()).spawn(move || {
+        loop {
+            std::thread::sleep(LOOK_EVERY);
+            let ledger = (view.ledger)();
+            view.losses.lock().update(&ledger, &Ledger::default());
+        }
+    })?;
+    Ok(())
 }

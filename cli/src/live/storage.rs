@@ -1,5 +1,7 @@
 //! The data folder, and the exporters and the archive that work from it.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,9 +9,10 @@ use anyhow::{Context, Result};
 use hopscope_archive::{Archive, ArchiveSettings, Forward};
 use hopscope_events::Packet;
 use hopscope_events::ledger::{ArchiveLedger, Ledger};
-use hopscope_exporters::{Exporters, PacketExport};
+use hopscope_exporters::{Exporters, JournalConfig, PacketExport};
 use tempfile::TempDir;
 
+use super::permissions::make_private;
 use crate::config::Config;
 use crate::failure::unusable;
 
@@ -44,13 +47,16 @@ impl Storage {
         let make_scratch = || {
             tempfile::Builder::new()
                 .prefix("hopscope-")
+                .permissions(Permissions::from_mode(0o700))
                 .tempdir()
                 .context("cannot make a temporary folder; give --data-dir")
         };
+        folder.inspect(|folder| make_private(folder));
+        let journal = JournalConfig { is_temporary: folder.is_none(), ..config.journal.clone() };
         let scratch = folder.is_none().then(make_scratch).transpose()?;
         let folder = folder.or(scratch.as_ref().map(TempDir::path)).context("no data folder")?;
         let exporters =
-            Exporters::start(folder, &config.collector.name, &config.journal, &config.influx, &config.kafka);
+            Exporters::start(folder, &config.collector.name, &journal, &config.influx, &config.kafka);
         let (exporters, Config { watch, recorder, influx, kafka, .. }) =
             (Arc::new(exporters.map_err(unusable)?), config);
         let packet_export = PacketExport::start(
@@ -84,8 +90,7 @@ impl Storage {
 
     /// A temporary one that exports nowhere, for a question about a capture.
     pub fn for_query(config: &Config) -> Result<Self> {
-        let (influx, kafka) = Default::default();
-        Self::open(&Config { influx, kafka, ..config.clone() }, None)
+        Self::open(&config.without_sinks(), None)
     }
 
     /// Waits until all that was submitted to a storage without sinks can be read.

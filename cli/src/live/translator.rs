@@ -1,22 +1,23 @@
 //! `hopscope translator`: DTA in, RoCEv2 out.
 
 use std::net::{SocketAddr, SocketAddrV4};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hopscope_events::ledger::Ledger;
-use hopscope_net::{ControlEvent, UdpPort, wait_readable};
+use hopscope_net::{ControlEvent, wait_readable};
 use hopscope_translator::Translator;
 use hopscope_wire::control::{Reply, Role};
 use hopscope_wire::roce::ROCE_PORT;
 use parking_lot::FairMutex;
 
+use super::dta_port::DtaPort;
 use super::peer::{self, CONNECT_GRACE};
 use super::sockets::bind_udp;
 use super::{IDLE_WAIT, Reloader, StopSignal, Thresholds, wall_clock};
 use crate::config::Config;
-use crate::failure::unusable;
 use crate::output::{Printer, Style};
 
 /// The longest sleep while a batch waits to be flushed or confirmed.
@@ -24,12 +25,9 @@ const BUSY_WAIT: Duration = Duration::from_millis(1);
 
 pub fn translator(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     let settings = &config.translator;
-    config.check_dta_door().map_err(unusable)?;
-    let (stop, mut dta) =
-        (StopSignal::install()?, bind_udp(settings.listen, "--listen or translator.listen")?);
+    let (stop, mut dta) = (StopSignal::install()?, DtaPort::bind(config, "--listen or translator.listen")?);
     let mut roce =
         bind_udp(SocketAddrV4::new(settings.roce_address, ROCE_PORT).into(), "translator.roce_address")?;
-    tracing::info!("listening for DTA on UDP {}", dta.address()?);
     let mut core = Translator::new(settings);
     roce.prepare(core.output());
     let role = Role::Translator(core.requester());
@@ -70,7 +68,7 @@ pub fn translator(config: &Config, reloader: Reloader, style: Style) -> Result<(
             }
         })?;
         let is_reading = collector.is_some() || disconnected_at.elapsed() >= CONNECT_GRACE;
-        let has_reports = is_reading && read_reports(&mut dta, &mut translator)?;
+        let has_reports = is_reading && dta.receive(wall_clock(), &mut translator)?;
         translator.tick(now);
         // A write that cannot be sent is one that the network lost, and is sent again when the gap shows.
         if let Some(collector) = collector {
@@ -82,7 +80,7 @@ pub fn translator(config: &Config, reloader: Reloader, style: Style) -> Result<(
         let wait = if is_idle { IDLE_WAIT } else { BUSY_WAIT };
         match (has_replies || has_reports, is_reading) {
             (true, _) => {}
-            (false, true) => wait_readable([&roce, &dta], wait),
+            (false, true) => wait_readable(&[roce.as_fd(), dta.as_fd()], wait),
             (false, false) => wait_readable([&roce], wait),
         }
         Ok(has_reports || !is_idle || awaits_collector)
@@ -90,20 +88,4 @@ pub fn translator(config: &Config, reloader: Reloader, style: Style) -> Result<(
     core.lock().stop();
     drop(control);
     Ok(Printer::new(style).ledger(&ledger().statement())?)
-}
-
-/// Returns whether there were any.
-fn read_reports(dta: &mut UdpPort, translator: &mut Translator) -> Result<bool> {
-    let (now, mut receipts) = (wall_clock(), Vec::new());
-    let has_reports = dta.receive_addressed(|_, sender, own_address, train| {
-        translator.receive(now, sender.ip(), train);
-        if !translator.receipts().is_empty() {
-            receipts.push((sender, own_address, std::mem::take(translator.receipts())));
-        }
-    })?;
-    // A receipt that cannot be sent is asked for again. It counts only if it comes from the address that was asked.
-    for (reporter, own_address, mut batch) in receipts {
-        dta.send_from(own_address, reporter, &mut batch);
-    }
-    Ok(has_reports)
 }

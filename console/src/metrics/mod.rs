@@ -8,7 +8,7 @@ pub use families::Families;
 use families::Labels;
 
 fn add_entries(families: &mut Families, stage: &str, labels: &Labels, entries: &[Entry<'_>]) {
-    for Entry { name, help, amount } in entries {
+    for Entry { name, help, amount, .. } in entries {
         let name = &format!("{stage}_{name}");
         match amount {
             Amount::Counter(value) => families.counter(name, help, labels, *value),
@@ -62,7 +62,7 @@ pub fn of_ledger(ledger: &Ledger) -> Families {
             &mut families,
             "sender",
             labels,
-            &entries.map(|(name, help, amount)| Entry { name, help, amount }),
+            &entries.map(|(name, help, amount)| Entry { name, help, amount, loss: None }),
         );
     }
     families

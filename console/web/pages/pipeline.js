@@ -1,4 +1,4 @@
-import { LOSSES, findings, meaning } from "../diagnosis.js";
+import { findings, lossesOf, lost, meaning } from "../diagnosis.js";
 import { h } from "../dom.js";
 import { age, bytes, count, parseTime, rate, sentence, words } from "../format.js";
 import { gapList } from "../gaps.js";
@@ -40,11 +40,11 @@ function stageBox({ kind, title, find }) {
   if (!own) return h("li.stage.absent", h("h2", title, badge("warn", "not connected")));
   const { unit, input, shown } = STAGES[kind];
   const pace = (read) => rateOf((ledger) => find(ledger) && read(find(ledger)));
-  const lost = [...LOSSES[kind].map((name) => [name, (past) => past[name]]), ["rejected", (past) => total(past.rejected)]].filter(([, read]) => read(own) > 0);
+  const losses = lossesOf(kind).map((name) => [name, (past) => lost(past, name)]).filter(([, read]) => read(own) > 0);
   const line = (name, text, tone) => h("div", { class: tone, title: store.glossary.counts[kind]?.[name] }, h("dt", label(name)), h("dd", text));
   const isGone = kind === "translator" && store.status.translator_connected === false;
   const state = own.error || isGone ? ["bad", isGone ? "not connected" : "failing"]
-    : lost.some(([, read]) => pace(read) > 0) ? ["warn", "losing"]
+    : losses.some(([, read]) => pace(read) > 0) ? ["warn", "losing"]
     : pace(input) > 0 ? ["good", "flowing"] : ["plain", "idle"];
   return h("li.stage",
     h("h2", title, badge(...state)),
@@ -52,7 +52,7 @@ function stageBox({ kind, title, find }) {
     h("dl",
       line("in all", count(input(own))),
       shown.map((name) => line(name, amount(name, own[name]))),
-      lost.length ? lost.map(([name, read]) => line(name, count(read(own)), "alarm")) : line("lost", "0")));
+      losses.length ? losses.map(([name, read]) => line(name, count(read(own)), "alarm")) : line("lost", "0")));
 }
 
 function account({ kind, title, find }) {

@@ -8,11 +8,14 @@ stage!(ArchiveLedger {
     counters {
         packets_received: "Packets of watched flows that reached the collector",
         packets_written: "Packets written to Parquet files",
+        #[loss("watched packets skipped")]
         packets_untracked: "Packets not stored because watch.max_flows flows were being stored already",
+        #[loss("watched packets not written")]
         packets_failed: "Packets lost because their file could not be written",
         incidents_frozen: "Times that the reporters were told to freeze their recorders",
         incidents_skipped: "Causes for a freeze that came within recorder.interval of the last of their kind",
         recordings_written: "Recordings of a reporter that went into an incident file",
+        #[loss("recordings not written")]
         recordings_failed: "Recordings that could not be written",
         files_retired: "Packet and incident files removed for their age or for room",
     }
@@ -24,6 +27,7 @@ stage!(ArchiveLedger {
     }
     tallies {
         packets_exported by sink: "Packets that InfluxDB or Kafka confirmed",
+        #[loss("watched packets not exported")]
         packets_not_exported by sink: "Packets that InfluxDB or Kafka refused or was too slow for; they are still in Parquet",
     }
 });

@@ -10,16 +10,22 @@ stage!(BaselineLedger {
         reports_received: "Reports that arrived",
         reports_decoded: "Reports that were understood",
         reports_without_path: "Decoded reports that describe no whole path, such as postcards and drop reports",
+        #[loss("latencies out of range")]
         latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
+        #[loss("flows skipped")]
         flows_untracked: "Reports whose flow was skipped because the flow table was full",
+        #[loss("queue and link values skipped")]
         ports_untracked: "Queue and link values skipped because their table was full",
+        #[loss("values skipped in contention")]
         updates_contended: "Values skipped because another processor held their entry for too long",
+        #[loss("events lost in the ring")]
         events_lost: "Events that found the ring out of the kernel full",
     }
     gauges {
         flows: "Live flows",
     }
     tallies {
+        #[loss("rejected")]
         rejected by reason: "Reports that were refused",
         events by type: "Events detected",
     }

@@ -7,6 +7,7 @@ use super::stage::{Amount, Entry, stage};
 stage!(JournalLedger {
     counters {
         events_written: "Events written to the journal",
+        #[loss("events not journalled")]
         events_failed: "Events that could not be written to the journal",
         events_retired: "Events removed from the journal by its retention limits",
         retries: "Writes that failed and were tried again",
@@ -22,7 +23,9 @@ stage!(JournalLedger {
 stage!(SinkCounts {
     counters {
         events_delivered: "Events that the sink confirmed",
+        #[loss("events refused")]
         events_refused: "Events that the sink refused for good",
+        #[loss("events missed")]
         events_missed: "Events retired from the journal, or unreadable in it, before they reached the sink",
         batches_set_aside: "Batches with refused events that were kept in the folder `refused`",
         retries: "Deliveries that failed and were tried again",

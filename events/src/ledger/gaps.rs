@@ -1,27 +1,18 @@
 //! The periods in which telemetry is incomplete.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amount, Ledger, total};
 use crate::{Span, Timestamp};
 
-/// Past this many, the one that was extended longest ago is forgotten.
+/// Past this many, the oldest of the most frequent cause is forgotten, so that a flood evicts no other.
 pub const MAX_GAPS: usize = 500;
 /// Losses of one cause with no more than this between them are one gap.
 const JOINED_WITHIN: Span = Span::from_secs(5);
-
-/// The counts that stand for something lost, by stage.
-const LOSSES: [(&str, &[&str]); 7] = [
-    ("reporter", &["datagrams_dropped", "rejected", "ports_untracked", "dta_send_failed"]),
-    ("delivery", &["essential_forgotten"]),
-    ("translator", &["dta_lost", "rejected", "rdma_lost"]),
-    ("collector", &["entries_overwritten", "rejected"]),
-    ("baseline", &["rejected", "flows_untracked", "ports_untracked", "events_lost"]),
-    ("journal", &["events_failed"]),
-    ("archive", &["packets_untracked", "packets_failed", "recordings_failed"]),
-];
+/// One moment, worked out twice from two clocks, may differ by this much.
+const SAME_START: Span = Span::from_millis(500);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gap {
@@ -34,6 +25,13 @@ pub struct Gap {
     /// Absent where nobody could count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+}
+
+impl Gap {
+    /// Whether the collector was not running.
+    pub fn is_downtime(&self) -> bool {
+        self.cause == "down"
+    }
 }
 
 impl fmt::Display for Gap {
@@ -51,38 +49,22 @@ impl GapLog {
     /// Extends the last gap of the same cause if that is near. A gap's start never changes, and so names it.
     pub fn add(&mut self, mut gap: Gap) {
         let last = self.0.iter().rposition(|known| known.stage == gap.stage && known.cause == gap.cause);
-        let is_near = |known: &Gap| gap.start <= known.end + JOINED_WITHIN && gap.end >= known.start;
+        let is_near =
+            |known: &Gap| (known.start - SAME_START..=known.end + JOINED_WITHIN).contains(&gap.start);
         if let Some(known) = last.filter(|at| is_near(&self.0[*at])).map(|at| self.0.remove(at)) {
             let count = known.count.zip(gap.count).map(|(one, other)| one.saturating_add(other));
             gap = Gap { end: known.end.max(gap.end), count, ..known };
         }
         self.0.push(gap);
-        self.0.drain(..self.0.len().saturating_sub(MAX_GAPS));
-    }
-}
-
-impl Ledger {
-    /// Each count of something lost, with its stage and its name.
-    pub fn losses(&self) -> Vec<(&str, &'static str, u64)> {
-        let mut losses = Vec::new();
-        if let Some(reporter) = &self.reporter {
-            let never_came = reporter.reports_lost_upstream.saturating_sub(reporter.reports_late);
-            losses.push(("reporter", "reports_lost_upstream", never_came));
+        if self.0.len() > MAX_GAPS {
+            let mut by_cause = HashMap::new();
+            for (at, gap) in self.0.iter().enumerate() {
+                by_cause.entry((&gap.stage, &gap.cause)).or_insert((0, at)).0 += 1;
+            }
+            if let Some((_, oldest)) = by_cause.into_values().max() {
+                self.0.remove(oldest);
+            }
         }
-        for (stage, entries) in self.stages() {
-            let is_loss = |name| LOSSES.iter().any(|(own, names)| *own == stage && names.contains(&name));
-            losses.extend(entries.iter().filter(|entry| is_loss(entry.name)).map(
-                |entry| match entry.amount {
-                    Amount::Counter(count) | Amount::Gauge(count) => (stage, entry.name, count),
-                    Amount::Tally(_, tally) => (stage, entry.name, total(tally)),
-                },
-            ));
-        }
-        for (name, sink) in &self.sinks {
-            losses.push((name, "events_refused", sink.counts.events_refused));
-            losses.push((name, "events_missed", sink.counts.events_missed));
-        }
-        losses
     }
 }
 
@@ -105,12 +87,13 @@ mod tests {
         assert_eq!(log.0, [gap(11, "b"), joined, gap(30, "a")]);
         (1..=1000).for_each(|minute| log.add(gap(60 * minute, "a")));
         assert_eq!((log.0.len(), log.0.last()), (MAX_GAPS, Some(&gap(60_000, "a"))));
+        assert_eq!(log.0[0], gap(11, "b"), "a rare cause outlives a flood of another");
     }
 
     #[test]
-    fn every_loss_names_a_count_of_its_stage() {
-        let stages = LOSSES.map(|(stage, _)| (stage.to_owned(), serde_json::json!({})));
-        let ledger: Ledger = serde_json::from_value(serde_json::Value::from_iter(stages)).unwrap();
-        assert_eq!(ledger.losses().len(), 1 + LOSSES.iter().map(|(_, names)| names.len()).sum::<usize>());
+    fn a_loss_that_began_before_the_last_gap_keeps_its_start() {
+        let mut log = GapLog(vec![gap(10, "a")]);
+        log.add(Gap { end: gap(11, "a").end, ..gap(4, "a") });
+        assert_eq!(log.0[1].start, gap(4, "a").start);
     }
 }

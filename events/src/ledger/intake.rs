@@ -10,8 +10,11 @@ use crate::Timestamp;
 stage!(ReporterLedger {
     counters {
         frames_skipped: "Frames of a capture or an interface that held no telemetry",
+        #[loss("dropped at the report socket")]
         datagrams_dropped: "Datagrams that the kernel dropped because the report socket, or that of the interface, was full",
+        #[loss("from senders not allowed")]
         datagrams_refused: "Datagrams from an address outside reporter.allowed_senders",
+        #[loss("missing from a switch's sequence")]
         reports_lost_upstream: "Reports missing from their sender's sequence, those dropped at the socket included",
         reports_late: "Reports counted as missing that then arrived out of order",
         reports_reordered: "Reports that arrived out of order, but too soon to have been counted as missing",
@@ -20,8 +23,10 @@ stage!(ReporterLedger {
         reports_filtered: "Decoded reports that changed nothing and went no further",
         reports_forwarded: "Decoded reports that caused at least one DTA report",
         reports_without_path: "Decoded reports that describe no whole path, such as queue and drop reports",
+        #[loss("latencies out of range")]
         latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
         flows_untracked: "Reports sent on unfiltered because the flow table was full",
+        #[loss("queue and link values skipped")]
         ports_untracked: "Queue and link values skipped because their table was full",
         refreshes_deferred: "Reports whose refresh was put off by the refresh budget",
         packets_watched: "Packets of watched flows, each of which was Appended",
@@ -29,13 +34,16 @@ stage!(ReporterLedger {
         postcards: "Postcards sent on for the translator to join",
         appends: "Appends produced",
         aggregations: "Key-Increments and reports of sketches produced",
+        #[loss("hops left out of traffic")]
         hops_uncounted: "Hops left out of the counts of traffic because a table of queues or of postcard flows was full",
+        #[loss("DTA not sent")]
         dta_send_failed: "DTA reports that the socket refused",
     }
     gauges {
         flows: "Flows being tracked",
     }
     tallies {
+        #[loss("rejected")]
         rejected by reason: "Reports that were refused",
         stacks_unread by reason: "Drop and queue reports that were used without the malformed INT stack of their packet",
     }

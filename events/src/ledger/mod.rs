@@ -5,6 +5,7 @@ mod baseline;
 mod export;
 mod gaps;
 mod intake;
+mod losses;
 mod stage;
 mod transport;
 
@@ -17,6 +18,7 @@ pub use baseline::*;
 pub use export::*;
 pub use gaps::*;
 pub use intake::*;
+pub use losses::*;
 use stage::add_tally;
 pub use stage::{Amount, Entry, Tally, tally, total};
 pub use transport::*;
@@ -105,6 +107,24 @@ impl Ledger {
         .into_iter()
         .filter_map(|(stage, entries)| Some((stage, entries?)))
         .collect()
+    }
+
+    /// The counts of every stage that there can be, all at zero. Those of any sink come as `sinks`.
+    pub fn describe<T>(describe: impl Fn(Vec<Entry<'_>>) -> T) -> Vec<(&'static str, T)> {
+        let every_stage = Self {
+            reporter: Some(Default::default()),
+            delivery: Some(Default::default()),
+            translator: Some(Default::default()),
+            responder: Some(Default::default()),
+            collector: Some(Default::default()),
+            baseline: Some(Default::default()),
+            journal: Some(Default::default()),
+            archive: Some(Default::default()),
+            ..Self::default()
+        };
+        let sink = SinkCounts::default();
+        let stages = every_stage.stages().into_iter().chain([("sinks", sink.entries())]);
+        stages.map(|(stage, entries)| (stage, describe(entries))).collect()
     }
 
     /// Whether each stage accounts for all that it took in. Between stages, packets may be in flight.

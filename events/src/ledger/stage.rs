@@ -31,6 +31,8 @@ pub struct Entry<'a> {
     pub name: &'static str,
     pub help: &'static str,
     pub amount: Amount<'a>,
+    /// A few words for a chart's legend, if the count stands for something lost.
+    pub loss: Option<&'static str>,
 }
 
 pub enum Amount<'a> {
@@ -40,11 +42,21 @@ pub enum Amount<'a> {
     Tally(&'static str, &'a Tally),
 }
 
+impl Amount<'_> {
+    pub fn total(&self) -> u64 {
+        match self {
+            Self::Counter(count) | Self::Gauge(count) => *count,
+            Self::Tally(_, tally) => total(tally),
+        }
+    }
+}
+
+/// `#[loss]` is the one place that says which counts mean loss. Gaps, health, the console and Grafana follow it.
 macro_rules! stage {
     ($stage:ident {
-        counters { $($counter:ident: $counter_help:literal,)* }
+        counters { $($(#[loss($counter_loss:literal)])? $counter:ident: $counter_help:literal,)* }
         gauges { $($gauge:ident: $gauge_help:literal,)* }
-        tallies { $($tally:ident by $label:ident: $tally_help:literal,)* }
+        tallies { $($(#[loss($tally_loss:literal)])? $tally:ident by $label:ident: $tally_help:literal,)* }
     }) => {
         #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(default)]
@@ -56,11 +68,11 @@ macro_rules! stage {
 
         impl $stage {
             pub fn entries(&self) -> Vec<Entry<'_>> {
-                let entry = |name, help, amount| Entry { name, help, amount };
+                let entry = |name, help, amount, loss: &[_]| Entry { name, help, amount, loss: loss.first().copied() };
                 vec![
-                    $(entry(stringify!($counter), $counter_help, Amount::Counter(self.$counter)),)*
-                    $(entry(stringify!($gauge), $gauge_help, Amount::Gauge(self.$gauge)),)*
-                    $(entry(stringify!($tally), $tally_help, Amount::Tally(stringify!($label), &self.$tally)),)*
+                    $(entry(stringify!($counter), $counter_help, Amount::Counter(self.$counter), &[$($counter_loss)?]),)*
+                    $(entry(stringify!($gauge), $gauge_help, Amount::Gauge(self.$gauge), &[]),)*
+                    $(entry(stringify!($tally), $tally_help, Amount::Tally(stringify!($label), &self.$tally), &[$($tally_loss)?]),)*
                 ]
             }
 

@@ -7,6 +7,7 @@ use super::stage::{Amount, Entry, Tally, add_tally, stage};
 stage!(DeliveryLedger {
     counters {
         essential_resent: "Essential reports that a reporter sent again on request",
+        #[loss("essential reports forgotten")]
         essential_forgotten: "Essential reports that left a reporter's full buffer before they were confirmed",
         receipts_refused: "Packets at a reporter's DTA socket that did not come from its translator",
     }
@@ -18,7 +19,10 @@ stage!(DeliveryLedger {
 
 stage!(TranslatorLedger {
     counters {
+        #[loss("DTA lost")]
         dta_lost: "DTA reports missing from their reporter's sequence that never came",
+        #[loss("dropped at the DTA socket")]
+        dta_dropped: "Datagrams that the kernel dropped because the DTA socket was full",
         dta_duplicates: "Essential reports that had arrived before",
         dta_received: "DTA reports that arrived; essential ones count once, in their turn",
         key_writes: "Key-Writes accepted, postcards among them",
@@ -28,10 +32,13 @@ stage!(TranslatorLedger {
         aggregations: "Key-Increments and reports of sketches accepted",
         fetch_adds: "FETCH_ADDs produced, which are also counted as RDMA WRITEs",
         epochs_merged: "Epochs whose merged sketch was written",
+        #[loss("sketches discarded")]
         epochs_lost: "Epochs whose sketch was discarded because no collector was connected",
         appends_written: "Appends that the collector confirmed",
+        #[loss("Appends lost")]
         appends_lost: "Appends that the collector never confirmed",
         rdma_sent: "RDMA WRITEs produced",
+        #[loss("RDMA writes lost")]
         rdma_lost: "RDMA WRITEs that the collector never confirmed",
         rdma_resent: "RDMA WRITEs sent again",
         rdma_probes: "Times that the collector was asked after unconfirmed writes",
@@ -47,6 +54,7 @@ stage!(TranslatorLedger {
         essential_kept: "Essential reports kept until the collector has them safe",
     }
     tallies {
+        #[loss("rejected")]
         rejected by reason: "DTA reports that were refused",
     }
 });
@@ -66,6 +74,7 @@ stage!(ResponderLedger {
 stage!(CollectorLedger {
     counters {
         entries_drained: "List entries read",
+        #[loss("entries overwritten")]
         entries_overwritten: "List entries overwritten before they were read",
         slots_drained: "Changed key slots read",
         slots_torn: "Slots or entries caught half written and left for the next drain",
@@ -75,7 +84,9 @@ stage!(CollectorLedger {
         wakeups: "Writes with immediate data, each of which had the lists drained at once",
         epochs_read: "Merged sketches that were turned into answers",
         epochs_partial: "Those of them that lacked some reporter's part",
+        #[loss("sketches missed")]
         epochs_missed: "Merged sketches that were overwritten before they were read, or of another version",
+        #[loss("traffic answers not exported")]
         epochs_unexported: "Answers about traffic that InfluxDB or Kafka refused, or had no room to wait for",
         control_refused: "Control connections that were not admitted, or were closed for a message past the limits",
         queue_pair_resets: "Queue pairs found in their error state and replaced",
@@ -84,6 +95,7 @@ stage!(CollectorLedger {
         flows: "Live flows",
     }
     tallies {
+        #[loss("rejected")]
         rejected by reason: "Entries and slots that were refused",
         events by type: "Events detected",
     }

@@ -23,6 +23,9 @@ pub fn check(role: Role, config: &Config) -> Result<()> {
         has_interface("reporter.interface", reporter.interface.as_deref())?;
         has_interface("reporter.xdp", reporter.xdp.as_deref())?;
     }
+    if role == Role::Run && collector.declares_any() {
+        has_address("translator.listen", translator.listen.ip())?;
+    }
     match role {
         Role::Run => drop(Pipeline::new(config, 0, drop).map_err(unusable)?),
         Role::Reporter if config.collectors.is_empty() => {

@@ -73,7 +73,7 @@ fn check_doors(role: Option<Role>, config: &Config) -> Result<(), String> {
     if concerns(Role::Collector) {
         config.check_control_door()?;
     }
-    if concerns(Role::Translator) {
+    if concerns(Role::Translator) || concerns(Role::Run) && config.collector.declares_any() {
         config.check_dta_door()?;
     }
     Ok(())

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use hopscope_console::{JournalHistory, Names};
-use hopscope_events::{Event, EventQuery, OngoingCongestion, Timestamp};
-use hopscope_explain::History;
+use hopscope_events::{Event, EventQuery, OngoingCongestion, Span, Timestamp};
+use hopscope_explain::{Downtime, History};
 use serde::Deserialize;
 
 use crate::args::Source;
@@ -58,7 +58,8 @@ impl History for Past {
         let cluster = match self {
             Self::Replayed(storage, _) => {
                 let journal = storage.exporters.reader();
-                return Ok(JournalHistory { journal, ongoing: Vec::new() }.events(query, limit)?);
+                return Ok(JournalHistory { journal, ongoing: Vec::new(), downtime: Vec::new() }
+                    .events(query, limit)?);
             }
             Self::Remote(cluster) => cluster,
         };
@@ -71,6 +72,17 @@ impl History for Past {
             Ok(())
         })?;
         Ok(events)
+    }
+
+    fn downtime(&mut self) -> Result<Vec<Downtime>> {
+        let Self::Remote(cluster) = self else { return Ok(Vec::new()) };
+        // One that gives no answer here gives no events either, and is counted then.
+        let stops = cluster.remotes.iter().filter_map(|remote| {
+            let gaps = Vec::deserialize(&remote.get("/api/v1/gaps", &[]).ok()?["items"]).ok()?;
+            let rules = remote.get("/api/v1/thresholds", &[]).ok()?;
+            Some(Downtime::among(&gaps, Span(rules["refresh"].as_u64()?), Span(rules["expiry"].as_u64()?)))
+        });
+        Ok(stops.flatten().collect())
     }
 
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
