@@ -48,7 +48,8 @@ def _losses_of(source: str) -> Mapping[str, str]:
 
 def _losses_between_points(*conditions: str, source: str = FROM_DTA) -> str:
     counters = [*_losses_of(source), *([LATE] if MISSING in _losses_of(source) else [])]
-    rises = ", ".join(f"non_negative_difference({counter}) AS {counter}" for counter in counters)
+    # Without the cast, a counter that was never written has no type, and makes any sum with it null.
+    rises = ", ".join(f"non_negative_difference({counter}::integer) AS {counter}" for counter in counters)
     return f"(SELECT {rises} FROM ledger {where(*conditions, *CAN_LOSE, source=source)} GROUP BY collector, stage)"
 
 
