@@ -7,6 +7,7 @@
 #
 # HOPSCOPE_TEST_INFLUX_TLS, HOPSCOPE_TEST_KAFKA_TLS and HOPSCOPE_TEST_KAFKA_SASL speak TLS, under the authority in the
 # file HOPSCOPE_TEST_CA. The first and the last admit the user `tester` with HOPSCOPE_TEST_PASSWORD.
+# With that password and SASL PLAIN, Kafka also admits `writer`, who may do only what a test's ACLs allow.
 set -euo pipefail
 
 readonly KAFKA_VERSION=4.4.0
@@ -123,9 +124,11 @@ listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,CON
 ssl.keystore.type=PEM
 ssl.keystore.location=$scratch/server.pem
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
-listener.name.sasl_ssl.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_tester="$password";
+listener.name.sasl_ssl.plain.sasl.jaas.config=$security.plain.PlainLoginModule required user_tester="$password" user_writer="$password";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=$security.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=$security.scram.ScramLoginModule required;
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS;User:tester
 log.dirs=$scratch/kafka
 auto.create.topics.enable=false
 group.initial.rebalance.delay.ms=0

@@ -53,6 +53,7 @@ fn run(arguments: Arguments) -> Result<()> {
         Command::Probe(probe) => commands::probe(&probe, style),
         Command::Decode(decode) => commands::decode(&decode, &config, style),
         Command::Replay(replay) => commands::replay(&replay, &config, style),
+        Command::Resend(_) => commands::resend(&config, style),
         Command::Flows(flows) => commands::flows(&flows, config, style),
         Command::Events(events) => commands::events(&events, &config, style),
         Command::Top(top) => commands::top(&top, &config, style),

@@ -24,6 +24,8 @@ use crate::meter::{Meter, metered};
 const TICK: Span = Span::from_millis(1);
 /// Past this, all that came before is finished on the old time before the clock moves.
 const LONG_PAUSE: Span = Span::from_millis(50);
+/// Enough for a sketch and a full cache of counters.
+const LAST_TICKS: u64 = 50_000;
 /// Few enough that the packets between the roles stay in the first-level cache.
 const REPORTS_PER_PUMP: u32 = 64;
 const REPORTER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 3), 49152);
@@ -192,6 +194,20 @@ impl Pipeline {
         self.translator.write_paths(self.now, Timestamp::NEVER);
         self.settle();
         self.follow_orders(Timestamp::NEVER);
+    }
+
+    /// Brings out the answer about the epoch under way, as if it had ended.
+    pub fn finish_counting(&mut self, epoch: Span) {
+        self.reporter.finish_counting();
+        self.pump();
+        // The translator writes a part at each tick.
+        for step in 0..LAST_TICKS {
+            self.translator.tick(self.now + epoch + epoch + Span(step * TICK.0));
+            self.carry_roce();
+            if self.translator.is_idle() {
+                break;
+            }
+        }
     }
 
     #[inline(never)]

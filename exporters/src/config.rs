@@ -56,6 +56,8 @@ pub struct InfluxConfig {
     pub gzip: bool,
     /// Of the database, if hopscope creates it. For ever unless set.
     pub retention: Option<Span>,
+    /// Of the series that have a node, port or queue in their tags.
+    pub max_series: usize,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +101,7 @@ impl Default for InfluxConfig {
             batch: 5000,
             gzip: true,
             retention: None,
+            max_series: 200_000,
         }
     }
 }
@@ -178,7 +181,8 @@ impl InfluxConfig {
             self.username.is_none() || self.token().is_none(),
             "influx.username and influx.token exclude each other",
         )?;
-        within("influx.connections", self.connections, 1..=64)?;
+        within("influx.connections", self.connections, 1..=crate::influx::MAX_CONNECTIONS)?;
+        within("influx.max_series", self.max_series, 1..=10_000_000)?;
         within("influx.batch", self.batch, 1..=50_000)?;
         require(
             self.retention.is_none_or(|retention| retention >= Span::from_secs(3600)),
@@ -338,6 +342,7 @@ mod tests {
             ("influx", "token", json!("hunter2\r\nHost: elsewhere")),
             ("influx", "connections", json!(0)),
             ("influx", "batch", json!(0)),
+            ("influx", "max_series", json!(0)),
             ("influx", "retention", json!("5m")),
             ("influx", "password", json!("hunter2")),
             ("kafka", "password", json!("hunter2")),

@@ -20,7 +20,8 @@ const STOP_GRACE: Duration = Duration::from_millis(500);
 
 /// Dropping it writes what is queued to the journal. It does not wait for the sinks: [`Self::flush`] does.
 pub struct Exporters {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) series: Option<Arc<influx::Series>>,
     reader: JournalReader,
     ledger_inbox: Option<influx::LedgerInbox>,
     writer: Option<JoinHandle<()>>,
@@ -52,18 +53,19 @@ impl Exporters {
             journal: JournalLedger { repairs: store.repairs, ..JournalLedger::default() },
             ..State::default()
         };
-        let shared = Arc::new(Shared::new(state, SetAside::new(data_dir)));
+        let shared = Arc::new(Shared::new(state, SetAside::new(data_dir, collector_name)));
         let reader = store.reader().clone();
         let writer = Writer::new(store, journal, shared.clone());
         let writer = thread::Builder::new().name("journal".into()).spawn(|| writer.run());
         let writer = Some(writer.map_err(ExportError::Thread)?);
 
         // From here on, an early return drops this and so stops the threads already started.
-        let mut exporters = Self { shared, reader, ledger_inbox: None, writer };
+        let mut exporters = Self { shared, series: None, reader, ledger_inbox: None, writer };
         let feed = |sink, appetite| Feed::new(&exporters.shared, sink, &exporters.reader, appetite);
         if let Some(url) = &influx.url {
             let feed = feed(0, influx::appetite(influx));
-            exporters.ledger_inbox = Some(influx::start(&feed, url, influx, collector_name)?);
+            let series = exporters.series.insert(Arc::new(influx::Series::open(data_dir, influx)?));
+            exporters.ledger_inbox = Some(influx::start(&feed, url, influx, collector_name, series)?);
         }
         if let Some(brokers) = &kafka.brokers {
             let feed = feed(usize::from(influx.url.is_some()), kafka::APPETITE);
@@ -115,7 +117,12 @@ impl Exporters {
     pub fn ledger(&self) -> (JournalLedger, BTreeMap<String, SinkLedger>) {
         let state = self.shared.lock();
         let sinks = state.sinks.iter().map(|sink| (sink.name.to_owned(), sink.ledger(&state)));
-        (state.journal.clone(), sinks.collect())
+        let (journal, mut sinks) = (state.journal.clone(), BTreeMap::from_iter(sinks));
+        drop(state);
+        if let Some((sink, series)) = sinks.get_mut("influx").zip(self.series.as_ref()) {
+            (sink.counts.series, sink.counts.points_overflowed) = series.counts();
+        }
+        (journal, sinks)
     }
 
     /// Why the journal is failing now.

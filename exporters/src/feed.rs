@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::journal::Entry;
+use crate::set_aside::{Refusals, RefusedBatch};
 use crate::state::{Shared, lock, wait};
 use crate::{ExportError, JournalReader};
 
@@ -21,8 +22,6 @@ pub struct Appetite {
     pub parcel: usize,
     /// The least time between parcels that are not full.
     pub linger: Duration,
-    /// No parcel is handed out while this many events are unsettled.
-    pub window: u64,
 }
 
 pub struct Parcel {
@@ -37,19 +36,6 @@ impl Parcel {
 
     pub fn count(&self) -> u64 {
         self.rows.iter().map(|row| row.len() as u64).sum()
-    }
-}
-
-/// What a server refused for good.
-#[derive(Default)]
-pub struct Refused {
-    pub count: u64,
-    pub reason: String,
-}
-
-impl Refused {
-    pub fn add(&mut self, count: u64, reason: String) {
-        (self.count, self.reason) = (self.count + count, reason);
     }
 }
 
@@ -89,10 +75,11 @@ impl Feed {
         Ok(())
     }
 
-    /// The next parcel, or `None` if there is none by `deadline`.
-    pub fn take(&self, deadline: Option<Instant>) -> Result<Option<Parcel>, Stopped> {
+    /// Waits for the next parcel.
+    pub fn take(&self) -> Result<Parcel, Stopped> {
         let mut turn = lock(&self.turn);
-        while let Some(position) = self.await_events(*turn, deadline)? {
+        loop {
+            let position = self.await_events(*turn)?;
             let read = || self.reader.rows_from(position, self.appetite.parcel);
             let found =
                 self.persist(|| read().map_err(|error| format!("cannot read the journal: {error}")))?;
@@ -110,37 +97,35 @@ impl Feed {
             sink.counts.events_missed += (found.next - position).saturating_sub(count);
             if count > 0 {
                 sink.unsettled.insert(position, count);
-                return Ok(Some(parcel));
+                return Ok(parcel);
             }
             sink.progressed = Instant::now();
             *turn = sink.progressed;
             self.shared.progress.notify_all();
         }
-        Ok(None)
     }
 
-    fn await_events(&self, turn: Instant, deadline: Option<Instant>) -> Result<Option<u64>, Stopped> {
+    fn await_events(&self, turn: Instant) -> Result<u64, Stopped> {
         let mut state = self.shared.lock();
         while !state.stopping {
             let (sink, now) = (&state.sinks[self.sink], Instant::now());
             let unread = state.end.saturating_sub(sink.taken);
-            let is_ready = unread > 0 && sink.unsettled.values().sum::<u64>() < self.appetite.window;
-            if is_ready && (turn <= now || unread >= self.appetite.parcel as u64 || state.flushing > 0) {
-                return Ok(Some(sink.taken));
+            if unread > 0 && (turn <= now || unread >= self.appetite.parcel as u64 || state.flushing > 0) {
+                return Ok(sink.taken);
             }
-            if deadline.is_some_and(|deadline| deadline <= now) {
-                return Ok(None);
-            }
-            let until = [deadline, is_ready.then_some(turn)].into_iter().flatten().min();
-            state = wait(&self.shared.progress, state, until.map(|until| until - now));
+            state = wait(&self.shared.progress, state, (unread > 0).then(|| turn - now));
         }
         Err(Stopped)
     }
 
-    /// The server has stored the parcel, except what it refused.
-    pub fn settle(&self, parcel: &Parcel, refused: Refused) {
-        // Before the cursor passes it, so that a crash cannot leave it nowhere.
-        let was_set_aside = refused.count > 0 && self.set_aside(parcel, &refused);
+    /// The server has stored the parcel, except for `refusals`. For InfluxDB they are places in `points`, which has
+    /// a line for each event and then others.
+    pub fn settle(&self, parcel: &Parcel, refusals: &Refusals, points: &str) -> Result<(), Stopped> {
+        // Before the cursor passes them, so that neither a crash nor a full disk can leave them nowhere.
+        if let Some(reason) = refusals.values().next() {
+            let batch = self.refused_batch(parcel, refusals, points, reason);
+            self.persist(|| self.shared.keep_refused(batch.clone()))?;
+        }
         let mut state = self.shared.lock();
         if state.save_cursors_by.is_none() {
             state.save_cursors_by = Some(Instant::now() + CURSOR_DELAY);
@@ -148,34 +133,42 @@ impl Feed {
         }
         let sink = &mut state.sinks[self.sink];
         let count = sink.unsettled.remove(&parcel.positions.start).unwrap_or(0);
-        let lost = refused.count.min(count);
+        let lost = refusals.range(..count as usize).count() as u64;
         sink.counts.events_delivered += count - lost;
         sink.counts.events_refused += lost;
-        sink.counts.batches_set_aside += u64::from(was_set_aside);
         sink.progressed = Instant::now();
         let (name, recovered) = (sink.name, sink.error.take().is_some());
-        if lost > 0 {
-            sink.refusal = refused.reason;
+        if let Some(reason) = refusals.values().next().filter(|_| lost > 0) {
+            sink.refusal.clone_from(reason);
         }
         drop(state);
         self.shared.progress.notify_all();
         if recovered {
             tracing::info!("{name} takes events again");
         }
+        Ok(())
     }
 
-    fn set_aside(&self, parcel: &Parcel, refused: &Refused) -> bool {
+    fn refused_batch(
+        &self,
+        parcel: &Parcel,
+        refusals: &Refusals,
+        points: &str,
+        reason: &str,
+    ) -> RefusedBatch {
         let name = self.shared.lock().sinks[self.sink].name;
-        let kept = self.shared.set_aside.keep(name, parcel, refused);
-        let fate = match &kept {
-            Ok(file) => format!("they are kept in {}", file.display()),
-            Err(error) => format!("they could not be set aside: {error}"),
-        };
-        let (Refused { count, reason }, positions) = (refused, &parcel.positions);
-        tracing::warn!(
-            "{name} refused {count} of the events at journal positions {positions:?}: {reason}; {fate}"
-        );
-        kept.is_ok()
+        let mut batch = RefusedBatch::new(name, &self.shared.set_aside.collector, reason);
+        let entries = parcel.entries().enumerate().filter(|(at, _)| refusals.contains_key(at));
+        batch.events = entries.map(|(_, entry)| serde_json::json!(entry.event)).collect();
+        let points = points.lines().enumerate().filter(|(at, _)| refusals.contains_key(at));
+        batch.points = points.map(|(_, line)| line.to_owned()).collect();
+        batch.other_points = batch.points.split_off(batch.events.len().min(batch.points.len()));
+        batch
+    }
+
+    /// The server has confirmed part of a parcel.
+    pub fn note_progress(&self) {
+        self.shared.lock().sinks[self.sink].progressed = Instant::now();
     }
 
     /// Shows the error in the ledger, and logs it if it begins an outage.
@@ -190,9 +183,19 @@ impl Feed {
         }
     }
 
-    /// For a sink that has recovered and has no parcel to show it with.
-    pub fn clear_error(&self) {
-        self.shared.lock().sinks[self.sink].error = None;
+    /// Shows whether the server would take events, until there are some to show it with.
+    pub fn show_readiness(&self, readiness: Result<(), String>) {
+        let mut state = self.shared.lock();
+        let sink = &mut state.sinks[self.sink];
+        if sink.unsettled.is_empty() && sink.counts.events_delivered + sink.counts.events_refused == 0 {
+            match readiness {
+                Ok(()) => sink.error = None,
+                Err(error) => {
+                    drop(state);
+                    self.fail(error);
+                }
+            }
+        }
     }
 
     /// Tries until it succeeds, pausing twice as long after each failure.

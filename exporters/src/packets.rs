@@ -14,7 +14,8 @@ use crate::{ExportError, InfluxConfig, KafkaConfig, influx, kafka};
 
 /// Of up to 1,024 packets each.
 const QUEUED_BATCHES: usize = 512;
-const REQUEST_PACKETS: usize = 10_000;
+/// InfluxDB 3 answers once a second, so this is also the most that it gets in a second.
+const REQUEST_PACKETS: usize = 50_000;
 const LINGER: Duration = Duration::from_millis(100);
 /// How long a flush waits for a sink that settles nothing.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
@@ -52,7 +53,7 @@ impl PacketExport {
             export.add("influx", influx::packets::deliverer(url, config, collector))?;
         }
         if let Some((config, brokers)) = kafka.and_then(|config| Some((config, config.brokers.as_ref()?))) {
-            export.add("kafka", kafka::packets::deliverer(brokers, config)?)?;
+            export.add("kafka", kafka::packets::deliverer(brokers, config))?;
         }
         Ok(export)
     }

@@ -1,78 +1,168 @@
-//! Keeps each batch of which a sink refused some events, with the reason, where an operator can find it.
+//! Keeps what a sink refused, with the reason, in the folder `refused`, from where `resend` takes it.
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use hopscope_events::{Event, Timestamp};
-use serde::Serialize;
+use hopscope_events::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::feed::{Parcel, Refused};
 use crate::state::lock;
 
-const VERSION: u32 = 1;
+pub const FOLDER: &str = "refused";
+const VERSION: u32 = 2;
 /// Past either limit the oldest files go, but never the newest.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FILES: usize = 1000;
+/// A smaller file takes the next batch too, so that a trickle of refusals has all of [`MAX_BYTES`].
+const SMALL_FILE: u64 = MAX_BYTES / MAX_FILES as u64;
 
-#[derive(Serialize)]
-struct RefusedBatch<'a> {
-    version: u32,
-    time: Timestamp,
-    sink: &'a str,
-    reason: &'a str,
-    /// InfluxDB says how many, but not which.
-    refused: u64,
-    events: Vec<&'a Event>,
+/// The places of the refused among all that were sent, each with the reason.
+pub type Refusals = BTreeMap<usize, String>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RefusedBatch {
+    pub version: u32,
+    pub time: Timestamp,
+    pub sink: String,
+    pub reason: String,
+    /// How many of the events were refused. Only in version 1 is that not all of them.
+    pub refused: u64,
+    pub events: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collector: Option<String>,
+    /// For InfluxDB, the line of each event, which has the time and the series that it was given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub points: Vec<String>,
+    /// For InfluxDB, the lines of sums of paths and of traffic.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_points: Vec<String>,
+    /// For Kafka, the lines of answers about traffic.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub traffic: Vec<Value>,
 }
 
-/// Its folder is locked while a file is written.
-pub struct SetAside(Mutex<PathBuf>);
-
-impl SetAside {
-    pub fn new(data_dir: &Path) -> Self {
-        Self(Mutex::new(data_dir.join("refused")))
+impl RefusedBatch {
+    pub fn new(sink: &str, collector: &str, reason: &str) -> Self {
+        let (sink, collector, reason) = (sink.to_owned(), Some(collector.to_owned()), reason.to_owned());
+        Self { version: VERSION, time: SystemTime::now().into(), sink, collector, reason, ..Self::default() }
     }
 
-    /// Returns the file once it is on the disk.
-    pub fn keep(&self, sink: &str, parcel: &Parcel, refused: &Refused) -> io::Result<PathBuf> {
-        let (folder, time) = (lock(&self.0), Timestamp::from(SystemTime::now()));
-        let events = parcel.entries().map(|entry| &entry.event).collect();
-        let batch = RefusedBatch {
-            version: VERSION,
-            time,
-            sink,
-            reason: &refused.reason,
-            refused: refused.count,
-            events,
-        };
-        let path = folder.join(format!("{time}-{sink}.json").replace(':', ""));
-        let unfinished = folder.join("unfinished");
-        fs::create_dir_all(&*folder)?;
-        let mut file = File::create(&unfinished)?;
-        let written = file.write_all(&serde_json::to_vec(&batch)?).and_then(|()| file.sync_all());
-        written.inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
-        fs::rename(unfinished, &path)?;
-        trim(&folder, &path)?;
-        Ok(path)
-    }
-}
-
-fn trim(folder: &Path, newest: &Path) -> io::Result<()> {
-    let mut others: Vec<_> = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).collect();
-    others.retain(|path| path != newest && path.extension().is_some_and(|own| own == "json"));
-    others.sort();
-    let size = |path: &Path| fs::metadata(path).map_or(0, |file| file.len());
-    let mut bytes = size(newest);
-    for (files, path) in (2..).zip(others.iter().rev()) {
-        bytes += size(path);
-        if bytes > MAX_BYTES || files > MAX_FILES {
-            fs::remove_file(path)?;
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let bytes = fs::read(path).map_err(|error| error.to_string())?;
+        let json: Value = serde_json::from_slice(&bytes).map_err(|error| error.to_string())?;
+        match json["version"].as_u64() {
+            Some(found) if found > VERSION.into() => {
+                Err(format!("it has version {found}, and this hopscope reads up to version {VERSION}"))
+            }
+            _ => serde_json::from_value(json).map_err(|error| error.to_string()),
         }
     }
-    Ok(())
+
+    /// Its events, other points and lines of traffic.
+    pub fn count(&self) -> usize {
+        self.events.len() + self.other_points.len() + self.traffic.len()
+    }
+
+    /// Replaces the file at once, and returns when it is on the disk. `draft` is the writer's own name for it until then.
+    pub fn write(&self, path: &Path, draft: &str) -> io::Result<()> {
+        let draft = path.with_file_name(draft);
+        let write = || {
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            // An administrator's `resend` leaves the file to the appliance's user.
+            if let Ok(old) = fs::metadata(path) {
+                fchown(&file, Some(old.uid()), None)?;
+            }
+            file.write_all(&serde_json::to_vec(self)?)?;
+            file.sync_all()?;
+            fs::rename(&draft, path)
+        };
+        write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    }
+
+    /// The reasons may differ in their counts.
+    fn is_like(&self, other: &Self) -> bool {
+        let words = |batch: &Self| batch.reason.replace(|c: char| c.is_ascii_digit(), "");
+        (self.version, &self.collector, words(self)) == (other.version, &other.collector, words(other))
+    }
+}
+
+/// Oldest first.
+pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files: Vec<_> = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).collect();
+    files.retain(|path| path.extension().is_some_and(|own| own == "json"));
+    files.sort();
+    Ok(files)
+}
+
+pub struct SetAside {
+    folder: PathBuf,
+    pub collector: String,
+    /// Each sink's last file. Locked while a file is written.
+    newest: Mutex<BTreeMap<String, PathBuf>>,
+}
+
+pub struct Kept {
+    pub file: PathBuf,
+    pub is_new: bool,
+    /// The files that were removed to make room.
+    pub discarded: Vec<PathBuf>,
+}
+
+impl SetAside {
+    pub fn new(data_dir: &Path, collector: &str) -> Self {
+        Self { folder: data_dir.join(FOLDER), collector: collector.to_owned(), newest: Mutex::default() }
+    }
+
+    /// Returns once it is on the disk.
+    pub fn keep(&self, mut batch: RefusedBatch) -> io::Result<Kept> {
+        let mut newest = lock(&self.newest);
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        // `resend` holds this lock while it works on the files that it found.
+        let folder = File::open(&self.folder)?;
+        let small =
+            newest.get(&batch.sink).filter(|path| size(path) < SMALL_FILE && folder.try_lock().is_ok());
+        let earlier = small.and_then(|path| Some((path.clone(), RefusedBatch::read(path).ok()?)));
+        let (file, is_new) = match earlier.filter(|(_, earlier)| earlier.is_like(&batch)) {
+            Some((path, mut earlier)) => {
+                earlier.events.append(&mut batch.events);
+                earlier.points.append(&mut batch.points);
+                earlier.other_points.append(&mut batch.other_points);
+                earlier.traffic.append(&mut batch.traffic);
+                batch = earlier;
+                (path, false)
+            }
+            None => {
+                let name = format!("{}-{}.json", Timestamp::from(SystemTime::now()), batch.sink);
+                (self.folder.join(name.replace(':', "")), true)
+            }
+        };
+        batch.refused = batch.events.len() as u64;
+        batch.write(&file, "unfinished")?;
+        newest.insert(batch.sink, file.clone());
+        Ok(Kept { discarded: trim(&self.folder, &file), file, is_new })
+    }
+}
+
+fn size(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |file| file.len())
+}
+
+fn trim(folder: &Path, newest: &Path) -> Vec<PathBuf> {
+    let others = files_in(folder).unwrap_or_default().into_iter().filter(|path| path != newest);
+    let (mut files, mut bytes) = (1, size(newest));
+    let is_removed = |path: &PathBuf| {
+        (files, bytes) = (files + 1, bytes + size(path));
+        (bytes > MAX_BYTES || files > MAX_FILES) && fs::remove_file(path).is_ok()
+    };
+    others.rev().filter(is_removed).collect()
 }
 
 #[cfg(test)]
@@ -85,8 +175,24 @@ mod tests {
         for name in ["0.txt", "1.json", "2.json", "3.json"] {
             File::create(folder.path().join(name)).unwrap().set_len(MAX_BYTES / 2).unwrap();
         }
-        trim(folder.path(), &folder.path().join("3.json")).unwrap();
+        assert_eq!(trim(folder.path(), &folder.path().join("3.json")), [folder.path().join("1.json")]);
         let is_kept = ["0.txt", "1.json", "2.json", "3.json"].map(|name| folder.path().join(name).exists());
         assert_eq!(is_kept, [true, false, true, true]);
+    }
+
+    #[test]
+    fn small_batches_share_a_file_unless_it_is_being_resent() {
+        let data = tempfile::tempdir().unwrap();
+        let set_aside = SetAside::new(data.path(), "test");
+        let keep = |event: u64| {
+            let batch = RefusedBatch::new("kafka", "test", &format!("dropped={event}"));
+            let file = set_aside.keep(RefusedBatch { events: vec![event.into()], ..batch }).unwrap().file;
+            RefusedBatch::read(&file).unwrap().events
+        };
+        keep(1);
+        assert_eq!(keep(2), [1, 2]);
+        let folder = File::open(data.path().join(FOLDER)).unwrap();
+        folder.lock().unwrap();
+        assert_eq!(keep(3), [3]);
     }
 }

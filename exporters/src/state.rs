@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hopscope_events::Event;
 use hopscope_events::ledger::{JournalLedger, SinkCounts, SinkLedger};
 
-use crate::set_aside::SetAside;
+use crate::set_aside::{RefusedBatch, SetAside};
 
 /// Locked once a batch, never once an event, and never across I/O.
 pub struct Shared {
@@ -95,6 +95,28 @@ impl Shared {
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    /// Sets a batch aside, and counts it and the files that had to make room for it.
+    pub fn keep_refused(&self, batch: RefusedBatch) -> Result<(), String> {
+        let (name, reason) = (batch.sink.clone(), batch.reason.clone());
+        let kept = self.set_aside.keep(batch);
+        let kept =
+            kept.map_err(|error| format!("cannot set aside what it did not take ({reason}): {error}"))?;
+        if let Some(sink) = self.lock().sinks.iter_mut().find(|sink| sink.name == name) {
+            sink.counts.batches_set_aside += 1;
+            sink.counts.batches_discarded += kept.discarded.len() as u64;
+        }
+        if kept.is_new {
+            let file = kept.file.display();
+            tracing::warn!(
+                "{name} did not take everything: {reason}; `hopscope resend` sends what is kept in {file}"
+            );
+        }
+        for file in kept.discarded {
+            tracing::warn!("{} was removed to make room, and what it held is not sent again", file.display());
+        }
+        Ok(())
     }
 
     /// Changes the state in a way that concerns every thread.

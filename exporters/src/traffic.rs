@@ -1,95 +1,194 @@
 //! Sends each epoch's answer about traffic to InfluxDB and Kafka. Answers wait in memory, not in the journal.
+//! Those that are refused, or still wait at a stop, are set aside.
 
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use hopscope_sketches::Answer;
+use hopscope_sketches::{Answer, lines_of};
+use serde_json::Value;
 
-use crate::{ExportError, InfluxConfig, KafkaConfig, influx, kafka};
+use crate::influx::{self, Client, Series};
+use crate::kafka::{Message, Publisher, Shipment, TRAFFIC};
+use crate::set_aside::{Refusals, RefusedBatch};
+use crate::state::{Shared, lock};
+use crate::{ExportError, Exporters, InfluxConfig, KafkaConfig};
 
 /// For each sink.
 const WAITING_ANSWERS: usize = 120;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-pub(crate) enum Failure {
-    Passing(String),
-    /// Trying again would change nothing.
-    Refused(String),
+/// Tries to deliver one answer. After an error it gets the same answer again.
+type Deliver = Box<dyn FnMut(&Answer) -> Result<Refusals, String> + Send>;
+
+pub struct TrafficExport {
+    sinks: Vec<Arc<Sink>>,
 }
 
-type CountLoss = dyn Fn() + Send + Sync;
+struct Sink {
+    name: &'static str,
+    /// Only InfluxDB has them.
+    series: Option<Arc<Series>>,
+    shared: Arc<Shared>,
+    count_unexported: Arc<dyn Fn() + Send + Sync>,
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
 
-/// Its threads end soon after it is dropped.
-pub struct TrafficExport {
-    sinks: Vec<SyncSender<Arc<Answer>>>,
-    count_loss: Arc<CountLoss>,
+#[derive(Default)]
+struct Queue {
+    /// The first may be under way.
+    answers: VecDeque<Arc<Answer>>,
+    error: Option<String>,
+    is_closed: bool,
 }
 
 impl TrafficExport {
-    /// `count_loss` is called for each answer that a sink will never get.
+    /// `count_unexported` is called for each answer that a sink does not get whole.
     pub fn start(
-        collector: &str,
+        exporters: &Exporters,
         influx: &InfluxConfig,
         kafka: &KafkaConfig,
-        count_loss: impl Fn() + Send + Sync + 'static,
+        count_unexported: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, ExportError> {
-        let mut export = Self { sinks: Vec::new(), count_loss: Arc::new(count_loss) };
-        if let Some(url) = &influx.url {
-            export.add("influx", influx::traffic_sink(url, influx, collector))?;
+        let (mut export, count_unexported) = (Self { sinks: Vec::new() }, Arc::new(count_unexported));
+        let mut add = |name, series, mut deliver: Deliver| {
+            let (shared, count_unexported) = (exporters.shared.clone(), count_unexported.clone());
+            let (queue, changed) = Default::default();
+            let sink = Arc::new(Sink { name, series, shared, count_unexported, queue, changed });
+            export.sinks.push(sink.clone());
+            let thread = std::thread::Builder::new().name(format!("{name}-traffic"));
+            thread.spawn(move || sink.carry(&mut deliver)).map_err(ExportError::Thread)
+        };
+        let collector = &exporters.shared.set_aside.collector;
+        if let (Some(url), Some(series)) = (&influx.url, &exporters.series) {
+            let (client, collector, own) = (Client::new(url, influx), collector.clone(), series.clone());
+            let mut points = None;
+            let deliver = move |answer: &Answer| {
+                let lines =
+                    points.get_or_insert_with(|| influx::traffic_points(&collector, own.clone(), answer));
+                client.write(lines).inspect(|_| points = None)
+            };
+            add("influx", Some(series.clone()), Box::new(deliver))?;
         }
         if let Some(brokers) = &kafka.brokers {
-            export.add("kafka", kafka::traffic_sink(brokers, kafka, collector))?;
+            let (mut publisher, collector) =
+                (Publisher::new(brokers, kafka, &[TRAFFIC], None), collector.clone());
+            let mut under_way: Option<Shipment> = None;
+            let deliver = move |answer: &Answer| {
+                let message = |line| Message::of_traffic(&collector, line);
+                let lines = json_lines(answer);
+                publisher
+                    .deliver(under_way.get_or_insert_with(|| lines.iter().map(message).collect()), || {})?;
+                Ok(under_way.take().map(|shipment| shipment.refusals).unwrap_or_default())
+            };
+            add("kafka", None, Box::new(deliver))?;
         }
         Ok(export)
     }
 
-    fn add(
-        &mut self,
-        name: &'static str,
-        deliver: impl FnMut(&Answer) -> Result<(), Failure> + Send + 'static,
-    ) -> Result<(), ExportError> {
-        let ((sink, answers), count_loss) = (sync_channel(WAITING_ANSWERS), Arc::downgrade(&self.count_loss));
-        let thread = std::thread::Builder::new().name(format!("{name}-traffic"));
-        thread.spawn(move || carry(name, &answers, deliver, &count_loss)).map_err(ExportError::Thread)?;
-        self.sinks.push(sink);
-        Ok(())
+    /// Waits for no sink.
+    pub fn submit(&self, answer: &Arc<Answer>) {
+        for sink in &self.sinks {
+            let mut queue = lock(&sink.queue);
+            queue.answers.push_back(answer.clone());
+            let excess = (queue.answers.len() > WAITING_ANSWERS).then(|| queue.answers.pop_back()).flatten();
+            drop(queue);
+            sink.changed.notify_all();
+            excess.inspect(|answer| sink.set_aside(answer, None, "too many answers were waiting"));
+        }
     }
 
-    /// Never blocks.
-    pub fn submit(&self, answer: &Arc<Answer>) {
-        self.sinks
-            .iter()
-            .filter(|sink| sink.try_send(answer.clone()).is_err())
-            .for_each(|_| (self.count_loss)());
+    /// Delivers what it can, and sets the rest aside. It gives up on a sink that takes nothing for `patience`.
+    pub fn stop(self, patience: Duration) {
+        let mut progressed = Instant::now();
+        for sink in &self.sinks {
+            let mut queue = lock(&sink.queue);
+            while let (waiting @ 1.., Some(left)) =
+                (queue.answers.len(), patience.checked_sub(progressed.elapsed()))
+            {
+                queue = sink.changed.wait_timeout(queue, left).unwrap_or_else(PoisonError::into_inner).0;
+                if queue.answers.len() < waiting {
+                    progressed = Instant::now();
+                }
+            }
+            queue.is_closed = true;
+            let reason = format!("hopscope stopped first: {}", queue.error.as_deref().unwrap_or("no answer"));
+            queue.answers.drain(..).for_each(|answer| sink.set_aside(&answer, None, &reason));
+        }
     }
 }
 
-fn carry(
-    name: &str,
-    answers: &Receiver<Arc<Answer>>,
-    mut deliver: impl FnMut(&Answer) -> Result<(), Failure>,
-    count_loss: &Weak<CountLoss>,
-) {
-    for answer in answers {
-        let mut has_warned = false;
-        while count_loss.strong_count() > 0
-            && let Err(failure) = deliver(&answer)
-        {
-            match failure {
-                Failure::Refused(reason) => {
-                    tracing::warn!("{name} refused an epoch's traffic: {reason}");
-                    count_loss.upgrade().inspect(|count| count());
-                    break;
-                }
-                Failure::Passing(reason) if !std::mem::replace(&mut has_warned, true) => {
-                    tracing::warn!(
-                        "{name}: {reason}; up to {WAITING_ANSWERS} epochs' traffic waits in memory"
-                    )
-                }
-                Failure::Passing(_) => {}
-            }
-            std::thread::sleep(RETRY_AFTER);
+impl Drop for TrafficExport {
+    fn drop(&mut self) {
+        for sink in &self.sinks {
+            lock(&sink.queue).is_closed = true;
+            sink.changed.notify_all();
         }
     }
+}
+
+impl Sink {
+    fn carry(&self, deliver: &mut Deliver) {
+        while let Some(answer) = self.next() {
+            let outcome = deliver(&answer);
+            let mut queue = lock(&self.queue);
+            match outcome {
+                _ if queue.is_closed => return,
+                Ok(refusals) => {
+                    if let Some(reason) = refusals.values().next() {
+                        self.set_aside(&answer, Some(&refusals), reason);
+                    }
+                    queue.answers.pop_front();
+                    queue.error = None;
+                    self.changed.notify_all();
+                }
+                Err(error) => {
+                    if queue.error.replace(error.clone()).is_none() {
+                        tracing::warn!("{}: {error}; answers about traffic wait", self.name);
+                    }
+                    drop(queue);
+                    std::thread::sleep(RETRY_AFTER);
+                }
+            }
+        }
+    }
+
+    fn next(&self) -> Option<Arc<Answer>> {
+        let queue =
+            self.changed.wait_while(lock(&self.queue), |queue| queue.answers.is_empty() && !queue.is_closed);
+        let queue = queue.unwrap_or_else(PoisonError::into_inner);
+        queue.answers.front().filter(|_| !queue.is_closed).cloned()
+    }
+
+    /// All its lines, unless `only` names some.
+    fn set_aside(&self, answer: &Answer, only: Option<&Refusals>, reason: &str) {
+        (self.count_unexported)();
+        let collector = &self.shared.set_aside.collector;
+        let mut batch = RefusedBatch::new(self.name, collector, reason);
+        let is_kept = |at: usize| only.is_none_or(|refusals| refusals.contains_key(&at));
+        if let Some(series) = &self.series {
+            let points = influx::traffic_points(collector, series.clone(), answer);
+            batch.other_points = points
+                .lines()
+                .enumerate()
+                .filter(|(at, _)| is_kept(*at))
+                .map(|(_, line)| line.into())
+                .collect();
+        } else {
+            batch.traffic = json_lines(answer)
+                .into_iter()
+                .enumerate()
+                .filter(|(at, _)| is_kept(*at))
+                .map(|(_, line)| line)
+                .collect();
+        }
+        if let Err(error) = self.shared.keep_refused(batch) {
+            tracing::warn!("an epoch's traffic for {} is lost: {reason}; {error}", self.name);
+        }
+    }
+}
+
+fn json_lines(answer: &Answer) -> Vec<Value> {
+    lines_of(&serde_json::to_value(answer).unwrap_or_default())
 }

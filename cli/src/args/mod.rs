@@ -90,6 +90,8 @@ pub enum Command {
     Decode(Decode),
     /// Run a capture through the whole pipeline; print its events, then the ledger
     Replay(Replay),
+    /// Send again what InfluxDB or Kafka refused; also beside a running hopscope
+    Resend(Export),
     /// List live flows, newest first
     Flows(Query),
     /// List events, newest first
@@ -186,6 +188,7 @@ impl Command {
                 [http.settings(), export.settings(), vec![("control.listen", "--control", control)]].concat()
             }
             Self::Doctor(doctor) => doctor.settings(),
+            Self::Resend(export) => export.settings(),
             Self::Decode(decode) => decode.capture.settings(),
             Self::Replay(replay) => [replay.capture.settings(), replay.export.settings()].concat(),
             Self::Flows(Query { source, .. })

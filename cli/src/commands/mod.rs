@@ -13,6 +13,7 @@ mod probe;
 mod query;
 mod remote;
 mod replay;
+mod resend;
 mod top;
 
 use std::fs::File;
@@ -26,6 +27,7 @@ pub use probe::probe;
 pub use query::{events, flows, status};
 pub use remote::Remote;
 pub use replay::replay;
+pub use resend::resend;
 pub use top::{Top, top};
 
 use crate::failure::unusable;

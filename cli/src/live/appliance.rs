@@ -50,6 +50,7 @@ pub fn run(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     reports.close_books(&mut hub.core.lock().reporter);
     hub.core.lock().finish();
     hub.core.lock().collector.end_congestion();
+    hub.core.lock().finish_counting(config.traffic.epoch);
     hub.stop(style)
 }
 
@@ -94,5 +95,6 @@ pub fn demo(config: &Config, reloader: Reloader, style: Style) -> Result<()> {
     }
     hub.core.lock().finish();
     hub.core.lock().collector.end_congestion();
+    hub.core.lock().finish_counting(config.traffic.epoch);
     hub.stop(style)
 }

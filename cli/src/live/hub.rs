@@ -18,7 +18,8 @@ use parking_lot::{FairMutex, Mutex};
 use super::gaps::{Gaps, LOOK_EVERY};
 use super::heartbeat::{Heartbeat, HeartbeatFiles};
 use super::sockets::bind_http;
-use super::{Storage, Thresholds, open_episodes, traffic, wall_clock};
+use super::traffic::TrafficReader;
+use super::{Storage, Thresholds, open_episodes, wall_clock};
 use crate::config::Config;
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
@@ -83,6 +84,7 @@ pub struct Hub<C> {
     gaps: Mutex<(Gaps, HeartbeatFiles)>,
     /// What the last look found, for readers who must not wait for the disk: the gaps, and any recent loss.
     published: Mutex<(Vec<Gap>, Option<String>)>,
+    traffic_reader: Mutex<Option<TrafficReader>>,
     storage: Storage,
 }
 
@@ -130,7 +132,16 @@ impl<C: Core> Hub<C> {
         let submit = submitter(&topology, &storage);
         let core = FairMutex::new(build(Box::new(move |events| submit(events, None)))?);
         let detect = Arc::new(Mutex::new(config.detect.clone()));
-        Ok(Arc::new(Self { core, control: OnceLock::new(), detect, topology, gaps, published, storage }))
+        Ok(Arc::new(Self {
+            core,
+            control: OnceLock::new(),
+            detect,
+            topology,
+            gaps,
+            published,
+            traffic_reader: Mutex::default(),
+            storage,
+        }))
     }
 
     /// Hands new thresholds to the core through `adopt`, and then to all else that knows them.
@@ -171,7 +182,8 @@ impl<C: Core> Hub<C> {
         self.record_ledger();
         hopscope_console::serve(listener, &config.http, profile, Arc::new(View(Arc::downgrade(self))))?;
         if let Some(collector) = self.core.lock().collector() {
-            traffic::start_reading(collector.traffic().clone(), config)?;
+            *self.traffic_reader.lock() =
+                Some(TrafficReader::start(collector.traffic().clone(), self.exporters(), config)?);
         }
         let hub = Arc::downgrade(self);
         std::thread::Builder::new().name("ledger".into()).spawn(move || {
@@ -211,6 +223,9 @@ impl<C: Core> Hub<C> {
 
     /// Delivers what it can, prints the ledger and closes the journal.
     pub fn stop(mut self: Arc<Self>, style: Style) -> Result<()> {
+        if let Some(reader) = self.traffic_reader.lock().take() {
+            reader.stop(STOP_PATIENCE);
+        }
         if let Err(error) = self.storage.exporters.flush(STOP_PATIENCE) {
             tracing::warn!("{error}");
         }

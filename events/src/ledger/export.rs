@@ -27,11 +27,14 @@ stage!(SinkCounts {
         events_refused: "Events that the sink refused for good",
         #[loss("events missed")]
         events_missed: "Events retired from the journal, or unreadable in it, before they reached the sink",
-        batches_set_aside: "Batches with refused events that were kept in the folder `refused`",
+        batches_set_aside: "Batches of refused events, or of traffic, that were kept in the folder `refused`",
+        batches_discarded: "Files that were removed from the folder `refused` to make room, and so never sent again",
+        points_overflowed: "Points that went to an overflow series, because InfluxDB had its limit of series",
         retries: "Deliveries that failed and were tried again",
     }
     gauges {
         events_pending: "Events in the journal that the sink has yet to confirm",
+        series: "Series in InfluxDB that count towards influx.max_series",
     }
     tallies {}
 });

@@ -87,7 +87,7 @@ stage!(CollectorLedger {
         #[loss("sketches missed")]
         epochs_missed: "Merged sketches that were overwritten before they were read, or of another version",
         #[loss("traffic answers not exported")]
-        epochs_unexported: "Answers about traffic that InfluxDB or Kafka refused, or had no room to wait for",
+        epochs_unexported: "Answers about traffic that InfluxDB or Kafka refused, or did not take in time",
         control_refused: "Control connections that were not admitted, or were closed for a message past the limits",
         queue_pair_resets: "Queue pairs found in their error state and replaced",
     }

@@ -1,193 +1,149 @@
-//! The part of the HTTP API that InfluxDB 1.x, 2.x and 3 share.
+//! Writes points to InfluxDB 1, 2 or 3, and finds out which of them it refuses.
 
-use std::io::{Read, Write};
-use std::time::Duration;
+use std::io::Write;
+use std::sync::Mutex;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use hopscope_events::Timestamp;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use ureq::Agent;
 
+use super::database::{Database, Version};
 use super::first_writes::FirstWrites;
+use super::reply::{Answer, interpret};
 use crate::InfluxConfig;
+use crate::set_aside::Refusals;
+use crate::state::lock;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// A refusal may quote every line that it refuses.
-const MAX_REPLY: u64 = 16 << 20;
-const MAX_REASON_CHARS: usize = 300;
+/// Below the 10 MiB that version 3 takes, and the 25 MB at which version 1 may hang up without saying why.
+const MAX_BODY: usize = 8 << 20;
 
 /// Setting up the compressor costs more than sending this much.
 const MIN_GZIP: usize = 1024;
 
-/// Tell a verdict on the points from a 400 for the request, such as a proxy's, which is tried again.
-const VERDICTS: [&str; 6] = [
-    "partial write",
-    "unable to parse",
-    "parsing failed",
-    "line protocol",
-    "type conflict",
-    "beyond retention",
-];
-
-/// An answer that trying again would not change.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Answer {
-    Stored,
-    /// `points` is how many, if the server said.
-    Refused {
-        points: Option<u64>,
-        reason: String,
-    },
-    TooLarge,
-}
+/// A line with its line end, and its place among those that the caller gave.
+type Point<'a> = (usize, &'a str);
 
 pub struct Client {
-    agent: Agent,
-    write_url: String,
-    create_url: String,
-    authorization: Option<String>,
+    pub database: Database,
     gzip: bool,
+    /// Forgotten at a failure, since another server may take the address.
+    version: Mutex<Option<Version>>,
     first_writes: FirstWrites,
 }
 
 impl Client {
     pub fn new(url: &str, config: &InfluxConfig) -> Self {
-        let agent = Agent::config_builder()
-            .http_status_as_error(false)
-            // Events and the token go to the configured address and nowhere else.
-            .max_redirects(0)
-            .proxy(None)
-            .tls_config(config.tls())
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(REQUEST_TIMEOUT))
-            .max_idle_connections(config.connections + 1)
-            .max_idle_connections_per_host(config.connections + 1)
-            .user_agent(concat!("hopscope/", env!("CARGO_PKG_VERSION")));
-        let mut create =
-            format!("CREATE DATABASE \"{}\"", config.database.replace('\\', r"\\").replace('"', "\\\""));
-        if let Some(retention) = config.retention {
-            create += &format!(" WITH DURATION {}s", Duration::from(retention).as_secs());
+        let (version, first_writes) = Default::default();
+        Self { database: Database::new(url, config), gzip: config.gzip, version, first_writes }
+    }
+
+    /// Stores all the lines but those that it returns. After an error, all may be written again.
+    pub fn write(&self, lines: &str) -> Result<Refusals, String> {
+        let mut points: Vec<_> = lines.split_inclusive('\n').enumerate().collect();
+        self.store(self.version()?, &mut points).inspect_err(|_| *lock(&self.version) = None)
+    }
+
+    pub fn version(&self) -> Result<Version, String> {
+        if let Some(version) = *lock(&self.version) {
+            return Ok(version);
         }
-        let base = url.trim_end_matches('/');
-        Self {
-            agent: agent.build().into(),
-            write_url: format!("{base}/write?db={}", utf8_percent_encode(&config.database, NON_ALPHANUMERIC)),
-            create_url: format!("{base}/query?q={}", utf8_percent_encode(&create, NON_ALPHANUMERIC)),
-            authorization: config.authorization(),
-            gzip: config.gzip,
-            first_writes: FirstWrites::default(),
+        let version = self.database.version()?;
+        // The first write would create the database, with no retention.
+        if version == Version::Three
+            && self.database.retention.is_some()
+            && let Err(cause) = self.database.create(version)?
+        {
+            tracing::debug!("influx did not create the database: {cause}");
+        }
+        Ok(*lock(&self.version).insert(version))
+    }
+
+    /// Versions 1 and 2 do not say which points they refuse, so a refused request is halved until each part
+    /// is stored or refused whole. To write a point twice changes nothing.
+    fn store(&self, version: Version, points: &mut [Point<'_>]) -> Result<Refusals, String> {
+        let is_oversize = points.iter().map(|(_, line)| line.len()).sum::<usize>() > MAX_BODY;
+        let answer = match points {
+            [] => Answer::Stored,
+            _ if is_oversize => Answer::TooLarge,
+            _ => self.send(version, &points.iter().map(|(_, line)| *line).collect::<String>())?,
+        };
+        let all = |reason: &str| points.iter().map(|(at, _)| (*at, reason.to_owned())).collect();
+        match answer {
+            Answer::Stored => return Ok(Refusals::new()),
+            Answer::RefusedLines(lines) => {
+                let place = |(line, reason): (usize, String)| match points.get(line) {
+                    Some((at, _)) => Ok((*at, reason)),
+                    None => Err(reason),
+                };
+                return lines.into_iter().map(place).collect();
+            }
+            Answer::TooLarge if points.len() == 1 => return Ok(all("HTTP 413: a single point is too large")),
+            Answer::TooLarge => {}
+            Answer::Refused { points: count, reason } if count.unwrap_or(1) >= points.len() as u64 => {
+                return Ok(all(&reason));
+            }
+            // Those that share a fault come together, so few halvings part them from the rest.
+            Answer::Refused { reason, .. } if reason.contains("retention") => {
+                points.sort_by_cached_key(|(_, line)| time_of(line));
+            }
+            Answer::Refused { .. } => {
+                points.sort_by_cached_key(|&(_, line)| {
+                    (line.split(',').next(), line.matches('=').count(), line)
+                });
+            }
+        }
+        let (first, second) = points.split_at_mut(points.len() / 2);
+        let (mut refusals, more) = match is_oversize && version == Version::Three {
+            // Side by side, they wait for the same flush.
+            true => std::thread::scope(|scope| {
+                let beside = scope.spawn(|| self.store(version, first));
+                let second = self.store(version, second);
+                Ok::<_, String>((beside.join().map_err(|_| "a write panicked")??, second?))
+            })?,
+            false => (self.store(version, first)?, self.store(version, second)?),
+        };
+        refusals.extend(more);
+        Ok(refusals)
+    }
+
+    fn send(&self, version: Version, lines: &str) -> Result<Answer, String> {
+        match version {
+            Version::Three => self.send_at_once(version, lines),
+            _ => self.first_writes.write(time_of(lines), || self.send_at_once(version, lines)),
         }
     }
 
-    /// An error is worth trying again.
-    pub fn write(&self, lines: &str) -> Result<Answer, String> {
-        let last_time = lines.trim_end().rsplit(' ').next().and_then(|time| time.parse().ok());
-        self.first_writes.write(Timestamp(last_time.unwrap_or(0)), || self.write_at_once(lines))
-    }
-
-    fn write_at_once(&self, lines: &str) -> Result<Answer, String> {
+    fn send_at_once(&self, version: Version, lines: &str) -> Result<Answer, String> {
         let packed = (self.gzip && lines.len() >= MIN_GZIP).then(|| gzip(lines)).transpose();
         let packed = packed.map_err(|error| format!("cannot compress: {error}"))?;
-        let post =
-            || self.post(&self.write_url, packed.as_deref().unwrap_or(lines.as_bytes()), packed.is_some());
-        let (mut status, mut reply) = post()?;
-        if status == 404 {
-            // Only 1.x creates a database this way, and only for an administrator. The write shows if it did.
-            let (created, said) = self.post(&self.create_url, b"", false)?;
-            tracing::debug!("influx answered CREATE DATABASE with {}", describe(created, &said));
-            (status, reply) = post()?;
+        let (http, body) = (&self.database.http, packed.as_deref().unwrap_or(lines.as_bytes()));
+        let query = [("db", &*self.database.name), ("precision", "nanosecond"), ("accept_partial", "true")];
+        let post = || match version {
+            // Its `/write` stores nothing of a request with one bad line.
+            Version::Three => http.post("/api/v3/write_lp", &query, body, packed.is_some()),
+            _ => http.post("/write", &query[..1], body, packed.is_some()),
+        };
+        let mut reply = post()?;
+        if reply.status == 404 {
+            let creation = self.database.create(version)?;
+            // Another writer may have created it meanwhile.
+            reply = post()?;
+            if let (404, Err(cause)) = (reply.status, creation) {
+                let (absence, said) = (self.database.absence(version), reply.describe());
+                return Err(format!("{said}: {absence}, and hopscope could not create it: {cause}"));
+            }
         }
-        interpret(status, &reply)
-    }
-
-    fn post(&self, url: &str, body: &[u8], is_gzip: bool) -> Result<(u16, String), String> {
-        let mut request = self.agent.post(url).content_type("text/plain; charset=utf-8");
-        if is_gzip {
-            request = request.header("Content-Encoding", "gzip");
-        }
-        if let Some(authorization) = &self.authorization {
-            request = request.header("Authorization", authorization);
-        }
-        let mut response = request.send(body).map_err(describe_failure)?;
-        let mut reply = Vec::new();
-        response
-            .body_mut()
-            .as_reader()
-            .take(MAX_REPLY)
-            .read_to_end(&mut reply)
-            .map_err(|error| error.to_string())?;
-        Ok((response.status().as_u16(), String::from_utf8_lossy(&reply).into_owned()))
+        interpret(reply.status, &reply.text)
     }
 }
 
-fn describe_failure(error: ureq::Error) -> String {
-    match error.to_string() {
-        cause if cause.contains("UnknownIssuer") || cause.contains("BadSignature") => {
-            format!("{cause}; influx.ca_file must hold the authority that signed the server's certificate")
-        }
-        cause => cause,
-    }
+/// That of the last line.
+fn time_of(lines: &str) -> Timestamp {
+    Timestamp(lines.trim_end().rsplit(' ').next().and_then(|time| time.parse().ok()).unwrap_or(0))
 }
 
 fn gzip(text: &str) -> std::io::Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::with_capacity(text.len() / 4), Compression::fast());
     encoder.write_all(text.as_bytes())?;
     encoder.finish()
-}
-
-pub fn interpret(status: u16, reply: &str) -> Result<Answer, String> {
-    match status {
-        204 => Ok(Answer::Stored),
-        // With a body it is some other web server's page, and nothing was stored.
-        200 if reply.trim().is_empty() => Ok(Answer::Stored),
-        413 => Ok(Answer::TooLarge),
-        400 | 422 if VERDICTS.iter().any(|verdict| reply.contains(verdict)) => {
-            Ok(Answer::Refused { points: points_refused(reply), reason: describe(status, reply) })
-        }
-        401 => Err(format!(
-            "{}; check influx.token, or influx.username and influx.password",
-            describe(status, reply)
-        )),
-        _ => Err(describe(status, reply)),
-    }
-}
-
-/// A partial write lists the lines that did not parse, and counts those dropped later.
-fn points_refused(reply: &str) -> Option<u64> {
-    let (_, count) = reply.rsplit_once("dropped=")?;
-    let dropped: u64 = count.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
-    Some(dropped.saturating_add(reply.matches("unable to parse '").count() as u64))
-        .filter(|points| *points > 0)
-}
-
-fn describe(status: u16, reply: &str) -> String {
-    let json = serde_json::from_str::<serde_json::Value>(reply).unwrap_or_default();
-    let message = json["error"].as_str().or(json["message"].as_str()).unwrap_or(reply).trim();
-    let printable = message.chars().take(MAX_REASON_CHARS).map(|c| if c.is_control() { ' ' } else { c });
-    format!("HTTP {status} {}", printable.collect::<String>()).trim_end().to_owned()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_verdict_on_the_points_gives_them_up() {
-        let refused = |status, reply| match interpret(status, reply) {
-            Ok(Answer::Refused { points, .. }) => points,
-            other => panic!("{other:?}"),
-        };
-        assert_eq!(refused(422, r#"{"message":"partial write: field type conflict dropped=12"}"#), Some(12));
-        assert_eq!(
-            refused(400, "partial write: unable to parse 'a'\nunable to parse 'b' dropped=0"),
-            Some(2)
-        );
-        assert_eq!(refused(400, r#"{"error":"partial write of line protocol occurred"}"#), None);
-        assert!(interpret(400, "Client sent an HTTP request to an HTTPS server.").is_err());
-        assert!(interpret(200, "<html>Please log in</html>").is_err());
-        assert_eq!(interpret(403, r#"{"error":"no\nentry"}"#), Err("HTTP 403 no entry".into()));
-    }
 }

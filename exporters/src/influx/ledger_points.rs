@@ -7,15 +7,12 @@ use hopscope_events::ledger::{Amount, Entry, Ledger, SenderLedger, total};
 
 use super::line::Lines;
 
-/// Senders and the names in tallies come from outside, and each makes a series.
-const MAX_SENDERS: usize = 1024;
-const MAX_TALLY_NAMES: usize = 256;
-
 pub fn write(lines: &mut Lines, time: Timestamp, ledger: &Ledger) {
     lines.begin("ledger").text_tag("stage", "pipeline").integer("balanced", ledger.is_balanced()).end(time.0);
+    let mut tally_points = 0;
     for (stage, entries) in ledger.stages() {
         write_stage(lines, stage, &entries).end(time.0);
-        write_tallies(lines, time, stage, &entries);
+        write_tallies(lines, time, stage, &entries, &mut tally_points);
     }
     for (name, sink) in &ledger.sinks {
         write_stage(lines, name, &sink.counts.entries())
@@ -34,12 +31,13 @@ fn write_stage<'a>(lines: &'a mut Lines, stage: &str, entries: &[Entry<'_>]) -> 
     })
 }
 
-fn write_tallies(lines: &mut Lines, time: Timestamp, stage: &str, entries: &[Entry<'_>]) {
+fn write_tallies(lines: &mut Lines, time: Timestamp, stage: &str, entries: &[Entry<'_>], written: &mut u64) {
     for entry in entries {
         let Amount::Tally(_, tally) = entry.amount else { continue };
-        for (label, count) in tally.iter().take(MAX_TALLY_NAMES) {
+        for (label, count) in tally {
             lines.begin("ledger_tally").text_tag("label", label).text_tag("stage", stage);
-            lines.text_tag("tally", entry.name).integer("value", *count).end(time.0);
+            lines.text_tag("tally", entry.name).integer("value", *count).end_bounded(time.0, *written);
+            *written += 1;
         }
     }
 }
@@ -50,7 +48,7 @@ fn write_senders(lines: &mut Lines, time: Timestamp, senders: &[SenderLedger]) {
     for sender in senders {
         by_address.entry(sender.address).or_default().push(sender);
     }
-    for (address, accounts) in by_address.into_iter().take(MAX_SENDERS) {
+    for (number, (address, accounts)) in (0..).zip(by_address) {
         let sum = |count: fn(&SenderLedger) -> u64| {
             accounts.iter().copied().map(count).fold(0, u64::saturating_add)
         };
@@ -62,6 +60,6 @@ fn write_senders(lines: &mut Lines, time: Timestamp, senders: &[SenderLedger]) {
             .integer("reports_lost_upstream", sum(|sender| sender.reports_lost_upstream))
             .integer("rejected", sum(|sender| total(&sender.rejected)))
             .integer("silent_ns", time.since(last_seen).0)
-            .end(time.0);
+            .end_bounded(time.0, number);
     }
 }

@@ -1,26 +1,50 @@
 //! InfluxDB's line protocol. A point is `begin`, its tags, its fields, then `end`.
 
 use std::fmt::{self, Display, Write};
+use std::sync::Arc;
+
+use super::series::Series;
 
 /// A longer tag value is cut, which keeps a series' key within InfluxDB's limit.
 const MAX_TAG_CHARS: usize = 200;
 
+/// About a millisecond. A prime, so that runs of round lengths do not line up.
+const WINDOW: u64 = 999_983;
+const OVERFLOW_LANES: u64 = 32;
+
+/// The nanosecond of the millisecond from `time` on that `number` selects. Two results are equal only if their
+/// numbers differ by a multiple of [`WINDOW`].
+pub fn spread(time: u64, number: u64) -> u64 {
+    time.saturating_add((number % WINDOW + WINDOW - time % WINDOW) % WINDOW)
+}
+
 /// Measurements and keys are this crate's own words and are written as they are. Values are escaped.
+#[derive(Clone, Default)]
 pub struct Lines {
     text: String,
     /// The tag that every point has, escaped once.
     collector_tag: String,
     has_field: bool,
+    /// Where the last point begins, and where its tags end.
+    start: usize,
+    tags_end: usize,
+    series: Option<Arc<Series>>,
 }
 
 impl Lines {
     pub fn new(collector: &str) -> Self {
-        let mut lines = Self { text: String::new(), collector_tag: String::new(), has_field: false };
+        let mut lines = Self::default();
         lines.text_tag("collector", collector);
-        Self { text: String::new(), collector_tag: lines.text, has_field: false }
+        Self { collector_tag: lines.text, ..Self::default() }
     }
 
-    pub fn text(&self) -> &str {
+    pub fn bounded(collector: &str, series: Arc<Series>) -> Self {
+        Self { series: Some(series), ..Self::new(collector) }
+    }
+
+    /// The text to send, once its new series are on record.
+    pub fn finish(&self) -> &str {
+        self.series.iter().for_each(|series| series.save());
         &self.text
     }
 
@@ -29,6 +53,7 @@ impl Lines {
     }
 
     pub fn begin(&mut self, measurement: &str) -> &mut Self {
+        self.start = self.text.len();
         self.text.push_str(measurement);
         self.text.push_str(&self.collector_tag);
         self.has_field = false;
@@ -104,9 +129,37 @@ impl Lines {
         self.text.push('\n');
     }
 
+    /// Ends a point whose tags come from the network. Past the limit of series it goes to an overflow series, with
+    /// those tags as fields. There `number` keeps it apart from the measurement's other points of about that time.
+    pub fn end_bounded(&mut self, time: u64, number: u64) {
+        if self.series.as_ref().is_none_or(|series| series.admit(&self.text[self.start..self.tags_end])) {
+            return self.end(time);
+        }
+        let fields = self.text.split_off(self.tags_end);
+        let measurement_len = self.text[self.start..].find(',').unwrap_or(0);
+        let tags = self.text.split_off(self.start + measurement_len + self.collector_tag.len());
+        // A backslash in a tag is always an escape, and no control character is left in one.
+        let tags = tags.replace("\\,", "\0").replace('\\', "");
+        let tags = tags.split(',').filter_map(|tag| tag.split_once('=')).filter(|(key, _)| *key != "late");
+        let (kept, moved): (Vec<_>, Vec<_>) = tags.partition(|(key, _)| *key == "reason");
+        self.tag("overflow", Some(number / WINDOW % OVERFLOW_LANES));
+        for (key, value) in kept {
+            self.text_tag(key, value);
+        }
+        self.text.push_str(&fields);
+        for (key, value) in moved {
+            // InfluxDB 3 lets no name be both a tag and a field.
+            self.string(&format!("tag_{key}"), value.replace('\0', ","));
+        }
+        self.end(spread(time, number));
+    }
+
     fn field(&mut self, key: &str) -> &mut String {
-        let separator = if std::mem::replace(&mut self.has_field, true) { ',' } else { ' ' };
-        self.key(separator, key)
+        if std::mem::replace(&mut self.has_field, true) {
+            return self.key(',', key);
+        }
+        self.tags_end = self.text.len();
+        self.key(' ', key)
     }
 
     fn key(&mut self, separator: char, key: &str) -> &mut String {
@@ -140,6 +193,6 @@ mod tests {
     #[test]
     fn a_tag_is_cut_by_characters_before_it_is_escaped() {
         let mut lines = Lines::new(&"é,".repeat(101));
-        assert_eq!(lines.begin("m").text(), format!("m,collector={}", "é\\,".repeat(100)));
+        assert_eq!(lines.begin("m").finish(), format!("m,collector={}", "é\\,".repeat(100)));
     }
 }

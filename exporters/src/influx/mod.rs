@@ -1,34 +1,44 @@
 //! The InfluxDB sink. Each connection takes a parcel, writes it until it is stored, and takes the next.
 
-pub mod client;
+mod client;
+pub mod database;
 mod first_writes;
 mod gap_points;
+mod http;
 mod ledger_points;
 mod line;
 pub mod packets;
 mod points;
+pub mod reply;
+pub mod resend;
+mod series;
 mod traffic_points;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use hopscope_events::Timestamp;
 use hopscope_events::ledger::{Gap, Ledger};
 
-use self::client::{Answer, Client};
+pub use self::client::Client;
+use self::database::Version;
 use self::line::Lines;
-pub use self::traffic_points::traffic_sink;
+pub use self::series::Series;
+pub use self::traffic_points::traffic_points;
 use crate::InfluxConfig;
 use crate::error::ExportError;
-use crate::feed::{Appetite, Feed, Refused, Stopped};
+use crate::feed::{Appetite, Feed, Stopped};
+
+pub const MAX_CONNECTIONS: usize = 64;
+
+/// Version 3 answers when it flushes its log, once a second, so it takes this many times the connections.
+/// Its `no_sync` would answer sooner, but for points that a crash can still lose.
+const VERSION_3_FACTOR: usize = 8;
 
 /// InfluxDB synchronises its disk at each request, so a trickle of events is gathered first.
 const LINGER: Duration = Duration::from_millis(200);
-
-/// Well below the 25 MB at which InfluxDB may hang up without saying why.
-const MAX_BODY: usize = 8 << 20;
 
 const WAITING_LEDGERS: usize = 4;
 
@@ -36,8 +46,17 @@ const WAITING_LEDGERS: usize = 4;
 pub type LedgerInbox = SyncSender<(Timestamp, Ledger, Vec<Gap>)>;
 
 pub fn appetite(config: &InfluxConfig) -> Appetite {
-    // The number of connections already bounds what is unsettled.
-    Appetite { parcel: config.batch, linger: LINGER, window: u64::MAX }
+    Appetite { parcel: config.batch, linger: LINGER }
+}
+
+struct Sink {
+    feed: Arc<Feed>,
+    client: Client,
+    /// Each connection has a copy.
+    blank: Lines,
+    connections: usize,
+    more_connections: Once,
+    retention_check: Once,
 }
 
 pub fn start(
@@ -45,29 +64,38 @@ pub fn start(
     url: &str,
     config: &InfluxConfig,
     collector: &str,
+    series: &Arc<Series>,
 ) -> Result<LedgerInbox, ExportError> {
-    let client = Arc::new(Client::new(url, config));
-    for _ in 0..config.connections {
-        let (client, lines) = (client.clone(), Lines::new(collector));
-        feed.spawn("influx", move |feed| deliver(feed, &client, lines))?;
-    }
+    let sink = Arc::new(Sink {
+        feed: feed.clone(),
+        client: Client::new(url, config),
+        blank: Lines::bounded(collector, series.clone()),
+        connections: config.connections,
+        more_connections: Once::new(),
+        retention_check: Once::new(),
+    });
+    sink.connect(config.connections)?;
 
     let (inbox, ledgers): (LedgerInbox, _) = sync_channel(WAITING_LEDGERS);
-    let mut lines = Lines::new(collector);
     feed.spawn("influx-ledger", move |_| {
-        let mut answered = HashSet::<Gap>::new();
+        let (mut lines, mut answered) = (sink.blank.clone(), HashSet::<Gap>::new());
         for (time, ledger, gaps) in ledgers {
             lines.clear();
             gaps.iter()
                 .filter(|gap| !answered.contains(*gap))
                 .for_each(|gap| gap_points::write(&mut lines, gap));
             ledger_points::write(&mut lines, time, &ledger);
-            let answer = client.write(lines.text());
-            if answer.is_ok() {
-                answered = HashSet::from_iter(gaps);
-            }
-            if let Ok(Answer::Refused { reason, .. }) | Err(reason) = answer {
-                tracing::debug!("influx did not take the ledger: {reason}");
+            match sink.client.write(lines.finish()) {
+                Ok(refusals) => {
+                    answered = HashSet::from_iter(gaps);
+                    sink.feed.show_readiness(Ok(()));
+                    sink.check_retention();
+                    refusals
+                        .values()
+                        .take(1)
+                        .for_each(|why| tracing::debug!("influx refused the ledger: {why}"));
+                }
+                Err(error) => sink.feed.show_readiness(Err(error)),
             }
         }
         Ok(())
@@ -75,51 +103,44 @@ pub fn start(
     Ok(inbox)
 }
 
-fn deliver(feed: &Feed, client: &Client, mut lines: Lines) -> Result<(), Stopped> {
-    while let Some(parcel) = feed.take(None)? {
-        lines.clear();
-        parcel.entries().for_each(|entry| points::write_event(&mut lines, entry));
-        let mut refused = Refused::default();
-        send(feed, client, lines.text(), &mut refused)?;
+impl Sink {
+    fn connect(self: &Arc<Self>, connections: usize) -> Result<(), ExportError> {
+        (0..connections)
+            .map(|_| self.clone())
+            .try_for_each(|sink| self.feed.spawn("influx", move |_| sink.deliver()))
+    }
 
-        // Sent apart, so that the server's count of refused points above is a count of events.
-        lines.clear();
-        parcel.rows.iter().for_each(|row| points::write_topology(&mut lines, row));
-        let mut refused_topology = Refused::default();
-        send(feed, client, lines.text(), &mut refused_topology)?;
-        if refused_topology.count > 0 && refused.count == 0 {
-            tracing::warn!("influx refused points of the topology: {}", refused_topology.reason);
+    fn deliver(self: &Arc<Self>) -> Result<(), Stopped> {
+        let mut lines = self.blank.clone();
+        loop {
+            let parcel = self.feed.take()?;
+            lines.clear();
+            parcel.entries().for_each(|entry| points::write_event(&mut lines, entry));
+            parcel.rows.iter().for_each(|row| points::write_topology(&mut lines, row));
+            let text = lines.finish();
+            let refusals = self.feed.persist(|| {
+                if self.client.version()? == Version::Three {
+                    self.more_connections.call_once(|| self.connect_more());
+                }
+                self.client.write(text)
+            })?;
+            self.check_retention();
+            self.feed.settle(&parcel, &refusals, text)?;
         }
-        feed.settle(&parcel, refused);
     }
-    Ok(())
-}
 
-fn send(feed: &Feed, client: &Client, text: &str, refused: &mut Refused) -> Result<(), Stopped> {
-    if text.is_empty() {
-        return Ok(());
-    }
-    let answer = if text.len() > MAX_BODY { Answer::TooLarge } else { feed.persist(|| client.write(text))? };
-    match answer {
-        Answer::Stored => {}
-        Answer::Refused { points, reason } => {
-            let sent = text.lines().count() as u64;
-            refused.add(points.map_or(sent, |points| points.min(sent)), reason);
+    fn connect_more(self: &Arc<Self>) {
+        let all = MAX_CONNECTIONS.min(self.connections * VERSION_3_FACTOR);
+        if let Err(error) = self.connect(all - self.connections) {
+            tracing::warn!("influx has fewer than {all} connections: {error}");
         }
-        Answer::TooLarge => match halve(text) {
-            Some((first, second)) => {
-                send(feed, client, first, refused)?;
-                send(feed, client, second, refused)?;
-            }
-            None => refused.add(1, "HTTP 413: a single point is too large".into()),
-        },
     }
-    Ok(())
-}
 
-/// Splits between lines, unless there is only one.
-fn halve(text: &str) -> Option<(&str, &str)> {
-    let half = text.lines().count() / 2;
-    let (newline, _) = text.match_indices('\n').nth(half.checked_sub(1)?)?;
-    Some(text.split_at(newline + 1))
+    /// After a write, when the database is sure to exist.
+    fn check_retention(&self) {
+        let Ok(version) = self.client.version() else { return };
+        self.retention_check.call_once(|| {
+            self.client.database.retention_mismatch(version).inspect(|mismatch| tracing::warn!("{mismatch}"));
+        });
+    }
 }

@@ -2,7 +2,7 @@
 
 use hopscope_events::Packet;
 
-use super::client::{Answer, Client};
+use super::client::Client;
 use super::line::Lines;
 use super::points::write_flow;
 use crate::InfluxConfig;
@@ -25,15 +25,10 @@ pub fn deliverer(url: &str, config: &InfluxConfig, collector: &str) -> Deliver {
             write_packet(lines.begin("packet").tag("lane", Some(lane)), packet);
             lines.end(latest[lane]);
         }
-        let all = packets.len() as u64;
-        match client.write(lines.text()).or_else(|_| client.write(lines.text())) {
-            Ok(Answer::Stored) => Ok(()),
-            Ok(Answer::Refused { points, reason }) => {
-                Err((all.saturating_sub(points.unwrap_or(all)), reason))
-            }
-            Ok(Answer::TooLarge) => Err((0, "the request is too large".to_owned())),
-            Err(reason) => Err((0, reason)),
-        }
+        let refusals = client.write(lines.finish()).or_else(|_| client.write(lines.finish()));
+        let refusals = refusals.map_err(|reason| (0, reason))?;
+        let stored = (packets.len() - refusals.len()) as u64;
+        refusals.into_values().next().map_or(Ok(()), |reason| Err((stored, reason)))
     })
 }
 

@@ -10,6 +10,9 @@ use hopscope_events::{Body, Culprit, EventType, FlowKey, PathHop, Reason, hole_a
 use super::line::Lines;
 use crate::journal::Entry;
 
+/// More than the hops of any path, so that each sum of paths has a number of its own.
+const NUMBERS_PER_PATH: u64 = 64;
+
 pub fn write_event(lines: &mut Lines, entry: &Entry) {
     let (event, body) = (&entry.event, &entry.event.body);
     // For queues and links, which are many, a tag would multiply the series.
@@ -71,7 +74,10 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
         }
         _ => {}
     }
-    lines.end(point_time(entry));
+    match body.node_id() {
+        Some(_) => lines.end_bounded(point_time(entry), event.id.serial),
+        None => lines.end(point_time(entry)),
+    }
 }
 
 pub fn write_flow(lines: &mut Lines, flow: &FlowKey) {
@@ -127,24 +133,27 @@ pub fn write_topology(lines: &mut Lines, row: &[Entry]) {
     for entry in row.iter().filter(|entry| entry.event.reason != Reason::Expired) {
         let Body::FlowPath { path, .. } = &entry.event.body else { continue };
         let second = entry.event.time.0 / 1_000_000_000;
-        for hop in path {
-            nodes.entry((second, hop.node_id)).or_insert((entry, 0u64)).1 += 1;
+        let number = |at: u64| entry.event.id.serial.wrapping_mul(NUMBERS_PER_PATH).wrapping_add(at);
+        for (at, hop) in (0..).zip(path) {
+            nodes.entry((second, hop.node_id)).or_insert((entry, number(at), 0u64)).2 += 1;
         }
-        for [from, to] in path.array_windows().filter(|[from, _]| !from.is_before_hole()) {
-            edges.entry((second, from.node_id, from.egress_port(), to.node_id)).or_insert((entry, 0u64)).1 +=
-                1;
+        for (at, [from, to]) in
+            (0..).zip(path.array_windows()).filter(|(_, [from, _])| !from.is_before_hole())
+        {
+            let edge = (second, from.node_id, from.egress_port(), to.node_id);
+            edges.entry(edge).or_insert((entry, number(at), 0u64)).2 += 1;
         }
     }
-    for ((_, node_id), (first, paths)) in nodes {
+    for ((_, node_id), (first, number, paths)) in nodes {
         lines.begin("path_node").tag("late", late(first)).tag("node_id", Some(node_id));
-        lines.integer("paths", paths).end(point_time(first));
+        lines.integer("paths", paths).end_bounded(point_time(first), number);
     }
-    for ((_, source, egress_port, target), (first, paths)) in edges {
+    for ((_, source, egress_port, target), (first, number, paths)) in edges {
         lines
             .begin("path_edge")
             .tag("egress_port", egress_port)
             .text_tag("id", &format!("{source}-{target}"));
         lines.tag("late", late(first)).tag("source", Some(source)).tag("target", Some(target));
-        lines.integer("paths", paths).end(point_time(first));
+        lines.integer("paths", paths).end_bounded(point_time(first), number);
     }
 }

@@ -1,36 +1,28 @@
 //! The measurements that traffic becomes. Their names, tags and fields are public: add, never change.
 
+use std::sync::Arc;
+
 use hopscope_sketches::{Answer, PortRate, Rank};
 
-use super::client::{self, Client};
-use super::line::Lines;
-use crate::InfluxConfig;
-use crate::traffic::Failure;
+use super::line::{Lines, spread};
+use super::series::Series;
 
 /// Flows and sources are fields. Their place in the list is the tag, so this bounds the series.
 const RANKS: usize = 20;
 
-pub fn traffic_sink(
-    url: &str,
-    config: &InfluxConfig,
-    collector: &str,
-) -> impl FnMut(&Answer) -> Result<(), Failure> + use<> {
-    let (client, mut lines) = (Client::new(url, config), Lines::new(collector));
-    move |answer| {
-        lines.clear();
-        write(&mut lines, answer);
-        match client.write(lines.text()).map_err(Failure::Passing)? {
-            client::Answer::Stored => Ok(()),
-            client::Answer::Refused { reason, .. } => Err(Failure::Refused(reason)),
-            client::Answer::TooLarge => Err(Failure::Refused("HTTP 413".to_owned())),
-        }
-    }
+pub fn traffic_points(collector: &str, series: Arc<Series>, answer: &Answer) -> String {
+    let mut lines = Lines::bounded(collector, series);
+    write(&mut lines, answer);
+    lines.finish().to_owned()
 }
 
 fn write(lines: &mut Lines, answer: &Answer) {
     let (summary, epoch) = (&answer.summary, &answer.summary.epoch);
+    // A collector that restarts within an epoch answers twice for it, and neither part may replace the other.
+    let part = if epoch.interrupted { summary.bytes } else { 0 };
+    let time = if epoch.interrupted { spread(epoch.end.0, part) } else { epoch.end.0 };
     let end = |lines: &mut Lines| {
-        lines.integer("partial", epoch.partial).string("basis", summary.basis.name()).end(epoch.end.0)
+        lines.integer("partial", epoch.partial).string("basis", summary.basis.name()).end(time)
     };
     let seconds = epoch.end.since(epoch.start).0 as f64 / 1e9;
     end(lines
@@ -76,7 +68,10 @@ fn write(lines: &mut Lines, answer: &Answer) {
         lines.begin("flow_size").tag("min_packets", Some(class.min_packets));
         end(lines.integer("flows", class.flows).integer("flows_error", class.flows_error));
     }
-    answer.ports.iter().for_each(|port| end(write_port(lines, port)));
+    for (number, port) in (0..).zip(&answer.ports) {
+        write_port(lines, port).integer("partial", epoch.partial).string("basis", summary.basis.name());
+        lines.end_bounded(time, part.wrapping_add(number));
+    }
 }
 
 fn write_port<'a>(lines: &'a mut Lines, port: &PortRate) -> &'a mut Lines {

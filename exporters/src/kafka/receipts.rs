@@ -1,131 +1,68 @@
-//! Turns librdkafka's report on each message into settled parcels.
+//! Gathers librdkafka's report on each message.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
-use crate::feed::{Feed, Parcel, Refused};
 use crate::state::lock;
 
-pub struct Receipt {
-    pub parcel: Arc<Parcel>,
-    unanswered: AtomicU64,
-    refused: Mutex<Refused>,
+pub struct Failure {
+    /// The message's place in its shipment.
+    pub at: usize,
+    pub partition: i32,
+    pub error: KafkaError,
 }
 
-/// The parcels in the hands of one producer.
+#[derive(Default)]
+pub struct Reports {
+    pub confirmed: Vec<usize>,
+    pub failed: Vec<Failure>,
+}
+
+#[derive(Default)]
 pub struct Receipts {
-    feed: Arc<Feed>,
     book: Mutex<Book>,
+    complete: Condvar,
 }
 
+#[derive(Default)]
 struct Book {
-    /// Settled strictly in order: a repeat then ends with each key's newest event, not an older one.
-    outstanding: VecDeque<Arc<Receipt>>,
-    waiting_since: Instant,
+    reports: Reports,
+    /// How many reports end the wait.
+    awaited: usize,
     connection_error: Option<String>,
-    breakdown: Option<String>,
 }
 
-impl Book {
-    fn is_silent(&self, tolerated: Duration) -> bool {
-        !self.outstanding.is_empty() && self.waiting_since.elapsed() >= tolerated
+impl Reports {
+    pub fn count(&self) -> usize {
+        self.confirmed.len() + self.failed.len()
     }
 }
 
 impl Receipts {
-    pub fn new(feed: Arc<Feed>) -> Self {
-        let book = Book {
-            outstanding: VecDeque::new(),
-            waiting_since: Instant::now(),
-            connection_error: None,
-            breakdown: None,
-        };
-        Self { feed, book: Mutex::new(book) }
-    }
-
-    pub fn expect(&self, parcel: Arc<Parcel>) -> Arc<Receipt> {
-        let receipt =
-            Arc::new(Receipt { unanswered: parcel.count().into(), refused: Mutex::default(), parcel });
+    /// The reports since the last call, once there are `awaited` of them or after `limit`.
+    pub fn take(&self, awaited: usize, limit: Duration) -> Reports {
         let mut book = lock(&self.book);
-        if book.outstanding.is_empty() {
-            book.waiting_since = Instant::now();
+        book.awaited = awaited;
+        let waited = self.complete.wait_timeout_while(book, limit, |book| book.reports.count() < awaited);
+        let mut book = waited.unwrap_or_else(PoisonError::into_inner).0;
+        if !book.reports.confirmed.is_empty() {
+            book.connection_error = None;
         }
-        book.outstanding.push_back(receipt.clone());
-        receipt
-    }
-
-    pub fn are_outstanding(&self) -> bool {
-        !lock(&self.book).outstanding.is_empty()
-    }
-
-    /// Why a message was given up that another producer could deliver.
-    pub fn breakdown(&self) -> Option<String> {
-        lock(&self.book).breakdown.clone()
+        std::mem::take(&mut book.reports)
     }
 
     pub fn connection_error(&self) -> Option<String> {
         lock(&self.book).connection_error.clone()
     }
-
-    /// Takes back the unsettled parcels. Later reports on them change nothing.
-    pub fn abandon(&self) -> Vec<Arc<Parcel>> {
-        lock(&self.book).outstanding.drain(..).map(|receipt| receipt.parcel.clone()).collect()
-    }
-
-    pub fn is_silent(&self, tolerated: Duration) -> bool {
-        lock(&self.book).is_silent(tolerated)
-    }
-
-    /// Brokers close idle connections as a matter of course, so only silence towards events is an error.
-    pub fn report_silence(&self, tolerated: Duration) {
-        let book = lock(&self.book);
-        if book.is_silent(tolerated) {
-            self.feed
-                .fail(book.connection_error.clone().unwrap_or_else(|| "no answer from the brokers".into()));
-        }
-    }
-
-    pub fn fail(&self, receipt: &Receipt, topic: &str, error: &KafkaError) {
-        use RDKafkaErrorCode::{InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
-        let reason = format!("topic {topic}: {error}");
-        if matches!(
-            error.rdkafka_error_code(),
-            Some(MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord)
-        ) {
-            self.refuse(receipt, reason);
-        } else {
-            lock(&self.book).breakdown.get_or_insert(reason);
-        }
-    }
-
-    pub fn refuse(&self, receipt: &Receipt, reason: String) {
-        lock(&receipt.refused).add(1, reason);
-        self.answer(receipt);
-    }
-
-    fn answer(&self, receipt: &Receipt) {
-        if receipt.unanswered.fetch_sub(1, Ordering::AcqRel) > 1 {
-            return;
-        }
-        let mut book = lock(&self.book);
-        while let Some(done) =
-            book.outstanding.pop_front_if(|first| first.unanswered.load(Ordering::Acquire) == 0)
-        {
-            self.feed.settle(&done.parcel, std::mem::take(&mut lock(&done.refused)));
-            (book.waiting_since, book.connection_error) = (Instant::now(), None);
-        }
-    }
 }
 
 impl ClientContext for Receipts {
-    /// An outage is logged once by the feed, and not at each of librdkafka's attempts.
+    /// An outage is logged once by the sink, and not at each of librdkafka's attempts.
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka: {facility} {message}");
     }
@@ -142,12 +79,18 @@ impl ClientContext for Receipts {
 }
 
 impl ProducerContext for Receipts {
-    type DeliveryOpaque = Arc<Receipt>;
+    type DeliveryOpaque = usize;
 
-    fn delivery(&self, report: &DeliveryResult<'_>, receipt: Arc<Receipt>) {
+    fn delivery(&self, report: &DeliveryResult<'_>, at: usize) {
+        let mut book = lock(&self.book);
         match report {
-            Ok(_) => self.answer(&receipt),
-            Err((error, message)) => self.fail(&receipt, message.topic(), error),
+            Ok(_) => book.reports.confirmed.push(at),
+            Err((error, message)) => {
+                book.reports.failed.push(Failure { at, partition: message.partition(), error: error.clone() })
+            }
+        }
+        if book.reports.count() == book.awaited {
+            self.complete.notify_one();
         }
     }
 }

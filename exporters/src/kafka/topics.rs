@@ -1,12 +1,12 @@
-//! The topics, and their creation. Their names are public: add, never change.
+//! The topics, and their creation.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use hopscope_events::EventType;
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
@@ -21,42 +21,37 @@ const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
 const CREATE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Topics {
-    names: [String; 5],
+    /// Each one's whole name, by its name without the prefix.
+    names: BTreeMap<&'static str, String>,
     config: KafkaConfig,
     client: ClientConfig,
 }
 
 impl Topics {
-    pub fn new(config: &KafkaConfig, client: ClientConfig) -> Self {
-        let names = ["flows", "queues", "links", "congestion", "drops"];
-        Self {
-            names: names.map(|name| format!("{}.{name}", config.topic_prefix)),
-            config: config.clone(),
-            client,
-        }
+    pub fn new(config: &KafkaConfig, client: ClientConfig, topics: &[&'static str]) -> Self {
+        let names = topics.iter().map(|topic| (*topic, format!("{}.{topic}", config.topic_prefix)));
+        Self { names: names.collect(), config: config.clone(), client }
     }
 
-    pub fn of(&self, event_type: EventType) -> &str {
-        let [flows, queues, links, congestion, drops] = &self.names;
-        match event_type {
-            EventType::FlowPath | EventType::FlowLatency | EventType::HopLatency => flows,
-            EventType::QueueOccupancy | EventType::QueueCongestion => queues,
-            EventType::LinkUtilization => links,
-            EventType::Congestion => congestion,
-            EventType::Drop => drops,
-        }
+    pub fn name(&self, topic: &str) -> &str {
+        &self.names[topic]
     }
 
-    pub fn absent(&self, producer: &Producer) -> Result<Vec<&String>, String> {
+    pub fn absence(&self, topic: &str) -> String {
+        format!("topic {} is absent or closed to this account, which may not create it", self.name(topic))
+    }
+
+    pub fn absent(&self, producer: &Producer) -> Result<Vec<&'static str>, String> {
         let cluster = producer.client().fetch_metadata(None, METADATA_TIMEOUT);
         let cluster =
             cluster.map_err(|error| producer.context().connection_error().unwrap_or(error.to_string()))?;
-        let is_absent = |name: &&String| cluster.topics().iter().all(|topic| topic.name() != *name);
-        Ok(self.names.iter().filter(is_absent).collect())
+        let is_absent = |name: &str| cluster.topics().iter().all(|topic| topic.name() != name);
+        Ok(self.names.iter().filter(|(_, name)| is_absent(name)).map(|(topic, _)| *topic).collect())
     }
 
-    /// Creates those that are absent, and returns those that the brokers would not create.
-    pub fn ensure(&self, producer: &Producer) -> Result<Vec<String>, String> {
+    /// Creates those that are absent, and returns those that the brokers would not create. If that is all of them,
+    /// the account or the prefix is wrong, and it fails.
+    pub fn ensure(&self, producer: &Producer) -> Result<Vec<&'static str>, String> {
         let (absent, mut denied) = (self.absent(producer)?, Vec::new());
         if absent.is_empty() {
             return Ok(denied);
@@ -65,15 +60,18 @@ impl Topics {
         for (name, code) in outcomes.into_iter().filter_map(Result::err) {
             match code {
                 RDKafkaErrorCode::TopicAlreadyExists => {}
-                // The broker may still create it at the first message. If not, that message shows the error.
                 RDKafkaErrorCode::TopicAuthorizationFailed
                 | RDKafkaErrorCode::ClusterAuthorizationFailed
                 | RDKafkaErrorCode::PolicyViolation => {
-                    tracing::warn!("kafka would not create {name}: {code}");
-                    denied.push(name);
+                    // Some brokers create a topic when a producer asks for it. The next look shows that.
+                    let _ = producer.client().fetch_metadata(Some(&name), METADATA_TIMEOUT);
+                    denied.extend(absent.iter().copied().filter(|topic| self.name(topic) == name));
                 }
                 _ => return Err(format!("cannot create topic {name}: {code}")),
             }
+        }
+        if denied.len() == self.names.len() {
+            return Err(self.absence(denied[0]));
         }
         // Brokers learn of a new topic a little later, and until then it would pass for deleted.
         let began = Instant::now();
@@ -83,10 +81,11 @@ impl Topics {
         Ok(denied)
     }
 
-    pub fn create(&self, names: &[&String]) -> KafkaResult<Vec<rdkafka::admin::TopicResult>> {
+    fn create(&self, topics: &[&str]) -> KafkaResult<Vec<rdkafka::admin::TopicResult>> {
         let admin: AdminClient<DefaultClientContext> = self.client.create()?;
         let retention = Duration::from(self.config.retention).as_millis().to_string();
-        let topics = names.iter().map(|name| {
+        let topics = topics.iter().map(|topic| {
+            let name = self.name(topic);
             let replication = TopicReplication::Fixed(self.config.replication.map_or(-1, i32::from));
             NewTopic::new(name, self.config.partitions.into(), replication).set("retention.ms", &retention)
         });

@@ -158,7 +158,7 @@ fn points_older_than_the_retention_are_refused_and_the_rest_stored() {
     let batch: serde_json::Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     assert_eq!((&batch["sink"], &batch["refused"]), (&"influx".into(), &5.into()));
     assert!(is_explained(batch["reason"].as_str().unwrap()));
-    assert_eq!(batch["events"], serde_json::to_value(events).unwrap());
+    assert_eq!(batch["events"], serde_json::to_value(&events[..5]).unwrap());
 }
 
 #[test]

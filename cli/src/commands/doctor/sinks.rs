@@ -1,4 +1,4 @@
-//! Asks whether the configured InfluxDB and Kafka answer. It writes nothing to them.
+//! Asks whether the configured InfluxDB and Kafka answer. It stores nothing in them.
 
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
@@ -13,14 +13,15 @@ pub fn check(config: &Config, diagnosis: &mut Diagnosis) {
     let influx = config
         .influx
         .url
-        .iter()
+        .as_ref()
         .map(|url| (format!("InfluxDB at {url}"), "influx.url", ask_influx(url, config)));
+    let influx_answers = influx.as_ref().map(|(.., outcome)| outcome.is_ok());
     let brokers = config.kafka.brokers.iter().flat_map(|brokers| brokers.split(',')).map(str::trim);
     let kafka = brokers.map(|broker| {
         let outcome = connect(broker).map(|()| "accepts connections").map_err(|error| error.to_string());
         (format!("Kafka at {broker}"), "kafka.brokers", outcome)
     });
-    for (sink, key, outcome) in influx.chain(kafka) {
+    for (sink, key, outcome) in influx.into_iter().chain(kafka) {
         match outcome {
             Ok(answer) => diagnosis.add(Severity::Note, "sink_reachable", None, format!("{sink} {answer}.")),
             Err(cause) => diagnosis.add(
@@ -29,6 +30,16 @@ pub fn check(config: &Config, diagnosis: &mut Diagnosis) {
                 None,
                 format!("{sink} is unreachable: {cause}. Check {key}, and that it is running. Events wait in the journal."),
             ),
+        }
+    }
+    if let Some((url, true)) = config.influx.url.as_ref().zip(influx_answers) {
+        let findings = hopscope_exporters::inspect_influx(url, &config.influx).unwrap_or_default();
+        if let Some(obstacle) = findings.obstacle {
+            let text = format!("InfluxDB at {url} takes no events: {obstacle}. Events wait in the journal.");
+            diagnosis.add(Severity::Problem, "sink_unwritable", None, text);
+        }
+        if let Some(mismatch) = findings.retention_mismatch {
+            diagnosis.add(Severity::Warning, "sink_retention", None, format!("{mismatch}."));
         }
     }
 }

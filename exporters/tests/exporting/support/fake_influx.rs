@@ -30,8 +30,10 @@ impl FakeInflux {
                 thread::spawn(move || {
                     let mut connection = BufReader::new(connection);
                     while let Some(request) = read_request(&mut connection) {
-                        let status = answer(&request);
-                        if status == 204 {
+                        // Only the question for the server's version has no body.
+                        let is_write = request.headers.contains_key("content-length");
+                        let status = if is_write { answer(&request) } else { 204 };
+                        if is_write && status == 204 {
                             store.lock().unwrap().push(request);
                         }
                         let reply = format!("HTTP/1.1 {status} Status\r\nContent-Length: 0\r\n\r\n");
@@ -58,7 +60,8 @@ fn read_request(connection: &mut BufReader<TcpStream>) -> Option<Request> {
     let headers: BTreeMap<_, _> = head
         .filter_map(|line| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned())))
         .collect();
-    let mut bytes = vec![0; headers.get("content-length")?.parse().ok()?];
+    headers.get("host")?;
+    let mut bytes = vec![0; headers.get("content-length").map_or(Ok(0), |length| length.parse()).ok()?];
     connection.read_exact(&mut bytes).ok()?;
     let body = match headers.get("content-encoding") {
         Some(_) => std::io::read_to_string(flate2::read::GzDecoder::new(&bytes[..])).unwrap(),

@@ -1,0 +1,36 @@
+//! `hopscope resend`: sends again what the sinks refused.
+
+use anyhow::Result;
+use hopscope_exporters::{Resend, Resent};
+
+use crate::config::Config;
+use crate::failure::unusable;
+use crate::live::Storage;
+use crate::output::{Printer, Style};
+
+pub fn resend(config: &Config, style: Style) -> Result<()> {
+    let (folder, mut printer) = (Storage::lasting_folder(config), Printer::new(style));
+    let files =
+        Resend::open(folder, &config.collector.name, &config.influx, &config.kafka).map_err(unusable)?;
+    let (mut all, mut kept) = (0, 0);
+    for resent in files {
+        (all, kept) = (all + 1, kept + usize::from(resent.reason.is_some()));
+        printer.line(&resent, &describe(&resent).replace(char::is_control, " "))?;
+    }
+    if all == 0 && style == Style::Table {
+        printer.line(&(), &format!("Nothing is set aside in {}.", folder.display()))?;
+    }
+    anyhow::ensure!(kept == 0, "{kept} of {all} files remain");
+    Ok(())
+}
+
+fn describe(Resent { file, accepted, remaining, reason }: &Resent) -> String {
+    let file = file.display();
+    match (remaining, reason) {
+        (_, None) => format!("{file}: all {accepted} accepted"),
+        (Some(remaining), Some(reason)) => {
+            format!("{file}: {accepted} accepted, {remaining} remain: {reason}")
+        }
+        (None, Some(reason)) => format!("{file}: {reason}"),
+    }
+}

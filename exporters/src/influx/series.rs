@@ -1,0 +1,153 @@
+//! Bounds the series whose tags come from the network. The file `influx-series` lists them across restarts.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use crate::state::lock;
+use crate::{ExportError, InfluxConfig};
+
+const VERSION: u32 = 1;
+
+/// The ledger has room of its own, so that it can still show what fills the rest.
+const LEDGER_SERIES: usize = 10_000;
+
+pub struct Series {
+    limit: usize,
+    known: Mutex<Known>,
+    file: Mutex<ListFile>,
+}
+
+#[derive(Default)]
+struct Known {
+    of_network: HashSet<Box<str>>,
+    of_ledger: HashSet<Box<str>>,
+    /// The lines that have yet to go to the file.
+    added: String,
+    points_overflowed: u64,
+}
+
+struct ListFile {
+    path: PathBuf,
+    /// Of its whole lines. Whatever follows them is written over.
+    length: u64,
+    unwritten: String,
+    is_failing: bool,
+}
+
+impl Known {
+    /// The set that a series belongs in, and the limit of that set.
+    fn pool(&mut self, key: &str, limit: usize) -> (&mut HashSet<Box<str>>, usize) {
+        if key.starts_with("ledger") {
+            (&mut self.of_ledger, LEDGER_SERIES)
+        } else {
+            (&mut self.of_network, limit)
+        }
+    }
+}
+
+impl Series {
+    pub fn open(data_dir: &Path, config: &InfluxConfig) -> Result<Self, ExportError> {
+        let path = data_dir.join("influx-series");
+        let stored = match fs::read(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(ExportError::unusable(path, error));
+            }
+            stored => stored.unwrap_or_default(),
+        };
+        let text = stored.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let text = &text[..text.rfind('\n').map_or(0, |end| end + 1)];
+        // Another database has none of these series.
+        let heading = format!("version {VERSION}, database {}\n", config.database);
+        let (keys, length, unwritten) = match text.strip_prefix(&heading) {
+            Some(keys) => (keys, text.len() as u64, String::new()),
+            None => ("", 0, heading),
+        };
+        let mut known = Known::default();
+        for key in keys.lines() {
+            known.pool(key, 0).0.insert(key.into());
+        }
+        let file = ListFile { path, length, unwritten, is_failing: false };
+        Ok(Self { limit: config.max_series, known: Mutex::new(known), file: Mutex::new(file) })
+    }
+
+    /// Whether a point may go to the series `key`. One that may not is counted.
+    pub fn admit(&self, key: &str) -> bool {
+        let mut known = lock(&self.known);
+        let (pool, limit) = known.pool(key, self.limit);
+        if pool.contains(key) {
+            return true;
+        }
+        if pool.len() < limit {
+            pool.insert(key.into());
+            known.added.extend([key, "\n"]);
+            return true;
+        }
+        known.points_overflowed += 1;
+        if known.points_overflowed == 1 {
+            drop(known);
+            tracing::warn!(
+                "influx has its limit of {limit} series, so the points of further ones, such as {key}, go to series tagged `overflow`; see influx.max_series"
+            );
+        }
+        false
+    }
+
+    /// Comes before the points are sent, so that a repeat after a crash puts each in the same series.
+    pub fn save(&self) {
+        let mut file = lock(&self.file);
+        let added = std::mem::take(&mut lock(&self.known).added);
+        if added.is_empty() && !file.is_failing {
+            return;
+        }
+        file.unwritten += &added;
+        let outcome = file.append();
+        if let (Err(error), false) = (&outcome, file.is_failing) {
+            tracing::warn!("cannot write {}, and will try again: {error}", file.path.display());
+        }
+        file.is_failing = outcome.is_err();
+    }
+
+    /// The series that count towards `influx.max_series`, and the points that found no room.
+    pub fn counts(&self) -> (u64, u64) {
+        let known = lock(&self.known);
+        (known.of_network.len() as u64, known.points_overflowed)
+    }
+}
+
+impl ListFile {
+    fn append(&mut self) -> io::Result<()> {
+        let mut file = File::options().create(true).append(true).mode(0o600).open(&self.path)?;
+        file.set_len(self.length.min(file.metadata()?.len()))?;
+        file.write_all(self.unwritten.as_bytes())?;
+        file.sync_data()?;
+        self.length += std::mem::take(&mut self.unwritten).len() as u64;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_outlives_a_torn_line_but_not_a_change_of_database() {
+        let folder = tempfile::tempdir().unwrap();
+        let admitted = |database: &str, keys: [&str; 3]| {
+            let config = InfluxConfig { database: database.into(), max_series: 2, ..InfluxConfig::default() };
+            let series = Series::open(folder.path(), &config).unwrap();
+            let admitted = keys.map(|key| series.admit(key));
+            series.save();
+            admitted
+        };
+        assert_eq!(admitted("one", ["a", "a", "a"]), [true; 3]);
+        let mut file = File::options().append(true).open(folder.path().join("influx-series")).unwrap();
+        file.write_all(b"torn\xc3").unwrap();
+        assert_eq!(admitted("one", ["b", "c", "ledger_sender"]), [true, false, true]);
+        assert_eq!(admitted("one", ["c", "b", "a"]), [false, true, true]);
+        assert_eq!(admitted("two", ["c", "d", "a"]), [true, true, false]);
+    }
+}
