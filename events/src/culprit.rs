@@ -1,7 +1,5 @@
 //! The flows that filled a queue.
 
-use std::hash::{Hash, Hasher};
-
 use serde::{Deserialize, Serialize};
 
 use crate::FlowKey;
@@ -38,11 +36,6 @@ impl From<f64> for Share {
 /// Largest first. Empty where the reporter does not count them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Culprits(pub Vec<Culprit>);
-
-/// They stay out of an event's ID, so that an episode has one ID whether or not its collector knows them.
-impl Hash for Culprits {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
-}
 
 impl Culprits {
     /// `total` is the bytes of all flows, named or not. Shares are rounded down, and so never exceed the whole.

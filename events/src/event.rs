@@ -1,7 +1,6 @@
 //! What the collector exports.
 
 use std::fmt;
-use std::hash::BuildHasher;
 use std::str::FromStr;
 
 use crate::{Culprits, FlowKey, LinkKey, Path, QueueKey, Span, Timestamp};
@@ -34,7 +33,7 @@ pub struct Reading {
     pub previous: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body {
     /// The hops carry no latencies: those are events of their own.
     FlowPath {
@@ -139,7 +138,7 @@ named_enum!(Reason {
 impl Event {
     /// Takes no randomness, so a replay gives the same IDs each time.
     pub fn new(serial: u64, time: Timestamp, reason: Reason, body: Body) -> Self {
-        let digest = foldhash::quality::FixedState::default().hash_one((time, reason, &body));
+        let digest = crate::event_digest::digest(time, reason, &body);
         Self { id: EventId { digest, serial }, time, reason, body }
     }
 }

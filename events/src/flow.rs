@@ -74,6 +74,12 @@ impl FlowKey {
         self
     }
 
+    /// The addresses, the transport and the overlay, as an event's ID is made from them.
+    #[inline]
+    pub(crate) fn words(&self) -> ([u64; 4], u64, u64) {
+        (self.addresses, self.transport, self.overlay)
+    }
+
     #[inline]
     pub fn is_ipv6(&self) -> bool {
         self.transport & IPV6 != 0

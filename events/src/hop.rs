@@ -102,6 +102,12 @@ impl LinkKey {
 pub struct QueueKey(u64);
 
 impl QueueKey {
+    /// As an event's ID is made from it.
+    #[inline]
+    pub(crate) fn word(self) -> u64 {
+        self.0
+    }
+
     #[inline]
     pub fn link(self) -> LinkKey {
         LinkKey(self.0 & !0xffff)

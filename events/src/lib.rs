@@ -5,6 +5,7 @@ mod culprit;
 pub mod detect;
 pub mod drop_reasons;
 mod event;
+mod event_digest;
 mod event_from_json;
 mod event_json;
 mod flow;
