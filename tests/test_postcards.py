@@ -246,7 +246,8 @@ def dta_postcard(sequence, node, hop_limit):
 
 
 def test_hops_from_a_reporter_and_from_a_switch_that_speaks_dta_meet_in_the_translator(roles):
-    collector, translator, reporter = roles.collector(), roles.translator(), roles.reporter()
+    collector, translator = roles.collector(), roles.translator()
+    reporter = roles.reporter("--time-unit", "ns")
     send(reporter.address_of("reports"), sd_fabric({"ttl": 62}, hop(2)))
     send(
         translator.address_of("DTA"),
@@ -263,3 +264,19 @@ def test_hops_from_a_reporter_and_from_a_switch_that_speaks_dta_meet_in_the_tran
     ledger = translator.stop()
     assert ledger["balanced"] and ledger["translator"]["rejected"] == {"truncated": 1}
     assert (ledger["translator"]["postcards"], ledger["translator"]["dta_lost"]) == (3, 0)
+
+
+def test_a_path_that_waits_at_a_clean_stop_is_written_or_else_counted(roles):
+    collector, translator = roles.collector(), roles.translator()
+    send(translator.address_of("DTA"), dta_postcard(0, 1, 63), dta_postcard(1, 2, 62))
+    written = translator.stop()["translator"]
+    assert written["postcard_appends"] == 1 and written["postcard_paths_lost"] == 0
+    assert eventually(lambda: collector.get("/api/v1/flows")["items"], "the path")[0]["path"] == [1, 2]
+
+    translator = roles.translator()
+    send(translator.address_of("DTA"), dta_postcard(0, 1, 63))
+    eventually(lambda: translator.get("/api/v1/ledger")["translator"]["postcards"], "the postcard")
+    collector.kill()
+    translator.wait_for("WARN")
+    ledger = translator.stop()["translator"]
+    assert ledger["postcard_appends"] + ledger["postcard_paths_lost"] == 1

@@ -90,6 +90,9 @@ impl Translator {
     pub fn stop(&mut self) {
         self.disconnect();
         self.essentials.abandon(&mut self.counts);
+        while self.postcards.next_due(Timestamp::NEVER).is_some() {
+            self.counts.postcard_paths_lost += 1;
+        }
         self.plain_streams.close_gaps(Timestamp::NEVER);
     }
 
@@ -226,6 +229,8 @@ impl Translator {
         if let Some(connection) = &mut self.connection {
             self.counts.postcard_appends += u64::from(joined.append);
             self.path_writer.write(now, joined, connection, &mut self.output);
+        } else {
+            self.counts.postcard_paths_lost += 1;
         }
     }
 
@@ -313,9 +318,9 @@ impl Translator {
             .is_none_or(|connection| connection.is_idle() && self.aggregator.cached() == 0)
     }
 
-    /// Whether essential reports are waiting for a collector that is there.
+    /// Whether essential reports or joined paths are waiting for a collector that is there.
     pub fn awaits_collector(&self) -> bool {
-        self.connection.is_some() && self.essentials.count() > 0
+        self.connection.is_some() && (self.essentials.count() > 0 || self.postcards.has_waiting())
     }
 
     /// RoCEv2 for the collector. Each train must leave as one send. The caller clears what it has sent.

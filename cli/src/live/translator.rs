@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use hopscope_events::Timestamp;
 use hopscope_events::ledger::Ledger;
 use hopscope_net::{ControlEvent, wait_readable};
 use hopscope_translator::Translator;
@@ -69,6 +70,9 @@ pub fn translator(config: &Config, reloader: Reloader, style: Style) -> Result<(
         })?;
         let is_reading = collector.is_some() || disconnected_at.elapsed() >= CONNECT_GRACE;
         let has_reports = is_reading && dta.receive(wall_clock(), &mut translator)?;
+        if stop.is_set() && !has_reports {
+            translator.write_paths(now, Timestamp::NEVER);
+        }
         translator.tick(now);
         // A write that cannot be sent is one that the network lost, and is sent again when the gap shows.
         if let Some(collector) = collector {

@@ -28,6 +28,8 @@ stage!(TranslatorLedger {
         key_writes: "Key-Writes accepted, postcards among them",
         postcards: "Postcards accepted",
         postcard_appends: "Appends made of the paths that postcards were joined into",
+        #[loss("joined paths not written")]
+        postcard_paths_lost: "Paths joined from postcards that no collector was there to take",
         appends: "Appends accepted",
         aggregations: "Key-Increments and reports of sketches accepted",
         fetch_adds: "FETCH_ADDs produced, which are also counted as RDMA WRITEs",

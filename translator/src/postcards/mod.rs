@@ -69,6 +69,10 @@ impl Postcards {
         self.flows.len()
     }
 
+    pub fn has_waiting(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.is_empty())
+    }
+
     /// Returns the path as it stood, if the postcard changes it again before its wait is over.
     pub fn take(&mut self, now: Timestamp, postcard: &Postcard) -> Result<Option<Joined>, DtaError> {
         let Postcard { flow, time, is_news, appends, copies, .. } = *postcard;
