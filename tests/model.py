@@ -19,6 +19,7 @@ class Model:
         self.refreshed = {}
         self.last_seen = {}
         self.spells = {}
+        self.newest = {}
 
     def observe(self, time, flow, hops, has_congestion):
         self.pass_time(time)
@@ -29,10 +30,16 @@ class Model:
                 "queue_occupancy": hop.occupancy,
                 "queue_congestion": hop.congestion if has_congestion else None,
             }
-            self.measure_port(time, queue, values)
+            key = tuple(queue.items())
+            is_late = hop.occupancy is not None and self.is_late(key, time, hop.clock)
+            is_void = is_late and (hop.occupancy <= self.rules["congestion_low"]) == (key in self.spells)
+            if not is_void:
+                self.measure_port(time, queue, values)
             self.measure_port(time, link, {"link_utilization": hop.utilization})
-            if hop.occupancy is not None:
-                self.follow_congestion(time, tuple(queue.items()), hop.occupancy, flow)
+            if hop.occupancy is not None and not is_void:
+                if not is_late and (key in self.spells or hop.occupancy >= self.rules["congestion_high"]):
+                    self.newest[key] = (time, hop.clock)
+                self.follow_congestion(time, key, hop.occupancy, flow)
 
         self.last_seen[flow] = time
         refresh = self.take_refresh(flow, time)
@@ -45,6 +52,14 @@ class Model:
         for at, hop in enumerate(hops):
             place = {"node_id": hop.node, "hop": at}
             self.measure(time, "hop_latency", (flow, hop.node), identity | place, hop.latency, refresh)
+
+    def is_late(self, queue, time, clock):
+        if queue not in self.newest:
+            return False
+        newest_time, newest_clock = self.newest[queue]
+        if clock and newest_clock and clock != newest_clock:
+            return (newest_clock - clock) % 2**32 < 2**30 and abs(time - newest_time) < 2 * 10**9
+        return 0 < newest_time - time < 10**9
 
     def pass_time(self, now):
         for flow, seen in list(self.last_seen.items()):

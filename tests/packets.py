@@ -32,6 +32,8 @@ class Hop:
     utilization: int | None = 20
     # Only INT 0.5 has this.
     congestion: int | None = 0
+    # The ingress timestamp: of all of a report's hops, or of none.
+    clock: int | None = None
 
 
 def _known(value, prefix=0):
@@ -40,6 +42,8 @@ def _known(value, prefix=0):
 
 def _hop(hop, version):
     words = [hop.node, 7 << 16 | hop.port, _known(hop.latency), _known(hop.occupancy, hop.queue)]
+    if hop.clock is not None:
+        words += [0, hop.clock] if version == "2.0" else [hop.clock]
     if version == "0.5":
         words.append(_known(hop.congestion, hop.queue))
     return struct.pack(f"!{len(words) + 1}I", *words, _known(hop.utilization))
@@ -47,13 +51,15 @@ def _hop(hop, version):
 
 def _int(flow, hops, version):
     stack = b"".join(_hop(hop, version) for hop in reversed(hops))
-    words = len(stack) // 4
+    words, has_clock = len(stack) // 4, any(hop.clock is not None for hop in hops)
+    bitmap = 0xF100 | has_clock << 11
     if version == "0.5":
         tail = struct.pack("!BHB", flow.protocol, flow.dst_port, 0)
-        return struct.pack("!BxBxBBBBHxx", 1, words + 4, 0, 6, 32, len(hops), 0xF300) + stack + tail
+        header = struct.pack("!BxBxBBBBHxx", 1, words + 4, 0, 6 + has_clock, 32, len(hops), bitmap | 0x0200)
+        return header + stack + tail
     if version == "1.0":
-        return struct.pack("!BxBxBxBBHxx", 1, words + 3, 0x10, 5, 8, 0xF100) + stack
-    return struct.pack("!BBxxBxBBH6x", 0x10, words + 3, 0x20, 5, 8, 0xF100) + stack
+        return struct.pack("!BxBxBxBBHxx", 1, words + 3, 0x10, 5 + has_clock, 8, bitmap) + stack
+    return struct.pack("!BBxxBxBBH6x", 0x10, words + 3, 0x20, 5 + 2 * has_clock, 8, bitmap) + stack
 
 
 def ip_packet(src, dst, protocol, payload):

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -24,9 +25,12 @@ from packets import START, Flow, Hop, capture_of, drop_report, frame, pcap, repo
 from playwright.sync_api import expect
 from test_captures import NAMES
 from test_detection import detect_flags, traffic
+from test_queue_episodes import ORDERS, capture_in_order
+from test_time_units import clock_in_header_alone, keep_sending, live_latencies, stacked
 from xdp_link import start_baseline, xdp_link
 
 CAP_SYS_ADMIN = 21
+UDP_SEGMENT = 103
 COSTS = ["xdp_ns_per_report", "pipeline_ns_per_report", "collector_ns_per_report"]
 
 
@@ -144,6 +148,11 @@ def test_each_senders_format_reaches_the_kernel(tmp_path):
     assert_same_events(compare(tmp_path / "senders.pcap", "--set", f"reporter.senders={formats}"))
 
 
+@pytest.mark.parametrize("name", ORDERS)
+def test_both_judge_a_queue_by_the_reports_own_times(tmp_path, name):
+    assert_same_events(compare(capture_in_order(tmp_path / "in", name)))
+
+
 def test_the_sweep_draws_a_bar_for_every_figure(tmp_path):
     points = run_json("compare", "--sweep", tmp_path / "sweep.html", "--flows", 1000, "--reports", 2000)
     assert {point["varied"] for point in points} == {
@@ -233,6 +242,51 @@ def test_live_reports_reach_the_api_and_the_sinks_under_the_baselines_name(
     assert (ledger["reports_received"], ledger["baseline"]["rejected"]) == (5, {"unknown_version": 1})
     assert ledger["events"] == ledger["sinks"]["influx"]["events_delivered"] == 17
     assert [row["collector"] for row in influx.rows("SELECT * FROM flow_path")] == ["baseline"] * 3
+
+
+@pytest.mark.parametrize(
+    ("build", "latency", "assumed"),
+    [(stacked, 700_000, 0), (clock_in_header_alone, 700_000, 0), (lambda _: stacked(5), 700, 1)],
+)
+def test_live_latencies_wait_for_their_senders_time_unit(link, start, build, latency, assumed):
+    baseline = start_baseline(start)
+    found = keep_sending(lambda payload: link.send(frame(payload)), build, lambda: live_latencies(baseline))
+    ledger = baseline.stop()["baseline"]
+    assert (found, ledger["time_units_assumed"]) == ({latency}, assumed)
+    assert ledger["latencies_withheld"] >= 2
+
+
+@pytest.mark.parametrize(("interface", "read", "unread"), [("lo", 3 * 60, 0), ("bridge", 3, 3 * 59)])
+def test_a_train_that_the_kernel_joined_is_read_or_counted(link, start, interface, read, unread):
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("0")
+    link.namespace.ip(
+        "link add bridge type bridge",
+        "link set collector master bridge",
+        "link set bridge up",
+        "address add 198.51.100.1/24 dev switch",
+    )
+    baseline = start("baseline", "--interface", interface, "--http", "127.0.0.1:0")
+    baseline.wait_for("serving")
+    eventually(lambda: "state UP" in link.show("bridge"), "the bridge")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, True)
+        # The first two are shorter than the longest datagram that it takes, and the last is longer.
+        for version, payload in [("0.5", b""), ("2.0", b""), ("1.0", bytes(300))]:
+            train = [report(Flow(src_port=at), [Hop(1), Hop(2)], version, at) + payload for at in range(60)]
+            sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, len(train[0]))
+            sender.sendto(b"".join(train), ("127.0.0.1" if interface == "lo" else "198.51.100.255", 54321))
+    eventually(lambda: baseline.get("/api/v1/ledger")["baseline"]["reports_received"] >= read, "the reports")
+    ledger = baseline.stop()["baseline"]
+    assert (ledger["reports_decoded"], ledger["reports_unread"], ledger["rejected"]) == (read, unread, {})
+
+
+def test_a_router_keeps_what_it_forwards_to_the_report_port_of_another_host(link, start):
+    Path("/proc/sys/net/ipv4/conf/collector/forwarding").write_text("1")
+    baseline, own = start_baseline(start), frame(report(Flow(src_port=1), [Hop(1)]))
+    other = frame(report(Flow(src_port=2), [Hop(1)]))
+    link.send(other[:33] + b"\x63" + other[34:], own)
+    flows = eventually(lambda: baseline.get("/api/v1/flows", src_port=1)["items"], "its own report")
+    assert len(flows) == baseline.stop()["reports_received"] == 1
 
 
 def test_the_console_shows_what_the_baseline_finds(link, start):

@@ -91,7 +91,7 @@ def test_a_private_layout_is_refused_until_it_is_described_and_doctor_says_so(ca
         ("tr05-onos.pcap", "onos", {"wrong_port", "bad_checksum"}),
         ("tr10-hopml-short.pcap", "onos", set()),
         ("tr10-amlight-synthetic.pcap", "noviflow", {"wrong_port"}),
-        ("tr20-md-bmv2-2.pcapng", "bmv2", {"wrong_port", "bad_checksum", "wrong_time_unit"}),
+        ("tr20-md-bmv2-2.pcapng", "bmv2", {"wrong_port", "bad_checksum"}),
         ("int21-mx-data.pcap", "spec", {"no_hops"}),
         ("ioam-linux-trace.pcap", "spec", set()),
     ],

@@ -33,7 +33,7 @@ def detect_flags(mode):
 
 
 def traffic(seed):
-    """Five seconds of slow drift, one-packet spikes, quick flaps, missing values, silences and one long pause."""
+    """Five seconds of slow drift, one-packet spikes, quick flaps, missing values, late reports, silences and one long pause."""
     chance = random.Random(seed)
     flows = {}
     for number in range(24):
@@ -63,7 +63,7 @@ def traffic(seed):
         if chance.random() < 0.01:
             paths.reverse()
         path = paths[chance.random() < 0.01]
-        hops = []
+        hops, delay = [], chance.choice([0, 0, 0, 0, 20 * MILLISECOND])
         for node in path:
             port, queue = (node + len(path)) % 2, number % 2
             is_bursting = node % 5 == 0 and step // 300 % 7 == node // 5
@@ -77,6 +77,7 @@ def traffic(seed):
                     occupancy + chance.randrange(380, 400) if occupancy and is_bursting else occupancy,
                     drifting(("utilization", node, port), 0.7, 30),
                     drifting(("congestion", node, port, queue), 0.3, 9),
+                    (time - delay + 77 * node) % 2**32 if number % 3 else None,
                 )
             )
         yield time, flow, hops, version

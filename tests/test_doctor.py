@@ -68,14 +68,16 @@ def test_the_printed_settings_cure_the_port_and_one_senders_time_unit(examine, c
     frames = sorted(
         [*ticking(9, 1000, sender="192.0.2.11", port=5900), *ticking(9, port=5900)], key=lambda pair: pair[0]
     )
-    lines = examine(frames)
+    assert codes(examine(frames)) == {"wrong_port"}
+    stated = ("--time-unit", "ns")
+    lines = examine(frames, *stated)
     assert codes(lines) == {"wrong_port", "wrong_time_unit"}
-    assert "doctor" in run("replay", tmp_path / "in").stderr
-    flags = cure(lines)
+    assert "doctor" in run("replay", tmp_path / "in", *stated).stderr
+    flags = (*cure(lines), *stated)
     assert codes(examine(frames, *flags)) == set()
     assert "doctor" not in run("replay", tmp_path / "in", *flags).stderr
     assert set(values(replay(tmp_path / "in", *flags)[0], "flow_latency", "value")) == {(803,), (803_000,)}
-    assert 'address = "192.0.2.11"\ntime_unit = "us"' in run("doctor", tmp_path / "in").stdout
+    assert 'address = "192.0.2.11"\ntime_unit = "us"' in run("doctor", tmp_path / "in", *stated).stdout
 
 
 def test_a_stack_that_two_dialects_fit_is_settled_by_the_senders_other_reports(examine, cure):
@@ -103,7 +105,7 @@ def test_another_port_is_no_problem_when_an_interface_is_read(examine):
     assert codes(examine(ticking(1, port=5900), "--set", "reporter.interface=eth0")) == set()
 
 
-def test_a_replay_warns_of_the_time_unit_however_slowly_a_pipe_delivers(tmp_path):
+def test_a_replay_warns_of_a_wrongly_stated_time_unit_however_slowly_a_pipe_delivers(tmp_path):
     whole = write(tmp_path / "in", ticking(9, 1000)).read_bytes()
     # A socket of packets hands the reader one piece at a time.
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -111,7 +113,7 @@ def test_a_replay_warns_of_the_time_unit_however_slowly_a_pipe_delivers(tmp_path
         for piece in (whole[:1], whole[1:2], whole[2:24], whole[24:300], whole[300:]):
             ours.send(piece)
         ours.shutdown(socket.SHUT_WR)
-        assert "--time-unit us" in run("replay", "-", stdin=theirs).stderr
+        assert "--time-unit us" in run("replay", "-", "--time-unit", "ns", stdin=theirs).stderr
 
 
 def test_gaps_reordering_and_bad_checksums_are_counted(examine):

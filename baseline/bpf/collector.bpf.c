@@ -3,6 +3,7 @@
 
 #include "flows.h"
 #include "ports.h"
+#include "trains.h"
 
 #define MAX_REPORTS_IN_DATAGRAM 512
 #define MAX_QUESTIONS 56
@@ -47,15 +48,19 @@ __noinline int send_drop(struct workspace *w)
 static __always_inline void scale_latency(struct workspace *w, struct hop *hop)
 {
 	__u64 ns = (__u64)hop->latency * w->format.ns_per_unit;
-	if (hop->latency != UNKNOWN && ns >= UNKNOWN)
-		w->counters.latencies_out_of_range++;
-	hop->latency = ns < UNKNOWN ? ns : UNKNOWN;
+	if (hop->latency == UNKNOWN)
+		return;
+	w->counters.latencies_withheld += !w->format.ns_per_unit;
+	w->counters.latencies_out_of_range += ns >= UNKNOWN;
+	hop->latency = w->format.ns_per_unit && ns < UNKNOWN ? ns : UNKNOWN;
 }
 
 __noinline int observe_report(struct workspace *w)
 {
 	if (!w)
 		return 0;
+	if (unlikely(w->must_learn_unit))
+		learn_unit(w);
 	w->is_path_named = true;
 	for (int index = 0; index < MAX_HOPS && index < w->hop_count; index++) {
 		struct hop *hop = &w->hops[index];
@@ -65,6 +70,7 @@ __noinline int observe_report(struct workspace *w)
 		}
 		if (unlikely(w->format.ns_per_unit != 1))
 			scale_latency(w, hop);
+		w->hop_index = index;
 		observe_hop_ports(w, hop);
 	}
 	if (likely(w->is_path_named && has_whole_path(w))) {
@@ -76,7 +82,7 @@ __noinline int observe_report(struct workspace *w)
 }
 
 // Only Report 2.0 has several in a datagram.
-static __always_inline void take_reports(struct workspace *w)
+static __always_inline void take_reports(struct xdp_md *frame, struct workspace *w)
 {
 	w->next_report = 0;
 	for (int report = 0; report < MAX_REPORTS_IN_DATAGRAM; report++) {
@@ -84,7 +90,7 @@ static __always_inline void take_reports(struct workspace *w)
 		w->counters.outcomes[within(refusal, 16)]++;
 		if (!refusal)
 			observe_report(w);
-		if (likely(!w->next_report))
+		if (likely(!w->next_report) && (likely(!w->train_len) || !next_segment(frame, w)))
 			return;
 	}
 	w->counters.outcomes[TOO_LONG]++;
@@ -95,6 +101,9 @@ static __always_inline void choose_format(struct workspace *w, const __u32 sende
 	struct sender_prefix key = { 128, { sender[0], sender[1], sender[2], sender[3] } };
 	struct format *own = settings.has_sender_formats ? bpf_map_lookup_elem(&sender_formats, &key) : NULL;
 	w->format = own ? *own : (struct format){ settings.format.dialect, settings.format.ns_per_unit };
+	w->must_learn_unit = false;
+	if (!w->format.ns_per_unit)
+		recall_unit(w, sender);
 }
 
 // Returns an enum refusal. One copy is cheaper than proving each later read to the verifier.
@@ -131,10 +140,13 @@ static __always_inline int collect(struct xdp_md *frame, __u64 replay_time)
 		w->now = replay_time;
 	choose_format(w, datagram.sender);
 	int refusal = copy_payload(frame, w, &datagram);
+	w->train_len = 0;
+	if (unlikely(trains() && w->datagram_len) && split_train(frame, w, datagram.at))
+		refusal = ACCEPTED;
 	if (unlikely(refusal))
 		w->counters.outcomes[refusal]++;
 	else
-		take_reports(w);
+		take_reports(frame, w);
 	return settings.passes_reports ? XDP_PASS : XDP_DROP;
 }
 
@@ -170,6 +182,7 @@ struct {
 	struct drop_record drop;
 	struct port_record port;
 	struct frame_header header;
+	struct clock_record clock;
 	struct question question;
 	enum refusal refusal;
 } described;

@@ -33,6 +33,22 @@ struct datagram {
 	__u32 at, len;
 };
 
+// User space sets both on a host that forwards, where "any address" must not take what is meant for others.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} is_forwarding SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 16384);
+	__type(key, __u32[4]);
+	__type(value, __u8);
+} own_addresses SEC(".maps");
+
 static __always_inline bool is_vlan_tag(__u16 ether_type)
 {
 	return ether_type == 0x8100 || ether_type == 0x88a8 || ether_type == 0x9100;
@@ -44,7 +60,11 @@ static __always_inline bool is_ours(const volatile struct listen *listen, const 
 #pragma unroll
 	for (int word = 0; word < 4; word++)
 		difference |= (address[word] ^ listen->address[word]) & listen->mask[word];
-	return !difference;
+	__u32 zero = 0, *forwards = bpf_map_lookup_elem(&is_forwarding, &zero);
+	if (difference || !forwards || !*forwards)
+		return !difference;
+	__u32 key[4] = { address[0], address[1], address[2], address[3] };
+	return bpf_map_lookup_elem(&own_addresses, key);
 }
 
 // Checksums are not looked at: switches leave them zero. Fragments are left to the kernel.

@@ -88,6 +88,7 @@ static __always_inline int parse_flow(struct workspace *w)
 {
 	w->flow = (struct flow_key){};
 	int refusal = w->starts_with_ethernet ? parse_ethernet(w) : ACCEPTED;
+	w->ip_at = w->at;
 	refusal = refusal ?: parse_ip(w);
 	return refusal || !w->has_transport ? refusal : read_ports(w, w->flow.protocol, w->at);
 }

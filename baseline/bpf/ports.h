@@ -1,7 +1,7 @@
 // Detection for links and queues, and their spells of congestion.
 #pragma once
 
-#include "workspace.h"
+#include "clocks.h"
 
 #define PORT_SLOT_BITS 18
 #define PORT_PROBES 32
@@ -32,6 +32,20 @@ struct {
 	__type(key, __u64);
 	__type(value, struct congestion_record);
 } spells SEC(".maps");
+
+// When a report saw a queue. `clock` is the switch's own, or zero.
+struct observed {
+	__u64 arrived;
+	__u32 clock;
+};
+
+// The newest report of each queue's present spell, or of its last one.
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 2 * MAX_SPELLS);
+	__type(key, __u64);
+	__type(value, struct observed);
+} newest_reports SEC(".maps");
 
 // A struct place as one word.
 static __always_inline __u64 place_of(const struct hop *hop, __u64 queue, __u64 kind)
@@ -154,7 +168,7 @@ __noinline int follow_spell(__u64 place, __u32 depth)
 	if (!w)
 		return false;
 	__u64 key = place;
-	struct congestion_record *episode = end_if_silent(w, place) ? bpf_map_lookup_elem(&spells, &key) : NULL;
+	struct congestion_record *episode = bpf_map_lookup_elem(&spells, &key);
 	if (depth == UNKNOWN)
 		return episode ? 1 : 0;
 	if (!episode)
@@ -171,6 +185,31 @@ __noinline int follow_spell(__u64 place, __u32 depth)
 		return true;
 	bpf_map_delete_elem(&spells, &key);
 	return false;
+}
+
+// Whether the present hop is older than the queue's newest, as `Observed::is_before` has it.
+__noinline int is_late(struct workspace *w, __u64 place)
+{
+	struct observed *newest = w ? bpf_map_lookup_elem(&newest_reports, &place) : NULL;
+	if (!newest)
+		return false;
+	__u32 clock = hop_clock(w, w->hop_index);
+	if (clock && newest->clock && clock != newest->clock)
+		return newest->clock - clock < 1 << 30 && distance(w->now, newest->arrived) < 2 * SECOND;
+	return w->now < newest->arrived && newest->arrived - w->now < SECOND;
+}
+
+__noinline int note_newest(struct workspace *w, __u64 place)
+{
+	if (!w)
+		return 0;
+	struct observed observed = { w->now, hop_clock(w, w->hop_index) };
+	struct observed *newest = bpf_map_lookup_elem(&newest_reports, &place);
+	if (newest)
+		*newest = observed;
+	else
+		bpf_map_update_elem(&newest_reports, &place, &observed, BPF_ANY);
+	return 0;
 }
 
 static __always_inline __u64 threshold_of(bool is_queue)
@@ -225,9 +264,18 @@ __noinline int update_port(struct workspace *w, __u64 place, __u32 first, __u32 
 		return 0;
 	}
 	read_exact_time(w);
+	bool has_depth = is_queue && first != UNKNOWN, is_late_report = has_depth && is_late(w, place);
+	bool is_in_spell = port->flags & IN_SPELL && end_if_silent(w, place);
+	// A newer report has told the opposite.
+	if (is_late_report && (first <= settings.congestion_low) == is_in_spell) {
+		unlock_port(port, is_in_spell);
+		return 0;
+	}
 	export_values(w, port, is_queue, first, second);
-	bool may_be_congested = port->flags & IN_SPELL || (first != UNKNOWN && first >= settings.congestion_high);
-	unlock_port(port, is_queue && may_be_congested && follow_spell(place, first));
+	bool is_congested = is_in_spell || (has_depth && first >= settings.congestion_high);
+	if (is_congested && has_depth && !is_late_report)
+		note_newest(w, place);
+	unlock_port(port, is_congested && follow_spell(place, first));
 	return 0;
 }
 

@@ -51,7 +51,7 @@ __noinline int mend_dialect(struct workspace *w)
 		}
 		// On bmv2, GÉANT's latency is in microseconds beside timestamps in nanoseconds.
 		__u32 stay = residence(w, &w->stack_layout, w->stack_at + (w->hop_count - 1 - index) * w->stride);
-		if (w->format.ns_per_unit == 1 && hop->latency * 1000ull == stay)
+		if (w->format.ns_per_unit <= 1 && hop->latency * 1000ull == stay)
 			hop->latency = stay;
 	}
 	return 0;
@@ -80,6 +80,7 @@ __noinline int parse_report(struct workspace *w)
 		return TOO_MANY_HOPS;
 	// An overflow is placed at the end of the stack, where a packet is longest.
 	w->hole_at = w->has_holes ? w->hop_count : 0;
+	w->stacked_count = w->hop_count;
 	read_stack(w);
 	if (unlikely(w->has_halved_queue || w->stack_layout.items == INT_GEANT))
 		mend_dialect(w);

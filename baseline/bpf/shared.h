@@ -15,6 +15,7 @@ enum dialect { DIALECT_AUTO, DIALECT_SDFABRIC, DIALECT_SPEC, DIALECT_ONOS, DIALE
 
 struct format {
 	__u32 dialect;
+	// Zero while it is not known.
 	__u32 ns_per_unit;
 };
 
@@ -46,6 +47,7 @@ struct counters {
 	__u64 outcomes[16];
 	__u64 frames_passed, reports_without_path, latencies_out_of_range;
 	__u64 flows_untracked, ports_untracked, updates_contended, events_lost;
+	__u64 latencies_withheld, reports_unread;
 };
 
 // The addresses are in network order, and IPv4 uses the first word of each.
@@ -56,7 +58,7 @@ struct flow_key {
 } __attribute__((aligned(8)));
 
 enum reason { QUIET, NEW, CHANGE, REFRESH, EXPIRED, START, END };
-enum record_kind { FLOW_RECORD, LINK_RECORD, QUEUE_RECORD, CONGESTION_RECORD, DROP_RECORD };
+enum record_kind { FLOW_RECORD, LINK_RECORD, QUEUE_RECORD, CONGESTION_RECORD, DROP_RECORD, CLOCK_RECORD };
 
 struct reading {
 	__u32 reason, value, previous;
@@ -130,6 +132,19 @@ struct drop_record {
 	__u64 time;
 	struct place place;
 	struct flow_key flow;
+};
+
+// A reading of the clock of a sender whose unit is not stated. `ticks` is zero if its report had none.
+struct clock_record {
+	__u8 kind, has_latencies, unused[6];
+	__u64 time;
+	__u32 sender[4], node, ticks;
+};
+
+// User space sets `ns_per_unit` once it has learned it.
+struct sender_clock {
+	__u32 ns_per_unit, has_clock;
+	__u64 sampled;
 };
 
 // User space asks whether a flow, or else a congested queue, has fallen silent by `time`.

@@ -29,17 +29,29 @@ struct hop {
 	__u32 node, ports, latency, queue, congestion, utilization;
 };
 
+#define KNOWN_UNIT_BITS 6
+
+// A learned unit, which holds until the sender's clock is next to be sampled.
+struct known_unit {
+	__u32 sender[4], ns_per_unit;
+	__u64 until;
+};
+
 struct workspace {
 	struct counters counters;
 	__u64 now;
 	struct format format;
+	// Only while `must_learn_unit`.
+	__u32 sender[4], must_learn_unit;
+	// In the frame: what is left of a train, and how long its datagrams are.
+	__u32 train_at, train_len, segment_len;
 
 	// Offsets into `bytes`: the part of the report that is yet to be parsed, and what follows the report.
 	__u32 at, end, next_report, datagram_len;
-	__u32 reporting_node, flags, starts_with_ethernet, has_transport;
+	__u32 reporting_node, flags, starts_with_ethernet, has_transport, ip_at;
 	__u32 has_local, local_at, drop_word;
 	__u32 has_stack, stack_at, stride, has_holes, has_halved_queue;
-	__u32 hop_count, hole_at, is_path_named;
+	__u32 hop_count, stacked_count, hop_index, hole_at, is_path_named;
 	struct layout stack_layout, local_layout;
 	struct flow_key flow;
 	struct hop local, hops[MAX_HOPS];
@@ -49,6 +61,8 @@ struct workspace {
 	struct flow_entry draft;
 	struct flow_record record;
 	struct congestion_record episode;
+
+	struct known_unit known_units[1 << KNOWN_UNIT_BITS];
 
 	// The slack lets a read begin at any masked offset.
 	__u8 bytes[MAX_DATAGRAM + 64];

@@ -1,5 +1,6 @@
 //! The collector's half in user space: it loads the program, empties its ring and reads its counts.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +13,8 @@ use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 
 use crate::error::{Attempt, XdpError};
-use crate::kernel::Loaded;
+use crate::forwarding::spare_forwarded_traffic;
+use crate::kernel::{Loaded, interface_index};
 use crate::records::Records;
 use crate::shared::{self, Counters, Format, REFUSALS, SenderPrefix, read};
 use crate::silences::Silences;
@@ -24,9 +26,14 @@ const RECORDS_PER_POLL: usize = 4096;
 const QUESTION_RUNS_PER_POLL: usize = 64;
 /// A smaller change in the time of day is the noise of reading two clocks, and would only reorder events.
 const CLOCK_STEP_NS: u64 = 1_000_000;
+const LOOPBACK_INDEX: u32 = 1;
+// `enum train_policy`.
+const COUNT_TRAINS: u32 = 1;
+const READ_TRAINS: u32 = 2;
 
 pub struct XdpCollector {
     link: Option<Link>,
+    listen: SocketAddr,
     /// Never locked: the mutex only lets threads share the collector.
     ring: Mutex<RingBuffer<'static>>,
     pub(crate) records: Arc<Mutex<Records>>,
@@ -59,8 +66,12 @@ impl XdpCollector {
                 .to("set a sender's format")?;
         }
 
-        let records =
-            Records { outlet: Outlet::new(sink), silences: Silences::new(&settings), clock_offset: 0 };
+        let records = Records {
+            outlet: Outlet::new(sink),
+            silences: Silences::new(&settings),
+            time_units: Default::default(),
+            clock_offset: 0,
+        };
         let (records, map, mut ring) =
             (Arc::new(Mutex::new(records)), kernel.map("ring"), RingBufferBuilder::new());
         let reader = records.clone();
@@ -70,16 +81,18 @@ impl XdpCollector {
         };
         ring.add(&map, take).to("map the ring")?;
         let ring = Mutex::new(ring.build().to("map the ring")?);
-        Ok(Self { link: None, ring, records, kernel })
+        Ok(Self { link: None, listen: setup.listen, ring, records, kernel })
     }
 
     /// Collects from this interface until [`Self::detach`], or until the process ends.
     pub fn attach(&mut self, interface: &str) -> Result<(), XdpError> {
+        spare_forwarded_traffic(&self.kernel, self.listen, interface)?;
         self.link = Some(self.kernel.attach(PROGRAM, interface)?);
         if self.kernel.is_behind_driver(PROGRAM, interface)? {
-            tracing::warn!(
-                "the driver of {interface} has no XDP: of datagrams sent with offload, only the first of each train is read"
-            );
+            let is_loopback = interface_index(interface)? == LOOPBACK_INDEX;
+            let policy = if is_loopback { READ_TRAINS } else { COUNT_TRAINS };
+            let map = self.kernel.map("train_policy");
+            map.update(bytes_of(&0_u32), bytes_of(&policy), MapFlags::ANY).to("have trains looked for")?;
         }
         Ok(())
     }
@@ -122,7 +135,12 @@ impl XdpCollector {
             drop(records);
             has_more = self.read_ring() || run == QUESTION_RUNS_PER_POLL;
         }
-        self.records.lock().outlet.flush();
+        let mut records = self.records.lock();
+        for (sender, clock) in records.time_units.for_kernel.drain(..) {
+            let clocks = self.kernel.map("sender_clocks");
+            clocks.update(&sender, bytes_of(&clock), MapFlags::ANY).to("set a sender's time unit")?;
+        }
+        records.outlet.flush();
         Ok(has_more)
     }
 
@@ -146,6 +164,9 @@ impl XdpCollector {
             reports_decoded: sum(&|own| own.outcomes[0]),
             reports_without_path: sum(&|own| own.reports_without_path),
             latencies_out_of_range: sum(&|own| own.latencies_out_of_range),
+            latencies_withheld: sum(&|own| own.latencies_withheld),
+            reports_unread: sum(&|own| own.reports_unread),
+            time_units_assumed: records.time_units.assumed_count(),
             flows_untracked: sum(&|own| own.flows_untracked),
             ports_untracked: sum(&|own| own.ports_untracked),
             updates_contended: sum(&|own| own.updates_contended),

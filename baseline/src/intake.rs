@@ -18,6 +18,7 @@ use xdp::umem::UmemCfgBuilder;
 use xdp::{Packet, RingConfigBuilder, RxRing, Umem, WakableFillRing};
 
 use crate::error::{Attempt, XdpError};
+use crate::forwarding::spare_forwarded_traffic;
 use crate::kernel::{Loaded, interface_index};
 use crate::shared::Listen;
 
@@ -55,6 +56,7 @@ impl XdpPort {
         let index = NicIndex::new(interface_index(interface)?);
         let queues = queue_count(index);
         let kernel = Loaded::new(REDIRECT, bytes_of(&Listen::from(listen)), &[("sockets", queues)])?;
+        spare_forwarded_traffic(&kernel, listen, interface)?;
         let redirect = Arc::new(kernel.attach("hopscope_intake", interface)?);
         if kernel.is_behind_driver("hopscope_intake", interface)? {
             return Err(XdpError::NoDriverSupport(interface.to_owned()));

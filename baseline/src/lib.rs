@@ -4,6 +4,7 @@
 mod collector;
 mod config;
 mod error;
+mod forwarding;
 mod frames;
 mod intake;
 mod kernel;
@@ -13,6 +14,7 @@ mod replay;
 mod setup;
 mod shared;
 mod silences;
+mod time_units;
 
 pub use collector::XdpCollector;
 pub use config::BaselineConfig;

@@ -5,16 +5,19 @@ use hopscope_events::{Body, FlowKey, Path, Reading, Reason, Span, Timestamp};
 
 use crate::shared::{self, CongestionRecord, DropRecord, FlowRecord, HopEntry, PortRecord, Step, read};
 use crate::silences::Silences;
+use crate::time_units::TimeUnits;
 
 // `enum record_kind`.
 const FLOW: u8 = 0;
 const LINK: u8 = 1;
 const QUEUE: u8 = 2;
 const CONGESTION: u8 = 3;
+const CLOCK: u8 = 5;
 
 pub struct Records {
     pub outlet: Outlet,
     pub silences: Silences,
+    pub time_units: TimeUnits,
     /// What makes a time of the kernel's a time of day.
     pub clock_offset: u64,
 }
@@ -40,6 +43,7 @@ impl Records {
             FLOW => self.take_flow(&read(record)),
             LINK | QUEUE => self.take_port(&read(record)),
             CONGESTION => self.take_congestion(&read(record)),
+            CLOCK => self.time_units.observe(&read(record)),
             _ => self.take_drop(&read(record)),
         }
     }

@@ -13,6 +13,7 @@ use crate::shared::{Format, SenderPrefix, Settings, mapped};
 #[derive(Clone, Copy, Debug)]
 pub struct SenderFormat {
     pub dialect: Dialect,
+    /// Zero if it is to be learned.
     pub ns_per_unit: u32,
 }
 
@@ -73,7 +74,7 @@ impl Setup {
         Ok(Settings {
             hop_latency: width(detect.hop_latency.0),
             flow_latency: width(detect.flow_latency.0),
-            queue_occupancy: width(detect.queue_occupancy.into()),
+            queue_occupancy: width(detect.with_depths_for(1).queue_occupancy.unwrap_or_default().into()),
             queue_congestion: width(detect.queue_congestion.into()),
             link_utilization: width(detect.link_utilization.into()),
             congestion_silence: period(rules.congestion_silence.0),

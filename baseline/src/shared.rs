@@ -51,6 +51,7 @@ twins! {
     Counters = "counters" {
         outcomes: [u64; 16], frames_passed: u64, reports_without_path: u64, latencies_out_of_range: u64,
         flows_untracked: u64, ports_untracked: u64, updates_contended: u64, events_lost: u64,
+        latencies_withheld: u64, reports_unread: u64,
     }
     FlowKey = "flow_key" {
         src: [u8; 16], dst: [u8; 16], src_port: u16, dst_port: u16, vlan: u16, protocol: u8, is_ipv6: u8,
@@ -75,6 +76,10 @@ twins! {
         place: Place, flows: [FlowKey; MAX_EPISODE_FLOWS],
     }
     DropRecord = "drop_record" { kind: u8, code: u8, unused: [u8; 6], time: u64, place: Place, flow: FlowKey }
+    ClockRecord = "clock_record" {
+        kind: u8, has_latencies: u8, unused: [u8; 6], time: u64, sender: [u8; 16], node: u32, ticks: u32,
+    }
+    SenderClock = "sender_clock" { ns_per_unit: u32, has_clock: u32, sampled: u64 }
     Question = "question" { time: u64, place: Place, flow: FlowKey }
     FrameHeader = "frame_header" { time: u64, len: u64 }
     FeedCursor = "feed_cursor" { at: u32, end: u32, collects: u32, unused: u32 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use hopscope_events::{Span, Timestamp};
+use hopscope_reporter::TimeUnits;
 use hopscope_wire::int::{Format, Hop, TimeUnit};
 
 /// Of the nodes, and of the links, that are followed.
@@ -53,7 +54,10 @@ impl Clocks {
                 self.compared += 1;
                 self.contradicted += u64::from(!latency_fits_timestamps(hop, clock_bits));
             }
-            self.latencies_out_of_range += u64::from(format.latency(hop, None) >= Some(u32::MAX.into()));
+            self.latencies_out_of_range += u64::from(
+                format.latency(hop, None, format.time_unit.or(self.unit()).unwrap_or_default())
+                    >= Some(u32::MAX.into()),
+            );
             let Some(id) =
                 hop.node_id.filter(|id| self.nodes.len() < MAX_KEYS || self.nodes.contains_key(id))
             else {
@@ -151,4 +155,15 @@ pub fn latency_fits_timestamps(hop: &Hop, clock_bits: Option<u8>) -> bool {
     let is_near = |residence: u32, latency: u32| residence.abs_diff(latency) <= 2000.max(residence / 2);
     hop.residence(clock_bits)
         .is_some_and(|residence| hop.hop_latency.is_none_or(|latency| is_near(residence, latency)))
+}
+
+/// Says which senders were found to count something other than nanoseconds, and whose unit is only assumed.
+pub fn log_time_units(units: &mut TimeUnits) {
+    for (sender, settled) in units.take_findings() {
+        let sender = sender.map_or("the INT in data packets".to_owned(), |sender| sender.to_string());
+        match settled.is_assumed() {
+            true => tracing::warn!("{sender}: {settled}"),
+            false => tracing::info!("{sender}: {settled}"),
+        }
+    }
 }

@@ -17,7 +17,7 @@ use hopscope_wire::dta::DTA_PORT;
 use hopscope_wire::roce::ROCE_PORT;
 use hopscope_wire::{Train, pcap};
 
-use crate::config::Config;
+use crate::config::{Config, with_learned_units};
 use crate::failure::unusable;
 use crate::meter::{Meter, metered};
 
@@ -96,7 +96,7 @@ impl Pipeline {
             self.reporter.taps.obey(0, orders);
         }
         for (_, recording) in self.reporter.taps.take_recordings(now) {
-            archive.hand_in(recording, reading.clone());
+            archive.hand_in(recording, with_learned_units(reading.clone(), &self.reporter.time_units));
         }
     }
 

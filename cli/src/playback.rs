@@ -15,8 +15,9 @@ use hopscope_wire::int::TimeUnit;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::args::CaptureOptions;
-use crate::clocks::Clocks;
+use crate::clocks::{Clocks, log_time_units};
 use crate::config::Config;
+use crate::lookahead::Lookahead;
 use crate::pipeline::Pipeline;
 
 /// Shorter work shows no progress.
@@ -24,8 +25,8 @@ const QUIET_START: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(5);
 const REPORTS_TO_JUDGE_CLOCKS_BY: u64 = 2000;
 
-/// Each sender's unit as it is set, and what its clocks do.
-type SenderClocks = BTreeMap<IpAddr, (TimeUnit, Clocks)>;
+/// Each sender's unit if it is stated, and what its clocks do.
+type SenderClocks = BTreeMap<IpAddr, (Option<TimeUnit>, Clocks)>;
 
 pub struct Playback {
     path: PathBuf,
@@ -97,12 +98,16 @@ impl Playback {
     ) -> Result<()> {
         let mut clocks = SenderClocks::new();
         self.examine_clocks(&mut clocks);
+        let mut lookahead = Lookahead::new(pipeline, !self.can_be_read_twice());
         while self.read_more(|report| {
-            pipeline.receive_captured(CapturedReport { time: retime(report.time), ..report })
+            lookahead.feed(pipeline, CapturedReport { time: retime(report.time), ..report })
         })? {
+            log_time_units(&mut pipeline.reporter.time_units);
             between(pipeline)?;
             self.examine_clocks(&mut clocks);
         }
+        lookahead.finish(pipeline);
+        log_time_units(&mut pipeline.reporter.time_units);
         warn_of_misreading(&clocks);
         pipeline.finish();
         pipeline.reporter.intake.frames_skipped = self.capture.frames_skipped();
@@ -175,7 +180,8 @@ fn warn_of_misreading(senders: &SenderClocks) {
         tracing::warn!("the latencies of {sender} contradict its timestamps: `hopscope doctor` says more");
     }
     let wrong = senders.iter().find_map(|(sender, (set, clocks))| {
-        clocks.unit().filter(|unit| unit != set).map(|unit| (sender, unit.name(), set.name()))
+        let (unit, set) = clocks.unit().zip(*set).filter(|(unit, set)| unit != set)?;
+        Some((sender, unit.name(), set.name()))
     });
     if let Some((sender, unit, set)) = wrong {
         tracing::warn!(

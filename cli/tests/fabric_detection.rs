@@ -100,11 +100,8 @@ fn assert_episode_has_the_true_peak_and_culprits(incident: &Incident, alarms: &[
         reasons.chunks(2).all(|pair| pair == [Reason::Start, Reason::End]),
         "{reasons:?} in {incident:?}"
     );
-    // The first frame to find the queue short can overtake the last to find it full on the way to their
-    // sinks, and the late report then opens a second episode. No other split is allowed.
-    let last_frames_in_flight = incident.end..incident.end + Span::from_micros(500);
-    let mut restarts = episode.iter().skip(2).step_by(2);
-    assert!(restarts.all(|start| last_frames_in_flight.contains(&start.time)), "{episode:?} in {incident:?}");
+    // The first frame to find the queue short can overtake the last to find it full on the way to their sinks.
+    assert_eq!(episode.len(), 2, "{episode:?} in {incident:?}");
     let Body::Congestion { peak, flows, .. } = &episode[1].body else { unreachable!() };
     assert_eq!(Some(*peak), incident.peak, "{incident:?}");
     assert!(

@@ -18,6 +18,7 @@ const DURATION: Span = Span::from_secs(9);
 fn every_packet_is_stored_with_its_true_times_across_the_wraps_of_the_clock() {
     for has_shared_clock in [true, false] {
         let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
+        config.reporter.time_unit = Some(hopscope_wire::int::TimeUnit::Ns);
         config.reporter.shared_clock = has_shared_clock;
         config.watch.flows = vec![Watch { protocol: Some(6), ..Watch::default() }];
         let open = || {

@@ -310,6 +310,11 @@ impl Collector {
         self.detector.flows.scan(scan)
     }
 
+    /// See [`Rules::cell_size`]. Of the queues that it has heard of.
+    pub fn largest_cell_size(&self) -> u32 {
+        self.detector.ports.largest_cell_size.max(1)
+    }
+
     pub fn ongoing_congestion(&self) -> Vec<OngoingCongestion> {
         self.detector.ports.ongoing_congestion()
     }

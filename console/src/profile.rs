@@ -26,7 +26,7 @@ pub fn thresholds(detect: &DetectConfig) -> Result<Value, String> {
     Ok(json!({
         "hop_latency": detect.hop_latency.0,
         "flow_latency": detect.flow_latency.0,
-        "queue_occupancy": detect.queue_occupancy,
+        "queue_occupancy": detect.with_depths_for(1).queue_occupancy,
         "queue_congestion": detect.queue_congestion,
         "link_utilization": detect.link_utilization,
         "congestion_high": rules.congestion_high,

@@ -40,7 +40,7 @@ pub struct ReporterConfig {
     pub refresh_budget: u64,
     // From here on, what an entry of `senders` can set for itself.
     pub dialect: Dialect,
-    /// Nanoseconds, unless the dialect has another.
+    /// Learned from each sender's clock, unless the dialect has one.
     pub time_unit: Option<TimeUnit>,
     pub clock_bits: Option<u8>,
     pub shared_clock: bool,
@@ -91,6 +91,9 @@ pub struct SenderConfig {
     pub address: IpNet,
     pub dialect: Option<Dialect>,
     pub time_unit: Option<TimeUnit>,
+    /// What an incident file says was learned where it was made. Any stated unit wins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learned_time_unit: Option<TimeUnit>,
     pub clock_bits: Option<u8>,
     pub shared_clock: Option<bool>,
     pub cell_size: Option<u32>,
@@ -163,6 +166,7 @@ impl ReporterConfig {
             address: IpNet::default(),
             dialect: Some(self.dialect),
             time_unit: self.time_unit,
+            learned_time_unit: None,
             clock_bits: self.clock_bits,
             shared_clock: Some(self.shared_clock),
             cell_size: self.cell_size,

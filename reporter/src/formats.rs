@@ -66,7 +66,7 @@ fn merge(layers: &[&SenderConfig]) -> Format {
     });
     Format {
         dialect: first(layers, |layer| layer.dialect).unwrap_or_default(),
-        time_unit: time_unit.unwrap_or_default(),
+        time_unit: time_unit.or_else(|| first(layers, |layer| layer.learned_time_unit)),
         clock_bits: first(layers, |layer| layer.clock_bits),
         shared_clock: first(layers, |layer| layer.shared_clock).unwrap_or_default(),
         cell_size: first(layers, |layer| layer.cell_size),

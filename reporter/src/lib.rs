@@ -18,10 +18,12 @@ mod senders;
 mod sightings;
 mod socket_options;
 mod taps;
+mod time_units;
 mod traffic;
 
 pub use config::{DEFAULT_REPORT_PORT, ReporterConfig, SenderConfig};
 pub use formats::Formats;
 pub use reporter::{IntakeCounts, Reporter};
 pub use taps::Taps;
+pub use time_units::TimeUnits;
 pub use traffic::Tally;

@@ -1,7 +1,9 @@
 //! Decides which queue and link values go on, and follows each spell of congestion.
 
+use std::num::NonZeroU32;
+
 use hashbrown::HashMap;
-use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
+use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
 use hopscope_events::{LinkKey, QueueKey, Timestamp};
 use hopscope_wire::int::{Hop, HopWords, reported};
 use hopscope_wire::record::{Content, QueueSample};
@@ -30,6 +32,8 @@ struct Queue {
     refreshed: Timestamp,
     spell: Option<Box<Spell>>,
     filling: Option<Box<Filling>>,
+    /// The newest report of the present spell, or of the last one.
+    newest: Option<Box<Observed>>,
 }
 
 struct Spell {
@@ -62,6 +66,7 @@ impl Ports {
         time: Timestamp,
         packet: Option<Passing<'_>>,
         hop: &Hop,
+        clock: Option<NonZeroU32>,
         rules: &Rules,
         outbox: &mut Outbox,
     ) -> bool {
@@ -78,6 +83,7 @@ impl Ports {
             queue: queue_word(hop.queue_occupancy),
             congestion: queue_word(hop.queue_congestion),
             utilization: hop.tx_utilization.unwrap_or(u32::MAX),
+            clock,
         };
         let deep = hop.queue_occupancy.filter(|occupancy| *occupancy > DEEPEST_IN_WORD);
         (deep.is_some() || !self.is_quiet(time, &words))
@@ -236,6 +242,12 @@ impl Queue {
             hop.queue_congestion(),
         );
         self.end_if_silent(link, time, rules, outbox);
+        let observed = Observed { arrived: time, clock: hop.clock };
+        let is_late = self.newest.as_deref().is_some_and(|newest| observed.is_before(*newest));
+        // A newer report has told the opposite.
+        if is_late && occupancy.is_some_and(|depth| (depth <= rules.congestion_low) == self.spell.is_some()) {
+            return;
+        }
 
         let is_new = self.occupancy.get().or(self.congestion.get()).is_none();
         let refresh = take_refresh(&mut self.refreshed, is_new, time, rules);
@@ -256,6 +268,9 @@ impl Queue {
         }
         let mut peak = 0;
         if let (Some(spell), Some(depth)) = (&mut self.spell, occupancy) {
+            if !is_late {
+                **self.newest.get_or_insert_with(|| Box::new(observed)) = observed;
+            }
             // The collector needs each flow that joins, the end, and a sign of life in between.
             let has_ended = depth <= rules.congestion_low;
             is_news |= spell.episode.note(time, depth, flow.filter(|_| !has_ended));
@@ -273,7 +288,14 @@ impl Queue {
             self.spell.take_if(|_| has_ended);
         }
         if is_news {
-            let sample = QueueSample { occupancy, congestion, peak, flow: flow.copied() };
+            let sample = QueueSample {
+                occupancy,
+                congestion,
+                peak,
+                flow: flow.copied(),
+                cell_size: rules.cell_size,
+                clock: hop.clock,
+            };
             outbox.append(time, refresh, Content::Queue { queue: link.queue(self.id), sample });
         }
     }

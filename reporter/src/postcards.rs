@@ -3,7 +3,7 @@
 use hopscope_events::detect::Rules;
 use hopscope_events::{FlowTable, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_wire::dta::Postcard;
-use hopscope_wire::int::{Format, PacketMarks, Report};
+use hopscope_wire::int::{PacketMarks, Report, TimeUnit};
 use smallvec::SmallVec;
 
 use crate::ReporterConfig;
@@ -41,13 +41,14 @@ impl Postcards {
         time: Timestamp,
         report: &Report<'_>,
         hop: PathHop,
-        format: &Format,
+        unit: Option<TimeUnit>,
     ) -> Option<Postcard> {
         let PacketMarks { hop_limit, fingerprint, .. } = report.packet.filter(|_| report.is_postcard())?;
         let clock = report
             .local_hop()?
             .ingress_ts
-            .map(|ticks| (ticks as u32).wrapping_mul(format.time_unit.nanoseconds()));
+            .zip(unit)
+            .map(|(ticks, unit)| (ticks as u32).wrapping_mul(unit.nanoseconds()));
         let Self { appends, copies, .. } = *self;
         Some(Postcard {
             flow: report.flow,

@@ -8,7 +8,7 @@ use hopscope_events::ledger::{Ledger, ReporterLedger};
 use hopscope_events::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;
 use hopscope_wire::dta::{Flags, Origin, Spread};
-use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, UsualHops, UsualReport};
+use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, TimeUnit, UsualHops, UsualReport};
 use hopscope_wire::record::Content;
 use hopscope_wire::{PacketBatch, RefusalCounts};
 
@@ -20,6 +20,7 @@ use crate::ports::Ports;
 use crate::postcards::Postcards;
 use crate::senders::{SenderFormat, Senders};
 use crate::sightings::Sightings;
+use crate::time_units::{TimeUnits, Verdict};
 use crate::traffic::Meter;
 use crate::{Formats, ReporterConfig, Taps};
 
@@ -38,6 +39,9 @@ pub struct IntakeCounts {
 pub struct Reporter {
     pub intake: IntakeCounts,
     pub taps: Taps,
+    pub time_units: TimeUnits,
+    /// Set when a report was left untouched because [`TimeUnits::looks_ahead`] and its unit is not yet known.
+    pub has_declined: bool,
     formats: Arc<Formats>,
     rules: Rules,
     senders: Senders,
@@ -59,6 +63,8 @@ impl Reporter {
         Self {
             intake: IntakeCounts::default(),
             taps: Taps::default(),
+            time_units: TimeUnits::default(),
+            has_declined: false,
             formats: Arc::new(Formats::new(config)),
             rules,
             senders: Senders::new(),
@@ -103,8 +109,7 @@ impl Reporter {
     /// Takes one UDP payload. What it causes is in [`Self::output`].
     pub fn receive(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
         if self.taps.is_active {
-            let captured = CapturedReport { frame: 0, time, sender, payload: datagram, link: None };
-            self.taps.see(captured, &self.formats, &mut self.outbox);
+            self.tap(CapturedReport { frame: 0, time, sender, payload: datagram, link: None });
         }
         if UsualReport::is_plain_ipv4(datagram) {
             self.receive_if_usual(time, sender, datagram)
@@ -147,17 +152,63 @@ impl Reporter {
             None => self.receive(captured.time, captured.sender, captured.payload),
             Some(_) => {
                 if self.taps.is_active {
-                    self.taps.see(captured, &self.formats, &mut self.outbox);
+                    self.tap(captured);
                 }
                 self.receive_any(captured)
             }
         }
     }
 
+    /// Learns the time unit from a report that is yet to be received.
+    pub fn preview(&mut self, captured: &CapturedReport<'_>) {
+        self.time_units.observe(captured, self.formats.of(captured.sender));
+    }
+
+    /// The sender's index and its format for this report. `None` if the report is declined.
+    #[inline(always)]
+    fn look_up(&mut self, captured: &CapturedReport<'_>) -> Option<(usize, SenderFormat)> {
+        let (index, format) = self.senders.look_up(captured.sender, &self.formats);
+        if format.nanoseconds_per_unit != 0 && captured.link.is_none() {
+            return Some((index, format));
+        }
+        Some((index, self.learn_unit(captured, index, format)?))
+    }
+
+    #[inline(never)]
+    fn learn_unit(
+        &mut self,
+        captured: &CapturedReport<'_>,
+        index: usize,
+        known: SenderFormat,
+    ) -> Option<SenderFormat> {
+        let format = self.formats.get(known.index as usize);
+        match self.time_units.observe(captured, format) {
+            Verdict::Known(unit) => {
+                let known = known.with_unit(format, Some(unit));
+                if captured.link.is_none() {
+                    self.senders.remember(index, known);
+                }
+                Some(known)
+            }
+            Verdict::Unknown => Some(known.with_unit(format, None)),
+            Verdict::Awaited => {
+                self.has_declined = true;
+                None
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn tap(&mut self, captured: CapturedReport<'_>) {
+        if let Some((_, format)) = self.look_up(&captured) {
+            self.taps.see(captured, &self.formats, format.unit(), &mut self.outbox);
+        }
+    }
+
     #[inline(never)]
     fn receive_any(&mut self, captured: CapturedReport<'_>) {
+        let Some((index, sender_format)) = self.look_up(&captured) else { return };
         let (formats, time) = (self.formats.clone(), captured.time);
-        let (index, sender_format) = self.senders.look_up(captured.sender, &formats);
         let format = formats.get(sender_format.index as usize);
         if let Some(meter) = &mut self.meter {
             meter.count_telemetry(&captured, format, &mut self.outbox);
@@ -176,7 +227,7 @@ impl Reporter {
                             hops,
                             report.may_lack_hops(),
                         ),
-                        None => self.take_report(time, format, &report),
+                        None => self.take_report(time, format, sender_format.unit(), &report),
                     }
                 }
                 Err(cause) => account.rejected.count(cause),
@@ -248,7 +299,7 @@ impl Reporter {
         self.queue_lookup();
     }
 
-    fn take_report(&mut self, time: Timestamp, format: &Format, report: &Report<'_>) {
+    fn take_report(&mut self, time: Timestamp, format: &Format, unit: Option<TimeUnit>, report: &Report<'_>) {
         self.counts.reports_decoded += 1;
         if let Some(cause) = report.stack_fault {
             self.stacks_unread.count(cause);
@@ -256,11 +307,16 @@ impl Reporter {
         let (hops, packet) =
             (report.hops(), report.packet.map(|_| Passing { flow: &report.flow, len: report.packet_len }));
         let (hole_at, mut is_forwarded) = (report.hole_at(&hops), false);
+        let rules = self.rules.for_cell_size(format.depth_per_cell(report.is_ioam()));
+        let unit = if report.is_ioam() { format.time_unit.or(Some(TimeUnit::Ns)) } else { unit };
         let pending = self.pending.next();
         for (at, (hop, step)) in hops.iter().zip(&mut pending.hops).enumerate() {
             let is_before_hole = hole_at == Some(at + 1);
             let next = hops.get(at + 1).filter(|_| hole_at.is_none_or(|hole| at + 1 < hole));
-            let latency = format.latency(hop, next).filter(|_| report.has_sound_latencies());
+            let latency =
+                format.latency(hop, next, unit.unwrap_or_default()).filter(|_| report.has_sound_latencies());
+            self.counts.latencies_withheld += u64::from(latency.is_some() && unit.is_none());
+            let latency = latency.filter(|_| unit.is_some());
             let in_range = latency
                 .and_then(|latency| u32::try_from(latency).ok())
                 .filter(|latency| *latency != u32::MAX);
@@ -268,12 +324,12 @@ impl Reporter {
             *step = PathHop::new(hop.node_id.unwrap_or(u32::MAX), hop.egress_port, in_range)
                 .before_hole(is_before_hole);
             let hop = Hop { queue_occupancy: format.occupancy(hop), ..*hop };
-            is_forwarded |= self.ports.observe_hop(time, packet, &hop, &self.rules, &mut self.outbox);
+            is_forwarded |=
+                self.ports.observe_hop(time, packet, &hop, format.order_of(&hop), &rules, &mut self.outbox);
         }
 
         let is_named = !hops.is_empty() && hops.iter().all(|hop| hop.node_id.is_some());
-        if is_named && let Some(postcard) = self.postcards.postcard_of(time, report, pending.hops[0], format)
-        {
+        if is_named && let Some(postcard) = self.postcards.postcard_of(time, report, pending.hops[0], unit) {
             let was_sent = !self.has_stacked_path(&report.flow)
                 && self.postcards.observe(postcard, &self.rules, &mut self.outbox);
             return self.count_outcome(is_forwarded || was_sent);
@@ -423,6 +479,7 @@ impl Reporter {
             appends: self.outbox.appends,
             aggregations: self.outbox.aggregations(),
             hops_uncounted: self.meter.as_ref().map_or(0, |meter| meter.tally.hops_uncounted),
+            time_units_assumed: self.time_units.assumed_count(),
             flows: self.flows.table.entries().len() as u64,
             ..self.counts.clone()
         };

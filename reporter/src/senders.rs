@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hashbrown::HashMap;
 use hopscope_events::ledger::SenderLedger;
 use hopscope_events::{Span, Timestamp};
-use hopscope_wire::int::{ReportError, Source};
+use hopscope_wire::int::{Format, RECHECK_EVERY, ReportError, Source, TimeUnit};
 use hopscope_wire::{RefusalCounts, SequenceTracker, Step};
 
 use crate::Formats;
@@ -22,7 +22,9 @@ const REORDERING_PATIENCE: Span = Span::from_millis(100);
 #[derive(Clone, Copy, Default)]
 pub struct SenderFormat {
     pub index: u32,
+    /// Zero if the unit is to be asked of [`crate::TimeUnits`].
     pub nanoseconds_per_unit: u32,
+    /// The format is plain and the time unit known, so its reports may take the short cuts.
     pub is_plain: bool,
 }
 
@@ -30,17 +32,26 @@ impl SenderFormat {
     fn of(address: IpAddr, formats: &Formats) -> Self {
         let index = formats.index_of(address);
         let format = formats.get(index);
+        Self { index: index as u32, ..Self::default() }.with_unit(format, format.time_unit)
+    }
+
+    pub fn with_unit(self, format: &Format, unit: Option<TimeUnit>) -> Self {
         Self {
-            index: index as u32,
-            nanoseconds_per_unit: format.time_unit.nanoseconds(),
-            is_plain: format.is_plain(),
+            nanoseconds_per_unit: unit.map_or(0, TimeUnit::nanoseconds),
+            is_plain: unit.is_some() && format.is_plain(),
+            ..self
         }
+    }
+
+    pub fn unit(self) -> Option<TimeUnit> {
+        TimeUnit::ALL.into_iter().find(|unit| unit.nanoseconds() == self.nanoseconds_per_unit)
     }
 }
 
 pub struct Sender {
     address: Option<IpAddr>,
     format: SenderFormat,
+    has_learned_unit: bool,
     pub received: u64,
     pub rejected: RefusalCounts<ReportError>,
     pub last_seen: Timestamp,
@@ -58,8 +69,18 @@ pub struct Senders {
     recent: Box<[(u128, usize, SenderFormat); 256]>,
     other_streams: HashMap<u64, SequenceTracker>,
     last_look: Timestamp,
+    last_recheck: Timestamp,
     pub late: u64,
     pub reordered: u64,
+}
+
+#[inline(always)]
+fn key_and_place(address: IpAddr) -> (u128, usize) {
+    let key = match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    };
+    (key, ((key as u32).wrapping_mul(0x9e37_79b1) >> 24) as usize)
 }
 
 impl Senders {
@@ -71,6 +92,7 @@ impl Senders {
             by_address: HashMap::new(),
             other_streams: HashMap::new(),
             last_look: Timestamp(0),
+            last_recheck: Timestamp(0),
             late: 0,
             reordered: 0,
         }
@@ -78,11 +100,7 @@ impl Senders {
 
     #[inline(always)]
     pub fn look_up(&mut self, address: IpAddr, formats: &Formats) -> (usize, SenderFormat) {
-        let key = match address {
-            IpAddr::V4(address) => address.to_bits().into(),
-            IpAddr::V6(address) => address.to_bits(),
-        };
-        let place = ((key as u32).wrapping_mul(0x9e37_79b1) >> 24) as usize;
+        let (key, place) = key_and_place(address);
         if self.recent[place].0 != key || self.recent[place].1 == OTHERS {
             self.recent[place] = self.find_or_admit(key, address, formats);
         }
@@ -106,6 +124,27 @@ impl Senders {
         self.by_address.insert(key, self.senders.len());
         self.senders.push(Sender::new(Some(address), format));
         (key, self.senders.len() - 1, format)
+    }
+
+    /// Keeps a format with a learned unit until the next recheck.
+    pub fn remember(&mut self, index: usize, format: SenderFormat) {
+        let sender = &mut self.senders[index];
+        if let Some(address) = sender.address {
+            (sender.format, sender.has_learned_unit) = (format, true);
+            let (key, place) = key_and_place(address);
+            self.recent[place] = (key, index, format);
+        }
+    }
+
+    /// Sends the next report of each sender with a learned unit past its learner.
+    fn recheck_units(&mut self) {
+        for sender in self.senders.iter_mut().filter(|sender| sender.has_learned_unit) {
+            sender.format = SenderFormat { index: sender.format.index, ..SenderFormat::default() };
+            sender.has_learned_unit = false;
+            if let Some(address) = sender.address {
+                self.recent[key_and_place(address).1].1 = OTHERS;
+            }
+        }
     }
 
     #[inline]
@@ -149,11 +188,15 @@ impl Senders {
         }
     }
 
-    /// Counts as lost what has been missing for long enough.
+    /// Counts as lost what has been missing for long enough, and has the learned units checked.
     pub fn tick(&mut self, now: Timestamp) {
         if now.distance_to(self.last_look) >= REORDERING_PATIENCE {
             self.last_look = now;
             self.age_gaps();
+        }
+        if now.distance_to(self.last_recheck) >= RECHECK_EVERY {
+            self.last_recheck = now;
+            self.recheck_units();
         }
     }
 
@@ -188,6 +231,7 @@ impl Sender {
         Self {
             address,
             format,
+            has_learned_unit: false,
             received: 0,
             rejected,
             last_seen,

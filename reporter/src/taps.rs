@@ -3,7 +3,7 @@
 
 use hopscope_events::{FlowFilter, Timestamp};
 use hopscope_wire::detail::PacketStamps;
-use hopscope_wire::int::{Format, Report, UsualReport};
+use hopscope_wire::int::{Format, Report, TimeUnit, UsualReport};
 use hopscope_wire::orders::{Orders, RecordedReport, Recording};
 use hopscope_wire::record::Content;
 
@@ -50,7 +50,13 @@ impl Taps {
     }
 
     #[inline(never)]
-    pub(crate) fn see(&mut self, captured: CapturedReport<'_>, formats: &Formats, outbox: &mut Outbox) {
+    pub(crate) fn see(
+        &mut self,
+        captured: CapturedReport<'_>,
+        formats: &Formats,
+        unit: Option<TimeUnit>,
+        outbox: &mut Outbox,
+    ) {
         let CapturedReport { time, sender, payload, link, .. } = captured;
         if let Some(recorder) = &mut self.recorder {
             recorder.record(RecordedReport { time, sender, link, payload });
@@ -65,7 +71,7 @@ impl Taps {
         }
         let format = formats.of(sender);
         if let Some(usual @ UsualReport { flow, .. }) = usual.filter(|_| format.is_plain())
-            && let Some(stamps) = usual.unnumbered_stamps(format.time_unit.nanoseconds())
+            && let Some(stamps) = unit.and_then(|unit| usual.unnumbered_stamps(unit.nanoseconds()))
         {
             self.packets_watched += 1;
             return outbox.append(time, false, Content::Packet { flow, stamps });
@@ -79,29 +85,33 @@ impl Taps {
                 outbox.append(
                     time,
                     false,
-                    Content::Packet { flow: report.flow, stamps: stamps(&report, format) },
+                    Content::Packet { flow: report.flow, stamps: stamps(&report, format, unit) },
                 );
             }
         });
     }
 }
 
-fn stamps(report: &Report<'_>, format: &Format) -> PacketStamps {
+fn stamps(report: &Report<'_>, format: &Format, unit: Option<TimeUnit>) -> PacketStamps {
+    let (len, numbering) = (report.packet_len, report.numbering(format));
+    let Some(unit) = unit else {
+        return PacketStamps { nanoseconds_per_tick: 1, len, numbering, ..PacketStamps::default() };
+    };
     let hops = report.hops();
     let (source, sink) =
         (hops.first().copied().unwrap_or_default(), hops.last().copied().unwrap_or_default());
-    let latencies = hops.iter().enumerate().map(|(at, hop)| format.latency(hop, hops.get(at + 1)));
+    let latencies = hops.iter().enumerate().map(|(at, hop)| format.latency(hop, hops.get(at + 1), unit));
     let residence =
         latencies.sum::<Option<u64>>().filter(|_| !hops.is_empty() && report.has_sound_latencies());
     let stamps = PacketStamps {
         source: source.ingress_ts,
         sink: sink.egress_ts.or(sink.ingress_ts),
-        nanoseconds_per_tick: format.time_unit.nanoseconds(),
+        nanoseconds_per_tick: unit.nanoseconds(),
         clock_bits: format.clock_width(),
         has_shared_clock: format.shared_clock || hops.len() == 1,
         residence: residence.and_then(|sum| sum.try_into().ok()),
-        len: report.packet_len,
-        numbering: report.numbering(format),
+        len,
+        numbering,
     };
     match (source.ioam_time(), sink.ioam_time()) {
         (None, None) => stamps,

@@ -51,11 +51,47 @@ pub struct Requester {
     pub queue_pair: u32,
 }
 
+/// Every reporter gets the depths as numbers. One whose queues count bytes also needs to know which are defaults.
+mod with_depths {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Deserialize, DetectConfig, Serialize};
+
+    #[derive(Serialize, Deserialize)]
+    struct Sent {
+        #[serde(flatten)]
+        detect: DetectConfig,
+        #[serde(default)]
+        queue_occupancy_in_cells: bool,
+        #[serde(default)]
+        congestion_high_in_cells: bool,
+    }
+
+    pub fn serialize<S: Serializer>(detect: &DetectConfig, serializer: S) -> Result<S::Ok, S::Error> {
+        Sent {
+            detect: detect.with_depths_for(1),
+            queue_occupancy_in_cells: detect.queue_occupancy.is_none(),
+            congestion_high_in_cells: detect.congestion_high.is_none(),
+        }
+        .serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DetectConfig, D::Error> {
+        let sent = Sent::deserialize(deserializer)?;
+        Ok(DetectConfig {
+            queue_occupancy: sent.detect.queue_occupancy.filter(|_| !sent.queue_occupancy_in_cells),
+            congestion_high: sent.detect.congestion_high.filter(|_| !sent.congestion_high_in_cells),
+            ..sent.detect
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Reply {
     /// To a reporter, which then sends every flow and queue again.
     Rules {
+        #[serde(with = "with_depths")]
         detect: DetectConfig,
     },
     /// To a translator, and again whenever its queue pair has been replaced.

@@ -2,6 +2,7 @@
 //! `docs/formats.md` has the layout.
 
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 
 use hopscope_events::detect::FlowSample;
 use hopscope_events::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, Timestamp, hole_at};
@@ -34,6 +35,7 @@ const HAS_PORTS: u8 = 0x08;
 const HAS_HOLES: u8 = 0x10;
 const HAS_FLOW: u8 = 0x20;
 const IS_ORDERED: u8 = 0x40;
+const HAS_CLOCK: u8 = 0x80;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
@@ -100,6 +102,10 @@ pub struct QueueSample {
     pub peak: u32,
     /// The flow whose packet saw this.
     pub flow: Option<FlowKey>,
+    /// How many units of occupancy make a cell, from 1 to 65,536.
+    pub cell_size: u32,
+    /// The low bits of the switch's own timestamp.
+    pub clock: Option<NonZeroU32>,
 }
 
 #[inline]
@@ -225,7 +231,11 @@ impl<'a> Record<'a> {
             Content::Drop { flow, .. } => shape(DROP, 0, flow_key_len(flow), PORT_KEY_LEN + 4),
             Content::Queue { sample, .. } => {
                 let flow_len = sample.flow.as_ref().map_or(0, flow_key_len);
-                shape(QUEUE, flag(flow_len > 0, HAS_FLOW), PORT_KEY_LEN, 12 + flow_len)
+                let clock_len = sample.clock.map_or(0, |_| 4);
+                let flags = flag(flow_len > 0, HAS_FLOW) | flag(clock_len > 0, HAS_CLOCK);
+                // In the two bytes that only a path needs otherwise.
+                let [hop_count, hole_at] = ((sample.cell_size - 1) as u16).to_be_bytes();
+                Shape { hop_count, hole_at, ..shape(QUEUE, flags, PORT_KEY_LEN, 12 + flow_len + clock_len) }
             }
             Content::QueueSilent { .. } => shape(QUEUE_SILENT, 0, PORT_KEY_LEN, 4),
             Content::Link { .. } => shape(LINK, 0, PORT_KEY_LEN, 4),
@@ -282,6 +292,9 @@ impl<'a> Record<'a> {
                 if let Some(flow) = &sample.flow {
                     put_flow_key(writer, flow);
                 }
+                if let Some(clock) = sample.clock {
+                    writer.put(clock.get().to_be_bytes());
+                }
             }
             Content::Filler { line, .. } => line.emit(writer),
             Content::Packet { stamps, .. } => stamps.emit(writer),
@@ -334,11 +347,18 @@ impl<'a> Record<'a> {
             QUEUE => {
                 let flow =
                     if flags & HAS_FLOW == 0 { None } else { Some(parse_flow_key(payload.get(12..)?)?) };
+                let clock_at = 12 + flow.as_ref().map_or(0, flow_key_len);
                 let sample = QueueSample {
                     occupancy: known(0)?,
                     congestion: known(4)?,
                     peak: be32(payload, 8)?,
                     flow,
+                    cell_size: u32::from(u16::from_be_bytes([hop_count, hole_at])) + 1,
+                    clock: if flags & HAS_CLOCK == 0 {
+                        None
+                    } else {
+                        NonZeroU32::new(be32(payload, clock_at)?)
+                    },
                 };
                 Content::Queue { queue: parse_port_key(body)?, sample }
             }
@@ -432,7 +452,14 @@ mod tests {
             Content::Drop { flow: ipv6, queue, code: 71 },
             Content::Queue {
                 queue,
-                sample: QueueSample { occupancy: Some(5), congestion: None, peak: 6, flow: Some(ipv6) },
+                sample: QueueSample {
+                    occupancy: Some(5),
+                    congestion: None,
+                    peak: 6,
+                    flow: Some(ipv6),
+                    cell_size: 65_536,
+                    clock: NonZeroU32::new(9),
+                },
             },
             Content::QueueSilent { queue, peak: 6 },
             Content::Filler {

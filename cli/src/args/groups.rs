@@ -40,7 +40,7 @@ pub struct Format {
     /// What the senders run: auto, spec, onos, sdfabric, geant, noviflow, intcollector or bmv2 [default: auto]
     #[arg(long, value_name = "NAME")]
     dialect: Option<String>,
-    /// What the switches' clocks count: ns, us (as bmv2 does) or ms [default: ns]
+    /// What the switches' clocks count: ns, us (as bmv2 does) or ms [default: learned from each sender's clock]
     #[arg(long, value_name = "UNIT")]
     time_unit: Option<String>,
 }

@@ -2,7 +2,7 @@
 
 use hopscope_baseline::{SenderFormat, Setup, XdpError};
 use hopscope_reporter::Formats;
-use hopscope_wire::int::Format;
+use hopscope_wire::int::{Format, TimeUnit};
 
 use crate::config::Config;
 use crate::failure::unusable;
@@ -38,7 +38,7 @@ pub fn checked_setup(config: &Config) -> anyhow::Result<(Setup, &str)> {
 }
 
 fn sender_format(format: &Format) -> SenderFormat {
-    SenderFormat { dialect: format.dialect, ns_per_unit: format.time_unit.nanoseconds() }
+    SenderFormat { dialect: format.dialect, ns_per_unit: format.time_unit.map_or(0, TimeUnit::nanoseconds) }
 }
 
 /// Says which of the senders' settings the XDP program does not have, if any is set.

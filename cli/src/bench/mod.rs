@@ -40,7 +40,7 @@ pub(crate) fn run(arguments: &Bench, config: &Config, style: Style) -> Result<()
     if cfg!(debug_assertions) {
         tracing::warn!("this is a debug build: its speed says nothing of a release build's");
     }
-    let mut printer = Printer::new(style);
+    let (config, mut printer) = (&config.clone().in_nanoseconds(), Printer::new(style));
     for name in if arguments.names.is_empty() { BenchName::value_variants() } else { &arguments.names } {
         let findings = match name {
             BenchName::Replay => vec![whole_process::replay(arguments, config)?],

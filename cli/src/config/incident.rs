@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use hopscope_archive::Description;
-use hopscope_reporter::{Formats, Taps};
+use hopscope_reporter::{Formats, Taps, TimeUnits};
 use serde_json::{Map, Value, json};
 
 use super::Config;
+
+/// The settings must fit a pcapng comment. The units of further senders are learned again from the file.
+const MAX_LEARNED_UNITS: usize = 256;
 
 /// The keys of `[reporter]` that say how reports are read.
 const READING: [&str; 11] = [
@@ -46,6 +49,15 @@ impl Config {
     pub(crate) fn reading(&self) -> Value {
         only(&READING, json!(self.reporter)).into()
     }
+}
+
+/// Adds to [`Config::reading`] what the reporter has learned, which a short file may not show.
+pub(crate) fn with_learned_units(mut reading: Value, units: &TimeUnits) -> Value {
+    if let Some(senders) = reading["senders"].as_array_mut() {
+        let entry = |(sender, unit)| json!({"address": sender, "learned_time_unit": unit});
+        senders.extend(units.learned().into_iter().take(MAX_LEARNED_UNITS).map(entry));
+    }
+    reading
 }
 
 /// Nothing for any other file. It may come from a stranger, so it cannot set where anything is sent or stored.

@@ -25,6 +25,7 @@ use hopscope_translator::TranslatorConfig;
 use serde::{Deserialize, Serialize};
 
 pub use collectors::CollectorEntry;
+pub(crate) use incident::with_learned_units;
 pub(crate) use shown::without_credentials;
 pub use sources::Sources;
 
@@ -60,6 +61,13 @@ impl Config {
         self.traffic.enabled.get_or_insert(true);
         self.traffic.every_packet_reported = true;
         self.fabric.attacks.get_or_insert(self.fabric.incidents);
+        self.in_nanoseconds()
+    }
+
+    /// Leaves no time unit to be learned: for simulated switches, whose unit is known.
+    pub(crate) fn in_nanoseconds(mut self) -> Self {
+        let implied = self.reporter.dialect.implied_time_unit();
+        self.reporter.time_unit.get_or_insert(implied.unwrap_or_default());
         self
     }
 

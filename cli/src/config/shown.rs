@@ -35,6 +35,8 @@ impl Config {
     /// What is not set is left out.
     pub(crate) fn without_secrets(&self) -> Value {
         let mut tree = json!(self);
+        let cell_size = hopscope_reporter::Formats::new(&self.reporter).of_others().depth_per_cell(false);
+        tree["detect"] = json!(self.detect.with_depths_for(cell_size));
         hide_secrets("", &mut tree);
         tree
     }

@@ -332,7 +332,9 @@ impl<C: Core> Appliance for View<C> {
     }
 
     fn thresholds(&self) -> Result<DetectConfig, ApiError> {
-        Ok(self.hub()?.detect.lock().clone())
+        let hub = self.hub()?;
+        let cell_size = hub.core.lock().collector().map_or(1, Collector::largest_cell_size);
+        Ok(hub.detect.lock().with_depths_for(cell_size))
     }
 
     fn gaps(&self) -> Result<Vec<Gap>, ApiError> {

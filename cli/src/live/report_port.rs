@@ -15,6 +15,7 @@ use ipnet::IpNet;
 
 use super::inlets::Inlets;
 use super::{Every, IDLE_WAIT, StopSignal};
+use crate::clocks::log_time_units;
 use crate::config::Config;
 use crate::interface::open_interface;
 
@@ -146,6 +147,7 @@ impl ReportPort {
         }
         reporter.intake.datagrams_refused = self.gate.refused;
         reporter.intake.frames_skipped = self.frames_skipped;
+        log_time_units(&mut reporter.time_units);
         for sender in reporter.ledger().senders {
             for cause in ReportError::ALL.iter().filter(|cause| sender.rejected.contains_key(cause.name())) {
                 if self.explained.insert(cause.name()) {

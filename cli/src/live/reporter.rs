@@ -15,7 +15,7 @@ use super::peer::{self, CONNECT_GRACE};
 use super::report_port::ReportPort;
 use super::uplink::Uplink;
 use super::{Every, Reloader, StopSignal, Thresholds, wall_clock};
-use crate::config::Config;
+use crate::config::{Config, with_learned_units};
 use crate::failure::unusable;
 use crate::output::{Printer, Style};
 
@@ -82,7 +82,8 @@ pub fn reporter(config: &Config, reloader: Reloader, style: Style) -> Result<()>
         (Some(Instant::now() + CONNECT_GRACE), Every::new(Duration::from_millis(1)));
     let hand_in = |reporter: &mut Reporter, now| {
         for (collector, recording) in reporter.taps.take_recordings(now) {
-            controls[collector].hand_in(recording, config.reading().to_string());
+            let reading = with_learned_units(config.reading(), &reporter.time_units);
+            controls[collector].hand_in(recording, reading.to_string());
         }
     };
     stop.repeat(|| {

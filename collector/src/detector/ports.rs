@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use hashbrown::HashMap;
-use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Rules};
+use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
 use hopscope_events::{
     Body, ClockStep, Culprits, LinkKey, MAX_PAGE, OngoingCongestion, QueueKey, Reason, Timestamp,
 };
@@ -33,9 +33,17 @@ struct Spell {
 }
 
 #[derive(Default)]
+struct Queue {
+    occupancy: LastExported,
+    congestion: LastExported,
+    /// The newest record of the present spell, or of the last one, and who sent it.
+    newest: Option<Box<(Observed, Origin)>>,
+}
+
+#[derive(Default)]
 pub struct Ports {
-    /// Occupancy and congestion status.
-    queues: HashMap<QueueKey, Known<[LastExported; 2]>>,
+    pub largest_cell_size: u32,
+    queues: HashMap<QueueKey, Known<Queue>>,
     links: HashMap<LinkKey, Known<LastExported>>,
     /// Ordered, so that spells that end together do so repeatably.
     spells: BTreeMap<QueueKey, Spell>,
@@ -126,7 +134,26 @@ impl Ports {
         rules: &Rules,
         outlet: &mut Outlet,
     ) -> Result<Outcome, Refused> {
-        let Some(([occupancy, congestion], refresh)) = update(&mut self.queues, queue, now, record, rules)?
+        let rules = &*rules.for_cell_size(sample.cell_size);
+        self.largest_cell_size = self.largest_cell_size.max(sample.cell_size);
+        let observed = Observed { arrived: record.time, clock: sample.clock };
+        let newest = self.queues.get(&queue).and_then(|known| known.values.newest.as_deref().copied());
+        let is_late = newest.is_some_and(|(newest, _)| observed.is_before(newest));
+        // Each reporter orders its own reports, and must not be second-guessed from the few that it sends on.
+        if is_late
+            && newest.is_some_and(|(_, origin)| origin != record.origin)
+            && sample
+                .occupancy
+                .is_some_and(|it| (it <= rules.congestion_low) == self.spells.contains_key(&queue))
+        {
+            // If it had seen the spell, it takes it for ended, and so will not tell of its silence.
+            if let Some(spell) = self.spells.get_mut(&queue) {
+                spell.witnesses.retain(|witness| *witness != record.origin);
+            }
+            return Ok(Outcome::Superseded);
+        }
+        let Some((Queue { occupancy, congestion, newest }, refresh)) =
+            update(&mut self.queues, queue, now, record, rules)?
         else {
             return Ok(Outcome::Superseded);
         };
@@ -146,6 +173,9 @@ impl Ports {
         let is_start = !self.spells.contains_key(&queue);
         if is_start && depth < rules.congestion_high {
             return Ok(Outcome::Applied);
+        }
+        if !is_late {
+            *newest = Some(Box::new((observed, record.origin)));
         }
         let started = || Spell { episode: Episode::new(record.time), witnesses: Vec::new(), abandon_at: now };
         let spell = self.spells.entry(queue).or_insert_with(started);

@@ -3,11 +3,13 @@
 
 mod episode;
 mod flow;
+mod order;
 mod rules;
 
 pub use episode::{Episode, MAX_EPISODE_FLOWS};
 pub use flow::{FlowChange, FlowSample, FlowState};
-pub use rules::{DetectConfig, LastExported, Mode, Rules, Threshold};
+pub use order::Observed;
+pub use rules::{BYTES_PER_CELL, DetectConfig, LastExported, Mode, Rules, Threshold};
 
 /// The most queues and links, together, that a reporter or a collector follows.
 pub const MAX_PORT_KEYS: usize = 1 << 19;

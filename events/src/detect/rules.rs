@@ -1,5 +1,6 @@
 //! When a value counts as changed.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,10 @@ use crate::{Reading, Reason, Span, Timestamp};
 
 /// More than any value can be, so a wider threshold would act no differently.
 const WIDEST_THRESHOLD: u64 = 1 << 40;
+/// The default depths count cells. For a device that counts bytes, a cell is taken to be this large.
+pub const BYTES_PER_CELL: u32 = 80;
+const OCCUPANCY_CELLS: u32 = 225;
+const CONGESTION_CELLS: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,10 +31,11 @@ pub struct DetectConfig {
     pub mode: Mode,
     pub hop_latency: Span,
     pub flow_latency: Span,
-    pub queue_occupancy: u32,
+    /// This and `congestion_high` count what is exported if they are set, and cells if not.
+    pub queue_occupancy: Option<u32>,
     pub queue_congestion: u32,
     pub link_utilization: u32,
-    pub congestion_high: u32,
+    pub congestion_high: Option<u32>,
     /// Half of `congestion_high` unless set.
     pub congestion_low: Option<u32>,
     pub congestion_silence: Span,
@@ -44,10 +50,10 @@ impl Default for DetectConfig {
             mode: Mode::Threshold,
             hop_latency: Span::from_micros(50),
             flow_latency: Span::from_micros(100),
-            queue_occupancy: 225,
+            queue_occupancy: None,
             queue_congestion: 0,
             link_utilization: 10,
-            congestion_high: 1000,
+            congestion_high: None,
             congestion_low: None,
             congestion_silence: Span::from_secs(1),
             refresh: Span::from_secs(10),
@@ -69,23 +75,36 @@ pub struct Rules {
     pub congestion_silence: Span,
     pub refresh: Span,
     pub expiry: Span,
+    /// How many units of exported depth make a cell.
+    pub cell_size: u32,
+    /// The settings `queue_occupancy`, `congestion_high` and `congestion_low`.
+    stated_depths: [Option<u32>; 3],
 }
 
 impl DetectConfig {
+    /// With the depths that hold for a queue of this [`Rules::cell_size`] in place of those that are not set.
+    pub fn with_depths_for(&self, cell_size: u32) -> Self {
+        let (occupancy, high) = depths(self.queue_occupancy, self.congestion_high, cell_size);
+        Self { queue_occupancy: Some(occupancy), congestion_high: Some(high), ..self.clone() }
+    }
+
     /// The error names the key at fault.
     pub fn rules(&self) -> Result<Rules, String> {
         let threshold = |width: u64| Threshold { width: width.min(WIDEST_THRESHOLD), mode: self.mode };
+        let (occupancy, high) = depths(self.queue_occupancy, self.congestion_high, 1);
         let rules = Rules {
             hop_latency: threshold(self.hop_latency.0),
             flow_latency: threshold(self.flow_latency.0),
-            queue_occupancy: threshold(self.queue_occupancy.into()),
+            queue_occupancy: threshold(occupancy.into()),
             queue_congestion: threshold(self.queue_congestion.into()),
             link_utilization: threshold(self.link_utilization.into()),
-            congestion_high: self.congestion_high,
-            congestion_low: self.congestion_low.unwrap_or(self.congestion_high / 2),
+            congestion_high: high,
+            congestion_low: self.congestion_low.unwrap_or(high / 2),
             congestion_silence: self.congestion_silence,
             refresh: self.refresh,
             expiry: self.expiry.unwrap_or(self.refresh.times(3)),
+            cell_size: 1,
+            stated_depths: [self.queue_occupancy, self.congestion_high, self.congestion_low],
         };
         if rules.congestion_low >= rules.congestion_high {
             let (low, high) = (rules.congestion_low, rules.congestion_high);
@@ -105,7 +124,29 @@ impl DetectConfig {
     }
 }
 
+fn depths(occupancy: Option<u32>, high: Option<u32>, cell_size: u32) -> (u32, u32) {
+    let or_cells = |stated: Option<u32>, cells: u32| stated.unwrap_or(cells.saturating_mul(cell_size));
+    (or_cells(occupancy, OCCUPANCY_CELLS), or_cells(high, CONGESTION_CELLS))
+}
+
 impl Rules {
+    /// The rules for a queue of this [`Self::cell_size`].
+    #[inline]
+    pub fn for_cell_size(&self, cell_size: u32) -> Cow<'_, Self> {
+        if cell_size == self.cell_size {
+            return Cow::Borrowed(self);
+        }
+        let [occupancy, high, low] = self.stated_depths;
+        let (occupancy, high) = depths(occupancy, high, cell_size);
+        Cow::Owned(Self {
+            queue_occupancy: Threshold { width: occupancy.into(), ..self.queue_occupancy },
+            congestion_high: high,
+            congestion_low: low.unwrap_or(high / 2),
+            cell_size,
+            ..*self
+        })
+    }
+
     /// A clock that has stepped back by a period also makes a refresh due.
     #[inline]
     pub fn is_refresh_due(&self, refreshed: Timestamp, now: Timestamp) -> bool {

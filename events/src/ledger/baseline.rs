@@ -12,6 +12,9 @@ stage!(BaselineLedger {
         reports_without_path: "Decoded reports that describe no whole path, such as postcards and drop reports",
         #[loss("latencies out of range")]
         latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
+        latencies_withheld: "Hop latencies left out while their sender's time unit was being learned",
+        #[loss("joined by the kernel")]
+        reports_unread: "Reports after the first of a train that the kernel had joined, on an interface other than loopback",
         #[loss("flows skipped")]
         flows_untracked: "Reports whose flow was skipped because the flow table was full",
         #[loss("queue and link values skipped")]
@@ -23,6 +26,7 @@ stage!(BaselineLedger {
     }
     gauges {
         flows: "Live flows",
+        time_units_assumed: "Senders whose clock does not show its unit, and whose latencies are taken for nanoseconds",
     }
     tallies {
         #[loss("rejected")]

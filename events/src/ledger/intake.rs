@@ -25,6 +25,7 @@ stage!(ReporterLedger {
         reports_without_path: "Decoded reports that describe no whole path, such as queue and drop reports",
         #[loss("latencies out of range")]
         latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
+        latencies_withheld: "Hop latencies left out while their sender's time unit was being learned",
         flows_untracked: "Reports sent on unfiltered because the flow table was full",
         #[loss("queue and link values skipped")]
         ports_untracked: "Queue and link values skipped because their table was full",
@@ -41,6 +42,7 @@ stage!(ReporterLedger {
     }
     gauges {
         flows: "Flows being tracked",
+        time_units_assumed: "Senders whose clock does not show its unit, and whose latencies are taken for nanoseconds",
     }
     tallies {
         #[loss("rejected")]

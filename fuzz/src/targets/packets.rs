@@ -32,7 +32,7 @@ pub fn settings(input: &mut &[u8]) -> Config {
         (take(input), rig::config());
     let (reporter, is_on) = (&mut config.reporter, |bit: u8| switches >> bit & 1 != 0);
     reporter.dialect = pick(&[Auto, Spec, Onos, IntCollector, Geant, SdFabric, NoviFlow, Bmv2], dialect);
-    reporter.time_unit = Some(pick(&TimeUnit::ALL, unit));
+    reporter.time_unit = pick(&[Some(TimeUnit::Ns), Some(TimeUnit::Us), Some(TimeUnit::Ms), None], unit);
     reporter.clock_bits = Some(clock_bits).filter(|bits| (8..=64).contains(bits));
     reporter.source_only_words = source_only_words.checked_sub(1);
     (reporter.int_dscp, reporter.int_port) =
@@ -55,7 +55,10 @@ fn examine(report: &Report<'_>, format: &Format) {
     let hops = report.hops();
     assert!(hops.len() <= MAX_HOPS && report.hole_at(&hops).is_none_or(|at| at <= hops.len()));
     for (at, hop) in hops.iter().enumerate() {
-        std::hint::black_box((format.latency(hop, hops.get(at + 1)), format.occupancy(hop)));
+        std::hint::black_box((
+            format.latency(hop, hops.get(at + 1), format.time_unit.unwrap_or_default()),
+            format.occupancy(hop),
+        ));
     }
     std::hint::black_box((report.numbering(format), report.raw_hops().count()));
     if let Some(usual) = report.usual_hops().filter(|_| format.is_plain()) {

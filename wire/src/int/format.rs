@@ -1,5 +1,8 @@
 //! What a sender's bytes do not say about themselves, and a user can.
 
+use std::num::NonZeroU32;
+
+use hopscope_events::detect::BYTES_PER_CELL;
 use serde::{Deserialize, Serialize};
 
 use super::hop::elapsed;
@@ -41,7 +44,8 @@ impl TimeUnit {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Format {
     pub dialect: Dialect,
-    pub time_unit: TimeUnit,
+    /// `None` if it is left to be learned.
+    pub time_unit: Option<TimeUnit>,
     pub clock_bits: Option<u8>,
     pub shared_clock: bool,
     pub cell_size: Option<u32>,
@@ -70,11 +74,10 @@ impl Format {
     }
 
     /// In nanoseconds. `next` is the hop that follows directly, if there is one.
-    pub fn latency(&self, hop: &Hop, next: Option<&Hop>) -> Option<u64> {
+    pub fn latency(&self, hop: &Hop, next: Option<&Hop>, unit: TimeUnit) -> Option<u64> {
         let clock_bits = self.clock_width();
-        let in_nanoseconds = |ticks: u32| u64::from(ticks) * u64::from(self.time_unit.nanoseconds());
-        let stated =
-            hop.hop_latency.filter(|_| self.time_unit != TimeUnit::Ns || !hop.has_latency_in_thousands());
+        let in_nanoseconds = |ticks: u32| u64::from(ticks) * u64::from(unit.nanoseconds());
+        let stated = hop.hop_latency.filter(|_| unit != TimeUnit::Ns || !hop.has_latency_in_thousands());
         stated.or_else(|| hop.residence(clock_bits)).map(in_nanoseconds).or_else(|| {
             let next = next.filter(|_| self.shared_clock)?;
             match hop.ioam_time().zip(next.ioam_time()) {
@@ -82,6 +85,22 @@ impl Format {
                 None => elapsed(hop.ingress_ts?, next.ingress_ts?, clock_bits).map(in_nanoseconds),
             }
         })
+    }
+
+    /// What [`Self::occupancy`] gives for one cell, by which the default thresholds are scaled.
+    pub fn depth_per_cell(&self, is_ioam: bool) -> u32 {
+        match self.cell_size {
+            None if !is_ioam => 1,
+            // The device counts bytes, as Linux does in IOAM.
+            None | Some(1) => BYTES_PER_CELL,
+            Some(bytes) => bytes,
+        }
+    }
+
+    /// What orders a hop among the others of its queue. A narrow clock wraps too soon for that.
+    pub fn order_of(&self, hop: &Hop) -> Option<NonZeroU32> {
+        let in_microseconds = || NonZeroU32::new((hop.ioam_time()? / 1000) as u32);
+        hop.clock().filter(|_| self.clock_width().is_none_or(|bits| bits >= 32)).or_else(in_microseconds)
     }
 
     /// In bytes if the cell size is set. All ones is kept for "not reported".

@@ -1,5 +1,7 @@
 //! What one switch says of one packet.
 
+use std::num::NonZeroU32;
+
 use serde::Serialize;
 
 macro_rules! hop {
@@ -42,7 +44,19 @@ hop! {
     timestamp_fraction: u32,
 }
 
+/// The low bits of the ingress timestamp, or else of the egress one. Zero is a timestamp that was not filled in.
+#[inline(always)]
+pub(super) fn clock(ingress: Option<u64>, egress: Option<u64>) -> Option<NonZeroU32> {
+    let low_bits = |time: Option<u64>| NonZeroU32::new(time? as u32);
+    low_bits(ingress).or(low_bits(egress))
+}
+
 impl Hop {
+    /// See [`clock`].
+    pub fn clock(&self) -> Option<NonZeroU32> {
+        clock(self.ingress_ts, self.egress_ts)
+    }
+
     /// Egress time less ingress time.
     pub fn residence(&self, clock_bits: Option<u8>) -> Option<u32> {
         elapsed(self.ingress_ts?, self.egress_ts?, clock_bits)
@@ -91,6 +105,8 @@ pub struct HopWords {
     /// A byte of queue ID, then the congestion status.
     pub congestion: u32,
     pub utilization: u32,
+    /// Orders the reports of a queue.
+    pub clock: Option<NonZeroU32>,
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! Where the fields of one hop lie. Every layout is worked out at compile time.
 
-use super::hop::{Hop, HopWords, elapsed, reported};
+use super::hop::{Hop, HopWords, clock, elapsed, reported};
 use crate::bytes::{be32, be64};
 
 #[derive(Clone, Copy)]
@@ -192,6 +192,7 @@ impl Block<'_> {
             queue: self.word(Queue),
             congestion: self.word(Congestion),
             utilization: self.word(Utilization),
+            clock: clock(self.time(IngressTime), self.time(EgressTime)),
         }
     }
 

@@ -14,6 +14,7 @@ mod hop;
 pub mod ioam;
 mod layout;
 mod numbering;
+mod pace;
 mod report;
 mod stack;
 mod strip;
@@ -25,11 +26,15 @@ pub use described::HopLayout;
 pub use dialect::{Dialect, Quirk, Quirks};
 pub use format::{Format, TimeUnit};
 pub use hop::{Hop, HopWords, elapsed, reported};
+pub use pace::{ClockReading, RECHECK_EVERY, SettledUnit, UnitLearner};
 pub use report::{Inband, PacketMarks, Report};
 pub use stack::{Hops, UsualHops};
 pub use strip::{strip_datagram, strip_packet};
 pub use usual::UsualReport;
 
+use std::num::NonZeroU32;
+
+use crate::bytes::be32;
 use crate::frame::FrameError;
 
 crate::refusals! {
@@ -143,6 +148,16 @@ impl Carrier {
             Self::HopByHop => "IPv6 hop-by-hop",
         }
     }
+}
+
+/// The ingress timestamp that the header of a Report 0.5 or 1.0 has, whatever its hops leave out.
+pub fn header_clock(version: ReportVersion, datagram: &[u8]) -> Option<NonZeroU32> {
+    let at = match version {
+        ReportVersion::V0_5 => 8,
+        ReportVersion::V1_0 => 12,
+        ReportVersion::V2_0 => return None,
+    };
+    be32(datagram, at).and_then(reported).and_then(NonZeroU32::new)
 }
 
 /// Calls `visit` once for each report in a datagram, and at least once.

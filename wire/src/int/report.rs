@@ -150,6 +150,10 @@ impl<'a> Report<'a> {
         self.local
     }
 
+    pub fn is_ioam(&self) -> bool {
+        self.inband.is_some_and(|inband| inband.protocol == Protocol::Ioam)
+    }
+
     /// A sink puts its own hop in the stack, in the report's header, or partly in each.
     fn has_hop_outside_stack(&self) -> bool {
         let newest = || self.stack?.newest_first().next();

@@ -112,7 +112,7 @@ impl<'a> UsualHops<'a> {
     }
 }
 
-/// Source first, with no branch in a hop. A latency that is not reported is left so.
+/// Source first, with no branch in a hop. A latency that is not reported is left so, and the clock is left out.
 pub struct FixedHops<'a> {
     rest: &'a [u8],
     stride: usize,
@@ -139,6 +139,7 @@ impl Iterator for FixedHops<'_> {
             queue: be32(hop, 12)?,
             congestion: u32::MAX,
             utilization: be32(hop, self.utilization_at)? | self.if_absent,
+            clock: None,
         })
     }
 }

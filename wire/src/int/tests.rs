@@ -40,7 +40,7 @@ fn describe(text: &str) -> Vec<Result<String, ReportError>> {
 /// Each hop's node and latency, as detection sees them.
 fn latencies(text: &str) -> Vec<(u32, Option<u32>)> {
     let hops = parse_as(&hex(text), Dialect::Auto)[0].unwrap().hops();
-    let latency = |hop| Format::default().latency(hop, None).map(|latency| latency as u32);
+    let latency = |hop| Format::default().latency(hop, None, TimeUnit::Ns).map(|latency| latency as u32);
     hops.iter().map(|hop| (hop.node_id.unwrap(), latency(hop))).collect()
 }
 
@@ -250,7 +250,7 @@ proptest! {
         let hops = report.hops();
         prop_assert!(report.flow == usual.flow && report.has_whole_path() && report.hole_at(&hops).is_none());
         let quick = usual.hops.map(|hop| (reported(hop.node_id), reported(hop.latency).map(u64::from), hop.queue_occupancy()));
-        prop_assert!(quick.eq(hops.iter().map(|hop| (hop.node_id, format.latency(hop, None), hop.queue_occupancy))));
+        prop_assert!(quick.eq(hops.iter().map(|hop| (hop.node_id, format.latency(hop, None, TimeUnit::Ns), hop.queue_occupancy))));
     }
 
     #[test]

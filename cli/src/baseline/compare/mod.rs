@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use hopscope_fabric::WorkloadKind;
+use hopscope_reporter::{Formats, SenderConfig, TimeUnits};
 
 use crate::args::CaptureOptions;
 use crate::config::Config;
@@ -65,6 +66,7 @@ pub fn run(arguments: &Arguments, config: &Config, style: Style) -> Result<()> {
     if let Some(cause) = super::setup::unsupported(config) {
         tracing::warn!("{cause}: expect its events to differ");
     }
+    let config = &with_time_units(arguments, config)?;
     if let Some(page) = &arguments.sweep {
         return sweep::run(page, arguments, config, &stop, &mut printer);
     }
@@ -88,4 +90,21 @@ pub fn run(arguments: &Arguments, config: &Config, style: Style) -> Result<()> {
         );
     }
     Ok(printer.line(&figures, &figures.to_string())?)
+}
+
+/// States every sender's unit. Each side would otherwise learn it at its own moment, and their events would differ.
+fn with_time_units(arguments: &Arguments, config: &Config) -> Result<Config> {
+    let (formats, mut units) = (Formats::new(&config.reporter), TimeUnits::default());
+    if let Some(file) = arguments.file.as_ref().filter(|file| file.is_file()) {
+        let mut playback = Playback::open(file, &arguments.capture, config, false)?;
+        while playback.read_more(|report| _ = units.observe(&report, formats.of(report.sender)))? {}
+        units.conclude();
+    }
+    let mut config = config.clone().in_nanoseconds();
+    config.reporter.senders.extend(units.learned().into_iter().map(|(sender, unit)| SenderConfig {
+        address: sender.into(),
+        time_unit: Some(unit),
+        ..SenderConfig::default()
+    }));
+    Ok(config)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use hopscope_baseline::Frames;
 use hopscope_reporter::{Formats, ReporterConfig};
-use hopscope_wire::int::{self, Format, Report};
+use hopscope_wire::int::{self, Format, Report, TimeUnit};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
@@ -49,7 +49,7 @@ fn values_of(report: &Report<'_>, format: &Format) -> u64 {
     for hop in &report.hops() {
         of_ports +=
             [hop.queue_occupancy, hop.queue_congestion, hop.tx_utilization].iter().flatten().count() as u64;
-        latencies += u64::from(format.latency(hop, None).is_some());
+        latencies += u64::from(format.latency(hop, None, TimeUnit::Ns).is_some());
         hops += 1;
     }
     let of_flow = if report.has_whole_path() { 1 + latencies + u64::from(latencies == hops) } else { 0 };

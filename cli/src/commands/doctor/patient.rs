@@ -212,16 +212,18 @@ impl Patient<'_> {
         let (unit, reason) = match clocks.unit() {
             Some(unit) => (unit, "Against the times of arrival, its clocks count"),
             None if is_bmv2_program => (TimeUnit::Us, "It looks like a program for bmv2, which counts"),
-            None => (set, ""),
+            None => (set.unwrap_or_default(), ""),
         };
-        if unit != set {
+        // What the clocks show, hopscope learns by itself.
+        let read_as = set.or(clocks.unit()).unwrap_or_default();
+        if unit != read_as {
             self.add(
                 Problem,
                 "wrong_time_unit",
                 format!(
                     "{reason} {}, but they are read as {}, so every latency is wrong.",
                     unit.name(),
-                    set.name()
+                    read_as.name()
                 ),
             );
             self.prescribe("time_unit", unit.name());
@@ -229,7 +231,7 @@ impl Patient<'_> {
             self.add(
                 Warning,
                 "unknown_time_unit",
-                "Its timestamps keep pace with the times of arrival in neither ns, us nor ms. \
+                "Its timestamps keep pace with the times of arrival in neither ns, us nor ms, so ns is assumed unless time_unit is set. \
                 Check clock_bits and the layout; a capture that was generated or retimed does this too.",
             );
         } else if clocks.latencies_out_of_range > 0 {
@@ -292,13 +294,17 @@ impl Patient<'_> {
         let has_queues = self.sender.field("queue_occupancy").filled > 0;
         let is_in_bytes = self.format.cell_size.is_some()
             || self.sender.headers.iter().any(|it| it.protocol == Protocol::Ioam);
-        if has_queues && is_in_bytes && detect.congestion_high == DetectConfig::default().congestion_high {
+        let under_one_packet = detect.congestion_high.filter(|high| *high <= 1500);
+        if let Some(high) = under_one_packet.filter(|_| has_queues && is_in_bytes) {
             self.add(Note, "thresholds", format!(
-                "Its queues are in bytes, so at detect.congestion_high = {} one waiting packet is congestion. Raise that and detect.queue_occupancy.",
-                detect.congestion_high
+                "Its queues are in bytes, so at detect.congestion_high = {high} one waiting packet is congestion. Raise it, or leave it unset."
             ));
         } else if has_queues && dialect == Dialect::NoviFlow && !is_in_bytes {
-            self.add(Note, "cell_size", "NoviFlow counts queues in cells of 80 bytes. cell_size = 80 turns them, and the thresholds, into bytes.");
+            self.add(
+                Note,
+                "cell_size",
+                "NoviFlow counts queues in cells of 80 bytes. cell_size = 80 turns them into bytes.",
+            );
         }
         if self.sender.quirks.has(Quirk::EarlyFlags) {
             self.add(Note, "onos_sink_port", "ONOS takes the sink's hop from the mirrored copy, so the last egress port and queue of each path are those towards the collector.");
