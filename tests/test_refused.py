@@ -1,13 +1,14 @@
 """What the real Kafka and InfluxDB refuse, and `hopscope resend`."""
 
 import json
+import shutil
 import socket
 import urllib.parse
 import urllib.request
 from collections import defaultdict
 
 import pytest
-from harness import LOCAL, PATIENCE, eventually, replay, run, run_json, settings
+from harness import LOCAL, PATIENCE, ROOT, eventually, replay, run, run_json, settings
 from kafka_admin import create_topic
 from packets import START, Flow, Hop, capture_of, report, send
 from traffic import feed
@@ -36,7 +37,10 @@ def mend(influx, measurement):
 
 
 def stored_ids(influx):
-    return sorted(row["id"] for row in influx.rows("SELECT id, time_ns FROM /^(flow|hop|queue|link)_/"))
+    return sorted(
+        row["id"]
+        for row in influx.rows("SELECT id, time_ns FROM /^(flow|hop|queue|link)_|^congestion|^drop/")
+    )
 
 
 def ids(events):
@@ -137,6 +141,16 @@ def test_batches_of_version_1_are_resent_with_no_point_doubled_or_overwritten(tm
     mend(influx, "hop_latency")
     run("resend", *flags)
     assert stored_ids(influx) == ids(events) and batches(data) == []
+
+
+def test_files_that_the_first_release_wrote_are_resent_whole(tmp_path, influx, kafka):
+    data = shutil.copytree(ROOT / "tests/compatibility/fixtures/refused-1", tmp_path / "data")
+    events = {batch["sink"]: batch["events"] for batch in batches(data)}
+    run("resend", *influx.flags, *kafka.flags, "--data-dir", data)
+    assert stored_ids(influx) == ids(events["influx"]) != [] and batches(data) == []
+    topics = ("flows", "queues", "links", "congestion", "drops")
+    sent = [event for topic in topics for event in kafka.events(topic)]
+    assert sorted(sent, key=events["kafka"].index) == events["kafka"] != []
 
 
 @pytest.mark.parametrize(
