@@ -87,9 +87,8 @@ impl TimeUnits {
             return Verdict::Known(unit);
         }
         let (key, time) = (captured.link.is_none().then_some(captured.sender), captured.time);
-        let resting = self.clocks.get(&key).filter(|clock| !clock.learner.is_due(time));
-        if let Some(settled) = resting.and_then(|clock| clock.learner.settled()) {
-            return Verdict::Known(settled.unit());
+        if let Some(clock) = self.clocks.get(&key).filter(|clock| !clock.learner.is_due(time)) {
+            return clock.verdict();
         }
         let sample = Sample::of(captured, format);
         let is_telling = sample.reading.is_some() || sample.has_latencies || sample.has_path;
@@ -107,11 +106,7 @@ impl TimeUnits {
         let is_awaited = settled.is_none() && if was_learning { clock.is_awaited } else { self.looks_ahead };
         self.awaited = self.awaited + usize::from(is_awaited) - usize::from(clock.is_awaited);
         clock.is_awaited = is_awaited;
-        match settled {
-            Some(settled) => Verdict::Known(settled.unit()),
-            None if is_awaited => Verdict::Awaited,
-            None => Verdict::Unknown,
-        }
+        clock.verdict()
     }
 
     fn make_room(&mut self, now: Timestamp) -> bool {
@@ -162,6 +157,14 @@ impl TimeUnits {
 }
 
 impl Clock {
+    fn verdict(&self) -> Verdict {
+        match self.learner.settled() {
+            Some(settled) => Verdict::Known(settled.unit()),
+            None if self.is_awaited => Verdict::Awaited,
+            None => Verdict::Unknown,
+        }
+    }
+
     fn tell(&mut self, key: Option<IpAddr>, findings: &mut Vec<(Option<IpAddr>, SettledUnit)>) {
         let settled = self.learner.settled().filter(|_| self.has_latencies);
         let earlier = std::mem::replace(&mut self.told, settled);

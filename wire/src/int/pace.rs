@@ -9,6 +9,8 @@ use super::TimeUnit;
 
 /// Once a unit is settled, one report in this long is looked at, in case the device is replaced.
 pub const RECHECK_EVERY: Span = Span::from_millis(250);
+/// While it is being learned. Reading every report twice would not end a stretch much sooner.
+const LOOK_EVERY: Span = Span::from_micros(500);
 /// It doubles with each stretch that fits no unit, until the reports' delays no longer hide the pace.
 const SHORTEST_STRETCH: Span = Span::from_millis(20);
 const MOST_MISFITS: u8 = 8;
@@ -62,6 +64,8 @@ impl fmt::Display for SettledUnit {
 enum Pace {
     Counts(TimeUnit),
     Still,
+    /// Far too fast for microseconds, but not at the pace of nanoseconds: a capture sent at another speed, say.
+    Fast,
 }
 
 #[derive(Default)]
@@ -87,7 +91,8 @@ impl UnitLearner {
 
     /// Whether a report of this time is worth reading a clock from.
     pub fn is_due(&self, time: Timestamp) -> bool {
-        self.settled.is_none() || time.distance_to(self.last_look) >= RECHECK_EVERY
+        let period = if self.settled.is_none() { LOOK_EVERY } else { RECHECK_EVERY };
+        self.looks == 0 || time.distance_to(self.last_look) >= period
     }
 
     pub fn observe(&mut self, time: Timestamp, reading: Option<ClockReading>) {
@@ -135,11 +140,15 @@ impl UnitLearner {
         let length =
             earlier.filter(|(same, _)| Some(*same) == pace).map_or(1, |(_, it)| it.saturating_add(1));
         self.streak = pace.map(|pace| (pace, length));
-        if self.settled.is_none() && (pace.is_none() || earlier.is_some() && length == 1) {
+        if self.settled.is_none()
+            && (matches!(pace, None | Some(Pace::Fast)) || earlier.is_some() && length == 1)
+        {
             self.misfits += 1;
         }
         self.settled = match (pace, self.settled) {
             (Some(Pace::Still), None) if length >= TO_SETTLE => Some(SettledUnit::NoPace),
+            // One more, since delays alone can make a clock of nanoseconds look so.
+            (Some(Pace::Fast), None) if length > TO_SETTLE => Some(SettledUnit::NoPace),
             (Some(Pace::Counts(unit)), None) if length >= TO_SETTLE => Some(SettledUnit::Learned(unit)),
             (Some(Pace::Counts(unit)), _) if length >= TO_OVERTURN => Some(SettledUnit::Learned(unit)),
             (_, settled) => settled,
@@ -147,7 +156,6 @@ impl UnitLearner {
     }
 }
 
-/// `None` unless exactly one unit fits.
 fn pace(passed: Span, start: ClockReading, end: ClockReading) -> Option<Pace> {
     let range = 1_u64 << end.bits.min(32);
     let ticks = u64::from(end.ticks.get().wrapping_sub(start.ticks.get())) % range;
@@ -160,7 +168,11 @@ fn pace(passed: Span, start: ClockReading, end: ClockReading) -> Option<Pace> {
         // A narrow clock that has wrapped would fit by chance too often.
         (end.bits >= 32 || expected < range) && ahead.min(range - ahead) <= (expected / 8).min(range / 64)
     });
-    fitting.next().filter(|_| fitting.next().is_none()).map(Pace::Counts)
+    match (fitting.next(), fitting.next()) {
+        (Some(unit), None) => Some(Pace::Counts(unit)),
+        (None, _) if (passed.0 / 10..range / 2).contains(&ticks) => Some(Pace::Fast),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -189,7 +201,8 @@ mod tests {
                 }
                 assert!(learner.settled().is_none_or(|it| it.unit() == unit), "{unit:?} {gap} {delay}");
             }
-            assert_eq!(learner.settled(), Some(SettledUnit::Learned(unit)), "{gap} {delay}");
+            let settled = learner.settled().unwrap();
+            assert!(!settled.is_assumed() || delay > 1_000_000, "{unit:?} {gap} {delay}");
         }
     }
 
@@ -209,6 +222,15 @@ mod tests {
             (1100..6000).for_each(|step| learner.observe(at(step), reading(1, at(step).0 / 1000)));
             assert_eq!(learner.settled(), Some(SettledUnit::Learned(TimeUnit::Us)));
         }
+    }
+
+    #[test]
+    fn a_capture_that_is_sent_at_another_speed_is_soon_taken_for_nanoseconds() {
+        let mut learner = UnitLearner::default();
+        (0..8).for_each(|step| {
+            learner.observe(Timestamp(step * 20_000_000), reading(1, 1 + step * 50_000_000))
+        });
+        assert_eq!(learner.settled(), Some(SettledUnit::NoPace));
     }
 
     #[test]
