@@ -77,7 +77,7 @@ record-interface: test-tools ## Add what is new in the public interface to its s
 dashboards: test-tools ## Write the Grafana dashboards and alert rules again
 	$(VENV)/bin/python -m dashboards.generator
 
--include p4/p4.mk lab/lab.mk fuzz/fuzz.mk
+-include p4/p4.mk sim/lab/lab.mk tests/fuzz/fuzz.mk
 
 build-tools:
 	@scripts/prerequisites.sh build

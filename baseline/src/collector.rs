@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
-use hopscope_collector::Outlet;
-use hopscope_events::ledger::{BaselineLedger, tally};
-use hopscope_events::{Event, Timestamp};
+use hopscope_detect::Emitter;
+use hopscope_model::ledger::{BaselineLedger, tally};
+use hopscope_model::{Event, Timestamp};
 use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, RingBuffer, RingBufferBuilder};
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
@@ -67,7 +67,7 @@ impl XdpCollector {
         }
 
         let records = Records {
-            outlet: Outlet::new(sink),
+            emitter: Emitter::new(sink),
             silences: Silences::new(&settings),
             time_units: Default::default(),
             clock_offset: 0,
@@ -140,7 +140,7 @@ impl XdpCollector {
             let clocks = self.kernel.map("sender_clocks");
             clocks.update(&sender, bytes_of(&clock), MapFlags::ANY).to("set a sender's time unit")?;
         }
-        records.outlet.flush();
+        records.emitter.flush();
         Ok(has_more)
     }
 
@@ -173,7 +173,7 @@ impl XdpCollector {
             events_lost: sum(&|own| own.events_lost),
             flows: records.silences.flow_count(),
             rejected: tally((1..).zip(REFUSALS).map(|(code, name)| (name, sum(&|own| own.outcomes[code])))),
-            events: records.outlet.tally(),
+            events: records.emitter.tally(),
         })
     }
 

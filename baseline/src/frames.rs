@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV4};
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use hopscope_wire::frame::{UDP, UDP_LEN, udp_frame_headers, udp_header};
 
 use crate::shared::FrameHeader;
@@ -86,7 +86,7 @@ impl<'a> Iterator for FrameIter<'a> {
         let FrameHeader { time, len } = pod_read_unaligned(self.0.split_off(..HEADER_LEN)?);
         let padded = self.0.split_off(..(len as usize).next_multiple_of(8))?;
         // Each header says where the next lies, so the processor cannot run ahead by itself.
-        (0..6).for_each(|line| hopscope_events::prefetch(self.0.as_ptr().wrapping_add(2048 + 64 * line)));
+        (0..6).for_each(|line| hopscope_model::prefetch(self.0.as_ptr().wrapping_add(2048 + 64 * line)));
         Some((Timestamp(time), &padded[..len as usize]))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytemuck::bytes_of;
-use hopscope_events::{Timestamp, prefetch};
+use hopscope_model::{Timestamp, prefetch};
 use hopscope_wire::Train;
 use hopscope_wire::frame::{Link, UDP_LEN, UdpDatagram};
 use libbpf_rs::{MapCore, MapFlags};

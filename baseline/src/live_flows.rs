@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_events::{FlowFilter, FlowKey, FlowSummary, Page, Path, PathHop, Timestamp};
+use hopscope_model::{FlowFilter, FlowKey, FlowSummary, Page, Path, PathHop, Timestamp};
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use crate::error::{Attempt, XdpError};

@@ -1,7 +1,8 @@
 //! Turns what the kernel sends up into events. The kernel has already decided what they are.
 
-use hopscope_collector::{Outlet, drop_reason_name};
-use hopscope_events::{Body, FlowKey, Path, Reading, Reason, Span, Timestamp};
+use hopscope_detect::Emitter;
+use hopscope_model::drop_reasons;
+use hopscope_model::{Body, FlowKey, Path, Reading, Reason, Span, Timestamp};
 
 use crate::shared::{self, CongestionRecord, DropRecord, FlowRecord, HopEntry, PortRecord, Step, read};
 use crate::silences::Silences;
@@ -15,7 +16,7 @@ const CONGESTION: u8 = 3;
 const CLOCK: u8 = 5;
 
 pub struct Records {
-    pub outlet: Outlet,
+    pub emitter: Emitter,
     pub silences: Silences,
     pub time_units: TimeUnits,
     /// What makes a time of the kernel's a time of day.
@@ -64,16 +65,16 @@ impl Records {
             let previous = (reason == Reason::Change)
                 .then(|| path(record.previous_hop_count, record.previous_hole_at, |hop| hop.previous_step));
             let path = path(record.hop_count, record.hole_at, |hop| hop.step);
-            self.outlet.emit(time, reason, Body::FlowPath { flow, path, previous: previous.map(Box::new) });
+            self.emitter.emit(time, reason, Body::FlowPath { flow, path, previous: previous.map(Box::new) });
         }
         if let Some(reason) = reason(record.latency_reason) {
             let previous = Some(record.previous_latency).filter(|value| *value != u64::MAX);
             let reading = Reading { value: record.latency, previous };
-            self.outlet.emit(time, reason, Body::FlowLatency { flow, reading });
+            self.emitter.emit(time, reason, Body::FlowLatency { flow, reading });
         }
         for (hop, entry) in (0..).zip(hops(record.hop_count)) {
             if let Some((reason, reading)) = reading(entry.latency) {
-                self.outlet.emit(
+                self.emitter.emit(
                     time,
                     reason,
                     Body::HopLatency { flow, node_id: entry.step.node, hop, reading },
@@ -89,10 +90,10 @@ impl Records {
                 LINK => Body::LinkUtilization { link: queue.link(), reading },
                 _ => Body::QueueOccupancy { queue, reading },
             };
-            self.outlet.emit(time, reason, body);
+            self.emitter.emit(time, reason, body);
         }
         if let Some((reason, reading)) = reading(record.readings[1]) {
-            self.outlet.emit(time, reason, Body::QueueCongestion { queue, reading });
+            self.emitter.emit(time, reason, Body::QueueCongestion { queue, reading });
         }
     }
 
@@ -108,13 +109,13 @@ impl Records {
             duration: Span(record.last_seen.saturating_sub(record.started)),
             flows: record.flows.iter().take(record.flow_count.into()).map(|flow| (*flow).into()).collect(),
         };
-        self.outlet.emit(self.time_of_day(record.time), reason, body);
+        self.emitter.emit(self.time_of_day(record.time), reason, body);
     }
 
     fn take_drop(&mut self, record: &DropRecord) {
         let DropRecord { code, place, flow, time, .. } = *record;
-        let (flow, link, name) = (flow.into(), place.link(), drop_reason_name(code));
+        let (flow, link, name) = (flow.into(), place.link(), drop_reasons::name(code));
         let body = Body::Drop { flow, link, queue_id: place.queue, code, name };
-        self.outlet.emit(self.time_of_day(time), Reason::Dropped, body);
+        self.emitter.emit(self.time_of_day(time), Reason::Dropped, body);
     }
 }

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use bytemuck::bytes_of;
-use hopscope_events::{Event, Timestamp};
+use hopscope_model::{Event, Timestamp};
 use libbpf_rs::MapCore;
 use memmap2::{MmapMut, MmapOptions};
 use nix::time::{ClockId, clock_gettime};

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use hopscope_events::detect::{DetectConfig, Mode};
+use hopscope_detect::{DetectConfig, Mode};
 use hopscope_wire::int::Dialect;
 use ipnet::IpNet;
 

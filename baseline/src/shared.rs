@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use bytemuck::{Pod, Zeroable};
-use hopscope_events::detect::MAX_EPISODE_FLOWS;
-use hopscope_events::{self as events, LinkKey, PathHop, QueueKey};
+use hopscope_detect::MAX_EPISODE_FLOWS;
+use hopscope_model::{self as events, LinkKey, PathHop, QueueKey};
 
 pub const COLLECTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/collector.o"));
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::Ipv6Addr;
 use std::num::NonZeroU32;
 
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::int::{ClockReading, SettledUnit, TimeUnit, UnitLearner};
 
 use crate::shared::{ClockRecord, SenderClock};

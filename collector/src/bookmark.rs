@@ -1,7 +1,7 @@
 //! How far the lists have been turned into events. Stored with those events, it lets a later run take each
 //! essential report once.
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use hopscope_wire::control::ListPositions;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::Record;
@@ -79,7 +79,7 @@ impl Bookmark {
 
 #[cfg(test)]
 mod tests {
-    use hopscope_events::LinkKey;
+    use hopscope_model::LinkKey;
     use hopscope_wire::record::Content;
 
     use super::*;

@@ -5,9 +5,9 @@ use std::net::SocketAddrV4;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use hopscope_events::detect::Rules;
-use hopscope_events::ledger::{CollectorLedger, Ledger};
-use hopscope_events::{ClockStep, Event, OngoingCongestion, Timestamp};
+use hopscope_detect::Rules;
+use hopscope_model::ledger::{CollectorLedger, Ledger};
+use hopscope_model::{ClockStep, Event, OngoingCongestion, Timestamp};
 use hopscope_wire::control::{self, Descriptor, ListPositions, Requester};
 use hopscope_wire::memory::{self, SizeClass, Wake};
 use hopscope_wire::{PacketBatch, Train};
@@ -84,7 +84,7 @@ impl Collector {
             })
             .collect::<Result<_, CollectorError>>()?;
         let mut detector = Detector::new(rules, config.max_flows, Box::new(sink));
-        detector.outlet.bookmark.lists.memory = run;
+        detector.emitter.bookmark.lists.memory = run;
         Ok(Self {
             config: config.clone(),
             responder,
@@ -112,12 +112,12 @@ impl Collector {
         earlier: Option<Bookmark>,
         sink: impl FnMut(Vec<Event>, &Bookmark) + Send + 'static,
     ) {
-        let outlet = &mut self.detector.outlet;
+        let emitter = &mut self.detector.emitter;
         if let Some(mut bookmark) = earlier {
-            self.earlier = Some(std::mem::replace(&mut bookmark.lists, outlet.bookmark.lists));
-            outlet.bookmark = bookmark;
+            self.earlier = Some(std::mem::replace(&mut bookmark.lists, emitter.bookmark.lists));
+            emitter.bookmark = bookmark;
         }
-        outlet.redirect(Box::new(sink));
+        emitter.redirect(Box::new(sink));
     }
 
     /// What has arrived is drained under the old rules.
@@ -128,7 +128,7 @@ impl Collector {
 
     /// Each run hears of a quiet flow in the same words, and only the serial keeps those events' IDs apart.
     pub fn number_events_from(&mut self, serial: u64) {
-        self.detector.outlet.serial = serial;
+        self.detector.emitter.serial = serial;
     }
 
     pub fn send_packets_to(&mut self, sink: PacketSink) {
@@ -233,7 +233,7 @@ impl Collector {
                 self.drain.drain_slot(now, class, slot, &mut self.detector, &mut self.counts);
             }
         }
-        self.detector.outlet.flush();
+        self.detector.emitter.flush();
     }
 
     /// With an RDMA device, what becomes readable when [`Self::is_urged`] is worth asking.
@@ -284,25 +284,25 @@ impl Collector {
         (self.lists_drained, self.unread_entries) = (now, 0);
         self.drain.drain_lists(now, &mut self.detector, &mut self.counts);
         self.detector.packets.flush();
-        self.detector.outlet.flush();
+        self.detector.emitter.flush();
     }
 
     /// Drains the lists and the keys, whether or not they are due.
     pub fn drain_all(&mut self, now: Timestamp) {
         self.drain_lists(now);
         self.keys_drained = now;
-        self.detector.outlet.sorts_by_time = true;
+        self.detector.emitter.sorts_by_time = true;
         self.drain.drain_keys(now, &mut self.detector, &mut self.counts);
-        self.detector.outlet.flush();
-        self.detector.outlet.sorts_by_time = false;
+        self.detector.emitter.flush();
+        self.detector.emitter.sorts_by_time = false;
         self.detector.end_abandoned(now, &mut self.counts);
-        self.detector.outlet.flush();
+        self.detector.emitter.flush();
     }
 
     /// Ends the congestion that goes on. Call it last, before an orderly stop.
     pub fn end_congestion(&mut self) {
-        self.detector.ports.end_every_spell(&mut self.detector.outlet);
-        self.detector.outlet.flush();
+        self.detector.ports.end_every_spell(&mut self.detector.emitter);
+        self.detector.emitter.flush();
     }
 
     /// Takes one step of a search of the live flows, and returns whether there are more.

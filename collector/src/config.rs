@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use hopscope_events::Span;
+use hopscope_model::Span;
 use serde::{Deserialize, Serialize};
 
 use crate::region::Pages;

@@ -3,8 +3,8 @@
 use std::io;
 
 use hashbrown::HashMap;
-use hopscope_events::ledger::CollectorLedger;
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::ledger::CollectorLedger;
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::dta::Origin;
 use hopscope_wire::memory::{MAX_CELL_LEN, SizeClass};
 use hopscope_wire::record::{Content, Record, parse_flow_key};
@@ -76,7 +76,7 @@ impl AppendProgress {
         counts: &mut CollectorLedger,
     ) -> bool {
         match Record::parse(body, &mut Default::default()) {
-            Some(record) if after != 0 && !self.releases(&record, after, now, &detector.outlet.bookmark) => {
+            Some(record) if after != 0 && !self.releases(&record, after, now, &detector.emitter.bookmark) => {
                 return false;
             }
             // Its flow has expired by now, and an Append said so. It must not come back to life.
@@ -149,9 +149,9 @@ impl Drain {
                 // With many flows, each lookup would otherwise wait for memory twice.
                 detector.flows.prefetch::<ENTRY_BATCH>(list.guess_next_flows());
             }
-            detector.outlet.begin_entry(oldest, list.tail());
+            detector.emitter.begin_entry().lists.tails[oldest] = list.tail();
             match Record::parse(list.body(), &mut hops) {
-                Some(record) if record.is_ordered && !detector.outlet.bookmark.admits(oldest, &record) => {
+                Some(record) if record.is_ordered && !detector.emitter.bookmark.admits(oldest, &record) => {
                     counts.records_superseded += 1
                 }
                 Some(record) => {
@@ -164,7 +164,7 @@ impl Drain {
                 }
                 None => detector.refuse(Refused::NotARecord),
             }
-            detector.outlet.end_entry();
+            detector.emitter.end_entry();
             allowance = allowance.saturating_sub(1);
             times[oldest] = if allowance > 0 { next_time(list, counts) } else { None };
         }

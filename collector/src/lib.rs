@@ -19,7 +19,7 @@ pub use bookmark::Bookmark;
 pub use collector::{Collector, CollectorError};
 pub use config::{CollectorConfig, ResponderKind};
 pub use declared::{Declared, DeclaredList, DeclaredStore, Entries, ListConfig, StoreConfig};
-pub use detector::{FlowScan, Outlet, drop_reason_name};
+pub use detector::FlowScan;
 pub use region::Region;
 pub use responder::{BuiltInResponder, QueuePairSettings};
 pub use store::KeyStore;

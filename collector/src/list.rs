@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
-use hopscope_events::FlowKey;
-use hopscope_events::ledger::CollectorLedger;
+use hopscope_model::FlowKey;
+use hopscope_model::ledger::CollectorLedger;
 use hopscope_wire::memory::{self, CELL_HEADER_LEN, MAX_CELL_LEN, SizeClass};
 use hopscope_wire::record::parse_flow_key;
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use hopscope_events::FlowKey;
+use hopscope_model::FlowKey;
 use hopscope_wire::memory::{self, CELL_HEADER_LEN, MAX_CELL_LEN, MAX_COPIES, SizeClass};
 use hopscope_wire::record::{MAX_KEY_LEN, encode_flow_key};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hopscope_collector::{Collector, CollectorConfig, Region};
-use hopscope_events::detect::{FlowSample, Rules};
-use hopscope_events::{Body, Event, FlowKey, PathHop, Timestamp};
+use hopscope_detect::{FlowSample, Rules};
+use hopscope_model::{Body, Event, FlowKey, PathHop, Timestamp};
 use hopscope_wire::dta::Origin;
 use hopscope_wire::memory::{self, SizeClass};
 use hopscope_wire::record::{Content, Record};

@@ -5,8 +5,8 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use hopscope_events::*;
 use hopscope_exporters::{Exporters, KafkaConfig};
+use hopscope_model::*;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 

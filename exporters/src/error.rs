@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hopscope_events::Span;
+use hopscope_model::Span;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {

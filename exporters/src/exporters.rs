@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use hopscope_events::ledger::{Gap, JournalLedger, Ledger, SinkLedger};
-use hopscope_events::{Event, Span, Timestamp};
+use hopscope_model::ledger::{Gap, JournalLedger, Ledger, SinkLedger};
+use hopscope_model::{Event, Span, Timestamp};
 
 use crate::feed::Feed;
 use crate::journal::{EAGER_EVENTS, QUEUE_EVENTS, Store, Writer};

@@ -7,8 +7,8 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hopscope_events::Packet;
-use hopscope_events::ledger::{ArchiveLedger, tally};
+use hopscope_model::Packet;
+use hopscope_model::ledger::{ArchiveLedger, tally};
 
 use crate::{ExportError, InfluxConfig, KafkaConfig, influx, kafka};
 

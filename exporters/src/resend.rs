@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hopscope_events::Event;
+use hopscope_model::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::influx::{self, Client};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

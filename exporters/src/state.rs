@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use hopscope_events::Event;
-use hopscope_events::ledger::{JournalLedger, SinkCounts, SinkLedger};
+use hopscope_model::Event;
+use hopscope_model::ledger::{JournalLedger, SinkCounts, SinkLedger};
 
 use crate::set_aside::{RefusedBatch, SetAside};
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use hopscope_sketches::{Answer, lines_of};
+use hopscope_sketches::{TrafficReport, lines_of};
 use serde_json::Value;
 
 use crate::influx::{self, Client, Series};
@@ -19,7 +19,7 @@ const WAITING_ANSWERS: usize = 120;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Tries to deliver one answer. After an error it gets the same answer again.
-type Deliver = Box<dyn FnMut(&Answer) -> Result<Refusals, String> + Send>;
+type Deliver = Box<dyn FnMut(&TrafficReport) -> Result<Refusals, String> + Send>;
 
 pub struct TrafficExport {
     sinks: Vec<Arc<Sink>>,
@@ -38,7 +38,7 @@ struct Sink {
 #[derive(Default)]
 struct Queue {
     /// The first may be under way.
-    answers: VecDeque<Arc<Answer>>,
+    answers: VecDeque<Arc<TrafficReport>>,
     error: Option<String>,
     is_closed: bool,
 }
@@ -64,7 +64,7 @@ impl TrafficExport {
         if let (Some(url), Some(series)) = (&influx.url, &exporters.series) {
             let (client, collector, own) = (Client::new(url, influx), collector.clone(), series.clone());
             let mut points = None;
-            let deliver = move |answer: &Answer| {
+            let deliver = move |answer: &TrafficReport| {
                 let lines =
                     points.get_or_insert_with(|| influx::traffic_points(&collector, own.clone(), answer));
                 client.write(lines).inspect(|_| points = None)
@@ -75,7 +75,7 @@ impl TrafficExport {
             let (mut publisher, collector) =
                 (Publisher::new(brokers, kafka, &[TRAFFIC], None), collector.clone());
             let mut under_way: Option<Shipment> = None;
-            let deliver = move |answer: &Answer| {
+            let deliver = move |answer: &TrafficReport| {
                 let message = |line| Message::of_traffic(&collector, line);
                 let lines = json_lines(answer);
                 publisher
@@ -88,7 +88,7 @@ impl TrafficExport {
     }
 
     /// Waits for no sink.
-    pub fn submit(&self, answer: &Arc<Answer>) {
+    pub fn submit(&self, answer: &Arc<TrafficReport>) {
         for sink in &self.sinks {
             let mut queue = lock(&sink.queue);
             queue.answers.push_back(answer.clone());
@@ -154,7 +154,7 @@ impl Sink {
         }
     }
 
-    fn next(&self) -> Option<Arc<Answer>> {
+    fn next(&self) -> Option<Arc<TrafficReport>> {
         let queue =
             self.changed.wait_while(lock(&self.queue), |queue| queue.answers.is_empty() && !queue.is_closed);
         let queue = queue.unwrap_or_else(PoisonError::into_inner);
@@ -162,7 +162,7 @@ impl Sink {
     }
 
     /// All its lines, unless `only` names some.
-    fn set_aside(&self, answer: &Answer, only: Option<&Refusals>, reason: &str) {
+    fn set_aside(&self, answer: &TrafficReport, only: Option<&Refusals>, reason: &str) {
         (self.count_unexported)();
         let collector = &self.shared.set_aside.collector;
         let mut batch = RefusedBatch::new(self.name, collector, reason);
@@ -189,6 +189,6 @@ impl Sink {
     }
 }
 
-fn json_lines(answer: &Answer) -> Vec<Value> {
+fn json_lines(answer: &TrafficReport) -> Vec<Value> {
     lines_of(&serde_json::to_value(answer).unwrap_or_default())
 }

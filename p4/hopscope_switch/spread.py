@@ -1,4 +1,4 @@
-"""Which collector owns each bucket of keys, as in wire/src/dta/spread.rs."""
+"""Which collector owns each bucket of keys, as in common/wire/src/dta/spread.rs."""
 
 import zlib
 

@@ -18,7 +18,7 @@ const MAX_SENDER_ENTRIES: usize = 16_384;
 pub struct ReporterConfig {
     pub listen: SocketAddr,
     /// If there are any, live reports are taken only from these and from loopback.
-    #[serde(deserialize_with = "hopscope_events::deserialize_prefixes")]
+    #[serde(deserialize_with = "hopscope_model::deserialize_prefixes")]
     pub allowed_senders: Vec<IpNet>,
     /// A network interface on which to read data packets and reports as well.
     pub interface: Option<String>,
@@ -87,7 +87,7 @@ impl Default for ReporterConfig {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SenderConfig {
-    #[serde(deserialize_with = "hopscope_events::deserialize_prefix")]
+    #[serde(deserialize_with = "hopscope_model::deserialize_prefix")]
     pub address: IpNet,
     pub dialect: Option<Dialect>,
     pub time_unit: Option<TimeUnit>,

@@ -5,8 +5,8 @@
 
 use std::ops::RangeInclusive;
 
-use hopscope_events::detect::Rules;
-use hopscope_events::{FlowKey, MAX_CULPRITS, QueueKey, Timestamp};
+use hopscope_detect::Rules;
+use hopscope_model::{FlowKey, MAX_CULPRITS, QueueKey, Timestamp};
 use hopscope_wire::detail::FlowBytes;
 use hopscope_wire::record::Content;
 

@@ -1,7 +1,7 @@
 //! Decides which reports of a flow go on, and drives the flow's refresh and expiry.
 
-use hopscope_events::detect::{FlowSample, FlowState, Rules};
-use hopscope_events::{ClockStep, FlowKey, FlowTable, Path, PathHop, Span, Timestamp};
+use hopscope_detect::{FlowSample, FlowState, Rules};
+use hopscope_model::{ClockStep, FlowKey, FlowTable, Path, PathHop, Span, Timestamp};
 use hopscope_wire::record::{Content, Record};
 
 use crate::ReporterConfig;

@@ -1,6 +1,6 @@
 //! Numbers records, picks their collector and packs them as DTA reports.
 
-use hopscope_events::{FlowKey, Timestamp};
+use hopscope_model::{FlowKey, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::{Aggregation, Flags, Header, Origin, Postcard, Primitive, Spread, Target};
 use hopscope_wire::memory::SizeClass;

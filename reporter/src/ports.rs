@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 
 use hashbrown::HashMap;
-use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
-use hopscope_events::{LinkKey, QueueKey, Timestamp};
+use hopscope_detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
+use hopscope_model::{LinkKey, QueueKey, Timestamp};
 use hopscope_wire::int::{Hop, HopWords, reported};
 use hopscope_wire::record::{Content, QueueSample};
 use smallvec::SmallVec;
@@ -30,13 +30,13 @@ struct Queue {
     occupancy: LastExported,
     congestion: LastExported,
     refreshed: Timestamp,
-    spell: Option<Box<Spell>>,
+    spell: Option<Box<OpenEpisode>>,
     filling: Option<Box<Filling>>,
     /// The newest report of the present spell, or of the last one.
     newest: Option<Box<Observed>>,
 }
 
-struct Spell {
+struct OpenEpisode {
     episode: Episode,
     last_sent: Timestamp,
 }
@@ -264,7 +264,7 @@ impl Queue {
             Filling::note(&mut self.filling, time, depth, packet, was_congested, rules);
         }
         if self.spell.is_none() && occupancy.is_some_and(|depth| depth >= rules.congestion_high) {
-            self.spell = Some(Box::new(Spell { episode: Episode::new(time), last_sent: time }));
+            self.spell = Some(Box::new(OpenEpisode { episode: Episode::new(time), last_sent: time }));
         }
         let mut peak = 0;
         if let (Some(spell), Some(depth)) = (&mut self.spell, occupancy) {

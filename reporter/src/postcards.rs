@@ -1,7 +1,7 @@
 //! Decides which postcards go on to the translator, which joins them into paths.
 
-use hopscope_events::detect::Rules;
-use hopscope_events::{FlowTable, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_detect::Rules;
+use hopscope_model::{FlowTable, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_wire::dta::Postcard;
 use hopscope_wire::int::{PacketMarks, Report, TimeUnit};
 use smallvec::SmallVec;

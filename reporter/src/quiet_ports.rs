@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use hopscope_events::{LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_model::{LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_wire::int::{HopWords, UsualHops};
 
 const FIRST_BITS: u32 = 8;

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use hopscope_wire::int::{strip_datagram, strip_packet};
 use hopscope_wire::orders::{Freeze, RecordedReport, Recording, Strip};
 

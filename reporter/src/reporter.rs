@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hopscope_events::detect::Rules;
-use hopscope_events::ledger::{Ledger, ReporterLedger};
-use hopscope_events::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_detect::Rules;
+use hopscope_model::ledger::{Ledger, ReporterLedger};
+use hopscope_model::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;
 use hopscope_wire::dta::{Flags, Origin, Spread};
 use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, TimeUnit, UsualHops, UsualReport};

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use hashbrown::HashMap;
-use hopscope_events::ledger::SenderLedger;
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::ledger::SenderLedger;
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::int::{Format, RECHECK_EVERY, ReportError, Source, TimeUnit};
 use hopscope_wire::{RefusalCounts, SequenceTracker, Step};
 

@@ -1,7 +1,7 @@
 //! Reports whose flows have yet to be looked up. They wait for each other, so that their cache misses overlap.
 
-use hopscope_events::detect::FlowSample;
-use hopscope_events::{FlowKey, MAX_HOPS, PathHop, Timestamp};
+use hopscope_detect::FlowSample;
+use hopscope_model::{FlowKey, MAX_HOPS, PathHop, Timestamp};
 
 const BATCH: usize = 32;
 /// A flow is prefetched this many reports after its bucket. All at once, the processor would drop many of the prefetches.

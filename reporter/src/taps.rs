@@ -1,7 +1,7 @@
 //! What looks at a report before it is filtered: the flight recorder and the watches. With neither, a report
 //! pays for one branch.
 
-use hopscope_events::{FlowFilter, Timestamp};
+use hopscope_model::{FlowFilter, Timestamp};
 use hopscope_wire::detail::PacketStamps;
 use hopscope_wire::int::{Format, Report, TimeUnit, UsualReport};
 use hopscope_wire::orders::{Orders, RecordedReport, Recording};
@@ -29,7 +29,7 @@ impl Taps {
         (self.recorder, self.is_active) = (Some(Recorder::new(mib, strip_by)), true);
     }
 
-    pub fn obey(&mut self, collector: usize, orders: Orders) {
+    pub fn apply_orders(&mut self, collector: usize, orders: Orders) {
         self.orders.resize_with(self.orders.len().max(collector + 1), Orders::default);
         if let Some(recorder) = &mut self.recorder {
             let new = orders.freezes.iter().filter(|freeze| !self.orders[collector].freezes.contains(freeze));

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::num::NonZeroU32;
 
 use hashbrown::HashMap;
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::int::{self, ClockReading, Format, Hop, Report, SettledUnit, TimeUnit, UnitLearner};
 
 use crate::capture::CapturedReport;

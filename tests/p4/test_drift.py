@@ -15,7 +15,7 @@ P4 = {
     for text in SOURCES.values()
     for name, value in re.findall(r"^const \S+ (\w+) = (\w+);", text, re.MULTILINE)
 }
-# The P4 name, the file under wire/src, and a pattern whose group is the number there.
+# The P4 name, the file under common/wire/src, and a pattern whose group is the number there.
 RUST = [
     ("DTA_PORT", "dta/mod.rs", r"const DTA_PORT: u16 = (\w+);"),
     ("DTA_VERSION", "dta/mod.rs", r"const VERSION: u8 = (\w+);"),
@@ -38,8 +38,8 @@ RUST = [
 
 
 def rust_number(file, pattern):
-    match = re.search(pattern, (ROOT / "wire/src" / file).read_text())
-    assert match, f"wire/src/{file} no longer has /{pattern}/"
+    match = re.search(pattern, (ROOT / "common/wire/src" / file).read_text())
+    assert match, f"common/wire/src/{file} no longer has /{pattern}/"
     return int(match[1], 0)
 
 

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use hopscope_events::Span;
+use hopscope_model::Span;
 use hopscope_wire::dta::DTA_PORT;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ pub struct TranslatorConfig {
     /// Replies come to port 4791 of this address, so on one host it must differ from the collector's.
     pub roce_address: Ipv4Addr,
     /// Needed when `listen` is not loopback.
-    #[serde(deserialize_with = "hopscope_events::deserialize_prefixes")]
+    #[serde(deserialize_with = "hopscope_model::deserialize_prefixes")]
     pub allowed_senders: Vec<IpNet>,
     pub append_batch: usize,
     /// How long an entry waits for its batch to fill.

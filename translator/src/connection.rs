@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::control::{DeclaredStore, Descriptor, Region};
 use hopscope_wire::dta::{DtaError, Flags, Header, Primitive, Target};

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use hopscope_events::Timestamp;
-use hopscope_events::ledger::TranslatorLedger;
+use hopscope_model::Timestamp;
+use hopscope_model::ledger::TranslatorLedger;
 use hopscope_wire::PacketBatch;
 use hopscope_wire::control::Descriptor;
 use hopscope_wire::dta::{Header, MAX_REPORT_LEN, Primitive, Serial, Target};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::control::Region;
 use hopscope_wire::memory::{self, Wake};

@@ -5,8 +5,8 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-use hopscope_events::ledger::TranslatorLedger;
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::ledger::TranslatorLedger;
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::control::Descriptor;
 use hopscope_wire::roce::{IcrcPath, Operation, Packet, Psn, ROCE_PORT, syndrome};

@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, SocketAddrV4};
 
-use hopscope_events::ledger::TranslatorLedger;
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::ledger::TranslatorLedger;
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::control::{Descriptor, Requester};
 use hopscope_wire::dta::{
     Aggregation, DtaError, Flags, Header, Postcard, Primitive, Probe, Serial, Stream, Target,

@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 
 use hopscope_baseline::{Frames, Replay, Setup, XdpCollector};
-use hopscope_events::detect::Mode;
-use hopscope_events::ledger::total;
-use hopscope_events::{Span, Timestamp};
+use hopscope_detect::Mode;
+use hopscope_model::ledger::total;
+use hopscope_model::{Span, Timestamp};
 
 use crate::packets::*;
 use crate::support::{Inbox, empty_ring, loaded, summary};

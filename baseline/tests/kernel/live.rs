@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use hopscope_baseline::{Setup, XdpCollector, XdpError, XdpPort};
-use hopscope_events::{Reason, Span, Timestamp};
+use hopscope_model::{Reason, Span, Timestamp};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, bind, send, socket};
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hopscope_baseline::{XdpCollector, XdpError};
-use hopscope_events::{Body, Event, Path, PathHop};
+use hopscope_model::{Body, Event, Path, PathHop};
 use parking_lot::Mutex;
 
 /// Fails in CI, and says so loudly anywhere else.

@@ -1,8 +1,8 @@
 //! What each reporter has counted of the flows that filled a queue.
 
 use hashbrown::HashMap;
-use hopscope_events::detect::Rules;
-use hopscope_events::{Culprits, FlowKey, MAX_CULPRITS, QueueKey, Timestamp};
+use hopscope_detect::Rules;
+use hopscope_model::{Culprits, FlowKey, MAX_CULPRITS, QueueKey, Timestamp};
 use hopscope_wire::detail::FlowBytes;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::Record;

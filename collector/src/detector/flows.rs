@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_events::detect::{FlowChange, FlowSample, FlowState, Rules};
-use hopscope_events::{
+use hopscope_detect::{FlowChange, FlowSample, FlowState, Rules};
+use hopscope_model::{
     Body, ClockStep, FlowFilter, FlowKey, FlowSummary, FlowTable, Page, Path, PathHop, Reason, Span,
     Timestamp,
 };
 use hopscope_wire::record::Record;
 
-use super::{Outcome, Outlet, Refused, TRANSIT, Version, take_refresh};
+use super::{Emitter, Outcome, Refused, TRANSIT, Version, take_refresh};
 
 /// Flows looked at in one step of a scan, which holds up the drain for well under a millisecond.
 const SCAN_STEP: usize = 16_384;
@@ -34,8 +34,8 @@ fn without_latencies(hops: &[PathHop]) -> Path {
     hops.iter().map(|hop| hop.with_latency(None)).collect()
 }
 
-fn emit_expiry(time: Timestamp, flow: FlowKey, live: &Live, outlet: &mut Outlet) {
-    outlet.emit(
+fn emit_expiry(time: Timestamp, flow: FlowKey, live: &Live, emitter: &mut Emitter) {
+    emitter.emit(
         time,
         Reason::Expired,
         Body::FlowPath { flow, path: without_latencies(live.exported.path()), previous: None },
@@ -72,7 +72,7 @@ impl Flows {
         flow: FlowKey,
         sample: FlowSample<'_>,
         rules: &Rules,
-        outlet: &mut Outlet,
+        emitter: &mut Emitter,
     ) -> Result<Outcome, Refused> {
         let (hash, time, version) = (self.table.hash(&flow), record.time, Version::of(record));
         let position = match self.table.find(hash, &flow) {
@@ -102,7 +102,7 @@ impl Flows {
                     Body::HopLatency { flow, node_id, hop, reading }
                 }
             };
-            outlet.emit(time, reason, body);
+            emitter.emit(time, reason, body);
         });
         Ok(Outcome::Applied)
     }
@@ -114,7 +114,7 @@ impl Flows {
     }
 
     /// Only the reporter that last spoke of a flow can end it: the flow may have moved to another's sink.
-    pub(super) fn expire(&mut self, record: &Record<'_>, flow: FlowKey, outlet: &mut Outlet) -> Outcome {
+    pub(super) fn expire(&mut self, record: &Record<'_>, flow: FlowKey, emitter: &mut Emitter) -> Outcome {
         let Some(position) = self.table.find(self.table.hash(&flow), &flow) else {
             return Outcome::Superseded;
         };
@@ -122,7 +122,7 @@ impl Flows {
         if version.origin != record.origin || !version.is_replaced_by(record) {
             return Outcome::Superseded;
         }
-        emit_expiry(record.time, flow, &self.table.remove(position).1, outlet);
+        emit_expiry(record.time, flow, &self.table.remove(position).1, emitter);
         Outcome::Applied
     }
 
@@ -135,14 +135,14 @@ impl Flows {
         now: Timestamp,
         elapsed: Span,
         rules: &Rules,
-        outlet: &mut Outlet,
+        emitter: &mut Emitter,
     ) -> u64 {
         let before = self.count();
         let mut share = elapsed.0 as f64 / rules.expiry.0 as f64 * 4.0;
         while self.table.sweep(
             share,
             |live| now >= live.abandon_at,
-            |flow, live| emit_expiry(live.abandon_at, flow, &live, outlet),
+            |flow, live| emit_expiry(live.abandon_at, flow, &live, emitter),
         ) {
             share = 0.0;
         }

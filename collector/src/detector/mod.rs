@@ -2,20 +2,18 @@
 
 mod fillers;
 mod flows;
-mod outlet;
 mod packets;
 mod ports;
 
-use hopscope_events::detect::Rules;
-use hopscope_events::ledger::CollectorLedger;
-use hopscope_events::{Body, ClockStep, Reason, Span, Timestamp, drop_reasons};
+use hopscope_detect::EventSink;
+use hopscope_detect::Rules;
+use hopscope_model::ledger::CollectorLedger;
+use hopscope_model::{Body, ClockStep, Reason, Span, Timestamp, drop_reasons};
 use hopscope_wire::RefusalCounts;
 use hopscope_wire::record::{Content, Record};
 
 pub use flows::FlowScan;
 use flows::Flows;
-pub use hopscope_events::drop_reasons::name as drop_reason_name;
-pub use outlet::{EventSink, Outlet};
 pub use packets::PacketSink;
 use packets::Packets;
 use ports::Ports;
@@ -28,6 +26,8 @@ hopscope_wire::refusals! {
         PortTableFull = "port_table_full": "too many queues and links are followed already",
     }
 }
+
+type Emitter = hopscope_detect::Emitter<crate::Bookmark>;
 
 /// Allowed for a record's way from its reporter, before that reporter is given up on.
 const TRANSIT: Span = Span::from_secs(1);
@@ -42,7 +42,7 @@ pub struct Detector {
     rules: Rules,
     pub flows: Flows,
     pub ports: Ports,
-    pub outlet: Outlet,
+    pub emitter: Emitter,
     pub packets: Packets,
     refused: RefusalCounts<Refused>,
     last_expiry: Timestamp,
@@ -56,7 +56,7 @@ impl Detector {
             flows: Flows::new(max_flows),
             ports,
             packets,
-            outlet: Outlet::new(sink),
+            emitter: Emitter::new(sink),
             refused,
             last_expiry,
         }
@@ -78,24 +78,24 @@ impl Detector {
         if record.time.0 == 0 && !record.keeps_time {
             record.time = now;
         }
-        let (rules, outlet) = (&self.rules, &mut self.outlet);
+        let (rules, emitter) = (&self.rules, &mut self.emitter);
         let outcome = match record.content {
-            Content::Path { flow, sample } => self.flows.observe(now, &record, flow, sample, rules, outlet),
-            Content::Expired { flow, .. } => Ok(self.flows.expire(&record, flow, outlet)),
+            Content::Path { flow, sample } => self.flows.observe(now, &record, flow, sample, rules, emitter),
+            Content::Expired { flow, .. } => Ok(self.flows.expire(&record, flow, emitter)),
             Content::Queue { queue, sample } => {
-                self.ports.observe_queue(now, &record, queue, sample, rules, outlet)
+                self.ports.observe_queue(now, &record, queue, sample, rules, emitter)
             }
             Content::QueueSilent { queue, peak } => {
-                Ok(self.ports.hear_silence(&record, queue, peak, rules, outlet))
+                Ok(self.ports.hear_silence(&record, queue, peak, rules, emitter))
             }
             Content::Link { link, utilization } => {
-                self.ports.observe_link(now, &record, link, utilization, rules, outlet)
+                self.ports.observe_link(now, &record, link, utilization, rules, emitter)
             }
             Content::Filler { queue, line } => self.ports.note_filler(&record, queue, line),
             Content::Packet { flow, stamps } => self.packets.push(flow, record.time, stamps),
             Content::Drop { flow, queue, code } => {
                 let (link, queue_id, name) = (queue.link(), queue.queue_id(), drop_reasons::name(code));
-                outlet.emit(record.time, Reason::Dropped, Body::Drop { flow, link, queue_id, code, name });
+                emitter.emit(record.time, Reason::Dropped, Body::Drop { flow, link, queue_id, code, name });
                 Ok(Outcome::Applied)
             }
         };
@@ -114,15 +114,15 @@ impl Detector {
     /// Ends what its reporter has not ended: that reporter keeps no state, or has died.
     pub fn end_abandoned(&mut self, now: Timestamp, counts: &mut CollectorLedger) {
         let elapsed = now.since(std::mem::replace(&mut self.last_expiry, now));
-        counts.flows_abandoned += self.flows.expire_abandoned(now, elapsed, &self.rules, &mut self.outlet);
-        self.ports.end_abandoned(now, &self.rules, &mut self.outlet);
+        counts.flows_abandoned += self.flows.expire_abandoned(now, elapsed, &self.rules, &mut self.emitter);
+        self.ports.end_abandoned(now, &self.rules, &mut self.emitter);
     }
 
     pub fn ledger(&self, counts: &CollectorLedger) -> CollectorLedger {
         CollectorLedger {
             flows: self.flows.count(),
             rejected: self.refused.tally(),
-            events: self.outlet.tally(),
+            events: self.emitter.tally(),
             ..counts.clone()
         }
     }

@@ -1,6 +1,6 @@
 //! Hands on the packets of watched flows in bounded batches.
 
-use hopscope_events::{FlowKey, Timestamp};
+use hopscope_model::{FlowKey, Timestamp};
 use hopscope_wire::detail::PacketStamps;
 
 use super::{Outcome, Refused};

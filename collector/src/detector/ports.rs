@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use hashbrown::HashMap;
-use hopscope_events::detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
-use hopscope_events::{
+use hopscope_detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
+use hopscope_model::{
     Body, ClockStep, Culprits, LinkKey, MAX_PAGE, OngoingCongestion, QueueKey, Reason, Timestamp,
 };
 use hopscope_wire::detail::FlowBytes;
@@ -13,7 +13,7 @@ use hopscope_wire::dta::Origin;
 use hopscope_wire::record::{QueueSample, Record};
 
 use super::fillers::Fillers;
-use super::{Outcome, Outlet, Refused, TRANSIT, Version, take_refresh};
+use super::{Emitter, Outcome, Refused, TRANSIT, Version, take_refresh};
 
 /// Reporters remembered as seeing one spell of congestion.
 const MAX_WITNESSES: usize = 64;
@@ -25,7 +25,7 @@ struct Known<Values> {
     heard: Timestamp,
 }
 
-struct Spell {
+struct OpenEpisode {
     episode: Episode,
     /// It ends in silence only when each of these has fallen silent.
     witnesses: Vec<Origin>,
@@ -46,7 +46,7 @@ pub struct Ports {
     queues: HashMap<QueueKey, Known<Queue>>,
     links: HashMap<LinkKey, Known<LastExported>>,
     /// Ordered, so that spells that end together do so repeatably.
-    spells: BTreeMap<QueueKey, Spell>,
+    spells: BTreeMap<QueueKey, OpenEpisode>,
     fillers: Fillers,
     last_tidied: Timestamp,
 }
@@ -85,7 +85,7 @@ impl Ports {
     pub fn ongoing_congestion(&self) -> Vec<OngoingCongestion> {
         let mut spells: Vec<_> = self.spells.iter().collect();
         spells.sort_by_key(|(_, spell)| std::cmp::Reverse(spell.episode.peak));
-        let describe = |(queue, Spell { episode, .. }): (&QueueKey, &Spell)| OngoingCongestion {
+        let describe = |(queue, OpenEpisode { episode, .. }): (&QueueKey, &OpenEpisode)| OngoingCongestion {
             node_id: queue.link().node_id(),
             egress_port: queue.link().egress_port(),
             queue_id: queue.queue_id(),
@@ -113,14 +113,14 @@ impl Ports {
         link: LinkKey,
         utilization: u32,
         rules: &Rules,
-        outlet: &mut Outlet,
+        emitter: &mut Emitter,
     ) -> Result<Outcome, Refused> {
         let Some((exported, refresh)) = update(&mut self.links, link, now, record, rules)? else {
             return Ok(Outcome::Superseded);
         };
         if let Some((reason, reading)) = exported.observe(utilization.into(), rules.link_utilization, refresh)
         {
-            outlet.emit(record.time, reason, Body::LinkUtilization { link, reading });
+            emitter.emit(record.time, reason, Body::LinkUtilization { link, reading });
         }
         Ok(Outcome::Applied)
     }
@@ -132,7 +132,7 @@ impl Ports {
         queue: QueueKey,
         sample: QueueSample,
         rules: &Rules,
-        outlet: &mut Outlet,
+        emitter: &mut Emitter,
     ) -> Result<Outcome, Refused> {
         let rules = &*rules.for_cell_size(sample.cell_size);
         self.largest_cell_size = self.largest_cell_size.max(sample.cell_size);
@@ -160,13 +160,13 @@ impl Ports {
         if let Some((reason, reading)) =
             sample.occupancy.and_then(|value| occupancy.observe(value.into(), rules.queue_occupancy, refresh))
         {
-            outlet.emit(record.time, reason, Body::QueueOccupancy { queue, reading });
+            emitter.emit(record.time, reason, Body::QueueOccupancy { queue, reading });
         }
         if let Some((reason, reading)) = sample
             .congestion
             .and_then(|value| congestion.observe(value.into(), rules.queue_congestion, refresh))
         {
-            outlet.emit(record.time, reason, Body::QueueCongestion { queue, reading });
+            emitter.emit(record.time, reason, Body::QueueCongestion { queue, reading });
         }
 
         let Some(depth) = sample.occupancy else { return Ok(Outcome::Applied) };
@@ -177,7 +177,8 @@ impl Ports {
         if !is_late {
             *newest = Some(Box::new((observed, record.origin)));
         }
-        let started = || Spell { episode: Episode::new(record.time), witnesses: Vec::new(), abandon_at: now };
+        let started =
+            || OpenEpisode { episode: Episode::new(record.time), witnesses: Vec::new(), abandon_at: now };
         let spell = self.spells.entry(queue).or_insert_with(started);
         let has_ended = depth <= rules.congestion_low;
         spell.episode.note(record.time, depth.max(sample.peak), sample.flow.as_ref().filter(|_| !has_ended));
@@ -192,7 +193,7 @@ impl Ports {
         }
         if is_start || has_ended {
             let culprits = if has_ended { self.fillers.end(queue) } else { self.fillers.culprits(queue) };
-            outlet.emit(
+            emitter.emit(
                 record.time,
                 if is_start { Reason::Start } else { Reason::End },
                 congestion_event(queue, &spell.episode, culprits),
@@ -211,7 +212,7 @@ impl Ports {
         queue: QueueKey,
         peak: u32,
         rules: &Rules,
-        outlet: &mut Outlet,
+        emitter: &mut Emitter,
     ) -> Outcome {
         let Some(spell) =
             self.spells.get_mut(&queue).filter(|spell| spell.witnesses.contains(&record.origin))
@@ -221,7 +222,7 @@ impl Ports {
         spell.episode.note(record.time, peak, None);
         spell.witnesses.retain(|witness| *witness != record.origin);
         if spell.witnesses.is_empty() {
-            end_in_silence(queue, spell, self.fillers.end(queue), rules, outlet);
+            end_in_silence(queue, spell, self.fillers.end(queue), rules, emitter);
             self.spells.remove(&queue);
         }
         Outcome::Applied
@@ -232,9 +233,9 @@ impl Ports {
     }
 
     /// For a collector that is stopping, and would take what it knows of them with it.
-    pub fn end_every_spell(&mut self, outlet: &mut Outlet) {
-        for (queue, Spell { episode, .. }) in std::mem::take(&mut self.spells) {
-            outlet.emit(
+    pub fn end_every_spell(&mut self, emitter: &mut Emitter) {
+        for (queue, OpenEpisode { episode, .. }) in std::mem::take(&mut self.spells) {
+            emitter.emit(
                 episode.last_seen,
                 Reason::End,
                 congestion_event(queue, &episode, self.fillers.end(queue)),
@@ -242,9 +243,9 @@ impl Ports {
         }
     }
 
-    pub(super) fn end_abandoned(&mut self, now: Timestamp, rules: &Rules, outlet: &mut Outlet) {
+    pub(super) fn end_abandoned(&mut self, now: Timestamp, rules: &Rules, emitter: &mut Emitter) {
         for (queue, spell) in self.spells.extract_if(.., |_, spell| now >= spell.abandon_at) {
-            end_in_silence(queue, &spell, self.fillers.end(queue), rules, outlet);
+            end_in_silence(queue, &spell, self.fillers.end(queue), rules, emitter);
         }
         self.fillers.tidy(now, rules, |queue| self.spells.contains_key(queue));
         // Ports are remembered for good, unless their room is needed.
@@ -258,8 +259,14 @@ impl Ports {
     }
 }
 
-fn end_in_silence(queue: QueueKey, spell: &Spell, culprits: Culprits, rules: &Rules, outlet: &mut Outlet) {
-    outlet.emit(
+fn end_in_silence(
+    queue: QueueKey,
+    spell: &OpenEpisode,
+    culprits: Culprits,
+    rules: &Rules,
+    emitter: &mut Emitter,
+) {
+    emitter.emit(
         spell.episode.last_seen + rules.congestion_silence,
         Reason::End,
         congestion_event(queue, &spell.episode, culprits),

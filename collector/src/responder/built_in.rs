@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
-use hopscope_events::ledger::ResponderLedger;
+use hopscope_model::ledger::ResponderLedger;
 use hopscope_wire::control::Requester;
 use hopscope_wire::memory::MAX_CELL_LEN;
 use hopscope_wire::roce::{IcrcPath, Operation, Packet, Psn, ROCE_PORT, WRITE_OVERHEAD, syndrome};

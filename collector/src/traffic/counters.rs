@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use hopscope_events::{FlowKey, QueueKey};
+use hopscope_model::{FlowKey, QueueKey};
 use hopscope_sketches::Volume;
 use hopscope_wire::memory::{self, CounterStore, queue_of_counter_key};
 use hopscope_wire::record::{MAX_KEY_LEN, encode_flow_key};

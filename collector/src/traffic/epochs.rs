@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hopscope_events::{QueueKey, Span};
-use hopscope_sketches::{Answer, Epoch, LAYOUT, PortRate, Sketch, TrafficConfig, Volume};
+use hopscope_model::{QueueKey, Span};
+use hopscope_sketches::{Epoch, LAYOUT, PortRate, Sketch, TrafficConfig, TrafficReport, Volume};
 use hopscope_wire::memory::{BANKS, BankLabel, CounterStore};
 
 use super::Traffic;
@@ -25,14 +25,14 @@ impl EpochReader {
     }
 
     /// The answers for the epochs that have landed since the last call. Call it several times an epoch.
-    pub fn read(&mut self) -> Vec<Arc<Answer>> {
+    pub fn read(&mut self) -> Vec<Arc<TrafficReport>> {
         let labels = (0..BANKS).filter_map(|bank| Some((bank, self.traffic.label(bank)?)));
         let mut new: Vec<_> = labels.filter(|(bank, label)| self.seen[*bank] != Some(*label)).collect();
         new.sort_by_key(|(_, label)| label.start);
         new.into_iter().filter_map(|(bank, label)| self.read_bank(bank, label)).collect()
     }
 
-    fn read_bank(&mut self, bank: usize, label: BankLabel) -> Option<Arc<Answer>> {
+    fn read_bank(&mut self, bank: usize, label: BankLabel) -> Option<Arc<TrafficReport>> {
         self.seen[bank] = Some(label);
         let image = self.traffic.image(bank, &label).filter(|_| label.shape.layout == LAYOUT);
         let Some(sketch) = image.and_then(|image| Sketch::from_image(&image)) else {
@@ -48,7 +48,7 @@ impl EpochReader {
             Epoch { start, end: start + shape.length, reporters, reporters_expected, partial, interrupted };
         let ports = self.port_rates(shape.length);
 
-        let mut answer = Answer { ports, ..sketch.answer(epoch, self.spreader_threshold) };
+        let mut answer = TrafficReport { ports, ..sketch.answer(epoch, self.spreader_threshold) };
         // A missing reporter would look like a fall in all its flows.
         if let Some((previous, earlier)) = &self.previous
             && previous.end == start

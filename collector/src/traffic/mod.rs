@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hopscope_events::ledger::CollectorLedger;
-use hopscope_sketches::Answer;
+use hopscope_model::ledger::CollectorLedger;
+use hopscope_sketches::TrafficReport;
 use hopscope_wire::memory::{BANK_LEN, BANKS, BankLabel, CounterStore, LABEL_LEN};
 
 pub use counters::Counters;
@@ -23,7 +23,7 @@ const PORT_SLOTS: usize = 1 << 17;
 #[derive(Default)]
 struct Findings {
     /// Newest first.
-    answers: VecDeque<Arc<Answer>>,
+    answers: VecDeque<Arc<TrafficReport>>,
     counts: CollectorLedger,
 }
 
@@ -69,7 +69,7 @@ impl Traffic {
         self.findings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn keep(&self, answer: Arc<Answer>) {
+    fn keep(&self, answer: Arc<TrafficReport>) {
         let mut findings = self.findings();
         findings.counts.epochs_read += 1;
         findings.counts.epochs_partial += u64::from(answer.summary.epoch.partial);
@@ -78,7 +78,7 @@ impl Traffic {
     }
 
     /// Newest first.
-    pub fn answers(&self) -> Vec<Arc<Answer>> {
+    pub fn answers(&self) -> Vec<Arc<TrafficReport>> {
         self.findings().answers.iter().cloned().collect()
     }
 

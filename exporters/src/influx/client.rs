@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 
 use super::database::{Database, Version};
 use super::first_writes::FirstWrites;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hopscope_events::Span;
+use hopscope_model::Span;
 use serde_json::{Value, json};
 
 use super::http::Http;

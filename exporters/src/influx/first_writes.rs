@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 
 use crate::state::lock;
 

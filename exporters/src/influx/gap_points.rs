@@ -1,6 +1,6 @@
 //! The measurement that gaps become. Its name, tags and fields are public: add, never change.
 
-use hopscope_events::ledger::Gap;
+use hopscope_model::ledger::Gap;
 
 use super::line::Lines;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_events::Timestamp;
-use hopscope_events::ledger::{Amount, Entry, Ledger, SenderLedger, total};
+use hopscope_model::Timestamp;
+use hopscope_model::ledger::{Amount, Entry, Ledger, SenderLedger, total};
 
 use super::line::Lines;
 

@@ -19,8 +19,8 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use hopscope_events::Timestamp;
-use hopscope_events::ledger::{Gap, Ledger};
+use hopscope_model::Timestamp;
+use hopscope_model::ledger::{Gap, Ledger};
 
 pub use self::client::Client;
 use self::database::Version;

@@ -1,6 +1,6 @@
 //! The measurement `packet`. Its names, tags and fields are public: add, never change.
 
-use hopscope_events::Packet;
+use hopscope_model::Packet;
 
 use super::client::Client;
 use super::line::Lines;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use hopscope_events::{Body, Culprit, EventType, FlowKey, PathHop, Reason, hole_at};
+use hopscope_model::{Body, Culprit, EventType, FlowKey, PathHop, Reason, hole_at};
 
 use super::line::Lines;
 use crate::journal::Entry;

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use hopscope_events::Event;
+use hopscope_model::Event;
 
 use super::client::Client;
 use super::line::{Lines, spread};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hopscope_sketches::{Answer, PortRate, Rank};
+use hopscope_sketches::{PortRate, Rank, TrafficReport};
 
 use super::line::{Lines, spread};
 use super::series::Series;
@@ -10,13 +10,13 @@ use super::series::Series;
 /// Flows and sources are fields. Their place in the list is the tag, so this bounds the series.
 const RANKS: usize = 20;
 
-pub fn traffic_points(collector: &str, series: Arc<Series>, answer: &Answer) -> String {
+pub fn traffic_points(collector: &str, series: Arc<Series>, answer: &TrafficReport) -> String {
     let mut lines = Lines::bounded(collector, series);
     write(&mut lines, answer);
     lines.finish().to_owned()
 }
 
-fn write(lines: &mut Lines, answer: &Answer) {
+fn write(lines: &mut Lines, answer: &TrafficReport) {
     let (summary, epoch) = (&answer.summary, &answer.summary.epoch);
     // A collector that restarts within an epoch answers twice for it, and neither part may replace the other.
     let part = if epoch.interrupted { summary.bytes } else { 0 };

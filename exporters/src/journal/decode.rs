@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use hopscope_events::{
+use hopscope_model::{
     Body, Culprit, Culprits, Event, EventId, EventType, FlowKey, LinkKey, Path, PathHop, QueueKey, Reading,
     Reason, Share, Span, Timestamp,
 };

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use hopscope_events::{Body, Event, FlowKey, LinkKey, PathHop, QueueKey, Reading, Timestamp};
+use hopscope_model::{Body, Event, FlowKey, LinkKey, PathHop, QueueKey, Reading, Timestamp};
 
 use super::Nudge;
 use super::row::{

@@ -5,7 +5,7 @@
 //! An event far behind would be moved too far by that. It goes to a twin series, tagged `late`, at the
 //! nanosecond of the following millisecond that the lane's count of late events selects.
 
-use hopscope_events::{Event, Timestamp};
+use hopscope_model::{Event, Timestamp};
 
 const LANE_BITS: u32 = 13;
 
@@ -76,7 +76,7 @@ fn lane_of(event: &Event) -> usize {
 mod tests {
     use std::collections::HashSet;
 
-    use hopscope_events::{Body, FlowKey, Reading, Reason};
+    use hopscope_model::{Body, FlowKey, Reading, Reason};
 
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard};
 
-use hopscope_events::{Event, EventQuery, MAX_PAGE, Page, Timestamp};
+use hopscope_model::{Event, EventQuery, MAX_PAGE, Page, Timestamp};
 use rusqlite::{Connection, OpenFlags};
 
 use super::Entry;

@@ -1,6 +1,6 @@
 //! A row of the journal, and the constants of its encoding.
 
-use hopscope_events::{Event, EventType, Reason};
+use hopscope_model::{Event, EventType, Reason};
 
 use super::Nudge;
 use super::decode::decode;

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use rusqlite::Connection;
 
 use super::damage::{Damage, is_damage, sound_row_after};

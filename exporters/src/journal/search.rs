@@ -1,6 +1,6 @@
 //! Searches the journal backwards, sparing the rows that their summaries rule out.
 
-use hopscope_events::{Event, EventQuery, Page};
+use hopscope_model::{Event, EventQuery, Page};
 use rusqlite::Connection;
 
 use super::Entry;

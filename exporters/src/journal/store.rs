@@ -5,7 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::JournalReader;

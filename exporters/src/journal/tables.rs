@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use rusqlite::{Connection, params};
 
 use super::row::{Row, checksum};

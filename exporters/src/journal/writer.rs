@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use hopscope_events::{Event, RetentionClock, Timestamp, prefetch};
+use hopscope_model::{Event, RetentionClock, Timestamp, prefetch};
 
 use super::Store;
 use super::damage::is_damage;

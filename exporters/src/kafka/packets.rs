@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hopscope_events::Packet;
+use hopscope_model::Packet;
 
 use super::shipment::PACKETS;
 use super::{Message, Publisher, Shipment};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hopscope_events::{Event, EventType};
+use hopscope_model::{Event, EventType};
 
 use crate::set_aside::Refusals;
 

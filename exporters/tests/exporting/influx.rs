@@ -2,9 +2,9 @@
 
 use std::time::SystemTime;
 
-use hopscope_events::ledger::{Ledger, ReporterLedger, SenderLedger, tally};
-use hopscope_events::*;
 use hopscope_exporters::{ExportError, Exporters};
+use hopscope_model::ledger::{Ledger, ReporterLedger, SenderLedger, tally};
+use hopscope_model::*;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 

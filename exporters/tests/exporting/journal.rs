@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use hopscope_events::*;
 use hopscope_exporters::{ExportError, Exporters, JournalReader, ReadError};
+use hopscope_model::*;
 use rusqlite::Connection;
 use tempfile::tempdir;
 

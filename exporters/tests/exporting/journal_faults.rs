@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use hopscope_events::{Event, EventQuery};
 use hopscope_exporters::{ExportError, Exporters, JournalReader};
+use hopscope_model::{Event, EventQuery};
 use tempfile::tempdir;
 
 use crate::journal::{database, journal_of};

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use hopscope_events::{Body, Event};
 use hopscope_exporters::{ExportError, Exporters};
+use hopscope_model::{Body, Event};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions};
 use serde_json::Value;

@@ -41,7 +41,7 @@ fn every_field_is_declared() {
 fn each_type_requires_just_what_its_barest_event_has() {
     let schema = schema();
     for mut event in samples().split_off(8) {
-        if let hopscope_events::Body::Drop { queue_id, code, .. } = &mut event.body {
+        if let hopscope_model::Body::Drop { queue_id, code, .. } = &mut event.body {
             (*queue_id, *code) = (u8::MAX, u8::MAX);
         }
         let event = serde_json::to_value(event).unwrap();

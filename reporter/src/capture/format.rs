@@ -1,6 +1,6 @@
 //! The two capture formats, read one record at a time.
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use hopscope_wire::frame::Link;
 use pcap_parser::nom::Err;
 use pcap_parser::{Block, Linktype, OptionCode, PcapError, pcap, pcapng};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hopscope_events::{FlowKey, Timestamp, prefetch};
+use hopscope_model::{FlowKey, Timestamp, prefetch};
 use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
 
 use super::format::{Fault, Format};

@@ -4,7 +4,7 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::SystemTime;
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use hopscope_wire::frame::{ETHERNET_LEN, Link};
 use nix::errno::Errno;
 use nix::libc;

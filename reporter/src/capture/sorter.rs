@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use hopscope_events::Timestamp;
+use hopscope_model::Timestamp;
 use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
 use hopscope_wire::int::{self, Report, ReportError};
 

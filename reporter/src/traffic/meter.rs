@@ -1,7 +1,7 @@
 //! Cuts the tally into epochs, and sends it at a pace that a socket's buffer can take.
 
 use hashbrown::HashMap;
-use hopscope_events::{FlowKey, QueueKey, Span, Timestamp};
+use hopscope_model::{FlowKey, QueueKey, Span, Timestamp};
 use hopscope_sketches::{LAYOUT, TrafficConfig, Volume, column_merges};
 use hopscope_wire::dta::{Aggregation, COLUMN_LEN, KeyIncrement, SketchShape};
 use hopscope_wire::int::Format;

@@ -1,7 +1,7 @@
 //! Decides which packet a report stands for, and adds it up.
 
 use hashbrown::HashMap;
-use hopscope_events::{FlowKey, LinkKey, QueueKey, Span, Timestamp};
+use hopscope_model::{FlowKey, LinkKey, QueueKey, Span, Timestamp};
 use hopscope_sketches::{FlowHash, PortRate, Sketch, TrafficConfig, Volume};
 use hopscope_wire::int::{Format, Protocol, Report};
 

@@ -3,8 +3,8 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 
-use hopscope_events::ledger::TranslatorLedger;
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::ledger::TranslatorLedger;
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::control::Aggregates;
 use hopscope_wire::dta::{DtaError, KeyIncrement};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use hopscope_events::ledger::TranslatorLedger;
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::ledger::TranslatorLedger;
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::control::Region;
 use hopscope_wire::dta::{COLUMN_LEN, Column, DtaError, Merge, Origin, SketchShape};

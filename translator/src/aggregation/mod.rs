@@ -4,8 +4,8 @@
 mod counters;
 mod merger;
 
-use hopscope_events::Timestamp;
-use hopscope_events::ledger::TranslatorLedger;
+use hopscope_model::Timestamp;
+use hopscope_model::ledger::TranslatorLedger;
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::{Aggregation, DtaError};
 

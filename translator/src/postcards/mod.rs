@@ -6,7 +6,7 @@ mod writer;
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-use hopscope_events::{FlowKey, Path, Span, Timestamp};
+use hopscope_model::{FlowKey, Path, Span, Timestamp};
 use hopscope_wire::dta::{DtaError, Postcard};
 
 use self::route::{Route, WINDOW};

@@ -3,7 +3,7 @@
 //! Switches thin their postcards, so those at hand are seldom of one packet. A path is therefore kept from
 //! packet to packet: a hop stays until another takes its place, or until it has long been silent.
 
-use hopscope_events::{MAX_HOPS, Path, PathHop, Span, Timestamp};
+use hopscope_model::{MAX_HOPS, Path, PathHop, Span, Timestamp};
 use hopscope_wire::dta::Postcard;
 use smallvec::SmallVec;
 

@@ -1,7 +1,7 @@
 //! Writes joined paths, for which the translator is the reporter.
 
-use hopscope_events::detect::FlowSample;
-use hopscope_events::{PathHop, Timestamp};
+use hopscope_detect::FlowSample;
+use hopscope_model::{PathHop, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::{Flags, Header, Origin, Primitive, Target};
 use hopscope_wire::memory::{MAX_CELL_LEN, SizeClass};

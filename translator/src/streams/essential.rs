@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_events::ledger::TranslatorLedger;
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::ledger::TranslatorLedger;
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::dta::{DtaError, MAX_GAPS, Probe, Receipt, Serial, Stream};
 
 use super::MAX_STREAMS;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use hopscope_events::{Span, Timestamp};
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::dta::{Probe, Serial, Stream};
 
 use super::MAX_STREAMS;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hopscope_events::*;
+use hopscope_model::*;
 
 pub const NOON: u64 = 1_767_614_400_000_000_000;
 

@@ -6,9 +6,9 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
-use hopscope_events::ledger::SinkLedger;
-use hopscope_events::{Event, Timestamp};
 use hopscope_exporters::{Exporters, InfluxConfig, JournalConfig, JournalReader, KafkaConfig};
+use hopscope_model::ledger::SinkLedger;
+use hopscope_model::{Event, Timestamp};
 
 /// Long enough that only a real failure runs into it.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,0 +1,104 @@
+//! What the HTTP API needs of the process that it runs in.
+
+use std::sync::Arc;
+
+use hopscope_archive::Archive;
+use hopscope_collector::{Declared, Traffic};
+use hopscope_detect::DetectConfig;
+use hopscope_exporters::{JournalReader, ReadError};
+use hopscope_model::ledger::{Gap, Ledger};
+use hopscope_model::{FlowFilter, FlowSummary, OngoingCongestion, Page};
+
+use crate::Topology;
+
+/// Its methods may block.
+pub trait Appliance: Send + Sync + 'static {
+    fn ledger(&self) -> Result<Ledger, ApiError>;
+
+    fn health(&self) -> Result<Health, ApiError>;
+
+    /// The live flows, newest first.
+    fn flows(
+        &self,
+        _filter: &FlowFilter,
+        _limit: usize,
+        _cursor: Option<&str>,
+    ) -> Result<Page<FlowSummary>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn ongoing_congestion(&self) -> Result<Vec<OngoingCongestion>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn declared(&self) -> Result<Arc<Declared>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn traffic(&self) -> Result<Arc<Traffic>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn journal(&self) -> Result<JournalReader, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn archive(&self) -> Result<Arc<Archive>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    /// Only a collector's count: it hands them to its reporters.
+    fn thresholds(&self) -> Result<DetectConfig, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    /// The periods of incomplete telemetry.
+    fn gaps(&self) -> Result<Vec<Gap>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn topology(&self) -> Result<Topology, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    /// The process cannot do its job.
+    pub faults: Vec<String>,
+    /// Something around it is wrong, which restarting it would not mend.
+    pub warnings: Vec<String>,
+    /// Known only to a collector whose translator is another process.
+    pub translator_connected: Option<bool>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{0}")]
+    BadRequest(String),
+    #[error("this needs the header `Authorization: Bearer` with http.token")]
+    Unauthorized,
+    #[error("the {0} header names another site: set http.token, or list that name in http.allowed_hosts")]
+    Foreign(&'static str),
+    #[error("there is no such route")]
+    NoSuchRoute,
+    #[error("{0}")]
+    Undeclared(String),
+    #[error("this process has no flows or events: ask its collector")]
+    NotACollector,
+    #[error("too many requests are waiting for events already")]
+    TooManyWaiting,
+    #[error("the appliance is stopping")]
+    Stopping,
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl From<ReadError> for ApiError {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::BadCursor(_) => Self::BadRequest(format!("cursor: {error}")),
+            ReadError::Journal(_) => Self::Internal(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The routes that explain: why, incidents, past paths and the congestion that goes on.
+
+use axum::extract::{Query, State};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Json, Router};
+use hopscope_explain::{Downtime, History, Question};
+use hopscope_exporters::{JournalReader, ReadError};
+use hopscope_model::{Event, EventQuery, MAX_PAGE, OngoingCongestion};
+use serde_json::json;
+
+use crate::api::{ApiResult, Context, Pairs};
+use crate::parameters::{Parameters, number};
+use crate::{ApiError, now};
+
+/// What answers are worked out from.
+pub struct JournalHistory {
+    pub journal: JournalReader,
+    pub ongoing: Vec<OngoingCongestion>,
+    pub downtime: Vec<Downtime>,
+}
+
+impl History for JournalHistory {
+    type Error = ReadError;
+
+    fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>, ReadError> {
+        let (mut events, mut cursor) = (Vec::new(), None);
+        loop {
+            let page = self.journal.page(query, MAX_PAGE.min(limit - events.len()), cursor.as_deref())?;
+            events.extend(page.items);
+            cursor = page.next;
+            if cursor.is_none() || events.len() >= limit {
+                return Ok(events);
+            }
+        }
+    }
+
+    fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
+        self.ongoing.clone()
+    }
+
+    fn downtime(&mut self) -> Result<Vec<Downtime>, ReadError> {
+        Ok(self.downtime.clone())
+    }
+}
+
+pub fn router() -> Router<Context> {
+    Router::new()
+        .route("/api/v1/why", get(why))
+        .route("/api/v1/incidents", get(incidents))
+        .route("/api/v1/paths", get(paths))
+        .route("/api/v1/congestion", get(congestion))
+}
+
+async fn congestion(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
+    Parameters::new(pairs).finish()?;
+    context
+        .answer(|appliance| Ok(Json(json!({"items": appliance.ongoing_congestion()?})).into_response()))
+        .await
+}
+
+async fn why(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
+    let mut parameters = Parameters::new(pairs);
+    let question = Question {
+        filter: parameters.flow_filter()?,
+        until: parameters.time("until")?,
+        egress_port: parameters.take("egress_port", number)?,
+        queue_id: parameters.take("queue_id", number)?,
+        event: parameters.take("event", str::parse)?,
+    };
+    let (limit, profile) = (parameters.limit()?.unwrap_or(1), context.profile.clone());
+    parameters.finish()?;
+    answer(&context, move |history| hopscope_explain::why(history, &question, &profile.names, limit)).await
+}
+
+async fn incidents(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
+    let mut parameters = Parameters::new(pairs);
+    let (filter, until) = (parameters.flow_filter()?, parameters.time("until")?);
+    let (limit, profile) = (parameters.limit()?.unwrap_or(100), context.profile.clone());
+    parameters.finish()?;
+    answer(&context, move |history| {
+        hopscope_explain::incidents(history, &filter, until, &profile.names, limit)
+    })
+    .await
+}
+
+async fn paths(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
+    let mut parameters = Parameters::new(pairs);
+    let (filter, time) = (parameters.flow_filter()?, parameters.time("at")?.unwrap_or_else(now));
+    let limit = parameters.limit()?.unwrap_or(100);
+    parameters.finish()?;
+    answer(&context, move |history| hopscope_explain::paths_at(history, &filter, time, limit)).await
+}
+
+async fn answer<T: serde::Serialize>(
+    context: &Context,
+    work: impl FnOnce(&mut JournalHistory) -> Result<T, ReadError> + Send + 'static,
+) -> ApiResult {
+    context
+        .answer(|appliance| {
+            let ongoing = appliance.ongoing_congestion().unwrap_or_default();
+            let rules = appliance.thresholds()?.rules().map_err(ApiError::Internal)?;
+            let downtime = Downtime::among(&appliance.gaps()?, rules.refresh, rules.expiry);
+            let mut history = JournalHistory { journal: appliance.journal()?, ongoing, downtime };
+            Ok(Json(work(&mut history)?).into_response())
+        })
+        .await
+}

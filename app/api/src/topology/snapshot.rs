@@ -1,0 +1,103 @@
+//! The topology as it is published.
+
+use std::collections::BTreeMap;
+
+use hopscope_model::{Span, Timestamp};
+use serde::Serialize;
+
+use super::Topology;
+use super::recent_peak::WINDOW_SECONDS;
+
+#[derive(Debug, Serialize)]
+pub struct Snapshot {
+    time: Timestamp,
+    /// In nanoseconds.
+    peak_window: u64,
+    truncated: bool,
+    nodes: Vec<Node>,
+    links: Vec<Link>,
+    queues: Vec<Queue>,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Node {
+    node_id: u32,
+    /// A path has begun or ended here.
+    edge: bool,
+    flows: u64,
+}
+
+#[derive(Debug, Serialize)]
+struct Link {
+    node_id: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    egress_port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_node_id: Option<u32>,
+    flows: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    utilization: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+struct Queue {
+    node_id: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    egress_port: Option<u16>,
+    queue_id: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    depth: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    congested_since: Option<Timestamp>,
+    updated: Timestamp,
+}
+
+fn node(nodes: &mut BTreeMap<u32, Node>, node_id: u32) -> &mut Node {
+    nodes.entry(node_id).or_insert(Node { node_id, ..Node::default() })
+}
+
+impl Topology {
+    /// Takes a copy, so that the sorting does not hold up the events.
+    pub fn into_snapshot(mut self, now: Timestamp) -> Snapshot {
+        self.forget_old(now);
+        let (mut nodes, mut links, mut queues) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for ((port, next_node_id), link) in BTreeMap::from_iter(self.links) {
+            let from = node(&mut nodes, port.node_id());
+            from.flows += link.flows;
+            from.edge |= link.has_begun_a_path || next_node_id.is_none();
+            if let Some(next) = next_node_id {
+                node(&mut nodes, next);
+            }
+            links.push(Link {
+                node_id: port.node_id(),
+                egress_port: port.egress_port(),
+                next_node_id,
+                flows: link.flows,
+                utilization: self.ports.get(&port).and_then(|port| port.utilization.at(now, self.shelf_life)),
+            });
+        }
+        for (key, queue) in BTreeMap::from_iter(self.queues) {
+            node(&mut nodes, key.link().node_id());
+            let depth = queue.depth.at(now, self.shelf_life);
+            queues.push(Queue {
+                node_id: key.link().node_id(),
+                egress_port: key.link().egress_port(),
+                queue_id: key.queue_id(),
+                depth,
+                peak: queue.peak.get(now).max(depth),
+                congested_since: queue.congested_since,
+                updated: queue.touched,
+            });
+        }
+        Snapshot {
+            time: now,
+            peak_window: Span::from_secs(WINDOW_SECONDS).0,
+            truncated: self.is_truncated,
+            nodes: nodes.into_values().collect(),
+            links,
+            queues,
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Exit statuses: 1 when the work failed, 2 when what the user gave cannot be used.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use hopscope_settings::is_invalid_input;
+
+pub fn report(error: anyhow::Error) -> ExitCode {
+    // Whoever reads the output, such as `head`, has had enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    // It may quote a file or another host, whose control characters could steer a terminal.
+    let text = format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+    let _ = writeln!(io::stderr(), "hopscope: {text}");
+    ExitCode::from(if is_invalid_input(&error) { 2 } else { 1 })
+}

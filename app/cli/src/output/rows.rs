@@ -1,0 +1,156 @@
+//! The tables of reports, flows and events. Widths are fixed, so that rows can stream.
+
+use hopscope_model::{FlowKey, Span};
+use serde_json::Value;
+
+use super::text;
+
+#[derive(Clone, Copy)]
+pub enum Table {
+    Reports,
+    Flows,
+    Events,
+}
+
+impl Table {
+    pub(super) fn heading(self) -> String {
+        self.layout(match self {
+            Self::Reports => {
+                ["FRAME", "TIME", "VER", "FLOW", "HOPS as node:port (latency, queue), in the device's units"]
+            }
+            Self::Flows => ["FLOW", "LATENCY", "FIRST SEEN", "UPDATED", "PATH as node:port"],
+            Self::Events => ["TIME", "TYPE", "REASON", "OF", "VALUE"],
+        })
+    }
+
+    pub(super) fn row(self, item: &Value) -> String {
+        let time = |key: &str| text(&item[key]);
+        let second =
+            |key: &str| time(key).split('.').next().map_or_else(String::new, |whole| format!("{whole}Z"));
+        self.layout(match self {
+            Self::Reports => {
+                [text(&item["frame"]), time("time"), text(&item["version"]), flow(item), hops(item)]
+            }
+            Self::Flows => [
+                flow(&item["flow"]),
+                latency(&item["latency"]),
+                second("first_seen"),
+                second("updated"),
+                path(item, ""),
+            ],
+            Self::Events => {
+                [time("time"), text(&item["type"]), text(&item["reason"]), subject(item), detail(item)]
+            }
+        })
+    }
+
+    fn layout(self, cells: [impl AsRef<str>; 5]) -> String {
+        let widths = match self {
+            Self::Reports => [7, 30, 3, 44, 0],
+            Self::Flows => [44, 8, 20, 20, 0],
+            Self::Events => [30, 16, 7, 44, 0],
+        };
+        cells
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{:width$}", cell.as_ref()))
+            .collect::<Vec<_>>()
+            .join("  ")
+    }
+}
+
+pub(super) fn flow(fields: &Value) -> String {
+    let address = |key: &str| fields[key].as_str()?.parse().ok();
+    let number = |key: &str| fields[key].as_u64();
+    let key = || {
+        let ports = (number("src_port")? as u16, number("dst_port")? as u16);
+        let key = FlowKey::new(
+            address("src_ip")?,
+            address("dst_ip")?,
+            number("protocol")? as u8,
+            ports.0,
+            ports.1,
+        )?;
+        Some(key.with_vlan(number("vlan").unwrap_or(0) as u16).with_vni(number("vni").map(|vni| vni as u32)))
+    };
+    key().map_or_else(|| "-".to_owned(), |key| key.to_string())
+}
+
+fn latency(nanoseconds: &Value) -> String {
+    nanoseconds.as_u64().map_or_else(|| "-".to_owned(), |nanoseconds| Span(nanoseconds).rounded())
+}
+
+fn step(node: &Value, port: &Value) -> String {
+    if port.is_null() { text(node) } else { format!("{}:{}", text(node), text(port)) }
+}
+
+fn list(items: &Value) -> &[Value] {
+    items.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// `?` stands for the switches that are missing.
+fn chain(mut steps: Vec<String>, hole_at: &Value) -> String {
+    if let Some(at) = hole_at.as_u64() {
+        steps.insert(steps.len().min(at as usize), "?".to_owned());
+    }
+    steps.join(" > ")
+}
+
+/// Of the fields whose names begin with `prefix`.
+fn path(item: &Value, prefix: &str) -> String {
+    let [nodes, ports, hole_at] =
+        ["path", "egress_ports", "hole_at"].map(|key| &item[format!("{prefix}{key}")]);
+    chain(list(nodes).iter().enumerate().map(|(at, node)| step(node, &ports[at])).collect(), hole_at)
+}
+
+fn hops(report: &Value) -> String {
+    let hop = |hop: &Value| {
+        let (latency, queue) = (&hop["hop_latency"], &hop["queue_occupancy"]);
+        let values = if latency.is_null() && queue.is_null() {
+            String::new()
+        } else {
+            format!(" ({}, {})", text(latency), text(queue))
+        };
+        step(&hop["node_id"], &hop["egress_port"]) + &values
+    };
+    let ending = match (report["dropped"] == true, report["drop_reason"].as_str()) {
+        (true, reason) => format!(" DROPPED {}", reason.unwrap_or_default()),
+        _ => String::new(),
+    };
+    chain(list(&report["hops"]).iter().map(hop).collect(), &report["hole_at"]) + &ending
+}
+
+pub(super) fn place(event: &Value) -> String {
+    let parts = [("node", "node_id"), ("port", "egress_port"), ("queue", "queue_id")];
+    let known = parts.into_iter().filter(|(_, key)| !event[key].is_null());
+    known.map(|(word, key)| format!("{word} {}", text(&event[key]))).collect::<Vec<_>>().join(" ")
+}
+
+fn subject(event: &Value) -> String {
+    if event["flow"].is_null() { place(event) } else { flow(&event["flow"]) }
+}
+
+fn detail(event: &Value) -> String {
+    let was = |previous: &Value, shown: String| {
+        if previous.is_null() { String::new() } else { format!(" (was {shown})") }
+    };
+    let reading = |show: fn(&Value) -> String| {
+        show(&event["value"]) + &was(&event["previous"], show(&event["previous"]))
+    };
+    match event["type"].as_str().unwrap_or_default() {
+        "flow_path" => path(event, "") + &was(&event["previous_path"], path(event, "previous_")),
+        "flow_latency" => reading(latency),
+        "hop_latency" => format!("{} at {}", reading(latency), place(event)),
+        "congestion" if event["reason"] == "start" => format!("depth {}", text(&event["peak"])),
+        "congestion" => {
+            format!(
+                "peak {} over {}, flows seen: {}",
+                text(&event["peak"]),
+                latency(&event["duration"]),
+                list(&event["flows"]).len()
+            )
+        }
+        "drop" => format!("{} at {}", text(&event["drop_reason"]), place(event)),
+        _ => reading(text),
+    }
+}

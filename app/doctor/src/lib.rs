@@ -1,0 +1,153 @@
+//! `hopscope doctor`: packets arrive, so why is the dashboard empty?
+
+mod arrival;
+mod findings;
+mod layout;
+mod sender_checks;
+mod sender_summary;
+mod sinks;
+mod suggested_settings;
+mod survey;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hopscope_model::Span;
+use hopscope_net::UdpPort;
+use hopscope_reporter::capture::{CapturedReport, Sorter};
+
+use crate::findings::Diagnosis;
+pub use crate::findings::{Finding, Severity};
+pub use crate::sender_summary::SenderSummary;
+use crate::survey::Survey;
+use hopscope_runtime::Playback;
+use hopscope_runtime::StopSignal;
+use hopscope_runtime::open_interface;
+use hopscope_settings::Config;
+use hopscope_settings::invalid_input;
+
+const IDLE_WAIT: Duration = Duration::from_millis(1);
+const LAST_READS: Duration = Duration::from_secs(1);
+
+/// Where the packets came from, which decides what their absence means.
+enum PacketOrigin<'a> {
+    Capture,
+    /// With the packets that the kernel dropped meanwhile for a bad header or checksum, on any port.
+    Port {
+        kernel_refused: u64,
+    },
+    Interface(&'a str),
+}
+
+/// What to look at. With no file, that is `reporter.interface` if it is set, and otherwise the report port.
+pub struct Target<'a> {
+    pub file: Option<&'a Path>,
+    /// The report ports, or none to find them from the traffic.
+    pub ports: &'a [u16],
+    /// How long to watch an interface or the port.
+    pub duration: Span,
+    /// `reporter.interface` only says where to look, and is no setting of the appliance.
+    pub is_interface_a_flag: bool,
+}
+
+pub struct Examination {
+    pub packets: u64,
+    pub senders: Vec<SenderSummary>,
+    /// The worst first.
+    pub findings: Vec<Finding>,
+    /// TOML that would fix them, or nothing.
+    pub settings: String,
+}
+
+pub fn examine(target: &Target<'_>, config: &Config) -> Result<Examination> {
+    let mut survey = Survey::new(config);
+    let origin = match (target.file, &config.reporter.interface) {
+        (Some(file), _) => {
+            let mut playback = Playback::open(file, target.ports, config, false)?;
+            playback.add_report_port(config.reporter.listen.port());
+            while playback.read_frames(|frame, report| survey.see_frame(frame, report, true))? {}
+            playback.warn_of_file();
+            PacketOrigin::Capture
+        }
+        (None, Some(name)) => watch_interface(name, target, config, &mut survey)?,
+        (None, None) => watch_port(target.duration, config, &mut survey)?,
+    };
+    let senders = survey.senders.iter();
+    let senders =
+        senders.map(|(address, sender)| SenderSummary::new(*address, sender, survey.formats.of(*address)));
+    let reads_interface = config.reporter.interface.is_some() && !target.is_interface_a_flag;
+    let mut diagnosis = Diagnosis::new(&survey, &origin, config, reads_interface);
+    sinks::check(config, &mut diagnosis);
+    diagnosis.findings.sort_by_key(|finding| finding.severity);
+    let settings = diagnosis.suggested_settings.to_string();
+    Ok(Examination {
+        packets: survey.packets,
+        senders: senders.collect(),
+        findings: diagnosis.findings,
+        settings,
+    })
+}
+
+/// Repeats `step`, which says whether it found packets, until the time is up or the user has had enough,
+/// and then while packets are waiting.
+fn watch(duration: Span, stop: &StopSignal, mut step: impl FnMut() -> std::io::Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while start.elapsed() < duration.into() && !stop.is_set() {
+        if !step()? {
+            std::thread::sleep(IDLE_WAIT);
+        }
+    }
+    let deadline = Instant::now() + LAST_READS;
+    while step()? && Instant::now() < deadline {}
+    Ok(())
+}
+
+fn watch_port(duration: Span, config: &Config, survey: &mut Survey) -> Result<PacketOrigin<'static>> {
+    let (stop, listen, refused_before) = (StopSignal::install()?, config.reporter.listen, kernel_refusals());
+    let mut port = UdpPort::bind(listen).map_err(|error| {
+        invalid_input(format!(
+            "cannot listen on {listen}: {error}; beside a running hopscope, use --interface NAME"
+        ))
+    })?;
+    let address = port.address()?;
+    tracing::info!("listening for reports on UDP {address} for {duration}");
+    watch(duration, &stop, || {
+        port.receive(|time, sender, train| {
+            for payload in train.packets() {
+                survey.see_datagram(
+                    CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None },
+                    address.port(),
+                );
+            }
+        })
+    })?;
+    survey.kernel_drops = port.kernel_drops().unwrap_or(0);
+    Ok(PacketOrigin::Port { kernel_refused: kernel_refusals().saturating_sub(refused_before) })
+}
+
+fn watch_interface<'a>(
+    name: &'a str,
+    target: &Target<'_>,
+    config: &Config,
+    survey: &mut Survey,
+) -> Result<PacketOrigin<'a>> {
+    let (stop, mut interface) = (StopSignal::install()?, open_interface(name)?);
+    let mut sorter = Sorter::new(target.ports, &config.reporter);
+    sorter.add_report_port(config.reporter.listen.port());
+    watch(target.duration, &stop, || {
+        interface.receive(|frame, is_for_host| survey.see_frame(&frame, sorter.sort(&frame), is_for_host))
+    })?;
+    survey.kernel_drops = interface.kernel_drops();
+    Ok(PacketOrigin::Interface(name))
+}
+
+/// Linux's count of IPv4 packets with a bad header, and of UDP datagrams with a bad checksum.
+fn kernel_refusals() -> u64 {
+    let table = std::fs::read_to_string("/proc/net/snmp").unwrap_or_default();
+    let count = |section: &str, name: &str| -> Option<u64> {
+        let mut lines = table.lines().filter(|line| line.starts_with(section)).map(str::split_whitespace);
+        lines.next()?.zip(lines.next()?).find(|(heading, _)| *heading == name)?.1.parse().ok()
+    };
+    count("Ip:", "InHdrErrors").unwrap_or(0) + count("Udp:", "InCsumErrors").unwrap_or(0)
+}

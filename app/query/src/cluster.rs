@@ -1,0 +1,84 @@
+//! Asks every collector, where there are several, and merges what they say.
+
+use anyhow::Result;
+use hopscope_api::DEFAULT_ADDRESS;
+use serde_json::Value;
+
+use crate::remote::{Parameters, Remote};
+use hopscope_settings::Config;
+use hopscope_settings::{invalid_input, is_invalid_input};
+
+pub struct Cluster {
+    /// In the order of `collectors`, unless `url` names one appliance.
+    pub remotes: Vec<Remote>,
+    unanswered: usize,
+}
+
+impl Cluster {
+    pub fn new(config: &Config) -> Result<Self> {
+        let urls = match &config.url {
+            Some(url) => vec![url.clone()],
+            None if config.collectors.iter().all(|entry| entry.url.is_none()) => {
+                vec![config.http.listen.unwrap_or(DEFAULT_ADDRESS).to_string()]
+            }
+            None => {
+                let missing = |name| {
+                    invalid_input(format!(
+                        "collectors: `{name}` has no url, so an answer would lack its share"
+                    ))
+                };
+                let urls = config
+                    .collectors
+                    .iter()
+                    .map(|entry| entry.url.clone().ok_or_else(|| missing(&entry.name)));
+                urls.collect::<Result<_>>()?
+            }
+        };
+        let remotes = urls.into_iter().map(|url| Remote::new(url, config)).collect::<Result<_>>()?;
+        Ok(Self { remotes, unanswered: 0 })
+    }
+
+    /// The answers, each with its collector's place. One that is down is left out, and [`Self::finish`] fails.
+    pub fn ask_each<T>(&mut self, mut ask: impl FnMut(&Remote) -> Result<T>) -> Result<Vec<(usize, T)>> {
+        let mut answers = Vec::new();
+        for (place, remote) in self.remotes.iter().enumerate() {
+            match ask(remote) {
+                Ok(answer) => answers.push((place, answer)),
+                Err(error) if self.remotes.len() == 1 || is_invalid_input(&error) => return Err(error),
+                Err(error) => {
+                    tracing::warn!("{error:#}");
+                    self.unanswered += 1;
+                }
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Visits up to `limit` items, newest first by the field `time`. Returns whether there may be more.
+    pub fn list(
+        &mut self,
+        route: &str,
+        filters: &Parameters,
+        limit: usize,
+        time: &str,
+        mut visit: impl FnMut(&Value) -> Result<()>,
+    ) -> Result<bool> {
+        if let [only] = &self.remotes[..] {
+            return only.list(route, filters, limit, String::new(), visit);
+        }
+        let mut items = Vec::new();
+        let more = self.ask_each(|remote| remote.gather(route, filters, limit, String::new(), &mut items))?;
+        items.sort_by(|first, second| second[time].as_str().cmp(&first[time].as_str()));
+        items.iter().take(limit).try_for_each(&mut visit)?;
+        Ok(items.len() > limit || more.iter().any(|(_, has_more)| *has_more))
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        let (unanswered, all) = (self.unanswered, self.remotes.len());
+        anyhow::ensure!(
+            unanswered == 0,
+            "the answer is incomplete: {unanswered} of {all} collectors gave none"
+        );
+        Ok(())
+    }
+}

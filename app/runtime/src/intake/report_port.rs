@@ -1,0 +1,173 @@
+//! Where live telemetry arrives: the report port, and an interface if one is named.
+
+use std::collections::HashSet;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::Result;
+use hopscope_model::{ClockWatch, FlowKey, Timestamp};
+use hopscope_reporter::Reporter;
+use hopscope_reporter::capture::{CapturedReport, Frame, Interface, Sorter};
+use hopscope_wire::frame::IpPacket;
+use hopscope_wire::int::ReportError;
+use hopscope_wire::{Refusal, Train};
+use ipnet::IpNet;
+
+use super::open_interface;
+use super::receivers::Receivers;
+use crate::clocks::log_time_units;
+use crate::interval::{IDLE_WAIT, Interval};
+use crate::signals::StopSignal;
+use hopscope_settings::Config;
+
+/// `reporter.allowed_senders`.
+struct Gate {
+    allowed: Vec<IpNet>,
+    refused: u64,
+}
+
+impl Gate {
+    #[inline]
+    fn admits(&mut self, sender: IpAddr, datagrams: impl FnOnce() -> usize) -> bool {
+        if self.allowed.is_empty()
+            || sender.is_loopback()
+            || self.allowed.iter().any(|it| it.contains(&sender))
+        {
+            return true;
+        }
+        if self.refused == 0 {
+            tracing::warn!("refusing reports from {sender}, and any other outside reporter.allowed_senders");
+        }
+        self.refused += datagrams() as u64;
+        false
+    }
+}
+
+pub struct ReportPort {
+    receivers: Receivers,
+    pub address: SocketAddr,
+    gate: Gate,
+    /// To be read before each [`Self::receive`].
+    pub clock: ClockWatch,
+    mirror: Option<(Interface, Sorter)>,
+    frames_skipped: u64,
+    /// The interface's packets without telemetry, with their lengths, if traffic is counted.
+    plain: Option<Vec<(Timestamp, FlowKey, u32)>>,
+    audit: Interval,
+    explained: HashSet<&'static str>,
+}
+
+impl ReportPort {
+    pub fn bind(config: &Config) -> Result<Self> {
+        let receivers = Receivers::bind(&config.reporter)?;
+        let (address, mut sorter) = (receivers.address, Sorter::new(&[], &config.reporter));
+        sorter.add_report_port(address.port());
+        let mirror = config
+            .reporter
+            .interface
+            .as_deref()
+            .map(open_interface)
+            .transpose()?
+            .map(|interface| (interface, sorter));
+        tracing::info!("listening for reports on UDP {address}");
+        let audit = Interval::new(Duration::from_millis(500));
+        let plain = (config.traffic.enabled == Some(true)).then(Vec::new);
+        let gate = Gate { allowed: config.reporter.allowed_senders.clone(), refused: 0 };
+        let (clock, explained) = Default::default();
+        Ok(Self { receivers, address, gate, clock, mirror, frames_skipped: 0, plain, audit, explained })
+    }
+
+    /// Visits some of what is waiting, and returns whether anything was.
+    #[inline]
+    pub fn receive(&mut self, stop: &StopSignal, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool> {
+        let mut take_train = |time, sender: SocketAddr, train: Train<'_>| {
+            if !self.gate.admits(sender.ip(), || train.packets().count()) {
+                return;
+            }
+            let time = self.clock.vet(time);
+            for payload in train.packets() {
+                visit(CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None });
+            }
+        };
+        // Otherwise a stop could leave behind what a worker had just read.
+        if stop.is_set() {
+            self.receivers.dismiss_workers(&mut take_train)?;
+        }
+        let mut has_received = self.receivers.receive(take_train)?;
+        if let Some((interface, sorter)) = &mut self.mirror {
+            has_received |= interface.receive(|frame, is_for_host| match sorter.sort(&frame) {
+                Some(_) if is_for_host && reaches(self.address, &frame) => {}
+                Some(report) if report.link.is_none() && !self.gate.admits(report.sender, || 1) => {}
+                Some(report) => visit(CapturedReport { time: self.clock.vet(report.time), ..report }),
+                None => {
+                    self.frames_skipped += 1;
+                    self.plain.iter_mut().for_each(|plain| {
+                        plain.extend(frame.ip_packet().map(|(flow, bytes)| (frame.time, flow, bytes)))
+                    });
+                }
+            })?;
+        }
+        Ok(has_received)
+    }
+
+    /// See [`Receivers::is_caught_up`].
+    pub fn is_caught_up(&self) -> bool {
+        self.receivers.is_caught_up()
+    }
+
+    /// Returns when there may be reports, or after a few milliseconds.
+    pub fn wait(&mut self) {
+        self.receivers.wait(IDLE_WAIT);
+    }
+
+    /// Hands over what the last [`Self::receive`] found besides telemetry, and returns when the last of it came.
+    pub fn count_plain(&mut self, reporter: &mut Reporter) -> Option<Timestamp> {
+        self.plain.as_mut()?.drain(..).fold(None, |_, (time, flow, bytes)| {
+            reporter.receive_plain(&flow, bytes);
+            Some(time)
+        })
+    }
+
+    pub fn audit_if_due(&mut self, reporter: &mut Reporter) {
+        if self.audit.is_due() {
+            self.audit(reporter);
+        }
+    }
+
+    /// For when nothing more will be received.
+    pub fn final_audit(&mut self, reporter: &mut Reporter) {
+        reporter.close_gaps();
+        self.audit(reporter);
+    }
+
+    /// Brings the kernel's drops into the ledger, and logs each cause of rejection the first time.
+    fn audit(&mut self, reporter: &mut Reporter) {
+        if let Some(drops) = self.receivers.kernel_drops() {
+            reporter.intake.datagrams_dropped =
+                drops + self.mirror.as_mut().map_or(0, |(interface, _)| interface.kernel_drops());
+        }
+        reporter.intake.datagrams_refused = self.gate.refused;
+        reporter.intake.frames_skipped = self.frames_skipped;
+        log_time_units(&mut reporter.time_units);
+        for sender in reporter.ledger().senders {
+            for cause in ReportError::ALL.iter().filter(|cause| sender.rejected.contains_key(cause.name())) {
+                if self.explained.insert(cause.name()) {
+                    let address = sender.address.map_or("a sender".to_owned(), |address| address.to_string());
+                    tracing::warn!("rejecting reports from {address} as {}: {cause}", cause.name());
+                }
+            }
+        }
+    }
+}
+
+/// Whether the kernel also hands a frame that is addressed to this host to the socket at `address`.
+fn reaches(address: SocketAddr, frame: &Frame<'_>) -> bool {
+    let packet = frame.link.and_then(|link| IpPacket::parse(link, frame.bytes).ok());
+    packet.zip(frame.udp()).is_some_and(|(packet, datagram)| {
+        let is_any = address.ip().is_unspecified() && (address.is_ipv6() || !packet.flow.is_ipv6());
+        datagram.dst_port == address.port()
+            && (is_any || address.ip() == packet.flow.dst_ip())
+            && !packet.has_bad_header_checksum()
+            && !packet.has_bad_udp_checksum()
+    })
+}

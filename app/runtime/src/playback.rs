@@ -1,0 +1,197 @@
+//! Reads a capture for a command, showing progress and saying what was wrong with it.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hopscope_model::Timestamp;
+use hopscope_reporter::capture::{Capture, CapturedReport, Frame};
+use hopscope_wire::int::TimeUnit;
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+
+use crate::clocks::{Clocks, log_time_units};
+use crate::lookahead::Lookahead;
+use crate::pipeline::Pipeline;
+use hopscope_settings::Config;
+
+/// Shorter work shows no progress.
+const QUIET_START: Duration = Duration::from_secs(1);
+const LOG_EVERY: Duration = Duration::from_secs(5);
+const REPORTS_TO_JUDGE_CLOCKS_BY: u64 = 2000;
+
+/// Each sender's unit if it is stated, and what its clocks do.
+type SenderClocks = BTreeMap<IpAddr, (Option<TimeUnit>, Clocks)>;
+
+pub struct Playback {
+    path: PathBuf,
+    capture: Capture,
+    reports: u64,
+    next_notice: Instant,
+    bar: Option<ProgressBar>,
+    prints_lines: bool,
+}
+
+impl Playback {
+    /// Without `ports`, the report ports are found from the traffic.
+    /// `prints_lines` says that the command prints as it reads, which a bar on the same terminal would garble.
+    pub fn open(path: &Path, ports: &[u16], config: &Config, prints_lines: bool) -> Result<Self> {
+        // What a mapped file raises if it shrinks at the very moment of being read.
+        signal_hook::flag::register_conditional_shutdown(
+            signal_hook::consts::SIGBUS,
+            2,
+            Arc::new(AtomicBool::new(true)),
+        )?;
+        let capture = Capture::open(path, ports, &config.reporter)?;
+        Ok(Self {
+            path: path.to_owned(),
+            capture,
+            reports: 0,
+            next_notice: Instant::now() + QUIET_START,
+            bar: None,
+            prints_lines,
+        })
+    }
+
+    pub fn can_be_read_twice(&self) -> bool {
+        self.capture.frames().progress().1.is_some()
+    }
+
+    /// Visits some more reports. `false` once the file has ended.
+    #[inline]
+    pub fn read_more(&mut self, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool> {
+        let has_more = self.capture.read_more(|report| {
+            self.reports += 1;
+            visit(report);
+        })?;
+        self.show_progress_if_due();
+        Ok(has_more)
+    }
+
+    /// The same, visiting every frame with the telemetry that it holds.
+    pub fn read_frames(
+        &mut self,
+        mut visit: impl FnMut(&Frame<'_>, Option<CapturedReport<'_>>),
+    ) -> Result<bool> {
+        let has_more = self.capture.read_frames(|frame, report| {
+            self.reports += u64::from(report.is_some());
+            visit(frame, report);
+        })?;
+        self.show_progress_if_due();
+        Ok(has_more)
+    }
+
+    pub fn add_report_port(&mut self, port: u16) {
+        self.capture.add_report_port(port);
+    }
+
+    /// Runs the rest of the file through a pipeline. `between` is called after each part, and last of all.
+    pub fn feed(
+        mut self,
+        pipeline: &mut Pipeline,
+        mut retime: impl FnMut(Timestamp) -> Timestamp,
+        mut between: impl FnMut(&mut Pipeline) -> Result<()>,
+    ) -> Result<()> {
+        let mut clocks = SenderClocks::new();
+        self.examine_clocks(&mut clocks);
+        let mut lookahead = Lookahead::new(pipeline, !self.can_be_read_twice());
+        while self.read_more(|report| {
+            lookahead.feed(pipeline, CapturedReport { time: retime(report.time), ..report })
+        })? {
+            log_time_units(&mut pipeline.reporter.time_units);
+            between(pipeline)?;
+            self.examine_clocks(&mut clocks);
+        }
+        lookahead.finish(pipeline);
+        log_time_units(&mut pipeline.reporter.time_units);
+        warn_of_misreading(&clocks);
+        pipeline.finish();
+        pipeline.reporter.intake.frames_skipped = self.capture.frames_skipped();
+        self.finish();
+        between(pipeline)
+    }
+
+    /// [`Self::feed`] on the capture's own clock.
+    pub fn play(self, pipeline: &mut Pipeline) -> Result<()> {
+        self.feed(pipeline, |time| time, |_| Ok(()))
+    }
+
+    /// Call it before each read: a pipe gives its reports a few at a time.
+    fn examine_clocks(&mut self, senders: &mut SenderClocks) {
+        let limit = REPORTS_TO_JUDGE_CLOCKS_BY.saturating_sub(self.reports);
+        if limit > 0 {
+            self.capture.peek(limit as usize, |captured, format| {
+                let (_, clocks) =
+                    senders.entry(captured.sender).or_insert_with(|| (format.time_unit, Clocks::default()));
+                captured.parse(format, |report| {
+                    report.iter().for_each(|it| clocks.see(captured.time, &it.hops(), format))
+                });
+            });
+        }
+    }
+
+    /// Takes the progress bar away, and says what was wrong with the file itself.
+    pub fn warn_of_file(&self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        self.capture.frames().warnings().for_each(|warning| tracing::warn!("{warning}"));
+    }
+
+    pub fn finish(self) {
+        self.warn_of_file();
+        if self.reports == 0 {
+            let (path, frames) = (self.path.display(), self.capture.frames_skipped());
+            tracing::warn!(
+                "none of the {frames} packets in {path} is a telemetry report, or carries INT or IOAM; `hopscope doctor` says more"
+            );
+        }
+    }
+
+    fn show_progress_if_due(&mut self) {
+        if Instant::now() < self.next_notice {
+            return;
+        }
+        let (read, size) = self.capture.frames().progress();
+        let shares_terminal = self.prints_lines && std::io::stdout().is_terminal();
+        match size {
+            Some(size) if std::io::stderr().is_terminal() && !shares_terminal => {
+                let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left");
+                let new_bar = || {
+                    ProgressBar::new(size).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                };
+                self.bar.get_or_insert_with(new_bar).set_position(read);
+                self.next_notice = Instant::now() + Duration::from_millis(100);
+            }
+            _ => {
+                let share = size.map_or(String::new(), |size| format!(" ({}%)", 100 * read / size.max(1)));
+                tracing::info!(
+                    "read {}{share} of {}: {} reports",
+                    HumanBytes(read),
+                    self.path.display(),
+                    self.reports
+                );
+                self.next_notice = Instant::now() + LOG_EVERY;
+            }
+        }
+    }
+}
+
+/// Numbers read in the wrong unit or from the wrong place look as good as right ones.
+fn warn_of_misreading(senders: &SenderClocks) {
+    if let Some((sender, _)) = senders.iter().find(|(_, (_, clocks))| clocks.is_contradicted()) {
+        tracing::warn!("the latencies of {sender} contradict its timestamps: `hopscope doctor` says more");
+    }
+    let wrong = senders.iter().find_map(|(sender, (set, clocks))| {
+        let (unit, set) = clocks.unit().zip(*set).filter(|(unit, set)| unit != set)?;
+        Some((sender, unit.name(), set.name()))
+    });
+    if let Some((sender, unit, set)) = wrong {
+        tracing::warn!(
+            "the clocks of {sender} count {unit} but are read as {set}, so its latencies are wrong: \
+             give --time-unit {unit}, or the settings that `hopscope doctor` prints"
+        );
+    }
+}

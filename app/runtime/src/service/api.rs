@@ -1,0 +1,111 @@
+//! The HTTP API's view of a service.
+
+use std::sync::{Arc, Weak};
+
+use hopscope_api::{ApiError, Appliance, Health, Topology};
+use hopscope_archive::Archive;
+use hopscope_collector::{Collector, Declared, Traffic};
+use hopscope_detect::DetectConfig;
+use hopscope_exporters::JournalReader;
+use hopscope_model::ledger::{Gap, Ledger};
+use hopscope_model::{FlowFilter, FlowSummary, OngoingCongestion, Page};
+use hopscope_net::ControlServer;
+
+use super::{GapMonitor, Service};
+use crate::engine::LiveEngine;
+use crate::storage::Storage;
+
+pub struct ApiHandle<E>(pub Weak<Service<E>>);
+
+impl<E: LiveEngine> ApiHandle<E> {
+    fn service(&self) -> Result<Arc<Service<E>>, ApiError> {
+        self.0.upgrade().ok_or(ApiError::Stopping)
+    }
+
+    /// A reporter and a translator have none.
+    fn with_history<T>(
+        &self,
+        read: impl FnOnce(&Service<E>, &Storage, &GapMonitor) -> T,
+    ) -> Result<T, ApiError> {
+        let service = self.service()?;
+        let (storage, gaps) = service.history.as_ref().ok_or(ApiError::NotACollector)?;
+        Ok(read(&service, storage, gaps))
+    }
+
+    /// Nor has the XDP baseline one of these.
+    fn with_collector<T>(&self, read: impl FnOnce(&Collector, &Storage) -> T) -> Result<T, ApiError> {
+        self.with_history(|service, storage, _| {
+            service.engine.lock().collector().map(|it| read(it, storage))
+        })?
+        .ok_or(ApiError::NoSuchRoute)
+    }
+}
+
+impl<E: LiveEngine> Appliance for ApiHandle<E> {
+    fn ledger(&self) -> Result<Ledger, ApiError> {
+        Ok(self.service()?.ledger())
+    }
+
+    fn health(&self) -> Result<Health, ApiError> {
+        let service = self.service()?;
+        let translator_connected = service.control.get().map(ControlServer::has_translator);
+        let mut health = Health { translator_connected, ..Health::default() };
+        health
+            .warnings
+            .extend((translator_connected == Some(false)).then(|| "no translator is connected".into()));
+        let connections: Vec<_> = service.collectors.lock().iter().map(|probe| probe()).collect();
+        let has_collector = connections.contains(&None);
+        if has_collector { &mut health.warnings } else { &mut health.faults }
+            .extend(connections.into_iter().flatten());
+        if let Some(storage) = service.storage() {
+            health.faults.extend(storage.fault());
+            health.warnings.extend(storage.warnings());
+        }
+        health.warnings.extend(service.losses.lock().warning());
+        Ok(health)
+    }
+
+    fn flows(
+        &self,
+        filter: &FlowFilter,
+        limit: usize,
+        cursor: Option<&str>,
+    ) -> Result<Page<FlowSummary>, ApiError> {
+        self.with_history(|service, _, _| E::flows(&service.engine, filter, limit, cursor))?
+    }
+
+    fn ongoing_congestion(&self) -> Result<Vec<OngoingCongestion>, ApiError> {
+        self.with_collector(|collector, _| collector.ongoing_congestion())
+    }
+
+    fn declared(&self) -> Result<Arc<Declared>, ApiError> {
+        self.with_collector(|collector, _| collector.declared().clone())
+    }
+
+    fn traffic(&self) -> Result<Arc<Traffic>, ApiError> {
+        self.with_collector(|collector, _| collector.traffic().clone())
+    }
+
+    fn archive(&self) -> Result<Arc<Archive>, ApiError> {
+        self.with_collector(|_, storage| storage.archive.clone())
+    }
+
+    fn journal(&self) -> Result<JournalReader, ApiError> {
+        self.with_history(|_, storage, _| storage.exporters.reader())
+    }
+
+    fn thresholds(&self) -> Result<DetectConfig, ApiError> {
+        self.with_history(|service, _, _| {
+            let cell_size = service.engine.lock().collector().map_or(1, Collector::largest_cell_size);
+            service.thresholds.lock().with_depths_for(cell_size)
+        })
+    }
+
+    fn gaps(&self) -> Result<Vec<Gap>, ApiError> {
+        self.with_history(|_, _, monitor| monitor.gaps())
+    }
+
+    fn topology(&self) -> Result<Topology, ApiError> {
+        self.with_history(|service, _, _| service.topology.lock().clone())
+    }
+}

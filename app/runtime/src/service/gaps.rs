@@ -1,0 +1,178 @@
+//! Dates the losses that the ledger counts, and those that nobody could count.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use hopscope_exporters::{Exporters, Hole};
+use hopscope_model::ledger::{Gap, GapLog, Ledger, Loss};
+use hopscope_model::{ClockWatch, EventQuery, Span, Timestamp};
+use hopscope_net::PeerStatus;
+
+use super::heartbeat::Heartbeat;
+
+pub const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// A process that was held up counts what it missed only once it has read its backlog.
+const COUNTED_AFTER_STALL: Duration = Duration::from_secs(5);
+/// The search for holes reads the whole journal.
+const SEARCH_DAMAGE_EVERY: Duration = Duration::from_secs(3600);
+
+/// What a sender's account said at the last two looks.
+#[derive(Clone, Copy)]
+struct SenderHistory {
+    lost: u64,
+    last_seen: [Timestamp; 2],
+}
+
+#[derive(Default)]
+pub struct Gaps {
+    pub log: GapLog,
+    pub oldest_event: Option<Timestamp>,
+    clock: ClockWatch,
+    /// The last two, the earlier first. A loss may be counted a look after it happened.
+    looks: Option<[Instant; 2]>,
+    /// When this process or a peer was last known to run before it was held up, and when that was noticed.
+    stall: Option<(Instant, Instant)>,
+    senders: HashMap<Option<IpAddr>, SenderHistory>,
+    /// The journal and the sinks lose events well after they begin to fail, and lose the oldest.
+    failing_since: BTreeMap<String, Instant>,
+    departures: [u64; 2],
+    /// When holes were last searched for, and the number of repairs then.
+    damage_searched: Option<(Instant, u64)>,
+}
+
+impl Gaps {
+    /// Before anything is added to the journal.
+    pub fn resume(log: GapLog, last_run: Option<Heartbeat>, exporters: &Exporters) -> Self {
+        let mut gaps =
+            Self { log, oldest_event: last_run.and_then(|run| run.oldest_event), ..Self::default() };
+        let newest = exporters.reader().page(&EventQuery::default(), 1, None).ok();
+        let newest = newest.and_then(|page| Some(page.items.first()?.time));
+        let Some(alive) = last_run.map(|run| run.alive).or(newest) else { return gaps };
+        let (now, _) = gaps.clock.read();
+        gaps.add(alive, now, "collector", "down", None);
+        // SQLite drops the damaged end of its log without a word.
+        if let lost @ 1.. = last_run.map_or(0, |run| run.journal_end).saturating_sub(exporters.journal_end())
+        {
+            exporters.report_journal_damage(format!(
+                "the journal lacks the last {lost} events of the run before: it was damaged or removed, or the power failed"
+            ));
+            gaps.add(newest.or(gaps.oldest_event).unwrap_or(alive), alive, "journal", "damaged", Some(lost));
+        }
+        gaps
+    }
+
+    pub fn add(&mut self, start: Timestamp, end: Timestamp, stage: &str, cause: &str, count: Option<u64>) {
+        self.log.add(Gap { start: start.min(end), end, stage: stage.into(), cause: cause.into(), count });
+    }
+
+    /// Dates the `losses` since the last look, and returns the time. `peers` must be read after `ledger`.
+    pub fn look(
+        &mut self,
+        ledger: &Ledger,
+        losses: Vec<Loss>,
+        peers: Option<PeerStatus>,
+        exporters: &Exporters,
+    ) -> Timestamp {
+        let ((now, step), instant) = (self.clock.read(), Instant::now());
+        let time_of = |moment: Instant| now - Span((instant - moment).as_nanos() as u64);
+        let [earlier, last] = self.looks.unwrap_or([instant; 2]);
+        let is_first = self.looks.replace([last, instant]).is_none();
+        if let Some(step) = step {
+            tracing::warn!("the clock was stepped from {} to {}", step.from, step.to);
+            self.senders.clear();
+            self.add(time_of(last), now, "collector", "clock_step", None);
+        }
+        self.note_stall((instant - last > 2 * LOOK_EVERY).then_some(last));
+        self.note_stall(peers.as_ref().and_then(|peers| peers.silent_since));
+        let since = self.stall.map_or(earlier, |(began, _)| began.min(earlier));
+
+        let silent_since = self.follow_senders(ledger);
+        // The first look only learns where the counts stand.
+        for Loss { stage, cause, count } in losses {
+            let began = time_of(self.failing_since.get(&stage).map_or(since, |failing| since.min(*failing)));
+            let silence = silent_since.filter(|_| cause == "reports_lost_upstream");
+            if !is_first {
+                self.add(
+                    silence.map_or(began, |silence| silence.min(began)),
+                    now,
+                    &stage,
+                    cause,
+                    Some(count),
+                );
+            }
+        }
+
+        let failing_sinks = ledger.sinks.iter().filter(|(_, sink)| sink.error.is_some());
+        let failing = failing_sinks.map(|(name, _)| name.clone());
+        self.failing_since = (failing.chain(exporters.journal_error().map(|_| "journal".into())))
+            .map(|stage| {
+                let began = self.failing_since.get(&stage).copied().unwrap_or(last);
+                (stage, began)
+            })
+            .collect();
+
+        if let Some(peers) = peers.filter(|_| !is_first) {
+            // A switch that reports for itself never connects, so only a reporter that has left is missed.
+            let is_absent = [peers.connected[0] == 0 && peers.departures[0] > 0, peers.connected[1] == 0];
+            for (role, stage) in ["reporter", "translator"].into_iter().enumerate() {
+                let has_left = peers.departures[role] > self.departures[role];
+                if is_absent[role] || has_left {
+                    let began = peers.silent_since.filter(|_| has_left).map_or(last, |heard| heard.min(last));
+                    self.add(time_of(began), now, stage, "disconnected", None);
+                }
+            }
+            self.departures = peers.departures;
+        }
+        self.search_damage(ledger, exporters);
+        now
+    }
+
+    fn note_stall(&mut self, began: Option<Instant>) {
+        self.stall.take_if(|(_, noticed)| noticed.elapsed() > COUNTED_AFTER_STALL);
+        if let Some(began) = began {
+            self.stall = Some((self.stall.map_or(began, |(earlier, _)| earlier.min(began)), Instant::now()));
+        }
+    }
+
+    /// Reports that are missing from a sequence were lost while their sender was not heard. Returns since when.
+    fn follow_senders(&mut self, ledger: &Ledger) -> Option<Timestamp> {
+        let (known, mut silences) = (std::mem::take(&mut self.senders), Vec::new());
+        for sender in &ledger.senders {
+            let (lost, history) = (sender.reports_lost_upstream, known.get(&sender.address));
+            let [earlier, last] = history.map_or([sender.last_seen; 2], |history| history.last_seen);
+            silences.extend(history.filter(|history| lost > history.lost).map(|_| earlier));
+            self.senders.insert(sender.address, SenderHistory { lost, last_seen: [last, sender.last_seen] });
+        }
+        silences.into_iter().min()
+    }
+
+    /// Adds a gap for each stretch of events that a damaged or repaired journal lacks.
+    fn search_damage(&mut self, ledger: &Ledger, exporters: &Exporters) {
+        let repairs = ledger.journal.as_ref().map_or(0, |journal| journal.repairs);
+        let is_due = (self.damage_searched)
+            .is_none_or(|(searched, before)| repairs > before || searched.elapsed() > SEARCH_DAMAGE_EVERY);
+        let (journal, was_oldest) = (exporters.reader(), self.oldest_event);
+        self.oldest_event = journal.oldest();
+        if !is_due || exporters.journal_damage().is_none() {
+            return;
+        }
+        self.damage_searched = Some((Instant::now(), repairs));
+        let holes = journal.holes().inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+        let mut found: Vec<_> = (holes.iter())
+            .map(|&Hole { count, since, until }| (since.or(was_oldest).unwrap_or(until), until, Some(count)))
+            .collect();
+        // A repair that could not read where the journal began leaves no hole there.
+        if repairs > 0 && holes.first().is_none_or(|hole| hole.since.is_some()) {
+            let lost_head = was_oldest.zip(self.oldest_event).filter(|(was, is)| was < is);
+            found.splice(..0, lost_head.map(|(was, is)| (was, is, None)));
+        }
+        let known: Vec<_> = self.log.0.iter().filter(|gap| gap.cause == "damaged").cloned().collect();
+        for (since, until, count) in found {
+            let (start, end) = (since.min(until), since.max(until));
+            if !known.iter().any(|gap| gap.start <= start && end <= gap.end) {
+                self.add(start, end, "journal", "damaged", count);
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The simulated network as a source of reports: in step with the wall clock, or written to a capture.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use hopscope_fabric::{Fabric, FabricConfig, Incident};
+use hopscope_model::{Span, Timestamp};
+use hopscope_reporter::DEFAULT_REPORT_PORT;
+use hopscope_settings::Config;
+use hopscope_wire::{PacketBatch, pcap};
+
+use crate::signals::StopSignal;
+use crate::sockets::Destination;
+use crate::storage::create_output;
+
+const CAPTURE_STEP: Span = Span::from_millis(100);
+const SEND_STEP: Span = Span::from_millis(2);
+/// After a longer stall, such as a laptop's sleep, the simulation resumes and does not catch up.
+const LONGEST_STEP: Span = Span::from_secs(1);
+
+pub(crate) struct PacedFabric {
+    pub fabric: Fabric,
+    start: Timestamp,
+    simulated: Timestamp,
+    wall: Timestamp,
+}
+
+impl PacedFabric {
+    pub fn new(config: &FabricConfig, now: Timestamp) -> Self {
+        Self { fabric: Fabric::new(config, now), start: now, simulated: now, wall: now }
+    }
+
+    pub fn elapsed(&self) -> Span {
+        self.simulated.since(self.start)
+    }
+
+    /// Emits the reports since the last call, timed by the wall clock.
+    pub fn advance(&mut self, now: Timestamp, mut emit: impl FnMut(Timestamp, Ipv4Addr, &[u8])) {
+        let until = self.simulated + now.since(self.wall).min(LONGEST_STEP);
+        (self.simulated, self.wall) = (until, now);
+        self.fabric.advance(until, |time, sink, payload| emit(now - until.since(time), sink, payload));
+    }
+}
+
+/// Adds a report to a capture as its sink would have sent it.
+pub fn append_report(capture: &mut Vec<u8>, time: Timestamp, sink: Ipv4Addr, payload: &[u8]) {
+    let collector = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), DEFAULT_REPORT_PORT);
+    pcap::append_udp_frame(
+        capture,
+        time,
+        (SocketAddrV4::new(sink, DEFAULT_REPORT_PORT), collector),
+        0,
+        payload,
+    );
+}
+
+/// The record of the staged incidents.
+pub struct Truth(Option<File>);
+
+impl Truth {
+    pub fn create(path: Option<&Path>) -> Result<Self> {
+        Ok(Self(path.map(create_output).transpose()?))
+    }
+
+    fn record(&mut self, incidents: impl IntoIterator<Item = Incident>) -> Result<()> {
+        let Some(file) = &mut self.0 else { return Ok(()) };
+        for incident in incidents {
+            writeln!(file, "{}", serde_json::to_string(&incident)?)
+                .context("cannot write the --truth file")?;
+        }
+        Ok(())
+    }
+}
+
+pub fn write(path: &Path, duration: Span, config: &Config, truth: &mut Truth) -> Result<()> {
+    let (mut file, mut capture) = (create_output(path)?, Vec::new());
+    let (end, mut reports) = (Timestamp::now().max(Timestamp(duration.0)), 0_u64);
+    let mut now = end - duration;
+    let mut fabric = Fabric::new(&config.fabric, now);
+    pcap::append_file_header(&mut capture);
+    while !capture.is_empty() || now < end {
+        now = end.min(now + CAPTURE_STEP);
+        fabric.advance(now, |time, sink, payload| {
+            reports += 1;
+            append_report(&mut capture, time, sink, payload);
+        });
+        file.write_all(&capture).with_context(|| format!("cannot write {}", path.display()))?;
+        capture.clear();
+        truth.record(fabric.take_incidents())?;
+    }
+    tracing::info!("wrote {reports} reports to {}", path.display());
+    truth.record(fabric.unfinished_incident())
+}
+
+pub fn send(address: &str, duration: Option<Span>, config: &Config, truth: &mut Truth) -> Result<()> {
+    let (stop, mut destination) = (StopSignal::install()?, Destination::open(address, "--send")?);
+    let (mut paced, mut batch) = (PacedFabric::new(&config.fabric, Timestamp::now()), PacketBatch::default());
+    let (mut reports, mut failed) = (0_u64, 0);
+    tracing::info!("sending reports to {address}");
+    while !stop.is_set() && duration.is_none_or(|duration| paced.elapsed() < duration) {
+        std::thread::sleep(SEND_STEP.into());
+        paced.advance(Timestamp::now(), |_, _, payload| {
+            reports += 1;
+            batch.push(payload.len()).copy_from_slice(payload);
+        });
+        failed += destination.send(&mut batch);
+        truth.record(paced.fabric.take_incidents())?;
+    }
+    tracing::info!("sent {} reports", reports - failed);
+    anyhow::ensure!(failed == 0, "{failed} reports could not be sent to {address}");
+    truth.record(paced.fabric.unfinished_incident())
+}

@@ -1,0 +1,98 @@
+//! Every section of the settings.
+
+use std::path::{Path, PathBuf};
+
+use hopscope_api::{HttpConfig, NamesConfig};
+use hopscope_archive::{RecorderConfig, WatchConfig};
+use hopscope_baseline::BaselineConfig;
+use hopscope_collector::CollectorConfig;
+use hopscope_detect::DetectConfig;
+use hopscope_exporters::{InfluxConfig, JournalConfig, KafkaConfig};
+use hopscope_fabric::FabricConfig;
+use hopscope_net::{ControlConfig, DeliveryConfig};
+use hopscope_reporter::ReporterConfig;
+use hopscope_sketches::TrafficConfig;
+use hopscope_translator::TranslatorConfig;
+use serde::{Deserialize, Serialize};
+
+use crate::CollectorEntry;
+
+/// The defaults, serialised, are also the list of keys that exist: no field may be skipped.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Config {
+    pub data_dir: Option<PathBuf>,
+    /// The appliance that queries ask.
+    pub url: Option<String>,
+    pub detect: DetectConfig,
+    pub reporter: ReporterConfig,
+    pub traffic: TrafficConfig,
+    pub delivery: DeliveryConfig,
+    pub translator: TranslatorConfig,
+    pub collector: CollectorConfig,
+    pub collectors: Vec<CollectorEntry>,
+    pub baseline: BaselineConfig,
+    pub control: ControlConfig,
+    pub http: HttpConfig,
+    pub names: NamesConfig,
+    pub journal: JournalConfig,
+    pub watch: WatchConfig,
+    pub recorder: RecorderConfig,
+    pub influx: InfluxConfig,
+    pub kafka: KafkaConfig,
+    pub fabric: FabricConfig,
+}
+
+impl Config {
+    /// Where a process that keeps its history from one run to the next has it.
+    pub fn data_dir(&self) -> &Path {
+        self.data_dir.as_deref().unwrap_or(Path::new("hopscope-data"))
+    }
+
+    /// The simulated network reports every packet, and is there to show everything.
+    pub fn for_demo(mut self) -> Self {
+        self.traffic.enabled.get_or_insert(true);
+        self.traffic.every_packet_reported = true;
+        self.fabric.attacks.get_or_insert(self.fabric.incidents);
+        self.in_nanoseconds()
+    }
+
+    /// Leaves no time unit to be learned: for simulated switches, whose unit is known.
+    pub fn in_nanoseconds(mut self) -> Self {
+        let implied = self.reporter.dialect.implied_time_unit();
+        self.reporter.time_unit.get_or_insert(implied.unwrap_or_default());
+        self
+    }
+
+    /// Looking at a file exports nothing.
+    pub fn without_sinks(&self) -> Self {
+        Self { influx: InfluxConfig::default(), kafka: KafkaConfig::default(), ..self.clone() }
+    }
+
+    /// The error names the key at fault.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.detect.rules()?;
+        self.reporter.check()?;
+        self.traffic.check()?;
+        self.delivery.check()?;
+        self.translator.check()?;
+        self.collector.check()?;
+        self.baseline.check()?;
+        self.names.names()?;
+        self.journal.check()?;
+        self.watch.watches()?;
+        self.recorder.check()?;
+        self.http.check()?;
+        self.check_collectors()
+    }
+
+    pub(crate) fn check_sinks(&self) -> Result<(), String> {
+        if self.watch.influx && self.influx.url.is_none() || self.watch.kafka && self.kafka.brokers.is_none()
+        {
+            tracing::warn!("watch.influx and watch.kafka do nothing without influx.url and kafka.brokers");
+        }
+        self.influx.check()?;
+        self.kafka.check()?;
+        self.kafka.check_together()
+    }
+}

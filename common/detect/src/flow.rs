@@ -1,0 +1,212 @@
+//! The three metrics of a flow: its path, its latency and the latency of each hop.
+
+use crate::{LastExported, Rules};
+use hopscope_model::{MAX_HOPS, Path, PathHop, Reading, Reason};
+
+/// Nodes remembered for one flow, those on its present path included.
+const MAX_REMEMBERED_HOPS: usize = 2 * MAX_HOPS;
+
+/// What one report says of a flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlowSample<'a> {
+    pub hops: &'a [PathHop],
+    /// Some switch on the way could not add its hop.
+    pub has_holes: bool,
+}
+
+impl FlowSample<'_> {
+    /// The sum of the hop latencies, known only when all of them are.
+    #[inline]
+    pub fn latency(&self) -> Option<u64> {
+        let sum = self.hops.iter().try_fold(0, |sum, hop| Some(sum + u64::from(hop.latency()?)));
+        sum.filter(|_| !self.has_holes)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum FlowChange {
+    Path { previous: Option<Path> },
+    Latency(Reading),
+    HopLatency { hop: u8, node_id: u32, reading: Reading },
+}
+
+/// What was last exported for a flow.
+#[derive(Clone, Debug, Default)]
+pub struct FlowState {
+    latency: LastExported,
+    path_len: u8,
+    /// The present path, then nodes of earlier paths, so that a flap back does not make them new again.
+    hops: Path,
+}
+
+impl FlowState {
+    /// With each hop's last exported latency.
+    #[inline]
+    pub fn path(&self) -> &[PathHop] {
+        &self.hops[..usize::from(self.path_len)]
+    }
+
+    pub fn latency(&self) -> Option<u64> {
+        self.latency.get()
+    }
+
+    /// `true` only if [`Self::observe`] would find nothing, unless asked to refresh.
+    #[inline(always)]
+    pub fn is_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
+        let path = self.path();
+        if path.len() != sample.hops.len() {
+            return false;
+        }
+        let Some(distance) = rules.hop_latency.distance().filter(|_| !sample.has_holes) else {
+            return self.is_quiet_in_general(sample, rules);
+        };
+        let mut total = 0;
+        for (known, seen) in path.iter().zip(sample.hops) {
+            let above_least = (u64::from(seen.latency) + distance).wrapping_sub(known.latency.into());
+            if known.step() != seen.step() || above_least > 2 * distance {
+                return self.is_quiet_in_general(sample, rules);
+            }
+            total += u64::from(seen.latency);
+        }
+        // An unknown latency is all ones, so below this none on either side was unknown.
+        if total + distance >= u32::MAX.into() {
+            return self.is_quiet_in_general(sample, rules);
+        }
+        !self.latency.is_news(total, rules.flow_latency)
+    }
+
+    /// For as many hops as the path has.
+    #[inline(never)]
+    fn is_quiet_in_general(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
+        // An unknown latency becomes a number far from every known one, so that it needs no test of its own.
+        let widened = |hop: &PathHop| u64::from(hop.latency.wrapping_add(1)).wrapping_sub(1) & u64::MAX >> 8;
+        let (mut is_crossed, mut total) = (false, 0);
+        for (known, seen) in self.path().iter().zip(sample.hops) {
+            is_crossed |= known.step() != seen.step();
+            is_crossed |= rules.hop_latency.is_crossed(widened(known), widened(seen));
+            total += widened(seen);
+        }
+        let has_total = total <= MAX_HOPS as u64 * u64::from(u32::MAX) && !sample.has_holes;
+        !(is_crossed || has_total && self.latency.is_news(total, rules.flow_latency))
+    }
+
+    /// Whether the hops are the known path with some left out: at the end, or with `has_holes` anywhere.
+    pub fn is_longer_than(&self, FlowSample { hops, has_holes }: FlowSample<'_>) -> bool {
+        let mut known = self.path().iter();
+        let is_same = |known: &PathHop, seen: &PathHop| {
+            let ports = known.egress_port().zip(seen.egress_port());
+            known.node_id == seen.node_id && ports.is_none_or(|(known, seen)| known == seen)
+        };
+        let reach = if has_holes { MAX_HOPS } else { 1 };
+        hops.len() < known.len()
+            && hops.iter().all(|seen| known.by_ref().take(reach).any(|hop| is_same(hop, seen)))
+    }
+
+    /// Reports each metric that is new or changed, and with `refresh` the others too.
+    pub fn observe(
+        &mut self,
+        sample: FlowSample<'_>,
+        rules: &Rules,
+        refresh: bool,
+        mut emit: impl FnMut(Reason, FlowChange),
+    ) {
+        let path = self.path();
+        if path.len() != sample.hops.len() || !path.iter().zip(sample.hops).all(|(a, b)| a.step() == b.step())
+        {
+            let previous = (!path.is_empty()).then(|| Path::from_slice(path));
+            emit(
+                if previous.is_some() { Reason::Change } else { Reason::New },
+                FlowChange::Path { previous },
+            );
+            self.reroute(sample.hops);
+        } else if refresh {
+            emit(Reason::Refresh, FlowChange::Path { previous: None });
+        }
+
+        let latency = sample.latency().and_then(|ns| self.latency.observe(ns, rules.flow_latency, refresh));
+        if let Some((reason, reading)) = latency {
+            emit(reason, FlowChange::Latency(reading));
+        }
+
+        for (hop, (known, seen)) in (0..).zip(self.hops.iter_mut().zip(sample.hops)) {
+            let mut exported = LastExported::from(known.latency());
+            let latency =
+                seen.latency().and_then(|ns| exported.observe(ns.into(), rules.hop_latency, refresh));
+            if let Some((reason, reading)) = latency {
+                *known = *seen;
+                emit(reason, FlowChange::HopLatency { hop, node_id: seen.node_id, reading });
+            }
+        }
+    }
+
+    /// Each node keeps its last exported latency. In a loop, each visit of a node keeps its own.
+    fn reroute(&mut self, path: &[PathHop]) {
+        let mut former = std::mem::take(&mut self.hops);
+        for seen in path {
+            let known = former.iter().position(|hop| hop.node_id == seen.node_id).map(|at| former.remove(at));
+            self.hops.push(seen.with_latency(known.and_then(|hop| hop.latency())));
+        }
+        let room = MAX_REMEMBERED_HOPS.saturating_sub(path.len());
+        self.hops.extend(former.into_iter().filter(|hop| hop.latency().is_some()).take(room));
+        self.path_len = path.len() as u8;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn observe(state: &mut FlowState, hops: &[(u32, Option<u32>)], refresh: bool) -> Vec<String> {
+        let hops: Vec<_> =
+            hops.iter().map(|(node, latency)| PathHop::new(*node, Some(1), *latency)).collect();
+        let sample = FlowSample { hops: &hops, has_holes: false };
+        let was_quiet = state.is_quiet(sample, &Rules::default());
+        let mut seen = Vec::new();
+        state.observe(sample, &Rules::default(), refresh, |reason, change| {
+            seen.push(match change {
+                FlowChange::Path { .. } => format!("path {}", reason.name()),
+                FlowChange::Latency(_) => format!("total {}", reason.name()),
+                FlowChange::HopLatency { node_id, .. } => format!("{node_id} {}", reason.name()),
+            })
+        });
+        assert!(was_quiet || !seen.is_empty());
+        assert!(!was_quiet || seen.iter().all(|line| line.ends_with("refresh")));
+        seen
+    }
+
+    #[test]
+    fn a_node_that_returns_to_the_path_is_not_new() {
+        let state = &mut FlowState::default();
+        assert_eq!(
+            observe(state, &[(1, Some(5)), (2, Some(5))], false),
+            ["path new", "total new", "1 new", "2 new"]
+        );
+        assert_eq!(observe(state, &[(1, Some(5)), (3, Some(5))], false), ["path change", "3 new"]);
+        assert_eq!(observe(state, &[(1, Some(5)), (2, Some(5))], false), ["path change"]);
+        assert_eq!(observe(state, &[(1, Some(5)), (3, Some(60_000))], false), ["path change", "3 change"]);
+    }
+
+    #[test]
+    fn a_missing_latency_is_neither_zero_nor_refreshed() {
+        let state = &mut FlowState::default();
+        assert_eq!(observe(state, &[(1, Some(900_000)), (2, None)], false), ["path new", "1 new"]);
+        assert_eq!(observe(state, &[(1, None), (2, None)], true), ["path refresh"]);
+    }
+
+    #[test]
+    fn a_steady_loop_is_quiet() {
+        let state = &mut FlowState::default();
+        let looped = [(1, Some(5)), (2, Some(5)), (1, Some(900_000))];
+        assert_eq!(observe(state, &looped, false).len(), 5);
+        assert_eq!(observe(state, &looped, false).len(), 0);
+    }
+
+    #[test]
+    fn a_wandering_flow_remembers_a_bounded_number_of_nodes() {
+        let state = &mut FlowState::default();
+        for node in 0..100 {
+            observe(state, &[(node, Some(5))], false);
+        }
+        assert_eq!(state.hops.len(), MAX_REMEMBERED_HOPS);
+    }
+}

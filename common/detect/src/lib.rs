@@ -1,0 +1,17 @@
+//! Change detection. The reporter and the collector run this same code: the first to decide what to
+//! send, the second to decide what to export. Fed the same samples, their states stay equal.
+
+mod emitter;
+mod episode;
+mod flow;
+mod order;
+mod rules;
+
+pub use emitter::{Emitter, EventSink};
+pub use episode::{Episode, MAX_EPISODE_FLOWS};
+pub use flow::{FlowChange, FlowSample, FlowState};
+pub use order::Observed;
+pub use rules::{BYTES_PER_CELL, DetectConfig, LastExported, Mode, Rules, Threshold};
+
+/// The most queues and links, together, that a reporter or a collector follows.
+pub const MAX_PORT_KEYS: usize = 1 << 19;

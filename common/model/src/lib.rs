@@ -1,0 +1,34 @@
+//! Flows, hops, events and the ledger. No I/O.
+
+mod clock;
+mod culprit;
+pub mod drop_reasons;
+mod event;
+mod event_digest;
+mod event_from_json;
+mod event_json;
+mod flow;
+mod flow_table;
+mod hop;
+mod huge_pages;
+pub mod ledger;
+mod ongoing;
+mod packet;
+mod prefetch;
+mod query;
+mod time;
+
+pub use clock::{ClockStep, ClockWatch, RetentionClock};
+pub use culprit::{Culprit, Culprits, MAX_CULPRITS, Share};
+pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
+pub use flow::{FlowKey, FlowSummary};
+pub use flow_table::FlowTable;
+pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
+pub use ongoing::OngoingCongestion;
+pub use packet::Packet;
+pub use prefetch::prefetch;
+pub use query::{
+    EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,
+    parse_protocol, parse_since,
+};
+pub use time::{Span, Timestamp};

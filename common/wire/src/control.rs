@@ -1,0 +1,202 @@
+//! The control connection: JSON lines over TCP, a reply for each request. Unknown fields are ignored.
+
+use std::net::Ipv4Addr;
+
+use hopscope_detect::DetectConfig;
+use hopscope_model::ledger::Ledger;
+use serde::{Deserialize, Serialize};
+
+use crate::memory::{MAX_CELL_LEN, SizeClass, SlotLayout, entry_cell_len};
+use crate::orders::Orders;
+
+pub const CONTROL_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    /// The first request of a connection.
+    Hello {
+        version: u32,
+        #[serde(default)]
+        token: Option<String>,
+        /// The same in every connection of one process, so that its counts are not added twice.
+        process: u64,
+        #[serde(flatten)]
+        role: Role,
+    },
+    /// Sent several times a second, which also shows that the peer is alive.
+    Counts { ledger: Box<Ledger> },
+    /// A part of what a reporter's recorder had for a freeze that this collector ordered.
+    Recording {
+        freeze: u64,
+        /// Recorded reports, in hexadecimal.
+        reports: String,
+        /// Only in the last part: the JSON of the `[reporter]` settings by which they are read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reading: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+pub enum Role {
+    Reporter,
+    Translator(Requester),
+}
+
+/// The translator's end of the queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requester {
+    pub address: Ipv4Addr,
+    pub queue_pair: u32,
+}
+
+/// Every reporter gets the depths as numbers. One whose queues count bytes also needs to know which are defaults.
+mod with_depths {
+    use serde::{Deserializer, Serializer};
+
+    use super::{Deserialize, DetectConfig, Serialize};
+
+    #[derive(Serialize, Deserialize)]
+    struct Sent {
+        #[serde(flatten)]
+        detect: DetectConfig,
+        #[serde(default)]
+        queue_occupancy_in_cells: bool,
+        #[serde(default)]
+        congestion_high_in_cells: bool,
+    }
+
+    pub fn serialize<S: Serializer>(detect: &DetectConfig, serializer: S) -> Result<S::Ok, S::Error> {
+        Sent {
+            detect: detect.with_depths_for(1),
+            queue_occupancy_in_cells: detect.queue_occupancy.is_none(),
+            congestion_high_in_cells: detect.congestion_high.is_none(),
+        }
+        .serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DetectConfig, D::Error> {
+        let sent = Sent::deserialize(deserializer)?;
+        Ok(DetectConfig {
+            queue_occupancy: sent.detect.queue_occupancy.filter(|_| !sent.queue_occupancy_in_cells),
+            congestion_high: sent.detect.congestion_high.filter(|_| !sent.congestion_high_in_cells),
+            ..sent.detect
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    /// To a reporter, which then sends every flow and queue again.
+    Rules {
+        #[serde(with = "with_depths")]
+        detect: DetectConfig,
+    },
+    /// To a translator, and again whenever its queue pair has been replaced.
+    Memory(Box<Descriptor>),
+    Noted {
+        /// To a translator: for each list, the first entry whose events are not yet in the journal.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stored: Option<[u32; 3]>,
+        /// To a reporter, at first and whenever they change.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        orders: Option<Orders>,
+    },
+    Refused {
+        error: String,
+    },
+}
+
+/// All that a translator needs to write into a collector.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Descriptor {
+    pub address: Ipv4Addr,
+    pub queue_pair: u32,
+    pub first_psn: u32,
+    /// The most data in one packet.
+    pub mtu: u32,
+    /// By size class.
+    pub stores: [Region; 3],
+    pub lists: [Region; 3],
+    /// The sequence number of each list's next entry.
+    pub list_heads: [u32; 3],
+    /// Receives kept posted. With none, a write must not carry immediate data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receives: Option<u32>,
+    /// Names this run's memory. A collector that gives it also says what it has `stored`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<u64>,
+    /// How far the journal got in the lists of an earlier run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<ListPositions>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub declared_stores: Vec<DeclaredStore>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub declared_lists: Vec<DeclaredList>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aggregates: Option<Aggregates>,
+}
+
+/// The memory for Key-Increment and Sketch-Merge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aggregates {
+    /// By [`crate::memory::CounterStore`].
+    pub counters: [Region; 3],
+    /// Its cells are the banks.
+    pub sketches: Region,
+    /// How many FETCH_ADDs may be unanswered at once.
+    pub atomics: u32,
+}
+
+/// A place in each list of one run's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListPositions {
+    pub memory: u64,
+    pub tails: [u32; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeclaredStore {
+    pub id: u8,
+    #[serde(flatten)]
+    pub layout: SlotLayout,
+    #[serde(flatten)]
+    pub region: Region,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeclaredList {
+    pub id: u8,
+    pub entry_bytes: u8,
+    /// The sequence number of its next entry.
+    pub head: u32,
+    #[serde(flatten)]
+    pub region: Region,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Region {
+    pub address: u64,
+    pub rkey: u32,
+    /// A power of two.
+    pub cells: u32,
+}
+
+impl Descriptor {
+    /// Whether a translator can rely on its sizes.
+    pub fn is_sound(&self) -> bool {
+        self.mtu as usize >= SizeClass::Large.cell_len()
+            && self.mtu <= 4096
+            && self.stores.iter().chain(&self.lists).all(|region| region.cells.is_power_of_two())
+            && self
+                .declared_stores
+                .iter()
+                .all(|store| store.layout.is_sound() && store.region.cells.is_power_of_two())
+            && self.aggregates.iter().flat_map(|it| it.counters).all(|region| region.cells.is_power_of_two())
+            && self.declared_lists.iter().all(|list| {
+                entry_cell_len(list.entry_bytes) <= MAX_CELL_LEN && list.region.cells.is_power_of_two()
+            })
+    }
+}

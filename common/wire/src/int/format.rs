@@ -1,0 +1,110 @@
+//! What a sender's bytes do not say about themselves, and a user can.
+
+use std::num::NonZeroU32;
+
+use hopscope_detect::BYTES_PER_CELL;
+use serde::{Deserialize, Serialize};
+
+use super::hop::elapsed;
+use super::{Dialect, Hop, HopLayout};
+
+/// What a sender's latencies and timestamps count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TimeUnit {
+    #[default]
+    Ns,
+    #[serde(alias = "µs")]
+    Us,
+    Ms,
+}
+
+impl TimeUnit {
+    pub const ALL: [Self; 3] = [Self::Ns, Self::Us, Self::Ms];
+
+    #[inline]
+    pub fn nanoseconds(self) -> u32 {
+        match self {
+            Self::Ns => 1,
+            Self::Us => 1_000,
+            Self::Ms => 1_000_000,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ns => "ns",
+            Self::Us => "us",
+            Self::Ms => "ms",
+        }
+    }
+}
+
+/// The settings of one sender. `docs/reports.md` explains each.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Format {
+    pub dialect: Dialect,
+    /// `None` if it is left to be learned.
+    pub time_unit: Option<TimeUnit>,
+    pub clock_bits: Option<u8>,
+    pub shared_clock: bool,
+    pub cell_size: Option<u32>,
+    pub hop_layout: Option<HopLayout>,
+    pub source_only_words: Option<u8>,
+    pub int_dscp: Option<u8>,
+    pub int_port: Option<u16>,
+    pub probe_marker: Option<u64>,
+}
+
+impl Format {
+    /// Whether hops that are laid out as specified mean what they say, but for the time unit.
+    pub fn is_plain(&self) -> bool {
+        let is_specified = !matches!(self.dialect, Dialect::IntCollector | Dialect::Geant);
+        is_specified && *self == Self { dialect: self.dialect, time_unit: self.time_unit, ..Self::default() }
+    }
+
+    /// Whether the user has said how INT is signalled, so that other packets are not looked into.
+    pub fn has_signal(&self) -> bool {
+        self.int_dscp.is_some() || self.int_port.is_some() || self.probe_marker.is_some()
+    }
+
+    /// As set, or else that of a described field too narrow to be guessed.
+    pub fn clock_width(&self) -> Option<u8> {
+        self.clock_bits.or_else(|| self.hop_layout.as_ref()?.odd_clock_bits())
+    }
+
+    /// In nanoseconds. `next` is the hop that follows directly, if there is one.
+    pub fn latency(&self, hop: &Hop, next: Option<&Hop>, unit: TimeUnit) -> Option<u64> {
+        let clock_bits = self.clock_width();
+        let in_nanoseconds = |ticks: u32| u64::from(ticks) * u64::from(unit.nanoseconds());
+        let stated = hop.hop_latency.filter(|_| unit != TimeUnit::Ns || !hop.has_latency_in_thousands());
+        stated.or_else(|| hop.residence(clock_bits)).map(in_nanoseconds).or_else(|| {
+            let next = next.filter(|_| self.shared_clock)?;
+            match hop.ioam_time().zip(next.ioam_time()) {
+                Some((here, there)) => there.checked_sub(here),
+                None => elapsed(hop.ingress_ts?, next.ingress_ts?, clock_bits).map(in_nanoseconds),
+            }
+        })
+    }
+
+    /// What [`Self::occupancy`] gives for one cell, by which the default thresholds are scaled.
+    pub fn depth_per_cell(&self, is_ioam: bool) -> u32 {
+        match self.cell_size {
+            None if !is_ioam => 1,
+            // The device counts bytes, as Linux does in IOAM.
+            None | Some(1) => BYTES_PER_CELL,
+            Some(bytes) => bytes,
+        }
+    }
+
+    /// What orders a hop among the others of its queue. A narrow clock wraps too soon for that.
+    pub fn order_of(&self, hop: &Hop) -> Option<NonZeroU32> {
+        let in_microseconds = || NonZeroU32::new((hop.ioam_time()? / 1000) as u32);
+        hop.clock().filter(|_| self.clock_width().is_none_or(|bits| bits >= 32)).or_else(in_microseconds)
+    }
+
+    /// In bytes if the cell size is set. All ones is kept for "not reported".
+    pub fn occupancy(&self, hop: &Hop) -> Option<u32> {
+        hop.queue_occupancy.map(|cells| cells.saturating_mul(self.cell_size.unwrap_or(1)).min(u32::MAX - 1))
+    }
+}

@@ -1,0 +1,235 @@
+//! What is known of one packet, from a report of it or from the packet itself.
+
+use hopscope_model::{FlowKey, MAX_HOPS};
+
+use super::carrier::{self, Found};
+use super::envelope::Envelope;
+use super::header::Context;
+use super::stack::{Hops, Stack, UsualHops};
+use super::{Carrier, Dialect, Flags, Format, Hop, Protocol, Quirk, Quirks, ReportError};
+use crate::frame::{IpPacket, Link};
+
+/// The telemetry header that a packet carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Inband {
+    pub protocol: Protocol,
+    pub carrier: Carrier,
+    pub instructions: u16,
+}
+
+/// What places a switch's postcard among the others of its packet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PacketMarks {
+    pub dscp: u8,
+    pub hop_limit: u8,
+    pub fingerprint: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Report<'a> {
+    /// Meaningless without a `packet`.
+    pub flow: FlowKey,
+    pub flags: Flags,
+    /// Report 2.0 may tell of a queue alone.
+    pub packet: Option<PacketMarks>,
+    /// As the packet's IP header states it.
+    pub packet_len: u16,
+    pub inband: Option<Inband>,
+    pub quirks: Quirks,
+    /// Why the packet's stack was left unread, in a report that stands without it.
+    pub stack_fault: Option<ReportError>,
+    /// Random bytes would hardly pass for it.
+    pub is_unmistakable: bool,
+    /// Read from the packet itself, which may have further to go.
+    is_in_flight: bool,
+    /// The outermost packet, from its transport header on.
+    pub(super) transport: &'a [u8],
+    stack: Option<Stack<'a>>,
+    /// Metadata of the reporting switch, from the report's own header.
+    local: Option<Hop>,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn from_envelope(
+        envelope: Envelope<'a>,
+        node_id: Option<u32>,
+        format: &'a Format,
+    ) -> Result<Self, ReportError> {
+        let Envelope { flags, quirks, local, packet } = envelope;
+        let local = local.map(|block| Hop { node_id, ..block.read() }).map(|hop| match format.dialect {
+            Dialect::SdFabric => without_meaningless_egress(hop),
+            _ => hop,
+        });
+        let mut report = Self { flags, quirks, local, ..Self::default() };
+        let Some((link, bytes)) = packet else {
+            return if local.is_some() && !flags.dropped {
+                Ok(report)
+            } else {
+                Err(ReportError::UnsupportedType)
+            };
+        };
+        let packet = IpPacket::parse(link, bytes)?;
+        report.describe(&packet).ok_or(ReportError::Truncated)?;
+        report.is_unmistakable = link == Link::Ethernet || packet.has_credible_header();
+        match carrier::find(
+            &packet,
+            report.flow,
+            Context { format, quirks, is_wary: local.is_some(), is_reported: true },
+        ) {
+            Some(Ok(found)) => report.adopt(found, node_id),
+            // A drop or queue report stands on its own header. Its packet may be cut inside the stack, or have
+            // a payload that only looks like INT.
+            Some(Err(fault)) if local.is_some() && (flags.dropped || !flags.tracked) => {
+                report.stack_fault = Some(fault)
+            }
+            Some(Err(fault)) => return Err(fault),
+            None => {}
+        }
+        if report.stack.is_none() && report.local.is_none() {
+            Err(ReportError::NoTelemetry)
+        } else {
+            report.within_limit()
+        }
+    }
+
+    /// Reads INT or IOAM straight from a data packet. `None` if it shows no sign of either.
+    pub fn from_packet(link: Link, frame: &'a [u8], format: &'a Format) -> Option<Result<Self, ReportError>> {
+        let packet = IpPacket::parse(link, frame).ok()?;
+        let mut report = Self {
+            is_in_flight: true,
+            flags: Flags { tracked: true, ..Flags::default() },
+            ..Self::default()
+        };
+        report.describe(&packet)?;
+        match carrier::find(
+            &packet,
+            report.flow,
+            Context { format, quirks: Quirks::default(), is_wary: true, is_reported: false },
+        )? {
+            Ok(found) => {
+                report.adopt(found, None);
+                Some(report.within_limit())
+            }
+            // Among all the traffic of a link, some payload will begin as a shim does.
+            Err(fault) if carrier::is_announced(&packet, report.flow, format) => Some(Err(fault)),
+            _ => None,
+        }
+    }
+
+    fn describe(&mut self, packet: &IpPacket<'a>) -> Option<()> {
+        self.flow = packet.flow_with_ports()?;
+        (self.packet_len, self.transport) = (packet.stated_len(), packet.transport.unwrap_or_default());
+        let (dscp, hop_limit, fingerprint) = (packet.dscp(), packet.hop_limit(), packet.fingerprint());
+        self.packet = Some(PacketMarks { dscp, hop_limit, fingerprint });
+        Some(())
+    }
+
+    fn adopt(&mut self, Found { flow, carrier, header, .. }: Found<'a>, node_id: Option<u32>) {
+        (self.flow, self.is_unmistakable) = (flow, true);
+        self.inband = Some(Inband { protocol: header.protocol, carrier, instructions: header.instructions });
+        self.quirks = self.quirks.and(header.quirks);
+        if header.protocol != Protocol::Int2Mx {
+            self.stack = header.stack;
+        } else if let Some(misplaced) = header.stack.and_then(|stack| stack.newest_first().next()) {
+            self.local = Some(misplaced.or(Hop { node_id, ..Hop::default() }));
+        } else if self.local.is_none() && node_id.is_some() {
+            // The packet asked for no more than the node, which every report names.
+            self.local = Some(Hop { node_id, ..Hop::default() });
+        }
+    }
+
+    fn within_limit(self) -> Result<Self, ReportError> {
+        match self.stack.map_or(0, |stack| stack.hop_count) {
+            count if count < MAX_HOPS || count == MAX_HOPS && !self.has_hop_outside_stack() => Ok(self),
+            _ => Err(ReportError::TooManyHops),
+        }
+    }
+
+    /// The reporting switch's own metadata, which in a drop report says where and why.
+    pub fn local_hop(&self) -> Option<Hop> {
+        self.local
+    }
+
+    pub fn is_ioam(&self) -> bool {
+        self.inband.is_some_and(|inband| inband.protocol == Protocol::Ioam)
+    }
+
+    /// A sink puts its own hop in the stack, in the report's header, or partly in each.
+    fn has_hop_outside_stack(&self) -> bool {
+        let newest = || self.stack?.newest_first().next();
+        self.local.is_some_and(|local| newest().is_none_or(|newest| newest.node_id != local.node_id))
+    }
+
+    /// At most [`MAX_HOPS`].
+    pub fn hops(&self) -> Hops {
+        let mut hops: Hops = self.stack.into_iter().flat_map(Stack::newest_first).collect();
+        hops.reverse();
+        match (self.local, hops.last_mut()) {
+            (Some(local), Some(last)) if last.node_id == local.node_id => *last = last.or(local),
+            (local, _) => hops.extend(local),
+        }
+        hops
+    }
+
+    /// The same hops by a quicker way, if they are all in a stack of whole words that has no holes.
+    pub fn usual_hops(&self) -> Option<UsualHops<'a>> {
+        self.stack.filter(|stack| self.local.is_none() && !stack.overflowed)?.usual_hops()
+    }
+
+    /// The bytes of each hop in the stack, newest first.
+    pub fn raw_hops(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.stack.into_iter().flat_map(Stack::blocks)
+    }
+
+    /// Whether the hops reach from the source to the sink. Postcards, drop reports and the queue reports
+    /// of switches on the way tell only a part.
+    pub fn has_whole_path(&self) -> bool {
+        let Flags { dropped, congested, tracked, intermediate } = self.flags;
+        self.stack.is_some() && !dropped && !intermediate && (tracked || !congested)
+    }
+
+    /// Whether it is one switch's word on a packet of a tracked flow, which the other switches report too.
+    pub fn is_postcard(&self) -> bool {
+        let is_alone = self.stack.is_none() && self.stack_fault.is_none();
+        is_alone && self.local.is_some() && self.packet.is_some() && self.flags.tracked && !self.flags.dropped
+    }
+
+    /// The program that puts its hop behind the MX header never reads its ingress time, and so gives the
+    /// time since it started for a latency.
+    pub fn has_sound_latencies(&self) -> bool {
+        !self.quirks.has(Quirk::HopBehindMxHeader) || self.local.is_some_and(|hop| hop.ingress_ts != Some(0))
+    }
+
+    /// Whether the path may lack hops at its end and not say so: the packet was seen on its way, or a switch
+    /// on the way flagged a queue report of a tracked flow just as the sink does.
+    pub fn may_lack_hops(&self) -> bool {
+        self.flags.congested || self.is_in_flight
+    }
+
+    /// How many of `hops`, which are this report's, come before the first that is known to be missing.
+    /// An overflow is placed at the end of the stack, where a packet is longest.
+    pub fn hole_at(&self, hops: &[Hop]) -> Option<usize> {
+        // A router that does not take part in IOAM still lowers the hop limit.
+        let skips_a_router = |pair: &[Hop]| match (pair[0].hop_limit, pair[1].hop_limit) {
+            (Some(before), Some(after)) => before.saturating_sub(after) > 1,
+            _ => false,
+        };
+        let skipped = hops.windows(2).position(skips_a_router).map(|at| at + 1);
+        let stack = self.stack.filter(|stack| stack.overflowed);
+        // A sink that has a part in the stack as well as in the header found room, and the hole is before it.
+        let is_sink_stacked = self.local.is_some() && !self.has_hop_outside_stack();
+        skipped.or(stack.map(|stack| stack.hop_count - usize::from(is_sink_stacked && stack.hop_count > 1)))
+    }
+}
+
+/// SD-Fabric gives port 0 and queue 0 for a packet that was dropped before it had any.
+fn without_meaningless_egress(hop: Hop) -> Hop {
+    /// The traffic manager, and a miss in the egress pipeline.
+    const AFTER_INGRESS: [u8; 2] = [71, 130];
+    match (hop.drop_reason, hop.egress_port, hop.queue_id) {
+        (Some(reason), Some(0), Some(0)) if !AFTER_INGRESS.contains(&reason) => {
+            Hop { egress_port: None, queue_id: None, ..hop }
+        }
+        _ => hop,
+    }
+}

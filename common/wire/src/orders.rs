@@ -1,0 +1,196 @@
+//! What a collector asks of its reporters besides detection, and the recordings that they hand in.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
+
+use hopscope_model::{FlowFilter, Timestamp, parse_prefix, parse_protocol};
+use ipnet::IpNet;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use crate::bytes::{array, be32, be64};
+use crate::frame::Link;
+
+/// The most that one reporter's recorder may hold.
+pub const MAX_RECORDING_MIB: usize = 256;
+const MAX_NAME_CHARS: usize = 200;
+
+/// Each replaces the last from the same collector.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Orders {
+    pub watches: Vec<Watch>,
+    /// The latest of each cause. A reporter acts on each once.
+    pub freezes: Vec<Freeze>,
+}
+
+/// Every packet of the flows that meet all its conditions is Appended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Watch {
+    pub name: String,
+    #[serde(deserialize_with = "prefix", skip_serializing_if = "Option::is_none")]
+    pub src_ip: Option<IpNet>,
+    #[serde(deserialize_with = "prefix", skip_serializing_if = "Option::is_none")]
+    pub dst_ip: Option<IpNet>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub src_port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dst_port: Option<u16>,
+    #[serde(deserialize_with = "protocol", skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<u8>,
+}
+
+fn prefix<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IpNet>, D::Error> {
+    Option::<String>::deserialize(deserializer)?
+        .map(|text| parse_prefix(&text).map_err(de::Error::custom))
+        .transpose()
+}
+
+fn protocol<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a protocol such as \"udp\", or its number")]
+    enum Given {
+        Number(u8),
+        Name(String),
+    }
+    match Option::deserialize(deserializer)? {
+        Some(Given::Name(name)) => parse_protocol(&name).map(Some).map_err(de::Error::custom),
+        Some(Given::Number(number)) => Ok(Some(number)),
+        None => Ok(None),
+    }
+}
+
+impl Watch {
+    pub fn of(name: String, filter: &FlowFilter) -> Self {
+        let FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, .. } = *filter;
+        Self { name, src_ip, dst_ip, src_port, dst_port, protocol }
+    }
+
+    pub fn filter(&self) -> FlowFilter {
+        let Self { src_ip, dst_ip, src_port, dst_port, protocol, .. } = *self;
+        FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, ..FlowFilter::default() }
+    }
+
+    /// Such as `dst_ip=10.0.0.0/8,dst_port=80`.
+    pub fn conditions(&self) -> String {
+        let shown = [
+            self.src_ip.map(|it| format!("src_ip={it}")),
+            self.dst_ip.map(|it| format!("dst_ip={it}")),
+            self.src_port.map(|it| format!("src_port={it}")),
+            self.dst_port.map(|it| format!("dst_port={it}")),
+            self.protocol.map(|it| format!("protocol={it}")),
+        ];
+        shown.into_iter().flatten().collect::<Vec<_>>().join(",")
+    }
+
+    /// One without a name is named after its conditions.
+    pub fn checked(self) -> Result<Self, String> {
+        if !self.filter().selects_flows() {
+            return Err(
+                "a watch needs at least one of src_ip, dst_ip, src_port, dst_port and protocol".to_owned()
+            );
+        }
+        if self.name.chars().count() > MAX_NAME_CHARS || self.name.contains(char::is_control) {
+            return Err(format!("a watch's name must be one line of at most {MAX_NAME_CHARS} characters"));
+        }
+        Ok(if self.name.is_empty() { Self { name: self.conditions(), ..self } } else { self })
+    }
+}
+
+/// Asks for the reports received from `since` to `until`, around something that happened at `time`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Freeze {
+    pub id: u64,
+    pub time: Timestamp,
+    pub since: Timestamp,
+    pub until: Timestamp,
+}
+
+/// Overwrites the payload in the bytes of a report, given its sender and its link.
+pub type Strip = Arc<dyn Fn(IpAddr, Option<Link>, &mut [u8]) + Send + Sync>;
+
+/// What a reporter had for a [`Freeze`].
+#[derive(Clone, Default)]
+pub struct Recording {
+    pub freeze: u64,
+    /// Each holds whole [`RecordedReport`]s, some of which may lie outside the period.
+    chunks: Vec<Arc<Vec<u8>>>,
+    strip: Option<Strip>,
+}
+
+impl Recording {
+    pub fn new(freeze: u64, chunks: Vec<Arc<Vec<u8>>>, strip: Option<Strip>) -> Self {
+        Self { freeze, chunks, strip }
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.len()).sum()
+    }
+
+    /// The only way to its reports. They are stripped here, so that the thread that stores or sends them does
+    /// that work, and not the one that takes reports in.
+    pub fn chunks(&self) -> impl ExactSizeIterator<Item = Cow<'_, [u8]>> {
+        self.chunks.iter().map(|chunk| {
+            let Some(strip) = &self.strip else { return Cow::Borrowed(&chunk[..]) };
+            let mut stripped = Vec::with_capacity(chunk.len());
+            for report in RecordedReport::all_in(chunk) {
+                report.append_to(&mut stripped);
+                let start = stripped.len() - report.payload.len();
+                strip(report.sender, report.link, &mut stripped[start..]);
+            }
+            Cow::Owned(stripped)
+        })
+    }
+}
+
+/// A report datagram as it came, or with a `link` a whole data packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecordedReport<'a> {
+    pub time: Timestamp,
+    pub sender: IpAddr,
+    pub link: Option<Link>,
+    pub payload: &'a [u8],
+}
+
+impl<'a> RecordedReport<'a> {
+    pub const HEADER_LEN: usize = 28;
+    /// By their numbers in a recording.
+    const LINKS: [Option<Link>; 6] = [
+        None,
+        Some(Link::Ethernet),
+        Some(Link::Ip),
+        Some(Link::LinuxCooked),
+        Some(Link::LinuxCookedV2),
+        Some(Link::Loopback),
+    ];
+
+    #[inline]
+    pub fn append_to(&self, chunk: &mut Vec<u8>) {
+        let link = Self::LINKS.iter().position(|link| *link == self.link).unwrap_or(0);
+        let sender = match self.sender {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        let mut header = [0; Self::HEADER_LEN];
+        header[..4].copy_from_slice(&((link << 24 | self.payload.len()) as u32).to_be_bytes());
+        header[4..12].copy_from_slice(&self.time.0.to_be_bytes());
+        header[12..].copy_from_slice(&sender.octets());
+        chunk.extend_from_slice(&header);
+        chunk.extend_from_slice(self.payload);
+    }
+
+    /// Ends at the first that is malformed.
+    pub fn all_in(mut chunk: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let header = chunk.split_off(..Self::HEADER_LEN)?;
+            Some(Self {
+                time: Timestamp(be64(header, 4)?),
+                sender: Ipv6Addr::from(array::<16>(header, 12)?).to_canonical(),
+                link: *Self::LINKS.get(usize::from(header[0]))?,
+                payload: chunk.split_off(..(be32(header, 0)? & 0xff_ffff) as usize)?,
+            })
+        })
+    }
+}

@@ -1,0 +1,492 @@
+//! What reporters put in slots and entries: a key, a common header and a payload.
+//! `docs/formats.md` has the layout.
+
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+
+use hopscope_detect::FlowSample;
+use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, Timestamp, hole_at};
+
+use crate::bytes::{Writer, array, be16, be32, be64};
+use crate::detail::{FlowBytes, PacketStamps};
+use crate::dta::Origin;
+
+const KEY_IPV4: u8 = 0x04;
+const KEY_IPV6: u8 = 0x06;
+const KEY_HAS_VNI: u8 = 0x10;
+const KEY_PORT: u8 = 0x20;
+const PORT_KEY_LEN: usize = 8;
+pub const MAX_KEY_LEN: usize = 44;
+const HEADER_LEN: usize = 20;
+
+const PATH: u8 = 1;
+const EXPIRED: u8 = 2;
+const DROP: u8 = 3;
+const QUEUE: u8 = 4;
+const QUEUE_SILENT: u8 = 5;
+const LINK: u8 = 6;
+const FILLER: u8 = 8;
+const PACKET: u8 = 9;
+
+const REFRESH: u8 = 0x01;
+const KEEPS_TIME: u8 = 0x02;
+const HAS_LATENCIES: u8 = 0x04;
+const HAS_PORTS: u8 = 0x08;
+const HAS_HOLES: u8 = 0x10;
+const HAS_FLOW: u8 = 0x20;
+const IS_ORDERED: u8 = 0x40;
+const HAS_CLOCK: u8 = 0x80;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub origin: Origin,
+    /// Counts the origin's records, skipping zero, and so orders the versions of a key.
+    pub stamp: u32,
+    /// When the report was received. Zero from a reporter that has no wall clock.
+    pub time: Timestamp,
+    /// The values are to be exported whether or not they changed.
+    pub refresh: bool,
+    /// The reporter says when a key is due for a refresh and when it has fallen silent.
+    pub keeps_time: bool,
+    /// The reporter's records reach each list in the order of their stamps, so one out of order is a repeat.
+    pub is_ordered: bool,
+    pub content: Content<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content<'a> {
+    Path {
+        flow: FlowKey,
+        sample: FlowSample<'a>,
+    },
+    /// Carries the last path, so that it lands in the store where the flow lived.
+    Expired {
+        flow: FlowKey,
+        sample: FlowSample<'a>,
+    },
+    Drop {
+        flow: FlowKey,
+        queue: QueueKey,
+        code: u8,
+    },
+    Queue {
+        queue: QueueKey,
+        sample: QueueSample,
+    },
+    /// A congested queue has stopped appearing in this reporter's reports.
+    QueueSilent {
+        queue: QueueKey,
+        peak: u32,
+    },
+    Link {
+        link: LinkKey,
+        utilization: u32,
+    },
+    /// A flow that helped to fill a queue.
+    Filler {
+        queue: QueueKey,
+        line: FlowBytes,
+    },
+    /// One packet of a watched flow.
+    Packet {
+        flow: FlowKey,
+        stamps: PacketStamps,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueSample {
+    pub occupancy: Option<u32>,
+    pub congestion: Option<u32>,
+    /// The highest occupancy of the episode so far, filtered reports included. Zero outside one.
+    pub peak: u32,
+    /// The flow whose packet saw this.
+    pub flow: Option<FlowKey>,
+    /// How many units of occupancy make a cell, from 1 to 65,536.
+    pub cell_size: u32,
+    /// The low bits of the switch's own timestamp.
+    pub clock: Option<NonZeroU32>,
+}
+
+#[inline]
+fn flow_key_len(flow: &FlowKey) -> usize {
+    (if flow.is_ipv6() { 40 } else { 16 }) + if flow.vni().is_some() { 4 } else { 0 }
+}
+
+#[inline(always)]
+fn put_flow_key(writer: &mut Writer<'_>, flow: &FlowKey) {
+    let key_type = (if flow.is_ipv6() { KEY_IPV6 } else { KEY_IPV4 }) | flow.vni().map_or(0, |_| KEY_HAS_VNI);
+    let first = u32::from_be_bytes([key_type, flow.protocol(), 0, 0]) | u32::from(flow.vlan().unwrap_or(0));
+    let ports = u32::from(flow.src_port()) << 16 | u32::from(flow.dst_port());
+    match (flow.src_ip(), flow.dst_ip()) {
+        (IpAddr::V4(src), IpAddr::V4(dst)) => {
+            let words = [first, src.to_bits(), dst.to_bits(), ports];
+            writer.put(words.into_iter().fold(0, |key, word| key << 32 | u128::from(word)).to_be_bytes());
+        }
+        (src, dst) => {
+            let octets = |address| if let IpAddr::V6(address) = address { address.octets() } else { [0; 16] };
+            writer.put(first.to_be_bytes());
+            writer.put(octets(src));
+            writer.put(octets(dst));
+            writer.put(ports.to_be_bytes());
+        }
+    }
+    if let Some(vni) = flow.vni() {
+        writer.put(vni.to_be_bytes());
+    }
+}
+
+/// The bytes by which a flow's slots are found.
+#[inline]
+pub fn encode_flow_key<'a>(flow: &FlowKey, buffer: &'a mut [u8; MAX_KEY_LEN]) -> &'a [u8] {
+    put_flow_key(&mut Writer(buffer), flow);
+    &buffer[..flow_key_len(flow)]
+}
+
+/// The flow that a body is keyed by, if any.
+#[inline]
+pub fn parse_flow_key(bytes: &[u8]) -> Option<FlowKey> {
+    let [key_type, protocol] = array(bytes, 0)?;
+    let (flow, ports_at) = match key_type & !KEY_HAS_VNI {
+        KEY_IPV4 => (FlowKey::v4(array::<4>(bytes, 4)?.into(), array::<4>(bytes, 8)?.into(), 0, 0, 0), 12),
+        KEY_IPV6 => (FlowKey::v6(array::<16>(bytes, 4)?.into(), array::<16>(bytes, 20)?.into(), 0, 0, 0), 36),
+        _ => return None,
+    };
+    let vni = if key_type & KEY_HAS_VNI == 0 { None } else { Some(be32(bytes, ports_at + 4)? & 0xff_ffff) };
+    let flow = flow.with_transport(protocol, be16(bytes, ports_at)?, be16(bytes, ports_at + 2)?);
+    Some(flow.with_vlan(be16(bytes, 2)?).with_vni(vni))
+}
+
+#[inline]
+fn put_port_key(writer: &mut Writer<'_>, queue: QueueKey) {
+    writer.put([KEY_PORT, queue.queue_id()]);
+    writer.put(queue.link().egress_port().unwrap_or(u16::MAX).to_be_bytes());
+    writer.put(queue.link().node_id().to_be_bytes());
+}
+
+fn parse_port_key(bytes: &[u8]) -> Option<QueueKey> {
+    let [KEY_PORT, queue_id] = array(bytes, 0)? else { return None };
+    Some(LinkKey::new(be32(bytes, 4)?, be16(bytes, 2)).queue(queue_id))
+}
+
+impl Content<'_> {
+    /// The bytes that choose its collector: the flow's key, or the port's with queue 0.
+    pub fn spread_key<'a>(&self, buffer: &'a mut [u8; MAX_KEY_LEN]) -> &'a [u8] {
+        let link = match self {
+            Self::Path { flow, .. }
+            | Self::Expired { flow, .. }
+            | Self::Drop { flow, .. }
+            | Self::Packet { flow, .. } => {
+                return encode_flow_key(flow, buffer);
+            }
+            Self::Queue { queue, .. } | Self::QueueSilent { queue, .. } | Self::Filler { queue, .. } => {
+                queue.link()
+            }
+            Self::Link { link, .. } => *link,
+        };
+        put_port_key(&mut Writer(buffer), link.queue(0));
+        &buffer[..PORT_KEY_LEN]
+    }
+}
+
+/// A record's lengths and flags, worked out once for however many times it is written.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub key_len: usize,
+    pub len: usize,
+    kind: u8,
+    flags: u8,
+    hop_count: u8,
+    hole_at: u8,
+}
+
+impl<'a> Record<'a> {
+    #[inline(always)]
+    pub fn shape(&self) -> Shape {
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
+        let common = flag(self.refresh, REFRESH)
+            | flag(self.keeps_time, KEEPS_TIME)
+            | flag(self.is_ordered, IS_ORDERED);
+        let shape = |kind, flags, key_len, payload_len| Shape {
+            key_len,
+            len: key_len + HEADER_LEN + payload_len,
+            kind,
+            flags: common | flags,
+            hop_count: 0,
+            hole_at: 0,
+        };
+        match &self.content {
+            Content::Path { flow, sample } | Content::Expired { flow, sample } => {
+                let has_latencies = sample.hops.iter().any(|hop| hop.latency().is_some());
+                let has_ports = sample.hops.iter().any(|hop| hop.egress_port().is_some());
+                let flags = flag(has_latencies, HAS_LATENCIES)
+                    | flag(has_ports, HAS_PORTS)
+                    | flag(sample.has_holes, HAS_HOLES);
+                let hop_len = 4 + usize::from(flag(has_latencies, 4) + flag(has_ports, 2));
+                let kind = if matches!(self.content, Content::Path { .. }) { PATH } else { EXPIRED };
+                let shape = shape(kind, flags, flow_key_len(flow), hop_len * sample.hops.len());
+                let hole_at = if sample.has_holes { hole_at(sample.hops).unwrap_or(0) } else { 0 };
+                Shape { hop_count: sample.hops.len() as u8, hole_at: hole_at as u8, ..shape }
+            }
+            Content::Drop { flow, .. } => shape(DROP, 0, flow_key_len(flow), PORT_KEY_LEN + 4),
+            Content::Queue { sample, .. } => {
+                let flow_len = sample.flow.as_ref().map_or(0, flow_key_len);
+                let clock_len = sample.clock.map_or(0, |_| 4);
+                let flags = flag(flow_len > 0, HAS_FLOW) | flag(clock_len > 0, HAS_CLOCK);
+                // In the two bytes that only a path needs otherwise.
+                let [hop_count, hole_at] = ((sample.cell_size - 1) as u16).to_be_bytes();
+                Shape { hop_count, hole_at, ..shape(QUEUE, flags, PORT_KEY_LEN, 12 + flow_len + clock_len) }
+            }
+            Content::QueueSilent { .. } => shape(QUEUE_SILENT, 0, PORT_KEY_LEN, 4),
+            Content::Link { .. } => shape(LINK, 0, PORT_KEY_LEN, 4),
+            Content::Filler { line, .. } => shape(FILLER, 0, PORT_KEY_LEN, line.encoded_len()),
+            Content::Packet { flow, .. } => shape(PACKET, 0, flow_key_len(flow), PacketStamps::LEN),
+        }
+    }
+
+    /// Fills `body`, which holds at least `shape.len` bytes, padding with zeros.
+    #[inline(always)]
+    pub fn emit(&self, shape: Shape, body: &mut [u8]) {
+        body.fill(0);
+        let writer = &mut Writer(body);
+        match &self.content {
+            Content::Path { flow, .. }
+            | Content::Expired { flow, .. }
+            | Content::Drop { flow, .. }
+            | Content::Packet { flow, .. } => put_flow_key(writer, flow),
+            Content::Queue { queue, .. }
+            | Content::QueueSilent { queue, .. }
+            | Content::Filler { queue, .. } => put_port_key(writer, *queue),
+            Content::Link { link, .. } => put_port_key(writer, link.queue(0)),
+        }
+        let first = u32::from_be_bytes([shape.kind, shape.flags, shape.hop_count, shape.hole_at]);
+        let header =
+            [first, self.origin.to_bits(), self.stamp, (self.time.0 >> 32) as u32, self.time.0 as u32];
+        writer.column(header.len()).copy_from_slice(&header.map(u32::to_be_bytes));
+
+        let word = |value: Option<u32>| value.unwrap_or(u32::MAX).to_be_bytes();
+        match &self.content {
+            Content::Path { sample, .. } | Content::Expired { sample, .. } => {
+                let column_len = |flag: u8| if shape.flags & flag == 0 { 0 } else { sample.hops.len() };
+                let nodes = writer.column(sample.hops.len());
+                let (latencies, ports) =
+                    (writer.column(column_len(HAS_LATENCIES)), writer.column(column_len(HAS_PORTS)));
+                for (at, (hop, node)) in sample.hops.iter().zip(nodes).enumerate() {
+                    *node = hop.node_id.to_be_bytes();
+                    if let Some(latency) = latencies.get_mut(at) {
+                        *latency = word(hop.latency());
+                    }
+                    if let Some(port) = ports.get_mut(at) {
+                        *port = hop.egress_port().unwrap_or(u16::MAX).to_be_bytes();
+                    }
+                }
+            }
+            Content::Drop { queue, code, .. } => {
+                put_port_key(writer, *queue);
+                writer.put([*code, 0, 0, 0]);
+            }
+            Content::Queue { sample, .. } => {
+                [sample.occupancy, sample.congestion, Some(sample.peak)]
+                    .into_iter()
+                    .for_each(|value| writer.put(word(value)));
+                if let Some(flow) = &sample.flow {
+                    put_flow_key(writer, flow);
+                }
+                if let Some(clock) = sample.clock {
+                    writer.put(clock.get().to_be_bytes());
+                }
+            }
+            Content::Filler { line, .. } => line.emit(writer),
+            Content::Packet { stamps, .. } => stamps.emit(writer),
+            Content::QueueSilent { peak: value, .. } | Content::Link { utilization: value, .. } => {
+                writer.put(value.to_be_bytes())
+            }
+        }
+    }
+
+    /// Just the time of a body, by which lists are merged.
+    #[inline]
+    pub fn time_of(body: &[u8]) -> Option<Timestamp> {
+        let key_len = parse_flow_key(body).as_ref().map_or(PORT_KEY_LEN, flow_key_len);
+        be64(body, key_len + 12).map(Timestamp)
+    }
+
+    /// `None` if the body is not a record. A path is read into `hops`.
+    #[inline]
+    pub fn parse(body: &[u8], hops: &'a mut [PathHop; MAX_HOPS]) -> Option<Self> {
+        let flow = parse_flow_key(body);
+        let header = body.get(flow.as_ref().map_or(PORT_KEY_LEN, flow_key_len)..)?;
+        let [kind, flags, hop_count, hole_at] = array(header, 0)?;
+        let payload = header.get(HEADER_LEN..)?;
+        let known = |at| be32(payload, at).map(|word| Some(word).filter(|word| *word != u32::MAX));
+        let content = match kind {
+            PATH | EXPIRED => {
+                let hops = hops.get_mut(..usize::from(hop_count)).filter(|hops| !hops.is_empty())?;
+                let latencies_at = 4 * hops.len();
+                let ports_at = if flags & HAS_LATENCIES == 0 { latencies_at } else { 2 * latencies_at };
+                for (at, hop) in hops.iter_mut().enumerate() {
+                    let latency =
+                        if flags & HAS_LATENCIES == 0 { None } else { known(latencies_at + 4 * at)? };
+                    let port =
+                        if flags & HAS_PORTS == 0 { None } else { Some(be16(payload, ports_at + 2 * at)?) };
+                    *hop = PathHop::new(be32(payload, 4 * at)?, port, latency);
+                }
+                if flags & HAS_HOLES != 0 {
+                    // A reporter that cannot say where has most likely run out of room at the end.
+                    let before = &mut hops[usize::from(hole_at.wrapping_sub(1).min(hop_count - 1))];
+                    *before = before.before_hole(true);
+                }
+                let (flow, sample) = (flow?, FlowSample { hops, has_holes: flags & HAS_HOLES != 0 });
+                if kind == PATH { Content::Path { flow, sample } } else { Content::Expired { flow, sample } }
+            }
+            DROP => Content::Drop {
+                flow: flow?,
+                queue: parse_port_key(payload)?,
+                code: *payload.get(PORT_KEY_LEN)?,
+            },
+            QUEUE => {
+                let flow =
+                    if flags & HAS_FLOW == 0 { None } else { Some(parse_flow_key(payload.get(12..)?)?) };
+                let clock_at = 12 + flow.as_ref().map_or(0, flow_key_len);
+                let sample = QueueSample {
+                    occupancy: known(0)?,
+                    congestion: known(4)?,
+                    peak: be32(payload, 8)?,
+                    flow,
+                    cell_size: u32::from(u16::from_be_bytes([hop_count, hole_at])) + 1,
+                    clock: if flags & HAS_CLOCK == 0 {
+                        None
+                    } else {
+                        NonZeroU32::new(be32(payload, clock_at)?)
+                    },
+                };
+                Content::Queue { queue: parse_port_key(body)?, sample }
+            }
+            QUEUE_SILENT => Content::QueueSilent { queue: parse_port_key(body)?, peak: be32(payload, 0)? },
+            LINK => Content::Link { link: parse_port_key(body)?.link(), utilization: be32(payload, 0)? },
+            FILLER => Content::Filler { queue: parse_port_key(body)?, line: FlowBytes::parse(payload)? },
+            PACKET => Content::Packet { flow: flow?, stamps: PacketStamps::parse(payload)? },
+            _ => return None,
+        };
+        Some(Self {
+            origin: Origin::from_bits(be32(header, 4)?),
+            stamp: be32(header, 8)?,
+            time: Timestamp(be64(header, 12)?),
+            refresh: flags & REFRESH != 0,
+            keeps_time: flags & KEEPS_TIME != 0,
+            is_ordered: flags & IS_ORDERED != 0,
+            content,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::SizeClass;
+
+    fn record(content: Content<'_>) -> Record<'_> {
+        let origin = Origin { reporter: 1, epoch: 2 };
+        Record {
+            origin,
+            stamp: 3,
+            time: Timestamp(4),
+            refresh: true,
+            keeps_time: false,
+            is_ordered: false,
+            content,
+        }
+    }
+
+    fn emitted(record: &Record<'_>) -> Vec<u8> {
+        let mut body = vec![0xee; SizeClass::fitting(record.shape().len).body_len()];
+        record.emit(record.shape(), &mut body);
+        body
+    }
+
+    fn ipv4() -> FlowKey {
+        FlowKey::v4([192, 0, 2, 1].into(), [192, 0, 2, 9].into(), 17, 4000, 80).with_vlan(42)
+    }
+
+    #[test]
+    fn five_nodes_of_an_ipv4_flow_fill_the_small_class_with_the_published_bytes() {
+        let hops = [1, 2, 3, 4, 5].map(|node| PathHop::new(node, None, None));
+        let body = emitted(&record(Content::Path {
+            flow: ipv4(),
+            sample: FlowSample { hops: &hops, has_holes: false },
+        }));
+        let words = [
+            0x0411_002a_u32,
+            0xc000_0201,
+            0xc000_0209,
+            0x0fa0_0050,
+            0x0101_0500,
+            0x0001_0002,
+            3,
+            0,
+            4,
+            1,
+            2,
+            3,
+            4,
+            5,
+        ];
+        assert_eq!(body, words.map(u32::to_be_bytes).as_flattened());
+    }
+
+    #[test]
+    fn every_kind_reads_back_and_no_damage_panics() {
+        let ipv6 = FlowKey::v6("2001:db8::1".parse().unwrap(), "2001:db8::2".parse().unwrap(), 6, 1, 2)
+            .with_vni(Some(9));
+        let hops: Vec<_> = (0..16)
+            .map(|n| {
+                PathHop::new(n, (n != 3).then_some(n as u16), (n != 4).then_some(n * 9)).before_hole(n == 6)
+            })
+            .collect();
+        let (sample, queue) =
+            (FlowSample { hops: &hops, has_holes: true }, LinkKey::new(7, Some(8)).queue(9));
+        let mut random = fastrand::Rng::with_seed(2);
+        for content in [
+            Content::Path { flow: ipv6, sample },
+            Content::Expired { flow: ipv4(), sample },
+            Content::Drop { flow: ipv6, queue, code: 71 },
+            Content::Queue {
+                queue,
+                sample: QueueSample {
+                    occupancy: Some(5),
+                    congestion: None,
+                    peak: 6,
+                    flow: Some(ipv6),
+                    cell_size: 65_536,
+                    clock: NonZeroU32::new(9),
+                },
+            },
+            Content::QueueSilent { queue, peak: 6 },
+            Content::Filler {
+                queue,
+                line: FlowBytes { count: 1, is_final: true, bytes: 2, total: 3, flow: ipv6 },
+            },
+            Content::Packet {
+                flow: ipv6,
+                stamps: PacketStamps {
+                    sink: Some(7),
+                    nanoseconds_per_tick: 1000,
+                    len: 64,
+                    ..Default::default()
+                },
+            },
+            Content::Link { link: LinkKey::new(7, None), utilization: 50 },
+        ] {
+            let mut body = emitted(&record(content));
+            assert_eq!(Record::parse(&body, &mut Default::default()), Some(record(content)));
+            assert_eq!(
+                Record::parse(&body[..record(content).shape().len - 4], &mut Default::default()),
+                None
+            );
+            for _ in 0..5_000 {
+                body[random.usize(..50)] = random.u8(..40);
+                Record::parse(&body, &mut Default::default());
+            }
+        }
+    }
+}

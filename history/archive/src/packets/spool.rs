@@ -1,0 +1,97 @@
+//! Keeps packets on disk while they wait for their file, and tells the next run if a kill took any.
+//!
+//! A part is a packet file named after the file that it waits for. The parts are removed once that is written,
+//! and take its place if it never was.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use hopscope_model::{Span, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::block::Block;
+use super::file;
+use crate::{ArchiveError, durable};
+
+const MARK_FILE: &str = "unsaved.json";
+const VERSION: u32 = 1;
+/// The mark may be this much too early, which spares the disk where files follow each other quickly.
+const MARK_SLACK: Span = Span::from_secs(1);
+
+/// It exists while some packets are only in memory.
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    version: u32,
+    since: Timestamp,
+}
+
+pub struct Spool {
+    folder: PathBuf,
+    /// Of the next file, once it has a part.
+    name: Option<String>,
+    parts: Vec<PathBuf>,
+    marked: Option<Timestamp>,
+}
+
+impl Spool {
+    /// Moves what the last run left into `packets`. Also returns since when that run held packets that it never
+    /// saved. What cannot be moved, as on a full disk, waits for the next start.
+    pub fn recover(folder: PathBuf, packets: &Path) -> (Self, Option<Timestamp>) {
+        for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let own = path.file_name().unwrap_or_default().to_string_lossy();
+            match own.strip_suffix(".parquet").and_then(|stem| stem.rsplit_once('-')) {
+                Some((name, _)) if packets.join(format!("{name}.parquet")).exists() => durable::remove(&path),
+                Some(_) => {
+                    if let Err(error) = durable::rename(&path, &packets.join(&*own)) {
+                        tracing::warn!("cannot move {} to {}: {error}", path.display(), packets.display());
+                    }
+                }
+                None if own.ends_with(durable::UNFINISHED) => durable::remove(&path),
+                None => {}
+            }
+        }
+        let mark = std::fs::read(folder.join(MARK_FILE)).ok();
+        let mark = mark.and_then(|bytes| serde_json::from_slice::<Mark>(&bytes).ok());
+        let since = mark.filter(|mark| mark.version == VERSION).map(|mark| mark.since);
+        (Self { folder, name: None, parts: Vec::new(), marked: since }, since)
+    }
+
+    /// Notes since when packets have been only in memory. A full disk is for their file to report.
+    pub fn mark(&mut self, since: Option<Timestamp>) {
+        let path = self.folder.join(MARK_FILE);
+        match (self.marked, since) {
+            (None, None) => return,
+            (Some(marked), Some(since)) if marked.distance_to(since) < MARK_SLACK => return,
+            (Some(_), None) => durable::remove(&path),
+            (_, Some(since)) => {
+                let mark = Mark { version: VERSION, since };
+                let _ = durable::write(&path, |out| Ok(out.write_all(&serde_json::to_vec(&mark)?)?));
+            }
+        }
+        self.marked = since;
+    }
+
+    /// Of the next file, without its extension.
+    pub fn name(&mut self) -> &str {
+        self.name
+            .get_or_insert_with(|| Timestamp::from(SystemTime::now()).to_string().replace([':', '-'], ""))
+    }
+
+    pub fn save(&mut self, blocks: &[Arc<Block>]) -> Result<(), ArchiveError> {
+        let number = self.parts.len() + 1;
+        let name = format!("{}-{number}.parquet", self.name());
+        let (path, summaries) =
+            (self.folder.join(name), Vec::from_iter(blocks.iter().map(|it| it.summary())));
+        durable::write(&path, |out| Ok(file::write(out, blocks.iter().map(|it| &**it).zip(&summaries))?))?;
+        self.parts.push(path);
+        Ok(())
+    }
+
+    /// Once the file has been written, or its packets counted as lost.
+    pub fn clear(&mut self) {
+        self.name = None;
+        self.parts.drain(..).for_each(|path| durable::remove(&path));
+    }
+}

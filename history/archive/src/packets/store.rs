@@ -1,0 +1,264 @@
+//! Takes packets in, and writes them out.
+//!
+//! A packet is in exactly one place: its flow's open block, the closed blocks, the blocks being written, or a file.
+//! The spool has a copy of the closed blocks, which only the next run reads.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use hopscope_model::ledger::ArchiveLedger;
+use hopscope_model::{FlowKey, Packet, Span, Timestamp};
+use hopscope_wire::detail::PacketStamps;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::analysis::Analysis;
+use super::block::{BLOCK_ROWS, Block, Summary, joined};
+use super::file::{self, Reader};
+use super::spool::Spool;
+use crate::file_index::{self, FileIndex, IndexedFile};
+use crate::{ArchiveError, WatchConfig};
+
+/// A file is begun once this many packets wait, or the oldest has waited this long.
+const FILE_ROWS: u64 = 1 << 18;
+const FILE_PERIOD: Duration = Duration::from_secs(10);
+/// A packet that has waited this long goes into the spool.
+const SAVE_PERIOD: Duration = Duration::from_secs(1);
+/// At this many, about 100 MiB, intake waits for the disk.
+const MAX_HELD: u64 = 4 * FILE_ROWS;
+/// A flow that has been silent for this long gives up its place when another needs it.
+const IDLE: Span = Span::from_secs(10);
+
+/// Where packets go besides Parquet.
+pub trait Forward: Send + Sync {
+    fn send(&self, packets: &[Packet]);
+    fn flush(&self);
+    fn ledger(&self) -> ArchiveLedger;
+}
+
+pub struct Track {
+    analysis: Analysis,
+    pub open: Block,
+}
+
+pub struct State {
+    pub tracks: HashMap<FlowKey, Track>,
+    /// The first of them may be being written.
+    pub closed: Vec<Arc<Block>>,
+    /// How many of `closed`, from the first on, are in the spool.
+    spooled: usize,
+    /// When the oldest packet came that is not on disk or on its way there.
+    unsaved_since: Option<Timestamp>,
+    pub file_index: FileIndex<Vec<Summary>>,
+    counts: ArchiveLedger,
+    last_tidied: Timestamp,
+    /// A flush waits until this many packets have been dealt with.
+    flush_to: u64,
+    is_stopping: bool,
+    error: Option<String>,
+}
+
+pub struct PacketStore {
+    folder: PathBuf,
+    max_flows: usize,
+    forward: Option<Box<dyn Forward>>,
+    pub(super) state: Mutex<State>,
+    changed: Condvar,
+}
+
+impl State {
+    fn dealt_with(&self) -> u64 {
+        self.counts.packets_received - self.counts.packets_held
+    }
+
+    fn close_all(&mut self) {
+        let open = self.tracks.values_mut().map(|track| &mut track.open).filter(|block| block.rows() > 0);
+        self.closed.extend(open.map(|block| Arc::new(std::mem::replace(block, Block::new(block.flow)))));
+    }
+
+    fn admits(&mut self, flow: FlowKey, now: Timestamp, max_flows: usize) -> bool {
+        if self.tracks.len() >= max_flows && now.distance_to(self.last_tidied).0 >= IDLE.0 / 10 {
+            self.last_tidied = now;
+            let idle =
+                self.tracks.extract_if(|_, track| now.distance_to(track.analysis.last_received()) >= IDLE);
+            self.closed.extend(idle.map(|(_, track)| Arc::new(track.open)).filter(|block| block.rows() > 0));
+        }
+        self.tracks.len() < max_flows || self.tracks.contains_key(&flow)
+    }
+}
+
+impl PacketStore {
+    pub(crate) fn open(
+        folder: PathBuf,
+        config: &WatchConfig,
+        forward: Option<Box<dyn Forward>>,
+    ) -> Result<Self, ArchiveError> {
+        let summaries = |path: &_| Reader::open(path).map_err(|error| error.to_string())?.summaries();
+        let file_index = FileIndex::open(&folder, "parquet", (config.max_mib, config.max_age), summaries)?;
+        let (tracks, closed, counts, last_tidied, flush_to, is_stopping, error) = Default::default();
+        let state = Mutex::new(State {
+            tracks,
+            closed,
+            spooled: 0,
+            unsaved_since: None,
+            file_index,
+            counts,
+            last_tidied,
+            flush_to,
+            is_stopping,
+            error,
+        });
+        Ok(Self { folder, max_flows: config.max_flows, forward, state, changed: Condvar::new() })
+    }
+
+    /// Takes packets with the times of their reports. Waits while the disk is too far behind.
+    pub fn add(&self, sightings: &[(FlowKey, Timestamp, PacketStamps)]) {
+        let (mut guard, mut forwarded) = (self.state.lock(), Vec::new());
+        self.changed
+            .wait_while(&mut guard, |state| state.counts.packets_held >= MAX_HELD && !state.is_stopping);
+        let state = &mut *guard;
+        let held_before = state.counts.packets_held;
+        state.counts.packets_received += sightings.len() as u64;
+        for run in sightings.chunk_by(|one, next| one.0 == next.0) {
+            let flow = run[0].0;
+            if !state.admits(flow, run[0].1, self.max_flows) {
+                state.counts.packets_untracked += run.len() as u64;
+                continue;
+            }
+            let new = || Track { analysis: Analysis::default(), open: Block::new(flow) };
+            let track = state.tracks.entry(flow).or_insert_with(new);
+            state.counts.packets_held += run.len() as u64;
+            for (_, received, stamps) in run {
+                let packet = track.analysis.next(flow, *received, stamps);
+                track.open.push(&packet);
+                if self.forward.is_some() {
+                    forwarded.push(packet);
+                }
+                if track.open.rows() == BLOCK_ROWS {
+                    let next =
+                        Block { flow, columns: std::array::from_fn(|_| Vec::with_capacity(BLOCK_ROWS)) };
+                    state.closed.push(Arc::new(std::mem::replace(&mut track.open, next)));
+                }
+            }
+        }
+        let is_first_unsaved = state.unsaved_since.is_none() && state.counts.packets_held > held_before;
+        if is_first_unsaved {
+            state.unsaved_since = Some(SystemTime::now().into());
+        }
+        if is_first_unsaved || state.counts.packets_held >= FILE_ROWS {
+            self.changed.notify_all();
+        }
+        drop(guard);
+        self.forward.iter().for_each(|forward| forward.send(&forwarded));
+    }
+
+    pub(crate) fn write_until_stopped(&self, mut spool: Spool) {
+        let (mut state, mut last_file, mut last_save) = (self.state.lock(), Instant::now(), Instant::now());
+        loop {
+            let (unsaved_since, outdated) = (state.unsaved_since, state.file_index.take_outdated());
+            MutexGuard::unlocked(&mut state, || {
+                spool.mark(unsaved_since);
+                file_index::remove(outdated);
+            });
+            let is_urgent = state.is_stopping || state.dealt_with() < state.flush_to;
+            let is_due = state.counts.packets_held >= FILE_ROWS || last_file.elapsed() >= FILE_PERIOD;
+            if state.unsaved_since != unsaved_since {
+                continue;
+            } else if state.counts.packets_held > 0 && (is_urgent || is_due) {
+                (last_file, last_save) = (Instant::now(), Instant::now());
+                self.write_file(&mut state, &mut spool);
+            } else if state.is_stopping {
+                return;
+            } else if unsaved_since.is_some() && last_save.elapsed() >= SAVE_PERIOD {
+                last_save = Instant::now();
+                Self::write_part(&mut state, &mut spool);
+            } else {
+                let (was_empty, waited) =
+                    (state.counts.packets_held == 0, unsaved_since.map(|_| last_save.elapsed()));
+                self.changed.wait_for(&mut state, SAVE_PERIOD.saturating_sub(waited.unwrap_or_default()));
+                if was_empty {
+                    (last_file, last_save) = (Instant::now(), Instant::now());
+                }
+            }
+        }
+    }
+
+    /// A failure loses nothing yet: the packets are still held, and are tried again.
+    fn write_part(state: &mut MutexGuard<'_, State>, spool: &mut Spool) {
+        state.close_all();
+        let (blocks, since) = (state.closed[state.spooled..].to_vec(), state.unsaved_since.take());
+        match MutexGuard::unlocked(state, || spool.save(&blocks)) {
+            Ok(()) => state.spooled += blocks.len(),
+            Err(error) => {
+                state.unsaved_since = since;
+                state.error = Some(format!("packets cannot be saved: {error}"));
+            }
+        }
+    }
+
+    fn write_file(&self, state: &mut MutexGuard<'_, State>, spool: &mut Spool) {
+        state.close_all();
+        (state.spooled, state.unsaved_since) = (0, None);
+        let blocks = state.closed.clone();
+        let written = MutexGuard::unlocked(state, || {
+            let (path, blocks) =
+                (self.folder.join(format!("{}.parquet", spool.name())), joined(blocks.clone()));
+            let written = IndexedFile::write(path, |out| {
+                let summaries: Vec<_> = blocks.iter().map(|block| block.summary()).collect();
+                file::write(out, blocks.iter().map(|block| &**block).zip(&summaries))?;
+                Ok(summaries)
+            });
+            spool.clear();
+            written
+        });
+        let rows: u64 = state.closed.drain(..blocks.len()).map(|block| block.rows() as u64).sum();
+        state.counts.packets_held -= rows;
+        state.error = written.as_ref().err().map(|error| format!("packets are being lost: {error}"));
+        match written {
+            Ok(file) => {
+                state.counts.packets_written += rows;
+                state.file_index.add(file);
+            }
+            Err(error) => {
+                state.counts.packets_failed += rows;
+                tracing::error!("lost {rows} packets: {error}");
+            }
+        }
+        self.changed.notify_all();
+    }
+
+    pub(crate) fn flush(&self) {
+        let mut state = self.state.lock();
+        let target = state.counts.packets_received;
+        state.flush_to = target;
+        self.changed.notify_all();
+        self.changed.wait_while(&mut state, |state| state.dealt_with() < target);
+        drop(state);
+        self.forward.iter().for_each(|forward| forward.flush());
+    }
+
+    pub(crate) fn stop(&self) {
+        self.state.lock().is_stopping = true;
+        self.changed.notify_all();
+    }
+
+    pub(crate) fn unreadable(&self) -> Vec<PathBuf> {
+        self.state.lock().file_index.unreadable()
+    }
+
+    pub(crate) fn error(&self) -> Option<String> {
+        self.state.lock().error.clone()
+    }
+
+    pub(crate) fn ledger(&self) -> ArchiveLedger {
+        let (mut ledger, state) =
+            (self.forward.as_ref().map(|it| it.ledger()).unwrap_or_default(), self.state.lock());
+        ledger.absorb(&state.counts);
+        ArchiveLedger {
+            packet_bytes: state.file_index.bytes,
+            files_retired: state.file_index.retired,
+            ..ledger
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Answers and incidents in plain words.
+
+use hopscope_model::Span;
+
+use crate::{Cause, Explanation, Incident, IncidentKind, Place, Victim};
+
+const VICTIMS_NAMED: usize = 5;
+
+/// What the user calls nodes and ports.
+pub trait Names {
+    fn node(&self, node_id: u32) -> Option<&str>;
+    fn port(&self, node_id: u32, egress_port: u16) -> Option<&str>;
+}
+
+impl Names for () {
+    fn node(&self, _: u32) -> Option<&str> {
+        None
+    }
+
+    fn port(&self, _: u32, _: u16) -> Option<&str> {
+        None
+    }
+}
+
+fn place(Place { node_id, egress_port, queue_id }: Place, names: &impl Names) -> String {
+    let node =
+        names.node(node_id).map_or(format!("node {node_id}"), |name| format!("{name} (node {node_id})"));
+    let port = egress_port.map(|port| match names.port(node_id, port) {
+        Some(name) => format!(" port {port} ({name})"),
+        None => format!(" port {port}"),
+    });
+    let queue = queue_id.map(|id| format!(" queue {id}"));
+    format!("{node}{}{}", port.unwrap_or_default(), queue.unwrap_or_default())
+}
+
+fn plural(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn span(nanoseconds: u64) -> String {
+    Span(nanoseconds).rounded()
+}
+
+fn percent(share: impl Into<f64>) -> String {
+    format!("{:.1}%", 100.0 * share.into())
+}
+
+fn reason(name: Option<&str>) -> String {
+    name.map_or(String::new(), |name| format!(" ({})", name.replace('_', " ")))
+}
+
+fn victim(Victim { flow, delay, drops }: &Victim) -> String {
+    match (delay.map(span), plural(*drops, "packet")) {
+        (Some(delay), lost) if *drops > 0 => format!("  {flow} waited {delay} and lost {lost}"),
+        (None, lost) if *drops > 0 => format!("  {flow} lost {lost}"),
+        (Some(delay), _) => format!("  {flow} waited {delay}"),
+        (None, _) => format!("  {flow}"),
+    }
+}
+
+/// A line that begins with spaces is an item under the sentence before it.
+pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl Names) -> Vec<String> {
+    let (at, time, mut lines) = (place(answer.place, names), answer.time, Vec::new());
+    let usually =
+        answer.usual_delay.map_or(String::new(), |usual| format!(", against {} at best", span(usual)));
+    lines.extend(answer.flow.map(|flow| match answer.delay {
+        Some(delay) => format!("{flow} spent {} at {at}{usually}.", span(delay)),
+        None if answer.cause == Cause::Congestion => format!("{flow} went through {at}."),
+        None => format!("{flow} lost packets at {at}."),
+    }));
+    let subject = if answer.flow.is_some() { "That queue".to_owned() } else { format!("The queue at {at}") };
+    let peak = answer.peak.unwrap_or(0);
+    lines.push(match (answer.cause, answer.duration) {
+        (Cause::Congestion, Some(duration)) => {
+            format!("{subject} was congested for {} from {time}, and peaked at a depth of {peak}.", span(duration))
+        }
+        (Cause::Congestion, None) => format!("{subject} has been congested since {time}, and has reached a depth of at least {peak}."),
+        (Cause::SlowHop, _) => format!(
+            "That was at {time}. Its queue was not congested then, so no flow is blamed: the switch was slow, or the \
+             queue stayed below detect.congestion_high."
+        ),
+        (Cause::Drops, _) => format!("That was at {time}. Congestion does not explain it, so no flow is blamed."),
+        (Cause::Steady, _) => "That is its slowest hop. It met no congestion, and no latency rose.".to_owned(),
+    });
+    if answer.drops > 0 {
+        let cause = reason(answer.drop_reason.as_deref());
+        lines.push(format!("The switch dropped {} there{cause}.", plural(answer.drops, "packet")));
+    }
+    if !answer.culprits.0.is_empty() {
+        lines.push(match answer.duration {
+            Some(_) => "While it was building, these flows filled it:".to_owned(),
+            None => "So far, these flows are known to have filled it:".to_owned(),
+        });
+        lines.extend(answer.culprits.0.iter().map(|it| format!("  {:>6} {}", percent(it.share), it.flow)));
+    } else if answer.cause == Cause::Congestion {
+        lines.push("Who filled it is not known: its reporter sent no counts by flow.".to_owned());
+    }
+    if !answer.victims.is_empty() {
+        let at_least = if may_omit_victims { "At least " } else { "" };
+        let worst = if answer.victims.len() > VICTIMS_NAMED { ", and these the most" } else { "" };
+        lines.push(format!("{at_least}{} suffered{worst}:", plural(answer.victims.len() as u64, "flow")));
+        lines.extend(answer.victims.iter().take(VICTIMS_NAMED).map(victim));
+    }
+    lines
+}
+
+pub fn of_incident(incident: &Incident, names: &impl Names) -> String {
+    let (at, flows) = (place(incident.place, names), plural(incident.flow_count as u64, "flow"));
+    let link = match incident.far_end {
+        Some(far_end) => format!("the link between {at} and {}", place(far_end, names)),
+        None => at.clone(),
+    };
+    let dropped = format!("{}{}", plural(incident.drops, "packet"), reason(incident.drop_reason.as_deref()));
+    let mut summary = match incident.kind {
+        IncidentKind::Reroute if incident.returned == 0 => format!("{flows} left {link}"),
+        IncidentKind::Reroute => format!("{flows} left {link}, and {} came back", incident.returned),
+        IncidentKind::Flapping => {
+            format!("{flows} moved off and onto {link} {}", plural(incident.path_changes as u64, "time"))
+        }
+        IncidentKind::Congestion if incident.end.is_none() => {
+            format!("Congestion at {at} goes on, to a depth of at least {}", incident.peak.unwrap_or(0))
+        }
+        IncidentKind::Congestion => {
+            format!("Congestion at {at}, to a depth of {}", incident.peak.unwrap_or(0))
+        }
+        IncidentKind::Drops => return format!("{flows} lost {dropped} at {at}."),
+    };
+    if let Some(top) = incident.culprits.0.first() {
+        summary += &format!(", {} of it from {}", percent(top.share), top.flow);
+    }
+    if incident.drops > 0 {
+        summary += &format!("; it dropped {dropped}");
+    }
+    if incident.is_ambiguous {
+        summary += "; another link of the same paths would explain it as well";
+    }
+    summary + "."
+}

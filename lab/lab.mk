@@ -1,4 +1,0 @@
-.PHONY: lab
-
-lab: build ## Congest and reroute a network of Linux routers, and watch it in the console; needs root
-	$(if $(filter 0,$(shell id -u)),,sudo) lab/lab.sh $(ARGS)

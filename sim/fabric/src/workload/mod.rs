@@ -1,0 +1,248 @@
+//! Benchmark traffic. Values are drawn, not simulated, so that a report costs little to make and the share
+//! of reports that cross a threshold is known.
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use fastrand::Rng;
+use hopscope_model::{Span, Timestamp};
+use hopscope_wire::frame::{TCP, UDP};
+use hopscope_wire::int::encode::{Report, StackHop};
+
+use crate::mix::mix;
+use crate::topology::{HOSTS, Host, MAX_ROUTE_LEN, PORTS, ROUTE_CHOICES, Route, SWITCHES};
+
+const REPORT_INTERVAL: Span = Span::from_micros(1);
+const REPORTS_PER_CROSSING: u32 = 1000;
+const REPORTS_PER_REPLACEMENT: u64 = 100;
+const LINK_DELAY_NS: u32 = 500;
+
+// Each metric rests on one of two levels. Its jitter is below the default threshold and its step, less the
+// jitter, is above it, so exactly one report crosses for each change of level.
+const LATENCY_STEP_NS: u32 = 70_000;
+const OCCUPANCY_STEP: u32 = 400;
+const UTILIZATION_STEP: u32 = 25;
+
+const SERVICES: [(u8, u16); 8] =
+    [(TCP, 443), (TCP, 443), (TCP, 8080), (TCP, 5432), (TCP, 6379), (TCP, 9092), (UDP, 443), (UDP, 53)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkloadKind {
+    FatTree,
+    Churn,
+}
+
+impl WorkloadKind {
+    pub const ALL: [Self; 2] = [Self::FatTree, Self::Churn];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FatTree => "fat-tree",
+            Self::Churn => "churn",
+        }
+    }
+
+    pub fn default_flows(self) -> NonZeroU32 {
+        match self {
+            Self::FatTree => const { NonZeroU32::new(5_000).unwrap() },
+            Self::Churn => const { NonZeroU32::new(1_000_000).unwrap() },
+        }
+    }
+}
+
+impl fmt::Display for WorkloadKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for WorkloadKind {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|kind| kind.name() == text);
+        known.ok_or_else(|| format!("`{text}` is not one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// All else about a flow is computed from its serial number, which keeps a million of them in 8 MB.
+#[derive(Clone, Copy)]
+struct Flow {
+    serial: u32,
+    reroutes: u8,
+    is_delayed: bool,
+}
+
+impl Flow {
+    fn new(serial: u32) -> Self {
+        Self { serial, reroutes: 0, is_delayed: false }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct PortLevels {
+    occupancy: u32,
+    utilization: u32,
+    is_queued: bool,
+    is_busy: bool,
+}
+
+/// The metric that one report moves to its other level.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Crossing {
+    HopLatency,
+    Occupancy,
+    Utilization,
+    Path,
+}
+
+/// An endless, repeatable stream of five-hop reports, a million to each second of report time.
+pub struct Workload {
+    kind: WorkloadKind,
+    start: Timestamp,
+    rng: Rng,
+    salt: u64,
+    reports: u64,
+    flows: Vec<Flow>,
+    next_serial: u32,
+    /// ln(flows + 1).
+    zipf_scale: f64,
+    ports: [PortLevels; PORTS],
+    sequences: [u32; SWITCHES],
+}
+
+impl Workload {
+    pub fn new(kind: WorkloadKind, seed: u64, start: Timestamp) -> Self {
+        Self::with_flows(kind, seed, start, kind.default_flows())
+    }
+
+    /// Churn replaces 10,000 flows a second however many there are.
+    pub fn with_flows(kind: WorkloadKind, seed: u64, start: Timestamp, flows: NonZeroU32) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let ports = std::array::from_fn(|_| PortLevels {
+            occupancy: rng.u32(0..60),
+            utilization: rng.u32(15..50),
+            is_queued: false,
+            is_busy: false,
+        });
+        Self {
+            kind,
+            start,
+            salt: rng.u64(..),
+            rng,
+            reports: 0,
+            flows: (0..flows.get()).map(Flow::new).collect(),
+            next_serial: flows.get(),
+            zipf_scale: f64::from(flows.get()).ln_1p(),
+            ports,
+            sequences: [0; SWITCHES],
+        }
+    }
+
+    /// Appends one UDP payload, and returns its time and the address of the sink that sends it.
+    pub fn next_report(&mut self, payload: &mut Vec<u8>) -> (Timestamp, Ipv4Addr) {
+        let time = self.start + REPORT_INTERVAL.times(self.reports);
+        let slot = self.next_slot();
+        self.reports += 1;
+
+        let crossing = self.next_crossing();
+        let flow = &mut self.flows[slot];
+        flow.is_delayed ^= crossing == Some(Crossing::HopLatency);
+        flow.reroutes = flow.reroutes.wrapping_add((crossing == Some(Crossing::Path)).into());
+        let flow = *flow;
+
+        let traits = mix(self.salt ^ u64::from(flow.serial)).to_le_bytes();
+        let src = Host(traits[0] % HOSTS);
+        let dst = Host((src.pod() + 1 + traits[1] % 3) % 4 * 4 + traits[2] % 4);
+        let route = Route::new(src, dst, traits[3].wrapping_add(flow.reroutes) % ROUTE_CHOICES);
+        if let Some(crossing) = crossing {
+            let levels = &mut self.ports[route.steps()[self.rng.usize(..MAX_ROUTE_LEN)].egress.index()];
+            levels.is_queued ^= crossing == Crossing::Occupancy;
+            levels.is_busy ^= crossing == Crossing::Utilization;
+        }
+        let delayed_hop = flow.is_delayed.then_some(usize::from(traits[4]) % MAX_ROUTE_LEN);
+        let hops = self.hops(&route, delayed_hop, time);
+
+        // An odd multiplier permutes the low 28 bits, so 268 million flows in a row have distinct 5-tuples.
+        let identity = flow.serial.wrapping_add(self.salt as u32).wrapping_mul(0x9e37_79b1);
+        let guest = |shift: u32| 2 + (identity >> shift & 0x7f) as u8;
+        let (protocol, service) = SERVICES[usize::from(traits[5]) % SERVICES.len()];
+        let sink = dst.port().switch();
+        let sequence = self.sequences[sink.index()];
+        self.sequences[sink.index()] = sequence.wrapping_add(1);
+        Report {
+            node_id: sink.node_id(),
+            sequence,
+            ingress_ts: hops[MAX_ROUTE_LEN - 1].ingress_ts,
+            src: SocketAddrV4::new(src.address(guest(14)), 0xc000 | identity as u16),
+            dst: SocketAddrV4::new(dst.address(guest(21)), service),
+            protocol,
+            hops: &hops,
+            dropped: None,
+        }
+        .append_to(payload);
+        (time, sink.address())
+    }
+
+    fn next_slot(&mut self) -> usize {
+        let count = self.flows.len();
+        match self.kind {
+            WorkloadKind::FatTree => self.rng.usize(..count),
+            // Left to Zipf, the smallest flows would not show for a minute.
+            WorkloadKind::Churn if self.reports < count as u64 => self.reports as usize,
+            WorkloadKind::Churn if self.reports.is_multiple_of(REPORTS_PER_REPLACEMENT) => {
+                let slot = self.rng.usize(..count);
+                self.flows[slot] = Flow::new(self.next_serial);
+                self.next_serial = self.next_serial.wrapping_add(1);
+                slot
+            }
+            // Rank r gets a share of ln(1 + 1/r), which is Zipf's 1/r to within 5% from rank 10 on.
+            WorkloadKind::Churn => ((self.rng.f64() * self.zipf_scale).exp() as usize).clamp(1, count) - 1,
+        }
+    }
+
+    fn next_crossing(&mut self) -> Option<Crossing> {
+        match self.rng.u32(..10 * REPORTS_PER_CROSSING) {
+            0..4 => Some(Crossing::HopLatency),
+            4..7 => Some(Crossing::Occupancy),
+            7..9 => Some(Crossing::Utilization),
+            9 => Some(Crossing::Path),
+            _ => None,
+        }
+    }
+
+    /// Worked backward from the packet's leaving the sink at `time`.
+    fn hops(&mut self, route: &Route, delayed_hop: Option<usize>, time: Timestamp) -> [StackHop; 5] {
+        let mut hops = [StackHop::default(); MAX_ROUTE_LEN];
+        let mut egress_ts = time.0 as u32;
+        for (at, (hop, step)) in hops.iter_mut().zip(route.steps()).enumerate().rev() {
+            let levels = self.ports[step.egress.index()];
+            let noise = self.rng.u32(..);
+            // Squaring makes short queues common and long ones rare: 0 to 127 cells.
+            let backlog = (noise & 0xff).pow(2) >> 9;
+            let latency = 800
+                + 24 * backlog
+                + (noise >> 8 & 0xff)
+                + LATENCY_STEP_NS * u32::from(delayed_hop == Some(at));
+            let ingress_ts = egress_ts.wrapping_sub(latency);
+            egress_ts = ingress_ts.wrapping_sub(LINK_DELAY_NS);
+            *hop = StackHop {
+                node_id: step.egress.switch().node_id(),
+                ingress_port: step.ingress.number(),
+                egress_port: step.egress.number(),
+                latency,
+                queue_id: 0,
+                queue_occupancy: levels.occupancy + backlog + OCCUPANCY_STEP * u32::from(levels.is_queued),
+                ingress_ts,
+                tx_utilization: levels.utilization
+                    + (noise >> 16 & 7)
+                    + UTILIZATION_STEP * u32::from(levels.is_busy),
+            };
+        }
+        hops
+    }
+}

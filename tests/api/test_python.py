@@ -1,0 +1,81 @@
+"""The Python client, the examples of its page, and the OpenAPI description against the demo's real answers."""
+
+import json
+import re
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+from harness import LOCAL, PATIENCE, ROOT, Process, environment, eventually, fetch
+from hopscope import Client, HopscopeError
+from openapi_spec_validator import validate
+
+*ON_THE_DEMO, ON_THE_BACK_END = re.findall(
+    r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+)
+
+
+def run_example(code, **variables):
+    env = environment({"PYTHONPATH": str(ROOT / "python"), **variables})
+    command = [sys.executable, "-W", "error", "-c", code]
+    result = subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=2 * PATIENCE, check=False
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    process = Process(tmp_path_factory.mktemp("demo") / "process", "demo", *LOCAL[:2])
+    yield process
+    process.kill()
+
+
+def test_the_examples_run_on_the_demo(demo):
+    expected = ["these flows filled it", "10 paths of a second ago", "Name: delay, dtype: Int64"]
+    for code, words in zip(ON_THE_DEMO, expected, strict=True):
+        assert words in run_example(code, HOPSCOPE_URL=demo.url)
+
+
+def test_the_example_sends_dta(roles, tmp_path):
+    (tmp_path / "backend.toml").write_text(
+        re.search(r"```toml\n(.*?)```", (ROOT / "docs/backend.md").read_text(), re.DOTALL)[1]
+    )
+    collector, _ = roles.collector("--config", tmp_path / "backend.toml"), roles.translator()
+    printed = run_example(ON_THE_BACK_END, HOPSCOPE_URL=collector.url, TRANSLATOR=roles.translator_host)
+    assert printed == f"{(42).to_bytes(4)} {[(9).to_bytes(4)]}\n"
+
+
+def test_lists_follow_cursors_and_refusals_keep_their_words(demo):
+    client = Client(demo.url)
+    eventually(lambda: client.ledger()["events"] > 3000, "events")
+    assert len({event["id"] for event in client.events(limit=1500)}) == 1500
+    with pytest.raises(HopscopeError, match="src_ip: `nowhere` is not an IP address") as refusal:
+        client.why(src_ip="nowhere")
+    assert refusal.value.status == 400
+    with pytest.raises(HopscopeError, match="since: `1M` is ambiguous"):
+        next(client.events(since="1M"))
+
+
+def test_openapi_describes_every_route_and_its_answers(demo):
+    description, client = demo.get("/api/v1/openapi.json"), Client(demo.url)
+    validate(description)
+    sources = "".join(path.read_text() for path in (ROOT / "app/api/src").glob("*.rs"))
+    assert set(re.findall(r'\.route\(\s*"(/[^"]*)"', sources)) == set(description["paths"])
+    client.watch(protocol="udp")
+    eventually(lambda: client.incident_files() and list(client.packets(limit=1)), "a file and a packet")
+    assert client.packets_arrow(until="1s").num_rows <= len(client.packets_frame())
+    for route, operations in description["paths"].items():
+        content = operations["get"]["responses"]["200"]["content"]
+        parameters = operations["get"].get("parameters", [])
+        needs_input = "{" in route or any(parameter.get("required") for parameter in parameters)
+        if not needs_input and "application/json" in content:
+            status, body = fetch(demo.url + route)
+            schema = content["application/json"]["schema"] | {"components": description["components"]}
+            assert status == 200, body
+            jsonschema.validate(json.loads(body), schema)
+            for reference in parameters:
+                name = reference["$ref"].rpartition("/")[2]
+                assert "no such parameter" not in fetch(f"{demo.url}{route}?{name}=1")[1], (route, name)
