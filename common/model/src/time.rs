@@ -1,10 +1,12 @@
 //! Points and spans of time, in nanoseconds.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Nanoseconds since the Unix epoch.
@@ -204,7 +206,19 @@ impl FromStr for Span {
 }
 
 macro_rules! serde_as_text {
-    ($type:ty, $expected:literal) => {
+    ($type:ty, $expected:literal, $schema:tt) => {
+        impl JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!($schema)
+            }
+        }
+
         impl Serialize for $type {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -233,8 +247,8 @@ macro_rules! serde_as_text {
     };
 }
 
-serde_as_text!(Timestamp, "a time such as \"2026-01-05T10:00:00Z\"");
-serde_as_text!(Span, "a duration such as \"40ns\" or \"10s\"");
+serde_as_text!(Timestamp, "a time such as \"2026-01-05T10:00:00Z\"", { "type": "string", "format": "date-time" });
+serde_as_text!(Span, "a duration such as \"40ns\" or \"10s\"", { "type": "string" });
 
 #[cfg(test)]
 mod tests {
