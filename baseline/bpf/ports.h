@@ -1,11 +1,11 @@
-// Detection for links and queues, and their spells of congestion.
+// Detection for links and queues, and their episodes of congestion.
 #pragma once
 
 #include "clocks.h"
 
 #define PORT_SLOT_BITS 18
 #define PORT_PROBES 32
-#define MAX_SPELLS 16384
+#define MAX_EPISODES 16384
 
 // What was last exported for a link or a queue. Each value is kept inverted, so that a fresh slot knows none.
 struct port {
@@ -15,7 +15,7 @@ struct port {
 	__u64 flags;
 };
 
-#define IN_SPELL 2
+#define IN_EPISODE 2
 
 // Open addressing in an array, which the kernel reads without a call. Slots are never given back.
 struct {
@@ -28,10 +28,10 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, MAX_SPELLS);
+	__uint(max_entries, MAX_EPISODES);
 	__type(key, __u64);
 	__type(value, struct congestion_record);
-} spells SEC(".maps");
+} episodes SEC(".maps");
 
 // When a report saw a queue. `clock` is the switch's own, or zero.
 struct observed {
@@ -39,10 +39,10 @@ struct observed {
 	__u32 clock;
 };
 
-// The newest report of each queue's present spell, or of its last one.
+// The newest report of each queue's present episode, or of its last one.
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 2 * MAX_SPELLS);
+	__uint(max_entries, 2 * MAX_EPISODES);
 	__type(key, __u64);
 	__type(value, struct observed);
 } newest_reports SEC(".maps");
@@ -93,9 +93,9 @@ __noinline int lock_port(struct port *port)
 	return false;
 }
 
-static __always_inline void unlock_port(struct port *port, bool is_in_spell)
+static __always_inline void unlock_port(struct port *port, bool is_in_episode)
 {
-	__sync_lock_test_and_set(&port->flags, is_in_spell ? IN_SPELL : 0);
+	__sync_lock_test_and_set(&port->flags, is_in_episode ? IN_EPISODE : 0);
 }
 
 static __always_inline bool send_episode(struct workspace *w, struct congestion_record *episode, int reason, __u64 time)
@@ -129,20 +129,20 @@ static __always_inline void join_episode(struct congestion_record *episode, cons
 	}
 }
 
-// Returns when the queue's spell would end in silence, or zero if it has none now.
+// Returns when the queue's episode would end in silence, or zero if it has none now.
 static __always_inline __u64 end_if_silent(struct workspace *w, __u64 place)
 {
-	struct congestion_record *episode = bpf_map_lookup_elem(&spells, &place);
+	struct congestion_record *episode = bpf_map_lookup_elem(&episodes, &place);
 	if (!episode)
 		return 0;
 	__u64 due = episode->last_seen + settings.congestion_silence;
 	if (w->now < due || !send_episode(w, episode, END, due))
 		return due;
-	bpf_map_delete_elem(&spells, &place);
+	bpf_map_delete_elem(&episodes, &place);
 	return 0;
 }
 
-static __always_inline bool start_spell(struct workspace *w, __u64 place, __u32 depth)
+static __always_inline bool start_episode(struct workspace *w, __u64 place, __u32 depth)
 {
 	struct congestion_record *episode = &w->episode;
 	episode->kind = CONGESTION_RECORD;
@@ -151,28 +151,28 @@ static __always_inline bool start_spell(struct workspace *w, __u64 place, __u32 
 	episode->started = episode->last_seen = w->now;
 	episode->flows[0] = w->flow;
 	episode->flow_count = 1;
-	if (bpf_map_update_elem(&spells, &place, episode, BPF_ANY)) {
+	if (bpf_map_update_elem(&episodes, &place, episode, BPF_ANY)) {
 		w->counters.ports_untracked++;
 		return false;
 	}
 	if (send_episode(w, episode, START, w->now))
 		return true;
-	bpf_map_delete_elem(&spells, &place);
+	bpf_map_delete_elem(&episodes, &place);
 	return false;
 }
 
-// Returns whether the queue is in a spell afterwards.
-__noinline int follow_spell(__u64 place, __u32 depth)
+// Returns whether the queue is in an episode afterwards.
+__noinline int follow_episode(__u64 place, __u32 depth)
 {
 	struct workspace *w = workspace(FOR_PACKETS);
 	if (!w)
 		return false;
 	__u64 key = place;
-	struct congestion_record *episode = bpf_map_lookup_elem(&spells, &key);
+	struct congestion_record *episode = bpf_map_lookup_elem(&episodes, &key);
 	if (depth == UNKNOWN)
 		return episode ? 1 : 0;
 	if (!episode)
-		return depth >= settings.congestion_high && start_spell(w, place, depth);
+		return depth >= settings.congestion_high && start_episode(w, place, depth);
 	if (w->now > episode->last_seen)
 		episode->last_seen = w->now;
 	if (depth > episode->peak)
@@ -183,7 +183,7 @@ __noinline int follow_spell(__u64 place, __u32 depth)
 	}
 	if (!send_episode(w, episode, END, w->now))
 		return true;
-	bpf_map_delete_elem(&spells, &key);
+	bpf_map_delete_elem(&episodes, &key);
 	return false;
 }
 
@@ -265,17 +265,17 @@ __noinline int update_port(struct workspace *w, __u64 place, __u32 first, __u32 
 	}
 	read_exact_time(w);
 	bool has_depth = is_queue && first != UNKNOWN, is_late_report = has_depth && is_late(w, place);
-	bool is_in_spell = port->flags & IN_SPELL && end_if_silent(w, place);
+	bool is_in_episode = port->flags & IN_EPISODE && end_if_silent(w, place);
 	// A newer report has told the opposite.
-	if (is_late_report && (first <= settings.congestion_low) == is_in_spell) {
-		unlock_port(port, is_in_spell);
+	if (is_late_report && (first <= settings.congestion_low) == is_in_episode) {
+		unlock_port(port, is_in_episode);
 		return 0;
 	}
 	export_values(w, port, is_queue, first, second);
-	bool is_congested = is_in_spell || (has_depth && first >= settings.congestion_high);
+	bool is_congested = is_in_episode || (has_depth && first >= settings.congestion_high);
 	if (is_congested && has_depth && !is_late_report)
 		note_newest(w, place);
-	unlock_port(port, is_congested && follow_spell(place, first));
+	unlock_port(port, is_congested && follow_episode(place, first));
 	return 0;
 }
 

@@ -84,7 +84,7 @@ impl XdpCollector {
         Ok(Self { link: None, listen: setup.listen, ring, records, kernel })
     }
 
-    /// Collects from this interface until [`Self::detach`], or until the process ends.
+    /// Playable from this interface until [`Self::detach`], or until the process ends.
     pub fn attach(&mut self, interface: &str) -> Result<(), XdpError> {
         spare_forwarded_traffic(&self.kernel, self.listen, interface)?;
         self.link = Some(self.kernel.attach(PROGRAM, interface)?);

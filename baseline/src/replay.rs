@@ -43,7 +43,7 @@ impl Replay {
         Ok(Self { feed: feed.to("map the replay's buffer")?, collector, polling: Duration::ZERO })
     }
 
-    /// Collects the frames. Their events have gone to the sink when it returns.
+    /// Playable the frames. Their events have gone to the sink when it returns.
     pub fn play(&mut self, frames: &Frames) -> Result<(), XdpError> {
         self.run(frames, true)
     }

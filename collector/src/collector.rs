@@ -12,9 +12,9 @@ use hopscope_wire::control::{self, Descriptor, ListPositions, Requester};
 use hopscope_wire::memory::{self, SizeClass, Wake};
 use hopscope_wire::{PacketBatch, Train};
 
-use crate::chance::Chance;
 use crate::detector::{Detector, PacketSink};
 use crate::drain::Drain;
+use crate::random::Random;
 use crate::responder::Responder;
 use crate::{Bookmark, CollectorConfig, Declared, FlowScan, KeyStore, Region, Traffic};
 
@@ -44,7 +44,7 @@ pub struct Collector {
     requester: Option<Requester>,
     /// From the bookmark of the last run.
     earlier: Option<ListPositions>,
-    random: Chance,
+    random: Random,
     /// Written since the lists were last drained.
     unread_entries: usize,
     wakes: Vec<u32>,
@@ -62,7 +62,7 @@ impl Collector {
         seed: impl Into<Option<u64>>,
         sink: impl FnMut(Vec<Event>) + Send + 'static,
     ) -> Result<Self, CollectorError> {
-        let (mut responder, mut random) = (Responder::open(config)?, Chance::new(seed.into()));
+        let (mut responder, mut random) = (Responder::open(config)?, Random::new(seed.into()));
         // Small enough for any JSON reader to keep exact.
         let run = random.draw(53)?;
         let (drain, declared) = (Drain::new(config)?, Declared::new(config, run)?);
@@ -195,7 +195,7 @@ impl Collector {
     /// [`Self::respond`], and then whatever draining cannot wait.
     pub fn receive(&mut self, now: Timestamp, from: SocketAddrV4, packets: Train<'_>) {
         self.respond(from, packets);
-        if self.is_urged() {
+        if self.has_immediate() {
             self.drain_urgently(now);
         }
     }
@@ -220,7 +220,7 @@ impl Collector {
 
     /// Whether a write has woken the drain. The built-in responder, unlike a NIC, also sees the lists fill.
     #[inline]
-    pub fn is_urged(&mut self) -> bool {
+    pub fn has_immediate(&mut self) -> bool {
         self.responder.take_immediates(&mut self.wakes);
         !self.wakes.is_empty() || self.unread_entries >= self.config.list_entries / 2
     }
@@ -236,7 +236,7 @@ impl Collector {
         self.detector.emitter.flush();
     }
 
-    /// With an RDMA device, what becomes readable when [`Self::is_urged`] is worth asking.
+    /// With an RDMA device, what becomes readable when [`Self::has_immediate`] is worth asking.
     pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
         if let Responder::Verbs(responder) = &self.responder { Some(responder.alarm()) } else { None }
     }
@@ -301,7 +301,7 @@ impl Collector {
 
     /// Ends the congestion that goes on. Call it last, before an orderly stop.
     pub fn end_congestion(&mut self) {
-        self.detector.ports.end_every_spell(&mut self.detector.emitter);
+        self.detector.ports.end_every_episode(&mut self.detector.emitter);
         self.detector.emitter.flush();
     }
 

@@ -15,10 +15,10 @@ use crate::slot_set::SlotSet;
 use crate::{Bookmark, CollectorConfig, KeyStore, ResponderKind};
 
 /// An Append that a slot has waited for this long is taken as lost.
-const APPEND_PATIENCE: Span = Span::from_secs(1);
+const APPEND_TIMEOUT: Span = Span::from_secs(1);
 /// The same where Appends are sent again, and counted from the last that came. A slot used too early would
 /// make them all outdated.
-const ESSENTIAL_APPEND_PATIENCE: Span = Span::from_secs(60);
+const ESSENTIAL_APPEND_TIMEOUT: Span = Span::from_secs(60);
 /// Each boot of a reporter is an origin. At this many, all are forgotten, which costs slots one wait.
 const MAX_ORIGINS: usize = 16_384;
 const SLOT_BATCH: usize = 32;
@@ -59,11 +59,7 @@ impl AppendProgress {
         // What an earlier run has drained will not come again.
         progress.drained =
             progress.drained.or_else(|| bookmark.stamp(slot.origin, SizeClass::Large as usize));
-        progress.releases(
-            after,
-            now,
-            if slot.is_ordered { ESSENTIAL_APPEND_PATIENCE } else { APPEND_PATIENCE },
-        )
+        progress.releases(after, now, if slot.is_ordered { ESSENTIAL_APPEND_TIMEOUT } else { APPEND_TIMEOUT })
     }
 
     /// `false` if the slot has to wait for the Append that it names.
@@ -97,11 +93,11 @@ impl OriginProgress {
     }
 
     /// Whether a slot may be used that was written after the Append with this stamp.
-    fn releases(&mut self, after: u32, now: Timestamp, patience: Span) -> bool {
+    fn releases(&mut self, after: u32, now: Timestamp, timeout: Span) -> bool {
         match self.awaited {
             _ if self.has_passed(after) => {}
             Some((stamp, since)) if !self.has_passed(stamp) => {
-                if now.distance_to(since) >= patience {
+                if now.distance_to(since) >= timeout {
                     self.drained = Some(stamp);
                 } else if now == since && after.wrapping_sub(stamp) as i32 > 0 {
                     self.awaited = Some((after, now));

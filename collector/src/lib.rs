@@ -2,13 +2,13 @@
 //! what it finds there into events. It opens no sockets.
 
 mod bookmark;
-mod chance;
 mod collector;
 mod config;
 mod declared;
 mod detector;
 mod drain;
 mod list;
+mod random;
 mod region;
 mod responder;
 mod slot_set;

@@ -16,7 +16,7 @@ from .errors import SwitchError
 from .schema import Schema, last_part
 
 PROMPT = b"RuntimeCmd: "
-PATIENCE = 30
+TIMEOUT = 30
 # v1model cannot name a polynomial in the program. By action: the polynomial, and whether it is reflected.
 CUSTOM_CRCS = {
     "hash_key": (constants.ZLIB_POLYNOMIAL, True),
@@ -58,8 +58,8 @@ class Bmv2:
         assert self._cli.stdout
         answer = b""
         while not answer.endswith(PROMPT):
-            if not select.select([self._cli.stdout], [], [], PATIENCE)[0]:
-                raise SwitchError(f"{self._where} has not answered for {PATIENCE} s")
+            if not select.select([self._cli.stdout], [], [], TIMEOUT)[0]:
+                raise SwitchError(f"{self._where} has not answered for {TIMEOUT} s")
             if not (more := os.read(self._cli.stdout.fileno(), 65_536)):
                 last_words = answer.decode(errors="replace").strip().rpartition("\n")[2]
                 raise SwitchError(f"cannot reach {self._where}: {last_words}")

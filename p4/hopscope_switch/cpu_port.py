@@ -33,12 +33,12 @@ class CpuPort:
         except OSError as error:
             raise self._failure(error.strerror) from None
 
-    def receive(self, patience: float) -> list[bytes]:
+    def receive(self, timeout: float) -> list[bytes]:
         frames: list[bytes] = []
         try:
-            while len(frames) < MOST_AT_ONCE and select.select([self._socket], [], [], patience)[0]:
+            while len(frames) < MOST_AT_ONCE and select.select([self._socket], [], [], timeout)[0]:
                 frames.append(self._socket.recv(2048))
-                patience = 0
+                timeout = 0
         except OSError as error:
             raise self._failure(error.strerror) from None
         return frames

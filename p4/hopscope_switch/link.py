@@ -11,7 +11,7 @@ from typing import Any
 from .config import Collector
 
 CONTROL_VERSION = 1
-PATIENCE = 5
+TIMEOUT = 5
 REPORT_EVERY = 0.25
 RETRY_EVERY = 0.5
 MAX_REPLY_LEN = 1 << 20
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Link:
-    """Hands in `ledger`, and passes on the collector's replies and a `DISCONNECTED` after the last."""
+    """Sends `ledger`, and passes on the collector's replies and a `DISCONNECTED` after the last."""
 
     def __init__(self, collector: Collector, role: Message) -> None:
         self.ledger: Message = {}
@@ -49,11 +49,11 @@ class Link:
         self._hang_up.set()
 
     def stop(self) -> None:
-        """Hands in the ledger once more."""
+        """Sends the ledger once more."""
         self._is_stopping = True
         self._hang_up.set()
         if self._problem is None:
-            self._thread.join(PATIENCE)
+            self._thread.join(TIMEOUT)
 
     def _run(self) -> None:
         while not self._is_stopping:
@@ -74,7 +74,7 @@ class Link:
 
     def _converse(self) -> None:
         with (
-            socket.create_connection(self._collector.control, PATIENCE) as stream,
+            socket.create_connection(self._collector.control, TIMEOUT) as stream,
             stream.makefile("rb") as lines,
         ):
 

@@ -21,7 +21,7 @@ MAX_COPIES = 4
 # Room for the note and the longest write.
 MIRRORED_LEN = 256
 POLL_EVERY = 0.1
-NOTE_PATIENCE = 0.01
+NOTE_TIMEOUT = 0.01
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ class TranslatorRole:
             link.start()
 
     def _take_notes(self) -> None:
-        for number, note in filter(None, map(parse_note, self._cpu.receive(NOTE_PATIENCE))):
+        for number, note in filter(None, map(parse_note, self._cpu.receive(NOTE_TIMEOUT))):
             if number >= len(self._connections):
                 continue
             if isinstance(note, Reply):

@@ -191,7 +191,7 @@ impl Filling {
         let (count, total) = (self.counts_sent, self.total_until_peak);
         for counted in self.flows.iter().take(MAX_CULPRITS).filter(|counted| counted.until_peak > 0) {
             let line = FlowBytes { count, is_final, bytes: counted.until_peak, total, flow: counted.flow };
-            outbox.append(time, false, Content::Filler { queue, line });
+            outbox.append(time, false, Content::CulpritBytes { queue, line });
         }
     }
 }

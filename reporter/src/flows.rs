@@ -8,8 +8,8 @@ use crate::ReporterConfig;
 use crate::outbox::Outbox;
 use crate::sightings::{LAG, Sighting};
 
-/// Flows that one tick looks at for a reminder.
-const REMINDER_STEP: usize = 4096;
+/// Flows that one tick looks at for a resync.
+const RESYNC_STEP: usize = 4096;
 
 pub struct Tracked {
     last_seen: Timestamp,
@@ -37,7 +37,7 @@ impl RefreshBudget {
 }
 
 /// A walk over the flows, for a collector that may have forgotten them.
-struct Reminder {
+struct Resync {
     collector: usize,
     starts: Timestamp,
     /// From the end, since a removal moves the last flow forward: none can slip behind the walk.
@@ -49,7 +49,7 @@ pub struct Flows {
     filter: bool,
     append: bool,
     budget: RefreshBudget,
-    reminders: Vec<Reminder>,
+    resyncs: Vec<Resync>,
     pub untracked: u64,
     pub refreshes_deferred: u64,
 }
@@ -64,7 +64,7 @@ impl Flows {
                 cost: Span(1_000_000_000 / config.refresh_budget.max(1)),
                 spent_until: Timestamp(0),
             },
-            reminders: Vec::new(),
+            resyncs: Vec::new(),
             untracked: 0,
             refreshes_deferred: 0,
         }
@@ -190,34 +190,29 @@ impl Flows {
                 self.table.value_mut(position).refreshed = now - rules.refresh;
             }
         }
-        self.reminders.retain(|reminder| reminder.collector != collector);
-        self.reminders.push(Reminder {
-            collector,
-            starts: now + Span(rules.refresh.0 / 8),
-            remaining: count,
-        });
+        self.resyncs.retain(|resync| resync.collector != collector);
+        self.resyncs.push(Resync { collector, starts: now + Span(rules.refresh.0 / 8), remaining: count });
     }
 
     /// Sends the paths of quiet flows. Their latencies follow with their next reports, as they are still due.
-    pub fn remind(&mut self, now: Timestamp, rules: &Rules, outbox: &mut Outbox) {
-        self.reminders.retain_mut(|reminder| {
-            if now < reminder.starts {
+    pub fn resync(&mut self, now: Timestamp, rules: &Rules, outbox: &mut Outbox) {
+        self.resyncs.retain_mut(|resync| {
+            if now < resync.starts {
                 return true;
             }
-            reminder.remaining = reminder.remaining.min(self.table.entries().len());
-            for (flow, tracked) in self.table.entries()[..reminder.remaining].iter().rev().take(REMINDER_STEP)
-            {
+            resync.remaining = resync.remaining.min(self.table.entries().len());
+            for (flow, tracked) in self.table.entries()[..resync.remaining].iter().rev().take(RESYNC_STEP) {
                 if rules.is_refresh_due(tracked.refreshed, now)
-                    && outbox.owner_of_flow(flow) == reminder.collector
+                    && outbox.owner_of_flow(flow) == resync.collector
                 {
                     if !self.budget.try_spend(now) {
                         break;
                     }
                     send_path(*flow, tracked, self.append, outbox);
                 }
-                reminder.remaining -= 1;
+                resync.remaining -= 1;
             }
-            reminder.remaining > 0
+            resync.remaining > 0
         });
     }
 }

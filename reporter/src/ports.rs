@@ -1,4 +1,4 @@
-//! Decides which queue and link values go on, and follows each spell of congestion.
+//! Decides which queue and link values go on, and follows each episode of congestion.
 
 use std::num::NonZeroU32;
 
@@ -30,14 +30,14 @@ struct Queue {
     occupancy: LastExported,
     congestion: LastExported,
     refreshed: Timestamp,
-    spell: Option<Box<OpenEpisode>>,
+    episode: Option<Box<OpenEpisode>>,
     filling: Option<Box<Filling>>,
-    /// The newest report of the present spell, or of the last one.
+    /// The newest report of the present episode, or of the last one.
     newest: Option<Box<Observed>>,
 }
 
 struct OpenEpisode {
-    episode: Episode,
+    summary: Episode,
     last_sent: Timestamp,
 }
 
@@ -47,7 +47,7 @@ pub struct Ports {
     ports: HashMap<LinkKey, Port>,
     /// Links and queues together.
     key_count: usize,
-    /// Queues that may be in a spell, in the order in which their spells began.
+    /// Queues that may be in an episode, in the order in which their episodes began.
     congested: Vec<QueueKey>,
     pub untracked: u64,
 }
@@ -115,9 +115,9 @@ impl Ports {
                 port.queues.push(Queue { id, ..Queue::default() });
             }
             if let Some(queue) = port.queues.iter_mut().find(|queue| queue.id == id) {
-                let was_calm = queue.spell.is_none();
+                let was_calm = queue.episode.is_none();
                 queue.observe(time, packet, &hop, deep, rules, outbox);
-                if was_calm && queue.spell.is_some() && !self.congested.contains(&link.queue(id)) {
+                if was_calm && queue.episode.is_some() && !self.congested.contains(&link.queue(id)) {
                     self.congested.push(link.queue(id));
                 }
             }
@@ -139,13 +139,13 @@ impl Ports {
         has_sent
     }
 
-    /// Ends the spells of queues that have fallen silent.
-    pub fn end_silent_spells(&mut self, now: Timestamp, rules: &Rules, outbox: &mut Outbox) {
+    /// Ends the episodes of queues that have fallen silent.
+    pub fn end_silent_episodes(&mut self, now: Timestamp, rules: &Rules, outbox: &mut Outbox) {
         self.congested.retain(|key| {
             let mut queues = self.ports.get_mut(&key.link()).into_iter().flat_map(|port| &mut port.queues);
             queues.find(|queue| queue.id == key.queue_id()).is_some_and(|queue| {
                 queue.end_if_silent(key.link(), now, rules, outbox);
-                queue.spell.is_some()
+                queue.episode.is_some()
             })
         });
     }
@@ -158,7 +158,7 @@ impl Ports {
         self.quiet = QuietPorts::default();
         let is_live = |refreshed: Timestamp| now.since(refreshed + rules.refresh) < rules.expiry;
         self.ports.retain(|_, port| {
-            port.queues.retain(|queue| is_live(queue.refreshed) || queue.spell.is_some());
+            port.queues.retain(|queue| is_live(queue.refreshed) || queue.episode.is_some());
             is_live(port.refreshed) || !port.queues.is_empty()
         });
         self.key_count = self.ports.values().map(|port| 1 + port.queues.len()).sum();
@@ -167,11 +167,14 @@ impl Ports {
     /// For a clock that has stepped back, which can also make refreshes due.
     pub fn turn_back_to(&mut self, now: Timestamp) {
         self.quiet = QuietPorts::default();
-        for spell in
-            self.ports.values_mut().flat_map(|port| &mut port.queues).filter_map(|queue| queue.spell.as_mut())
+        for episode in self
+            .ports
+            .values_mut()
+            .flat_map(|port| &mut port.queues)
+            .filter_map(|queue| queue.episode.as_mut())
         {
-            (spell.episode.last_seen, spell.last_sent) =
-                (spell.episode.last_seen.min(now), spell.last_sent.min(now));
+            (episode.summary.last_seen, episode.last_sent) =
+                (episode.summary.last_seen.min(now), episode.last_sent.min(now));
         }
     }
 
@@ -209,7 +212,7 @@ impl Port {
             quiet.limit_to(self.refreshed, rules.refresh);
         }
         if let Some(id) = hop.queue_id() {
-            let queue = self.queues.iter().find(|queue| queue.id == id && queue.spell.is_none())?;
+            let queue = self.queues.iter().find(|queue| queue.id == id && queue.episode.is_none())?;
             if hop.queue_occupancy().is_some() {
                 let (least, most) = rules.queue_occupancy.quiet_range(queue.occupancy.get()?).into_inner();
                 let restful = Filling::restful_depths(queue.filling.as_deref(), rules)?;
@@ -245,7 +248,8 @@ impl Queue {
         let observed = Observed { arrived: time, clock: hop.clock };
         let is_late = self.newest.as_deref().is_some_and(|newest| observed.is_before(*newest));
         // A newer report has told the opposite.
-        if is_late && occupancy.is_some_and(|depth| (depth <= rules.congestion_low) == self.spell.is_some()) {
+        if is_late && occupancy.is_some_and(|depth| (depth <= rules.congestion_low) == self.episode.is_some())
+        {
             return;
         }
 
@@ -259,33 +263,33 @@ impl Queue {
             is_news |= value.is_some_and(|value| last.observe(value.into(), threshold, refresh).is_some());
         }
 
-        let (flow, was_congested) = (packet.map(|packet| packet.flow), self.spell.is_some());
+        let (flow, was_congested) = (packet.map(|packet| packet.flow), self.episode.is_some());
         if let Some(depth) = occupancy {
             Filling::note(&mut self.filling, time, depth, packet, was_congested, rules);
         }
-        if self.spell.is_none() && occupancy.is_some_and(|depth| depth >= rules.congestion_high) {
-            self.spell = Some(Box::new(OpenEpisode { episode: Episode::new(time), last_sent: time }));
+        if self.episode.is_none() && occupancy.is_some_and(|depth| depth >= rules.congestion_high) {
+            self.episode = Some(Box::new(OpenEpisode { summary: Episode::new(time), last_sent: time }));
         }
         let mut peak = 0;
-        if let (Some(spell), Some(depth)) = (&mut self.spell, occupancy) {
+        if let (Some(episode), Some(depth)) = (&mut self.episode, occupancy) {
             if !is_late {
                 **self.newest.get_or_insert_with(|| Box::new(observed)) = observed;
             }
             // The collector needs each flow that joins, the end, and a sign of life in between.
             let has_ended = depth <= rules.congestion_low;
-            is_news |= spell.episode.note(time, depth, flow.filter(|_| !has_ended));
-            is_news |= has_ended || time.since(spell.last_sent) >= rules.congestion_silence;
+            is_news |= episode.summary.note(time, depth, flow.filter(|_| !has_ended));
+            is_news |= has_ended || time.since(episode.last_sent) >= rules.congestion_silence;
             if is_news {
-                spell.last_sent = time;
+                episode.last_sent = time;
             }
-            peak = spell.episode.peak;
+            peak = episode.summary.peak;
             // Ahead of the queue's own record, so that the collector has them for its event.
             if let Some(filling) = &mut self.filling
                 && (!was_congested || has_ended || filling.has_peak_to_send(depth))
             {
                 filling.send(time, link.queue(self.id), has_ended, outbox);
             }
-            self.spell.take_if(|_| has_ended);
+            self.episode.take_if(|_| has_ended);
         }
         if is_news {
             let sample = QueueSample {
@@ -301,10 +305,10 @@ impl Queue {
     }
 
     fn end_if_silent(&mut self, link: LinkKey, now: Timestamp, rules: &Rules, outbox: &mut Outbox) {
-        if let Some(spell) =
-            self.spell.take_if(|spell| now.since(spell.episode.last_seen) >= rules.congestion_silence)
+        if let Some(episode) =
+            self.episode.take_if(|episode| now.since(episode.summary.last_seen) >= rules.congestion_silence)
         {
-            let Episode { last_seen, peak, .. } = spell.episode;
+            let Episode { last_seen, peak, .. } = episode.summary;
             if let Some(filling) = &mut self.filling {
                 filling.send(last_seen, link.queue(self.id), true, outbox);
             }

@@ -404,11 +404,11 @@ impl Reporter {
             self.flows.turn_back_to(now);
             self.ports.turn_back_to(now);
         }
-        self.ports.end_silent_spells(now, &self.rules, &mut self.outbox);
+        self.ports.end_silent_episodes(now, &self.rules, &mut self.outbox);
         if now.0 / 1_000_000_000 != (now - elapsed).0 / 1_000_000_000 {
             self.ports.forget_stale_if_full(now, &self.rules);
         }
-        self.flows.remind(now, &self.rules, &mut self.outbox);
+        self.flows.resync(now, &self.rules, &mut self.outbox);
         let elapsed = if std::mem::take(&mut self.is_catching_up) { Span(u64::MAX) } else { elapsed };
         self.flows.expire(now, elapsed, &self.rules, &mut self.outbox)
     }

@@ -16,7 +16,7 @@ const MAX_SENDERS: usize = 4096;
 const MAX_STREAMS: usize = 65_536;
 const OTHERS: usize = 0;
 /// A gap in a sequence counts as loss after one or two of these, unless it has been filled by then.
-const REORDERING_PATIENCE: Span = Span::from_millis(100);
+const REORDERING_TIMEOUT: Span = Span::from_millis(100);
 
 /// A sender's place in [`Formats`], with what every report needs to know of that format.
 #[derive(Clone, Copy, Default)]
@@ -190,7 +190,7 @@ impl Senders {
 
     /// Counts as lost what has been missing for long enough, and has the learned units checked.
     pub fn tick(&mut self, now: Timestamp) {
-        if now.distance_to(self.last_look) >= REORDERING_PATIENCE {
+        if now.distance_to(self.last_look) >= REORDERING_TIMEOUT {
             self.last_look = now;
             self.age_gaps();
         }

@@ -158,11 +158,11 @@ impl QueuePair {
             self.active_at = now;
         }
         self.is_broken |= now.since(*self.stuck_since.get_or_insert(now)) >= GIVE_UP_AFTER;
-        let (patience, next) = match self.phase {
+        let (timeout, next) = match self.phase {
             Phase::Grace => (self.config.grace, Phase::Sending),
             _ => (self.config.probe_after, Phase::Probing { is_probe_due: true }),
         };
-        if now.distance_to(self.active_at) >= patience {
+        if now.distance_to(self.active_at) >= timeout {
             (self.phase, self.active_at) = (next, now);
         }
     }

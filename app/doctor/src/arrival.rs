@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use hopscope_model::Span;
 use hopscope_model::Timestamp;
 
-use crate::PacketOrigin;
 use crate::findings::Diagnosis;
 use crate::findings::Severity::{Note, Problem, Warning};
 use crate::survey::{MAX_SENDERS, Survey};
@@ -13,6 +12,16 @@ use hopscope_settings::Config;
 
 /// What the dashboards show when they open.
 const RECENT: Span = Span::from_secs(3600);
+
+/// Where the packets came from, which decides what their absence means.
+pub enum PacketOrigin<'a> {
+    Capture,
+    /// With the packets that the kernel dropped meanwhile for a bad header or checksum, on any port.
+    Port {
+        kernel_refused: u64,
+    },
+    Interface(&'a str),
+}
 
 impl Diagnosis {
     pub(super) fn check_arrival(&mut self, survey: &Survey, origin: &PacketOrigin<'_>, config: &Config) {

@@ -5,12 +5,8 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use crate::PacketOrigin;
-use crate::sender_checks::SenderChecks;
 use crate::suggested_settings::SuggestedSettings;
-use crate::survey::Survey;
 use Severity::{Note, Problem, Warning};
-use hopscope_settings::Config;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,19 +35,6 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// `reads_interface` says that the settings already have hopscope read one.
-    pub fn new(survey: &Survey, origin: &PacketOrigin<'_>, config: &Config, reads_interface: bool) -> Self {
-        let mut diagnosis = Self::default();
-        diagnosis.check_arrival(survey, origin, config);
-        diagnosis.check_delivery(survey, origin, config, reads_interface);
-        for (address, sender) in &survey.senders {
-            let format = survey.formats.of(*address);
-            SenderChecks { address: *address, sender, format, diagnosis: &mut diagnosis }
-                .examine(&config.detect);
-        }
-        diagnosis
-    }
-
     pub fn add(&mut self, severity: Severity, code: &'static str, sender: Option<IpAddr>, text: String) {
         self.findings.push(Finding { severity, code, sender, text });
     }

@@ -15,10 +15,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hopscope_model::Span;
 use hopscope_net::UdpPort;
-use hopscope_reporter::capture::{CapturedReport, Sorter};
+use hopscope_reporter::capture::{CapturedReport, Classifier};
 
+use crate::arrival::PacketOrigin;
 use crate::findings::Diagnosis;
 pub use crate::findings::{Finding, Severity};
+use crate::sender_checks::SenderChecks;
 pub use crate::sender_summary::SenderSummary;
 use crate::survey::Survey;
 use hopscope_runtime::Playback;
@@ -29,16 +31,6 @@ use hopscope_settings::invalid_input;
 
 const IDLE_WAIT: Duration = Duration::from_millis(1);
 const LAST_READS: Duration = Duration::from_secs(1);
-
-/// Where the packets came from, which decides what their absence means.
-enum PacketOrigin<'a> {
-    Capture,
-    /// With the packets that the kernel dropped meanwhile for a bad header or checksum, on any port.
-    Port {
-        kernel_refused: u64,
-    },
-    Interface(&'a str),
-}
 
 /// What to look at. With no file, that is `reporter.interface` if it is set, and otherwise the report port.
 pub struct Target<'a> {
@@ -77,7 +69,13 @@ pub fn examine(target: &Target<'_>, config: &Config) -> Result<Examination> {
     let senders =
         senders.map(|(address, sender)| SenderSummary::new(*address, sender, survey.formats.of(*address)));
     let reads_interface = config.reporter.interface.is_some() && !target.is_interface_a_flag;
-    let mut diagnosis = Diagnosis::new(&survey, &origin, config, reads_interface);
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.check_arrival(&survey, &origin, config);
+    diagnosis.check_delivery(&survey, &origin, config, reads_interface);
+    for (&address, sender) in &survey.senders {
+        let format = survey.formats.of(address);
+        SenderChecks { address, sender, format, diagnosis: &mut diagnosis }.examine(&config.detect);
+    }
     sinks::check(config, &mut diagnosis);
     diagnosis.findings.sort_by_key(|finding| finding.severity);
     let settings = diagnosis.suggested_settings.to_string();
@@ -133,10 +131,10 @@ fn watch_interface<'a>(
     survey: &mut Survey,
 ) -> Result<PacketOrigin<'a>> {
     let (stop, mut interface) = (StopSignal::install()?, open_interface(name)?);
-    let mut sorter = Sorter::new(target.ports, &config.reporter);
-    sorter.add_report_port(config.reporter.listen.port());
+    let mut classifier = Classifier::new(target.ports, &config.reporter);
+    classifier.add_report_port(config.reporter.listen.port());
     watch(target.duration, &stop, || {
-        interface.receive(|frame, is_for_host| survey.see_frame(&frame, sorter.sort(&frame), is_for_host))
+        interface.receive(|frame, is_for_host| survey.see_frame(&frame, classifier.sort(&frame), is_for_host))
     })?;
     survey.kernel_drops = interface.kernel_drops();
     Ok(PacketOrigin::Interface(name))

@@ -34,7 +34,7 @@ impl SenderChecks<'_> {
         self.diagnosis.add(severity, code, Some(self.address), text.into());
     }
 
-    fn prescribe(&mut self, key: &'static str, value: &str) {
+    fn suggest(&mut self, key: &'static str, value: &str) {
         self.diagnosis.suggested_settings.set(Some(self.address), key, value);
     }
 
@@ -102,7 +102,7 @@ impl SenderChecks<'_> {
                     "wrong_dialect",
                     format!("Its stacks make sense as dialect {}, and as no other.", dialect.name()),
                 );
-                self.prescribe("dialect", dialect.name());
+                self.suggest("dialect", dialect.name());
             }
             [] if !trials.sample.is_empty() && (is_contradicted || 10 * unread >= self.sender.received) => {
                 let hops = trials.sample.join("\n    ");
@@ -111,7 +111,7 @@ impl SenderChecks<'_> {
                      hop_layout; \"{NODE_IDS_ONLY}\" gives paths and nothing else. One stack, source first:\n    {hops}"
                 ));
                 if self.format.hop_layout.is_none() {
-                    self.prescribe("hop_layout", NODE_IDS_ONLY);
+                    self.suggest("hop_layout", NODE_IDS_ONLY);
                 }
             }
             [] => {}
@@ -226,7 +226,7 @@ impl SenderChecks<'_> {
                     read_as.name()
                 ),
             );
-            self.prescribe("time_unit", unit.name());
+            self.suggest("time_unit", unit.name());
         } else if clocks.has_unknown_pace() {
             self.add(
                 Warning,
@@ -311,7 +311,7 @@ impl SenderChecks<'_> {
         }
         if dialect == Dialect::SdFabric && self.sender.drops > 0 && !is_set {
             self.add(Note, "sdfabric_drops", "SD-Fabric names port 0 and queue 0 for a drop at ingress. With its dialect set, they are left out.");
-            self.prescribe("dialect", dialect.name());
+            self.suggest("dialect", dialect.name());
         }
     }
 }

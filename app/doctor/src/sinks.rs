@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::findings::{Diagnosis, Severity};
 use hopscope_settings::Config;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn check(config: &Config, diagnosis: &mut Diagnosis) {
     let influx = config
@@ -48,7 +48,7 @@ fn ask_influx(url: &str, config: &Config) -> Result<&'static str, String> {
     // As in the exporter, the token goes to the configured address and nowhere else.
     let agent = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
     let agent: ureq::Agent =
-        agent.tls_config(config.influx.tls()).timeout_global(Some(PATIENCE)).build().into();
+        agent.tls_config(config.influx.tls()).timeout_global(Some(TIMEOUT)).build().into();
     // Unlike `/ping`, a query needs the token.
     let mut request = agent.get(format!("{}/query", url.trim_end_matches('/'))).query("q", "SHOW DATABASES");
     if let Some(authorization) = config.influx.authorization() {
@@ -64,6 +64,6 @@ fn ask_influx(url: &str, config: &Config) -> Result<&'static str, String> {
 
 fn connect(broker: &str) -> io::Result<()> {
     let attempts =
-        broker.to_socket_addrs()?.map(|address| TcpStream::connect_timeout(&address, PATIENCE).map(drop));
+        broker.to_socket_addrs()?.map(|address| TcpStream::connect_timeout(&address, TIMEOUT).map(drop));
     attempts.reduce(Result::or).unwrap_or(Err(io::ErrorKind::NotFound.into()))
 }

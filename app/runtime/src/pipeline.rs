@@ -248,7 +248,7 @@ impl Pipeline {
             metered(self.meter.as_mut().map(|meter| &mut meter.responder), || {
                 self.collector.respond(translator, train)
             });
-            if self.collector.is_urged() {
+            if self.collector.has_immediate() {
                 metered(self.meter.as_mut().map(|meter| &mut meter.collector), || {
                     self.collector.drain_urgently(now)
                 });

@@ -44,7 +44,7 @@ fn emit_expiry(time: Timestamp, flow: FlowKey, live: &Live, emitter: &mut Emitte
 
 /// A living reporter is silent on a flow for at most a stretched refresh period and then an expiry.
 #[inline]
-fn patience(rules: &Rules) -> Span {
+fn timeout(rules: &Rules) -> Span {
     Span(rules.refresh.0.saturating_add(rules.expiry.times(3).0).saturating_add(TRANSIT.0))
 }
 
@@ -88,7 +88,7 @@ impl Flows {
         };
         let live = self.table.value_mut(position);
         live.version = version;
-        live.abandon_at = if record.keeps_time { now + patience(rules) } else { now + rules.expiry };
+        live.abandon_at = if record.keeps_time { now + timeout(rules) } else { now + rules.expiry };
 
         let refresh = take_refresh(record, &mut live.refreshed, rules);
         live.exported.observe(sample, rules, refresh, |reason, change| {
@@ -108,8 +108,8 @@ impl Flows {
     }
 
     /// A reporter under slower rules must not be taken for dead.
-    pub(super) fn extend_patience(&mut self, old: &Rules, new: &Rules) {
-        let more = Span(patience(new).0.saturating_sub(patience(old).0));
+    pub(super) fn extend_timeout(&mut self, old: &Rules, new: &Rules) {
+        let more = Span(timeout(new).0.saturating_sub(timeout(old).0));
         self.table.values_mut().for_each(|live| live.abandon_at = live.abandon_at + more);
     }
 

@@ -1,6 +1,6 @@
 //! Turns records into events.
 
-mod fillers;
+mod culprit_bytes;
 mod flows;
 mod packets;
 mod ports;
@@ -67,7 +67,7 @@ impl Detector {
     }
 
     pub fn adopt(&mut self, rules: Rules) {
-        self.flows.extend_patience(&std::mem::replace(&mut self.rules, rules), &rules);
+        self.flows.extend_timeout(&std::mem::replace(&mut self.rules, rules), &rules);
     }
 
     pub fn refuse(&mut self, cause: Refused) {
@@ -91,7 +91,7 @@ impl Detector {
             Content::Link { link, utilization } => {
                 self.ports.observe_link(now, &record, link, utilization, rules, emitter)
             }
-            Content::Filler { queue, line } => self.ports.note_filler(&record, queue, line),
+            Content::CulpritBytes { queue, line } => self.ports.note_culprit_bytes(&record, queue, line),
             Content::Packet { flow, stamps } => self.packets.push(flow, record.time, stamps),
             Content::Drop { flow, queue, code } => {
                 let (link, queue_id, name) = (queue.link(), queue.queue_id(), drop_reasons::name(code));

@@ -12,11 +12,11 @@ use hopscope_wire::detail::FlowBytes;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::{QueueSample, Record};
 
-use super::fillers::Fillers;
+use super::culprit_bytes::CulpritBytes;
 use super::{Emitter, Outcome, Refused, TRANSIT, Version, take_refresh};
 
-/// Reporters remembered as seeing one spell of congestion.
-const MAX_WITNESSES: usize = 64;
+/// Reporters remembered as seeing one episode of congestion.
+const MAX_REPORTERS: usize = 64;
 
 struct Known<Values> {
     values: Values,
@@ -26,9 +26,9 @@ struct Known<Values> {
 }
 
 struct OpenEpisode {
-    episode: Episode,
+    summary: Episode,
     /// It ends in silence only when each of these has fallen silent.
-    witnesses: Vec<Origin>,
+    reporters: Vec<Origin>,
     abandon_at: Timestamp,
 }
 
@@ -36,7 +36,7 @@ struct OpenEpisode {
 struct Queue {
     occupancy: LastExported,
     congestion: LastExported,
-    /// The newest record of the present spell, or of the last one, and who sent it.
+    /// The newest record of the present episode, or of the last one, and who sent it.
     newest: Option<Box<(Observed, Origin)>>,
 }
 
@@ -45,9 +45,9 @@ pub struct Ports {
     pub largest_cell_size: u32,
     queues: HashMap<QueueKey, Known<Queue>>,
     links: HashMap<LinkKey, Known<LastExported>>,
-    /// Ordered, so that spells that end together do so repeatably.
-    spells: BTreeMap<QueueKey, OpenEpisode>,
-    fillers: Fillers,
+    /// Ordered, so that episodes that end together do so repeatably.
+    episodes: BTreeMap<QueueKey, OpenEpisode>,
+    culprit_bytes: CulpritBytes,
     last_tidied: Timestamp,
 }
 
@@ -83,27 +83,28 @@ fn congestion_event(queue: QueueKey, episode: &Episode, culprits: Culprits) -> B
 impl Ports {
     /// The deepest first, and at most a page.
     pub fn ongoing_congestion(&self) -> Vec<OngoingCongestion> {
-        let mut spells: Vec<_> = self.spells.iter().collect();
-        spells.sort_by_key(|(_, spell)| std::cmp::Reverse(spell.episode.peak));
-        let describe = |(queue, OpenEpisode { episode, .. }): (&QueueKey, &OpenEpisode)| OngoingCongestion {
-            node_id: queue.link().node_id(),
-            egress_port: queue.link().egress_port(),
-            queue_id: queue.queue_id(),
-            time: episode.started,
-            peak: episode.peak,
-            flows: episode.flows.clone(),
-            culprits: self.fillers.culprits(*queue),
-        };
-        spells.into_iter().take(MAX_PAGE).map(describe).collect()
+        let mut episodes: Vec<_> = self.episodes.iter().collect();
+        episodes.sort_by_key(|(_, episode)| std::cmp::Reverse(episode.summary.peak));
+        let describe =
+            |(queue, OpenEpisode { summary: episode, .. }): (&QueueKey, &OpenEpisode)| OngoingCongestion {
+                node_id: queue.link().node_id(),
+                egress_port: queue.link().egress_port(),
+                queue_id: queue.queue_id(),
+                time: episode.started,
+                peak: episode.peak,
+                flows: episode.flows.clone(),
+                culprits: self.culprit_bytes.culprits(*queue),
+            };
+        episodes.into_iter().take(MAX_PAGE).map(describe).collect()
     }
 
-    pub(super) fn note_filler(
+    pub(super) fn note_culprit_bytes(
         &mut self,
         record: &Record<'_>,
         queue: QueueKey,
         line: FlowBytes,
     ) -> Result<Outcome, Refused> {
-        self.fillers.note(record, queue, line, self.spells.contains_key(&queue))
+        self.culprit_bytes.note(record, queue, line, self.episodes.contains_key(&queue))
     }
 
     pub(super) fn observe_link(
@@ -144,11 +145,11 @@ impl Ports {
             && newest.is_some_and(|(_, origin)| origin != record.origin)
             && sample
                 .occupancy
-                .is_some_and(|it| (it <= rules.congestion_low) == self.spells.contains_key(&queue))
+                .is_some_and(|it| (it <= rules.congestion_low) == self.episodes.contains_key(&queue))
         {
-            // If it had seen the spell, it takes it for ended, and so will not tell of its silence.
-            if let Some(spell) = self.spells.get_mut(&queue) {
-                spell.witnesses.retain(|witness| *witness != record.origin);
+            // If it had seen the episode, it takes it for ended, and so will not tell of its silence.
+            if let Some(episode) = self.episodes.get_mut(&queue) {
+                episode.reporters.retain(|reporter| *reporter != record.origin);
             }
             return Ok(Outcome::Superseded);
         }
@@ -170,7 +171,7 @@ impl Ports {
         }
 
         let Some(depth) = sample.occupancy else { return Ok(Outcome::Applied) };
-        let is_start = !self.spells.contains_key(&queue);
+        let is_start = !self.episodes.contains_key(&queue);
         if is_start && depth < rules.congestion_high {
             return Ok(Outcome::Applied);
         }
@@ -178,29 +179,34 @@ impl Ports {
             *newest = Some(Box::new((observed, record.origin)));
         }
         let started =
-            || OpenEpisode { episode: Episode::new(record.time), witnesses: Vec::new(), abandon_at: now };
-        let spell = self.spells.entry(queue).or_insert_with(started);
+            || OpenEpisode { summary: Episode::new(record.time), reporters: Vec::new(), abandon_at: now };
+        let episode = self.episodes.entry(queue).or_insert_with(started);
         let has_ended = depth <= rules.congestion_low;
-        spell.episode.note(record.time, depth.max(sample.peak), sample.flow.as_ref().filter(|_| !has_ended));
+        episode.summary.note(
+            record.time,
+            depth.max(sample.peak),
+            sample.flow.as_ref().filter(|_| !has_ended),
+        );
         // A living reporter gives a sign of life within two periods of silence.
         let silence = rules.congestion_silence;
-        spell.abandon_at = if record.keeps_time { now + silence.times(2) + TRANSIT } else { now + silence };
-        if !spell.witnesses.contains(&record.origin) && spell.witnesses.len() < MAX_WITNESSES {
-            spell.witnesses.push(record.origin);
+        episode.abandon_at = if record.keeps_time { now + silence.times(2) + TRANSIT } else { now + silence };
+        if !episode.reporters.contains(&record.origin) && episode.reporters.len() < MAX_REPORTERS {
+            episode.reporters.push(record.origin);
         }
         if is_start {
-            self.fillers.begin(queue, record.time);
+            self.culprit_bytes.begin(queue, record.time);
         }
         if is_start || has_ended {
-            let culprits = if has_ended { self.fillers.end(queue) } else { self.fillers.culprits(queue) };
+            let culprits =
+                if has_ended { self.culprit_bytes.end(queue) } else { self.culprit_bytes.culprits(queue) };
             emitter.emit(
                 record.time,
                 if is_start { Reason::Start } else { Reason::End },
-                congestion_event(queue, &spell.episode, culprits),
+                congestion_event(queue, &episode.summary, culprits),
             );
         }
         if has_ended {
-            self.spells.remove(&queue);
+            self.episodes.remove(&queue);
         }
         Ok(Outcome::Applied)
     }
@@ -214,40 +220,40 @@ impl Ports {
         rules: &Rules,
         emitter: &mut Emitter,
     ) -> Outcome {
-        let Some(spell) =
-            self.spells.get_mut(&queue).filter(|spell| spell.witnesses.contains(&record.origin))
+        let Some(episode) =
+            self.episodes.get_mut(&queue).filter(|episode| episode.reporters.contains(&record.origin))
         else {
             return Outcome::Superseded;
         };
-        spell.episode.note(record.time, peak, None);
-        spell.witnesses.retain(|witness| *witness != record.origin);
-        if spell.witnesses.is_empty() {
-            end_in_silence(queue, spell, self.fillers.end(queue), rules, emitter);
-            self.spells.remove(&queue);
+        episode.summary.note(record.time, peak, None);
+        episode.reporters.retain(|reporter| *reporter != record.origin);
+        if episode.reporters.is_empty() {
+            end_in_silence(queue, episode, self.culprit_bytes.end(queue), rules, emitter);
+            self.episodes.remove(&queue);
         }
         Outcome::Applied
     }
 
     pub(super) fn follow_clock(&mut self, step: ClockStep) {
-        self.spells.values_mut().for_each(|spell| spell.abandon_at = step.carry(spell.abandon_at));
+        self.episodes.values_mut().for_each(|episode| episode.abandon_at = step.carry(episode.abandon_at));
     }
 
     /// For a collector that is stopping, and would take what it knows of them with it.
-    pub fn end_every_spell(&mut self, emitter: &mut Emitter) {
-        for (queue, OpenEpisode { episode, .. }) in std::mem::take(&mut self.spells) {
+    pub fn end_every_episode(&mut self, emitter: &mut Emitter) {
+        for (queue, OpenEpisode { summary: episode, .. }) in std::mem::take(&mut self.episodes) {
             emitter.emit(
                 episode.last_seen,
                 Reason::End,
-                congestion_event(queue, &episode, self.fillers.end(queue)),
+                congestion_event(queue, &episode, self.culprit_bytes.end(queue)),
             );
         }
     }
 
     pub(super) fn end_abandoned(&mut self, now: Timestamp, rules: &Rules, emitter: &mut Emitter) {
-        for (queue, spell) in self.spells.extract_if(.., |_, spell| now >= spell.abandon_at) {
-            end_in_silence(queue, &spell, self.fillers.end(queue), rules, emitter);
+        for (queue, episode) in self.episodes.extract_if(.., |_, episode| now >= episode.abandon_at) {
+            end_in_silence(queue, &episode, self.culprit_bytes.end(queue), rules, emitter);
         }
-        self.fillers.tidy(now, rules, |queue| self.spells.contains_key(queue));
+        self.culprit_bytes.tidy(now, rules, |queue| self.episodes.contains_key(queue));
         // Ports are remembered for good, unless their room is needed.
         if self.queues.len().max(self.links.len()) >= MAX_PORT_KEYS
             && rules.is_refresh_due(self.last_tidied, now)
@@ -261,14 +267,14 @@ impl Ports {
 
 fn end_in_silence(
     queue: QueueKey,
-    spell: &OpenEpisode,
+    episode: &OpenEpisode,
     culprits: Culprits,
     rules: &Rules,
     emitter: &mut Emitter,
 ) {
     emitter.emit(
-        spell.episode.last_seen + rules.congestion_silence,
+        episode.summary.last_seen + rules.congestion_silence,
         Reason::End,
-        congestion_event(queue, &spell.episode, culprits),
+        congestion_event(queue, &episode.summary, culprits),
     );
 }

@@ -12,8 +12,8 @@ pub use built_in::{BuiltInResponder, QueuePairSettings};
 use hopscope_wire::control::Requester;
 use verbs::VerbsResponder;
 
-use crate::chance::Chance;
 use crate::config::ResponderKind;
+use crate::random::Random;
 use crate::{CollectorConfig, CollectorError, Region};
 
 /// Our end of a queue pair.
@@ -42,7 +42,7 @@ impl Responder {
     pub fn register(
         &mut self,
         region: &Arc<Region>,
-        random: &mut Chance,
+        random: &mut Random,
     ) -> Result<(u64, u32), CollectorError> {
         match self {
             Self::BuiltIn(responder) => {
@@ -62,7 +62,7 @@ impl Responder {
         requester: Requester,
         first_psn: u32,
         mtu: u32,
-        random: &mut Chance,
+        random: &mut Random,
     ) -> Result<Endpoint, CollectorError> {
         match self {
             Self::BuiltIn(responder) => {

@@ -1,4 +1,4 @@
-//! A spell of congestion in one queue.
+//! A episode of congestion in one queue.
 
 use hopscope_model::{FlowKey, Timestamp};
 

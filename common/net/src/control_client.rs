@@ -19,7 +19,7 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 /// The answers release its essential reports, so a translator asks more often.
 const TRANSLATOR_REPORT_EVERY: Duration = Duration::from_millis(50);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
-const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REPLY_LEN: u64 = 1 << 20;
 /// One of each cause, and one more.
 const MAX_WAITING_RECORDINGS: usize = 4;
@@ -30,15 +30,15 @@ pub enum ControlEvent {
     Disconnected,
 }
 
-enum Order {
+enum Command {
     Reconnect,
     Stop,
 }
 
-/// Dropping it hands in the counts one last time.
+/// Dropping it sends the counts one last time.
 pub struct ControlClient {
     events: Receiver<ControlEvent>,
-    orders: SyncSender<Order>,
+    orders: SyncSender<Command>,
     recordings: SyncSender<(Recording, String)>,
     problem: Arc<Mutex<Option<String>>>,
     thread: Option<JoinHandle<()>>,
@@ -49,7 +49,7 @@ struct Link<F> {
     hello: Request,
     ledger: F,
     events: SyncSender<ControlEvent>,
-    orders: Receiver<Order>,
+    orders: Receiver<Command>,
     recordings: Receiver<(Recording, String)>,
     problem: Arc<Mutex<Option<String>>>,
 }
@@ -81,8 +81,8 @@ impl ControlClient {
         Ok(Self { events, orders, recordings, problem, thread: Some(thread) })
     }
 
-    pub fn next_event(&self, patience: Duration) -> Option<ControlEvent> {
-        if patience.is_zero() { self.events.try_recv().ok() } else { self.events.recv_timeout(patience).ok() }
+    pub fn next_event(&self, timeout: Duration) -> Option<ControlEvent> {
+        if timeout.is_zero() { self.events.try_recv().ok() } else { self.events.recv_timeout(timeout).ok() }
     }
 
     /// Sends it with the next counts. `reading` is the JSON of the settings by which its reports are read.
@@ -95,7 +95,7 @@ impl ControlClient {
     }
 
     pub fn reconnect(&self) {
-        let _ = self.orders.try_send(Order::Reconnect);
+        let _ = self.orders.try_send(Command::Reconnect);
     }
 
     /// Tells, from any thread, why there is no connection while there is none.
@@ -109,7 +109,7 @@ impl Drop for ControlClient {
     fn drop(&mut self) {
         // With its events unheard, the thread cannot block on them.
         self.events = mpsc::sync_channel(0).1;
-        let _ = self.orders.send(Order::Stop);
+        let _ = self.orders.send(Command::Stop);
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -118,8 +118,8 @@ impl<F: Fn() -> Ledger> Link<F> {
     fn run(self) {
         loop {
             let cause = match self.converse() {
-                Ok(Order::Stop) => return,
-                Ok(Order::Reconnect) => "it stopped confirming writes".to_owned(),
+                Ok(Command::Stop) => return,
+                Ok(Command::Reconnect) => "it stopped confirming writes".to_owned(),
                 Err(error) => error.to_string(),
             };
             let problem = format!("not connected to the collector at {}: {cause}", self.config.collector);
@@ -130,23 +130,23 @@ impl<F: Fn() -> Ledger> Link<F> {
             if before.is_none() {
                 let _ = self.events.send(ControlEvent::Disconnected);
             }
-            if let Some(Order::Stop) = self.await_order(RETRY_EVERY) {
+            if let Some(Command::Stop) = self.await_command(RETRY_EVERY) {
                 return;
             }
         }
     }
 
-    fn await_order(&self, patience: Duration) -> Option<Order> {
-        match self.orders.recv_timeout(patience) {
+    fn await_command(&self, timeout: Duration) -> Option<Command> {
+        match self.orders.recv_timeout(timeout) {
             Err(RecvTimeoutError::Timeout) => None,
-            order => Some(order.unwrap_or(Order::Stop)),
+            order => Some(order.unwrap_or(Command::Stop)),
         }
     }
 
-    fn converse(&self) -> io::Result<Order> {
+    fn converse(&self) -> io::Result<Command> {
         let mut stream = Err(io::Error::other("the name has no address"));
         for address in self.config.collector.to_socket_addrs()? {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_PATIENCE));
+            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
         }
         let mut lines = Lines::new(stream?)?;
         self.ask(&mut lines, &self.hello)?;
@@ -161,7 +161,7 @@ impl<F: Fn() -> Ledger> Link<F> {
             }
             outcome?;
             let is_reporter = matches!(self.hello, Request::Hello { role: Role::Reporter, .. });
-            order = self.await_order(if is_reporter { REPORT_EVERY } else { TRANSLATOR_REPORT_EVERY });
+            order = self.await_command(if is_reporter { REPORT_EVERY } else { TRANSLATOR_REPORT_EVERY });
         }
     }
 

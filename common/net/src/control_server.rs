@@ -1,4 +1,4 @@
-//! The collector's end of the control connections, and the counts that its peers hand in.
+//! The collector's end of the control connections, and the counts that its peers send.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,7 +19,7 @@ use crate::{ControlConfig, Secret};
 const MAX_CONNECTIONS: usize = 512;
 /// Past this many, the counts of departed processes are kept only as a sum.
 const MAX_PROCESSES: usize = 2 * MAX_CONNECTIONS;
-/// Peers hand in their counts four times a second or more.
+/// Peers send their counts four times a second or more.
 const LEAST_SILENCE: Duration = Duration::from_secs(1);
 const MAX_HELLO_LEN: u64 = 4096;
 const MAX_COUNTS_LEN: u64 = 4 << 20;
@@ -128,7 +128,7 @@ impl ControlServer {
         PeerStatus { silent_since: status.silent_since.take(), ..status.clone() }
     }
 
-    /// The sum of all that reporters and translators have handed in.
+    /// The sum of all that reporters and translators have sent.
     pub fn peer_ledger(&self) -> Ledger {
         let peers = self.peers.lock();
         let mut sum = peers.long_departed.clone();

@@ -15,7 +15,7 @@ use rustix::net::sockopt::set_socket_recv_buffer_size_force;
 const RECEIVE_LEN: usize = 1 << 16;
 /// Asked of the kernel, which grants up to `net.core.rmem_max` to those without CAP_NET_ADMIN.
 const SOCKET_BUFFER_LEN: usize = 32 << 20;
-const SEND_PATIENCE: Duration = Duration::from_millis(100);
+const SEND_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Never connected, and never fragmenting: only then does Linux use the IPv4 identifications that the
 /// ICRC was computed for.
@@ -121,7 +121,7 @@ impl UdpPort {
         let transmit = Transmit { destination, ecn: None, contents: train.bytes, segment_size, src_ip };
         match self.state.try_send((&self.socket).into(), &transmit) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                wait(&mut [PollFd::new(&self.socket, PollFlags::OUT)], SEND_PATIENCE);
+                wait(&mut [PollFd::new(&self.socket, PollFlags::OUT)], SEND_TIMEOUT);
                 self.state.try_send((&self.socket).into(), &transmit)
             }
             result => result,

@@ -18,7 +18,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::{UdpPort, wait_readable};
 
 /// With all of them waiting to be filtered, packets are left to the kernel, which counts what it drops.
-const PARCELS_PER_WORKER: usize = 16;
+const BATCHES_PER_WORKER: usize = 16;
 /// How long a reader that has caught up lets packets gather. Being woken for each costs more than reading it.
 pub const GATHERING_PAUSE: Duration = Duration::from_micros(100);
 const IDLE_WAIT: Duration = Duration::from_millis(20);
@@ -45,8 +45,8 @@ struct Arrival {
 }
 
 #[derive(Default)]
-struct Parcel {
-    /// Parcels are numbered as they are finished.
+struct Batch {
+    /// Batches are numbered as they are finished.
     number: u64,
     bytes: Vec<u8>,
     arrivals: Vec<Arrival>,
@@ -54,10 +54,10 @@ struct Parcel {
 
 #[derive(Default)]
 struct Exchange {
-    empty: Vec<Parcel>,
-    full: Vec<Parcel>,
+    empty: Vec<Batch>,
+    full: Vec<Batch>,
     finished: u64,
-    /// For each worker that is reading, how many parcels were finished when it began.
+    /// For each worker that is reading, how many batches were finished when it began.
     reading: Vec<Option<u64>>,
     /// For each worker, when it last began a read that found nothing.
     found_nothing: Vec<Option<Instant>>,
@@ -74,15 +74,15 @@ struct Shared {
 pub struct Workers {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
-    waiting: Vec<Parcel>,
-    /// A time, a waiting parcel and an arrival in it.
+    waiting: Vec<Batch>,
+    /// A time, a waiting batch and an arrival in it.
     order: Vec<(Timestamp, usize, usize)>,
 }
 
 impl Workers {
     /// A thread for each group of inlets. The caller may lock an inlet to ask for its counts.
     pub fn start<I: PacketSource>(groups: Vec<Vec<Arc<Mutex<I>>>>) -> io::Result<Self> {
-        let empty = std::iter::repeat_with(Parcel::default).take(groups.len() * PARCELS_PER_WORKER).collect();
+        let empty = std::iter::repeat_with(Batch::default).take(groups.len() * BATCHES_PER_WORKER).collect();
         let exchange = Mutex::new(Exchange {
             empty,
             reading: vec![None; groups.len()],
@@ -104,7 +104,7 @@ impl Workers {
 
     /// Visits what no packet still being read can precede. Returns whether there was any.
     pub fn receive(&mut self, mut visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<bool> {
-        // Whatever a worker is reading now came after the parcels that were finished before it began.
+        // Whatever a worker is reading now came after the batches that were finished before it began.
         let certain = {
             let mut exchange = self.shared.exchange.lock();
             exchange.failure.take().map_or(Ok(()), Err)?;
@@ -112,25 +112,25 @@ impl Workers {
             exchange.reading.iter().flatten().copied().min().unwrap_or(u64::MAX)
         };
         let arrivals =
-            self.waiting.iter().filter(|parcel| parcel.number < certain).flat_map(|parcel| &parcel.arrivals);
+            self.waiting.iter().filter(|batch| batch.number < certain).flat_map(|batch| &batch.arrivals);
         let Some(horizon) = arrivals.map(|arrival| arrival.time).max() else { return Ok(false) };
 
-        for (place, parcel) in self.waiting.iter().enumerate() {
-            let times = parcel.arrivals.iter().enumerate().map(|(at, arrival)| (arrival.time, place, at));
+        for (place, batch) in self.waiting.iter().enumerate() {
+            let times = batch.arrivals.iter().enumerate().map(|(at, arrival)| (arrival.time, place, at));
             self.order.extend(times.filter(|(time, ..)| *time <= horizon));
         }
         self.order.sort();
         for (time, place, at) in self.order.drain(..) {
-            let Parcel { bytes, arrivals, .. } = &self.waiting[place];
+            let Batch { bytes, arrivals, .. } = &self.waiting[place];
             let Arrival { sender, bytes: ref range, packet_len, .. } = arrivals[at];
             visit(time, sender, Train { bytes: &bytes[range.clone()], packet_len });
         }
-        self.waiting.iter_mut().for_each(|parcel| parcel.arrivals.retain(|arrival| arrival.time > horizon));
+        self.waiting.iter_mut().for_each(|batch| batch.arrivals.retain(|arrival| arrival.time > horizon));
         self.shared
             .exchange
             .lock()
             .empty
-            .extend(self.waiting.extract_if(.., |parcel| parcel.arrivals.is_empty()));
+            .extend(self.waiting.extract_if(.., |batch| batch.arrivals.is_empty()));
         self.shared.has_empty.notify_all();
         Ok(true)
     }
@@ -174,36 +174,36 @@ impl Shared {
         let descriptors = descriptors.collect::<io::Result<Vec<_>>>()?;
         let (mut exchange, mut is_busy) = (self.exchange.lock(), false);
         while !exchange.is_stopping {
-            let Some(mut parcel) = exchange.empty.pop() else {
+            let Some(mut batch) = exchange.empty.pop() else {
                 self.has_empty.wait(&mut exchange);
                 continue;
             };
             exchange.reading[worker] = Some(exchange.finished);
             let began = Instant::now();
-            let outcome = MutexGuard::unlocked(&mut exchange, || parcel.fill(receivers));
+            let outcome = MutexGuard::unlocked(&mut exchange, || batch.fill(receivers));
             exchange.reading[worker] = None;
             outcome?;
             // Even an empty read may be what the merge was waiting for.
             self.has_full.notify_one();
-            if parcel.arrivals.is_empty() {
+            if batch.arrivals.is_empty() {
                 exchange.found_nothing[worker] = Some(began);
-                exchange.empty.push(parcel);
+                exchange.empty.push(batch);
                 MutexGuard::unlocked(&mut exchange, || match std::mem::take(&mut is_busy) {
                     true => thread::sleep(GATHERING_PAUSE),
                     false => wait_readable(&descriptors, IDLE_WAIT),
                 });
             } else {
                 is_busy = true;
-                parcel.number = exchange.finished;
+                batch.number = exchange.finished;
                 exchange.finished += 1;
-                exchange.full.push(parcel);
+                exchange.full.push(batch);
             }
         }
         Ok(())
     }
 }
 
-impl Parcel {
+impl Batch {
     fn fill<I: PacketSource>(&mut self, receivers: &[Arc<Mutex<I>>]) -> io::Result<()> {
         self.bytes.clear();
         for receiver in receivers {

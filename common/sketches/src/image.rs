@@ -25,19 +25,19 @@ pub trait Sections {
 
 /// Leaves zeros behind.
 #[derive(Default)]
-pub struct Taker {
+pub struct ImageWriter {
     pub image: Vec<u8>,
     merges: Vec<Merge>,
 }
 
-impl Taker {
+impl ImageWriter {
     fn end_section(&mut self, merge: Merge) {
         self.merges.resize(self.image.len().div_ceil(COLUMN_LEN), merge);
         self.image.resize(self.merges.len() * COLUMN_LEN, 0);
     }
 }
 
-impl Sections for Taker {
+impl Sections for ImageWriter {
     fn bytes(&mut self, merge: Merge, bytes: &mut [u8]) {
         self.image.extend_from_slice(bytes);
         bytes.fill(0);
@@ -52,9 +52,9 @@ impl Sections for Taker {
 }
 
 /// What is left of an image, which has the right length.
-pub struct Filler<'a>(pub &'a [u8]);
+pub struct ImageReader<'a>(pub &'a [u8]);
 
-impl Filler<'_> {
+impl ImageReader<'_> {
     fn section(&mut self, len: usize) -> &[u8] {
         let section;
         (section, self.0) = self.0.split_at(len.next_multiple_of(COLUMN_LEN));
@@ -62,7 +62,7 @@ impl Filler<'_> {
     }
 }
 
-impl Sections for Filler<'_> {
+impl Sections for ImageReader<'_> {
     fn bytes(&mut self, _: Merge, bytes: &mut [u8]) {
         bytes.copy_from_slice(self.section(bytes.len()));
     }
@@ -76,9 +76,9 @@ impl Sections for Filler<'_> {
 /// How each column of an image is merged.
 pub fn column_merges() -> &'static [Merge] {
     static MERGES: LazyLock<Vec<Merge>> = LazyLock::new(|| {
-        let mut taker = Taker::default();
-        Sketch::new(0).sections(&mut taker);
-        taker.merges
+        let mut writer = ImageWriter::default();
+        Sketch::new(0).sections(&mut writer);
+        writer.merges
     });
     &MERGES
 }

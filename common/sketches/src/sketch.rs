@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use hopscope_model::{FlowKey, Span, Timestamp};
 use hopscope_wire::dta::{COLUMN_LEN, Merge};
 
-use crate::image::{Filler, Sections, Taker, column_merges};
+use crate::image::{ImageReader, ImageWriter, Sections, column_merges};
 use crate::packet::{BATCH, Hashable, Packet};
 use crate::sampler::shift_for;
 use crate::spreaders::Spreaders;
@@ -143,17 +143,17 @@ impl Sketch {
     pub fn take_image(&mut self) -> Vec<u8> {
         self.flush();
         self.measured.1 = self.measured.1.wrapping_sub(self.packets);
-        let mut taker = Taker::default();
-        taker.image.reserve(column_merges().len() * COLUMN_LEN);
-        self.sections(&mut taker);
-        taker.image
+        let mut writer = ImageWriter::default();
+        writer.image.reserve(column_merges().len() * COLUMN_LEN);
+        self.sections(&mut writer);
+        writer.image
     }
 
     /// `None` if its length is wrong.
     pub fn from_image(image: &[u8]) -> Option<Self> {
         (image.len() == column_merges().len() * COLUMN_LEN).then(|| {
             let mut sketch = Self::new(0);
-            sketch.sections(&mut Filler(image));
+            sketch.sections(&mut ImageReader(image));
             sketch
         })
     }

@@ -1,4 +1,4 @@
-//! What a collector asks of its reporters besides detection, and the recordings that they hand in.
+//! What a collector asks of its reporters besides detection, and the recordings that they send.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};

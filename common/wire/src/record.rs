@@ -25,7 +25,7 @@ const DROP: u8 = 3;
 const QUEUE: u8 = 4;
 const QUEUE_SILENT: u8 = 5;
 const LINK: u8 = 6;
-const FILLER: u8 = 8;
+const CULPRIT_BYTES: u8 = 8;
 const PACKET: u8 = 9;
 
 const REFRESH: u8 = 0x01;
@@ -83,7 +83,7 @@ pub enum Content<'a> {
         utilization: u32,
     },
     /// A flow that helped to fill a queue.
-    Filler {
+    CulpritBytes {
         queue: QueueKey,
         line: FlowBytes,
     },
@@ -179,9 +179,9 @@ impl Content<'_> {
             | Self::Packet { flow, .. } => {
                 return encode_flow_key(flow, buffer);
             }
-            Self::Queue { queue, .. } | Self::QueueSilent { queue, .. } | Self::Filler { queue, .. } => {
-                queue.link()
-            }
+            Self::Queue { queue, .. }
+            | Self::QueueSilent { queue, .. }
+            | Self::CulpritBytes { queue, .. } => queue.link(),
             Self::Link { link, .. } => *link,
         };
         put_port_key(&mut Writer(buffer), link.queue(0));
@@ -239,7 +239,7 @@ impl<'a> Record<'a> {
             }
             Content::QueueSilent { .. } => shape(QUEUE_SILENT, 0, PORT_KEY_LEN, 4),
             Content::Link { .. } => shape(LINK, 0, PORT_KEY_LEN, 4),
-            Content::Filler { line, .. } => shape(FILLER, 0, PORT_KEY_LEN, line.encoded_len()),
+            Content::CulpritBytes { line, .. } => shape(CULPRIT_BYTES, 0, PORT_KEY_LEN, line.encoded_len()),
             Content::Packet { flow, .. } => shape(PACKET, 0, flow_key_len(flow), PacketStamps::LEN),
         }
     }
@@ -256,7 +256,7 @@ impl<'a> Record<'a> {
             | Content::Packet { flow, .. } => put_flow_key(writer, flow),
             Content::Queue { queue, .. }
             | Content::QueueSilent { queue, .. }
-            | Content::Filler { queue, .. } => put_port_key(writer, *queue),
+            | Content::CulpritBytes { queue, .. } => put_port_key(writer, *queue),
             Content::Link { link, .. } => put_port_key(writer, link.queue(0)),
         }
         let first = u32::from_be_bytes([shape.kind, shape.flags, shape.hop_count, shape.hole_at]);
@@ -296,7 +296,7 @@ impl<'a> Record<'a> {
                     writer.put(clock.get().to_be_bytes());
                 }
             }
-            Content::Filler { line, .. } => line.emit(writer),
+            Content::CulpritBytes { line, .. } => line.emit(writer),
             Content::Packet { stamps, .. } => stamps.emit(writer),
             Content::QueueSilent { peak: value, .. } | Content::Link { utilization: value, .. } => {
                 writer.put(value.to_be_bytes())
@@ -364,7 +364,9 @@ impl<'a> Record<'a> {
             }
             QUEUE_SILENT => Content::QueueSilent { queue: parse_port_key(body)?, peak: be32(payload, 0)? },
             LINK => Content::Link { link: parse_port_key(body)?.link(), utilization: be32(payload, 0)? },
-            FILLER => Content::Filler { queue: parse_port_key(body)?, line: FlowBytes::parse(payload)? },
+            CULPRIT_BYTES => {
+                Content::CulpritBytes { queue: parse_port_key(body)?, line: FlowBytes::parse(payload)? }
+            }
             PACKET => Content::Packet { flow: flow?, stamps: PacketStamps::parse(payload)? },
             _ => return None,
         };
@@ -462,7 +464,7 @@ mod tests {
                 },
             },
             Content::QueueSilent { queue, peak: 6 },
-            Content::Filler {
+            Content::CulpritBytes {
                 queue,
                 line: FlowBytes { count: 1, is_final: true, bytes: 2, total: 3, flow: ipv6 },
             },

@@ -1,52 +1,52 @@
 //! Finds the telemetry in a pcap or pcapng file, or on a network interface.
 
+mod classifier;
 mod format;
 mod frames;
 mod interface;
-mod sorter;
 mod window;
 
 use std::path::Path;
 
 use hopscope_wire::int::Format;
 
+pub use classifier::{CapturedReport, Classifier};
 pub use frames::{CaptureError, Frame, FrameReader};
 pub use interface::Interface;
-pub use sorter::{CapturedReport, Sorter};
 
 use crate::ReporterConfig;
 
 pub struct Capture {
     frames: FrameReader,
-    sorter: Sorter,
+    classifier: Classifier,
     frames_skipped: u64,
 }
 
 impl Capture {
     /// `-` is standard input. With `only_ports` empty, the report ports are found from the traffic.
     pub fn open(path: &Path, only_ports: &[u16], config: &ReporterConfig) -> Result<Self, CaptureError> {
-        let (frames, mut sorter) = (FrameReader::open(path)?, Sorter::new(only_ports, config));
+        let (frames, mut classifier) = (FrameReader::open(path)?, Classifier::new(only_ports, config));
         // Looking ahead lets malformed reports that precede the first good one be counted as reports.
         let mut has_telemetry = false;
-        frames.peek(|frame| has_telemetry |= sorter.sort(&frame).is_some());
+        frames.peek(|frame| has_telemetry |= classifier.sort(&frame).is_some());
         if !has_telemetry {
-            sorter.suspect_customary_ports();
+            classifier.suspect_customary_ports();
         }
-        Ok(Self { frames, sorter, frames_skipped: 0 })
+        Ok(Self { frames, classifier, frames_skipped: 0 })
     }
 
     pub fn add_report_port(&mut self, port: u16) {
-        self.sorter.add_report_port(port);
+        self.classifier.add_report_port(port);
     }
 
     /// Visits the first `limit` reports of those at hand, without consuming them.
     pub fn peek(&mut self, mut limit: usize, mut visit: impl FnMut(CapturedReport<'_>, &Format)) {
         self.frames.peek(|frame| {
             if limit > 0
-                && let Some(report) = self.sorter.sort(&frame)
+                && let Some(report) = self.classifier.sort(&frame)
             {
                 limit -= 1;
-                visit(report, self.sorter.formats.of(report.sender));
+                visit(report, self.classifier.formats.of(report.sender));
             }
         });
     }
@@ -67,7 +67,7 @@ impl Capture {
         mut visit: impl FnMut(&Frame<'_>, Option<CapturedReport<'_>>),
     ) -> Result<bool, CaptureError> {
         self.frames.read_more(|frame| {
-            let report = self.sorter.sort(&frame);
+            let report = self.classifier.sort(&frame);
             self.frames_skipped += u64::from(report.is_none());
             visit(&frame, report);
         })

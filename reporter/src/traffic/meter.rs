@@ -20,7 +20,7 @@ const SEND_FLOWS_EVERY: Span = Span::from_secs(1);
 const MAX_FLOWS: usize = 1 << 16;
 
 /// An epoch that has ended, and what is left to send of it.
-struct Parcel {
+struct EndedEpoch {
     start: Timestamp,
     queues: Vec<(QueueKey, Volume)>,
     image: Vec<u8>,
@@ -40,7 +40,7 @@ pub struct Meter {
     shape: SketchShape,
     exact_rate: u64,
     start: Option<Timestamp>,
-    parcel: Option<Parcel>,
+    ended: Option<EndedEpoch>,
     flows: Flows,
     flows_taken: Timestamp,
     paced_until: Timestamp,
@@ -79,7 +79,7 @@ impl Flows {
     }
 }
 
-impl Parcel {
+impl EndedEpoch {
     /// Returns whether that was the end of it.
     fn send(&mut self, most: usize, outbox: &mut Outbox) -> bool {
         let (start, kept) = (self.start, self.queues.len().saturating_sub(most));
@@ -112,7 +112,7 @@ impl Meter {
             },
             exact_rate: config.exact_rate,
             start: None,
-            parcel: None,
+            ended: None,
             flows: Flows { is_wanted: config.count_flows, gathering: HashMap::new(), leaving: Vec::new() },
             flows_taken: Timestamp(0),
             paced_until: Timestamp(0),
@@ -174,16 +174,16 @@ impl Meter {
 
     fn end_epoch(&mut self, now: Timestamp, outbox: &mut Outbox) {
         let Some(start) = self.start else { return };
-        if let Some(mut unsent) = self.parcel.take() {
+        if let Some(mut unsent) = self.ended.take() {
             unsent.send(usize::MAX, outbox);
         }
         self.join(now, outbox);
         let (queues, image) = (self.tally.take_queues(), self.tally.sketch.take_image());
-        self.parcel = Some(Parcel { start, queues, image, next_column: 0, columns_sent: 0 });
+        self.ended = Some(EndedEpoch { start, queues, image, next_column: 0, columns_sent: 0 });
     }
 
     fn send(&mut self, most: usize, outbox: &mut Outbox) {
         self.flows.send(most, outbox);
-        self.parcel.take_if(|parcel| parcel.send(most, outbox));
+        self.ended.take_if(|ended| ended.send(most, outbox));
     }
 }

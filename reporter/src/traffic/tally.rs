@@ -8,12 +8,12 @@ use hopscope_wire::int::{Format, Protocol, Report};
 use crate::capture::CapturedReport;
 
 const MAX_QUEUES: usize = 1 << 14;
-const MAX_WITNESSES: usize = 1 << 18;
-/// A flow's witness is replaced once it has been silent for this long.
-const WITNESS_PATIENCE: Span = Span::from_secs(1);
+const MAX_POSTCARD_FLOWS: usize = 1 << 18;
+/// A flow's counting switch is replaced once it has been silent for this long.
+const SWITCH_TIMEOUT: Span = Span::from_secs(1);
 
 /// Every switch on a path sends a postcard of each packet, so one switch's are counted for the flow.
-struct Witness {
+struct CountingSwitch {
     node_id: u32,
     heard: Timestamp,
 }
@@ -21,10 +21,10 @@ struct Witness {
 pub struct Tally {
     pub sketch: Sketch,
     queues: HashMap<QueueKey, Volume>,
-    /// Hops left uncounted because `queues` or `witnesses` was full.
+    /// Hops left uncounted because `queues` or `counting_switches` was full.
     pub hops_uncounted: u64,
     /// By the flow's hash.
-    witnesses: HashMap<u64, Witness>,
+    counting_switches: HashMap<u64, CountingSwitch>,
     swept: Timestamp,
     every_packet_reported: bool,
 }
@@ -40,7 +40,7 @@ impl Tally {
             sketch: Sketch::new(seed),
             queues: HashMap::new(),
             hops_uncounted: 0,
-            witnesses: HashMap::new(),
+            counting_switches: HashMap::new(),
             swept: Timestamp(0),
             every_packet_reported: config.every_packet_reported,
         }
@@ -88,26 +88,26 @@ impl Tally {
             }
         }
         is_last_word
-            || self.is_witness(&report.flow, hops.first().and_then(|hop| hop.node_id).unwrap_or(0), time)
+            || self.is_counting(&report.flow, hops.first().and_then(|hop| hop.node_id).unwrap_or(0), time)
     }
 
-    fn is_witness(&mut self, flow: &FlowKey, node_id: u32, time: Timestamp) -> bool {
-        let is_silent = |since: Timestamp| time.distance_to(since) >= WITNESS_PATIENCE;
+    fn is_counting(&mut self, flow: &FlowKey, node_id: u32, time: Timestamp) -> bool {
+        let is_silent = |since: Timestamp| time.distance_to(since) >= SWITCH_TIMEOUT;
         if is_silent(self.swept) {
             self.swept = time;
-            self.witnesses.retain(|_, witness| !is_silent(witness.heard));
+            self.counting_switches.retain(|_, switch| !is_silent(switch.heard));
         }
         let flow = FlowHash::of(flow).flow;
-        if self.witnesses.len() == MAX_WITNESSES && !self.witnesses.contains_key(&flow) {
+        if self.counting_switches.len() == MAX_POSTCARD_FLOWS && !self.counting_switches.contains_key(&flow) {
             self.hops_uncounted += 1;
             return false;
         }
-        let witness = self.witnesses.entry(flow).or_insert(Witness { node_id, heard: time });
-        let is_witness = witness.node_id == node_id || is_silent(witness.heard);
-        if is_witness {
-            *witness = Witness { node_id, heard: time };
+        let switch = self.counting_switches.entry(flow).or_insert(CountingSwitch { node_id, heard: time });
+        let is_counting = switch.node_id == node_id || is_silent(switch.heard);
+        if is_counting {
+            *switch = CountingSwitch { node_id, heard: time };
         }
-        is_witness
+        is_counting
     }
 
     /// What left by each queue since the last call, in the order of the queues.

@@ -9,9 +9,9 @@ use hopscope_wire::dta::{DtaError, MAX_GAPS, Probe, Receipt, Serial, Stream};
 use super::MAX_STREAMS;
 
 /// How long a gap holds up a stream whose reporter has never probed: a switch cannot send again.
-const UNPROBED_PATIENCE: Span = Span::from_secs(1);
+const UNPROBED_TIMEOUT: Span = Span::from_secs(1);
 /// The same after a reporter's last probe.
-const PROBED_PATIENCE: Span = Span::from_secs(30);
+const PROBED_TIMEOUT: Span = Span::from_secs(30);
 const FORGET_AFTER: Span = Span::from_secs(600);
 /// Keeps the answer to one receipt within a socket's buffer.
 const MAX_ASKED: u64 = 512;
@@ -208,8 +208,8 @@ impl EssentialStreams {
             }
             let (since, end) = *progress.waiting.get_or_insert((now, progress.end));
             let is_hopeless = match progress.probed {
-                Some(probed) => now.since(probed.max(since)) >= PROBED_PATIENCE,
-                None => now.distance_to(since) >= UNPROBED_PATIENCE,
+                Some(probed) => now.since(probed.max(since)) >= PROBED_TIMEOUT,
+                None => now.distance_to(since) >= UNPROBED_TIMEOUT,
             };
             if is_hopeless {
                 (progress.is_start_known, progress.abandoned_before) =

@@ -8,7 +8,7 @@ use hopscope_wire::dta::{Probe, Serial, Stream};
 use super::MAX_STREAMS;
 
 /// A missing report may still be on its way for this long.
-const REORDER_PATIENCE: Span = Span::from_millis(250);
+const REORDER_TIMEOUT: Span = Span::from_millis(250);
 /// In one stream. Past it, the oldest gap is taken as lost at once.
 const MAX_OPEN_GAPS: usize = 128;
 /// A stream first heard of below this number is taken to have lost its start.
@@ -90,7 +90,7 @@ impl PlainStreams {
     pub fn close_gaps(&mut self, now: Timestamp) {
         for progress in self.others.values_mut().chain([&mut self.current.1]) {
             while let Some(gap) =
-                progress.gaps.pop_front_if(|gap| now.distance_to(gap.since) >= REORDER_PATIENCE)
+                progress.gaps.pop_front_if(|gap| now.distance_to(gap.since) >= REORDER_TIMEOUT)
             {
                 self.lost += u64::from(gap.count);
             }

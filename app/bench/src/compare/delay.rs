@@ -7,7 +7,7 @@ use hopscope_baseline::Frames;
 use hopscope_model::{Reason, Span, Timestamp};
 use serde::Serialize;
 
-use super::sides::{Collects, Side, for_each_datagram};
+use super::sides::{Playable, Side, for_each_datagram};
 use super::traffic::push;
 
 const SLICE: Span = Span::from_millis(1);
@@ -51,7 +51,7 @@ impl Paced {
     }
 
     /// In milliseconds, and up to one too long. `None` if the reports caused no event.
-    pub fn measure(&self, side: &mut Side<impl Collects>) -> Result<Option<Delay>> {
+    pub fn measure(&self, side: &mut Side<impl Playable>) -> Result<Option<Delay>> {
         // When each slice was handed over, and how many events the journal held just before.
         let (began, mut log) = (Instant::now(), Vec::new());
         for (number, slice) in (0..).zip(&self.slices) {

@@ -16,13 +16,13 @@ use hopscope_runtime::meter::thread_time;
 use hopscope_runtime::{Builder, Engine, History, Runtime};
 use hopscope_settings::Config;
 
-pub trait Collects {
+pub trait Playable {
     fn play(&mut self, frames: &Frames) -> Result<()>;
     /// Lets time pass.
     fn advance(&mut self, now: Timestamp) -> Result<()>;
 }
 
-impl Collects for Replay {
+impl Playable for Replay {
     fn play(&mut self, frames: &Frames) -> Result<()> {
         Ok(Replay::play(self, frames)?)
     }
@@ -32,7 +32,7 @@ impl Collects for Replay {
     }
 }
 
-impl Collects for Pipeline {
+impl Playable for Pipeline {
     fn play(&mut self, frames: &Frames) -> Result<()> {
         for_each_datagram(frames, |time, datagram| self.receive(time, datagram.source, datagram.payload));
         Ok(())

@@ -14,7 +14,7 @@ use hopscope_reporter::{DEFAULT_REPORT_PORT, ReporterConfig};
 use super::agreement::Agreement;
 use super::delay::{self, Delay, Paced};
 use super::figures::Figures;
-use super::sides::{Collects, Cost, Side, for_each_datagram, time_thread};
+use super::sides::{Cost, Playable, Side, for_each_datagram, time_thread};
 use super::traffic::Traffic;
 use super::yardstick;
 use hopscope_runtime::Pipeline;
@@ -126,7 +126,7 @@ impl Trial {
 
     fn play_batch(&mut self, stop: &StopSignal) -> Result<()> {
         stop.check()?;
-        self.xdp.take_turn(|xdp| Collects::play(xdp, &self.frames))?;
+        self.xdp.take_turn(|xdp| Playable::play(xdp, &self.frames))?;
         self.pipeline.take_turn(|pipeline| pipeline.play(&self.frames))?;
         self.played += self.frames.len() as u64;
         if Instant::now() >= self.next_log {
@@ -158,7 +158,7 @@ impl Trial {
     /// Brings out every event that is due by the time of the last report.
     fn finish(&mut self) -> Result<()> {
         let now = self.now();
-        self.xdp.take_turn(|xdp| Collects::advance(xdp, now))?;
+        self.xdp.take_turn(|xdp| Playable::advance(xdp, now))?;
         self.pipeline.take_turn(|pipeline| {
             pipeline.finish();
             Ok(())

@@ -116,7 +116,7 @@ impl Receivers {
     }
 
     /// From here on the caller reads for itself, after what the workers had read.
-    pub fn dismiss_workers(&mut self, visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<()> {
+    pub fn stop_workers(&mut self, visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<()> {
         let Some(mut workers) = self.workers.take() else { return Ok(()) };
         workers.stop();
         workers.receive(visit).map(drop)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hopscope_model::{ClockWatch, FlowKey, Timestamp};
 use hopscope_reporter::Reporter;
-use hopscope_reporter::capture::{CapturedReport, Frame, Interface, Sorter};
+use hopscope_reporter::capture::{CapturedReport, Classifier, Frame, Interface};
 use hopscope_wire::frame::IpPacket;
 use hopscope_wire::int::ReportError;
 use hopscope_wire::{Refusal, Train};
@@ -21,12 +21,12 @@ use crate::signals::StopSignal;
 use hopscope_settings::Config;
 
 /// `reporter.allowed_senders`.
-struct Gate {
+struct Allowlist {
     allowed: Vec<IpNet>,
     refused: u64,
 }
 
-impl Gate {
+impl Allowlist {
     #[inline]
     fn admits(&mut self, sender: IpAddr, datagrams: impl FnOnce() -> usize) -> bool {
         if self.allowed.is_empty()
@@ -46,10 +46,10 @@ impl Gate {
 pub struct ReportPort {
     receivers: Receivers,
     pub address: SocketAddr,
-    gate: Gate,
+    allowlist: Allowlist,
     /// To be read before each [`Self::receive`].
     pub clock: ClockWatch,
-    mirror: Option<(Interface, Sorter)>,
+    mirror: Option<(Interface, Classifier)>,
     frames_skipped: u64,
     /// The interface's packets without telemetry, with their lengths, if traffic is counted.
     plain: Option<Vec<(Timestamp, FlowKey, u32)>>,
@@ -60,28 +60,28 @@ pub struct ReportPort {
 impl ReportPort {
     pub fn bind(config: &Config) -> Result<Self> {
         let receivers = Receivers::bind(&config.reporter)?;
-        let (address, mut sorter) = (receivers.address, Sorter::new(&[], &config.reporter));
-        sorter.add_report_port(address.port());
+        let (address, mut classifier) = (receivers.address, Classifier::new(&[], &config.reporter));
+        classifier.add_report_port(address.port());
         let mirror = config
             .reporter
             .interface
             .as_deref()
             .map(open_interface)
             .transpose()?
-            .map(|interface| (interface, sorter));
+            .map(|interface| (interface, classifier));
         tracing::info!("listening for reports on UDP {address}");
         let audit = Interval::new(Duration::from_millis(500));
         let plain = (config.traffic.enabled == Some(true)).then(Vec::new);
-        let gate = Gate { allowed: config.reporter.allowed_senders.clone(), refused: 0 };
+        let allowlist = Allowlist { allowed: config.reporter.allowed_senders.clone(), refused: 0 };
         let (clock, explained) = Default::default();
-        Ok(Self { receivers, address, gate, clock, mirror, frames_skipped: 0, plain, audit, explained })
+        Ok(Self { receivers, address, allowlist, clock, mirror, frames_skipped: 0, plain, audit, explained })
     }
 
     /// Visits some of what is waiting, and returns whether anything was.
     #[inline]
     pub fn receive(&mut self, stop: &StopSignal, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool> {
         let mut take_train = |time, sender: SocketAddr, train: Train<'_>| {
-            if !self.gate.admits(sender.ip(), || train.packets().count()) {
+            if !self.allowlist.admits(sender.ip(), || train.packets().count()) {
                 return;
             }
             let time = self.clock.vet(time);
@@ -91,13 +91,13 @@ impl ReportPort {
         };
         // Otherwise a stop could leave behind what a worker had just read.
         if stop.is_set() {
-            self.receivers.dismiss_workers(&mut take_train)?;
+            self.receivers.stop_workers(&mut take_train)?;
         }
         let mut has_received = self.receivers.receive(take_train)?;
-        if let Some((interface, sorter)) = &mut self.mirror {
-            has_received |= interface.receive(|frame, is_for_host| match sorter.sort(&frame) {
+        if let Some((interface, classifier)) = &mut self.mirror {
+            has_received |= interface.receive(|frame, is_for_host| match classifier.sort(&frame) {
                 Some(_) if is_for_host && reaches(self.address, &frame) => {}
-                Some(report) if report.link.is_none() && !self.gate.admits(report.sender, || 1) => {}
+                Some(report) if report.link.is_none() && !self.allowlist.admits(report.sender, || 1) => {}
                 Some(report) => visit(CapturedReport { time: self.clock.vet(report.time), ..report }),
                 None => {
                     self.frames_skipped += 1;
@@ -146,7 +146,7 @@ impl ReportPort {
             reporter.intake.datagrams_dropped =
                 drops + self.mirror.as_mut().map_or(0, |(interface, _)| interface.kernel_drops());
         }
-        reporter.intake.datagrams_refused = self.gate.refused;
+        reporter.intake.datagrams_refused = self.allowlist.refused;
         reporter.intake.frames_skipped = self.frames_skipped;
         log_time_units(&mut reporter.time_units);
         for sender in reporter.ledger().senders {

@@ -132,7 +132,7 @@ pub fn collector(config: &Config, reloader: Reloader) -> Result<Ledger> {
         let (mut collector, (now, step)) = (service.engine.lock(), clock.read());
         step.inspect(|step| collector.follow_clock(*step));
         let has_received = roce.as_mut().map_or(Ok(false), |roce| respond(now, roce, &mut collector))?;
-        if collector.is_urged() {
+        if collector.has_immediate() {
             collector.drain_urgently(now);
         }
         collector.tick(now);

@@ -84,14 +84,14 @@ pub fn reporter(config: &Config, reloader: Reloader) -> Result<Ledger> {
     stop.repeat(|| {
         let deadline = first_rules_by.take();
         for (number, control) in controls.iter().enumerate() {
-            let patience = deadline
+            let timeout = deadline
                 .map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(Instant::now()));
-            let mut event = control.next_event(patience);
+            let mut event = control.next_event(timeout);
             while let Some(ControlEvent::Instruction(Reply::Rules { detect })) = &event {
                 let rules = detect.rules().map_err(anyhow::Error::msg)?;
                 service.engine.lock().reporter.start_over(number, rules, Timestamp::now());
                 // The orders follow at once, and a watch should not miss the first reports.
-                event = control.next_event(patience.min(ORDERS_GRACE));
+                event = control.next_event(timeout.min(ORDERS_GRACE));
             }
             if let Some(ControlEvent::Instruction(Reply::Noted { orders: Some(orders), .. })) = event {
                 service.engine.lock().reporter.taps.apply_orders(number, orders);

@@ -137,7 +137,7 @@ impl Site {
         writes.iter().for_each(|write| collector.respond(requester, Train::single(write)));
         self.replies.send(now, collector.replies());
         if !self.is_drain_stuck {
-            if collector.is_urged() {
+            if collector.has_immediate() {
                 collector.drain_urgently(now);
             }
             collector.tick(now);

@@ -18,7 +18,7 @@ const MOST_MISFITS: u8 = 8;
 const TO_SETTLE: u8 = 2;
 const TO_OVERTURN: u8 = 5;
 /// For a sender whose clocks are never read twice: so long, and so many reports.
-const PATIENCE: (Span, u32) = (Span::from_secs(10), 64);
+const TIMEOUT: (Span, u32) = (Span::from_secs(10), 64);
 const MAX_NODES: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
@@ -105,8 +105,8 @@ impl UnitLearner {
         if let Some(reading) = reading {
             self.follow(time, reading);
         }
-        let has_waited = self.first_reading.is_some_and(|first| time.distance_to(first) >= PATIENCE.0);
-        if self.misfits == MOST_MISFITS || has_waited && self.looks >= PATIENCE.1 {
+        let has_waited = self.first_reading.is_some_and(|first| time.distance_to(first) >= TIMEOUT.0);
+        if self.misfits == MOST_MISFITS || has_waited && self.looks >= TIMEOUT.1 {
             self.settled.get_or_insert(SettledUnit::NoPace);
         }
     }
@@ -124,7 +124,7 @@ impl UnitLearner {
         let start = self.starts.iter().find(|(_, start)| start.node_id == reading.node_id).copied();
         match start {
             None if !is_full => return self.starts.push((time, reading)),
-            None if time.distance_to(self.starts[0].0) < PATIENCE.0 => return,
+            None if time.distance_to(self.starts[0].0) < TIMEOUT.0 => return,
             None => {}
             Some((then, _)) if time.distance_to(then) < SHORTEST_STRETCH.times(1 << self.misfits) => return,
             Some((then, _)) if time < then => self.streak = None,

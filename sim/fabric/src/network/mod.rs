@@ -1,12 +1,12 @@
 //! The simulated network: every frame crosses every queue on its route, and ends in one report.
 
-mod agenda;
 mod attack;
 mod connection;
-mod director;
+mod event_queue;
 mod incident;
 mod queue;
 mod scene;
+mod scheduler;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -23,11 +23,11 @@ use serde::{Deserialize, Serialize};
 pub use incident::{CableEnd, Culprit, Delivery, Enqueuing, Incident, IncidentKind};
 
 use crate::topology::{HOSTS, MAX_ROUTE_LEN, PORTS, Port, Route, SWITCHES, Step, Switch};
-use agenda::Agenda;
 use connection::Connection;
-use director::Director;
+use event_queue::EventQueue;
 use queue::{Queue, time_on_wire};
 use scene::Scene;
+use scheduler::IncidentScheduler;
 use traffic::{Arrival, ELEPHANTS, HOST_PACE, Sender, Style, Traffic, millis};
 
 /// Every port has one queue.
@@ -97,14 +97,14 @@ pub struct Fabric {
     pub enqueuings: Option<Vec<Enqueuing>>,
     now: Timestamp,
     rng: Rng,
-    agenda: Agenda<Action>,
+    pending: EventQueue<Action>,
     traffic: Traffic,
     hosts: [HostLink; HOSTS as usize],
     /// TCP connections that lost a frame, and when they resume.
     stalled: Vec<(Connection, Timestamp)>,
     queues: [Queue; PORTS],
     sequences: [u32; SWITCHES],
-    director: Director,
+    scheduler: IncidentScheduler,
     /// The incident that is playing or comes next.
     scene: Option<Scene>,
     finished: VecDeque<Incident>,
@@ -116,28 +116,28 @@ impl Fabric {
     pub fn new(config: &FabricConfig, start: Timestamp) -> Self {
         let mut rng = Rng::with_seed(config.seed);
         let traffic = Traffic::new(&mut rng);
-        let mut agenda = Agenda::new();
+        let mut pending = EventQueue::new();
         for connection in &traffic.steady {
             // Staggered, so that the refreshes of these flows do not all fall due together.
             let sender = Box::new(Sender::steady(&mut rng, *connection, Timestamp::NEVER));
-            agenda.add(start + millis(&mut rng, 0..=1400), Action::Send(sender));
+            pending.add(start + millis(&mut rng, 0..=1400), Action::Send(sender));
         }
         for arrival in [Arrival::Mouse, Arrival::FanIn] {
-            agenda.add(start, Action::Arrive(arrival));
+            pending.add(start, Action::Arrive(arrival));
         }
         for elephant in 0..ELEPHANTS {
-            agenda.add(start + Span::from_secs(3 * elephant), Action::Arrive(Arrival::Elephant));
+            pending.add(start + Span::from_secs(3 * elephant), Action::Arrive(Arrival::Elephant));
         }
         if config.attacks == Some(true) {
-            agenda.add(start + attack::FIRST_ROUND, Action::Attack);
+            pending.add(start + attack::FIRST_ROUND, Action::Attack);
         }
         let mut fabric = Self {
             deliveries: None,
             enqueuings: None,
             now: start,
-            director: Director::new(rng.fork()),
+            scheduler: IncidentScheduler::new(rng.fork()),
             rng,
-            agenda,
+            pending,
             traffic,
             hosts: Default::default(),
             stalled: Vec::new(),
@@ -157,7 +157,7 @@ impl Fabric {
     /// Runs up to and including `until`. `emit` gets each report's time, its sender's address and its UDP
     /// payload, in time order. How the time is cut into calls makes no difference.
     pub fn advance(&mut self, until: Timestamp, mut emit: impl FnMut(Timestamp, Ipv4Addr, &[u8])) {
-        while let Some((time, action)) = self.agenda.take_due(until) {
+        while let Some((time, action)) = self.pending.take_due(until) {
             self.now = time;
             if let Some(reporter) = self.act(action) {
                 emit(time, reporter.address(), &self.payload);
@@ -205,15 +205,15 @@ impl Fabric {
             Action::Arrive(arrival) => {
                 let (senders, next) = self.traffic.arrive(&mut self.rng, self.now, arrival);
                 for sender in senders {
-                    self.agenda.add(self.now, Action::Send(Box::new(sender)));
+                    self.pending.add(self.now, Action::Send(Box::new(sender)));
                 }
-                self.agenda.add(next, Action::Arrive(arrival));
+                self.pending.add(next, Action::Arrive(arrival));
             }
             Action::Attack => {
                 for (start, sender) in attack::round(self.now) {
-                    self.agenda.add(start, Action::Send(Box::new(sender)));
+                    self.pending.add(start, Action::Send(Box::new(sender)));
                 }
-                self.agenda.add(self.now + attack::ROUND, Action::Attack);
+                self.pending.add(self.now + attack::ROUND, Action::Attack);
             }
             Action::CloseScene => {
                 if self.finished.len() == MAX_UNTAKEN_INCIDENTS {
@@ -227,11 +227,11 @@ impl Fabric {
     }
 
     fn stage_next_incident(&mut self) {
-        let plan = self.director.plan(self.now, &self.traffic.steady);
+        let plan = self.scheduler.plan(self.now, &self.traffic.steady);
         for (start, sender) in plan.senders {
-            self.agenda.add(start, Action::Send(Box::new(sender)));
+            self.pending.add(start, Action::Send(Box::new(sender)));
         }
-        self.agenda.add(plan.scene.period().end + SETTLING, Action::CloseScene);
+        self.pending.add(plan.scene.period().end + SETTLING, Action::CloseScene);
         self.scene = Some(plan.scene);
     }
 
@@ -242,12 +242,12 @@ impl Fabric {
         }
         self.stalled.retain(|(_, resumes)| *resumes > now);
         if let Some((_, resumes)) = self.stalled.iter().find(|(stalled, _)| *stalled == connection) {
-            return self.agenda.add(*resumes, Action::Send(sender));
+            return self.pending.add(*resumes, Action::Send(sender));
         }
         let host = &mut self.hosts[usize::from(connection.src_host.0)];
         if sender.style == Style::Paced {
             if now < host.next_paced_frame {
-                return self.agenda.add(host.next_paced_frame, Action::Send(sender));
+                return self.pending.add(host.next_paced_frame, Action::Send(sender));
             }
             host.next_paced_frame = now + HOST_PACE;
         }
@@ -273,7 +273,7 @@ impl Fabric {
 
         sender.frames_left -= 1;
         if sender.frames_left > 0 {
-            self.agenda.add(now + Span(self.rng.u64(sender.gap.clone())), Action::Send(sender));
+            self.pending.add(now + Span(self.rng.u64(sender.gap.clone())), Action::Send(sender));
         }
     }
 
@@ -282,7 +282,8 @@ impl Fabric {
         let switch = frame.route.steps()[frame.hops_done].ingress.switch();
         let extra =
             self.scene.as_mut().map(|scene| scene.extra_delay(frame.arrived, switch, &frame.connection));
-        self.agenda.add(frame.arrived + FORWARDING_DELAY + extra.unwrap_or_default(), Action::Enqueue(frame));
+        self.pending
+            .add(frame.arrived + FORWARDING_DELAY + extra.unwrap_or_default(), Action::Enqueue(frame));
     }
 
     fn enqueue(&mut self, mut frame: Box<Frame>) -> Option<Switch> {
@@ -320,7 +321,7 @@ impl Fabric {
         };
         frame.hops_done += 1;
         if frame.hops_done == frame.route.steps().len() {
-            self.agenda.add(admitted.first_bit, Action::LeaveSink(frame));
+            self.pending.add(admitted.first_bit, Action::LeaveSink(frame));
         } else {
             self.pass_to_next_switch(frame, admitted.last_bit);
         }

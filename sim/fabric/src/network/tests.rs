@@ -61,7 +61,7 @@ fn every_frame_ends_in_one_report_in_time_order_and_in_sequence() {
         (*expected, latest, reports) = (*expected + 1, report.time, reports + 1);
     });
     let is_frame = |action: &&Action| matches!(action, Action::Enqueue(_) | Action::LeaveSink(_));
-    assert_eq!(fabric.frames_sent(), reports + fabric.agenda.items().filter(is_frame).count() as u64);
+    assert_eq!(fabric.frames_sent(), reports + fabric.pending.items().filter(is_frame).count() as u64);
     assert!((5_000..30_000).contains(&(reports / 20)), "{reports} reports");
 }
 
@@ -227,7 +227,7 @@ fn incidents_recur_in_varied_places_while_the_work_in_hand_stays_bounded() {
     let mut fabric = fabric(5, true);
     for second in 1..=120 {
         fabric.advance(START + Span::from_secs(second), |_, _, _| {});
-        assert!(fabric.agenda.items().count() < 500 && fabric.stalled.len() < 100);
+        assert!(fabric.pending.items().count() < 500 && fabric.stalled.len() < 100);
     }
     let incidents = fabric.take_incidents();
     assert!(incidents.windows(2).all(|pair| pair[0].end + Span::from_secs(1) < pair[1].start));

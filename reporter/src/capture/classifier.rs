@@ -40,7 +40,7 @@ impl<'a> CapturedReport<'a> {
 }
 
 /// A port is a report port once anything sent to it has decoded.
-pub struct Sorter {
+pub struct Classifier {
     is_report_port: Box<[bool; 1 << 16]>,
     /// The user has named the ports, and wants nothing else.
     is_fixed: bool,
@@ -48,7 +48,7 @@ pub struct Sorter {
     pub(super) formats: Formats,
 }
 
-impl Sorter {
+impl Classifier {
     /// With `only_ports` empty, the report ports are found from the traffic.
     pub fn new(only_ports: &[u16], config: &ReporterConfig) -> Self {
         let mut is_report_port = Box::new([false; _]);

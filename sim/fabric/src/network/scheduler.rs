@@ -23,7 +23,7 @@ const STREAM_SERVICES: [Service; 2] = [(UDP, 5004), (UDP, 5201)];
 /// A culprit's connection stays open this long, for whoever follows an incident to its flows.
 const CULPRIT_LIFETIME: Span = Span::from_secs(45);
 
-pub struct Director {
+pub struct IncidentScheduler {
     rng: Rng,
     /// The rest of a round that has each kind once, the next kind last.
     round: Vec<IncidentKind>,
@@ -35,7 +35,7 @@ pub struct Plan {
     pub senders: Vec<(Timestamp, Sender)>,
 }
 
-impl Director {
+impl IncidentScheduler {
     pub fn new(rng: Rng) -> Self {
         Self { rng, round: IncidentKind::ALL.into_iter().rev().collect() }
     }

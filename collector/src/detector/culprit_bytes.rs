@@ -21,9 +21,9 @@ struct Count {
 }
 
 #[derive(Default)]
-pub struct Fillers(HashMap<QueueKey, Vec<Count>>);
+pub struct CulpritBytes(HashMap<QueueKey, Vec<Count>>);
 
-impl Fillers {
+impl CulpritBytes {
     pub(super) fn note(
         &mut self,
         record: &Record<'_>,

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use hopscope_model::Timestamp;
 
-pub struct Agenda<T> {
+pub struct EventQueue<T> {
     entries: BinaryHeap<Entry<T>>,
     added: u64,
 }
@@ -17,7 +17,7 @@ struct Entry<T> {
     item: T,
 }
 
-impl<T> Agenda<T> {
+impl<T> EventQueue<T> {
     pub fn new() -> Self {
         Self { entries: BinaryHeap::new(), added: 0 }
     }

@@ -2,14 +2,14 @@
 
 use crate::CollectorError;
 
-pub enum Chance {
+pub enum Random {
     /// Repeatable, for a collector that no socket leads to.
     Seeded(fastrand::Rng),
     /// The kernel's generator: knowing one number says nothing of the next.
     System,
 }
 
-impl Chance {
+impl Random {
     pub fn new(seed: Option<u64>) -> Self {
         seed.map_or(Self::System, |seed| Self::Seeded(fastrand::Rng::with_seed(seed)))
     }
@@ -32,7 +32,7 @@ mod tests {
     fn only_a_seed_makes_numbers_repeat() {
         let first = |seed| {
             fastrand::seed(1);
-            Chance::new(seed).draw(64).unwrap()
+            Random::new(seed).draw(64).unwrap()
         };
         assert_eq!(first(Some(7)), first(Some(7)));
         assert_ne!(first(None), first(None));
