@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use hopscope_exporters::ReadError;
-use hopscope_model::{FlowSummary, Page, Timestamp};
+use hopscope_model::{FlowSummary, Listing, Page, Timestamp};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
@@ -149,7 +149,8 @@ async fn ledger(State(context): State<Context>) -> ApiResult {
 
 async fn gaps(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
     let mut parameters = Parameters::new(pairs);
-    let (since, until, limit) = (parameters.time("since")?, parameters.time("until")?, parameters.limit()?);
+    let (filters, limit) = (parameters.filters(Listing::Gaps)?, parameters.limit()?);
+    let (since, until) = (filters.flow_filter(now()).since, filters.until(now()));
     parameters.finish()?;
     let gaps = context.answer(|appliance| appliance.gaps()).await?.into_iter().rev();
     let items = gaps
@@ -162,7 +163,7 @@ async fn gaps(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult 
 
 async fn events(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
     let mut parameters = Parameters::new(pairs);
-    let (query, paging) = (parameters.event_query()?, parameters.paging()?);
+    let (query, paging) = (parameters.filters(Listing::Events)?.event_query(now()), parameters.paging()?);
     parameters.finish()?;
     context
         .answer(move |appliance| {
@@ -175,7 +176,8 @@ async fn events(State(context): State<Context>, Query(pairs): Pairs) -> ApiResul
 /// A long poll, since a browser's `EventSource` cannot send a token.
 async fn live_events(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
     let mut parameters = Parameters::new(pairs);
-    let (query, paging) = (Arc::new(parameters.event_query()?), parameters.paging()?);
+    let (query, paging) =
+        (Arc::new(parameters.filters(Listing::Events)?.event_query(now())), parameters.paging()?);
     let deadline = Instant::now() + parameters.wait()?;
     parameters.finish()?;
     let parse =
@@ -199,14 +201,14 @@ async fn live_events(State(context): State<Context>, Query(pairs): Pairs) -> Api
 
 async fn flows(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
     let mut parameters = Parameters::new(pairs);
-    let (filter, paging) = (parameters.flow_filter()?, parameters.paging()?);
-    let admits_live_flows = parameters.admits_live_flows()?;
+    let (filters, paging) = (parameters.filters(Listing::Flows)?, parameters.paging()?);
     parameters.finish()?;
     context
         .answer(move |appliance| {
-            let page = appliance.flows(&filter, paging.limit, paging.cursor.as_deref())?;
+            let page =
+                appliance.flows(&filters.flow_filter(now()), paging.limit, paging.cursor.as_deref())?;
             let none = Page::<FlowSummary> { items: Vec::new(), next: None };
-            Ok(Json(if admits_live_flows { page } else { none }).into_response())
+            Ok(Json(if filters.admits_live_flows() { page } else { none }).into_response())
         })
         .await
 }

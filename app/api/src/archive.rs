@@ -7,12 +7,12 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use hopscope_archive::{ArchiveError, Selection, WatchError, parquet_of};
-use hopscope_model::{MAX_PAGE, Page};
+use hopscope_model::{Listing, MAX_PAGE, Page};
 use hopscope_wire::orders::Watch;
 
 use crate::ApiError;
 use crate::api::{ApiResult, Context, Pairs};
-use crate::parameters::{Parameters, number};
+use crate::parameters::Parameters;
 
 const MAX_PARQUET_PAGE: usize = 500_000;
 const MAX_COLUMNS: usize = 4000;
@@ -66,12 +66,16 @@ async fn remove_watch(State(context): State<Context>, Query(pairs): Pairs) -> Ap
 }
 
 fn selection(parameters: &mut Parameters) -> Result<Selection, ApiError> {
-    let filter = parameters.flow_filter()?;
-    if filter.node.is_some() {
+    if parameters.has("node") {
         return Err(ApiError::BadRequest("node: packets are stored by flow, without their path".to_owned()));
     }
-    let (vlan, vni) = (parameters.take("vlan", number)?, parameters.take("vni", number)?);
-    Ok(Selection { filter, vlan, vni, until: parameters.time("until")? })
+    let (filters, now) = (parameters.filters(Listing::Packets)?, crate::now());
+    Ok(Selection {
+        filter: filters.flow_filter(now),
+        vlan: filters.vlan,
+        vni: filters.vni,
+        until: filters.until(now),
+    })
 }
 
 async fn packets(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {

@@ -6,11 +6,11 @@ use axum::routing::get;
 use axum::{Json, Router};
 use hopscope_explain::{Downtime, History, Question};
 use hopscope_exporters::{JournalReader, ReadError};
-use hopscope_model::{Event, EventQuery, MAX_PAGE, OngoingCongestion};
+use hopscope_model::{Event, EventQuery, Listing, MAX_PAGE, OngoingCongestion};
 use serde_json::json;
 
 use crate::api::{ApiResult, Context, Pairs};
-use crate::parameters::{Parameters, number};
+use crate::parameters::Parameters;
 use crate::{ApiError, now};
 
 /// What answers are worked out from.
@@ -61,13 +61,9 @@ async fn congestion(State(context): State<Context>, Query(pairs): Pairs) -> ApiR
 
 async fn why(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
     let mut parameters = Parameters::new(pairs);
-    let question = Question {
-        filter: parameters.flow_filter()?,
-        until: parameters.time("until")?,
-        egress_port: parameters.take("egress_port", number)?,
-        queue_id: parameters.take("queue_id", number)?,
-        event: parameters.take("event", str::parse)?,
-    };
+    let filters = parameters.filters(Listing::Why)?;
+    let EventQuery { filter, until, egress_port, queue_id, .. } = filters.event_query(now());
+    let question = Question { filter, until, egress_port, queue_id, event: filters.event };
     let (limit, profile) = (parameters.limit()?.unwrap_or(1), context.profile.clone());
     parameters.finish()?;
     answer(&context, move |history| hopscope_explain::why(history, &question, &profile.names, limit)).await
@@ -75,7 +71,7 @@ async fn why(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
 
 async fn incidents(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
     let mut parameters = Parameters::new(pairs);
-    let (filter, until) = (parameters.flow_filter()?, parameters.time("until")?);
+    let EventQuery { filter, until, .. } = parameters.filters(Listing::Incidents)?.event_query(now());
     let (limit, profile) = (parameters.limit()?.unwrap_or(100), context.profile.clone());
     parameters.finish()?;
     answer(&context, move |history| {
@@ -86,7 +82,8 @@ async fn incidents(State(context): State<Context>, Query(pairs): Pairs) -> ApiRe
 
 async fn paths(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
     let mut parameters = Parameters::new(pairs);
-    let (filter, time) = (parameters.flow_filter()?, parameters.time("at")?.unwrap_or_else(now));
+    let filters = parameters.filters(Listing::Paths)?;
+    let (filter, time) = (filters.flow_filter(now()), filters.at(now()).unwrap_or_else(now));
     let limit = parameters.limit()?.unwrap_or(100);
     parameters.finish()?;
     answer(&context, move |history| hopscope_explain::paths_at(history, &filter, time, limit)).await

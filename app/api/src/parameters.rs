@@ -2,13 +2,9 @@
 //! would give a wrong answer that looks right.
 
 use std::fmt::Display;
-use std::str::FromStr;
 use std::time::Duration;
 
-use hopscope_model::{
-    EventQuery, EventType, FlowFilter, MAX_PAGE, Reason, Span, Timestamp, parse_prefix, parse_protocol,
-    parse_since,
-};
+use hopscope_model::{FilterKind, Filters, Listing, MAX_PAGE, Span};
 
 use crate::ApiError;
 
@@ -25,10 +21,6 @@ pub struct Paging {
 
 fn bad(name: &str, cause: impl Display) -> ApiError {
     ApiError::BadRequest(format!("{name}: {cause}"))
-}
-
-pub fn number<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
-    text.trim().parse().map_err(|error| format!("`{text}` is not usable: {error}"))
 }
 
 impl Parameters {
@@ -59,14 +51,24 @@ impl Parameters {
         }
     }
 
-    /// Repeated, or separated by commas.
-    fn take_list<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Vec<T>, ApiError> {
-        let values = self.take_all(name);
-        values
-            .iter()
-            .flat_map(|value| value.split(','))
-            .map(|item| item.trim().parse().map_err(|cause| bad(name, cause)))
-            .collect()
+    /// Takes every filter that applies to the listing.
+    pub fn filters(&mut self, listing: Listing) -> Result<Filters, ApiError> {
+        let mut filters = Filters::default();
+        for filter in listing.filters() {
+            let values = self.take_all(filter.name);
+            if values.len() > 1 && filter.kind != FilterKind::Names {
+                return Err(bad(filter.name, "given more than once"));
+            }
+            if !values.is_empty() {
+                (filter.set)(&mut filters, &values.join(",")).map_err(|cause| bad(filter.name, cause))?;
+            }
+        }
+        Ok(filters)
+    }
+
+    /// Whether a parameter is given and not yet taken.
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(given, _)| given == name)
     }
 
     pub fn limit(&mut self) -> Result<Option<usize>, ApiError> {
@@ -80,39 +82,11 @@ impl Parameters {
         })
     }
 
-    /// A time, or a duration before now.
-    pub fn time(&mut self, name: &str) -> Result<Option<Timestamp>, ApiError> {
-        self.take(name, |text| parse_since(text, crate::now()))
-    }
-
     pub fn paging(&mut self) -> Result<Paging, ApiError> {
         Ok(Paging {
             limit: self.limit()?.unwrap_or(DEFAULT_LIMIT),
             cursor: self.take("cursor", |text| Ok(text.to_owned()))?,
         })
-    }
-
-    pub fn flow_filter(&mut self) -> Result<FlowFilter, ApiError> {
-        Ok(FlowFilter {
-            src_ip: self.take("src_ip", parse_prefix)?,
-            dst_ip: self.take("dst_ip", parse_prefix)?,
-            src_port: self.take("src_port", number)?,
-            dst_port: self.take("dst_port", number)?,
-            protocol: self.take("protocol", parse_protocol)?,
-            node: self.take("node", number)?,
-            since: self.time("since")?,
-        })
-    }
-
-    /// Whether `type` and `reason` allow the events that describe a live flow.
-    pub fn admits_live_flows(&mut self) -> Result<bool, ApiError> {
-        let (types, reasons) = (self.take_list("type")?, self.take_list("reason")?);
-        let is_of_flow = |kind: &EventType| {
-            matches!(kind, EventType::FlowPath | EventType::FlowLatency | EventType::HopLatency)
-        };
-        let is_live = |reason: &Reason| matches!(reason, Reason::New | Reason::Change | Reason::Refresh);
-        Ok((types.is_empty() || types.iter().any(is_of_flow))
-            && (reasons.is_empty() || reasons.iter().any(is_live)))
     }
 
     pub fn wait(&mut self) -> Result<Duration, ApiError> {
@@ -121,17 +95,6 @@ impl Parameters {
             wait.ok_or_else(|| format!("`{text}` is not a duration from 0s to {MAX_WAIT}"))
         })?;
         Ok(wait.unwrap_or(DEFAULT_WAIT).into())
-    }
-
-    pub fn event_query(&mut self) -> Result<EventQuery, ApiError> {
-        Ok(EventQuery {
-            filter: self.flow_filter()?,
-            types: self.take_list("type")?,
-            reasons: self.take_list("reason")?,
-            egress_port: self.take("egress_port", number)?,
-            queue_id: self.take("queue_id", number)?,
-            until: self.time("until")?,
-        })
     }
 
     pub fn finish(self) -> Result<(), ApiError> {

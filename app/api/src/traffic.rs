@@ -6,7 +6,7 @@ use std::str::FromStr;
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::response::IntoResponse;
-use hopscope_model::{FlowKey, Timestamp, parse_protocol};
+use hopscope_model::{FlowKey, Listing, parse_protocol};
 use hopscope_sketches::Rank;
 use hopscope_wire::memory::{CounterStore, MAX_COPIES};
 use hopscope_wire::record::MAX_KEY_LEN;
@@ -38,12 +38,13 @@ fn required<T>(value: Option<T>, name: &str) -> Result<T, ApiError> {
 /// `answer` is null until an epoch has ended.
 pub async fn answer(State(context): State<Context>, Query(pairs): Pairs) -> ApiResult {
     let mut parameters = Parameters::new(pairs);
-    let (filter, paging) = (parameters.flow_filter()?, parameters.paging()?);
-    let (rank, at) = (parameters.take("by", Rank::from_str)?, parameters.take("at", Timestamp::from_str)?);
-    parameters.finish()?;
-    if filter.since.is_some() || paging.cursor.is_some() {
+    let (filters, paging) = (parameters.filters(Listing::Traffic)?, parameters.paging()?);
+    let (filter, at) = (filters.flow_filter(crate::now()), filters.at(crate::now()));
+    let rank = parameters.take("by", Rank::from_str)?;
+    if parameters.has("since") || paging.cursor.is_some() {
         return Err(bad("since, cursor: an answer is of one epoch, which `at` chooses"));
     }
+    parameters.finish()?;
     let traffic = context.answer(|appliance| appliance.traffic()).await?;
     let answers = traffic.answers();
     let chosen = answers.iter().find(|answer| {

@@ -102,6 +102,12 @@ macro_rules! named_enum {
             }
         }
 
+        impl std::fmt::Display for $type {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                out.write_str(self.name())
+            }
+        }
+
         impl FromStr for $type {
             type Err = UnknownName;
             fn from_str(text: &str) -> Result<Self, UnknownName> {

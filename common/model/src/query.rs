@@ -1,11 +1,11 @@
-//! The filter vocabulary that the commands and the HTTP API share.
+//! Which flows and events a query matches.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Span, Timestamp};
+use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Timestamp, When};
 
 /// The most items that one request returns.
 pub const MAX_PAGE: usize = 1000;
@@ -137,16 +137,13 @@ pub fn parse_protocol(text: &str) -> Result<u8, String> {
 
 /// A time, or a duration counted back from `now`.
 pub fn parse_since(text: &str, now: Timestamp) -> Result<Timestamp, String> {
-    Span::refuse_months(text)?;
-    (text.parse::<Span>().map(|age| now - age).or_else(|_| text.parse())).map_err(|_| {
-        format!("`{text}` is neither a duration such as 5m nor a time such as 2026-01-05T10:00:00Z")
-    })
+    Ok(text.parse::<When>()?.resolve(now))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::LinkKey;
+    use crate::{LinkKey, Span};
 
     #[test]
     fn flow_conditions_reach_congestion_through_its_flows_and_never_match_a_bare_queue() {

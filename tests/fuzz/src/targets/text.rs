@@ -51,7 +51,7 @@ fn query(text: &str) {
     let pairs = text.split('&').filter_map(|pair| pair.split_once('='));
     let mut parameters = Parameters::new(pairs.map(|(name, value)| (name.into(), value.into())).collect());
     assert!(parameters.paging().ok().is_none_or(|paging| (1..=1000).contains(&paging.limit)));
-    let _ = (parameters.event_query(), parameters.wait(), parameters.finish());
+    let _ = (parameters.filters(hopscope_model::Listing::Events), parameters.wait(), parameters.finish());
 }
 
 /// A request that is let through has an origin on its own host, or on the one that is allowed.
