@@ -1,4 +1,4 @@
-//! The `[journal]`, `[influx]` and `[kafka]` sections.
+//! The `[influx]` and `[kafka]` sections.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -26,17 +26,6 @@ const RESERVED_PROPERTIES: [&str; 7] = [
     "delivery.report.only.error",
     "transactional.id",
 ];
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct JournalConfig {
-    pub max_mib: u64,
-    /// Counted from when an event was written, since a replay's events may be old already.
-    pub max_age: Span,
-    /// Not a setting. A journal that is removed at the end need not reach the disk.
-    #[serde(skip)]
-    pub is_temporary: bool,
-}
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -82,12 +71,6 @@ pub struct KafkaConfig {
     pub properties: BTreeMap<String, String>,
 }
 
-impl Default for JournalConfig {
-    fn default() -> Self {
-        Self { max_mib: 1024, max_age: WEEK, is_temporary: false }
-    }
-}
-
 impl Default for InfluxConfig {
     fn default() -> Self {
         Self {
@@ -131,14 +114,6 @@ fn require(holds: bool, complaint: &str) -> Result<(), String> {
 fn within<T: PartialOrd + fmt::Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<(), String> {
     let complaint = format!("{key} must be from {} to {}, not {value}", range.start(), range.end());
     require(range.contains(&value), &complaint)
-}
-
-impl JournalConfig {
-    /// The error names the key at fault.
-    pub fn check(&self) -> Result<(), String> {
-        within("journal.max_mib", self.max_mib, 1..=1 << 22)?;
-        require(self.max_age >= Span::from_secs(1), "journal.max_age must be at least 1s")
-    }
 }
 
 impl InfluxConfig {
@@ -323,7 +298,7 @@ mod tests {
     fn check(section: &str, key: &str, value: Value) -> Result<(), String> {
         let settings = json!({ key: value });
         match section {
-            "journal" => from_value::<JournalConfig>(settings).unwrap().check(),
+            "journal" => from_value::<hopscope_journal::JournalConfig>(settings).unwrap().check(),
             "influx" => from_value::<InfluxConfig>(settings).unwrap().check(),
             _ => from_value::<KafkaConfig>(settings).unwrap().check(),
         }

@@ -19,9 +19,10 @@ mod state;
 mod traffic;
 
 pub use access::{CaFile, SaslMechanism};
-pub use config::{InfluxConfig, JournalConfig, KafkaConfig};
+pub use config::{InfluxConfig, KafkaConfig};
 pub use error::{ExportError, ReadError};
 pub use exporters::Exporters;
+pub use hopscope_journal::JournalConfig;
 pub use influx::database::{InfluxFindings, inspect as inspect_influx};
 pub use influx::reply::interpret as interpret_influx_reply;
 pub use journal::{Hole, JournalReader, RowEncoder, Stretch, decode as decode_row};

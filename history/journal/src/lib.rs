@@ -1,0 +1,5 @@
+//! The journal: every event, in order, on disk.
+
+mod config;
+
+pub use config::JournalConfig;
