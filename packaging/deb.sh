@@ -37,7 +37,7 @@ add_files() {
     "$binary" completions zsh | add usr/share/zsh/vendor-completions/_hopscope
     "$binary" completions fish | add usr/share/fish/vendor_completions.d/hopscope.fish
     copyright | add usr/share/doc/hopscope/copyright
-    install -m 644 "$root"/docs/*.{md,json} "$tree/usr/share/doc/hopscope/"
+    cp -r --no-preserve=mode "$root"/docs/* "$tree/usr/share/doc/hopscope/"
 }
 
 add_control() {

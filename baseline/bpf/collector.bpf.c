@@ -1,5 +1,5 @@
 // The baseline collector: parses reports, keeps the tables and detects events in the kernel, and sends only
-// events up. It follows the rules of docs/detection.md, as the DTA pipeline does.
+// events up. It follows the rules of docs/reference/events.md, as the DTA pipeline does.
 
 #include "flows.h"
 #include "ports.h"

@@ -1,4 +1,7 @@
-"""The control connection to one collector, kept up by a thread of its own. docs/formats.md has the messages."""
+"""The control connection to one collector, kept up by a thread of its own.
+
+docs/reference/wire-formats.md has the messages.
+"""
 
 import json
 import logging

@@ -175,7 +175,7 @@ def test_a_reporter_needs_none_of_the_sinks_files(file):
 
 
 def test_the_manual_names_every_setting():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     keys = [f"{section}.{key}" for section, table in shown().items() for key in table]
     assert len(keys) > 50
     assert [key for key in keys if not re.search(rf"\b{key.partition('.')[2]}\b", manual)] == []

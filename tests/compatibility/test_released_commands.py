@@ -47,7 +47,7 @@ def is_setting(key):
 def test_settings_and_their_defaults():
     (defaults,) = run_json("config", "show")
     # Those with no default are not shown, and have to be tried.
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     named = {
         *re.findall(r"`([a-z]+\.[a-z_.]+)`", manual),
         *(fact.split()[0] for fact in released("settings")),

@@ -16,7 +16,7 @@ TOPICS = ["flows", "queues", "links", "congestion", "drops"]
 
 
 def owner(flow, names):
-    """By docs/formats.md, for an IPv4 flow."""
+    """By docs/reference/wire-formats.md, for an IPv4 flow."""
     key = bytes([4, flow.protocol, 0, 0]) + ip_address(flow.src_ip).packed + ip_address(flow.dst_ip).packed
     crc = 0
     for byte in key + flow.src_port.to_bytes(2) + flow.dst_port.to_bytes(2):

@@ -1,4 +1,4 @@
-"""Event IDs against the algorithm as docs/formats.md gives it, and against its published vectors."""
+"""Event IDs against the algorithm in docs/reference/wire-formats.md, and against its published vectors."""
 
 import json
 from ipaddress import ip_address

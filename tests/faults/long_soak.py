@@ -32,7 +32,7 @@ TIGHT = settings(
         "watch.flows": "[{dst_port = 53}]",
     }
 )
-# What docs/exporters.md allows the journal beyond its cap, and one file being written in each folder.
+# What docs/reference/limits.md allows the journal beyond its cap, and one file being written in each folder.
 DISK_LIMIT_MIB = sum(CAPS_MIB.values()) + 1 + 17 + 4
 GROWTH_LIMIT_MIB = 4
 

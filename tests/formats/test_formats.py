@@ -1,4 +1,4 @@
-"""Each report version, carrier and dialect of docs/reports.md, from bytes that hopscope's encoder never saw."""
+"""Each format and dialect of docs/reference/reports.md, from bytes that hopscope's encoder never saw."""
 
 import random
 import subprocess

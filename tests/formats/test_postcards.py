@@ -238,7 +238,7 @@ def test_a_bmv2_capture_of_int_mx_is_joined_without_its_false_latencies(captures
 
 
 def dta_postcard(sequence, node, hop_limit):
-    """As docs/formats.md has it, from a switch that keeps no time."""
+    """As docs/reference/wire-formats.md has it, from a switch that keeps no time."""
     header = struct.pack("!BBxxHHI", 0x85, 1, 9, 1, sequence)
     fields = struct.pack("!BBBxIH2xIIIQ", 2, 3, hop_limit, node, 7, 100 * node, 1, 2**32 - 1, 0)
     addresses = IPv4Address(FLOW["src_ip"]).packed + IPv4Address(FLOW["dst_ip"]).packed

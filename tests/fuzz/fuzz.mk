@@ -1,4 +1,4 @@
-# libFuzzer on our parsers. docs/contributing.md says what to do with a finding.
+# libFuzzer on our parsers. docs/internals/contributing.md says what to do with a finding.
 
 FUZZ_TARGETS ?= $(filter-out mod,$(basename $(notdir $(wildcard tests/fuzz/src/targets/*.rs))))
 FUZZ_SECONDS ?= 600

@@ -1,4 +1,4 @@
-"""The P4 reporter on simple_switch. Its reports are compared with docs/formats.md, byte for byte."""
+"""The P4 reporter on simple_switch. Its reports must match docs/reference/wire-formats.md, byte for byte."""
 
 import random
 import socket

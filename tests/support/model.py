@@ -1,4 +1,4 @@
-"""Detection as docs/detection.md describes it, done the slow way: every report, every key, no filtering."""
+"""Detection as in docs/reference/events.md, done the slow way: every report, every key, no filtering."""
 
 from dataclasses import dataclass, field
 

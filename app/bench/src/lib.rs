@@ -1,4 +1,4 @@
-//! `hopscope bench`. `docs/performance.md` says what each figure includes.
+//! `hopscope bench`. `docs/internals/performance.md` says what each figure includes.
 
 pub mod compare;
 mod in_memory;

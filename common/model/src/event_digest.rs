@@ -1,4 +1,4 @@
-//! The first half of an event's ID. `docs/formats.md` specifies it, and it must never change.
+//! The first half of an event's ID. `docs/reference/wire-formats.md` specifies it, and it must never change.
 //!
 //! It gives what foldhash 0.2 gives on x86-64, where the first IDs were made. That crate and `std::hash` both
 //! leave their output open, so neither is used.

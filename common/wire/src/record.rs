@@ -1,5 +1,5 @@
 //! What reporters put in slots and entries: a key, a common header and a payload.
-//! `docs/formats.md` has the layout.
+//! `docs/reference/wire-formats.md` has the layout.
 
 use std::net::IpAddr;
 use std::num::NonZeroU32;

@@ -6,7 +6,7 @@
 //! - A commit is on the disk within a second, and its bookmark is made known only then.
 //! - A row that fails its checksum is a gap, as a retired row is.
 //!
-//! `docs/exporters.md` gives the format.
+//! `docs/reference/stored-files.md` gives the format.
 
 mod damage;
 mod decode;

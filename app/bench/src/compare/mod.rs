@@ -1,4 +1,4 @@
-//! `hopscope compare`. `docs/baseline.md` says what each figure includes.
+//! `hopscope compare`. `docs/internals/baseline.md` says what each figure includes.
 
 mod agreement;
 mod delay;

@@ -1,4 +1,4 @@
-//! Direct Telemetry Access: one report in each UDP datagram. `docs/formats.md` has the layout.
+//! Direct Telemetry Access: one report in each UDP datagram. `docs/reference/wire-formats.md` has the layout.
 
 mod aggregation;
 mod postcard;

@@ -40,7 +40,7 @@ impl TimeUnit {
     }
 }
 
-/// The settings of one sender. `docs/reports.md` explains each.
+/// The settings of one sender. `docs/reference/reports.md` explains each.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Format {
     pub dialect: Dialect,
