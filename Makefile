@@ -8,7 +8,7 @@ SERVICES := scripts/services.sh
 DEBUG_BUILD := cargo build --workspace --all-targets --locked
 CAPPED := prlimit --data=2147483648 --cpu=600
 
-.PHONY: help build demo test lint test-rust test-system test-rdma test-faults soak test-compose test-limits record-interface dashboards bench deb wheel audit build-tools test-tools
+.PHONY: help build demo test lint test-rust test-system test-rdma test-faults soak test-compose test-limits record-interface reference dashboards bench deb wheel audit build-tools test-tools
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 16
@@ -73,6 +73,9 @@ record-interface: test-tools ## Add what is new in the public interface to its s
 	$(DEBUG_BUILD)
 	$(VENV)/bin/pytest tests/compatibility/write_fixtures.py
 	HOPSCOPE_RECORD=true $(SERVICES) run $(VENV)/bin/pytest tests/compatibility $(ARGS)
+
+reference: build-tools ## Write the generated reference pages and schemas again
+	UPDATE_EXPECT=1 cargo test --workspace --locked reference_
 
 dashboards: test-tools ## Write the Grafana dashboards and alert rules again
 	$(VENV)/bin/python -m dashboards.generator

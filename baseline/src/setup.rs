@@ -45,15 +45,7 @@ impl Default for Setup {
 
 impl From<SenderFormat> for Format {
     fn from(format: SenderFormat) -> Self {
-        let dialect = match format.dialect {
-            Dialect::Auto | Dialect::Bmv2 => 0,
-            Dialect::SdFabric => 1,
-            Dialect::Spec | Dialect::NoviFlow => 2,
-            Dialect::Onos => 3,
-            Dialect::IntCollector => 4,
-            Dialect::Geant => 5,
-        };
-        Self { dialect, ns_per_unit: format.ns_per_unit }
+        Self { dialect: format.dialect.variant() as u32, ns_per_unit: format.ns_per_unit }
     }
 }
 

@@ -150,6 +150,7 @@ impl Collector {
         // Only now can nothing more land, so that the lists' tails are their heads.
         self.drain_lists(now);
         let (stores, lists) = self.regions[2 * CLASSES..].split_at(self.declared.stores.len());
+        let (lists, aggregates) = lists.split_at(self.declared.lists.len());
         let declared_stores = self.declared.stores.iter().zip(stores).map(|(store, &region)| {
             control::DeclaredStore { id: store.config.id, layout: store.config.layout(), region }
         });
@@ -168,18 +169,16 @@ impl Collector {
             stores: std::array::from_fn(|class| self.regions[class]),
             lists: std::array::from_fn(|class| self.regions[CLASSES + class]),
             list_heads: self.drain.lists.each_ref().map(|list| list.tail()),
-            receives: Some(self.config.receives),
-            memory: Some(self.declared.run),
+            receives: self.config.receives,
+            memory: self.declared.run,
             earlier: self.earlier,
             declared_stores: declared_stores.collect(),
             declared_lists: declared_lists.collect(),
-            aggregates: self.regions.last_chunk().map(|&[open, flows, ports, sketches]| {
-                control::Aggregates {
-                    counters: [open, flows, ports],
-                    sketches,
-                    atomics: self.responder.atomics(),
-                }
-            }),
+            aggregates: control::Aggregates {
+                counters: std::array::from_fn(|store| aggregates[store]),
+                sketches: aggregates[3],
+                atomics: self.responder.atomics(),
+            },
         })
     }
 

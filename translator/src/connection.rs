@@ -69,7 +69,7 @@ impl Connection {
     /// The report has passed [`Self::check`].
     #[inline(always)]
     pub fn write(&mut self, now: Timestamp, header: &Header, body: &[u8], output: &mut PacketBatch) {
-        let wake = header.flags.has(Flags::IMMEDIATE) && self.descriptor.receives != Some(0);
+        let wake = header.flags.has(Flags::IMMEDIATE) && self.descriptor.receives != 0;
         if wake {
             // What the collector wakes to must not overtake earlier entries.
             self.flush(output);

@@ -36,8 +36,8 @@ pub struct Essentials {
     limit: usize,
     /// The memory that they were written to.
     memory: Option<u64>,
-    /// By the collector's last word. `None` if it does not say.
-    stored: Option<[u32; 3]>,
+    /// By the collector's last word.
+    stored: [u32; 3],
     /// Reports that their reporters may now forget. The caller takes them.
     pub settled: Vec<Serial>,
 }
@@ -48,7 +48,7 @@ fn is_before(place: u32, limit: u32) -> bool {
 
 impl Essentials {
     pub fn new(limit: usize) -> Self {
-        Self { lines: BTreeMap::new(), count: 0, limit, memory: None, stored: None, settled: Vec::new() }
+        Self { lines: BTreeMap::new(), count: 0, limit, memory: None, stored: [0; 3], settled: Vec::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -72,13 +72,13 @@ impl Essentials {
     }
 
     pub fn hear_stored(&mut self, stored: [u32; 3]) {
-        self.stored = self.stored.map(|_| stored);
+        self.stored = stored;
     }
 
     /// Works out, for a new connection, what has to be written again.
     pub fn start_over(&mut self, connection: &Connection, counts: &mut TranslatorLedger) {
         let Descriptor { memory, earlier, .. } = connection.descriptor;
-        let is_same_memory = memory.is_some() && memory == self.memory;
+        let is_same_memory = Some(memory) == self.memory;
         let journalled = earlier.filter(|earlier| !is_same_memory && Some(earlier.memory) == self.memory);
         for (list, line) in &mut self.lines {
             if let (Some(Target::Class(class)), Some(journalled)) = (list, journalled) {
@@ -106,9 +106,9 @@ impl Essentials {
             });
         }
         if !is_same_memory {
-            self.stored = memory.map(|_| connection.descriptor.list_heads);
+            self.stored = connection.descriptor.list_heads;
         }
-        self.memory = memory;
+        self.memory = Some(memory);
     }
 
     /// Forgets what is safe, and writes what waits.
@@ -121,13 +121,13 @@ impl Essentials {
     ) {
         for (target, line) in self.lines.iter_mut().filter(|(_, line)| !line.reports.is_empty()) {
             let list = target.and_then(|target| connection.lists.get(&target));
-            let (safe, room) = match (target, self.stored, list) {
+            let (safe, room) = match (target, list) {
                 // A NIC would overwrite entries that have yet to be drained.
-                (Some(Target::Class(class)), Some(stored), Some(list)) => {
-                    let safe = stored[*class as usize];
+                (Some(Target::Class(class)), Some(list)) => {
+                    let safe = self.stored[*class as usize];
                     (safe, list.cells().saturating_sub(list.head.wrapping_sub(safe)) as usize)
                 }
-                (_, _, Some(list)) => (list.confirmed, usize::MAX),
+                (_, Some(list)) => (list.confirmed, usize::MAX),
                 _ => (connection.queue_pair.confirmed as u32, usize::MAX),
             };
             let mut head = list.map(|list| list.head);

@@ -123,11 +123,9 @@ pub struct Descriptor {
     /// The sequence number of each list's next entry.
     pub list_heads: [u32; 3],
     /// Receives kept posted. With none, a write must not carry immediate data.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub receives: Option<u32>,
-    /// Names this run's memory. A collector that gives it also says what it has `stored`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub memory: Option<u64>,
+    pub receives: u32,
+    /// Names this run's memory.
+    pub memory: u64,
     /// How far the journal got in the lists of an earlier run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier: Option<ListPositions>,
@@ -135,8 +133,7 @@ pub struct Descriptor {
     pub declared_stores: Vec<DeclaredStore>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub declared_lists: Vec<DeclaredList>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub aggregates: Option<Aggregates>,
+    pub aggregates: Aggregates,
 }
 
 /// The memory for Key-Increment and Sketch-Merge.
@@ -194,7 +191,7 @@ impl Descriptor {
                 .declared_stores
                 .iter()
                 .all(|store| store.layout.is_sound() && store.region.cells.is_power_of_two())
-            && self.aggregates.iter().flat_map(|it| it.counters).all(|region| region.cells.is_power_of_two())
+            && self.aggregates.counters.iter().all(|region| region.cells.is_power_of_two())
             && self.declared_lists.iter().all(|list| {
                 entry_cell_len(list.entry_bytes) <= MAX_CELL_LEN && list.region.cells.is_power_of_two()
             })

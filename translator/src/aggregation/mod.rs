@@ -31,9 +31,7 @@ impl Aggregator {
         connection: Option<&Connection>,
     ) -> Result<(), DtaError> {
         let (origin, report) = Aggregation::parse(packet)?;
-        let memory =
-            connection.map(|connection| connection.descriptor.aggregates.ok_or(DtaError::UnknownTarget));
-        let memory = memory.transpose()?;
+        let memory = connection.map(|connection| connection.descriptor.aggregates);
         match report {
             Aggregation::KeyIncrement(_) if memory.is_some_and(|memory| !Counters::suits(&memory)) => {
                 Err(DtaError::UnknownTarget)
@@ -58,8 +56,7 @@ impl Aggregator {
         output: &mut PacketBatch,
     ) {
         self.merger.close_overdue(now);
-        let Some((memory, connection)) = connection.and_then(|it| Some((it.descriptor.aggregates?, it)))
-        else {
+        let Some((memory, connection)) = connection.map(|it| (it.descriptor.aggregates, it)) else {
             // They would be taken for a later epoch's, and inflate its rates.
             if self.merger.discard_closed(counts) {
                 self.counters.discard_ports();

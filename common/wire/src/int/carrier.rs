@@ -7,7 +7,7 @@ use hopscope_model::FlowKey;
 
 use super::ReportError::{self, BadStackLength, Truncated};
 use super::header::{self, Context, DESTINATION, Header, MD, MX};
-use super::{Carrier, Dialect, Format, ioam};
+use super::{Carrier, Format, Variant, ioam};
 use crate::bytes::{array, be16, be32, be64};
 use crate::frame::{IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN, with_ports};
 
@@ -146,7 +146,7 @@ fn past_destination_header(bytes: &[u8]) -> &[u8] {
 
 fn is_shim(bytes: &[u8], context: Context<'_>) -> bool {
     match array(bytes, 0) {
-        Some([MD, 0, 0, _, _]) => context.dialect() == Dialect::IntCollector && header::is_0_5(&bytes[4..]),
+        Some([MD, 0, 0, _, _]) => context.variant() == Variant::IntCollector && header::is_0_5(&bytes[4..]),
         Some([MD, 0, words, _, version]) => words >= 3 && version >> 4 <= 1,
         Some([kind, words, _, _, version]) => {
             matches!(kind >> 4, MD | MX) && kind & 3 == 0 && words >= 3 && version >> 4 == 2
@@ -189,7 +189,7 @@ fn parse_shim<'a>(
     } else {
         let len = 4 * usize::from(third).saturating_sub(1);
         let cut = len.saturating_sub(rest.len());
-        if cut > 0 && (cut, carrier, context.dialect()) != (ONOS_CUT, Carrier::Tcp, Dialect::Onos) {
+        if cut > 0 && (cut, carrier, context.variant()) != (ONOS_CUT, Carrier::Tcp, Variant::Onos) {
             return Err(Truncated);
         }
         let (body, payload) = rest.split_at(len - cut);

@@ -4,52 +4,68 @@ use serde::{Deserialize, Serialize};
 
 use super::TimeUnit;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Dialect {
+/// The ways of reading that the parsers know. The XDP program knows them by these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Variant {
     /// Whichever of the others the bytes allow, if only one.
-    #[default]
-    Auto,
-    Spec,
+    Inferred = 0,
+    /// As specified, but a drop at ingress names a port and a queue that mean nothing.
+    SdFabric = 1,
+    Spec = 2,
     /// The hop length counts the two words of bit 6 as one, and reports of TCP are cut short.
-    Onos,
+    Onos = 3,
     /// Bit 6 takes one word, and queue words are split in half.
-    IntCollector,
+    IntCollector = 4,
     /// Bit 6 takes one word, and timestamps take two.
-    #[serde(alias = "géant")]
-    Geant,
-    /// Postcards, in which a drop at ingress names a port and a queue that mean nothing.
-    #[serde(alias = "sd-fabric")]
-    SdFabric,
-    /// As specified.
-    #[serde(alias = "amlight")]
-    NoviFlow,
-    /// As `Auto`, with clocks that count microseconds.
-    Bmv2,
+    Geant = 5,
 }
 
-impl Dialect {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Spec => "spec",
-            Self::Onos => "onos",
-            Self::IntCollector => "intcollector",
-            Self::Geant => "geant",
-            Self::SdFabric => "sdfabric",
-            Self::NoviFlow => "noviflow",
-            Self::Bmv2 => "bmv2",
+macro_rules! dialects {
+    ($($(#[$attribute:meta])* $dialect:ident = $name:literal, $variant:ident, $time_unit:expr;)*) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Dialect { $($(#[$attribute])* #[serde(rename = $name)] $dialect,)* }
+
+        impl Dialect {
+            pub const ALL: &[Self] = &[$(Self::$dialect,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$dialect => $name,)* }
+            }
+
+            #[inline]
+            pub fn variant(self) -> Variant {
+                match self { $(Self::$dialect => Variant::$variant,)* }
+            }
+
+            pub fn implied_time_unit(self) -> Option<TimeUnit> {
+                match self { $(Self::$dialect => $time_unit,)* }
+            }
         }
-    }
+    };
+}
 
-    pub fn implied_time_unit(self) -> Option<TimeUnit> {
-        (self == Self::Bmv2).then_some(TimeUnit::Us)
-    }
-
-    /// Whether the layout of hops is left to be found from the bytes.
-    pub(super) fn is_inferred(self) -> bool {
-        matches!(self, Self::Auto | Self::Bmv2)
-    }
+// A dialect is one row: its name in the settings, how it is read, and the unit of its clocks if that is known.
+dialects! {
+    /// Worked out from each report's bytes.
+    #[default]
+    Auto = "auto", Inferred, None;
+    /// Exactly as P4.org specifies.
+    Spec = "spec", Spec, None;
+    /// ONOS's INT pipelines.
+    Onos = "onos", Onos, None;
+    /// The switches that INTCollector was written for.
+    IntCollector = "intcollector", IntCollector, None;
+    /// GÉANT's int-platforms.
+    #[serde(alias = "géant")]
+    Geant = "geant", Geant, None;
+    /// SD-Fabric's postcards.
+    #[serde(alias = "sd-fabric")]
+    SdFabric = "sdfabric", SdFabric, None;
+    /// NoviFlow switches, as at AmLight.
+    #[serde(alias = "amlight")]
+    NoviFlow = "noviflow", Spec, None;
+    /// The bmv2 software switch, whose clocks count microseconds.
+    Bmv2 = "bmv2", Inferred, Some(TimeUnit::Us);
 }
 
 macro_rules! quirks {

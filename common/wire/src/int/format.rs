@@ -6,7 +6,7 @@ use hopscope_detect::BYTES_PER_CELL;
 use serde::{Deserialize, Serialize};
 
 use super::hop::elapsed;
-use super::{Dialect, Hop, HopLayout};
+use super::{Dialect, Hop, HopLayout, Variant};
 
 /// What a sender's latencies and timestamps count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct Format {
 impl Format {
     /// Whether hops that are laid out as specified mean what they say, but for the time unit.
     pub fn is_plain(&self) -> bool {
-        let is_specified = !matches!(self.dialect, Dialect::IntCollector | Dialect::Geant);
+        let is_specified = !matches!(self.dialect.variant(), Variant::IntCollector | Variant::Geant);
         is_specified && *self == Self { dialect: self.dialect, time_unit: self.time_unit, ..Self::default() }
     }
 

@@ -3,7 +3,7 @@
 use super::ReportError::{self, BadStackLength, Truncated, UnknownLayout};
 use super::layout::{Family, Layout, hop_len};
 use super::stack::{Shape, Stack};
-use super::{Dialect, Format, Protocol, Quirk, Quirks};
+use super::{Dialect, Format, Protocol, Quirk, Quirks, Variant};
 use crate::bytes::{be16, be64};
 
 pub const MD: u8 = 1;
@@ -25,8 +25,11 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     /// As set, or else as the report's header has given away.
-    pub fn dialect(&self) -> Dialect {
-        self.quirks.dialect().filter(|_| self.format.dialect.is_inferred()).unwrap_or(self.format.dialect)
+    pub fn variant(&self) -> Variant {
+        match self.format.dialect.variant() {
+            Variant::Inferred => self.quirks.dialect().map_or(Variant::Inferred, Dialect::variant),
+            stated => stated,
+        }
     }
 }
 
@@ -152,13 +155,13 @@ fn stack_0_5<'a>(stated: Stated<'a>, context: Context<'a>) -> Result<(Stack<'a>,
     }
     // The specification defines no bit of the low byte.
     let is_in_low_byte = stated.bitmap >> 8 == 0;
-    let stack = match context.dialect() {
+    let stack = match context.variant() {
         _ if is_in_low_byte => Stated { bitmap: stated.bitmap << 8, ..stated }.fitting(Family::Geant),
-        Dialect::Geant if hop_len(Family::Geant, stated.bitmap) != stated.hop_len => {
+        Variant::Geant if hop_len(Family::Geant, stated.bitmap) != stated.hop_len => {
             stated.fitting(Family::Geant).or(stated.fitting(Family::Int0_5))
         }
-        dialect => {
-            stated.fitting(Family::Int0_5).map(|it| with_halved_queue(it, dialect == Dialect::IntCollector))
+        variant => {
+            stated.fitting(Family::Int0_5).map(|it| with_halved_queue(it, variant == Variant::IntCollector))
         }
     };
     Ok((stack.ok_or(BadStackLength)?, Quirks::default().with(Quirk::InstructionsInLowByte, is_in_low_byte)))
@@ -173,11 +176,11 @@ fn stack_1_0<'a>(
         return Ok((stack?, Quirks::default()));
     }
     let is_stated = |family| stated.hop_len == hop_len(family, stated.bitmap);
-    let (is_inferred, dialect) = (context.format.dialect.is_inferred(), context.dialect());
-    let family = match dialect {
-        Dialect::Onos if !is_inferred || is_stated(Family::IntCollector) => Family::Int1_0,
-        Dialect::IntCollector if !is_inferred || is_stated(Family::IntCollector) => Family::IntCollector,
-        Dialect::Geant => Family::Geant,
+    let (is_inferred, variant) = (context.format.dialect.variant() == Variant::Inferred, context.variant());
+    let family = match variant {
+        Variant::Onos if !is_inferred || is_stated(Family::IntCollector) => Family::Int1_0,
+        Variant::IntCollector if !is_inferred || is_stated(Family::IntCollector) => Family::IntCollector,
+        Variant::Geant => Family::Geant,
         _ if is_stated(Family::Int1_0) => Family::Int1_0,
         _ if is_inferred => infer(stated)?,
         _ => return Err(UnknownLayout),
@@ -187,7 +190,7 @@ fn stack_1_0<'a>(
         .with(Quirk::ShortHopLength, family == Family::Int1_0 && is_unusual)
         .with(Quirk::NarrowBit6, family == Family::IntCollector && is_unusual)
         .with(Quirk::WideTimestamps, family == Family::Geant && stated.bitmap & TIMESTAMPS != 0);
-    let is_halved = family == Family::IntCollector && (dialect == Dialect::IntCollector || version == 0);
+    let is_halved = family == Family::IntCollector && (variant == Variant::IntCollector || version == 0);
     Ok((with_halved_queue(stated.fitting(family).ok_or(BadStackLength)?, is_halved), quirks))
 }
 

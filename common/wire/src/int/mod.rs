@@ -23,7 +23,7 @@ mod tests;
 mod usual;
 
 pub use described::HopLayout;
-pub use dialect::{Dialect, Quirk, Quirks};
+pub use dialect::{Dialect, Quirk, Quirks, Variant};
 pub use format::{Format, TimeUnit};
 pub use hop::{Hop, HopWords, elapsed, reported};
 pub use pace::{ClockReading, RECHECK_EVERY, SettledUnit, UnitLearner};

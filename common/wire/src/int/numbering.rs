@@ -1,7 +1,7 @@
 //! Finds the number that a packet's source gave it, from which loss and reordering are told.
 
 use super::layout::Block;
-use super::{Carrier, Dialect, Format, Protocol, Quirk, Report, UsualHops, UsualReport, reported};
+use super::{Carrier, Format, Protocol, Quirk, Report, UsualHops, UsualReport, Variant, reported};
 use crate::bytes::{be16, be32};
 use crate::detail::{Numbering, PacketStamps};
 use crate::frame::{TCP_LEN, UDP, UDP_LEN};
@@ -50,7 +50,7 @@ impl Report<'_> {
             (stack_len + 12..=stack_len + 32).contains(&(4 * words)).then_some((shim, 4 * words))
         })?;
 
-        let is_geant = format.dialect == Dialect::Geant || self.quirks.has(Quirk::WideTimestamps);
+        let is_geant = format.dialect.variant() == Variant::Geant || self.quirks.has(Quirk::WideTimestamps);
         if is_geant && inband.protocol == Protocol::Int1_0 {
             return Some(Numbering::Packets { number: be16(shim, 10)?.into(), bits: 16 });
         }

@@ -6,7 +6,7 @@ use super::carrier::{self, Found};
 use super::envelope::Envelope;
 use super::header::Context;
 use super::stack::{Hops, Stack, UsualHops};
-use super::{Carrier, Dialect, Flags, Format, Hop, Protocol, Quirk, Quirks, ReportError};
+use super::{Carrier, Flags, Format, Hop, Protocol, Quirk, Quirks, ReportError, Variant};
 use crate::frame::{IpPacket, Link};
 
 /// The telemetry header that a packet carries.
@@ -56,10 +56,11 @@ impl<'a> Report<'a> {
         format: &'a Format,
     ) -> Result<Self, ReportError> {
         let Envelope { flags, quirks, local, packet } = envelope;
-        let local = local.map(|block| Hop { node_id, ..block.read() }).map(|hop| match format.dialect {
-            Dialect::SdFabric => without_meaningless_egress(hop),
-            _ => hop,
-        });
+        let local =
+            local.map(|block| Hop { node_id, ..block.read() }).map(|hop| match format.dialect.variant() {
+                Variant::SdFabric => without_meaningless_egress(hop),
+                _ => hop,
+            });
         let mut report = Self { flags, quirks, local, ..Self::default() };
         let Some((link, bytes)) = packet else {
             return if local.is_some() && !flags.dropped {

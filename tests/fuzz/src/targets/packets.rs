@@ -27,11 +27,10 @@ const LAYOUT: u8 = 15;
 
 /// From the first bytes, and any step that is a layout.
 pub fn settings(input: &mut &[u8]) -> Config {
-    use Dialect::*;
     let ([dialect, unit, clock_bits, source_only_words, signal, switches], mut config) =
         (take(input), rig::config());
     let (reporter, is_on) = (&mut config.reporter, |bit: u8| switches >> bit & 1 != 0);
-    reporter.dialect = pick(&[Auto, Spec, Onos, IntCollector, Geant, SdFabric, NoviFlow, Bmv2], dialect);
+    reporter.dialect = pick(Dialect::ALL, dialect);
     reporter.time_unit = pick(&[Some(TimeUnit::Ns), Some(TimeUnit::Us), Some(TimeUnit::Ms), None], unit);
     reporter.clock_bits = Some(clock_bits).filter(|bits| (8..=64).contains(bits));
     reporter.source_only_words = source_only_words.checked_sub(1);

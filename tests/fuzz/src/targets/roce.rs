@@ -62,7 +62,7 @@ impl Writer {
     }
 
     fn region(&self, number: u8) -> Region {
-        let (memory, aggregates) = (&self.memory, self.memory.aggregates.unwrap());
+        let (memory, aggregates) = (&self.memory, self.memory.aggregates);
         let declared =
             [memory.declared_stores[0].region, memory.declared_lists[0].region, aggregates.sketches];
         pick([declared, memory.stores, memory.lists, aggregates.counters].as_flattened(), number)
