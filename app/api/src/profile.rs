@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use hopscope_detect::DetectConfig;
-use hopscope_model::ledger::Ledger;
+use hopscope_model::ledger::{Entry, Ledger};
 use hopscope_wire::Refusal;
 use hopscope_wire::dta::DtaError;
 use hopscope_wire::int::ReportError;
@@ -39,11 +39,14 @@ pub fn thresholds(detect: &DetectConfig) -> Result<Value, String> {
 
 /// What the ledger's counts and causes of rejection mean, and which counts stand for loss, by stage.
 pub fn glossary() -> Value {
-    let counts = Ledger::describe(|entries| Value::from_iter(entries.iter().map(|it| (it.name, it.help))));
-    let losses = Ledger::describe(|entries| {
-        Value::from_iter(entries.iter().filter_map(|it| Some((it.name, it.loss?))))
-    });
-    let (counts, losses) = (Value::from_iter(counts), Value::from_iter(losses));
+    let by_stage = |pick: fn(&Entry) -> Option<&'static str>| -> Value {
+        let picked = |it: &Entry| Some((it.name, pick(it)?));
+        Ledger::describe()
+            .iter()
+            .map(|stage| (stage.name, Value::from_iter(stage.entries.iter().filter_map(picked))))
+            .collect()
+    };
+    let (counts, losses) = (by_stage(|it| Some(it.help)), by_stage(|it| it.loss));
     let reporter: Value = ReportError::ALL.iter().map(|cause| (cause.name(), cause.to_string())).collect();
     let translator: Value = DtaError::ALL.iter().map(|cause| (cause.name(), cause.to_string())).collect();
     json!({"counts": counts, "losses": losses, "rejected": {"reporter": reporter, "translator": translator}})

@@ -1,5 +1,6 @@
 //! The flows that filled a queue.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::FlowKey;
@@ -10,13 +11,16 @@ pub const MAX_CULPRITS: usize = 8;
 const BYSTANDER_FACTOR: u64 = 20;
 const WHOLE: u16 = 10_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A flow that filled a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Culprit {
     pub flow: FlowKey,
+    /// Its part of the bytes that entered the queue while it filled.
+    #[schemars(with = "f64", range(min = 0, max = 1))]
     pub share: Share,
 }
 
-/// Of the bytes that entered a queue while it filled, in ten-thousandths. In JSON, a number from 0 to 1.
+/// In ten-thousandths. In JSON, a number from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "f64", into = "f64")]
 pub struct Share(pub u16);
@@ -34,7 +38,8 @@ impl From<f64> for Share {
 }
 
 /// Largest first. Empty where the reporter does not count them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Culprits(pub Vec<Culprit>);
 
 impl Culprits {

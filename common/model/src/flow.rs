@@ -4,14 +4,17 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Path, Timestamp};
+use crate::path_column::PathColumn;
+use crate::{Path, PathHop, Timestamp, hole_at};
 
 /// A 5-tuple, with the VLAN and VNI where present so that tenants do not merge.
-///
-/// Held as whole words, which makes building, hashing and comparing one a few instructions.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+// Held as whole words, which makes building, hashing and comparing one a few instructions.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(into = "FlowJson", try_from = "FlowJson")]
+#[schemars(rename = "Flow")]
 pub struct FlowKey {
     /// IPv4 uses the first word alone.
     addresses: [u64; 4],
@@ -167,35 +170,54 @@ impl fmt::Debug for FlowKey {
     }
 }
 
-impl Serialize for FlowKey {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(serde::Serialize)]
-        struct Fields {
-            src_ip: IpAddr,
-            dst_ip: IpAddr,
-            protocol: u8,
-            src_port: u16,
-            dst_port: u16,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            vlan: Option<u16>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            vni: Option<u32>,
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct FlowJson {
+    /// The source address.
+    src_ip: IpAddr,
+    /// The destination address.
+    dst_ip: IpAddr,
+    /// The IP protocol number.
+    protocol: u8,
+    /// The source port.
+    src_port: u16,
+    /// The destination port.
+    dst_port: u16,
+    /// The outermost VLAN.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 4095))]
+    vlan: Option<u16>,
+    /// The VNI of its tunnel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vni: Option<u32>,
+}
+
+impl From<FlowKey> for FlowJson {
+    #[inline]
+    fn from(flow: FlowKey) -> Self {
+        Self {
+            src_ip: flow.src_ip(),
+            dst_ip: flow.dst_ip(),
+            protocol: flow.protocol(),
+            src_port: flow.src_port(),
+            dst_port: flow.dst_port(),
+            vlan: flow.vlan(),
+            vni: flow.vni(),
         }
-        Fields {
-            src_ip: self.src_ip(),
-            dst_ip: self.dst_ip(),
-            protocol: self.protocol(),
-            src_port: self.src_port(),
-            dst_port: self.dst_port(),
-            vlan: self.vlan(),
-            vni: self.vni(),
-        }
-        .serialize(serializer)
+    }
+}
+
+impl TryFrom<FlowJson> for FlowKey {
+    type Error = &'static str;
+    fn try_from(json: FlowJson) -> Result<Self, Self::Error> {
+        let flow = Self::new(json.src_ip, json.dst_ip, json.protocol, json.src_port, json.dst_port);
+        let flow = flow.ok_or("a flow's addresses are of two families")?;
+        Ok(flow.with_vlan(json.vlan.unwrap_or(0)).with_vni(json.vni))
     }
 }
 
 /// A flow as the collector last exported it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(rename = "LiveFlow", with = "FlowSummaryJson")]
 pub struct FlowSummary {
     pub flow: FlowKey,
     pub path: Path,
@@ -204,23 +226,41 @@ pub struct FlowSummary {
     pub updated: Timestamp,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct FlowSummaryJson<'a> {
+    flow: FlowKey,
+    /// Node IDs, source first.
+    path: PathColumn<'a, u32>,
+    /// The egress port of each node, or null where it was not reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    egress_ports: Option<PathColumn<'a, Option<u16>>>,
+    /// Switches are missing from the path after this many of its hops.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hole_at: Option<usize>,
+    /// The latency at each node, or null where it was not reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hop_latencies: Option<PathColumn<'a, Option<u32>>>,
+    /// The sum of the hop latencies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latency: Option<u64>,
+    first_seen: Timestamp,
+    updated: Timestamp,
+}
+
 impl Serialize for FlowSummary {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("flow", &self.flow)?;
-        crate::event_json::path_entries(&mut map, ["path", "egress_ports", "hole_at"], &self.path)?;
-        if self.path.iter().any(|hop| hop.latency().is_some()) {
-            map.serialize_entry(
-                "hop_latencies",
-                &self.path.iter().map(|hop| hop.latency()).collect::<Vec<_>>(),
-            )?;
-        }
-        if let Some(latency) = self.latency {
-            map.serialize_entry("latency", &latency)?;
-        }
-        map.serialize_entry("first_seen", &self.first_seen)?;
-        map.serialize_entry("updated", &self.updated)?;
-        map.end()
+        let Self { flow, ref path, latency, first_seen, updated } = *self;
+        let json = FlowSummaryJson {
+            flow,
+            path: PathColumn::nodes(path),
+            egress_ports: PathColumn::if_known(path, PathHop::egress_port),
+            hole_at: hole_at(path),
+            hop_latencies: PathColumn::if_known(path, PathHop::latency),
+            latency,
+            first_seen,
+            updated,
+        };
+        json.serialize(serializer)
     }
 }
 

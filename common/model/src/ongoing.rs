@@ -1,17 +1,18 @@
 //! Congestion that has started and not ended.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Culprits, FlowKey, LinkKey, QueueKey, Timestamp};
 
 /// What the collector knows of an episode now, which no event says until its end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OngoingCongestion {
     pub node_id: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub egress_port: Option<u16>,
     pub queue_id: u8,
-    /// That of its `start` event.
+    /// The time of its `start` event.
     pub time: Timestamp,
     pub peak: u32,
     pub flows: Vec<FlowKey>,

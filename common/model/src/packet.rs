@@ -1,18 +1,20 @@
 //! One packet of a watched flow.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{FlowKey, Timestamp};
 
-/// Durations are nanoseconds. What the switches did not give the means to know is absent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// A packet of a watched flow. Durations are nanoseconds. What cannot be worked out from the reports is absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(tag = "type", rename = "packet")]
+#[schemars(rename = "Packet")]
 pub struct Packet {
     /// When it left the sink: that switch's clock, set by the time at which the flow's first report came.
     pub time: Timestamp,
     pub received: Timestamp,
     pub flow: FlowKey,
-    /// As its IP header states it.
+    /// Its length as its IP header states it.
     pub length: u16,
     pub delay_is_relative: bool,
     /// From entering the source to leaving the sink. If relative, less that of the flow's first packet.
@@ -27,9 +29,10 @@ pub struct Packet {
     /// The sum of the hop latencies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub residence: Option<i64>,
-    /// This and the next are the switches' own readings, in their ticks.
+    /// The source switch's own reading, in its ticks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_clock: Option<i64>,
+    /// The sink's own reading, in its ticks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sink_clock: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]

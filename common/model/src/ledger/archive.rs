@@ -1,8 +1,6 @@
 //! The account of the files beside the journal.
 
-use serde::{Deserialize, Serialize};
-
-use super::stage::{Amount, Entry, Tally, add_tally, stage};
+use super::stage::stage;
 
 stage!(ArchiveLedger {
     counters {
@@ -29,5 +27,8 @@ stage!(ArchiveLedger {
         packets_exported by sink: "Packets that InfluxDB or Kafka confirmed",
         #[loss("watched packets not exported")]
         packets_not_exported by sink: "Packets that InfluxDB or Kafka refused or was too slow for; they are still in Parquet",
+    }
+    balances {
+        [packets_received] = [packets_written, packets_held, packets_untracked, packets_failed],
     }
 });

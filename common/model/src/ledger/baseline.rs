@@ -1,8 +1,6 @@
 //! The account of the XDP collector, which does the work of every stage before the journal.
 
-use serde::{Deserialize, Serialize};
-
-use super::stage::{Amount, Entry, Tally, add_tally, stage};
+use super::stage::stage;
 
 stage!(BaselineLedger {
     counters {

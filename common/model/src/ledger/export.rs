@@ -1,8 +1,9 @@
 //! The accounts of the journal and the sinks.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::stage::{Amount, Entry, stage};
+use super::stage::stage;
 
 stage!(JournalLedger {
     counters {
@@ -39,7 +40,7 @@ stage!(SinkCounts {
     tallies {}
 });
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SinkLedger {
     #[serde(flatten)]
     pub counts: SinkCounts,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Span, Timestamp};
@@ -14,15 +15,16 @@ const JOINED_WITHIN: Span = Span::from_secs(5);
 /// One moment, worked out twice from two clocks, may differ by this much.
 const SAME_START: Span = Span::from_millis(500);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A period in which telemetry is incomplete.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Gap {
     pub start: Timestamp,
     pub end: Timestamp,
     /// A stage of the ledger, or a sink.
     pub stage: String,
-    /// One of the stage's counts, or a word such as `down`.
+    /// One of the stage's counts, or `down`, `disconnected`, `damaged`, `packets_unsaved` or `clock_step`.
     pub cause: String,
-    /// Absent where nobody could count.
+    /// How many were lost, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
 }

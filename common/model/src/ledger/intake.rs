@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::stage::{Amount, Entry, Tally, add_tally, stage};
+use super::stage::{Tally, stage};
 use crate::Timestamp;
 
 stage!(ReporterLedger {
@@ -49,11 +50,16 @@ stage!(ReporterLedger {
         rejected by reason: "Reports that were refused",
         stacks_unread by reason: "Drop and queue reports that were used without the malformed INT stack of their packet",
     }
+    balances {
+        [reports_received] = [reports_decoded, rejected],
+        [reports_decoded] = [reports_filtered, reports_forwarded],
+    }
 });
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The counts of one switch or other sender of reports.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SenderLedger {
-    /// `None` gathers the senders past the limit of the sender table.
+    /// The senders past the limit of the sender table are counted together, without an address.
     pub address: Option<IpAddr>,
     pub reports_received: u64,
     pub reports_lost_upstream: u64,

@@ -11,6 +11,7 @@ mod transport;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use archive::*;
@@ -19,53 +20,79 @@ pub use export::*;
 pub use gaps::*;
 pub use intake::*;
 pub use losses::*;
-use stage::add_tally;
-pub use stage::{Amount, Entry, Tally, tally, total};
+pub use stage::{Amount, Balance, Entry, StageDescription, Tally, tally, total};
+use stage::{add_tally, sum};
 pub use transport::*;
 
-/// The stages that this process runs, and those that hand it their counts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Ledger {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub senders: Vec<SenderLedger>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reporter: Option<ReporterLedger>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delivery: Option<DeliveryLedger>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub translator: Option<TranslatorLedger>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub responder: Option<ResponderLedger>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub collector: Option<CollectorLedger>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub baseline: Option<BaselineLedger>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub journal: Option<JournalLedger>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub archive: Option<ArchiveLedger>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub sinks: BTreeMap<String, SinkLedger>,
+macro_rules! ledger {
+    ($($name:ident: $stage:ident, $help:literal,)*) => {
+        /// The stages that this process runs, and those that hand it their counts.
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[serde(default)]
+        pub struct Ledger {
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            pub senders: Vec<SenderLedger>,
+            $(#[doc = $help] #[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$stage>,)*
+            /// By the name of the sink.
+            #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+            pub sinks: BTreeMap<String, SinkLedger>,
+        }
+
+        impl Ledger {
+            /// The stages that are present, in pipeline order.
+            pub fn stages(&self) -> Vec<(&'static str, Vec<Entry<'_>>)> {
+                let stages = [$(self.$name.as_ref().map(|stage| (stringify!($name), stage.entries()))),*];
+                stages.into_iter().flatten().collect()
+            }
+
+            /// Every stage that there can be. The counts of any sink come as `sinks`.
+            pub fn describe() -> Vec<StageDescription> {
+                let sinks = SinkCounts::describe("sinks", "Each sink, such as InfluxDB or Kafka, has these counts.");
+                vec![$($stage::describe(stringify!($name), $help),)* sinks]
+            }
+
+            /// Whether each stage accounts for all that it took in. Between stages, packets may be in flight.
+            pub fn is_balanced(&self) -> bool {
+                $(self.$name.as_ref().is_none_or($stage::is_balanced))&&*
+            }
+        }
+    };
+}
+
+ledger! {
+    reporter: ReporterLedger, "The reporter decodes reports and passes on what changed, as DTA.",
+    delivery: DeliveryLedger, "Reporters keep essential reports until the translator confirms them.",
+    translator: TranslatorLedger, "The translator turns DTA into RDMA writes.",
+    responder: ResponderLedger, "The built-in responder carries out RDMA writes where there is no RDMA NIC.",
+    collector: CollectorLedger, "The collector reads its memory and detects events.",
+    baseline: BaselineLedger, "The XDP collector does the work of every stage before the journal.",
+    journal: JournalLedger, "The journal stores events for the sinks and for queries.",
+    archive: ArchiveLedger, "The archive stores watched packets and incident files. It appears once it has something to count.",
 }
 
 /// The ledger as it is published, with its headline figures on top.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(tag = "type", rename = "ledger")]
-pub struct Statement<'a> {
+#[schemars(rename = "Ledger")]
+pub struct Statement {
+    /// Reports that arrived.
     pub reports_received: u64,
+    /// Reports that were understood.
     pub reports_decoded: u64,
+    /// Reports that were refused.
     pub reports_rejected: u64,
+    /// Events detected.
     pub events: u64,
+    /// Whether each stage accounts for all that it took in.
     pub balanced: bool,
     /// DTA reports that were sent but that no translator has counted: under way, or sent while none listened.
     pub dta_unaccounted: u64,
     #[serde(flatten)]
-    pub stages: &'a Ledger,
+    pub stages: Ledger,
 }
 
 impl Ledger {
-    pub fn statement(&self) -> Statement<'_> {
+    pub fn statement(&self) -> Statement {
         let reporter = self.reporter.clone().unwrap_or_default();
         // A process has either this stage or the others.
         let baseline = self.baseline.clone().unwrap_or_default();
@@ -76,7 +103,7 @@ impl Ledger {
             events: total(self.collector.as_ref().map_or(&baseline.events, |collector| &collector.events)),
             balanced: self.is_balanced(),
             dta_unaccounted: self.dta_unaccounted(),
-            stages: self,
+            stages: self.clone(),
         }
     }
 
@@ -90,72 +117,6 @@ impl Ledger {
             .saturating_add(reporter.aggregations)
             .saturating_sub(reporter.dta_send_failed);
         counted.into_iter().fold(sent, u64::saturating_sub)
-    }
-
-    /// The stages that are present, in pipeline order.
-    pub fn stages(&self) -> Vec<(&'static str, Vec<Entry<'_>>)> {
-        [
-            ("reporter", self.reporter.as_ref().map(ReporterLedger::entries)),
-            ("delivery", self.delivery.as_ref().map(DeliveryLedger::entries)),
-            ("translator", self.translator.as_ref().map(TranslatorLedger::entries)),
-            ("responder", self.responder.as_ref().map(ResponderLedger::entries)),
-            ("collector", self.collector.as_ref().map(CollectorLedger::entries)),
-            ("baseline", self.baseline.as_ref().map(BaselineLedger::entries)),
-            ("journal", self.journal.as_ref().map(JournalLedger::entries)),
-            ("archive", self.archive.as_ref().map(ArchiveLedger::entries)),
-        ]
-        .into_iter()
-        .filter_map(|(stage, entries)| Some((stage, entries?)))
-        .collect()
-    }
-
-    /// The counts of every stage that there can be, all at zero. Those of any sink come as `sinks`.
-    pub fn describe<T>(describe: impl Fn(Vec<Entry<'_>>) -> T) -> Vec<(&'static str, T)> {
-        let every_stage = Self {
-            reporter: Some(Default::default()),
-            delivery: Some(Default::default()),
-            translator: Some(Default::default()),
-            responder: Some(Default::default()),
-            collector: Some(Default::default()),
-            baseline: Some(Default::default()),
-            journal: Some(Default::default()),
-            archive: Some(Default::default()),
-            ..Self::default()
-        };
-        let sink = SinkCounts::default();
-        let stages = every_stage.stages().into_iter().chain([("sinks", sink.entries())]);
-        stages.map(|(stage, entries)| (stage, describe(entries))).collect()
-    }
-
-    /// Whether each stage accounts for all that it took in. Between stages, packets may be in flight.
-    pub fn is_balanced(&self) -> bool {
-        let adds_up = |whole: &[u64], parts: &[u64]| {
-            let sum = |terms: &[u64]| terms.iter().map(|term| u128::from(*term)).sum::<u128>();
-            sum(whole) == sum(parts)
-        };
-        self.reporter.as_ref().is_none_or(|stage| {
-            adds_up(&[stage.reports_received], &[stage.reports_decoded, total(&stage.rejected)])
-                && adds_up(&[stage.reports_decoded], &[stage.reports_filtered, stage.reports_forwarded])
-        }) && self.translator.as_ref().is_none_or(|stage| {
-            adds_up(
-                &[stage.dta_received],
-                &[stage.key_writes, stage.appends, stage.aggregations, total(&stage.rejected)],
-            ) && adds_up(
-                &[stage.appends, stage.postcard_appends],
-                &[stage.appends_written, stage.appends_lost, stage.appends_pending],
-            )
-        }) && self.archive.as_ref().is_none_or(|stage| {
-            let parts =
-                [stage.packets_written, stage.packets_held, stage.packets_untracked, stage.packets_failed];
-            adds_up(&[stage.packets_received], &parts)
-        }) && self.responder.as_ref().is_none_or(|stage| {
-            adds_up(&[stage.packets_received], &[stage.writes, stage.duplicates, total(&stage.rejected)])
-        }) && self.collector.as_ref().is_none_or(|stage| {
-            adds_up(
-                &[stage.entries_drained, stage.slots_drained],
-                &[stage.records_applied, stage.records_superseded, total(&stage.rejected)],
-            )
-        })
     }
 
     /// Keeps the totals of a reporter or translator that has gone, without what it held.

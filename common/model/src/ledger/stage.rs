@@ -51,23 +51,60 @@ impl Amount<'_> {
     }
 }
 
-/// `#[loss]` is the one place that says which counts mean loss. Gaps, health, the console and Grafana follow it.
+/// Counts that came in, and the counts that must add up to them.
+pub type Balance = (&'static [&'static str], &'static [&'static str]);
+
+/// A stage as the glossary and the manual describe it.
+pub struct StageDescription {
+    pub name: &'static str,
+    pub help: &'static str,
+    /// All at zero.
+    pub entries: Vec<Entry<'static>>,
+    pub balances: &'static [Balance],
+}
+
+/// A counter, gauge or tally as a term of a [`Balance`], wide enough that no sum overflows.
+pub(super) trait Term {
+    fn term(&self) -> u128;
+}
+
+impl Term for u64 {
+    fn term(&self) -> u128 {
+        (*self).into()
+    }
+}
+
+impl Term for Tally {
+    fn term(&self) -> u128 {
+        total(self).into()
+    }
+}
+
+pub(super) fn sum(terms: &[&dyn Term]) -> u128 {
+    terms.iter().map(|it| it.term()).sum()
+}
+
+/// Declares a stage's counts. `/metrics`, the glossary, the console and the manual's ledger page follow it.
+///
+/// `#[loss]` is the one place that says which counts mean loss. Gaps, health and Grafana follow that too.
 macro_rules! stage {
     ($stage:ident {
         counters { $($(#[loss($counter_loss:literal)])? $counter:ident: $counter_help:literal,)* }
         gauges { $($gauge:ident: $gauge_help:literal,)* }
         tallies { $($(#[loss($tally_loss:literal)])? $tally:ident by $label:ident: $tally_help:literal,)* }
+        $(balances { $([$($whole:ident),+] = [$($part:ident),+],)* })?
     }) => {
-        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(default)]
         pub struct $stage {
             $(#[doc = $counter_help] pub $counter: u64,)*
             $(#[doc = $gauge_help] pub $gauge: u64,)*
-            $(#[doc = $tally_help] pub $tally: Tally,)*
+            $(#[doc = $tally_help] pub $tally: super::Tally,)*
         }
 
         impl $stage {
-            pub fn entries(&self) -> Vec<Entry<'_>> {
+            pub fn entries(&self) -> Vec<super::Entry<'_>> {
+                use super::{Amount, Entry};
                 let entry = |name, help, amount, loss: &[_]| Entry { name, help, amount, loss: loss.first().copied() };
                 vec![
                     $(entry(stringify!($counter), $counter_help, Amount::Counter(self.$counter), &[$($counter_loss)?]),)*
@@ -76,11 +113,22 @@ macro_rules! stage {
                 ]
             }
 
+            pub(super) fn describe(name: &'static str, help: &'static str) -> super::StageDescription {
+                static ZERO: std::sync::LazyLock<$stage> = std::sync::LazyLock::new(Default::default);
+                let balances = &[$($((&[$(stringify!($whole)),+] as &[_], &[$(stringify!($part)),+] as &[_])),*)?];
+                super::StageDescription { name, help, entries: ZERO.entries(), balances }
+            }
+
+            pub fn is_balanced(&self) -> bool {
+                let sums: &[(u128, u128)] = &[$($((super::sum(&[$(&self.$whole),+]), super::sum(&[$(&self.$part),+]))),*)?];
+                sums.iter().all(|(whole, parts)| whole == parts)
+            }
+
             /// Adds the account of another process in the same role.
             pub fn absorb(&mut self, other: &Self) {
                 $(self.$counter = self.$counter.saturating_add(other.$counter);)*
                 $(self.$gauge = self.$gauge.saturating_add(other.$gauge);)*
-                $(add_tally(&mut self.$tally, &other.$tally);)*
+                $(super::add_tally(&mut self.$tally, &other.$tally);)*
             }
         }
     };

@@ -1,8 +1,6 @@
 //! The accounts from the reporter's socket to the drain.
 
-use serde::{Deserialize, Serialize};
-
-use super::stage::{Amount, Entry, Tally, add_tally, stage};
+use super::stage::stage;
 
 stage!(DeliveryLedger {
     counters {
@@ -59,6 +57,10 @@ stage!(TranslatorLedger {
         #[loss("rejected")]
         rejected by reason: "DTA reports that were refused",
     }
+    balances {
+        [dta_received] = [key_writes, appends, aggregations, rejected],
+        [appends, postcard_appends] = [appends_written, appends_lost, appends_pending],
+    }
 });
 
 stage!(ResponderLedger {
@@ -70,6 +72,9 @@ stage!(ResponderLedger {
     gauges {}
     tallies {
         rejected by reason: "RoCEv2 packets that were refused",
+    }
+    balances {
+        [packets_received] = [writes, duplicates, rejected],
     }
 });
 
@@ -100,5 +105,8 @@ stage!(CollectorLedger {
         #[loss("rejected")]
         rejected by reason: "Entries and slots that were refused",
         events by type: "Events detected",
+    }
+    balances {
+        [entries_drained, slots_drained] = [records_applied, records_superseded, rejected],
     }
 });

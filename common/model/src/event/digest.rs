@@ -66,10 +66,10 @@ impl Digest {
     }
 
     #[inline(always)]
-    fn reading(&mut self, reading: &Reading) {
-        self.word(reading.value);
-        self.word(reading.previous.is_some().into());
-        if let Some(previous) = reading.previous {
+    fn reading(&mut self, &Reading { value, previous }: &Reading) {
+        self.word(value);
+        self.word(previous.is_some().into());
+        if let Some(previous) = previous {
             self.word(previous);
         }
     }
@@ -121,6 +121,7 @@ pub fn digest(time: Timestamp, reason: Reason, body: &Body) -> u64 {
         Reason::End => 5,
         Reason::Dropped => 6,
     });
+    // No `..` here: a new field must be named, as `field: _`, since digesting it would change released IDs.
     match body {
         Body::FlowPath { flow, path, previous } => {
             digest.word(0);
@@ -186,7 +187,7 @@ mod tests {
 
     #[test]
     fn the_published_vectors_keep_their_ids() {
-        let lines = include_str!("../../../docs/event-ids.jsonl").lines();
+        let lines = include_str!("../../../../docs/event-ids.jsonl").lines();
         let vectors: Vec<Event> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
         assert!(Reason::ALL.iter().all(|reason| vectors.iter().any(|event| event.reason == *reason)));
         for event in vectors {

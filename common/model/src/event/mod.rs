@@ -1,14 +1,25 @@
 //! What the collector exports.
+//!
+//! To add a field, add it to its variant of [`Body`] and, with a doc comment, to `EventJson` in `json.rs`.
+//! The compiler then points at the formats that have versions: the journal, InfluxDB's points and the ID's
+//! digest. `make reference` rewrites the JSON Schema, the manual's tables and the Python types.
+
+mod digest;
+mod json;
 
 use std::fmt;
 use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{Culprits, FlowKey, LinkKey, Path, QueueKey, Span, Timestamp};
 
 /// The `schema` field of every event.
 pub const SCHEMA_VERSION: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "json::EventJson")]
 pub struct Event {
     pub id: EventId,
     /// When the report behind it was received.
@@ -17,8 +28,9 @@ pub struct Event {
     pub body: Body,
 }
 
-/// Unique, and the same when the event is delivered again. Shown as 32 hexadecimal digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// The ID of an event, as 32 hexadecimal digits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, JsonSchema)]
+#[schemars(with = "String", inline, extend("pattern" = "^[0-9a-f]{32}$"))]
 pub struct EventId {
     /// A hash of the event, which keeps apart the events of different runs.
     pub digest: u64,
@@ -90,9 +102,9 @@ pub struct UnknownName {
 }
 
 macro_rules! named_enum {
-    ($type:ident { $($variant:ident = $name:literal,)* }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $type { $($variant,)* }
+    ($type:ident { $($(#[$attribute:meta])* $variant:ident = $name:literal,)* }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+        pub enum $type { $($(#[$attribute])* #[serde(rename = $name)] $variant,)* }
 
         impl $type {
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
@@ -121,30 +133,47 @@ macro_rules! named_enum {
 }
 
 named_enum!(EventType {
+    /// The switches that a flow passes.
+    #[default]
     FlowPath = "flow_path",
+    /// The sum of a flow's hop latencies, when all are known.
     FlowLatency = "flow_latency",
+    /// The time that a flow's packet spent in one switch.
     HopLatency = "hop_latency",
+    /// The depth of a queue.
     QueueOccupancy = "queue_occupancy",
+    /// A queue's congestion status, which only INT 0.5 reports.
     QueueCongestion = "queue_congestion",
+    /// The utilisation of an egress port.
     LinkUtilization = "link_utilization",
+    /// The start or the end of an episode of congestion in a queue.
     Congestion = "congestion",
+    /// A packet that a switch reported dropping.
     Drop = "drop",
 });
 
 named_enum!(Reason {
+    /// This is the first path or value of its flow, queue or link.
+    #[default]
     New = "new",
+    /// The path differs, or the value has crossed its threshold.
     Change = "change",
+    /// Nothing changed, and `detect.refresh` has passed.
     Refresh = "refresh",
+    /// The flow has had no report for `detect.expiry`.
     Expired = "expired",
+    /// Congestion began.
     Start = "start",
+    /// Congestion ended.
     End = "end",
+    /// A switch sent a drop report.
     Dropped = "dropped",
 });
 
 impl Event {
     /// Takes no randomness, so a replay gives the same IDs each time.
     pub fn new(serial: u64, time: Timestamp, reason: Reason, body: Body) -> Self {
-        let digest = crate::event_digest::digest(time, reason, &body);
+        let digest = digest::digest(time, reason, &body);
         Self { id: EventId { digest, serial }, time, reason, body }
     }
 }
@@ -223,5 +252,14 @@ impl fmt::Display for EventId {
         let digits: [u8; 32] =
             std::array::from_fn(|at| b"0123456789abcdef"[(bits >> (124 - 4 * at)) as usize & 15]);
         f.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl FromStr for EventId {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bits = u128::from_str_radix(text.trim(), 16).ok().filter(|_| text.trim().len() == 32);
+        let bits = bits.ok_or_else(|| format!("`{text}` is not an event's id of 32 hexadecimal digits"))?;
+        Ok(Self { digest: (bits >> 64) as u64, serial: bits as u64 })
     }
 }

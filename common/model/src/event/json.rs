@@ -1,0 +1,259 @@
+//! The JSON form of an event. Writing, reading, the JSON Schema, the OpenAPI description, the Python types and
+//! the manual's table of fields all come from [`EventJson`].
+
+use std::borrow::Cow;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::json;
+
+use crate::path_column::{PathColumn, path_of};
+use crate::{
+    Body, Culprits, Event, EventId, EventType, FlowKey, LinkKey, PathHop, QueueKey, Reading, Reason,
+    SCHEMA_VERSION, Span, Timestamp, hole_at,
+};
+
+/// An event is the same on standard output, in Kafka and over HTTP. What a switch did not report is absent.
+/// Fields may be added, so ignore those that you do not know.
+// It borrows from the event, so that writing one allocates nothing. Fields are written in this order.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("allOf" = Vec::from_iter(EventType::ALL.iter().copied().map(rule_for))))]
+pub(super) struct EventJson<'a> {
+    /// The version of this form.
+    #[serde(default)]
+    #[schemars(extend("enum" = [SCHEMA_VERSION]))]
+    schema: u32,
+    /// Unique, and the same when the event is delivered again.
+    id: EventId,
+    /// When the report behind it was received, or its time in the capture.
+    #[schemars(pattern(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{9}Z$"))]
+    time: Timestamp,
+    /// What it describes.
+    r#type: EventType,
+    /// Why it was exported.
+    reason: Reason,
+    /// The flow that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flow: Option<FlowKey>,
+    /// The switch at which it happened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node_id: Option<u32>,
+    /// The port of that switch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    egress_port: Option<u16>,
+    /// The queue of that port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queue_id: Option<u8>,
+    /// Node IDs, source first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<PathColumn<'a, u32>>,
+    /// The egress port of each node of the path, or null where it was not reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    egress_ports: Option<PathColumn<'a, Option<u16>>>,
+    /// Switches are missing from the path after this many of its hops.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hole_at: Option<u8>,
+    /// The `path` before a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous_path: Option<PathColumn<'a, u32>>,
+    /// The `egress_ports` before a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous_egress_ports: Option<PathColumn<'a, Option<u16>>>,
+    /// The `hole_at` before a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous_hole_at: Option<u8>,
+    /// The node's place on the path, from 0 at the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hop: Option<u8>,
+    /// The highest occupancy seen in the congestion, in the units of `value`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peak: Option<u32>,
+    /// Nanoseconds since the congestion began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    duration: Option<u64>,
+    /// The first flows seen in the congestion.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flows: Option<Cow<'a, [FlowKey]>>,
+    /// The flows that filled the queue, largest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    culprits: Option<Cow<'a, Culprits>>,
+    /// The device's own code for the cause of the drop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drop_code: Option<u8>,
+    /// The name of that code in SD-Fabric, or `code_N` for any other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drop_reason: Option<Cow<'a, str>>,
+    /// Nanoseconds for latencies, and otherwise the device's units. A queue's occupancy is in bytes if its
+    /// sender has a `cell_size`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<u64>,
+    /// The value exported before this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous: Option<u64>,
+}
+
+/// The schema's rule for one type: the fields that it always has, and the reasons that it can have.
+fn rule_for(event_type: EventType) -> serde_json::Value {
+    use EventType::*;
+    use Reason::*;
+    let of_metric = &[New, Change, Refresh];
+    let (required, reasons): (&[&str], &[Reason]) = match event_type {
+        FlowPath => (&["flow", "path"], &[New, Change, Refresh, Expired]),
+        FlowLatency => (&["flow", "value"], of_metric),
+        HopLatency => (&["flow", "node_id", "hop", "value"], of_metric),
+        QueueOccupancy | QueueCongestion => (&["node_id", "queue_id", "value"], of_metric),
+        LinkUtilization => (&["node_id", "value"], of_metric),
+        Congestion => (&["node_id", "queue_id", "peak", "duration", "flows"], &[Start, End]),
+        EventType::Drop => (&["flow", "node_id", "drop_reason"], &[Dropped]),
+    };
+    json!({
+        "if": {"properties": {"type": {"enum": [event_type]}}},
+        "then": {"required": required, "properties": {"reason": {"enum": reasons}}},
+    })
+}
+
+impl<'a> From<&'a Event> for EventJson<'a> {
+    #[inline]
+    fn from(Event { id, time, reason, body }: &'a Event) -> Self {
+        let mut json = Self {
+            schema: SCHEMA_VERSION,
+            id: *id,
+            time: *time,
+            r#type: body.event_type(),
+            reason: *reason,
+            flow: body.flow().copied(),
+            node_id: body.node_id(),
+            egress_port: body.link().and_then(LinkKey::egress_port),
+            queue_id: body.queue().map(QueueKey::queue_id),
+            drop_code: body.drop_code(),
+            value: body.reading().map(|reading| reading.value),
+            previous: body.reading().and_then(|reading| reading.previous),
+            ..Self::default()
+        };
+        // No `..` here, so that a new field cannot be forgotten. Those named `_` were taken above.
+        match body {
+            Body::FlowPath { flow: _, path, previous } => {
+                (json.path, json.egress_ports, json.hole_at) = columns_of(path);
+                if let Some(path) = previous {
+                    (json.previous_path, json.previous_egress_ports, json.previous_hole_at) =
+                        columns_of(path);
+                }
+            }
+            Body::HopLatency { flow: _, node_id: _, hop, reading: _ } => json.hop = Some(*hop),
+            Body::Congestion { queue: _, peak, duration, flows, culprits } => {
+                (json.peak, json.duration, json.flows) = (Some(*peak), Some(duration.0), Some(flows.into()));
+                json.culprits = (!culprits.0.is_empty()).then_some(Cow::Borrowed(culprits));
+            }
+            Body::Drop { flow: _, link: _, queue_id: _, code: _, name } => {
+                json.drop_reason = Some(name.into())
+            }
+            Body::FlowLatency { flow: _, reading: _ }
+            | Body::QueueOccupancy { queue: _, reading: _ }
+            | Body::QueueCongestion { queue: _, reading: _ }
+            | Body::LinkUtilization { link: _, reading: _ } => {}
+        }
+        json
+    }
+}
+
+fn columns_of(
+    path: &[PathHop],
+) -> (Option<PathColumn<'_, u32>>, Option<PathColumn<'_, Option<u16>>>, Option<u8>) {
+    (
+        Some(PathColumn::nodes(path)),
+        PathColumn::if_known(path, PathHop::egress_port),
+        hole_at(path).map(|at| at as u8),
+    )
+}
+
+impl EventJson<'_> {
+    /// `None` if a field that its type needs is absent.
+    fn into_event(self) -> Option<Event> {
+        let (flow, link) = (self.flow, self.node_id.map(|node| LinkKey::new(node, self.egress_port)));
+        let queue = link.zip(self.queue_id).map(|(link, id)| link.queue(id));
+        let reading = self.value.map(|value| Reading { value, previous: self.previous });
+        let body = match self.r#type {
+            EventType::FlowPath => Body::FlowPath {
+                flow: flow?,
+                path: path_of(self.path?, self.egress_ports, self.hole_at),
+                previous: (self.previous_path)
+                    .map(|nodes| path_of(nodes, self.previous_egress_ports, self.previous_hole_at).into()),
+            },
+            EventType::FlowLatency => Body::FlowLatency { flow: flow?, reading: reading? },
+            EventType::HopLatency => {
+                Body::HopLatency { flow: flow?, node_id: self.node_id?, hop: self.hop?, reading: reading? }
+            }
+            EventType::QueueOccupancy => Body::QueueOccupancy { queue: queue?, reading: reading? },
+            EventType::QueueCongestion => Body::QueueCongestion { queue: queue?, reading: reading? },
+            EventType::LinkUtilization => Body::LinkUtilization { link: link?, reading: reading? },
+            EventType::Congestion => Body::Congestion {
+                queue: queue?,
+                peak: self.peak?,
+                duration: Span(self.duration?),
+                flows: self.flows?.into_owned(),
+                culprits: self.culprits.unwrap_or_default().into_owned(),
+            },
+            EventType::Drop => Body::Drop {
+                flow: flow?,
+                link: link?,
+                queue_id: self.queue_id.unwrap_or(u8::MAX),
+                code: self.drop_code.unwrap_or(u8::MAX),
+                name: self.drop_reason?.into_owned(),
+            },
+        };
+        Some(Event { id: self.id, time: self.time, reason: self.reason, body })
+    }
+}
+
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        EventJson::from(self).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Event {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let event = EventJson::deserialize(deserializer)?.into_event();
+        event.ok_or_else(|| de::Error::custom("the event lacks a field that its type always has"))
+    }
+}
+
+impl Serialize for EventId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for EventId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::*;
+
+    #[test]
+    fn a_hop_latency_event_has_the_published_fields() {
+        let flow = FlowKey::v4([192, 0, 2, 1].into(), [192, 0, 2, 9].into(), 17, 4000, 80);
+        let event = Event {
+            id: EventId { digest: 0xab, serial: 7 },
+            time: Timestamp(1_767_607_200_000_001_250),
+            reason: Reason::Change,
+            body: Body::HopLatency {
+                flow,
+                node_id: 3,
+                hop: 2,
+                reading: Reading { value: 1900, previous: Some(1000) },
+            },
+        };
+        let expected = serde_json::json!({
+            "schema": 1, "id": "00000000000000ab0000000000000007", "time": "2026-01-05T10:00:00.000001250Z",
+            "type": "hop_latency", "reason": "change",
+            "flow": {"src_ip": "192.0.2.1", "dst_ip": "192.0.2.9", "protocol": 17, "src_port": 4000, "dst_port": 80},
+            "node_id": 3, "hop": 2, "value": 1900, "previous": 1000,
+        });
+        assert_eq!(serde_json::to_value(&event).unwrap(), expected);
+    }
+}

@@ -1,0 +1,60 @@
+//! A path in JSON: one list of nodes, and another for each thing that is known of its hops.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Path, PathHop};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(with = "Vec<T>", inline)]
+pub(crate) enum PathColumn<'a, T> {
+    Read(Vec<T>),
+    /// Written straight from the hops, without a list being allocated.
+    #[serde(skip)]
+    Borrowed(&'a [PathHop], fn(&PathHop) -> T),
+}
+
+impl<'a> PathColumn<'a, u32> {
+    pub fn nodes(path: &'a [PathHop]) -> Self {
+        Self::Borrowed(path, |hop| hop.node_id)
+    }
+}
+
+impl<'a, T> PathColumn<'a, Option<T>> {
+    /// `None` if no hop has the value.
+    #[inline]
+    pub fn if_known(path: &'a [PathHop], value: fn(&PathHop) -> Option<T>) -> Option<Self> {
+        path.iter().any(|hop| value(hop).is_some()).then_some(Self::Borrowed(path, value))
+    }
+}
+
+impl<T> PathColumn<'_, T> {
+    fn into_vec(self) -> Vec<T> {
+        match self {
+            Self::Read(values) => values,
+            Self::Borrowed(path, value) => path.iter().map(value).collect(),
+        }
+    }
+}
+
+impl<T: Serialize> Serialize for PathColumn<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Read(values) => values.serialize(serializer),
+            Self::Borrowed(path, value) => serializer.collect_seq(path.iter().map(value)),
+        }
+    }
+}
+
+pub(crate) fn path_of(
+    nodes: PathColumn<u32>,
+    ports: Option<PathColumn<Option<u16>>>,
+    hole_at: Option<u8>,
+) -> Path {
+    let mut ports = ports.into_iter().flat_map(PathColumn::into_vec);
+    let hop = |(place, node)| {
+        PathHop::new(node, ports.next().flatten(), None).before_hole(hole_at.map(usize::from) == Some(place))
+    };
+    (1..).zip(nodes.into_vec()).map(hop).collect()
+}
