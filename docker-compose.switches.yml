@@ -1,4 +1,4 @@
-# Real switches in place of the simulated network. See docs/compose.md.
+# Real switches in place of the simulated network. See docs/guides/compose.md.
 #
 #   HOPSCOPE_TOKEN=... docker compose -f docker-compose.yml -f docker-compose.switches.yml up -d
 services:

@@ -1,4 +1,4 @@
-# A second collector with its own translator. The reporter spreads its records over both. See docs/compose.md.
+# A second collector with its own translator. The reporter spreads its records over both. See docs/guides/compose.md.
 #
 #   docker compose -f docker-compose.yml -f docker-compose.two-collectors.yml up -d
 #

@@ -1,4 +1,4 @@
-# hopscope on a simulated network, with InfluxDB, Kafka and Grafana. See docs/compose.md.
+# hopscope on a simulated network, with InfluxDB, Kafka and Grafana. See docs/guides/compose.md.
 #
 #   Grafana   http://localhost:3000
 #   Console   http://localhost:7470/#token=hopscope-local

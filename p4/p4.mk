@@ -1,4 +1,4 @@
-# The P4 programs and their tests. docs/tofino.md names the tools, which are taken from PATH.
+# The P4 programs and their tests. docs/guides/tofino.md names the tools, which are taken from PATH.
 
 P4_BUILD ?= target/p4
 BF_P4C ?= bf-p4c
@@ -12,7 +12,7 @@ BMV2_TOOLS := p4c-bm2-ss simple_switch simple_switch_CLI ip ethtool sysctl
 # Found by the shell, so that `make PATH=...` counts too.
 p4_missing = $(strip $(shell for tool in $(1); do PATH="$(PATH)" command -v $$tool >/dev/null || echo $$tool; done))
 p4_lacking = $(strip $(call p4_missing,$(1)) $(if $(filter 0,$(shell id -u)),,root))
-p4_require = $(if $(1),@echo "Missing for this P4 target: $(1). See docs/tofino.md." >&2; exit 1)
+p4_require = $(if $(1),@echo "Missing for this P4 target: $(1). See docs/guides/tofino.md." >&2; exit 1)
 
 .PHONY: p4-bmv2 p4-tofino p4-record test-p4 test-p4-path test-p4-if-present p4-tools bmv2-tools p4-test-needs
 
@@ -25,7 +25,7 @@ $(P4_BUILD)/%.json: p4/src/%.p4 $(P4_SOURCES)
 define compile_for_tofino
 	$(call p4_require,$(call p4_missing,$(BF_P4C)))
 	$(BF_P4C) --target $(1) --arch $(2) -g $(P4_FLAGS) -o $(@D) $<
-	@grep -q '0x0800:' $(@D)/pipe/$*.bfa || { echo "$(BF_P4C) has lost the parser's matches. See docs/tofino.md." >&2; exit 1; }
+	@grep -q '0x0800:' $(@D)/pipe/$*.bfa || { echo "$(BF_P4C) has lost the parser's matches. See docs/guides/tofino.md." >&2; exit 1; }
 	@touch $@
 endef
 

@@ -1,4 +1,4 @@
-"""Keeps what the Tofino compiler said of the programs in p4/compiled and docs/tofino.md, for those who lack it."""
+"""Keeps what the Tofino compiler said of the programs in p4/compiled and docs/guides/tofino.md, for those who lack it."""
 
 import hashlib
 import json
@@ -83,7 +83,7 @@ def main(build: Path) -> None:
         (P4 / f"compiled/{program}.bfrt.json").write_text(schema_of(build / "tofino" / program))
     text = re.sub(r"\[\s+(\d+),\s+(\d+)\s+\]", r"[\1, \2]", json.dumps(summary, indent=2))
     (P4 / "compiled/summary.json").write_text(text + "\n")
-    page = P4.parent / "docs/tofino.md"
+    page = P4.parent / "docs/guides/tofino.md"
     page.write_text(re.sub(r"\| Resource \|.*\n(\|.*\n)*", as_table(summary), page.read_text()))
 
 

@@ -24,7 +24,7 @@ add() { install -D -m 644 /dev/stdin "$tree/$1"; }
 copyright() {
     echo "The Apache License 2.0, the LGPL 3 and the MPL 2.0 are in /usr/share/common-licenses."
     printf '\n%s\n\nThe crates, and their licences:\n\n' "$(<"$root/NOTICE")"
-    cargo tree --manifest-path "$root/cli/Cargo.toml" --locked --edges normal,no-proc-macro --prefix none --format '{p}: {l}' |
+    cargo tree --manifest-path "$root/app/cli/Cargo.toml" --locked --edges normal,no-proc-macro --prefix none --format '{p}: {l}' |
         grep -v '^hopscope' | sed 's/ (\*)$//' | sort -u
 }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the compose files on a private Docker engine with stand-in images, and checks them from outside.
-# It needs root on Debian 12. See docs/compose.md.
+# It needs root on Debian 12. See docs/guides/compose.md.
 #
 #   compose-check.sh BINARY      put this hopscope binary in the image
 #   compose-check.sh --compile   compile it in the image, as a user's build does

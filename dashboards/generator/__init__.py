@@ -1,1 +1,1 @@
-"""Writes the dashboards and alert rules that Grafana is provisioned with. See docs/grafana.md."""
+"""Writes the dashboards and alert rules that Grafana is provisioned with. See docs/guides/grafana.md."""

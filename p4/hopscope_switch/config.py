@@ -1,4 +1,4 @@
-"""The configuration file of one switch. docs/tofino.md describes the keys."""
+"""The configuration file of one switch. docs/guides/tofino.md describes the keys."""
 
 import tomllib
 from collections import Counter

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds four Linux routers in network namespaces, sends IOAM probes through them, and congests and reroutes
-# them while hopscope watches. docs/ioam.md describes it.
+# them while hopscope watches. docs/guides/linux-routers.md describes it.
 #
 #                  ┌─ north (2) ─┐
 #   source ─ west (1)           east (4) ─ monitor, an interface of this host

@@ -12,7 +12,7 @@ from hopscope import Client, HopscopeError
 from openapi_spec_validator import validate
 
 *ON_THE_DEMO, ON_THE_BACK_END = re.findall(
-    r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+    r"```python\n(.*?)```", (ROOT / "docs/guides/python.md").read_text(), re.DOTALL
 )
 
 
@@ -41,7 +41,7 @@ def test_the_examples_run_on_the_demo(demo):
 
 def test_the_example_sends_dta(roles, tmp_path):
     (tmp_path / "backend.toml").write_text(
-        re.search(r"```toml\n(.*?)```", (ROOT / "docs/backend.md").read_text(), re.DOTALL)[1]
+        re.search(r"```toml\n(.*?)```", (ROOT / "docs/guides/own-data.md").read_text(), re.DOTALL)[1]
     )
     collector, _ = roles.collector("--config", tmp_path / "backend.toml"), roles.translator()
     printed = run_example(ON_THE_BACK_END, HOPSCOPE_URL=collector.url, TRANSLATOR=roles.translator_host)

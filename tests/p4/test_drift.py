@@ -59,7 +59,7 @@ def test_what_is_recorded_was_compiled_from_these_sources(program):
 
 def test_the_docs_give_the_recorded_resources():
     summary = json.loads((ROOT / "p4/compiled/summary.json").read_text())
-    assert record.as_table(summary) in (ROOT / "docs/tofino.md").read_text(), "run `make p4-record`"
+    assert record.as_table(summary) in (ROOT / "docs/guides/tofino.md").read_text(), "run `make p4-record`"
 
 
 def test_the_control_plane_has_the_programs_constants():
