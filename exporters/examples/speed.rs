@@ -2,15 +2,17 @@
 
 use std::error::Error;
 use std::fs;
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use hopscope_exporters::{Exporters, KafkaConfig};
+use hopscope_journal::Journal;
 use hopscope_model::*;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A new flow of five hops makes seven events: its path, its latency and each hop's.
 fn event(serial: u64) -> Event {
@@ -42,23 +44,19 @@ fn cpu_nanos(thread: &str) -> Outcome<u64> {
     Ok(nanos)
 }
 
-fn start(data_dir: &std::path::Path, kafka: &KafkaConfig) -> Outcome<Exporters> {
-    Ok(Exporters::start(data_dir, "speed", &Default::default(), &Default::default(), kafka)?)
-}
-
 fn journal(submits: u64, size: u64, pause: Duration) -> Outcome<()> {
     let dir = tempfile::tempdir()?;
     let before = cpu_nanos("speed")?;
-    let exporters = start(dir.path(), &KafkaConfig::default())?;
+    let journal = Journal::open(dir.path(), &Default::default())?;
     let starting = cpu_nanos("speed")? - before;
     for first in (0..submits).map(|submit| submit * size) {
-        exporters.submit((first..first + size).map(event).collect());
+        journal.append((first..first + size).map(event).collect(), None);
         sleep(pause);
     }
-    exporters.flush(PATIENCE)?;
-    let (events, writing, bytes) = (submits * size, cpu_nanos("journal")?, exporters.ledger().0.bytes);
+    journal.flush()?;
+    let (events, writing, bytes) = (submits * size, cpu_nanos("journal")?, journal.ledger().bytes);
     let stop = Instant::now();
-    drop(exporters);
+    drop(journal);
     println!(
         "{events} events in {submits} submits: journal thread {:.1} ms, {} ns and {} bytes an event; \
          start {:.1} ms of CPU, stop {:.1?} of wall time",
@@ -76,22 +74,23 @@ fn kafka_delay(brokers: String) -> Outcome<()> {
     let dir = tempfile::tempdir()?;
     let kafka =
         KafkaConfig { brokers: Some(brokers), topic_prefix: "speed".into(), ..KafkaConfig::default() };
-    let exporters = start(dir.path(), &kafka)?;
+    let journal = Arc::new(Journal::open(dir.path(), &Default::default())?);
+    let exporters = Exporters::start(&journal, dir.path(), "speed", &Default::default(), &kafka)?;
     let warm_up = 20_000;
-    exporters.submit((0..warm_up).map(event).collect());
-    exporters.flush(PATIENCE)?;
+    journal.append((0..warm_up).map(event).collect(), None);
+    exporters.flush(TIMEOUT)?;
     let (mut submitted, mut delays, began) = (Vec::<Instant>::new(), Vec::new(), Instant::now());
     while delays.len() < 1000 {
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > TIMEOUT {
             return Err("the broker stopped answering".into());
         }
         if began.elapsed() >= Duration::from_millis(10) * submitted.len() as u32 {
             let first = warm_up + 5 * submitted.len() as u64;
             submitted.push(Instant::now());
-            exporters.submit((first..first + 5).map(event).collect());
+            journal.append((first..first + 5).map(event).collect(), None);
         }
         sleep(Duration::from_millis(1));
-        let confirmed = (exporters.ledger().1["kafka"].counts.events_delivered - warm_up) as usize / 5;
+        let confirmed = (exporters.ledger()["kafka"].counts.events_delivered - warm_up) as usize / 5;
         delays.extend(submitted[delays.len()..confirmed].iter().map(Instant::elapsed));
     }
     delays.sort();

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use hopscope_journal::JournalError;
 use hopscope_model::Span;
 
 #[derive(Debug, thiserror::Error)]
@@ -9,45 +10,20 @@ pub enum ExportError {
     /// Names the key at fault.
     #[error("{0}")]
     Setting(String),
-    #[error("cannot use {}: {reason}", path.display())]
-    Unusable { path: PathBuf, reason: String },
-    #[error("{} has journal format {found}, and this version of hopscope reads format {known}", path.display())]
-    NewerFormat { path: PathBuf, found: i64, known: i64 },
-    #[error("the journal in {} is in use by another process", path.display())]
-    InUse { path: PathBuf },
+    #[error("cannot use {path}: {cause}", path = .0.display(), cause = .1)]
+    Unusable(PathBuf, std::io::Error),
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
     #[error(
-        "{sink} at {address} made no progress for {patience}, with {pending} events undelivered: {reason}"
+        "{sink} at {address} made no progress for {timeout}, with {pending} events undelivered: {reason}"
     )]
-    Stalled { sink: &'static str, address: String, patience: Span, pending: u64, reason: String },
+    Stalled { sink: &'static str, address: String, timeout: Span, pending: u64, reason: String },
     #[error("{sink} at {address} refused {count} events: {reason}")]
     Refused { sink: &'static str, address: String, count: u64, reason: String },
     #[error(
         "{count} events were retired from the journal, or damaged in it, before {sink} at {address} got them"
     )]
     Missed { sink: &'static str, address: String, count: u64 },
-    #[error("{count} events could not be written to the journal: {reason}")]
-    Unwritten { count: u64, reason: String },
-}
-
-impl ExportError {
-    pub(crate) fn unusable(path: impl Into<PathBuf>, reason: impl ToString) -> Self {
-        Self::Unusable { path: path.into(), reason: reason.to_string() }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    /// The caller's mistake: no page of this journal gave that cursor.
-    #[error("`{0}` is not a cursor of this journal")]
-    BadCursor(String),
-    #[error("cannot read the journal: {0}")]
-    Journal(String),
-}
-
-impl From<rusqlite::Error> for ReadError {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Journal(error.to_string())
-    }
+    #[error(transparent)]
+    Journal(#[from] JournalError),
 }

@@ -1,4 +1,4 @@
-//! Sends again what was set aside. It leaves the journal alone, so it works beside a running appliance.
+//! Sends again what is in the dead-letter store. It leaves the journal alone, so it works beside a running appliance.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -9,12 +9,12 @@ use std::time::Duration;
 use hopscope_model::Event;
 use serde::{Deserialize, Serialize};
 
+use crate::dead_letter::{DeadLetter, FOLDER, Refusals, files_in};
 use crate::influx::{self, Client};
-use crate::kafka::{EVENT_TOPICS, Message, Publisher, Shipment, TRAFFIC};
-use crate::set_aside::{FOLDER, Refusals, RefusedBatch, files_in};
+use crate::kafka::{EVENT_TOPICS, Message, MessageBatch, Publisher, TRAFFIC};
 use crate::{ExportError, InfluxConfig, KafkaConfig};
 
-const KAFKA_PATIENCE: Duration = Duration::from_secs(10);
+const KAFKA_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What became of one file. It counts events, other points and lines of traffic alike.
 #[derive(Default, Serialize)]
@@ -57,7 +57,7 @@ impl<'a> Resend<'a> {
             opened => {
                 let listed =
                     opened.and_then(|lock| lock.lock().and_then(|()| Ok((Some(lock), files_in(&folder)?))));
-                listed.map_err(|error| ExportError::unusable(&folder, error))?
+                listed.map_err(|error| ExportError::Unusable(folder, error))?
             }
         };
         Ok(Self {
@@ -71,71 +71,69 @@ impl<'a> Resend<'a> {
         })
     }
 
-    fn send(&mut self, file: &Path, batch: &mut RefusedBatch) -> Result<(), String> {
-        let refusals = match batch.sink.as_str() {
-            "influx" => self.send_to_influx(batch),
-            "kafka" => self.send_to_kafka(batch),
+    fn send(&mut self, file: &Path, letter: &mut DeadLetter) -> Result<(), String> {
+        let refusals = match letter.sink.as_str() {
+            "influx" => self.send_to_influx(letter),
+            "kafka" => self.send_to_kafka(letter),
             other => Err(format!("there is no sink `{other}`")),
         }?;
-        let mut rest = batch.clone();
-        keep_refused(&mut rest.events, &refusals, 0);
-        keep_refused(&mut rest.points, &refusals, 0);
-        keep_refused(&mut rest.other_points, &refusals, batch.events.len());
-        keep_refused(&mut rest.traffic, &refusals, batch.events.len());
-        rest.refused = rest.refused.min(rest.events.len() as u64);
+        let mut rest = letter.clone();
+        rest.retain(&refusals);
         let reason = refusals.into_values().next();
         match &reason {
             // The appliance may have removed it for room.
-            None => fs::remove_file(file).or_else(|error| if file.exists() { Err(error) } else { Ok(()) }),
+            None => {
+                fs::remove_file(file).or_else(|error| if file.exists() { Err(error.into()) } else { Ok(()) })
+            }
             Some(reason) => {
                 rest.reason.clone_from(reason);
                 rest.write(file, "unfinished-resend")
             }
         }
         .map_err(|error| format!("it was sent, but the file cannot be changed: {error}"))?;
-        *batch = rest;
+        *letter = rest;
         reason.map_or(Ok(()), Err)
     }
 
-    fn send_to_influx(&self, batch: &RefusedBatch) -> Result<Refusals, String> {
+    fn send_to_influx(&self, letter: &DeadLetter) -> Result<Refusals, String> {
         let client = self.influx.as_ref().ok_or("influx.url is not set")?;
-        let mut points: Vec<(usize, String)> = batch.points.iter().cloned().enumerate().collect();
-        if points.len() != batch.events.len() {
-            let events = events_of(batch)?;
+        let mut points: Vec<(usize, String)> = letter.points.iter().cloned().enumerate().collect();
+        if points.len() != letter.events.len() {
+            let events = events_of(letter)?;
             let stored = influx::resend::stored_ids(client, &events)
                 .map_err(|cause| format!("cannot ask InfluxDB which of these events it has: {cause}"))?;
             let lacking =
                 events.into_iter().enumerate().filter(|(_, event)| !stored.contains(&event.id.to_string()));
-            let collector = batch.collector.as_deref().unwrap_or(self.collector);
+            let collector = letter.collector.as_deref().unwrap_or(self.collector);
             points = lacking.map(|(at, event)| (at, influx::resend::point(collector, event))).collect();
         }
-        points.extend((batch.events.len()..).zip(batch.other_points.iter().cloned()));
+        points.extend((letter.events.len()..).zip(letter.other_points.iter().cloned()));
         if points.iter().any(|(_, line)| line.contains('\n')) {
             return Err("one of its points has more than one line".into());
         }
-        let refusals = client.write(&points.iter().flat_map(|(_, line)| [line, "\n"]).collect::<String>())?;
+        let refusals = client.write_each(points.iter().map(|(_, line)| line))?;
         Ok(refusals.into_iter().map(|(line, reason)| (points[line].0, reason)).collect())
     }
 
-    fn send_to_kafka(&mut self, batch: &RefusedBatch) -> Result<Refusals, String> {
+    fn send_to_kafka(&mut self, letter: &DeadLetter) -> Result<Refusals, String> {
         let brokers = self.kafka.brokers.as_ref().ok_or("kafka.brokers is not set")?;
-        let collector = batch.collector.as_deref().unwrap_or(self.collector);
-        let events: Shipment = events_of(batch)?.iter().map(Message::of_event).collect();
-        let traffic = batch.traffic.iter().map(|line| Message::of_traffic(collector, line)).collect();
+        let collector = letter.collector.as_deref().unwrap_or(self.collector);
+        let events: MessageBatch = events_of(letter)?.iter().map(Message::of_event).collect();
+        let traffic = letter.traffic.iter().map(|line| Message::of_traffic(collector, line)).collect();
         let mut refusals = Refusals::new();
-        for (mut shipment, places, topics, header) in [
-            (events, 0..batch.events.len(), &EVENT_TOPICS[..], Some(collector)),
-            (traffic, batch.events.len()..batch.events.len() + batch.traffic.len(), &[TRAFFIC], None),
+        for (mut messages, places, topics, header) in [
+            (events, 0..letter.events.len(), &EVENT_TOPICS[..], Some(collector)),
+            (traffic, letter.events.len()..letter.events.len() + letter.traffic.len(), &[TRAFFIC], None),
         ] {
             if self.kafka_failure.is_none() {
                 let publisher = self.publishers.entry(header.map(str::to_owned));
                 let publisher =
                     publisher.or_insert_with(|| Publisher::new(brokers, self.kafka, topics, header));
-                self.kafka_failure = publisher.deliver_within(&mut shipment, KAFKA_PATIENCE).err();
+                self.kafka_failure = publisher.deliver_within(&mut messages, KAFKA_TIMEOUT).err();
             }
             for (at, place) in places.enumerate() {
-                let failure = self.kafka_failure.as_ref().filter(|_| shipment.is_open(at));
-                refusals.extend(failure.or(shipment.refusals.get(&at)).map(|reason| (place, reason.clone())));
+                let failure = self.kafka_failure.as_ref().filter(|_| messages.is_pending(at));
+                refusals.extend(failure.or(messages.refusals.get(&at)).map(|reason| (place, reason.clone())));
             }
         }
         Ok(refusals)
@@ -148,10 +146,10 @@ impl Iterator for Resend<'_> {
     fn next(&mut self) -> Option<Resent> {
         // The appliance may have removed some for room.
         let file = self.files.find(|file| file.exists())?;
-        Some(match RefusedBatch::read(&file) {
-            Ok(mut batch) => {
-                let (before, reason) = (batch.count(), self.send(&file, &mut batch).err());
-                Resent { file, accepted: before - batch.count(), remaining: Some(batch.count()), reason }
+        Some(match DeadLetter::read(&file) {
+            Ok(mut letter) => {
+                let (before, reason) = (letter.count(), self.send(&file, &mut letter).err());
+                Resent { file, accepted: before - letter.count(), remaining: Some(letter.count()), reason }
             }
             Err(cause) => {
                 Resent { file, reason: Some(format!("it cannot be read: {cause}")), ..Resent::default() }
@@ -160,13 +158,7 @@ impl Iterator for Resend<'_> {
     }
 }
 
-fn events_of(batch: &RefusedBatch) -> Result<Vec<Event>, String> {
-    let events = batch.events.iter().map(Event::deserialize).collect::<Result<_, _>>();
+fn events_of(letter: &DeadLetter) -> Result<Vec<Event>, String> {
+    let events = letter.events.iter().map(Event::deserialize).collect::<Result<_, _>>();
     events.map_err(|error| format!("one of its events cannot be read: {error}"))
-}
-
-/// `first` is the place of the first item among all that were sent.
-fn keep_refused<T>(items: &mut Vec<T>, refusals: &Refusals, first: usize) {
-    let mut places = first..;
-    items.retain(|_| places.next().is_some_and(|place| refusals.contains_key(&place)));
 }

@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+import time
 import urllib.parse
 import urllib.request
 from collections import defaultdict
@@ -26,10 +27,10 @@ def post(influx, route, body="", **query):
         assert b"error" not in reply.read()
 
 
-def spoil(influx, measurement, time=START):
+def spoil(influx, measurement, at=START):
     """Gives a field another type than hopscope's."""
     post(influx, "query", q=f"CREATE DATABASE {influx.database}")
-    post(influx, "write", f'{measurement} value="text" {time}', db=influx.database)
+    post(influx, "write", f'{measurement} value="text" {at}', db=influx.database)
 
 
 def mend(influx, measurement):
@@ -172,6 +173,17 @@ def test_old_files_that_are_removed_for_room_are_counted(tmp_path, influx):
     capture = capture_of(tmp_path / "a.pcap", TIED)
     ledger = run_json("replay", capture, *influx.flags, "--data-dir", tmp_path, status=1)[-1]
     assert ledger["sinks"]["influx"]["batches_discarded"] == 1 and len(set_aside(tmp_path)) == 80
+
+
+def test_health_names_the_files_that_were_removed_for_room(start, tmp_path, influx):
+    (tmp_path / "data/refused").mkdir(parents=True)
+    with (tmp_path / "data/refused/1970-influx.json").open("w") as old:
+        old.truncate(64 << 20)
+    spoil(influx, "hop_latency", time.time_ns())
+    appliance = start("run", *LOCAL, *settings({"data_dir": tmp_path / "data"}), *influx.flags)
+    assert "batches_discarded" not in str(appliance.get("/healthz"))
+    send(appliance.address_of("reports"), *TIED)
+    eventually(lambda: "influx batches_discarded is at 1" in str(appliance.get("/healthz")), "the warning")
 
 
 def test_a_stop_delivers_the_traffic_of_the_epoch_under_way(start, influx, kafka):

@@ -10,7 +10,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use hopscope_exporters::ReadError;
+use hopscope_journal::ReadError;
 use hopscope_model::{FlowSummary, Listing, Page, Timestamp};
 use serde_json::json;
 use tokio::sync::Semaphore;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
 use hopscope_detect::DetectConfig;
-use hopscope_exporters::{JournalReader, ReadError};
+use hopscope_journal::{JournalReader, ReadError};
 use hopscope_model::ledger::{Gap, Ledger};
 use hopscope_model::{FlowFilter, FlowSummary, OngoingCongestion, Page};
 

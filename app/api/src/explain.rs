@@ -4,45 +4,14 @@ use axum::extract::{Query, State};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use hopscope_explain::{Downtime, History, Question};
-use hopscope_exporters::{JournalReader, ReadError};
-use hopscope_model::{Event, EventQuery, Listing, MAX_PAGE, OngoingCongestion};
+use hopscope_explain::{Downtime, JournalHistory, Question};
+use hopscope_journal::ReadError;
+use hopscope_model::{EventQuery, Listing};
 use serde_json::json;
 
 use crate::api::{ApiResult, Context, Pairs};
 use crate::parameters::Parameters;
 use crate::{ApiError, now};
-
-/// What answers are worked out from.
-pub struct JournalHistory {
-    pub journal: JournalReader,
-    pub ongoing: Vec<OngoingCongestion>,
-    pub downtime: Vec<Downtime>,
-}
-
-impl History for JournalHistory {
-    type Error = ReadError;
-
-    fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>, ReadError> {
-        let (mut events, mut cursor) = (Vec::new(), None);
-        loop {
-            let page = self.journal.page(query, MAX_PAGE.min(limit - events.len()), cursor.as_deref())?;
-            events.extend(page.items);
-            cursor = page.next;
-            if cursor.is_none() || events.len() >= limit {
-                return Ok(events);
-            }
-        }
-    }
-
-    fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
-        self.ongoing.clone()
-    }
-
-    fn downtime(&mut self) -> Result<Vec<Downtime>, ReadError> {
-        Ok(self.downtime.clone())
-    }
-}
 
 pub fn router() -> Router<Context> {
     Router::new()

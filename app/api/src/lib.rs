@@ -21,7 +21,6 @@ mod traffic;
 pub use appliance::{ApiError, Appliance, Health};
 pub use clock::{now, stop_clock_at};
 pub use declared::parse_key;
-pub use explain::JournalHistory;
 pub use names::{Names, NamesConfig};
 pub use origin::check as check_origin;
 pub use parameters::Parameters;

@@ -1,6 +1,6 @@
 //! One look at what the journal has gained since a position. The route repeats it until there is something.
 
-use hopscope_exporters::{JournalReader, ReadError};
+use hopscope_journal::{JournalReader, ReadError};
 use hopscope_model::{Event, EventQuery, MAX_PAGE};
 use serde::Serialize;
 
@@ -51,26 +51,23 @@ pub fn look(
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
-    use hopscope_exporters::Exporters;
+    use hopscope_journal::Journal;
     use hopscope_model::{Body, LinkKey, Reading, Reason, Timestamp};
 
     use super::*;
 
     /// Event `n` has the value `n`, and every third is a change.
-    fn journal_of(count: u64) -> (Exporters, tempfile::TempDir) {
+    fn journal_of(count: u64) -> (Journal, tempfile::TempDir) {
         let folder = tempfile::tempdir().unwrap();
-        let (journal, influx, kafka) = Default::default();
-        let exporters = Exporters::start(folder.path(), "test", &journal, &influx, &kafka).unwrap();
+        let journal = Journal::open(folder.path(), &Default::default()).unwrap();
         let event = |value| {
             let (link, reading) = (LinkKey::new(1, Some(1)), Reading { value, previous: None });
             let reason = if value % 3 == 0 { Reason::Change } else { Reason::Refresh };
             Event::new(value, Timestamp(value), reason, Body::LinkUtilization { link, reading })
         };
-        exporters.submit((0..count).map(event).collect());
-        exporters.flush(Duration::from_secs(60)).unwrap();
-        (exporters, folder)
+        journal.append((0..count).map(event).collect(), None);
+        journal.flush().unwrap();
+        (journal, folder)
     }
 
     fn oldest_first(news: &News) -> impl Iterator<Item = u64> {
@@ -79,24 +76,24 @@ mod tests {
 
     #[test]
     fn following_the_cursor_gives_each_matching_event_once() {
-        let (exporters, _folder) = journal_of(5000);
+        let (journal, _folder) = journal_of(5000);
         let query = EventQuery { reasons: vec![Reason::Change], ..EventQuery::default() };
         let (mut seen, mut position) = (Vec::new(), 0);
         for expected in [700, 700, 267, 0] {
-            let news = look(&exporters.reader(), &query, 700, Some(position)).unwrap();
+            let news = look(&journal.reader(), &query, 700, Some(position)).unwrap();
             assert_eq!((news.items.len(), news.skipped), (expected, 0));
             seen.extend(oldest_first(&news));
             position = news.next;
         }
         assert_eq!(seen, (0..5000).step_by(3).collect::<Vec<_>>());
-        assert_eq!(look(&exporters.reader(), &query, 1, None).unwrap().next, 5000);
-        assert!(matches!(look(&exporters.reader(), &query, 1, Some(5001)), Err(ReadError::BadCursor(_))));
+        assert_eq!(look(&journal.reader(), &query, 1, None).unwrap().next, 5000);
+        assert!(matches!(look(&journal.reader(), &query, 1, Some(5001)), Err(ReadError::BadCursor(_))));
     }
 
     #[test]
     fn a_reader_far_behind_is_moved_up_and_told() {
-        let (exporters, _folder) = journal_of(MAX_BACKLOG + 7);
-        let news = look(&exporters.reader(), &EventQuery::default(), 2, Some(0)).unwrap();
+        let (journal, _folder) = journal_of(MAX_BACKLOG + 7);
+        let news = look(&journal.reader(), &EventQuery::default(), 2, Some(0)).unwrap();
         assert_eq!((oldest_first(&news).collect(), news.skipped, news.next), (vec![7, 8], 7, 9));
     }
 }

@@ -69,7 +69,7 @@ pub fn packets(config: &Config) -> Result<Finding> {
                 runtime.engine.receive(time_of(packet), SINK.into(), datagram);
             }
             runtime.engine.finish();
-            runtime.storage()?.settle()
+            runtime.storage()?.flush()
         })?);
         if second == 0 {
             plots.push(plot_second(runtime.storage()?, 0)?);

@@ -125,8 +125,8 @@ impl Builder {
         storage: Option<&Storage>,
         topology: Option<Arc<Mutex<Topology>>>,
     ) -> Result<E> {
-        let router = storage.map(|Storage { exporters, archive, .. }| EventRouter {
-            exporters: exporters.clone(),
+        let router = storage.map(|Storage { journal, archive, .. }| EventRouter {
+            journal: journal.clone(),
             archive: archive.clone(),
             topology,
         });

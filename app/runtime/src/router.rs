@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use hopscope_api::Topology;
 use hopscope_archive::Archive;
-use hopscope_exporters::Exporters;
+use hopscope_journal::Journal;
 use hopscope_model::Event;
 use parking_lot::Mutex;
 
 #[derive(Clone)]
 pub struct EventRouter {
-    pub exporters: Arc<Exporters>,
+    pub journal: Arc<Journal>,
     pub archive: Arc<Archive>,
     /// Only a process that serves the console keeps one.
     pub topology: Option<Arc<Mutex<Topology>>>,
@@ -23,6 +23,6 @@ impl EventRouter {
             topology.lock().observe(hopscope_api::now(), &events);
         }
         self.archive.observe(&events);
-        self.exporters.submit_with(events, bookmark);
+        self.journal.append(events, bookmark);
     }
 }

@@ -1,18 +1,17 @@
 //! Writes points to InfluxDB 1, 2 or 3, and finds out which of them it refuses.
 
 use std::io::Write;
-use std::sync::Mutex;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use hopscope_model::Timestamp;
+use parking_lot::Mutex;
 
 use super::database::{Database, Version};
 use super::first_writes::FirstWrites;
-use super::reply::{Answer, interpret};
+use super::reply::{WriteOutcome, interpret};
 use crate::InfluxConfig;
-use crate::set_aside::Refusals;
-use crate::state::lock;
+use crate::dead_letter::Refusals;
 
 /// Below the 10 MiB that version 3 takes, and the 25 MB at which version 1 may hang up without saying why.
 const MAX_BODY: usize = 8 << 20;
@@ -40,11 +39,16 @@ impl Client {
     /// Stores all the lines but those that it returns. After an error, all may be written again.
     pub fn write(&self, lines: &str) -> Result<Refusals, String> {
         let mut points: Vec<_> = lines.split_inclusive('\n').enumerate().collect();
-        self.store(self.version()?, &mut points).inspect_err(|_| *lock(&self.version) = None)
+        self.store(self.version()?, &mut points).inspect_err(|_| *self.version.lock() = None)
+    }
+
+    /// The same for lines without their line ends.
+    pub fn write_each<'a>(&self, lines: impl IntoIterator<Item = &'a String>) -> Result<Refusals, String> {
+        self.write(&lines.into_iter().flat_map(|line| [line, "\n"]).collect::<String>())
     }
 
     pub fn version(&self) -> Result<Version, String> {
-        if let Some(version) = *lock(&self.version) {
+        if let Some(version) = *self.version.lock() {
             return Ok(version);
         }
         let version = self.database.version()?;
@@ -55,38 +59,40 @@ impl Client {
         {
             tracing::debug!("influx did not create the database: {cause}");
         }
-        Ok(*lock(&self.version).insert(version))
+        Ok(*self.version.lock().insert(version))
     }
 
     /// Versions 1 and 2 do not say which points they refuse, so a refused request is halved until each part
     /// is stored or refused whole. To write a point twice changes nothing.
     fn store(&self, version: Version, points: &mut [Point<'_>]) -> Result<Refusals, String> {
         let is_oversize = points.iter().map(|(_, line)| line.len()).sum::<usize>() > MAX_BODY;
-        let answer = match points {
-            [] => Answer::Stored,
-            _ if is_oversize => Answer::TooLarge,
+        let outcome = match points {
+            [] => WriteOutcome::Stored,
+            _ if is_oversize => WriteOutcome::TooLarge,
             _ => self.send(version, &points.iter().map(|(_, line)| *line).collect::<String>())?,
         };
         let all = |reason: &str| points.iter().map(|(at, _)| (*at, reason.to_owned())).collect();
-        match answer {
-            Answer::Stored => return Ok(Refusals::new()),
-            Answer::RefusedLines(lines) => {
+        match outcome {
+            WriteOutcome::Stored => return Ok(Refusals::new()),
+            WriteOutcome::RefusedLines(lines) => {
                 let place = |(line, reason): (usize, String)| match points.get(line) {
                     Some((at, _)) => Ok((*at, reason)),
                     None => Err(reason),
                 };
                 return lines.into_iter().map(place).collect();
             }
-            Answer::TooLarge if points.len() == 1 => return Ok(all("HTTP 413: a single point is too large")),
-            Answer::TooLarge => {}
-            Answer::Refused { points: count, reason } if count.unwrap_or(1) >= points.len() as u64 => {
+            WriteOutcome::TooLarge if points.len() == 1 => {
+                return Ok(all("HTTP 413: a single point is too large"));
+            }
+            WriteOutcome::TooLarge => {}
+            WriteOutcome::Refused { points: count, reason } if count.unwrap_or(1) >= points.len() as u64 => {
                 return Ok(all(&reason));
             }
             // Those that share a fault come together, so few halvings part them from the rest.
-            Answer::Refused { reason, .. } if reason.contains("retention") => {
+            WriteOutcome::Refused { reason, .. } if reason.contains("retention") => {
                 points.sort_by_cached_key(|(_, line)| time_of(line));
             }
-            Answer::Refused { .. } => {
+            WriteOutcome::Refused { .. } => {
                 points.sort_by_cached_key(|&(_, line)| {
                     (line.split(',').next(), line.matches('=').count(), line)
                 });
@@ -106,14 +112,14 @@ impl Client {
         Ok(refusals)
     }
 
-    fn send(&self, version: Version, lines: &str) -> Result<Answer, String> {
+    fn send(&self, version: Version, lines: &str) -> Result<WriteOutcome, String> {
         match version {
             Version::Three => self.send_at_once(version, lines),
             _ => self.first_writes.write(time_of(lines), || self.send_at_once(version, lines)),
         }
     }
 
-    fn send_at_once(&self, version: Version, lines: &str) -> Result<Answer, String> {
+    fn send_at_once(&self, version: Version, lines: &str) -> Result<WriteOutcome, String> {
         let packed = (self.gzip && lines.len() >= MIN_GZIP).then(|| gzip(lines)).transpose();
         let packed = packed.map_err(|error| format!("cannot compress: {error}"))?;
         let (http, body) = (&self.database.http, packed.as_deref().unwrap_or(lines.as_bytes()));

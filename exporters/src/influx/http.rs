@@ -3,7 +3,6 @@
 use std::io::Read;
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder};
@@ -16,6 +15,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A refusal may quote every line that it refuses.
 const MAX_REPLY: u64 = 16 << 20;
+
+type Query<'a> = &'a [(&'a str, &'a str)];
 
 pub struct Reply {
     pub status: u16,
@@ -60,35 +61,23 @@ impl Http {
         Self { agent: agent.build().into(), base, authorization: config.authorization() }
     }
 
-    pub fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Reply, String> {
-        read(self.authorize(self.agent.get(self.url(path, query))).call())
+    pub fn get(&self, path: &str, query: Query<'_>) -> Result<Reply, String> {
+        read(self.complete(self.agent.get(self.base.clone() + path), query).call())
     }
 
-    pub fn post(
-        &self,
-        path: &str,
-        query: &[(&str, &str)],
-        body: &[u8],
-        is_gzip: bool,
-    ) -> Result<Reply, String> {
-        let request = self.agent.post(self.url(path, query)).content_type("text/plain; charset=utf-8");
+    pub fn post(&self, path: &str, query: Query<'_>, body: &[u8], is_gzip: bool) -> Result<Reply, String> {
+        let request = self.agent.post(self.base.clone() + path).content_type("text/plain; charset=utf-8");
         let request = if is_gzip { request.header("Content-Encoding", "gzip") } else { request };
-        read(self.authorize(request).send(body))
+        read(self.complete(request, query).send(body))
     }
 
     pub fn post_json(&self, path: &str, body: &Value) -> Result<Reply, String> {
-        let request = self.agent.post(self.url(path, &[])).content_type("application/json");
-        read(self.authorize(request).send(body.to_string()))
+        let request = self.agent.post(self.base.clone() + path).content_type("application/json");
+        read(self.complete(request, &[]).send(body.to_string()))
     }
 
-    fn url(&self, path: &str, query: &[(&str, &str)]) -> String {
-        query.iter().enumerate().fold(format!("{}{path}", self.base), |url, (at, (name, value))| {
-            let separator = if at == 0 { '?' } else { '&' };
-            format!("{url}{separator}{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
-        })
-    }
-
-    fn authorize<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+    fn complete<B>(&self, request: RequestBuilder<B>, query: Query<'_>) -> RequestBuilder<B> {
+        let request = request.query_pairs(query.iter().copied());
         self.authorization.iter().fold(request, |request, value| request.header("Authorization", value))
     }
 }

@@ -1,9 +1,9 @@
-//! The measurements that the ledger becomes. Their names, tags and fields are public: add, never change.
+//! The measurements that the ledger and gaps become. Their names, tags and fields are public: add, never change.
 
 use std::collections::BTreeMap;
 
 use hopscope_model::Timestamp;
-use hopscope_model::ledger::{Amount, Entry, Ledger, SenderLedger, total};
+use hopscope_model::ledger::{Amount, Entry, Gap, Ledger, SenderLedger, total};
 
 use super::line::Lines;
 
@@ -21,6 +21,14 @@ pub fn write(lines: &mut Lines, time: Timestamp, ledger: &Ledger) {
             .end(time.0);
     }
     write_senders(lines, time, &ledger.senders);
+}
+
+/// The point is at the gap's start, so a gap that has grown replaces its own point.
+pub fn write_gap(lines: &mut Lines, gap: &Gap) {
+    lines.begin("gap").text_tag("cause", &gap.cause).text_tag("stage", &gap.stage);
+    // Grafana takes the end of an annotation in milliseconds.
+    lines.integer("end_ms", gap.end.0 / 1_000_000).integer_if_known("lost", gap.count);
+    lines.string("summary", gap).end(gap.start.0);
 }
 
 fn write_stage<'a>(lines: &'a mut Lines, stage: &str, entries: &[Entry<'_>]) -> &'a mut Lines {

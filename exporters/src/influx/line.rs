@@ -1,21 +1,22 @@
 //! InfluxDB's line protocol. A point is `begin`, its tags, its fields, then `end`.
+//!
+//! Escaping is done here, since libraries pass on control characters that some versions of InfluxDB refuse.
 
 use std::fmt::{self, Display, Write};
 use std::sync::Arc;
+
+use hopscope_journal::{TIME_WINDOW, offset_in_window};
 
 use super::series::Series;
 
 /// A longer tag value is cut, which keeps a series' key within InfluxDB's limit.
 const MAX_TAG_CHARS: usize = 200;
 
-/// About a millisecond. A prime, so that runs of round lengths do not line up.
-const WINDOW: u64 = 999_983;
 const OVERFLOW_LANES: u64 = 32;
 
-/// The nanosecond of the millisecond from `time` on that `number` selects. Two results are equal only if their
-/// numbers differ by a multiple of [`WINDOW`].
+/// A time within a millisecond that keeps a point apart from those with other numbers.
 pub fn spread(time: u64, number: u64) -> u64 {
-    time.saturating_add((number % WINDOW + WINDOW - time % WINDOW) % WINDOW)
+    time.saturating_add(offset_in_window(time, number))
 }
 
 /// Measurements and keys are this crate's own words and are written as they are. Values are escaped.
@@ -142,7 +143,7 @@ impl Lines {
         let tags = tags.replace("\\,", "\0").replace('\\', "");
         let tags = tags.split(',').filter_map(|tag| tag.split_once('=')).filter(|(key, _)| *key != "late");
         let (kept, moved): (Vec<_>, Vec<_>) = tags.partition(|(key, _)| *key == "reason");
-        self.tag("overflow", Some(number / WINDOW % OVERFLOW_LANES));
+        self.tag("overflow", Some(number / TIME_WINDOW % OVERFLOW_LANES));
         for (key, value) in kept {
             self.text_tag(key, value);
         }

@@ -1,9 +1,8 @@
-//! The InfluxDB sink. Each connection takes a parcel, writes it until it is stored, and takes the next.
+//! The InfluxDB sink. Each connection takes a batch, writes it until it is stored, and takes the next.
 
 mod client;
 pub mod database;
 mod first_writes;
-mod gap_points;
 mod http;
 mod ledger_points;
 mod line;
@@ -19,6 +18,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use hopscope_journal::Batching;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Gap, Ledger};
 
@@ -29,7 +29,7 @@ pub use self::series::Series;
 pub use self::traffic_points::traffic_points;
 use crate::InfluxConfig;
 use crate::error::ExportError;
-use crate::feed::{Appetite, Feed, Stopped};
+use crate::sink::{Sink, Stopped};
 
 pub const MAX_CONNECTIONS: usize = 64;
 
@@ -43,14 +43,14 @@ const LINGER: Duration = Duration::from_millis(200);
 const WAITING_LEDGERS: usize = 4;
 
 /// Takes ledgers to be written, each with all the gaps so far. Dropping it ends the thread that writes them.
-pub type LedgerInbox = SyncSender<(Timestamp, Ledger, Vec<Gap>)>;
+pub type LedgerSender = SyncSender<(Timestamp, Ledger, Vec<Gap>)>;
 
-pub fn appetite(config: &InfluxConfig) -> Appetite {
-    Appetite { parcel: config.batch, linger: LINGER }
+pub fn batching(config: &InfluxConfig) -> Batching {
+    Batching { events: config.batch, linger: LINGER }
 }
 
-struct Sink {
-    feed: Arc<Feed>,
+struct Writer {
+    sink: Arc<Sink>,
     client: Client,
     /// Each connection has a copy.
     blank: Lines,
@@ -60,72 +60,70 @@ struct Sink {
 }
 
 pub fn start(
-    feed: &Arc<Feed>,
-    url: &str,
+    sink: &Arc<Sink>,
     config: &InfluxConfig,
-    collector: &str,
     series: &Arc<Series>,
-) -> Result<LedgerInbox, ExportError> {
-    let sink = Arc::new(Sink {
-        feed: feed.clone(),
-        client: Client::new(url, config),
-        blank: Lines::bounded(collector, series.clone()),
+) -> Result<LedgerSender, ExportError> {
+    let writer = Arc::new(Writer {
+        sink: sink.clone(),
+        client: Client::new(&sink.address, config),
+        blank: Lines::bounded(&sink.collector, series.clone()),
         connections: config.connections,
         more_connections: Once::new(),
         retention_check: Once::new(),
     });
-    sink.connect(config.connections)?;
+    writer.connect(config.connections)?;
 
-    let (inbox, ledgers): (LedgerInbox, _) = sync_channel(WAITING_LEDGERS);
-    feed.spawn("influx-ledger", move |_| {
-        let (mut lines, mut answered) = (sink.blank.clone(), HashSet::<Gap>::new());
+    let (sender, ledgers): (LedgerSender, _) = sync_channel(WAITING_LEDGERS);
+    sink.spawn("influx-ledger", move |sink| {
+        let (mut lines, mut written) = (writer.blank.clone(), HashSet::<Gap>::new());
         for (time, ledger, gaps) in ledgers {
             lines.clear();
-            gaps.iter()
-                .filter(|gap| !answered.contains(*gap))
-                .for_each(|gap| gap_points::write(&mut lines, gap));
+            for gap in gaps.iter().filter(|gap| !written.contains(*gap)) {
+                ledger_points::write_gap(&mut lines, gap);
+            }
             ledger_points::write(&mut lines, time, &ledger);
-            match sink.client.write(lines.finish()) {
+            match writer.client.write(lines.finish()) {
                 Ok(refusals) => {
-                    answered = HashSet::from_iter(gaps);
-                    sink.feed.show_readiness(Ok(()));
-                    sink.check_retention();
+                    written = HashSet::from_iter(gaps);
+                    sink.show_readiness(Ok(()));
+                    writer.check_retention();
                     refusals
                         .values()
-                        .take(1)
-                        .for_each(|why| tracing::debug!("influx refused the ledger: {why}"));
+                        .next()
+                        .inspect(|why| tracing::debug!("influx refused the ledger: {why}"));
                 }
-                Err(error) => sink.feed.show_readiness(Err(error)),
+                Err(error) => sink.show_readiness(Err(error)),
             }
         }
         Ok(())
     })?;
-    Ok(inbox)
+    Ok(sender)
 }
 
-impl Sink {
+impl Writer {
     fn connect(self: &Arc<Self>, connections: usize) -> Result<(), ExportError> {
         (0..connections)
             .map(|_| self.clone())
-            .try_for_each(|sink| self.feed.spawn("influx", move |_| sink.deliver()))
+            .try_for_each(|writer| self.sink.spawn("influx", move |_| writer.deliver()))
     }
 
     fn deliver(self: &Arc<Self>) -> Result<(), Stopped> {
         let mut lines = self.blank.clone();
         loop {
-            let parcel = self.feed.take()?;
+            let batch = self.sink.read()?;
             lines.clear();
-            parcel.entries().for_each(|entry| points::write_event(&mut lines, entry));
-            parcel.rows.iter().for_each(|row| points::write_topology(&mut lines, row));
+            batch.entries().for_each(|entry| points::write_event(&mut lines, entry));
+            batch.rows.iter().for_each(|row| points::write_topology(&mut lines, row));
             let text = lines.finish();
-            let refusals = self.feed.persist(|| {
+            let refusals = self.sink.retry(|| {
                 if self.client.version()? == Version::Three {
                     self.more_connections.call_once(|| self.connect_more());
                 }
                 self.client.write(text)
             })?;
             self.check_retention();
-            self.feed.settle(&parcel, &refusals, text)?;
+            self.sink.ack(&batch, &refusals, text)?;
         }
     }
 

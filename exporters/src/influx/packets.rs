@@ -11,7 +11,7 @@ use crate::packets::Deliver;
 /// Flows are spread over this many series, which keeps their number bounded.
 const LANES: usize = 64;
 /// A point that is this little behind the last of its lane is moved past it, so that neither overwrites the other.
-const NUDGE_WITHIN: u64 = 1_000_000_000;
+const MOVE_WITHIN: u64 = 1_000_000_000;
 
 pub fn deliverer(url: &str, config: &InfluxConfig, collector: &str) -> Deliver {
     let (client, mut lines, mut latest) = (Client::new(url, config), Lines::new(collector), [0_u64; LANES]);
@@ -19,8 +19,7 @@ pub fn deliverer(url: &str, config: &InfluxConfig, collector: &str) -> Deliver {
         lines.clear();
         for packet in packets {
             let lane = usize::from(packet.flow.src_port() ^ packet.flow.dst_port()) % LANES;
-            let is_taken =
-                latest[lane].checked_sub(packet.time.0).is_some_and(|behind| behind < NUDGE_WITHIN);
+            let is_taken = latest[lane].checked_sub(packet.time.0).is_some_and(|behind| behind < MOVE_WITHIN);
             latest[lane] = if is_taken { latest[lane] + 1 } else { packet.time.0 };
             write_packet(lines.begin("packet").tag("lane", Some(lane)), packet);
             lines.end(latest[lane]);

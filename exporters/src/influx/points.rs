@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
+use hopscope_journal::Entry;
 use hopscope_model::{Body, Culprit, EventType, FlowKey, PathHop, Reason, hole_at};
 
 use super::line::Lines;
-use crate::journal::Entry;
 
 /// More than the hops of any path, so that each sum of paths has a number of its own.
 const NUMBERS_PER_PATH: u64 = 64;
@@ -117,16 +117,16 @@ fn joined<T>(
 }
 
 fn point_time(entry: &Entry) -> u64 {
-    entry.event.time.0.saturating_add(entry.nudge.nanos)
+    entry.event.time.0.saturating_add(entry.offset.nanos)
 }
 
 fn late(entry: &Entry) -> Option<u8> {
-    entry.nudge.late.then_some(1)
+    entry.offset.late.then_some(1)
 }
 
 /// Sums the paths of one journal row by node and by edge, for each second.
 ///
-/// A row is the same at every retry, however parcels are cut. Each sum takes the time of its first
+/// A row is the same at every retry, however batches are cut. Each sum takes the time of its first
 /// path, which no other path has, so sums do not overwrite each other.
 pub fn write_topology(lines: &mut Lines, row: &[Entry]) {
     let (mut nodes, mut edges) = (BTreeMap::new(), BTreeMap::new());

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 const MAX_REASON_CHARS: usize = 300;
 
-/// Tell a verdict on the points from a 400 for the request, such as a proxy's, which is tried again.
-const VERDICTS: [&str; 6] = [
+/// Tell an error in the points from a 400 for the request, such as a proxy's, which is tried again.
+const DATA_ERRORS: [&str; 6] = [
     "partial write",
     "unable to parse",
     "parsing failed",
@@ -14,13 +14,13 @@ const VERDICTS: [&str; 6] = [
     "beyond retention",
 ];
 
-/// These are worded as verdicts, but the points are sound: version 3 is at its limit of tables or columns, or
+/// These are worded as such errors, but the points are valid: version 3 is at its limit of tables or columns, or
 /// version 2 is deleting their shard.
 const SERVER_STATES: [&str; 2] = ["would exceed", "is pending deletion"];
 
-/// An answer that trying again would not change.
+/// An outcome that trying again would not change.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum WriteOutcome {
     Stored,
     /// `points` is how many at least, if the server said.
     Refused {
@@ -33,17 +33,16 @@ pub enum Answer {
 }
 
 /// An error is worth trying again.
-pub fn interpret(status: u16, reply: &str) -> Result<Answer, String> {
+pub fn interpret(status: u16, reply: &str) -> Result<WriteOutcome, String> {
     let says_any = |phrases: &[&str]| phrases.iter().any(|phrase| reply.contains(phrase));
     match status {
-        204 => Ok(Answer::Stored),
+        204 => Ok(WriteOutcome::Stored),
         // With a body it is some other web server's page, and nothing was stored.
-        200 if reply.trim().is_empty() => Ok(Answer::Stored),
-        413 => Ok(Answer::TooLarge),
-        400 | 422 if says_any(&VERDICTS) && !says_any(&SERVER_STATES) => {
-            Ok(refused_lines(status, reply).map(Answer::RefusedLines).unwrap_or_else(|| Answer::Refused {
-                points: points_refused(reply),
-                reason: describe(status, reply),
+        200 if reply.trim().is_empty() => Ok(WriteOutcome::Stored),
+        413 => Ok(WriteOutcome::TooLarge),
+        400 | 422 if says_any(&DATA_ERRORS) && !says_any(&SERVER_STATES) => {
+            Ok(refused_lines(status, reply).map(WriteOutcome::RefusedLines).unwrap_or_else(|| {
+                WriteOutcome::Refused { points: points_refused(reply), reason: describe(status, reply) }
             }))
         }
         401 => Err(format!(
@@ -93,9 +92,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_verdict_on_the_points_gives_them_up() {
+    fn only_an_error_in_the_points_gives_them_up() {
         let refused = |status, reply| match interpret(status, reply) {
-            Ok(Answer::Refused { points, .. }) => points,
+            Ok(WriteOutcome::Refused { points, .. }) => points,
             other => panic!("{other:?}"),
         };
         assert_eq!(refused(422, r#"{"message":"partial write: field type conflict dropped=12"}"#), Some(12));

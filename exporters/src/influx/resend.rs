@@ -3,16 +3,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use hopscope_journal::{Entry, TimeOffset, offset_in_window};
 use hopscope_model::Event;
 
 use super::client::Client;
-use super::line::{Lines, spread};
+use super::line::Lines;
 use super::points::write_event;
-use crate::journal::{Entry, Nudge};
 
 const IDS_IN_A_QUERY: usize = 100;
 /// No point is this much later than its event.
-const LONGEST_NUDGE: u64 = 1_000_000_000;
+const MAX_OFFSET: u64 = 1_000_000_000;
 
 /// The IDs of the events that InfluxDB has.
 pub fn stored_ids(client: &Client, events: &[Event]) -> Result<HashSet<String>, String> {
@@ -27,7 +27,7 @@ pub fn stored_ids(client: &Client, events: &[Event]) -> Result<HashSet<String>, 
             let ids: Vec<_> = events.iter().map(|event| format!("\"id\" = '{}'", event.id)).collect();
             let statement = format!(
                 "SELECT \"id\" FROM \"{measurement}\" WHERE time >= {from} AND time <= {} AND ({})",
-                to.saturating_add(LONGEST_NUDGE),
+                to.saturating_add(MAX_OFFSET),
                 ids.join(" OR ")
             );
             let reply = match client.database.query(&statement) {
@@ -44,7 +44,7 @@ pub fn stored_ids(client: &Client, events: &[Event]) -> Result<HashSet<String>, 
 /// As a late event, so that it takes no other's place.
 pub fn point(collector: &str, event: Event) -> String {
     let mut lines = Lines::new(collector);
-    let nudge = Nudge { nanos: spread(event.time.0, event.id.serial) - event.time.0, late: true };
-    write_event(&mut lines, &Entry { event, nudge });
+    let offset = TimeOffset { nanos: offset_in_window(event.time.0, event.id.serial), late: true };
+    write_event(&mut lines, &Entry { event, offset });
     lines.finish().trim_end().to_owned()
 }

@@ -5,10 +5,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
-use crate::state::lock;
 use crate::{ExportError, InfluxConfig};
+use parking_lot::Mutex;
 
 const VERSION: u32 = 1;
 
@@ -54,7 +53,7 @@ impl Series {
         let path = data_dir.join("influx-series");
         let stored = match fs::read(&path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(ExportError::unusable(path, error));
+                return Err(ExportError::Unusable(path, error));
             }
             stored => stored.unwrap_or_default(),
         };
@@ -76,7 +75,7 @@ impl Series {
 
     /// Whether a point may go to the series `key`. One that may not is counted.
     pub fn admit(&self, key: &str) -> bool {
-        let mut known = lock(&self.known);
+        let mut known = self.known.lock();
         let (pool, limit) = known.pool(key, self.limit);
         if pool.contains(key) {
             return true;
@@ -98,8 +97,8 @@ impl Series {
 
     /// Comes before the points are sent, so that a repeat after a crash puts each in the same series.
     pub fn save(&self) {
-        let mut file = lock(&self.file);
-        let added = std::mem::take(&mut lock(&self.known).added);
+        let mut file = self.file.lock();
+        let added = std::mem::take(&mut self.known.lock().added);
         if added.is_empty() && !file.is_failing {
             return;
         }
@@ -113,7 +112,7 @@ impl Series {
 
     /// The series that count towards `influx.max_series`, and the points that found no room.
     pub fn counts(&self) -> (u64, u64) {
-        let known = lock(&self.known);
+        let known = self.known.lock();
         (known.of_network.len() as u64, known.points_overflowed)
     }
 }

@@ -10,14 +10,14 @@ use super::series::Series;
 /// Flows and sources are fields. Their place in the list is the tag, so this bounds the series.
 const RANKS: usize = 20;
 
-pub fn traffic_points(collector: &str, series: Arc<Series>, answer: &TrafficReport) -> String {
+pub fn traffic_points(collector: &str, series: Arc<Series>, report: &TrafficReport) -> Vec<String> {
     let mut lines = Lines::bounded(collector, series);
-    write(&mut lines, answer);
-    lines.finish().to_owned()
+    write(&mut lines, report);
+    lines.finish().lines().map(str::to_owned).collect()
 }
 
-fn write(lines: &mut Lines, answer: &TrafficReport) {
-    let (summary, epoch) = (&answer.summary, &answer.summary.epoch);
+fn write(lines: &mut Lines, report: &TrafficReport) {
+    let (summary, epoch) = (&report.summary, &report.summary.epoch);
     // A collector that restarts within an epoch answers twice for it, and neither part may replace the other.
     let part = if epoch.interrupted { summary.bytes } else { 0 };
     let time = if epoch.interrupted { spread(epoch.end.0, part) } else { epoch.end.0 };
@@ -40,7 +40,7 @@ fn write(lines: &mut Lines, answer: &TrafficReport) {
         .integer("reporters", epoch.reporters)
         .integer("reporters_expected", epoch.reporters_expected));
 
-    let mut hitters = answer.heavy_hitters.clone();
+    let mut hitters = report.heavy_hitters.clone();
     for (order, name) in [(Rank::Packets, "packets"), (Rank::Bytes, "bytes")] {
         order.sort(&mut hitters);
         for (rank, hitter) in (1..=RANKS).zip(&hitters) {
@@ -53,22 +53,22 @@ fn write(lines: &mut Lines, answer: &TrafficReport) {
             end(lines.integer("bytes", hitter.bytes).integer("bytes_error", hitter.bytes_error));
         }
     }
-    for (rank, change) in (1..=RANKS).zip(&answer.heavy_changes) {
+    for (rank, change) in (1..=RANKS).zip(&report.heavy_changes) {
         lines.begin("heavy_change").tag("rank", Some(rank)).string("flow", change.flow);
         lines.float("change", change.change as f64).integer("change_error", change.change_error);
         end(lines.integer("packets", change.packets).integer("previous_packets", change.previous_packets));
     }
-    for (rank, spreader) in (1..=RANKS).zip(&answer.superspreaders) {
+    for (rank, spreader) in (1..=RANKS).zip(&report.superspreaders) {
         lines.begin("superspreader").tag("rank", Some(rank)).string("src_ip", spreader.src_ip);
         lines.integer_if_known("vlan", spreader.vlan).integer_if_known("vni", spreader.vni);
         lines.integer("destinations", spreader.destinations);
         end(lines.integer("destinations_error", spreader.destinations_error));
     }
-    for class in &answer.flow_sizes {
+    for class in &report.flow_sizes {
         lines.begin("flow_size").tag("min_packets", Some(class.min_packets));
         end(lines.integer("flows", class.flows).integer("flows_error", class.flows_error));
     }
-    for (number, port) in (0..).zip(&answer.ports) {
+    for (number, port) in (0..).zip(&report.ports) {
         write_port(lines, port).integer("partial", epoch.partial).string("basis", summary.basis.name());
         lines.end_bounded(time, part.wrapping_add(number));
     }

@@ -1,30 +1,31 @@
-//! The Kafka sink. One thread takes a parcel, delivers it, and takes the next.
+//! The Kafka sink. One thread takes a batch, delivers it, and takes the next.
 
+mod delivery_reports;
+mod message;
 pub mod packets;
 mod publisher;
-mod receipts;
-mod shipment;
 mod topics;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use hopscope_journal::Batching;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseProducer, ThreadedProducer};
 
+use self::delivery_reports::DeliveryContext;
+pub use self::message::{EVENT_TOPICS, Message, MessageBatch, TRAFFIC};
 pub use self::publisher::Publisher;
-use self::receipts::Receipts;
-pub use self::shipment::{EVENT_TOPICS, Message, Shipment, TRAFFIC};
-use crate::feed::{Appetite, Feed, Stopped};
+use crate::sink::{Sink, Stopped};
 use crate::{ExportError, KafkaConfig};
 
-type Producer = ThreadedProducer<Receipts>;
+type Producer = ThreadedProducer<DeliveryContext>;
 
-/// A parcel stays below librdkafka's own queue of 100,000 messages.
-pub const APPETITE: Appetite = Appetite { parcel: 50_000, linger: Duration::ZERO };
+/// A batch stays below librdkafka's own queue of 100,000 messages.
+pub const BATCHING: Batching = Batching { events: 50_000, linger: Duration::ZERO };
 
-/// To set events aside synchronises the disk, so a trickle of them is gathered.
+/// A dead letter synchronises the disk, so a trickle of refusals is gathered.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(200);
 
 fn client_config(brokers: &str, config: &KafkaConfig) -> ClientConfig {
@@ -72,27 +73,23 @@ fn without_value(error: KafkaError) -> String {
     }
 }
 
-pub fn start(
-    feed: &Arc<Feed>,
-    brokers: &str,
-    config: &KafkaConfig,
-    collector: &str,
-) -> Result<(), ExportError> {
+pub fn start(sink: &Arc<Sink>, config: &KafkaConfig) -> Result<(), ExportError> {
     try_settings(config).map_err(|error| ExportError::Setting(format!("kafka.properties: {error}")))?;
-    let publisher = Publisher::new(brokers, config, &EVENT_TOPICS, Some(collector));
-    feed.spawn("kafka", move |feed| deliver(feed, publisher))
+    let publisher = Publisher::new(&sink.address, config, &EVENT_TOPICS, Some(&sink.collector));
+    sink.spawn("kafka", move |sink| deliver(sink, publisher))
 }
 
-fn deliver(feed: &Feed, mut publisher: Publisher) -> Result<(), Stopped> {
-    feed.persist(|| publisher.connect())?;
-    feed.show_readiness(Ok(()));
+fn deliver(sink: &Sink, mut publisher: Publisher) -> Result<(), Stopped> {
+    sink.retry(|| publisher.connect())?;
+    sink.show_readiness(Ok(()));
     loop {
-        let parcel = feed.take()?;
-        let mut shipment: Shipment = parcel.entries().map(|entry| Message::of_event(&entry.event)).collect();
-        feed.persist(|| publisher.deliver(&mut shipment, || feed.note_progress()))?;
-        feed.settle(&parcel, &shipment.refusals, "")?;
-        if !shipment.refusals.is_empty() {
-            feed.pause(PAUSE_AFTER_REFUSAL)?;
+        let batch = sink.read()?;
+        let mut messages: MessageBatch =
+            batch.entries().map(|entry| Message::of_event(&entry.event)).collect();
+        sink.retry(|| publisher.deliver(&mut messages, || sink.cursor.note_progress()))?;
+        sink.ack(&batch, &messages.refusals, "")?;
+        if !messages.refusals.is_empty() {
+            sink.pause(PAUSE_AFTER_REFUSAL)?;
         }
     }
 }

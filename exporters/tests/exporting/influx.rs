@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use hopscope_exporters::{ExportError, Exporters};
+use hopscope_exporters::ExportError;
 use hopscope_model::ledger::{Ledger, ReporterLedger, SenderLedger, tally};
 use hopscope_model::*;
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use tempfile::tempdir;
 
 use crate::support::events::{NOON, event, flow, samples, tied};
 use crate::support::proxy::Proxy;
-use crate::support::{PATIENCE, Setup, eventually, service, sink};
+use crate::support::{Setup, TIMEOUT, eventually, service, sink};
 
 struct Database {
     url: String,
@@ -61,7 +61,7 @@ fn every_type_reads_back() {
     let dir = tempdir().unwrap();
     let exporters = setup.start(dir.path());
     exporters.submit(samples());
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
 
     assert_eq!(database.events(), 16);
     let expected = json!({
@@ -84,13 +84,13 @@ fn ties_survive_an_outage_and_a_restart_without_loss_or_duplicates() {
     setup.influx.url = Some(format!("http://{}", proxy.address));
     let exporters = setup.start(dir.path());
     exporters.submit(tied(0..3000, 100));
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
 
     proxy.cut();
     exporters.submit(tied(3000..6000, 100));
     eventually(|| sink(&exporters, "influx").error.is_some());
-    proxy.mend();
-    exporters.flush(PATIENCE).unwrap();
+    proxy.restore();
+    exporters.flush(TIMEOUT).unwrap();
     assert_eq!(database.events(), 6000);
 
     proxy.cut();
@@ -98,16 +98,16 @@ fn ties_survive_an_outage_and_a_restart_without_loss_or_duplicates() {
     drop(exporters);
     let exporters = setup.start(dir.path());
     exporters.submit(tied(9000..12_000, 100));
-    proxy.mend();
-    exporters.flush(PATIENCE).unwrap();
+    proxy.restore();
+    exporters.flush(TIMEOUT).unwrap();
     assert_eq!((database.events(), sink(&exporters, "influx").counts.events_delivered), (12_000, 6000));
     drop(exporters);
 
     // As after a crash that lost the cursor.
-    let journal = rusqlite::Connection::open(dir.path().join("journal.sqlite")).unwrap();
+    let journal = crate::support::database(dir.path());
     journal.execute("DELETE FROM cursors", []).unwrap();
     let exporters = setup.start(dir.path());
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
     assert_eq!((database.events(), sink(&exporters, "influx").counts.events_delivered), (12_000, 12_000));
 }
 
@@ -120,14 +120,13 @@ fn names_stay_text() {
     let names = [("q\"uote, =", "q\"uote, ="), ("\\", "%5C"), ("a\r\nb", "a%0D%0Ab"), ("", "")];
 
     let dir = tempdir().unwrap();
-    let exporters =
-        Exporters::start(dir.path(), collector, &setup.journal, &setup.influx, &setup.kafka).unwrap();
+    let exporters = setup.try_start(dir.path(), collector).unwrap();
     let link = LinkKey::new(1, None);
     let drop = |name: &str| Body::Drop { flow: flow(0), link, queue_id: 0, code: 1, name: name.into() };
     exporters.submit(
         (0..).zip(names).map(|(at, (name, _))| event(at, NOON, Reason::Dropped, drop(name))).collect(),
     );
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
 
     let rows = database.rows("SELECT * FROM \"drop\"");
     let stored: Vec<_> = rows.iter().map(|row| row["drop_reason"].as_str().unwrap_or("")).collect();
@@ -146,7 +145,7 @@ fn points_older_than_the_retention_are_refused_and_the_rest_stored() {
     events[..5].iter_mut().for_each(|event| event.time = Timestamp(1_000_000));
     events[5..].iter_mut().for_each(|event| event.time = SystemTime::now().into());
     exporters.submit(events.clone());
-    let outcome = exporters.flush(PATIENCE);
+    let outcome = exporters.flush(TIMEOUT);
     let is_explained = |reason: &str| reason.contains("retention");
     assert!(
         matches!(&outcome, Err(ExportError::Refused { count: 5, reason, .. }) if is_explained(reason)),
@@ -176,7 +175,7 @@ fn the_ledger_is_recorded() {
     let mut ledger = Ledger {
         senders: vec![sender.clone(), sender],
         reporter: Some(ReporterLedger { rejected: tally([("short", 2), ("odd", 1)]), ..Default::default() }),
-        sinks: exporters.ledger().1,
+        sinks: exporters.ledger(),
         ..Ledger::default()
     };
     ledger.sinks.get_mut("influx").unwrap().error = Some("said \"no\"\nthen \\".into());
@@ -217,9 +216,9 @@ fn series_follow_the_network_and_not_the_flows() {
     let flows: u64 = std::env::var("HOPSCOPE_TEST_FLOWS").map_or(20_000, |flows| flows.parse().unwrap());
     let (dir, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(3));
     let exporters = setup.start(dir.path());
-    exporters.hold_undelivered(PATIENCE);
+    exporters.journal.hold_for_cursors(TIMEOUT);
     (0..flows).for_each(|number| exporters.submit(new_flow(number, &mut random).collect()));
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
 
     let (series, points) = (database.total("SHOW SERIES EXACT CARDINALITY", "count"), database.events());
     println!("{flows} flows: {series} series, {points} points of events");

@@ -11,7 +11,16 @@ use tempfile::tempdir;
 
 use crate::support::events::{samples, tied};
 use crate::support::fake_influx::FakeInflux;
-use crate::support::{IMPATIENCE, PATIENCE, Setup, eventually, read_all, sink};
+use crate::support::{SHORT_TIMEOUT, Setup, TIMEOUT, eventually, read_all, sink};
+
+#[test]
+fn a_journal_of_format_1_gives_the_points_that_it_gave() {
+    let (dir, server) = (tempdir().unwrap(), FakeInflux::new(|_| 204));
+    let journal = include_bytes!("../../../history/journal/tests/fixtures/format-1.sqlite");
+    std::fs::write(dir.path().join("journal.sqlite"), journal).unwrap();
+    Setup::influx(&server.url).start(dir.path()).flush(TIMEOUT).unwrap();
+    assert_eq!(server.lines(), include_str!("../fixtures/format-1.points").lines().collect::<Vec<_>>());
+}
 
 #[test]
 fn errors_are_shown_and_retried_with_the_token() {
@@ -34,7 +43,7 @@ fn errors_are_shown_and_retried_with_the_token() {
         assert_eq!(sink(&exporters, "influx").counts.events_pending, 100);
 
         status.store(204, SeqCst);
-        exporters.flush(PATIENCE).unwrap();
+        exporters.flush(TIMEOUT).unwrap();
         assert_eq!((sink(&exporters, "influx").error, server.lines().len()), (None, 100));
         let headers = &server.requests()[0].headers;
         assert_eq!([&headers["authorization"], &headers["content-encoding"]], ["Token open sesame", "gzip"]);
@@ -48,13 +57,13 @@ fn a_request_that_is_too_large_is_split_down_to_the_point_at_fault() {
     let dir = tempdir().unwrap();
     let exporters = Setup::influx(&server.url).start(dir.path());
     exporters.submit(tied(0..300, 10));
-    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Refused { count: 1, .. })));
+    assert!(matches!(exporters.flush(TIMEOUT), Err(ExportError::Refused { count: 1, .. })));
     assert_eq!(server.lines().into_iter().collect::<BTreeSet<_>>().len(), 299);
     assert_eq!(sink(&exporters, "influx").counts.events_delivered, 299);
 }
 
 #[test]
-fn a_restart_repeats_an_unconfirmed_parcel_though_later_ones_were_confirmed() {
+fn a_restart_repeats_an_unconfirmed_batch_though_later_ones_were_confirmed() {
     let attempted = Arc::new(Mutex::new(String::new()));
     let server = FakeInflux::new({
         let attempted = attempted.clone();
@@ -76,7 +85,7 @@ fn a_restart_repeats_an_unconfirmed_parcel_though_later_ones_were_confirmed() {
     drop(exporters);
 
     let healthy = FakeInflux::new(|_| 204);
-    Setup::influx(&healthy.url).start(dir.path()).flush(PATIENCE).unwrap();
+    Setup::influx(&healthy.url).start(dir.path()).flush(TIMEOUT).unwrap();
     let repeated = healthy.lines();
     assert_eq!(repeated.len(), 3072);
     assert_eq!(repeated[..1024], attempted.lock().unwrap().lines().collect::<Vec<_>>());
@@ -90,10 +99,10 @@ fn a_dead_sink_neither_holds_up_a_stop_nor_loses_what_was_queued() {
     setup.kafka.brokers = Some(address.to_string());
     let exporters = setup.start(dir.path());
     exporters.submit(samples());
-    assert!(matches!(exporters.flush(IMPATIENCE), Err(ExportError::Stalled { pending: 16, .. })));
+    assert!(matches!(exporters.flush(SHORT_TIMEOUT), Err(ExportError::Stalled { pending: 16, .. })));
     exporters.submit(samples());
     drop(exporters);
-    assert_eq!(read_all(&Setup::default().start(dir.path()).reader()).0.len(), 32);
+    assert_eq!(read_all(&Setup::default().start(dir.path()).journal.reader()).0.len(), 32);
 }
 
 #[test]
@@ -106,9 +115,9 @@ fn what_retention_takes_from_a_stalled_sink_is_counted() {
     let (dir, mut setup) = (tempdir().unwrap(), Setup::influx(&server.url));
     setup.journal.max_mib = 1;
     let exporters = setup.start(dir.path());
-    exporters.hold_undelivered(IMPATIENCE);
+    exporters.journal.hold_for_cursors(SHORT_TIMEOUT);
     exporters.submit(tied(0..100_000, 1000));
-    assert!(matches!(exporters.flush(IMPATIENCE), Err(ExportError::Stalled { .. })));
+    assert!(matches!(exporters.flush(SHORT_TIMEOUT), Err(ExportError::Stalled { .. })));
     let counts = sink(&exporters, "influx").counts;
     assert!(
         counts.events_missed > 0 && counts.events_missed + counts.events_pending == 100_000,
@@ -116,7 +125,7 @@ fn what_retention_takes_from_a_stalled_sink_is_counted() {
     );
 
     status.store(204, SeqCst);
-    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Missed { .. })));
+    assert!(matches!(exporters.flush(TIMEOUT), Err(ExportError::Missed { .. })));
     let counts = sink(&exporters, "influx").counts;
     assert_eq!(counts.events_delivered, server.lines().len() as u64);
     assert_eq!(counts.events_delivered + counts.events_missed, 100_000);
@@ -131,11 +140,11 @@ fn holding_loses_nothing_to_a_slow_sink() {
     let (dir, mut setup) = (tempdir().unwrap(), Setup::influx(&server.url));
     (setup.journal.max_mib, setup.influx.connections, setup.influx.gzip) = (1, 1, false);
     let exporters = setup.start(dir.path());
-    exporters.hold_undelivered(PATIENCE);
+    exporters.journal.hold_for_cursors(TIMEOUT);
     exporters.submit(tied(0..200_000, 1000));
     exporters.submit(tied(200_000..200_001, 1000));
     assert!(sink(&exporters, "influx").counts.events_delivered > 0, "a full queue did not block");
-    exporters.flush(PATIENCE).unwrap();
-    assert!(exporters.ledger().0.events_retired > 100_000);
+    exporters.flush(TIMEOUT).unwrap();
+    assert!(exporters.journal.ledger().events_retired > 100_000);
     assert_eq!(server.lines().len(), 200_001);
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use hopscope_exporters::{ExportError, Exporters};
+use hopscope_exporters::ExportError;
 use hopscope_model::{Body, Event};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions};
@@ -13,7 +13,7 @@ use tempfile::tempdir;
 use crate::support::events::{samples, tied};
 use crate::support::fake_influx::FakeInflux;
 use crate::support::proxy::Proxy;
-use crate::support::{IMPATIENCE, PATIENCE, Setup, eventually, service, sink, unique_name};
+use crate::support::{SHORT_TIMEOUT, Setup, TIMEOUT, eventually, service, sink, unique_name};
 
 struct Topics {
     broker: String,
@@ -64,7 +64,7 @@ fn each_kind_reaches_its_topic_under_its_key() {
     let exporters = setup.start(dir.path());
     let events = samples();
     exporters.submit(events.clone());
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
 
     let flows =
         ["tcp [2001:db8::1]:1 > [2001:db8::2]:65535 vlan 42 vni 0", "udp 10.0.0.1:4000 > 192.0.2.9:80"];
@@ -94,18 +94,18 @@ fn delivery_resumes_in_order_after_an_outage_and_a_restart() {
     setup.influx.url = Some(influx.url.clone());
     let exporters = setup.start(dir.path());
     exporters.submit(tied(0..3000, 50));
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
 
     proxy.cut();
     exporters.submit(tied(3000..63_000, 50));
     eventually(|| sink(&exporters, "kafka").error.is_some());
     eventually(|| sink(&exporters, "influx").counts.events_delivered == 63_000);
     assert!(matches!(
-        exporters.flush(IMPATIENCE),
+        exporters.flush(SHORT_TIMEOUT),
         Err(ExportError::Stalled { sink: "kafka", pending: 60_000, .. })
     ));
-    proxy.mend();
-    exporters.flush(PATIENCE).unwrap();
+    proxy.restore();
+    exporters.flush(TIMEOUT).unwrap();
     assert_eq!(sink(&exporters, "kafka").error, None);
 
     proxy.cut();
@@ -115,8 +115,8 @@ fn delivery_resumes_in_order_after_an_outage_and_a_restart() {
     let exporters = setup.start(dir.path());
     exporters.submit(tied(66_000..69_000, 50));
     eventually(|| sink(&exporters, "kafka").error.is_some());
-    proxy.mend();
-    exporters.flush(PATIENCE).unwrap();
+    proxy.restore();
+    exporters.flush(TIMEOUT).unwrap();
     assert_eq!(sink(&exporters, "kafka").counts.events_delivered, 6000);
     topics.assert_in_order(69_000, 50);
 }
@@ -129,13 +129,13 @@ fn what_librdkafka_gives_up_is_sent_again() {
     setup.kafka.properties.insert("message.timeout.ms".into(), "2000".into());
     let exporters = setup.start(dir.path());
     exporters.submit(tied(0..1000, 50));
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
 
     proxy.cut();
     exporters.submit(tied(1000..6000, 50));
     eventually(|| sink(&exporters, "kafka").error.is_some_and(|error| error.contains("MessageTimedOut")));
-    proxy.mend();
-    exporters.flush(PATIENCE).unwrap();
+    proxy.restore();
+    exporters.flush(TIMEOUT).unwrap();
     assert_eq!(sink(&exporters, "kafka").counts.events_delivered, 6000);
     topics.assert_in_order(6000, 50);
 }
@@ -150,7 +150,7 @@ fn an_oversized_event_is_refused_alone() {
     let dir = tempdir().unwrap();
     let exporters = setup.start(dir.path());
     exporters.submit(events);
-    assert!(matches!(exporters.flush(PATIENCE), Err(ExportError::Refused { count: 1, .. })));
+    assert!(matches!(exporters.flush(TIMEOUT), Err(ExportError::Refused { count: 1, .. })));
     assert_eq!((sink(&exporters, "kafka").counts.events_delivered, topics.read("drops").len()), (15, 1));
     assert_eq!(sink(&exporters, "kafka").counts.batches_set_aside, 1);
 }
@@ -161,7 +161,7 @@ fn properties_that_rule_out_idempotence_stop_the_start() {
     let unused = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     setup.kafka.brokers = Some(unused.local_addr().unwrap().to_string());
     setup.kafka.properties.insert("max.in.flight".into(), "100".into());
-    let outcome = Exporters::start(dir.path(), "test", &setup.journal, &setup.influx, &setup.kafka);
+    let outcome = setup.try_start(dir.path(), "test");
     assert!(matches!(outcome, Err(ExportError::Setting(complaint)) if complaint.contains("max.in.flight")));
 }
 
@@ -173,18 +173,18 @@ fn a_deleted_topic_is_named_and_created_again() {
     let dir = tempdir().unwrap();
     let exporters = setup.start(dir.path());
     exporters.submit(tied(0..100, 5));
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
 
     let name = format!("{}.flows", setup.kafka.topic_prefix);
     let admin: AdminClient<_> =
         ClientConfig::new().set("bootstrap.servers", &topics.broker).create().unwrap();
     let _request = admin.delete_topics(&[&name], &AdminOptions::new());
     eventually(|| {
-        let cluster = admin.inner().fetch_metadata(None, PATIENCE).unwrap();
+        let cluster = admin.inner().fetch_metadata(None, TIMEOUT).unwrap();
         cluster.topics().iter().all(|topic| topic.name() != name)
     });
     exporters.submit(tied(100..200, 5));
     eventually(|| sink(&exporters, "kafka").error.is_some_and(|error| error.contains(&name)));
-    exporters.flush(PATIENCE).unwrap();
+    exporters.flush(TIMEOUT).unwrap();
     assert_eq!(topics.read("flows").len(), 100);
 }

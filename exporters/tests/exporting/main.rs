@@ -2,8 +2,6 @@
 
 mod influx;
 mod influx_faults;
-mod journal;
-mod journal_faults;
 mod kafka;
 mod schema;
 mod support;

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::incidents::IncidentStore;
 use crate::packets::Spool;
 use crate::watches::Watches;
-use crate::{ArchiveError, Forward, IncidentFile, PacketStore, RecorderConfig, WatchConfig, WatchError};
+use crate::{ArchiveError, IncidentFile, PacketSink, PacketStore, RecorderConfig, WatchConfig, WatchError};
 
 pub struct ArchiveSettings<'a> {
     pub watch: &'a WatchConfig,
@@ -22,7 +22,7 @@ pub struct ArchiveSettings<'a> {
     pub records: bool,
     /// What an incident file needs in order to be read as it was here.
     pub settings: Value,
-    pub forward: Option<Box<dyn Forward>>,
+    pub sink: Option<Arc<dyn PacketSink>>,
 }
 
 /// Dropping it writes what is still in memory.
@@ -39,11 +39,11 @@ pub struct Archive {
 impl Archive {
     /// The journal's lock on the folder must be held. It needs no room on the disk.
     pub fn open(folder: &Path, settings: ArchiveSettings<'_>) -> Result<Self, ArchiveError> {
-        let ArchiveSettings { watch, recorder, records, settings, forward } = settings;
+        let ArchiveSettings { watch, recorder, records, settings, sink } = settings;
         let watches =
             Watches::open(folder, watch.watches().map_err(|cause| ArchiveError::new(folder, cause))?);
         let (spool, packets_unsaved_since) = Spool::recover(folder.join("spool"), &folder.join("packets"));
-        let packets = Arc::new(PacketStore::open(folder.join("packets"), watch, forward)?);
+        let packets = Arc::new(PacketStore::open(folder.join("packets"), watch, sink)?);
         let incidents = Arc::new(IncidentStore::open(folder.join("incidents"), recorder, records, settings)?);
         let mut archive = Self {
             packets,

@@ -20,6 +20,7 @@ pub struct IndexedFile<T> {
     is_damaged: AtomicBool,
 }
 
+#[derive(Default)]
 pub struct FileIndex<T> {
     /// Oldest first.
     pub files: VecDeque<Arc<IndexedFile<T>>>,
@@ -35,13 +36,8 @@ pub struct FileIndex<T> {
 impl<T> IndexedFile<T> {
     fn of(path: PathBuf, contents: T) -> std::io::Result<Self> {
         let file = fs::metadata(&path)?;
-        Ok(Self {
-            path,
-            bytes: file.len(),
-            written: file.modified()?.into(),
-            contents,
-            is_damaged: false.into(),
-        })
+        let (bytes, written) = (file.len(), file.modified()?.into());
+        Ok(Self { path, bytes, written, contents, is_damaged: false.into() })
     }
 
     /// Logged once, since every query would meet it again.
@@ -53,20 +49,20 @@ impl<T> IndexedFile<T> {
 
     pub fn write(
         path: PathBuf,
-        fill: impl FnOnce(&mut File) -> Result<T, Box<dyn std::error::Error>>,
+        fill: impl FnOnce(&mut File) -> durable::Result<T>,
     ) -> Result<Self, ArchiveError> {
         let contents = durable::write(&path, fill)?;
         Self::of(path.clone(), contents).map_err(|cause| ArchiveError::new(&path, cause))
     }
 }
 
-impl<T> FileIndex<T> {
+impl<T: Default> FileIndex<T> {
     /// A file that `read` refuses is not ours to remove, and is left alone.
     pub fn open(
         folder: &Path,
         extension: &str,
         (max_mib, max_age): (u64, Span),
-        read: impl Fn(&Path) -> Result<T, String>,
+        read: impl Fn(&Path) -> durable::Result<T>,
     ) -> Result<Self, ArchiveError> {
         let entries = match fs::read_dir(folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -77,9 +73,7 @@ impl<T> FileIndex<T> {
             if path.extension().is_some_and(|own| own == UNFINISHED) {
                 let _ = fs::remove_file(&path);
             } else if path.extension().is_some_and(|own| own == extension) {
-                match read(&path)
-                    .and_then(|it| IndexedFile::of(path.clone(), it).map_err(|error| error.to_string()))
-                {
+                match read(&path).and_then(|it| Ok(IndexedFile::of(path.clone(), it)?)) {
                     Ok(file) => files.push(Arc::new(file)),
                     Err(cause) => {
                         tracing::warn!("{} is left out: {cause}", path.display());
@@ -90,15 +84,13 @@ impl<T> FileIndex<T> {
         }
         files.sort_by(|one, other| (one.written, &one.path).cmp(&(other.written, &other.path)));
         let bytes = files.iter().map(|file| file.bytes).sum();
-        let clock = RetentionClock::default();
         Ok(Self {
             files: files.into(),
             bytes,
-            retired: 0,
             max_bytes: max_mib << 20,
             max_age,
-            clock,
             left_out,
+            ..Self::default()
         })
     }
 

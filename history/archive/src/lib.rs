@@ -1,19 +1,24 @@
-//! The files beside the journal: the packets of watched flows in Parquet, incident files, and the watches.
+//! The files beside the journal: the packets of watched flows in Parquet, incident files, the watches and
+//! the heartbeat.
 //!
 //! The archive also decides what reporters are ordered to do: which flows to watch, and when to freeze their recorders.
 
 mod archive;
 mod config;
-mod durable;
+pub mod durable;
 mod file_index;
+mod heartbeat;
 mod incidents;
 mod packets;
+mod permissions;
 mod watches;
 
 pub use archive::{Archive, ArchiveSettings};
 pub use config::{RecorderConfig, WatchConfig};
+pub use heartbeat::{Heartbeat, HeartbeatFiles};
 pub use incidents::{Description, IncidentFile};
-pub use packets::{Cursor, Forward, PacketStore, Plot, Selection, StoredFlow, parquet_of};
+pub use packets::{Cursor, PacketSink, PacketStore, Plot, Selection, StoredFlow, parquet_of};
+pub use permissions::make_private;
 pub use watches::{MAX_WATCHES, WatchError};
 
 #[derive(Debug, thiserror::Error)]

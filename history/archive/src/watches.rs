@@ -1,12 +1,11 @@
 //! The watches in force: those of the settings, and those that were added, which a file keeps between runs.
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use hopscope_wire::orders::Watch;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{ArchiveError, durable};
 
@@ -25,9 +24,8 @@ pub enum WatchError {
     StillStored(ArchiveError),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Stored {
-    version: u32,
     watches: Vec<Watch>,
 }
 
@@ -40,15 +38,8 @@ pub struct Watches {
     unreadable: Option<String>,
 }
 
-fn load(path: &Path) -> Result<Vec<Watch>, Box<dyn std::error::Error>> {
-    let json: Value = match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        bytes => serde_json::from_slice(&bytes?)?,
-    };
-    if json["version"] != VERSION {
-        return Err(format!("it has version {}, and this hopscope reads {VERSION}", json["version"]).into());
-    }
-    let Stored { watches, .. } = serde_json::from_value(json)?;
+fn load(path: &Path) -> durable::Result<Vec<Watch>> {
+    let Stored { watches } = durable::read_json(path, VERSION)?.unwrap_or_default();
     if watches.len() > MAX_WATCHES {
         return Err(format!("it has more than {MAX_WATCHES} watches").into());
     }
@@ -116,7 +107,7 @@ impl Watches {
         if let Some(cause) = &self.unreadable {
             return Err(ArchiveError::new(&self.path, format!("{cause}; move it away and restart")));
         }
-        let stored = Stored { version: VERSION, watches: watches.to_vec() };
+        let stored = durable::Versioned { version: VERSION, contents: Stored { watches: watches.to_vec() } };
         durable::write(&self.path, |file| Ok(file.write_all(&serde_json::to_vec_pretty(&stored)?)?))
     }
 

@@ -80,11 +80,11 @@ pub fn find<H: History>(
     if let Some(until) = until {
         // A search gives the newest events, so the ends just past the period are sought nearby first.
         let after = FlowFilter { since: Some(until + Span(1)), ..at_node };
-        for horizon in [Some(until + Span::from_secs(2)), Some(until + Span::from_secs(60)), None] {
+        for latest_end in [Some(until + Span::from_secs(2)), Some(until + Span::from_secs(60)), None] {
             if episodes.iter().all(|it| it.duration.is_some()) {
                 break;
             }
-            let ends = search.find(EventType::Congestion, &[Reason::End], &after, horizon)?;
+            let ends = search.find(EventType::Congestion, &[Reason::End], &after, latest_end)?;
             if ends.len() >= MAX_EVENTS {
                 break;
             }

@@ -1,9 +1,10 @@
 //! Answers worked out from events: why a flow was slow, which one cause lies behind many events, and where a flow
-//! went. No I/O and no clock: the events come from a [`History`], which is a journal or a number of collectors.
+//! went. It has no clock, and the events come from a [`History`], which is a journal or a number of collectors.
 
 mod episodes;
 mod history;
 mod incidents;
+mod journal;
 mod paths;
 mod reroutes;
 mod sentences;
@@ -11,6 +12,7 @@ mod why;
 
 pub use history::{Downtime, History, MAX_EVENTS, Outcome};
 pub use incidents::{Incident, IncidentKind, incidents};
+pub use journal::JournalHistory;
 pub use paths::paths_at;
 pub use sentences::Names;
 pub use why::{Cause, Explanation, Question, Victim, why};

@@ -3,7 +3,7 @@
 use hopscope_api::Topology;
 use hopscope_collector::{Collector, EpochReader, FlowScan};
 use hopscope_explain::{Question, incidents, paths_at, why};
-use hopscope_exporters::{RowEncoder, decode_row};
+use hopscope_journal::{RowEncoder, decode_row};
 use hopscope_model::ledger::Ledger;
 use hopscope_model::{Event, FlowFilter, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;

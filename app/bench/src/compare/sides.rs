@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hopscope_baseline::{Frames, Replay};
-use hopscope_exporters::Exporters;
+use hopscope_journal::Journal;
 use hopscope_model::{Event, MAX_PAGE, Timestamp};
 use hopscope_wire::frame::{Link, UdpDatagram};
 use nix::time::ClockId;
@@ -61,7 +61,7 @@ pub struct Cost {
 }
 
 pub struct Side<C> {
-    exporters: Arc<Exporters>,
+    journal: Arc<Journal>,
     pub runtime: Runtime<C>,
     pub cost: Cost,
     /// How much the process's own memory has grown in this side's turns, in bytes.
@@ -74,8 +74,8 @@ impl<C: Engine> Side<C> {
         // A small journal would retire events before they are compared.
         let (config, before) = (Config { journal: Default::default(), ..config.clone() }, own_memory());
         let runtime = Builder::offline(&config).history(History::Temporary).build()?;
-        let (exporters, memory) = (runtime.storage()?.exporters.clone(), own_memory() - before);
-        Ok(Self { exporters, runtime, cost: Cost::default(), memory, events_read: 0 })
+        let (journal, memory) = (runtime.storage()?.journal.clone(), own_memory() - before);
+        Ok(Self { journal, runtime, cost: Cost::default(), memory, events_read: 0 })
     }
 }
 
@@ -86,7 +86,7 @@ impl<C> Side<C> {
         let (memory, others) = (own_memory(), other_threads_time());
         self.cost.this_thread += time_thread(|| {
             work(&mut self.runtime.engine)?;
-            Ok(self.exporters.flush(Duration::ZERO)?)
+            Ok(self.journal.flush()?)
         })?;
         await_other_threads();
         self.cost.journal += other_threads_time().saturating_sub(others);
@@ -95,7 +95,7 @@ impl<C> Side<C> {
     }
 
     pub fn events_written(&self) -> u64 {
-        self.exporters.ledger().0.events_written
+        self.journal.ledger().events_written
     }
 
     pub fn events_read(&self) -> u64 {
@@ -104,7 +104,7 @@ impl<C> Side<C> {
 
     /// The next events in the journal; none at its end.
     pub fn read_events(&mut self) -> Result<Vec<Event>> {
-        let stretch = self.exporters.reader().read_from(self.events_read, MAX_PAGE)?;
+        let stretch = self.journal.reader().read_from(self.events_read, MAX_PAGE)?;
         ensure!(
             stretch.missed == 0,
             "the journal retired {} events before they were compared",

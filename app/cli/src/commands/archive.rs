@@ -202,7 +202,7 @@ fn packets(query: &Query, until: &Option<String>, config: Config, printer: &mut 
     let mut runtime = builder.history(History::Temporary).build::<Pipeline>()?;
     playback.play(&mut runtime.engine)?;
     let (storage, pipeline) = (runtime.storage()?, &runtime.engine);
-    storage.settle()?;
+    storage.flush()?;
     let (filter, until) = (query.filter(pipeline.now())?, moment("--until", until, pipeline.now())?);
     let (selection, mut cursor, mut printed) =
         (Selection { filter, until, ..Selection::default() }, Some(Default::default()), 0);

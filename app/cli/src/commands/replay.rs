@@ -40,7 +40,7 @@ pub fn replay(arguments: &Replay, config: &Config, style: Style) -> Result<()> {
         }
     });
     let mut runtime = builder.build::<Pipeline>()?;
-    runtime.storage()?.exporters.hold_undelivered(arguments.sink_timeout.into());
+    runtime.storage()?.journal.hold_for_cursors(arguments.sink_timeout.into());
     runtime.storage()?.packet_export.wait_for_slow_sinks();
     if dump_file.is_some() {
         pcap::append_file_header(runtime.engine.wire_dump.insert(Vec::new()));

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use hopscope_collector::{Bookmark, Collector};
 use hopscope_detect::{DetectConfig, EventSink};
-use hopscope_exporters::Exporters;
+use hopscope_journal::Journal;
 use hopscope_model::ledger::Ledger;
 use hopscope_model::{ClockWatch, Timestamp};
 use hopscope_net::{ControlHost, ControlServer, UdpPort, wait_readable};
@@ -35,11 +35,11 @@ impl Engine for Collector {
     fn attach(&mut self, router: &EventRouter, _config: &Config) {
         let (router, packets) = (router.clone(), router.archive.packets.clone());
         self.send_packets_to(Box::new(move |batch| packets.add(batch)));
-        self.number_events_from(router.exporters.journal_end());
-        let bookmark = stored_bookmark(&router.exporters);
-        if bookmark.is_none() && router.exporters.bookmark().is_some() {
+        self.number_events_from(router.journal.end());
+        let bookmark = stored_bookmark(&router.journal);
+        if bookmark.is_none() && router.journal.bookmark().is_some() {
             let what = "the journal has a bookmark that cannot be read, so some events may come twice";
-            router.exporters.report_journal_damage(what.into());
+            router.journal.report_damage(what.into());
         }
         self.resume(bookmark, move |events, bookmark| router.submit(events, Some(bookmark.to_text())));
     }
@@ -66,8 +66,8 @@ impl Host {
     }
 }
 
-fn stored_bookmark(exporters: &Exporters) -> Option<Bookmark> {
-    Bookmark::parse(&exporters.bookmark()?)
+fn stored_bookmark(journal: &Journal) -> Option<Bookmark> {
+    Bookmark::parse(&journal.bookmark()?)
 }
 
 impl ControlHost for Host {
@@ -93,10 +93,8 @@ impl ControlHost for Host {
 
     fn news_for_translator(&self) -> Result<Reply, String> {
         let service = self.service()?;
-        let (bookmark, mut collector) = (
-            service.storage().and_then(|storage| stored_bookmark(&storage.exporters)),
-            service.engine.lock(),
-        );
+        let (bookmark, mut collector) =
+            (service.storage().and_then(|storage| stored_bookmark(&storage.journal)), service.engine.lock());
         Ok(match collector.reset_if_in_error(Timestamp::now()).map_err(|error| error.to_string())? {
             Some(descriptor) => {
                 tracing::warn!("the queue pair refused a request and has been replaced");

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use hopscope_exporters::{Exporters, Hole};
+use hopscope_archive::Heartbeat;
+use hopscope_journal::{Hole, Journal};
 use hopscope_model::ledger::{Gap, GapLog, Ledger, Loss};
 use hopscope_model::{ClockWatch, EventQuery, Span, Timestamp};
 use hopscope_net::PeerStatus;
-
-use super::heartbeat::Heartbeat;
 
 pub const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A process that was held up counts what it missed only once it has read its backlog.
@@ -43,18 +42,17 @@ pub struct Gaps {
 
 impl Gaps {
     /// Before anything is added to the journal.
-    pub fn resume(log: GapLog, last_run: Option<Heartbeat>, exporters: &Exporters) -> Self {
+    pub fn resume(log: GapLog, last_run: Option<Heartbeat>, journal: &Journal) -> Self {
         let mut gaps =
             Self { log, oldest_event: last_run.and_then(|run| run.oldest_event), ..Self::default() };
-        let newest = exporters.reader().page(&EventQuery::default(), 1, None).ok();
+        let newest = journal.reader().page(&EventQuery::default(), 1, None).ok();
         let newest = newest.and_then(|page| Some(page.items.first()?.time));
         let Some(alive) = last_run.map(|run| run.alive).or(newest) else { return gaps };
         let (now, _) = gaps.clock.read();
         gaps.add(alive, now, "collector", "down", None);
         // SQLite drops the damaged end of its log without a word.
-        if let lost @ 1.. = last_run.map_or(0, |run| run.journal_end).saturating_sub(exporters.journal_end())
-        {
-            exporters.report_journal_damage(format!(
+        if let lost @ 1.. = last_run.map_or(0, |run| run.journal_end).saturating_sub(journal.end()) {
+            journal.report_damage(format!(
                 "the journal lacks the last {lost} events of the run before: it was damaged or removed, or the power failed"
             ));
             gaps.add(newest.or(gaps.oldest_event).unwrap_or(alive), alive, "journal", "damaged", Some(lost));
@@ -72,7 +70,7 @@ impl Gaps {
         ledger: &Ledger,
         losses: Vec<Loss>,
         peers: Option<PeerStatus>,
-        exporters: &Exporters,
+        journal: &Journal,
     ) -> Timestamp {
         let ((now, step), instant) = (self.clock.read(), Instant::now());
         let time_of = |moment: Instant| now - Span((instant - moment).as_nanos() as u64);
@@ -105,7 +103,7 @@ impl Gaps {
 
         let failing_sinks = ledger.sinks.iter().filter(|(_, sink)| sink.error.is_some());
         let failing = failing_sinks.map(|(name, _)| name.clone());
-        self.failing_since = (failing.chain(exporters.journal_error().map(|_| "journal".into())))
+        self.failing_since = (failing.chain(journal.error().map(|_| "journal".into())))
             .map(|stage| {
                 let began = self.failing_since.get(&stage).copied().unwrap_or(last);
                 (stage, began)
@@ -124,7 +122,7 @@ impl Gaps {
             }
             self.departures = peers.departures;
         }
-        self.search_damage(ledger, exporters);
+        self.search_damage(ledger, journal);
         now
     }
 
@@ -148,17 +146,17 @@ impl Gaps {
     }
 
     /// Adds a gap for each stretch of events that a damaged or repaired journal lacks.
-    fn search_damage(&mut self, ledger: &Ledger, exporters: &Exporters) {
+    fn search_damage(&mut self, ledger: &Ledger, journal: &Journal) {
         let repairs = ledger.journal.as_ref().map_or(0, |journal| journal.repairs);
         let is_due = (self.damage_searched)
             .is_none_or(|(searched, before)| repairs > before || searched.elapsed() > SEARCH_DAMAGE_EVERY);
-        let (journal, was_oldest) = (exporters.reader(), self.oldest_event);
-        self.oldest_event = journal.oldest();
-        if !is_due || exporters.journal_damage().is_none() {
+        let (reader, was_oldest) = (journal.reader(), self.oldest_event);
+        self.oldest_event = reader.oldest();
+        if !is_due || journal.damage().is_none() {
             return;
         }
         self.damage_searched = Some((Instant::now(), repairs));
-        let holes = journal.holes().inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+        let holes = reader.holes().inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
         let mut found: Vec<_> = (holes.iter())
             .map(|&Hole { count, since, until }| (since.or(was_oldest).unwrap_or(until), until, Some(count)))
             .collect();

@@ -2,7 +2,6 @@
 
 mod api;
 mod gaps;
-mod heartbeat;
 mod monitor;
 mod open_episodes;
 mod traffic;
@@ -162,7 +161,7 @@ impl<E: LiveEngine> Service<E> {
         let losses = self.losses.lock().update(&ledger, &inherited);
         if let Some((storage, monitor)) = &self.history {
             let ongoing = self.engine.lock().collector().map(Collector::ongoing_congestion);
-            monitor.record(&ledger, losses, peers, ongoing.as_deref(), &storage.exporters);
+            monitor.record(&ledger, losses, peers, ongoing.as_deref(), &storage.journal);
             storage.exporters.record_ledger(Timestamp::now(), &ledger, monitor.gaps());
         }
         ledger

@@ -1,13 +1,13 @@
 //! Takes up where the last run ended, and leaves word for the next.
 
-use hopscope_exporters::Exporters;
+use hopscope_archive::{Heartbeat, HeartbeatFiles};
+use hopscope_journal::Journal;
 use hopscope_model::ledger::{Gap, Ledger, Loss};
 use hopscope_model::{OngoingCongestion, Span, Timestamp};
 use hopscope_net::PeerStatus;
 use parking_lot::Mutex;
 
 use super::gaps::Gaps;
-use super::heartbeat::{Heartbeat, HeartbeatFiles};
 use super::open_episodes;
 use crate::storage::Storage;
 
@@ -22,15 +22,14 @@ pub struct GapMonitor {
 
 impl GapMonitor {
     /// Before anything is added to the journal.
-    pub fn resume(Storage { folder, exporters, archive, .. }: &Storage) -> Self {
+    pub fn resume(Storage { folder, journal, archive, .. }: &Storage) -> Self {
         let (files, last_run, log) = HeartbeatFiles::open(folder);
-        let mut gaps = Gaps::resume(log, last_run, exporters);
+        let mut gaps = Gaps::resume(log, last_run, journal);
         if let Some(since) = archive.packets_unsaved_since() {
             gaps.add(since, Timestamp::now(), "archive", "packets_unsaved", None);
         }
-        match open_episodes::endings(&exporters.reader(), last_run.and_then(|run| run.episodes_ended_before))
-        {
-            Ok(endings) => exporters.submit(endings),
+        match open_episodes::endings(&journal.reader(), last_run.and_then(|run| run.episodes_ended_before)) {
+            Ok(endings) => journal.append(endings, None),
             Err(error) => tracing::warn!("congestion that the last run left open stays so: {error}"),
         }
         Self { state: Mutex::new((gaps, files)), published: Mutex::default() }
@@ -47,14 +46,14 @@ impl GapMonitor {
         losses: Vec<Loss>,
         peers: Option<PeerStatus>,
         ongoing: Option<&[OngoingCongestion]>,
-        exporters: &Exporters,
+        journal: &Journal,
     ) {
         let (gaps, files) = &mut *self.state.lock();
-        let alive = gaps.look(ledger, losses, peers, exporters);
+        let alive = gaps.look(ledger, losses, peers, journal);
         self.published.lock().clone_from(&gaps.log.0);
         let episodes_ended_before = ongoing
             .map(|ongoing| ongoing.iter().map(|episode| episode.time).fold(alive, Ord::min) - EVENT_LAG);
-        let (journal_end, oldest_event) = (exporters.journal_end(), gaps.oldest_event);
+        let (journal_end, oldest_event) = (journal.end(), gaps.oldest_event);
         files.save(Heartbeat { alive, journal_end, oldest_event, episodes_ended_before }, &gaps.log);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hopscope_exporters::{JournalReader, ReadError};
+use hopscope_journal::{JournalReader, ReadError};
 use hopscope_model::{Body, Event, EventQuery, EventType, FlowFilter, MAX_PAGE, QueueKey, Reason, Timestamp};
 
 /// An `end` for each `start` from `since` on that has none. Its peak and duration reach as far as the journal shows.

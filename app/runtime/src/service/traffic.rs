@@ -1,4 +1,4 @@
-//! The thread that turns merged sketches into answers and exports them.
+//! The thread that turns merged sketches into reports and exports them.
 
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
@@ -28,7 +28,7 @@ impl TrafficReader {
         let thread = std::thread::Builder::new().name("traffic".into()).spawn(move || {
             loop {
                 let is_last = stopped.recv_timeout(LOOK_EVERY) != Err(RecvTimeoutError::Timeout);
-                reader.read().iter().for_each(|answer| export.submit(answer));
+                reader.read().iter().for_each(|report| export.submit(report));
                 if is_last {
                     return export;
                 }
@@ -38,10 +38,10 @@ impl TrafficReader {
     }
 
     /// Reads the last epochs, and waits for the sinks while they make progress.
-    pub fn stop(self, patience: Duration) {
+    pub fn stop(self, timeout: Duration) {
         drop(self.running);
         match self.thread.join() {
-            Ok(export) => export.stop(patience),
+            Ok(export) => export.stop(timeout),
             Err(_) => tracing::error!("the traffic thread panicked"),
         }
     }

@@ -1,20 +1,25 @@
+#[path = "../../../../history/journal/tests/journal/events.rs"]
 pub mod events;
 pub mod fake_influx;
+#[path = "../../../../history/journal/tests/journal/support.rs"]
+mod journal;
 pub mod proxy;
 
 use std::io::Write;
+use std::ops::Deref;
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use hopscope_exporters::{Exporters, InfluxConfig, JournalConfig, JournalReader, KafkaConfig};
+use hopscope_exporters::{ExportError, Exporters, InfluxConfig, KafkaConfig};
+use hopscope_journal::{Journal, JournalConfig};
 use hopscope_model::ledger::SinkLedger;
 use hopscope_model::{Event, Timestamp};
 
-/// Long enough that only a real failure runs into it.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub use self::journal::{TIMEOUT, database, eventually, read_all};
 
 /// For a sink that is known to be down.
-pub const IMPATIENCE: Duration = Duration::from_millis(200);
+pub const SHORT_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct Setup {
@@ -30,8 +35,34 @@ impl Setup {
         Self { influx, ..Self::default() }
     }
 
-    pub fn start(&self, data_dir: &Path) -> Exporters {
-        Exporters::start(data_dir, "test", &self.journal, &self.influx, &self.kafka).unwrap()
+    pub fn start(&self, data_dir: &Path) -> Running {
+        self.try_start(data_dir, "test").unwrap()
+    }
+
+    pub fn try_start(&self, data_dir: &Path, collector: &str) -> Result<Running, ExportError> {
+        let journal = Arc::new(Journal::open(data_dir, &self.journal)?);
+        let exporters = Exporters::start(&journal, data_dir, collector, &self.influx, &self.kafka)?;
+        Ok(Running { exporters, journal })
+    }
+}
+
+/// Exporters, and the journal that they read.
+pub struct Running {
+    exporters: Exporters,
+    pub journal: Arc<Journal>,
+}
+
+impl Running {
+    pub fn submit(&self, events: Vec<Event>) {
+        self.journal.append(events, None);
+    }
+}
+
+impl Deref for Running {
+    type Target = Exporters;
+
+    fn deref(&self) -> &Exporters {
+        &self.exporters
     }
 }
 
@@ -52,27 +83,6 @@ pub fn unique_name() -> String {
     format!("test{}", Timestamp::from(SystemTime::now()).0 ^ fastrand::u64(..))
 }
 
-#[track_caller]
-pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < PATIENCE, "waited in vain");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
 pub fn sink(exporters: &Exporters, name: &str) -> SinkLedger {
-    exporters.ledger().1[name].clone()
-}
-
-/// Everything in the journal, and the number of events that are not there any more.
-pub fn read_all(reader: &JournalReader) -> (Vec<Event>, u64) {
-    let (mut events, mut missed, mut position) = (Vec::new(), 0, 0);
-    while position < reader.end().unwrap() {
-        let stretch = reader.read_from(position, 700).unwrap();
-        assert!(stretch.next > position);
-        events.extend(stretch.events);
-        (missed, position) = (missed + stretch.missed, stretch.next);
-    }
-    (events, missed)
+    exporters.ledger()[name].clone()
 }

@@ -1,4 +1,4 @@
-//! A loopback relay to a real service, which a test can cut and mend.
+//! A loopback relay to a real service, which a test can cut and restore.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -54,7 +54,7 @@ impl Proxy {
         }
     }
 
-    pub fn mend(&self) {
+    pub fn restore(&self) {
         self.connections.lock().unwrap().get_or_insert_default();
     }
 }

@@ -1,4 +1,6 @@
 //! An incident file: little-endian pcapng, whose section comment describes it in JSON.
+//!
+//! It uses no library, since merging the reporters' parts sorts packet blocks as bytes, without decoding them.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

@@ -40,6 +40,7 @@ struct Job {
     reading: Value,
 }
 
+#[derive(Default)]
 struct State {
     causes: Causes,
     /// The first may be being written.
@@ -70,15 +71,8 @@ impl IncidentStore {
             let description = Description::of_file(path)?.ok_or("it is not an incident file")?;
             Ok(Description { settings: Value::Null, ..description })
         })?;
-        let (causes, jobs, counts, is_stopping, error) = Default::default();
-        let state = Mutex::new(State { causes, jobs, file_index, counts, is_stopping, error });
-        Ok(Self {
-            folder,
-            config: records.then(|| config.clone()),
-            settings: settings.into(),
-            state,
-            changed: Condvar::new(),
-        })
+        let (config, state) = (records.then(|| config.clone()), State { file_index, ..State::default() });
+        Ok(Self { folder, config, settings: settings.into(), state: state.into(), changed: Condvar::new() })
     }
 
     /// Returns whether there is a new freeze.

@@ -14,4 +14,4 @@ pub use file::parquet_of;
 pub use plot::Plot;
 pub use select::{Cursor, Selection, StoredFlow};
 pub use spool::Spool;
-pub use store::{Forward, PacketStore};
+pub use store::{PacketSink, PacketStore};

@@ -50,7 +50,7 @@ pub struct Histogram {
 }
 
 /// What a plot is made from.
-struct Material {
+struct Source {
     since: u64,
     until: u64,
     step: u64,
@@ -58,7 +58,7 @@ struct Material {
     summaries: Vec<Summary>,
 }
 
-impl Material {
+impl Source {
     /// The known values in the period, each with its time's distance from the start.
     fn values(&self, column: Column) -> impl Iterator<Item = (u64, i64)> {
         let rows = self.blocks.iter().flat_map(move |block| block[Column::Time].iter().zip(&block[column]));
@@ -113,18 +113,18 @@ impl PacketStore {
         let until = selection.until.or(summaries().map(|it| it.last).max()).unwrap_or_default().max(since);
         let is_summarised = summaries().map(|it| u64::from(it.rows)).sum::<u64>() > MAX_READ;
         let step = ((until.0 - since.0) / columns.max(1) as u64).saturating_add(1);
-        let mut material =
-            Material { since: since.0, until: until.0, step, blocks: Vec::new(), summaries: Vec::new() };
+        let mut source =
+            Source { since: since.0, until: until.0, step, blocks: Vec::new(), summaries: Vec::new() };
         let mut loader = Loader::default();
         for part in &parts {
             if is_summarised && since <= part.summary().first && part.summary().last <= until {
-                material.summaries.push(part.summary().clone());
+                source.summaries.push(part.summary().clone());
             } else {
-                material.blocks.extend(loader.load(part, PLOTTED_COLUMNS)?);
+                source.blocks.extend(loader.load(part, PLOTTED_COLUMNS)?);
             }
         }
-        let summarised: u64 = material.summaries.iter().map(|it| u64::from(it.rows)).sum();
-        let count = material.values(Column::Time).count() as u64 + summarised;
+        let summarised: u64 = source.summaries.iter().map(|it| u64::from(it.rows)).sum();
+        let count = source.values(Column::Time).count() as u64 + summarised;
         let period = Selection { until: Some(until), ..selection.clone() };
         let single =
             (count <= MAX_SINGLE).then(|| self.packets(&period, MAX_SINGLE as usize, Cursor::default()));
@@ -133,12 +133,12 @@ impl PacketStore {
             until,
             step,
             count,
-            lost: material.total(Column::Lost, |summary| summary.lost),
-            reordered: material.total(Column::Reordered, |summary| summary.reordered),
+            lost: source.total(Column::Lost, |summary| summary.lost),
+            reordered: source.total(Column::Reordered, |summary| summary.reordered),
             delay_is_relative: summaries().any(|it| it.delay_is_relative),
             is_summarised,
-            delay: material.series(Column::Delay, |summary| summary.delay.as_ref()),
-            inter_arrival: material.series(Column::InterArrival, |summary| summary.inter_arrival.as_ref()),
+            delay: source.series(Column::Delay, |summary| summary.delay.as_ref()),
+            inter_arrival: source.series(Column::InterArrival, |summary| summary.inter_arrival.as_ref()),
             packets: single.transpose()?.map(|(packets, _)| packets),
         })
     }

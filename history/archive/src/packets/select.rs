@@ -70,16 +70,16 @@ pub struct StoredFlow {
 }
 
 pub(super) enum Part {
-    Held(Arc<Block>, Box<Summary>),
+    InMemory(Arc<Block>, Box<Summary>),
     /// With the number of its row group.
-    Filed(Arc<IndexedFile<Vec<Summary>>>, usize),
+    InFile(Arc<IndexedFile<Vec<Summary>>>, usize),
 }
 
 impl Part {
     pub fn summary(&self) -> &Summary {
         match self {
-            Self::Held(_, summary) => summary,
-            Self::Filed(file, group) => &file.contents[*group],
+            Self::InMemory(_, summary) => summary,
+            Self::InFile(file, group) => &file.contents[*group],
         }
     }
 }
@@ -92,8 +92,8 @@ impl Loader {
     /// `None` if the part is damaged, or its file has been retired since it was found.
     pub fn load(&mut self, part: &Part, columns: usize) -> Result<Option<Arc<Block>>, ArchiveError> {
         let (file, group) = match part {
-            Part::Held(block, _) => return Ok(Some(block.clone())),
-            Part::Filed(file, group) => (file, *group),
+            Part::InMemory(block, _) => return Ok(Some(block.clone())),
+            Part::InFile(file, group) => (file, *group),
         };
         let reader = match self.0.take().filter(|(open, _)| Arc::ptr_eq(open, file)) {
             Some((_, reader)) => Ok(reader),
@@ -113,7 +113,7 @@ impl PacketStore {
     pub(super) fn parts(&self, selection: &Selection) -> Vec<Part> {
         let (files, held) = {
             let state = self.state.lock();
-            let open = state.tracks.values().map(|track| &track.open);
+            let open = state.flows.values().map(|entry| &entry.open);
             let open = open.filter(|block| block.rows() > 0 && selection.matches(&block.flow));
             let closed = state.closed.iter().filter(|block| selection.matches(&block.flow)).cloned();
             (state.file_index.files.clone(), closed.chain(open.cloned().map(Arc::new)).collect::<Vec<_>>())
@@ -122,9 +122,9 @@ impl PacketStore {
         let mut parts = Vec::new();
         for file in files {
             let groups = (0..file.contents.len()).filter(|group| is_wanted(&file.contents[*group]));
-            parts.extend(groups.map(|group| Part::Filed(file.clone(), group)));
+            parts.extend(groups.map(|group| Part::InFile(file.clone(), group)));
         }
-        let held = held.into_iter().map(|block| Part::Held(block.clone(), block.summary().into()));
+        let held = held.into_iter().map(|block| Part::InMemory(block.clone(), block.summary().into()));
         parts.extend(held.filter(|part| is_wanted(part.summary())));
         parts.sort_by_key(|part| part.summary().first);
         parts

@@ -3,10 +3,8 @@
 //! A part is a packet file named after the file that it waits for. The parts are removed once that is written,
 //! and take its place if it never was.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use hopscope_model::{Span, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -15,15 +13,14 @@ use super::block::Block;
 use super::file;
 use crate::{ArchiveError, durable};
 
-const MARK_FILE: &str = "unsaved.json";
+const MARKER_FILE: &str = "unsaved.json";
 const VERSION: u32 = 1;
-/// The mark may be this much too early, which spares the disk where files follow each other quickly.
-const MARK_SLACK: Span = Span::from_secs(1);
+/// The marker may be this much too early, which spares the disk where files follow each other quickly.
+const MARKER_SLACK: Span = Span::from_secs(1);
 
 /// It exists while some packets are only in memory.
 #[derive(Serialize, Deserialize)]
-struct Mark {
-    version: u32,
+struct Marker {
     since: Timestamp,
 }
 
@@ -52,31 +49,28 @@ impl Spool {
                 None => {}
             }
         }
-        let mark = std::fs::read(folder.join(MARK_FILE)).ok();
-        let mark = mark.and_then(|bytes| serde_json::from_slice::<Mark>(&bytes).ok());
-        let since = mark.filter(|mark| mark.version == VERSION).map(|mark| mark.since);
+        let since = durable::read_json(&folder.join(MARKER_FILE), VERSION)
+            .ok()
+            .flatten()
+            .map(|Marker { since }| since);
         (Self { folder, name: None, parts: Vec::new(), marked: since }, since)
     }
 
     /// Notes since when packets have been only in memory. A full disk is for their file to report.
     pub fn mark(&mut self, since: Option<Timestamp>) {
-        let path = self.folder.join(MARK_FILE);
+        let path = self.folder.join(MARKER_FILE);
         match (self.marked, since) {
             (None, None) => return,
-            (Some(marked), Some(since)) if marked.distance_to(since) < MARK_SLACK => return,
+            (Some(marked), Some(since)) if marked.distance_to(since) < MARKER_SLACK => return,
             (Some(_), None) => durable::remove(&path),
-            (_, Some(since)) => {
-                let mark = Mark { version: VERSION, since };
-                let _ = durable::write(&path, |out| Ok(out.write_all(&serde_json::to_vec(&mark)?)?));
-            }
+            (_, Some(since)) => drop(durable::write(&path, durable::json(VERSION, Marker { since }))),
         }
         self.marked = since;
     }
 
     /// Of the next file, without its extension.
     pub fn name(&mut self) -> &str {
-        self.name
-            .get_or_insert_with(|| Timestamp::from(SystemTime::now()).to_string().replace([':', '-'], ""))
+        self.name.get_or_insert_with(|| Timestamp::now().to_string().replace([':', '-'], ""))
     }
 
     pub fn save(&mut self, blocks: &[Arc<Block>]) -> Result<(), ArchiveError> {

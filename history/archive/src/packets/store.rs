@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use hopscope_model::ledger::ArchiveLedger;
 use hopscope_model::{FlowKey, Packet, Span, Timestamp};
@@ -31,19 +31,20 @@ const MAX_HELD: u64 = 4 * FILE_ROWS;
 const IDLE: Span = Span::from_secs(10);
 
 /// Where packets go besides Parquet.
-pub trait Forward: Send + Sync {
+pub trait PacketSink: Send + Sync {
     fn send(&self, packets: &[Packet]);
     fn flush(&self);
     fn ledger(&self) -> ArchiveLedger;
 }
 
-pub struct Track {
+pub struct FlowState {
     analysis: Analysis,
     pub open: Block,
 }
 
+#[derive(Default)]
 pub struct State {
-    pub tracks: HashMap<FlowKey, Track>,
+    pub flows: HashMap<FlowKey, FlowState>,
     /// The first of them may be being written.
     pub closed: Vec<Arc<Block>>,
     /// How many of `closed`, from the first on, are in the spool.
@@ -52,7 +53,7 @@ pub struct State {
     unsaved_since: Option<Timestamp>,
     pub file_index: FileIndex<Vec<Summary>>,
     counts: ArchiveLedger,
-    last_tidied: Timestamp,
+    last_evicted: Timestamp,
     /// A flush waits until this many packets have been dealt with.
     flush_to: u64,
     is_stopping: bool,
@@ -62,29 +63,29 @@ pub struct State {
 pub struct PacketStore {
     folder: PathBuf,
     max_flows: usize,
-    forward: Option<Box<dyn Forward>>,
+    sink: Option<Arc<dyn PacketSink>>,
     pub(super) state: Mutex<State>,
     changed: Condvar,
 }
 
 impl State {
-    fn dealt_with(&self) -> u64 {
+    fn processed(&self) -> u64 {
         self.counts.packets_received - self.counts.packets_held
     }
 
     fn close_all(&mut self) {
-        let open = self.tracks.values_mut().map(|track| &mut track.open).filter(|block| block.rows() > 0);
+        let open = self.flows.values_mut().map(|entry| &mut entry.open).filter(|block| block.rows() > 0);
         self.closed.extend(open.map(|block| Arc::new(std::mem::replace(block, Block::new(block.flow)))));
     }
 
     fn admits(&mut self, flow: FlowKey, now: Timestamp, max_flows: usize) -> bool {
-        if self.tracks.len() >= max_flows && now.distance_to(self.last_tidied).0 >= IDLE.0 / 10 {
-            self.last_tidied = now;
+        if self.flows.len() >= max_flows && now.distance_to(self.last_evicted).0 >= IDLE.0 / 10 {
+            self.last_evicted = now;
             let idle =
-                self.tracks.extract_if(|_, track| now.distance_to(track.analysis.last_received()) >= IDLE);
-            self.closed.extend(idle.map(|(_, track)| Arc::new(track.open)).filter(|block| block.rows() > 0));
+                self.flows.extract_if(|_, entry| now.distance_to(entry.analysis.last_received()) >= IDLE);
+            self.closed.extend(idle.map(|(_, entry)| Arc::new(entry.open)).filter(|block| block.rows() > 0));
         }
-        self.tracks.len() < max_flows || self.tracks.contains_key(&flow)
+        self.flows.len() < max_flows || self.flows.contains_key(&flow)
     }
 }
 
@@ -92,65 +93,53 @@ impl PacketStore {
     pub(crate) fn open(
         folder: PathBuf,
         config: &WatchConfig,
-        forward: Option<Box<dyn Forward>>,
+        sink: Option<Arc<dyn PacketSink>>,
     ) -> Result<Self, ArchiveError> {
-        let summaries = |path: &_| Reader::open(path).map_err(|error| error.to_string())?.summaries();
+        let summaries = |path: &_| Ok(Reader::open(path)?.summaries()?);
         let file_index = FileIndex::open(&folder, "parquet", (config.max_mib, config.max_age), summaries)?;
-        let (tracks, closed, counts, last_tidied, flush_to, is_stopping, error) = Default::default();
-        let state = Mutex::new(State {
-            tracks,
-            closed,
-            spooled: 0,
-            unsaved_since: None,
-            file_index,
-            counts,
-            last_tidied,
-            flush_to,
-            is_stopping,
-            error,
-        });
-        Ok(Self { folder, max_flows: config.max_flows, forward, state, changed: Condvar::new() })
+        let state = Mutex::new(State { file_index, ..State::default() });
+        Ok(Self { folder, max_flows: config.max_flows, sink, state, changed: Condvar::new() })
     }
 
     /// Takes packets with the times of their reports. Waits while the disk is too far behind.
-    pub fn add(&self, sightings: &[(FlowKey, Timestamp, PacketStamps)]) {
-        let (mut guard, mut forwarded) = (self.state.lock(), Vec::new());
+    pub fn add(&self, packets: &[(FlowKey, Timestamp, PacketStamps)]) {
+        let (mut guard, mut for_sink) = (self.state.lock(), Vec::new());
         self.changed
             .wait_while(&mut guard, |state| state.counts.packets_held >= MAX_HELD && !state.is_stopping);
         let state = &mut *guard;
         let held_before = state.counts.packets_held;
-        state.counts.packets_received += sightings.len() as u64;
-        for run in sightings.chunk_by(|one, next| one.0 == next.0) {
+        state.counts.packets_received += packets.len() as u64;
+        for run in packets.chunk_by(|one, next| one.0 == next.0) {
             let flow = run[0].0;
             if !state.admits(flow, run[0].1, self.max_flows) {
                 state.counts.packets_untracked += run.len() as u64;
                 continue;
             }
-            let new = || Track { analysis: Analysis::default(), open: Block::new(flow) };
-            let track = state.tracks.entry(flow).or_insert_with(new);
+            let new = || FlowState { analysis: Analysis::default(), open: Block::new(flow) };
+            let entry = state.flows.entry(flow).or_insert_with(new);
             state.counts.packets_held += run.len() as u64;
             for (_, received, stamps) in run {
-                let packet = track.analysis.next(flow, *received, stamps);
-                track.open.push(&packet);
-                if self.forward.is_some() {
-                    forwarded.push(packet);
+                let packet = entry.analysis.next(flow, *received, stamps);
+                entry.open.push(&packet);
+                if self.sink.is_some() {
+                    for_sink.push(packet);
                 }
-                if track.open.rows() == BLOCK_ROWS {
+                if entry.open.rows() == BLOCK_ROWS {
                     let next =
                         Block { flow, columns: std::array::from_fn(|_| Vec::with_capacity(BLOCK_ROWS)) };
-                    state.closed.push(Arc::new(std::mem::replace(&mut track.open, next)));
+                    state.closed.push(Arc::new(std::mem::replace(&mut entry.open, next)));
                 }
             }
         }
         let is_first_unsaved = state.unsaved_since.is_none() && state.counts.packets_held > held_before;
         if is_first_unsaved {
-            state.unsaved_since = Some(SystemTime::now().into());
+            state.unsaved_since = Some(Timestamp::now());
         }
         if is_first_unsaved || state.counts.packets_held >= FILE_ROWS {
             self.changed.notify_all();
         }
         drop(guard);
-        self.forward.iter().for_each(|forward| forward.send(&forwarded));
+        self.sink.iter().for_each(|sink| sink.send(&for_sink));
     }
 
     pub(crate) fn write_until_stopped(&self, mut spool: Spool) {
@@ -161,7 +150,7 @@ impl PacketStore {
                 spool.mark(unsaved_since);
                 file_index::remove(outdated);
             });
-            let is_urgent = state.is_stopping || state.dealt_with() < state.flush_to;
+            let is_urgent = state.is_stopping || state.processed() < state.flush_to;
             let is_due = state.counts.packets_held >= FILE_ROWS || last_file.elapsed() >= FILE_PERIOD;
             if state.unsaved_since != unsaved_since {
                 continue;
@@ -233,9 +222,9 @@ impl PacketStore {
         let target = state.counts.packets_received;
         state.flush_to = target;
         self.changed.notify_all();
-        self.changed.wait_while(&mut state, |state| state.dealt_with() < target);
+        self.changed.wait_while(&mut state, |state| state.processed() < target);
         drop(state);
-        self.forward.iter().for_each(|forward| forward.flush());
+        self.sink.iter().for_each(|sink| sink.flush());
     }
 
     pub(crate) fn stop(&self) {
@@ -253,7 +242,7 @@ impl PacketStore {
 
     pub(crate) fn ledger(&self) -> ArchiveLedger {
         let (mut ledger, state) =
-            (self.forward.as_ref().map(|it| it.ledger()).unwrap_or_default(), self.state.lock());
+            (self.sink.as_ref().map(|it| it.ledger()).unwrap_or_default(), self.state.lock());
         ledger.absorb(&state.counts);
         ArchiveLedger {
             packet_bytes: state.file_index.bytes,

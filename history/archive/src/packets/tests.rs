@@ -25,7 +25,7 @@ fn stamps(source: u64, sink: u64) -> PacketStamps {
 
 fn open(folder: &tempfile::TempDir, watch: &WatchConfig) -> Archive {
     let (recorder, settings) = (&Default::default(), Default::default());
-    Archive::open(folder.path(), ArchiveSettings { watch, recorder, records: false, settings, forward: None })
+    Archive::open(folder.path(), ArchiveSettings { watch, recorder, records: false, settings, sink: None })
         .unwrap()
 }
 
@@ -126,14 +126,14 @@ fn damage_to_a_file_is_reported_and_never_changes_a_packet_or_hides_those_of_ano
         let (packets, _) = archive.packets.packets(&Selection::default(), 1000, Cursor::default()).unwrap();
         (packets, archive.unreadable_files())
     };
-    let (sound, (all, complaint)) = (std::fs::read(&path).unwrap(), read());
+    let (intact, (all, complaint)) = (std::fs::read(&path).unwrap(), read());
     let second: Vec<_> = all.iter().filter(|packet| packet.source_clock.unwrap() >= 40 * 40).collect();
     assert_eq!((all.len(), second.len(), complaint), (80, 40, None));
 
-    let footer_len = u32::from_le_bytes(*sound[..sound.len() - 4].last_chunk().unwrap()) as usize;
-    let footer = sound.len() - 8 - footer_len;
-    for at in (0..sound.len()).step_by(31) {
-        let mut damaged = sound.clone();
+    let footer_len = u32::from_le_bytes(*intact[..intact.len() - 4].last_chunk().unwrap()) as usize;
+    let footer = intact.len() - 8 - footer_len;
+    for at in (0..intact.len()).step_by(31) {
+        let mut damaged = intact.clone();
         damaged[at] ^= 1;
         std::fs::write(&path, damaged).unwrap();
         let (packets, complaint) = read();
@@ -150,10 +150,10 @@ fn damage_to_a_file_is_reported_and_never_changes_a_packet_or_hides_those_of_ano
 #[test]
 fn a_negative_number_in_the_footer_is_an_error_and_no_panic() {
     let packet = Analysis::default().next(flow(1), Timestamp(START), &stamps(1, 2));
-    let (sound, file) = (parquet_of(&[packet]).unwrap(), tempfile::tempfile().unwrap());
+    let (intact, file) = (parquet_of(&[packet]).unwrap(), tempfile::tempfile().unwrap());
     let mut negatives = 0;
-    for at in 0..sound.len() {
-        let mut damaged = sound.clone();
+    for at in 0..intact.len() {
+        let mut damaged = intact.clone();
         damaged[at] ^= 1;
         file.write_all_at(&damaged, 0).unwrap();
         match Reader::new(file.try_clone().unwrap()) {

@@ -1,6 +1,6 @@
 //! The rows of the journal and the JSON of events, and then all that is worked out from what they held.
 
-use hopscope_exporters::decode_row;
+use hopscope_journal::decode_row;
 use hopscope_model::Event;
 
 use crate::script::take;

@@ -1,8 +1,8 @@
 //! The events that a command can ask about: those of a capture, or of every collector.
 
 use anyhow::{Context, Result};
-use hopscope_api::{JournalHistory, Names};
-use hopscope_explain::{Downtime, History};
+use hopscope_api::Names;
+use hopscope_explain::{Downtime, History, JournalHistory};
 use hopscope_model::{Event, EventQuery, OngoingCongestion, Span, Timestamp};
 use serde::Deserialize;
 
@@ -28,7 +28,7 @@ impl Past {
             let config = &Config { watch: Default::default(), ..config.clone() };
             let builder = Builder::offline(config).history(hopscope_runtime::History::Temporary);
             let runtime = replayed(file, source, config, builder)?;
-            runtime.storage()?.settle()?;
+            runtime.storage()?.flush()?;
             let now = runtime.engine.now();
             return Ok((Self::Replayed(runtime.into()), now, names));
         }
@@ -54,7 +54,7 @@ impl History for Past {
     fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>> {
         let cluster = match self {
             Self::Replayed(runtime) => {
-                let journal = runtime.storage()?.exporters.reader();
+                let journal = runtime.storage()?.journal.reader();
                 return Ok(JournalHistory { journal, ongoing: Vec::new(), downtime: Vec::new() }
                     .events(query, limit)?);
             }

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use hopscope_model::{Event, RetentionClock, Timestamp, prefetch};
 
-use super::Store;
-use super::damage::is_damage;
-use super::encode::RowEncoder;
-use super::nudge::Nudger;
-use super::row::Row;
 use crate::JournalConfig;
-use crate::state::{Batch, Shared, SinkState, State, wait};
+use crate::damage::is_damage;
+use crate::encode::RowEncoder;
+use crate::row::Row;
+use crate::state::{Append, Shared, State};
+use crate::store::Store;
+use crate::time_offset::OffsetAllocator;
 
 /// The least time between commits. An event after a quiet spell is written at once.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
@@ -25,7 +25,7 @@ const SYNC_BOOKMARK_WITHIN: Duration = Duration::from_millis(20);
 /// This many queued events are worth a commit whatever the time.
 pub const EAGER_EVENTS: u64 = 16_384;
 
-/// This many events may be on their way to the journal. At the limit `submit` blocks, and a write that keeps
+/// This many events may be on their way to the journal. At the limit `append` blocks, and a write that keeps
 /// failing is given up.
 pub const QUEUE_EVENTS: u64 = 1 << 17;
 
@@ -46,7 +46,7 @@ pub struct Writer {
     store: Store,
     config: JournalConfig,
     shared: Arc<Shared>,
-    nudger: Nudger,
+    offsets: OffsetAllocator,
     next_commit: Instant,
     next_sweep: Instant,
     next_repair: Instant,
@@ -57,31 +57,28 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(store: Store, config: &JournalConfig, shared: Arc<Shared>) -> Self {
-        let nudger = Nudger::resume(store.extent().horizon, store.extent().end);
-        let ([next_commit, next_sweep, next_repair], retention) =
-            ([Instant::now(); 3], RetentionClock::default());
         Self {
+            offsets: OffsetAllocator::resume(store.extent.watermark, store.extent.end),
             store,
             config: config.clone(),
             shared,
-            nudger,
-            next_commit,
-            next_sweep,
-            next_repair,
+            next_commit: Instant::now(),
+            next_sweep: Instant::now(),
+            next_repair: Instant::now(),
             sync_by: None,
             unsynced_bookmark: None,
-            retention,
+            retention: RetentionClock::default(),
         }
     }
 
     pub fn run(mut self) {
         loop {
-            let (batches, closing) = self.await_work();
-            if !batches.is_empty() {
+            let (appends, closing) = self.await_work();
+            if !appends.is_empty() {
                 self.next_commit = Instant::now() + COMMIT_INTERVAL;
             }
             // Even with no events there is one commit, which saves the cursors.
-            let mut rest = &batches[..];
+            let mut rest = &appends[..];
             loop {
                 let (group, later) = rest.split_at(group_len(rest));
                 self.write(group);
@@ -108,10 +105,7 @@ impl Writer {
                 state.sync_error = None;
             }
             Err(error) => {
-                let error = format!("{}: cannot put it on the disk: {error}", self.store.path().display());
-                if state.sync_error.replace(error.clone()).is_none() {
-                    tracing::error!("{error}");
-                }
+                self.report(&mut state.sync_error, format!("cannot put it on the disk: {error}"));
                 self.sync_by = Some(Instant::now() + RETRY_INTERVAL);
             }
         }
@@ -124,10 +118,10 @@ impl Writer {
     }
 
     /// A group with a bookmark is one transaction. Any other is cut into several of a bounded size.
-    fn write(&mut self, group: &[Batch]) {
-        let bookmark = group.iter().rev().find_map(|batch| batch.bookmark.as_deref());
+    fn write(&mut self, group: &[Append]) {
+        let bookmark = group.iter().rev().find_map(|append| append.bookmark.as_deref());
         let limit = if bookmark.is_some() { u64::MAX } else { TRANSACTION_BYTES.min(self.max_bytes() / 8) };
-        let mut events = group.iter().flat_map(|batch| &batch.events).peekable();
+        let mut events = group.iter().flat_map(|append| &append.events).peekable();
         loop {
             let rows = self.encode(&mut events, limit);
             self.commit(&rows, bookmark);
@@ -139,21 +133,21 @@ impl Writer {
         }
     }
 
-    fn await_work(&self) -> (Vec<Batch>, bool) {
+    fn await_work(&self) -> (Vec<Append>, bool) {
         let mut state = self.shared.lock();
         loop {
             let now = Instant::now();
             let is_urgent =
-                state.journal.events_queued >= EAGER_EVENTS || state.flushing > 0 || state.stopping;
+                state.ledger.events_queued >= EAGER_EVENTS || state.flushing > 0 || state.is_closing;
             let commit = (!state.queue.is_empty()).then_some(if is_urgent { now } else { self.next_commit });
             let due = [commit, state.save_cursors_by, self.sync_by]
                 .into_iter()
                 .flatten()
                 .fold(self.next_sweep, Instant::min);
-            if due <= now || state.closing {
-                return (std::mem::take(&mut state.queue), state.closing);
+            if due <= now || state.is_closing {
+                return (std::mem::take(&mut state.queue), state.is_closing);
             }
-            state = wait(&self.shared.work, state, Some(due - now));
+            self.shared.work.wait_until(&mut state, due);
         }
     }
 
@@ -163,7 +157,7 @@ impl Writer {
 
     /// Takes as many events as make one transaction.
     fn encode<'a>(&mut self, events: &mut impl Iterator<Item = &'a Event>, limit: u64) -> Vec<Row> {
-        let (mut rows, mut position, mut bytes) = (Vec::new(), self.store.extent().end, 0);
+        let (mut rows, mut position, mut bytes) = (Vec::new(), self.store.extent.end, 0);
         while bytes < limit {
             let Some(first) = events.next() else { break };
             let mut encoder = RowEncoder::new(position);
@@ -171,12 +165,12 @@ impl Writer {
                 // Another core wrote them, and each spans several cache lines.
                 let ahead = std::ptr::from_ref(event).wrapping_add(READ_AHEAD).cast::<u8>();
                 (0..size_of::<Event>()).step_by(64).for_each(|line| prefetch(ahead.wrapping_add(line)));
-                encoder.push(event, self.nudger.place(event));
+                encoder.push(event, self.offsets.allocate(event));
                 if encoder.is_full() {
                     break;
                 }
             }
-            let row = encoder.finish(self.nudger.horizon());
+            let row = encoder.finish(self.offsets.watermark());
             (position, bytes) = (row.end, bytes + row.data.len() as u64);
             rows.push(row);
         }
@@ -188,14 +182,14 @@ impl Writer {
             let cursors: Vec<_> = {
                 let mut state = self.shared.lock();
                 state.save_cursors_by = None;
-                state.sinks.iter().map(|sink| (sink.name, sink.cursor())).collect()
+                state.cursors.iter().map(|cursor| (cursor.name, cursor.position())).collect()
             };
             let now = SystemTime::now().into();
             let outcome = self.store.resume().and_then(|has_resumed| {
                 Ok(self.repairing(|writer| writer.store.commit(rows, &cursors, bookmark, now))?
                     || has_resumed)
             });
-            let outcome = outcome.map_err(|error| self.report(&mut self.shared.lock(), error));
+            let outcome = outcome.map_err(|error| self.report(&mut self.shared.lock().write_error, error));
             if outcome.is_ok() || !self.await_retry() {
                 break outcome;
             }
@@ -204,27 +198,27 @@ impl Writer {
 
         let count = rows.iter().map(|row| row.count as u64).sum::<u64>();
         let state = &mut *self.shared.lock();
-        state.journal.events_queued -= count;
+        state.ledger.events_queued -= count;
         match outcome {
             Ok(false) => return,
             Ok(true) => {
-                // A sink that had nothing to do was not stalled.
-                for sink in state.sinks.iter_mut().filter(|sink| sink.cursor() >= state.end) {
-                    sink.progressed = Instant::now();
+                // A consumer that had nothing to do was not stalled.
+                for cursor in state.cursors.iter_mut().filter(|cursor| cursor.position() >= state.end) {
+                    cursor.progressed = Instant::now();
                 }
-                state.end = self.store.extent().end;
-                state.journal.events_written += count;
+                state.end = self.store.extent.end;
+                state.ledger.events_written += count;
                 self.unsynced_bookmark = bookmark.map(str::to_owned).or(self.unsynced_bookmark.take());
                 let due =
                     Instant::now() + if bookmark.is_some() { SYNC_BOOKMARK_WITHIN } else { SYNC_WITHIN };
                 self.sync_by = Some(self.sync_by.map_or(due, |earlier| earlier.min(due)));
-                if state.journal_error.take().is_some() {
+                if state.write_error.take().is_some() {
                     tracing::info!("the journal can be written again");
                 }
             }
             Err(error) if count > 0 => {
-                state.journal.events_failed += count;
-                state.journal_loss = error;
+                state.ledger.events_failed += count;
+                state.loss_reason = error;
             }
             Err(_) => {}
         }
@@ -234,16 +228,14 @@ impl Writer {
     /// Pauses after a failed write. `false` if its events can wait no longer.
     fn await_retry(&self) -> bool {
         let can_wait = |state: &State| {
-            state.journal.events_queued < QUEUE_EVENTS && state.flushing == 0 && !state.stopping
+            state.ledger.events_queued < QUEUE_EVENTS && state.flushing == 0 && !state.is_closing
         };
-        let (mut state, began) = (self.shared.lock(), Instant::now());
+        let mut state = self.shared.lock();
         if !can_wait(&state) {
             return false;
         }
-        state.journal.retries += 1;
-        while let Some(left) = RETRY_INTERVAL.checked_sub(began.elapsed()).filter(|_| can_wait(&state)) {
-            state = wait(&self.shared.work, state, Some(left));
-        }
+        state.ledger.retries += 1;
+        self.shared.work.wait_while_for(&mut state, |state| can_wait(state), RETRY_INTERVAL);
         true
     }
 
@@ -253,7 +245,7 @@ impl Writer {
             Err(error) if is_damage(&error) && self.next_repair <= Instant::now() => {
                 let repaired = self.store.repair(&error.to_string());
                 self.next_repair = Instant::now() + REPAIR_INTERVAL;
-                self.shared.lock().journal.repairs = self.store.repairs;
+                self.shared.lock().ledger.repairs = self.store.repairs;
                 repaired?;
                 attempt(self)
             }
@@ -263,9 +255,9 @@ impl Writer {
     }
 
     /// Logs a failure when it begins, and not at each repetition.
-    fn report(&self, state: &mut State, error: String) -> String {
-        let error = format!("{}: {error}", self.store.path().display());
-        if state.journal_error.replace(error.clone()).is_none() {
+    fn report(&self, known: &mut Option<String>, error: String) -> String {
+        let error = format!("{}: {error}", self.store.path.display());
+        if known.replace(error.clone()).is_none() {
             tracing::error!("{error}");
         }
         error
@@ -279,12 +271,7 @@ impl Writer {
         match outcome {
             Ok(()) if is_sweep => *known = None,
             Ok(()) => {}
-            Err(error) => {
-                let error = format!("{}: cannot retire old events: {error}", self.store.path().display());
-                if known.replace(error.clone()).is_none() {
-                    tracing::error!("{error}");
-                }
-            }
+            Err(error) => drop(self.report(known, format!("cannot retire old events: {error}"))),
         }
     }
 
@@ -294,12 +281,12 @@ impl Writer {
             self.next_sweep = Instant::now() + SWEEP_INTERVAL.min(Duration::from(self.config.max_age) / 4);
             cutoff = self.retention.cutoff(self.config.max_age);
         }
-        while self.store.lack_of_room().is_none() {
+        while self.store.disk_full().is_none() {
             let bytes = self.store.bytes()?;
-            let spare = {
+            let keep_from = {
                 let mut state = self.shared.lock();
-                state.journal.bytes = bytes;
-                awaited(&state).map(|(sink, _)| sink.cursor()).min().unwrap_or(u64::MAX)
+                state.ledger.bytes = bytes;
+                awaited(&state).map(|(position, _)| position).min().unwrap_or(u64::MAX)
             };
             // Freeing a little more than needed keeps a full journal from deleting at every commit.
             let slack = TRANSACTION_BYTES.min(self.max_bytes() / 16);
@@ -308,18 +295,18 @@ impl Writer {
                 return Ok(());
             }
 
-            let retired = self.store.retire(excess, cutoff, spare)?;
+            let retired = self.store.retire(excess, cutoff, keep_from)?;
             let mut state = self.shared.lock();
-            state.start = self.store.extent().start;
-            state.journal.events_retired += retired;
+            state.start = self.store.extent.start;
+            state.ledger.events_retired += retired;
             if retired == 0 {
-                if excess == 0 || spare == u64::MAX || state.stopping {
+                if excess == 0 || keep_from == u64::MAX || state.is_closing {
                     return Ok(());
                 }
-                // If the slowest sink has moved or stalled meanwhile, there is nothing to wait for.
-                let slowest = awaited(&state).find(|(sink, _)| sink.cursor() == spare).map(|(_, left)| left);
-                if slowest.is_some() {
-                    drop(wait(&self.shared.progress, state, slowest));
+                // If the slowest cursor has moved or stalled meanwhile, there is nothing to wait for.
+                let slowest = awaited(&state).find(|(position, _)| *position == keep_from);
+                if let Some((_, left)) = slowest {
+                    self.shared.progress.wait_for(&mut state, left);
                 }
             }
         }
@@ -327,18 +314,18 @@ impl Writer {
     }
 }
 
-/// How many of the first batches are written together.
-fn group_len(batches: &[Batch]) -> usize {
+/// How many of the first appends are written together.
+fn group_len(appends: &[Append]) -> usize {
     let mut events = 0;
-    let is_enough = |batch: &Batch| {
-        events += batch.events.len() as u64;
-        batch.bookmark.is_some() && events >= EAGER_EVENTS
+    let is_enough = |append: &Append| {
+        events += append.events.len() as u64;
+        append.bookmark.is_some() && events >= EAGER_EVENTS
     };
-    batches.iter().position(is_enough).map_or(batches.len(), |last| last + 1)
+    appends.iter().position(is_enough).map_or(appends.len(), |last| last + 1)
 }
 
-/// The sinks that retention waits for, each with the time that it has left.
-fn awaited(state: &State) -> impl Iterator<Item = (&SinkState, Duration)> {
-    let behind = state.sinks.iter().filter(|sink| sink.cursor() < state.end);
-    behind.filter_map(|sink| Some((sink, sink.time_left(state.hold?)?)))
+/// The positions of the cursors that retention waits for, each with the time that it has left.
+fn awaited(state: &State) -> impl Iterator<Item = (u64, Duration)> {
+    let behind = state.hold.into_iter().flat_map(|timeout| state.cursors_before(state.end, timeout));
+    behind.filter_map(|(position, left)| Some((position, left?)))
 }

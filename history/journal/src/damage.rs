@@ -1,11 +1,9 @@
 //! Reading a file of which some parts are damaged.
 
-use std::sync::Mutex;
-
+use parking_lot::Mutex;
 use rusqlite::{Connection, Error, ErrorCode, OptionalExtension, ffi};
 
-use super::row::{Row, checksum};
-use crate::state::lock;
+use crate::row::{Row, checksum};
 
 /// What this process has found wrong with the file.
 #[derive(Default)]
@@ -13,22 +11,22 @@ pub struct Damage(Mutex<Option<String>>);
 
 impl Damage {
     /// One for which `note_near` logs nothing.
-    pub fn already_told() -> Self {
+    pub fn silent() -> Self {
         Self(Mutex::new(Some(String::new())))
     }
 
     pub fn get(&self) -> Option<String> {
-        lock(&self.0).clone()
+        self.0.lock().clone()
     }
 
     pub fn announce(&self, what: String) {
         tracing::error!("{what}");
-        *lock(&self.0) = Some(what);
+        *self.0.lock() = Some(what);
     }
 
     /// Only the first is announced, since every query would meet it again.
     pub fn note_near(&self, position: u64) {
-        if lock(&self.0).is_none() {
+        if self.0.lock().is_none() {
             self.announce(format!("the journal is damaged near position {position}; the rest is still read"));
         }
     }
@@ -59,26 +57,26 @@ pub fn number(row: &rusqlite::Row<'_>, column: usize) -> Option<u64> {
 
 /// The first row that ends after `position`, with when it was written. `Ok(Some(None))` if it fails its checksum.
 pub fn row_after(db: &Connection, position: u64) -> rusqlite::Result<Option<Option<(Row, u64)>>> {
-    let sound = |found: &rusqlite::Row<'_>| {
+    let valid = |found: &rusqlite::Row<'_>| {
         let (end, count, data) = (number(found, 0)?, number(found, 1)?, found.get::<_, Vec<u8>>(3).ok()?);
-        let is_sound = number(found, 2)? == u64::from(checksum(end, count, &data));
+        let is_valid = number(found, 2)? == u64::from(checksum(end, count, &data));
         // A summary that cannot be read rules nothing out.
-        let [kinds, latest, horizon] = [4, 5, 6].map(|column| number(found, column).unwrap_or(u64::MAX));
+        let [kinds, latest, watermark] = [4, 5, 6].map(|column| number(found, column).unwrap_or(u64::MAX));
         let [earliest, written] = [7, 8].map(|column| number(found, column).unwrap_or(0));
-        let row = Row { end, count: count as usize, kinds, earliest, latest, horizon, data };
-        (is_sound && end > position && count <= end).then_some((row, written))
+        let row = Row { end, count: count as usize, kinds, earliest, latest, watermark, data };
+        (is_valid && end > position && count <= end).then_some((row, written))
     };
     // With `>`, SQLite would look at the page of the row before too.
     db.prepare_cached(
         "SELECT end_position, count, checksum, data, kinds, latest, horizon, earliest, written FROM batches
          WHERE end_position >= ? ORDER BY 1 LIMIT 1",
     )?
-    .query_row([(position as i64).saturating_add(1)], |found| Ok(sound(found)))
+    .query_row([(position as i64).saturating_add(1)], |found| Ok(valid(found)))
     .optional()
 }
 
 /// The same, passing over damage as far as position `end`.
-pub fn sound_row_after(
+pub fn valid_row_after(
     db: &Connection,
     position: u64,
     end: u64,
@@ -102,7 +100,7 @@ pub fn sound_row_after(
         }
         (failed, tried) = (tried, end.min(tried + stride(tried - position)));
     }
-    // The last stride may have passed over sound rows.
+    // The last stride may have passed over valid rows.
     while tried - failed > 1 {
         let middle = failed.midpoint(tried);
         match try_after(middle)? {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hopscope_model::Timestamp;
 use rusqlite::{Connection, params};
 
-use super::row::{Row, checksum};
+use crate::row::{Row, checksum};
 
 pub const FILE_NAME: &str = "journal.sqlite";
 pub const FORMAT: i64 = 2;
@@ -34,25 +34,25 @@ const BOOKMARK_SCHEMA: &str =
 /// Larger pages would make small commits dearer, smaller ones large commits.
 pub const PAGE_BYTES: u64 = 8192;
 
-/// The positions held, and the horizon of the newest row. It outlives the rows.
+/// The positions held, and the watermark of the newest row. It outlives the rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
     pub start: u64,
     pub end: u64,
-    pub horizon: Timestamp,
+    pub watermark: Timestamp,
 }
 
 impl Extent {
     pub fn read(db: &Connection) -> rusqlite::Result<Self> {
         db.prepare_cached("SELECT start_position, end_position, horizon FROM extent")?.query_row([], |row| {
             let [start, end] = [row.get::<_, i64>(0)?, row.get(1)?].map(|position| position.max(0) as u64);
-            Ok(Self { start: start.min(end), end, horizon: Timestamp(row.get::<_, i64>(2)? as u64) })
+            Ok(Self { start: start.min(end), end, watermark: Timestamp(row.get::<_, i64>(2)? as u64) })
         })
     }
 
     pub fn write(self, db: &Connection) -> rusqlite::Result<()> {
         db.prepare_cached("UPDATE extent SET start_position = ?, end_position = ?, horizon = ?")?
-            .execute([self.start, self.end, self.horizon.0].map(u64::cast_signed))
+            .execute([self.start, self.end, self.watermark.0].map(u64::cast_signed))
             .map(drop)
     }
 }
@@ -70,11 +70,11 @@ pub fn create(db: &Connection) -> rusqlite::Result<()> {
 }
 
 pub fn insert(db: &Connection, row: &Row, written: Timestamp) -> rusqlite::Result<()> {
-    let numbers = [row.end, row.count as u64, written.0, row.kinds, row.earliest, row.latest, row.horizon];
-    let [end, count, written, kinds, earliest, latest, horizon] = numbers.map(u64::cast_signed);
+    let numbers = [row.end, row.count as u64, written.0, row.kinds, row.earliest, row.latest, row.watermark];
+    let [end, count, written, kinds, earliest, latest, watermark] = numbers.map(u64::cast_signed);
     let check = checksum(row.end, row.count as u64, &row.data);
     db.prepare_cached("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-        .execute(params![end, count, written, kinds, earliest, latest, horizon, check, row.data])
+        .execute(params![end, count, written, kinds, earliest, latest, watermark, check, row.data])
         .map(drop)
 }
 
@@ -84,8 +84,8 @@ pub fn cursors(db: &Connection) -> rusqlite::Result<BTreeMap<String, u64>> {
         .collect()
 }
 
-pub fn save_cursor(db: &Connection, sink: &str, position: u64) -> rusqlite::Result<()> {
-    db.prepare_cached("REPLACE INTO cursors VALUES (?, ?)")?.execute(params![sink, position as i64]).map(drop)
+pub fn save_cursor(db: &Connection, name: &str, position: u64) -> rusqlite::Result<()> {
+    db.prepare_cached("REPLACE INTO cursors VALUES (?, ?)")?.execute(params![name, position as i64]).map(drop)
 }
 
 pub fn bookmark(db: &Connection) -> Option<String> {

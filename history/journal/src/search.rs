@@ -1,11 +1,11 @@
-//! Searches the journal backwards, sparing the rows that their summaries rule out.
+//! Searches the journal backwards, skipping the rows that their summaries rule out.
 
 use hopscope_model::{Event, EventQuery, Page};
 use rusqlite::Connection;
 
-use super::Entry;
-use super::damage::{Damage, is_damage, number, row_after, stride};
-use super::row::{ROW_EVENTS, all_kinds, kind};
+use crate::Entry;
+use crate::damage::{Damage, is_damage, number, row_after, stride};
+use crate::row::{ROW_EVENTS, all_kinds, kind};
 
 /// The work of one search, in events decoded.
 const SCAN_BUDGET: u64 = 2_000_000;
@@ -13,7 +13,7 @@ const SCAN_BUDGET: u64 = 2_000_000;
 /// What looking at a row costs in that unit, whether it is decoded or not.
 const ROW_COST: u64 = 10;
 
-/// A row's `end_position, count, kinds, latest, horizon, earliest`.
+/// A row's `end_position, count, kinds, latest, watermark, earliest`.
 type Summary = [u64; 6];
 
 fn kinds_wanted(query: &EventQuery) -> u64 {
@@ -76,11 +76,11 @@ pub fn search(
         let summaries = summaries_below(db, below, damage)?;
         let Some([lowest, ..]) = summaries.last() else { return Ok(Page { items, next: None }) };
         below = *lowest;
-        for [end, count, present, latest, horizon, earliest] in summaries {
+        for [end, count, present, latest, watermark, earliest] in summaries {
             if end.saturating_sub(count.min(ROW_EVENTS as u64)) >= before {
                 continue;
             }
-            if horizon < since {
+            if watermark < since {
                 return Ok(Page { items, next: None });
             }
             before = before.min(end);

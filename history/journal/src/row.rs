@@ -2,15 +2,15 @@
 
 use hopscope_model::{Event, EventType, Reason};
 
-use super::Nudge;
-use super::decode::decode;
+use crate::TimeOffset;
+use crate::decode::decode;
 
 /// A row is closed when it reaches either limit.
 pub const ROW_EVENTS: usize = 1024;
 pub const ROW_BYTES: usize = 64 << 10;
 
 /// An event's first byte holds its kind in the low six bits, and these flags.
-pub const NUDGED: u8 = 0x40;
+pub const HAS_OFFSET: u8 = 0x40;
 pub const SAME_FLOW: u8 = 0x80;
 
 /// The flags that start a flow.
@@ -25,7 +25,7 @@ pub const CULPRITS_SHIFT: u32 = 16;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub event: Event,
-    pub nudge: Nudge,
+    pub offset: TimeOffset,
 }
 
 #[derive(Default)]
@@ -38,7 +38,8 @@ pub struct Row {
     pub earliest: u64,
     pub latest: u64,
     /// Later than every event in this row and in all before it, which lets a search back stop.
-    pub horizon: u64,
+    /// Its column is `horizon`.
+    pub watermark: u64,
     pub data: Vec<u8>,
 }
 

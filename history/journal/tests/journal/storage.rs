@@ -1,29 +1,18 @@
-//! The journal alone: storage, queries, limits and damage.
+//! Storage, queries and limits.
 
 use std::fs;
 use std::path::Path;
 
-use hopscope_exporters::{ExportError, Exporters, JournalReader, ReadError};
+use hopscope_journal::{Journal, JournalConfig, JournalError, JournalReader, ReadError};
 use hopscope_model::*;
-use rusqlite::Connection;
 use tempfile::tempdir;
 
-use crate::support::events::{NOON, event, samples, tied};
-use crate::support::fake_influx::FakeInflux;
-use crate::support::{PATIENCE, Setup, eventually, read_all};
+use crate::events::{NOON, event, samples, tied};
+use crate::support::{database, eventually, read_all};
+use crate::{journal_of, open, open_one_mib};
 
-pub fn database(data_dir: &Path) -> Connection {
-    Connection::open(data_dir.join("journal.sqlite")).unwrap()
-}
-
-pub fn journal_of(events: Vec<Event>) -> tempfile::TempDir {
-    let dir = tempdir().unwrap();
-    Setup::default().start(dir.path()).submit(events);
-    dir
-}
-
-fn try_start(data_dir: &Path) -> Option<ExportError> {
-    Exporters::start(data_dir, "test", &Default::default(), &Default::default(), &Default::default()).err()
+fn try_start(data_dir: &Path) -> Option<JournalError> {
+    Journal::open(data_dir, &JournalConfig::default()).err()
 }
 
 /// The fixture is never regenerated. Its row is dated 2262, so that no age limit retires it.
@@ -39,9 +28,7 @@ fn format_1_is_still_read_and_written() {
     };
     assert_eq!(row(journal_of(samples()).path()), row(old.path()));
 
-    let server = FakeInflux::new(|_| 204);
-    Setup::influx(&server.url).start(old.path()).flush(PATIENCE).unwrap();
-    assert_eq!(server.lines(), include_str!("../fixtures/format-1.points").lines().collect::<Vec<_>>());
+    drop(open(old.path()));
     assert_eq!(database(old.path()).pragma_query_value(None, "user_version", |row| row.get(0)), Ok(2));
     assert_eq!(read_all(&JournalReader::open(old.path()).unwrap()), (samples(), 0));
 }
@@ -56,7 +43,7 @@ fn format_2_holds_culprits_after_the_rows_of_format_1() {
     }
     let (migrated, kept) = (tempdir().unwrap(), tempdir().unwrap());
     fs::write(migrated.path().join("journal.sqlite"), include_bytes!("../fixtures/format-1.sqlite")).unwrap();
-    Setup::default().start(migrated.path()).submit(vec![blamed.clone()]);
+    open(migrated.path()).append(vec![blamed.clone()], None);
     fs::write(kept.path().join("journal.sqlite"), include_bytes!("../fixtures/format-2.sqlite")).unwrap();
     let expected = ([samples(), vec![blamed]].concat(), 0);
     for journal in [migrated, kept] {
@@ -78,7 +65,7 @@ fn extreme_values_survive() {
 #[test]
 fn pages_equal_a_plain_filter_while_events_are_added() {
     let dir = tempdir().unwrap();
-    let exporters = Setup::default().start(dir.path());
+    let journal = open(dir.path());
     let (mut random, samples, mut all) = (fastrand::Rng::with_seed(2), samples(), Vec::new());
     let mut add = |all: &mut Vec<Event>, count: usize| {
         // A few kinds at a time, so that the summaries of rows differ.
@@ -88,8 +75,8 @@ fn pages_equal_a_plain_filter_while_events_are_added() {
             let sample = samples[kinds[random.usize(..2)]].clone();
             all.push(event(serial, NOON + serial - random.u64(..500), sample.reason, sample.body));
         }
-        exporters.submit(all[first..].to_vec());
-        exporters.flush(PATIENCE).unwrap();
+        journal.append(all[first..].to_vec(), None);
+        journal.flush().unwrap();
     };
     for count in [1, 3000, 7, 1024, 1, 1500].into_iter().chain([40; 30]) {
         add(&mut all, count);
@@ -106,7 +93,7 @@ fn pages_equal_a_plain_filter_while_events_are_added() {
         let expected: Vec<_> = all.iter().rev().filter(|event| query.matches(event)).cloned().collect();
         let (mut found, mut cursor) = (Vec::new(), None);
         loop {
-            let page = exporters.reader().page(&query, 97, cursor.as_deref()).unwrap();
+            let page = journal.reader().page(&query, 97, cursor.as_deref()).unwrap();
             assert!(page.items.len() == 97 || page.next.is_none());
             found.extend(page.items);
             add(&mut all, 5);
@@ -117,7 +104,7 @@ fn pages_equal_a_plain_filter_while_events_are_added() {
     }
 
     for cursor in ["", "abc", "-1", "99999999", "99999999999999999999999"] {
-        let outcome = exporters.reader().page(&EventQuery::default(), 1, Some(cursor));
+        let outcome = journal.reader().page(&EventQuery::default(), 1, Some(cursor));
         assert!(matches!(outcome, Err(ReadError::BadCursor(_))), "{cursor}");
     }
 }
@@ -125,11 +112,11 @@ fn pages_equal_a_plain_filter_while_events_are_added() {
 #[test]
 fn a_long_search_comes_back_with_a_cursor_and_summaries_spare_it() {
     let dir = tempdir().unwrap();
-    let exporters = Setup::default().start(dir.path());
-    exporters.submit(samples());
-    (0..21).for_each(|_| exporters.submit(tied(0..100_000, 10)));
-    exporters.flush(PATIENCE).unwrap();
-    let reader = exporters.reader();
+    let journal = open(dir.path());
+    journal.append(samples(), None);
+    (0..21).for_each(|_| journal.append(tied(0..100_000, 10), None));
+    journal.flush().unwrap();
+    let reader = journal.reader();
 
     let by_queue = EventQuery { queue_id: Some(7), ..EventQuery::default() };
     let first = reader.page(&by_queue, 100, None).unwrap();
@@ -143,10 +130,8 @@ fn a_long_search_comes_back_with_a_cursor_and_summaries_spare_it() {
 #[test]
 fn the_size_limit_retires_the_oldest() {
     let dir = tempdir().unwrap();
-    let mut setup = Setup::default();
-    setup.journal.max_mib = 1;
     let events = tied(0..200_000, 1000);
-    setup.start(dir.path()).submit(events.clone());
+    open_one_mib(dir.path()).append(events.clone(), None);
 
     let (kept, missed) = read_all(&JournalReader::open(dir.path()).unwrap());
     assert!(kept.len() > 15_000 && kept == events[missed as usize..]);
@@ -156,28 +141,27 @@ fn the_size_limit_retires_the_oldest() {
 #[test]
 fn the_age_limit_empties_an_idle_journal_and_positions_go_on() {
     let dir = tempdir().unwrap();
-    let mut setup = Setup::default();
-    setup.journal.max_age = Span::from_secs(1);
-    let exporters = setup.start(dir.path());
-    exporters.submit(samples());
-    eventually(|| exporters.ledger().0.events_retired == 16);
-    drop(exporters);
+    let config = JournalConfig { max_age: Span::from_secs(1), ..JournalConfig::default() };
+    let journal = Journal::open(dir.path(), &config).unwrap();
+    journal.append(samples(), None);
+    eventually(|| journal.ledger().events_retired == 16);
+    drop(journal);
 
     // The events' own times are long past, and must not count.
-    Setup::default().start(dir.path()).submit(samples());
-    assert_eq!(read_all(&Setup::default().start(dir.path()).reader()), (samples(), 16));
+    open(dir.path()).append(samples(), None);
+    assert_eq!(read_all(&open(dir.path()).reader()), (samples(), 16));
 }
 
 #[test]
 fn local_trouble_stops_a_start() {
     let dir = tempdir().unwrap();
     assert!(JournalReader::open(dir.path()).is_err());
-    let running = Setup::default().start(dir.path());
-    assert!(matches!(try_start(dir.path()), Some(ExportError::InUse { .. })));
-    assert!(matches!(try_start(&dir.path().join("journal.lock")), Some(ExportError::Unusable { .. })));
+    let running = open(dir.path());
+    assert!(matches!(try_start(dir.path()), Some(JournalError::InUse { .. })));
+    assert!(matches!(try_start(&dir.path().join("journal.lock")), Some(JournalError::Unusable { .. })));
     drop(running);
 
     database(dir.path()).pragma_update(None, "user_version", 3).unwrap();
-    assert!(matches!(try_start(dir.path()), Some(ExportError::NewerFormat { found: 3, .. })));
-    assert!(matches!(JournalReader::open(dir.path()), Err(ExportError::NewerFormat { .. })));
+    assert!(matches!(try_start(dir.path()), Some(JournalError::NewerFormat { found: 3, .. })));
+    assert!(matches!(JournalReader::open(dir.path()), Err(JournalError::NewerFormat { .. })));
 }

@@ -8,15 +8,15 @@ use std::path::Path;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, OpenFlags};
 
-use super::salvage::beside;
-use super::tables;
+use crate::salvage::with_suffix;
+use crate::tables;
 
 /// Enough for that index and for the tables of a new journal.
 const ROOM_TO_OPEN: usize = 192 << 10;
 
 /// The error, if the disk that holds the journal at `path` is full. Only a write finds every kind of quota.
-pub fn lack_of_room(path: &Path) -> Option<io::Error> {
-    let probe = beside(path, ".probe");
+pub fn disk_full(path: &Path) -> Option<io::Error> {
+    let probe = with_suffix(path, ".probe");
     let written = (path.parent().map_or(Ok(()), fs::create_dir_all))
         .and_then(|()| fs::write(&probe, vec![0; ROOM_TO_OPEN]));
     let _ = fs::remove_file(probe);
@@ -24,9 +24,9 @@ pub fn lack_of_room(path: &Path) -> Option<io::Error> {
 }
 
 /// For reading only. A journal that has yet to be made reads as empty.
-pub fn open_without_room(path: &Path) -> rusqlite::Result<Connection> {
+pub fn open_on_full_disk(path: &Path) -> rusqlite::Result<Connection> {
     if path.exists() {
-        let db = if beside(path, "-wal").exists() {
+        let db = if with_suffix(path, "-wal").exists() {
             // This keeps the log's index in memory.
             Connection::open_with_flags_and_vfs(path, OpenFlags::SQLITE_OPEN_READ_WRITE, "unix-excl")?
         } else {

@@ -1,17 +1,15 @@
 //! Gathers librdkafka's report on each message.
 
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
-use crate::state::lock;
-
 pub struct Failure {
-    /// The message's place in its shipment.
+    /// The message's place in its batch.
     pub at: usize,
     pub partition: i32,
     pub error: KafkaError,
@@ -24,13 +22,13 @@ pub struct Reports {
 }
 
 #[derive(Default)]
-pub struct Receipts {
-    book: Mutex<Book>,
+pub struct DeliveryContext {
+    state: Mutex<State>,
     complete: Condvar,
 }
 
 #[derive(Default)]
-struct Book {
+struct State {
     reports: Reports,
     /// How many reports end the wait.
     awaited: usize,
@@ -43,53 +41,54 @@ impl Reports {
     }
 }
 
-impl Receipts {
+impl DeliveryContext {
     /// The reports since the last call, once there are `awaited` of them or after `limit`.
     pub fn take(&self, awaited: usize, limit: Duration) -> Reports {
-        let mut book = lock(&self.book);
-        book.awaited = awaited;
-        let waited = self.complete.wait_timeout_while(book, limit, |book| book.reports.count() < awaited);
-        let mut book = waited.unwrap_or_else(PoisonError::into_inner).0;
-        if !book.reports.confirmed.is_empty() {
-            book.connection_error = None;
+        let mut state = self.state.lock();
+        state.awaited = awaited;
+        self.complete.wait_while_for(&mut state, |state| state.reports.count() < awaited, limit);
+        if !state.reports.confirmed.is_empty() {
+            state.connection_error = None;
         }
-        std::mem::take(&mut book.reports)
+        std::mem::take(&mut state.reports)
     }
 
     pub fn connection_error(&self) -> Option<String> {
-        lock(&self.book).connection_error.clone()
+        self.state.lock().connection_error.clone()
     }
 }
 
-impl ClientContext for Receipts {
+impl ClientContext for DeliveryContext {
     /// An outage is logged once by the sink, and not at each of librdkafka's attempts.
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka: {facility} {message}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let mut book = lock(&self.book);
+        let mut state = self.state.lock();
         // That all brokers are down says less than why each of them is.
-        if book.connection_error.is_none()
+        if state.connection_error.is_none()
             || error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown)
         {
-            book.connection_error = Some(reason.to_owned());
+            state.connection_error = Some(reason.to_owned());
         }
     }
 }
 
-impl ProducerContext for Receipts {
+impl ProducerContext for DeliveryContext {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, report: &DeliveryResult<'_>, at: usize) {
-        let mut book = lock(&self.book);
+        let mut state = self.state.lock();
         match report {
-            Ok(_) => book.reports.confirmed.push(at),
-            Err((error, message)) => {
-                book.reports.failed.push(Failure { at, partition: message.partition(), error: error.clone() })
-            }
+            Ok(_) => state.reports.confirmed.push(at),
+            Err((error, message)) => state.reports.failed.push(Failure {
+                at,
+                partition: message.partition(),
+                error: error.clone(),
+            }),
         }
-        if book.reports.count() == book.awaited {
+        if state.reports.count() == state.awaited {
             self.complete.notify_one();
         }
     }

@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use hopscope_model::Timestamp;
 use rusqlite::Connection;
 
-use super::damage::{Damage, is_damage, sound_row_after};
-use super::tables::{self, Extent, PAGE_BYTES};
+use crate::damage::{Damage, is_damage, valid_row_after};
+use crate::tables::{self, Extent, PAGE_BYTES};
 
 /// Further than a journal gets: nine years of a million events a second.
 const LAST_POSITION: u64 = 1 << 48;
 /// Where SQLite's header has the number of pages. With zero there, it goes by the file's size.
 const PAGE_COUNT: std::ops::Range<usize> = 28..32;
 
-pub fn beside(path: &Path, suffix: &str) -> PathBuf {
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -25,10 +25,10 @@ pub fn beside(path: &Path, suffix: &str) -> PathBuf {
 
 /// `known` is the extent, if the file was in use. Nobody may have the file open. Returns the events saved.
 pub fn salvage(path: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>> {
-    let new = beside(path, ".new");
+    let new = with_suffix(path, ".new");
     remove_database(&new)?;
     // Only the latest is kept, so that they cannot fill the disk.
-    remove_database(&beside(path, ".damaged"))?;
+    remove_database(&with_suffix(path, ".damaged"))?;
     let saved = match copy(path, &new, known) {
         Ok(saved) => saved,
         Err(error) => {
@@ -42,7 +42,10 @@ pub fn salvage(path: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>
         }
     };
     for suffix in ["-wal", "-shm", ""] {
-        unless_absent(fs::rename(beside(path, suffix), beside(path, &format!(".damaged{suffix}"))))?;
+        unless_absent(fs::rename(
+            with_suffix(path, suffix),
+            with_suffix(path, &format!(".damaged{suffix}")),
+        ))?;
     }
     finish(path)?;
     Ok(saved)
@@ -50,7 +53,7 @@ pub fn salvage(path: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>
 
 /// Puts a finished copy in place, also after a kill between the two renames.
 pub fn finish(path: &Path) -> std::io::Result<()> {
-    if path.try_exists()? { Ok(()) } else { unless_absent(fs::rename(beside(path, ".new"), path)) }
+    if path.try_exists()? { Ok(()) } else { unless_absent(fs::rename(with_suffix(path, ".new"), path)) }
 }
 
 fn unless_absent(outcome: std::io::Result<()>) -> std::io::Result<()> {
@@ -60,7 +63,7 @@ fn unless_absent(outcome: std::io::Result<()>) -> std::io::Result<()> {
 fn remove_database(path: &Path) -> std::io::Result<()> {
     ["", "-wal", "-shm"]
         .into_iter()
-        .try_for_each(|suffix| unless_absent(fs::remove_file(beside(path, suffix))))
+        .try_for_each(|suffix| unless_absent(fs::remove_file(with_suffix(path, suffix))))
 }
 
 fn open_damaged(path: &Path) -> rusqlite::Result<Connection> {
@@ -72,7 +75,7 @@ fn open_damaged(path: &Path) -> rusqlite::Result<Connection> {
 }
 
 /// Every journal has the same first page, but for its counts.
-fn mend_first_page(path: &Path, model: &Path) -> std::io::Result<()> {
+fn restore_first_page(path: &Path, model: &Path) -> std::io::Result<()> {
     let mut page = vec![0; PAGE_BYTES as usize];
     File::open(model)?.read_exact_at(&mut page, 0)?;
     page[PAGE_COUNT].fill(0);
@@ -83,7 +86,7 @@ fn copy(path: &Path, new: &Path, known: Option<Extent>) -> Result<u64, Box<dyn E
     tables::create(&Connection::open(new)?)?;
     let old = match open_damaged(path) {
         Err(error) if is_damage(&error) => {
-            mend_first_page(path, new)?;
+            restore_first_page(path, new)?;
             open_damaged(path)
         }
         old => old,
@@ -101,20 +104,20 @@ fn copy(path: &Path, new: &Path, known: Option<Extent>) -> Result<u64, Box<dyn E
 
     let mut extent = stated.unwrap_or_default();
     let (mut position, mut saved) = (extent.start, 0);
-    let (last, passed_over) = (known.map_or(LAST_POSITION, |extent| extent.end), Damage::already_told());
-    while let Some((row, written)) = sound_row_after(&old, position, last, &passed_over)? {
+    let (last, passed_over) = (known.map_or(LAST_POSITION, |extent| extent.end), Damage::silent());
+    while let Some((row, written)) = valid_row_after(&old, position, last, &passed_over)? {
         tables::insert(&transaction, &row, Timestamp(written))?;
         if stated.is_none() && saved == 0 {
             extent.start = row.end - row.count as u64;
         }
         if row.end > extent.end {
-            (extent.end, extent.horizon) = (row.end, Timestamp(row.horizon));
+            (extent.end, extent.watermark) = (row.end, Timestamp(row.watermark));
         }
         (position, saved) = (row.end, saved + row.count as u64);
     }
     extent.write(&transaction)?;
-    for (sink, position) in &cursors {
-        tables::save_cursor(&transaction, sink, *position)?;
+    for (name, position) in &cursors {
+        tables::save_cursor(&transaction, name, *position)?;
     }
     if let Some(text) = tables::bookmark(&old) {
         tables::save_bookmark(&transaction, &text)?;

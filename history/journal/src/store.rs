@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use hopscope_model::Timestamp;
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::JournalReader;
-use super::damage::is_damage;
-use super::reader::Access;
-use super::room::{lack_of_room, open_without_room};
-use super::row::Row;
-use super::salvage::{self, beside, salvage};
-use super::tables::{self, Extent, FILE_NAME, FORMAT, PAGE_BYTES};
-use crate::ExportError;
+use crate::JournalError;
+use crate::JournalReader;
+use crate::damage::is_damage;
+use crate::disk_full::{disk_full, open_on_full_disk};
+use crate::reader::Access;
+use crate::row::Row;
+use crate::salvage::{self, salvage, with_suffix};
+use crate::tables::{self, Extent, FILE_NAME, FORMAT, PAGE_BYTES};
 
 /// A higher number is damage, and not the work of a later hopscope.
 const HIGHEST_FORMAT: i64 = 255;
@@ -28,51 +28,51 @@ const TUNING: &str = "
 
 pub struct Store {
     db: Connection,
-    path: PathBuf,
-    extent: Extent,
+    pub path: PathBuf,
+    pub extent: Extent,
     cursors: BTreeMap<String, u64>,
-    reader: JournalReader,
+    pub reader: JournalReader,
     pub repairs: u64,
     is_temporary: bool,
     /// Why the file is open for reading only, after a start on a full disk.
-    lack_of_room: Option<io::Error>,
+    disk_full: Option<io::Error>,
     /// Last, so that it is released after the database is closed.
     lock: Option<File>,
 }
 
 impl Store {
-    pub fn open(data_dir: &Path, is_temporary: bool) -> Result<Self, ExportError> {
+    pub fn open(data_dir: &Path, is_temporary: bool) -> Result<Self, JournalError> {
         let path = std::path::absolute(data_dir.join(FILE_NAME))
-            .map_err(|error| ExportError::unusable(data_dir, error))?;
+            .map_err(|error| JournalError::unusable(data_dir, error))?;
         let mut store = Self {
-            db: Connection::open_in_memory().map_err(|error| ExportError::unusable(&path, error))?,
+            db: Connection::open_in_memory().map_err(|error| JournalError::unusable(&path, error))?,
             reader: JournalReader::at(path.clone()),
             path,
             extent: Extent::default(),
             cursors: BTreeMap::new(),
             repairs: 0,
             is_temporary,
-            lack_of_room: None,
+            disk_full: None,
             lock: None,
         };
         match store.take_lock(data_dir).and_then(|()| store.connect_or_repair(connect)) {
-            Err(error @ ExportError::Unusable { .. }) => {
-                store.lack_of_room = Some(lack_of_room(&store.path).ok_or(error)?);
-                store.connect_or_repair(|path| inspect(open_without_room(path)?))?;
-                *store.reader.keep_out() = Access::WithoutRoom;
+            Err(error @ JournalError::Unusable { .. }) => {
+                store.disk_full = Some(disk_full(&store.path).ok_or(error)?);
+                store.connect_or_repair(|path| inspect(open_on_full_disk(path)?))?;
+                *store.reader.lock_exclusive() = Access::DiskFull;
             }
             outcome => outcome.map(|()| store.sync_all())?,
         }
         Ok(store)
     }
 
-    fn take_lock(&mut self, data_dir: &Path) -> Result<(), ExportError> {
+    fn take_lock(&mut self, data_dir: &Path) -> Result<(), JournalError> {
         let lock = fs::create_dir_all(data_dir)
             .and_then(|()| File::options().append(true).create(true).open(data_dir.join("journal.lock")))
-            .map_err(|error| ExportError::unusable(data_dir, error))?;
+            .map_err(|error| JournalError::unusable(data_dir, error))?;
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => ExportError::InUse { path: data_dir.into() },
-            TryLockError::Error(error) => ExportError::unusable(data_dir, error),
+            TryLockError::WouldBlock => JournalError::InUse { path: data_dir.into() },
+            TryLockError::Error(error) => JournalError::unusable(data_dir, error),
         })?;
         self.lock = Some(lock);
         Ok(())
@@ -80,47 +80,48 @@ impl Store {
 
     fn connect_or_repair(
         &mut self,
-        connect: fn(&Path) -> Result<Opened, Refusal>,
-    ) -> Result<(), ExportError> {
+        connect: fn(&Path) -> Result<Opened, OpenError>,
+    ) -> Result<(), JournalError> {
         let path = self.path.clone();
-        salvage::finish(&path).map_err(|error| ExportError::unusable(&path, error))?;
+        salvage::finish(&path).map_err(|error| JournalError::unusable(&path, error))?;
         let mut opened = connect(&path);
-        if let Err(Refusal::Damaged(cause)) = &opened {
-            replace(&path, None, cause, &self.reader).map_err(|error| ExportError::unusable(&path, error))?;
+        if let Err(OpenError::Damaged(cause)) = &opened {
+            replace(&path, None, cause, &self.reader)
+                .map_err(|error| JournalError::unusable(&path, error))?;
             self.repairs += 1;
             opened = connect(&path);
         }
-        (self.db, self.extent, self.cursors) = opened.map_err(|refusal| match refusal {
-            Refusal::Newer(found) => ExportError::NewerFormat { path, found, known: FORMAT },
-            refusal => ExportError::unusable(path, refusal),
+        (self.db, self.extent, self.cursors) = opened.map_err(|error| match error {
+            OpenError::Newer(found) => JournalError::NewerFormat { path, found, known: FORMAT },
+            error => JournalError::unusable(path, error),
         })?;
         Ok(())
     }
 
     /// Why nothing can be written yet, after a start on a full disk.
-    pub fn lack_of_room(&self) -> Option<String> {
-        self.lack_of_room.as_ref().map(|error| format!("the disk is full: {error}"))
+    pub fn disk_full(&self) -> Option<String> {
+        self.disk_full.as_ref().map(|error| format!("the disk is full: {error}"))
     }
 
     /// Opens the file for writing, if it is not and the disk has room. Returns whether it did.
     pub fn resume(&mut self) -> Result<bool, String> {
-        if self.lack_of_room.is_none() {
+        if self.disk_full.is_none() {
             return Ok(false);
         }
-        if lack_of_room(&self.path).is_some() {
-            return Err(self.lack_of_room().unwrap_or_default());
+        if disk_full(&self.path).is_some() {
+            return Err(self.disk_full().unwrap_or_default());
         }
         let (reader, path) = (self.reader.clone(), self.path.clone());
         if let (None, Some(data_dir)) = (&self.lock, path.parent()) {
             self.take_lock(data_dir).map_err(|error| error.to_string())?;
         }
-        let mut access = reader.keep_out();
+        let mut access = reader.lock_exclusive();
         self.db = Connection::open_in_memory().map_err(|error| error.to_string())?;
-        let (db, extent, _) = connect(&path).map_err(|refusal| refusal.to_string())?;
+        let (db, extent, _) = connect(&path).map_err(|error| error.to_string())?;
         if extent != self.extent {
             return Err("another process wrote to it while the disk was full; start this one again".into());
         }
-        (self.db, self.lack_of_room, *access) = (db, None, Access::Usual);
+        (self.db, self.disk_full, *access) = (db, None, Access::Usual);
         self.sync_all();
         Ok(true)
     }
@@ -128,7 +129,7 @@ impl Store {
     /// Puts every commit so far on the disk.
     pub fn sync(&self) -> io::Result<()> {
         // Never the database itself: closing any descriptor of it would release SQLite's locks.
-        if self.is_temporary { Ok(()) } else { File::open(beside(&self.path, "-wal"))?.sync_data() }
+        if self.is_temporary { Ok(()) } else { File::open(with_suffix(&self.path, "-wal"))?.sync_data() }
     }
 
     /// The same for a file that was just made or opened, whose name and first page may not be there yet.
@@ -147,30 +148,18 @@ impl Store {
     /// For damage that keeps the file from being written. Positions stay as they are. Readers wait meanwhile.
     pub fn repair(&mut self, cause: &str) -> Result<(), String> {
         let reader = self.reader.clone();
-        let _alone = reader.keep_out();
+        let _exclusive = reader.lock_exclusive();
         self.db = Connection::open_in_memory().map_err(|error| error.to_string())?;
         let replaced = replace(&self.path, Some(self.extent), cause, &reader);
-        (self.db, _, self.cursors) = connect(&self.path).map_err(|refusal| refusal.to_string())?;
+        (self.db, _, self.cursors) = connect(&self.path).map_err(|error| error.to_string())?;
         self.repairs += u64::from(replaced.is_ok());
         self.sync_all();
         replaced
     }
 
-    pub fn reader(&self) -> &JournalReader {
-        &self.reader
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn extent(&self) -> Extent {
-        self.extent
-    }
-
-    /// A sink that the journal has not met begins with the oldest event kept.
-    pub fn cursor(&self, sink: &str) -> u64 {
-        self.cursors.get(sink).map_or(self.extent.start, |cursor| self.extent.end.min(*cursor))
+    /// As saved, but none beyond the end.
+    pub fn cursors(&self) -> BTreeMap<String, u64> {
+        self.cursors.iter().map(|(name, position)| (name.clone(), self.extent.end.min(*position))).collect()
     }
 
     pub fn bookmark(&self) -> Option<String> {
@@ -192,7 +181,7 @@ impl Store {
         bookmark: Option<&str>,
         now: Timestamp,
     ) -> rusqlite::Result<bool> {
-        let moved: Vec<_> = cursors.iter().filter(|(sink, at)| self.cursors.get(*sink) != Some(at)).collect();
+        let moved: Vec<_> = cursors.iter().filter(|(name, at)| self.cursors.get(*name) != Some(at)).collect();
         if rows.is_empty() && moved.is_empty() && bookmark.is_none() {
             return Ok(false);
         }
@@ -200,24 +189,24 @@ impl Store {
         let transaction = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for row in rows {
             tables::insert(&transaction, row, now)?;
-            (extent.end, extent.horizon) = (row.end, Timestamp(row.horizon));
+            (extent.end, extent.watermark) = (row.end, Timestamp(row.watermark));
         }
         extent.write(&transaction)?;
-        for (sink, position) in &moved {
-            tables::save_cursor(&transaction, sink, *position)?;
+        for (name, position) in &moved {
+            tables::save_cursor(&transaction, name, *position)?;
         }
         if let Some(text) = bookmark {
             tables::save_bookmark(&transaction, text)?;
         }
         transaction.commit()?;
         self.extent = extent;
-        self.cursors.extend(moved.into_iter().map(|(sink, position)| (sink.to_string(), *position)));
+        self.cursors.extend(moved.into_iter().map(|(name, position)| (name.to_string(), *position)));
         Ok(true)
     }
 
     /// Removes the oldest rows while fewer than `bytes` are freed or they were written before `cutoff`,
-    /// but no event from position `spare` on, and at most `RETIRE_ROWS`. Returns the number of events.
-    pub fn retire(&mut self, bytes: u64, cutoff: Timestamp, spare: u64) -> rusqlite::Result<u64> {
+    /// but no event from position `keep_from` on, and at most `RETIRE_ROWS`. Returns the number of events.
+    pub fn retire(&mut self, bytes: u64, cutoff: Timestamp, keep_from: u64) -> rusqlite::Result<u64> {
         let (mut start, mut freed) = (self.extent.start, 0);
         {
             // The casts let a row with damaged columns be retired like any other.
@@ -228,7 +217,7 @@ impl Store {
             for _ in 0..RETIRE_ROWS {
                 let Some(row) = rows.next()? else { break };
                 let column = |index| row.get::<_, i64>(index).unwrap_or(0) as u64;
-                if column(0) > spare || (freed >= bytes && column(1) >= cutoff.0) {
+                if column(0) > keep_from || (freed >= bytes && column(1) >= cutoff.0) {
                     break;
                 }
                 (start, freed) = (start.max(column(0).min(self.extent.end)), freed + column(2));
@@ -252,7 +241,7 @@ impl Store {
 const RETIRE_ROWS: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+enum OpenError {
     #[error("it has format {0}")]
     Newer(i64),
     #[error("{0}")]
@@ -261,7 +250,7 @@ enum Refusal {
     Sqlite(rusqlite::Error),
 }
 
-impl From<rusqlite::Error> for Refusal {
+impl From<rusqlite::Error> for OpenError {
     fn from(error: rusqlite::Error) -> Self {
         if is_damage(&error) { Self::Damaged(error.to_string()) } else { Self::Sqlite(error) }
     }
@@ -269,7 +258,7 @@ impl From<rusqlite::Error> for Refusal {
 
 type Opened = (Connection, Extent, BTreeMap<String, u64>);
 
-fn connect(path: &Path) -> Result<Opened, Refusal> {
+fn connect(path: &Path) -> Result<Opened, OpenError> {
     let db = Connection::open(path)?;
     match tables::format_of(&db)? {
         0 => tables::create(&db)?,
@@ -280,21 +269,21 @@ fn connect(path: &Path) -> Result<Opened, Refusal> {
     let (db, extent, cursors) = inspect(db)?;
     db.execute_batch(TUNING)?;
     if db.is_readonly(rusqlite::MAIN_DB)? && File::options().write(true).open(path).is_ok() {
-        return Err(Refusal::Damaged("its header forbids writing".into()));
+        return Err(OpenError::Damaged("its header forbids writing".into()));
     }
     Ok((db, extent, cursors))
 }
 
-fn inspect(db: Connection) -> Result<Opened, Refusal> {
+fn inspect(db: Connection) -> Result<Opened, OpenError> {
     match tables::format_of(&db)? {
         1..=FORMAT => {}
-        found @ 0..=HIGHEST_FORMAT => return Err(Refusal::Newer(found)),
-        found => return Err(Refusal::Damaged(format!("its format reads {found}"))),
+        found @ 0..=HIGHEST_FORMAT => return Err(OpenError::Newer(found)),
+        found => return Err(OpenError::Damaged(format!("its format reads {found}"))),
     }
     let (extent, cursors) = (Extent::read(&db)?, tables::cursors(&db)?);
     let last: Option<i64> = db.query_row("SELECT max(end_position) FROM batches", [], |row| row.get(0))?;
     if last.is_some_and(|last| last.cast_unsigned() > extent.end) {
-        return Err(Refusal::Damaged("it has rows beyond its extent".into()));
+        return Err(OpenError::Damaged("it has rows beyond its extent".into()));
     }
     Ok((db, extent, cursors))
 }

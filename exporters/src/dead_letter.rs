@@ -1,18 +1,16 @@
-//! Keeps what a sink refused, with the reason, in the folder `refused`, from where `resend` takes it.
+//! The dead-letter store. It keeps what a sink refused, with the reason, in the folder `refused`, from where `resend` takes it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::time::SystemTime;
 
+use hopscope_archive::durable;
 use hopscope_model::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::state::lock;
 
 pub const FOLDER: &str = "refused";
 const VERSION: u32 = 2;
@@ -25,8 +23,17 @@ const SMALL_FILE: u64 = MAX_BYTES / MAX_FILES as u64;
 /// The places of the refused among all that were sent, each with the reason.
 pub type Refusals = BTreeMap<usize, String>;
 
+/// `first` is the place of the first item among all that were sent.
+pub fn only_refused<T>(
+    items: impl Iterator<Item = T>,
+    refusals: &Refusals,
+    first: usize,
+) -> impl Iterator<Item = T> {
+    (first..).zip(items).filter(|(place, _)| refusals.contains_key(place)).map(|(_, item)| item)
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct RefusedBatch {
+pub struct DeadLetter {
     pub version: u32,
     pub time: Timestamp,
     pub sink: String,
@@ -42,26 +49,25 @@ pub struct RefusedBatch {
     /// For InfluxDB, the lines of sums of paths and of traffic.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_points: Vec<String>,
-    /// For Kafka, the lines of answers about traffic.
+    /// For Kafka, the lines of traffic reports.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub traffic: Vec<Value>,
 }
 
-impl RefusedBatch {
+impl DeadLetter {
     pub fn new(sink: &str, collector: &str, reason: &str) -> Self {
         let (sink, collector, reason) = (sink.to_owned(), Some(collector.to_owned()), reason.to_owned());
-        Self { version: VERSION, time: SystemTime::now().into(), sink, collector, reason, ..Self::default() }
+        Self { version: VERSION, time: Timestamp::now(), sink, collector, reason, ..Self::default() }
     }
 
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let bytes = fs::read(path).map_err(|error| error.to_string())?;
-        let json: Value = serde_json::from_slice(&bytes).map_err(|error| error.to_string())?;
-        match json["version"].as_u64() {
-            Some(found) if found > VERSION.into() => {
-                Err(format!("it has version {found}, and this hopscope reads up to version {VERSION}"))
-            }
-            _ => serde_json::from_value(json).map_err(|error| error.to_string()),
+    pub fn read(path: &Path) -> durable::Result<Self> {
+        let json: Value = serde_json::from_slice(&fs::read(path)?)?;
+        if let Some(found) = json["version"].as_u64().filter(|found| *found > VERSION.into()) {
+            return Err(
+                format!("it has version {found}, and this hopscope reads up to version {VERSION}").into()
+            );
         }
+        Ok(serde_json::from_value(json)?)
     }
 
     /// Its events, other points and lines of traffic.
@@ -69,27 +75,30 @@ impl RefusedBatch {
         self.events.len() + self.other_points.len() + self.traffic.len()
     }
 
+    /// Keeps what was refused again. The places count the events, and then the other lines.
+    pub fn retain(&mut self, refusals: &Refusals) {
+        let events = self.events.len();
+        self.events = only_refused(self.events.drain(..), refusals, 0).collect();
+        self.points = only_refused(self.points.drain(..), refusals, 0).collect();
+        self.other_points = only_refused(self.other_points.drain(..), refusals, events).collect();
+        self.traffic = only_refused(self.traffic.drain(..), refusals, events).collect();
+        self.refused = self.refused.min(self.events.len() as u64);
+    }
+
     /// Replaces the file at once, and returns when it is on the disk. `draft` is the writer's own name for it until then.
-    pub fn write(&self, path: &Path, draft: &str) -> io::Result<()> {
-        let draft = path.with_file_name(draft);
-        let write = || {
-            let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    pub fn write(&self, path: &Path, draft: &str) -> durable::Result<()> {
+        durable::commit(path, &path.with_file_name(draft), |file| {
             // An administrator's `resend` leaves the file to the appliance's user.
             if let Ok(old) = fs::metadata(path) {
                 fchown(&file, Some(old.uid()), None)?;
             }
-            file.write_all(&serde_json::to_vec(self)?)?;
-            file.sync_all()?;
-            fs::rename(&draft, path)
-        };
-        write().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+            Ok(file.write_all(&serde_json::to_vec(self)?)?)
+        })
     }
 
     /// The reasons may differ in their counts.
     fn is_like(&self, other: &Self) -> bool {
-        let words = |batch: &Self| batch.reason.replace(|c: char| c.is_ascii_digit(), "");
+        let words = |letter: &Self| letter.reason.replace(|c: char| c.is_ascii_digit(), "");
         (self.version, &self.collector, words(self)) == (other.version, &other.collector, words(other))
     }
 }
@@ -102,9 +111,8 @@ pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub struct SetAside {
+pub struct DeadLetters {
     folder: PathBuf,
-    pub collector: String,
     /// Each sink's last file. Locked while a file is written.
     newest: Mutex<BTreeMap<String, PathBuf>>,
 }
@@ -116,37 +124,37 @@ pub struct Kept {
     pub discarded: Vec<PathBuf>,
 }
 
-impl SetAside {
-    pub fn new(data_dir: &Path, collector: &str) -> Self {
-        Self { folder: data_dir.join(FOLDER), collector: collector.to_owned(), newest: Mutex::default() }
+impl DeadLetters {
+    pub fn new(data_dir: &Path) -> Self {
+        Self { folder: data_dir.join(FOLDER), newest: Mutex::default() }
     }
 
     /// Returns once it is on the disk.
-    pub fn keep(&self, mut batch: RefusedBatch) -> io::Result<Kept> {
-        let mut newest = lock(&self.newest);
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+    pub fn keep(&self, mut letter: DeadLetter) -> durable::Result<Kept> {
+        let mut newest = self.newest.lock();
+        durable::make_folder(&self.folder)?;
         // `resend` holds this lock while it works on the files that it found.
         let folder = File::open(&self.folder)?;
         let small =
-            newest.get(&batch.sink).filter(|path| size(path) < SMALL_FILE && folder.try_lock().is_ok());
-        let earlier = small.and_then(|path| Some((path.clone(), RefusedBatch::read(path).ok()?)));
-        let (file, is_new) = match earlier.filter(|(_, earlier)| earlier.is_like(&batch)) {
+            newest.get(&letter.sink).filter(|path| size(path) < SMALL_FILE && folder.try_lock().is_ok());
+        let earlier = small.and_then(|path| Some((path.clone(), DeadLetter::read(path).ok()?)));
+        let (file, is_new) = match earlier.filter(|(_, earlier)| earlier.is_like(&letter)) {
             Some((path, mut earlier)) => {
-                earlier.events.append(&mut batch.events);
-                earlier.points.append(&mut batch.points);
-                earlier.other_points.append(&mut batch.other_points);
-                earlier.traffic.append(&mut batch.traffic);
-                batch = earlier;
+                earlier.events.append(&mut letter.events);
+                earlier.points.append(&mut letter.points);
+                earlier.other_points.append(&mut letter.other_points);
+                earlier.traffic.append(&mut letter.traffic);
+                letter = earlier;
                 (path, false)
             }
             None => {
-                let name = format!("{}-{}.json", Timestamp::from(SystemTime::now()), batch.sink);
+                let name = format!("{}-{}.json", Timestamp::now(), letter.sink);
                 (self.folder.join(name.replace(':', "")), true)
             }
         };
-        batch.refused = batch.events.len() as u64;
-        batch.write(&file, "unfinished")?;
-        newest.insert(batch.sink, file.clone());
+        letter.refused = letter.events.len() as u64;
+        letter.write(&file, "unfinished")?;
+        newest.insert(letter.sink, file.clone());
         Ok(Kept { discarded: trim(&self.folder, &file), file, is_new })
     }
 }
@@ -183,11 +191,11 @@ mod tests {
     #[test]
     fn small_batches_share_a_file_unless_it_is_being_resent() {
         let data = tempfile::tempdir().unwrap();
-        let set_aside = SetAside::new(data.path(), "test");
+        let dead_letters = DeadLetters::new(data.path());
         let keep = |event: u64| {
-            let batch = RefusedBatch::new("kafka", "test", &format!("dropped={event}"));
-            let file = set_aside.keep(RefusedBatch { events: vec![event.into()], ..batch }).unwrap().file;
-            RefusedBatch::read(&file).unwrap().events
+            let letter = DeadLetter::new("kafka", "test", &format!("dropped={event}"));
+            let file = dead_letters.keep(DeadLetter { events: vec![event.into()], ..letter }).unwrap().file;
+            DeadLetter::read(&file).unwrap().events
         };
         keep(1);
         assert_eq!(keep(2), [1, 2]);

@@ -7,10 +7,10 @@ use hopscope_model::{
     Reason, Share, Span, Timestamp,
 };
 
-use super::row::{
-    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, NUDGED, ROW_EVENTS, SAME_FLOW, all_kinds, kind,
+use crate::row::{
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_OFFSET, ROW_EVENTS, SAME_FLOW, all_kinds, kind,
 };
-use super::{Entry, Nudge};
+use crate::{Entry, TimeOffset};
 
 static KINDS: LazyLock<[Option<(EventType, Reason)>; 64]> = LazyLock::new(|| {
     std::array::from_fn(|code| {
@@ -39,16 +39,16 @@ struct Decoder<'a> {
 impl Decoder<'_> {
     fn entry(&mut self) -> Option<Entry> {
         let first = self.byte()?;
-        let (event_type, reason) = KINDS[usize::from(first & !(NUDGED | SAME_FLOW))]?;
+        let (event_type, reason) = KINDS[usize::from(first & !(HAS_OFFSET | SAME_FLOW))]?;
         let digest = u64::from_le_bytes(self.bytes()?);
         self.serial = self.difference(self.serial)?;
         self.time = self.difference(self.time)?;
-        let nudge: u64 = if first & NUDGED == 0 { 0 } else { self.number()? };
+        let offset: u64 = if first & HAS_OFFSET == 0 { 0 } else { self.number()? };
         let body = self.body(event_type, first & SAME_FLOW != 0)?;
         let id = EventId { digest, serial: self.serial };
         Some(Entry {
             event: Event { id, time: Timestamp(self.time), reason, body },
-            nudge: Nudge { nanos: nudge >> 1, late: nudge & 1 != 0 },
+            offset: TimeOffset { nanos: offset >> 1, late: offset & 1 != 0 },
         })
     }
 

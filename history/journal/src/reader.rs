@@ -1,18 +1,18 @@
-//! Reading the journal, backwards for queries and forwards for sinks and live feeds.
+//! Reading the journal, backwards for queries and forwards for cursors and live feeds.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::Arc;
 
 use hopscope_model::{Event, EventQuery, MAX_PAGE, Page, Timestamp};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use rusqlite::{Connection, OpenFlags};
 
-use super::Entry;
-use super::damage::{Damage, sound_row_after};
-use super::room::open_without_room;
-use super::search::search;
-use super::tables::{Extent, FILE_NAME, FORMAT, format_of};
-use crate::state::lock;
-use crate::{ExportError, ReadError};
+use crate::Entry;
+use crate::damage::{Damage, valid_row_after};
+use crate::disk_full::open_on_full_disk;
+use crate::search::search;
+use crate::tables::{Extent, FILE_NAME, FORMAT, format_of};
+use crate::{JournalError, ReadError};
 
 const IDLE_CONNECTIONS: usize = 4;
 
@@ -24,16 +24,16 @@ struct Pool {
     path: PathBuf,
     idle: Mutex<Vec<Connection>>,
     /// Shared by each read, and taken whole while the file is replaced.
-    gate: RwLock<Access>,
+    access: RwLock<Access>,
     damage: Damage,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Access {
+pub(crate) enum Access {
     #[default]
     Usual,
     /// The disk was full at the start, and nothing has been written since.
-    WithoutRoom,
+    DiskFull,
 }
 
 /// Events that damage has taken.
@@ -47,7 +47,7 @@ pub struct Hole {
 
 /// Events in the order written.
 #[derive(Debug)]
-pub struct Stretch {
+pub struct EventRange {
     pub events: Vec<Event>,
     /// The position to read from next.
     pub next: u64,
@@ -62,21 +62,21 @@ pub struct Rows {
 }
 
 impl JournalReader {
-    pub fn open(data_dir: &Path) -> Result<Self, ExportError> {
+    pub fn open(data_dir: &Path) -> Result<Self, JournalError> {
         let path = std::path::absolute(data_dir.join(FILE_NAME))
-            .map_err(|error| ExportError::unusable(data_dir, error))?;
+            .map_err(|error| JournalError::unusable(data_dir, error))?;
         let reader = Self::at(path.clone());
         match reader.snapshot(format_of) {
             Ok(1..=FORMAT) => Ok(reader),
-            Ok(0) => Err(ExportError::unusable(path, "it is not a journal")),
-            Ok(found) => Err(ExportError::NewerFormat { path, found, known: FORMAT }),
-            Err(error) => Err(ExportError::unusable(path, error)),
+            Ok(0) => Err(JournalError::unusable(path, "it is not a journal")),
+            Ok(found) => Err(JournalError::NewerFormat { path, found, known: FORMAT }),
+            Err(error) => Err(JournalError::unusable(path, error)),
         }
     }
 
-    pub(super) fn at(path: PathBuf) -> Self {
-        let (idle, gate, damage) = Default::default();
-        Self(Arc::new(Pool { path, idle, gate, damage }))
+    pub(crate) fn at(path: PathBuf) -> Self {
+        let (idle, access, damage) = Default::default();
+        Self(Arc::new(Pool { path, idle, access, damage }))
     }
 
     pub(crate) fn damage(&self) -> &Damage {
@@ -84,14 +84,14 @@ impl JournalReader {
     }
 
     /// No reader of this process has the file open for as long as the guard lives.
-    pub(super) fn keep_out(&self) -> RwLockWriteGuard<'_, Access> {
-        let alone = self.0.gate.write().unwrap_or_else(PoisonError::into_inner);
+    pub(crate) fn lock_exclusive(&self) -> RwLockWriteGuard<'_, Access> {
+        let exclusive = self.0.access.write();
         self.close_idle();
-        alone
+        exclusive
     }
 
     pub(crate) fn close_idle(&self) {
-        lock(&self.0.idle).clear();
+        self.0.idle.lock().clear();
     }
 
     /// The position that the next event will get: where a live feed begins.
@@ -109,15 +109,15 @@ impl JournalReader {
 
     /// Reads the whole journal, a row at a time so that its log can still be folded in.
     pub fn holes(&self) -> Result<Vec<Hole>, ReadError> {
-        let Extent { start: mut position, end, horizon } = self.snapshot(Extent::read)?;
+        let Extent { start: mut position, end, watermark } = self.snapshot(Extent::read)?;
         let (mut holes, mut since) = (Vec::new(), None);
         while position < end {
             let (Extent { start, .. }, found) = self
-                .snapshot(|db| Ok((Extent::read(db)?, sound_row_after(db, position, end, self.damage())?)))?;
+                .snapshot(|db| Ok((Extent::read(db)?, valid_row_after(db, position, end, self.damage())?)))?;
             let row = found.map(|(row, _)| row);
             let (first, until) = row
                 .as_ref()
-                .map_or((end, horizon), |row| (row.end - row.count as u64, Timestamp(row.earliest)));
+                .map_or((end, watermark), |row| (row.end - row.count as u64, Timestamp(row.earliest)));
             if let count @ 1.. = first.saturating_sub(position.max(start)) {
                 holes.push(Hole { count, since, until });
             }
@@ -144,7 +144,7 @@ impl JournalReader {
     }
 
     /// Up to `limit` events (1 to [`MAX_PAGE`]) from `position` on, the first written first.
-    pub fn read_from(&self, position: u64, limit: usize) -> Result<Stretch, ReadError> {
+    pub fn read_from(&self, position: u64, limit: usize) -> Result<EventRange, ReadError> {
         if position > self.end()? {
             return Err(ReadError::BadCursor(position.to_string()));
         }
@@ -159,7 +159,7 @@ impl JournalReader {
             }
             events.push(entry.event);
         }
-        Ok(Stretch { missed: next - position - events.len() as u64, events, next })
+        Ok(EventRange { missed: next - position - events.len() as u64, events, next })
     }
 
     /// The rows from the one that holds `position`, until they hold `enough` events from there on.
@@ -168,7 +168,7 @@ impl JournalReader {
             let (end, mut events) = (Extent::read(db)?.end, 0);
             let mut found = Rows { rows: Vec::new(), next: position };
             while events < enough as u64 {
-                let Some((row, _)) = sound_row_after(db, found.next, end, self.damage())? else {
+                let Some((row, _)) = valid_row_after(db, found.next, end, self.damage())? else {
                     found.next = found.next.max(end);
                     break;
                 };
@@ -183,16 +183,16 @@ impl JournalReader {
     }
 
     fn snapshot<T>(&self, read: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> rusqlite::Result<T> {
-        let access = self.0.gate.read().unwrap_or_else(PoisonError::into_inner);
+        let access = self.0.access.read();
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let idle = lock(&self.0.idle).pop();
+        let idle = self.0.idle.lock().pop();
         let mut db = match (idle, *access) {
             (Some(db), _) => db,
             (None, Access::Usual) => Connection::open_with_flags(&self.0.path, flags)?,
-            (None, Access::WithoutRoom) => open_without_room(&self.0.path)?,
+            (None, Access::DiskFull) => open_on_full_disk(&self.0.path)?,
         };
         let outcome = read(&*db.transaction()?);
-        let mut idle = lock(&self.0.idle);
+        let mut idle = self.0.idle.lock();
         if idle.len() < IDLE_CONNECTIONS {
             idle.push(db);
         }

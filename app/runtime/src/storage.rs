@@ -1,6 +1,4 @@
-//! The data folder, and the exporters and the archive that work from it.
-
-mod permissions;
+//! The data folder, and the journal, the archive and the exporters that work from it.
 
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -8,39 +6,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use hopscope_archive::{Archive, ArchiveSettings, Forward};
-use hopscope_exporters::{Exporters, JournalConfig, PacketExport};
-use hopscope_model::Packet;
-use hopscope_model::ledger::{ArchiveLedger, Ledger, SinkLedger};
+use hopscope_archive::{Archive, ArchiveSettings, make_private};
+use hopscope_exporters::{Exporters, PacketExport};
+use hopscope_journal::{Journal, JournalConfig};
+use hopscope_model::ledger::{Ledger, SinkLedger};
 use tempfile::TempDir;
 
 use hopscope_settings::Config;
 use hopscope_settings::invalid_input;
 
-use self::permissions::make_private;
-
-struct ToSinks(Arc<PacketExport>);
-
-impl Forward for ToSinks {
-    fn send(&self, packets: &[Packet]) {
-        self.0.send(packets);
-    }
-
-    fn flush(&self) {
-        self.0.flush();
-    }
-
-    fn ledger(&self) -> ArchiveLedger {
-        self.0.ledger()
-    }
-}
-
 pub struct Storage {
     pub folder: PathBuf,
     pub archive: Arc<Archive>,
     pub packet_export: Arc<PacketExport>,
-    pub exporters: Arc<Exporters>,
-    /// Dropped, and so removed, after the exporters.
+    pub exporters: Exporters,
+    pub journal: Arc<Journal>,
+    /// Dropped, and so removed, after the journal.
     _scratch: Option<TempDir>,
 }
 
@@ -58,12 +39,12 @@ impl Storage {
         let journal = JournalConfig { is_temporary: folder.is_none(), ..config.journal.clone() };
         let scratch = folder.is_none().then(make_scratch).transpose()?;
         let folder = folder.or(scratch.as_ref().map(TempDir::path)).context("no data folder")?;
+        let journal = Arc::new(Journal::open(folder, &journal).map_err(invalid_input)?);
+        let Config { collector, watch, recorder, influx, kafka, .. } = config;
         let exporters =
-            Exporters::start(folder, &config.collector.name, &journal, &config.influx, &config.kafka);
-        let (exporters, Config { watch, recorder, influx, kafka, .. }) =
-            (Arc::new(exporters.map_err(invalid_input)?), config);
+            Exporters::start(&journal, folder, &collector.name, influx, kafka).map_err(invalid_input)?;
         let packet_export = PacketExport::start(
-            &config.collector.name,
+            &collector.name,
             watch.influx.then_some(influx),
             watch.kafka.then_some(kafka),
         );
@@ -73,43 +54,46 @@ impl Storage {
             recorder,
             records: recorder.enabled == Some(true),
             settings: config.incident_settings(),
-            forward: (watch.influx || watch.kafka).then(|| Box::new(ToSinks(packet_export.clone())) as _),
+            sink: (watch.influx || watch.kafka).then(|| packet_export.clone() as _),
         };
         let archive = Arc::new(Archive::open(folder, settings).map_err(invalid_input)?);
         if scratch.is_none() {
             tracing::info!("keeping the journal in {}", std::path::absolute(folder)?.display());
         }
-        Ok(Self { folder: folder.into(), archive, packet_export, exporters, _scratch: scratch })
+        Ok(Self { folder: folder.into(), archive, packet_export, exporters, journal, _scratch: scratch })
     }
 
     /// What keeps the process from doing its job.
     pub fn fault(&self) -> Option<String> {
-        self.exporters.journal_error().map(|error| format!("the journal is failing: {error}"))
+        self.journal.error().map(|error| format!("the journal is failing: {error}"))
     }
 
     /// What is wrong with the sinks and the files.
     pub fn warnings(&self) -> Vec<String> {
-        let sinks =
-            self.exporters.ledger().1.into_iter().filter_map(|(name, SinkLedger { counts, error })| {
-                match (error, counts.events_refused + counts.events_missed) {
-                    (Some(error), _) => Some(format!("{name} is failing: {error}")),
-                    (None, 0) => None,
-                    (None, lost) if counts.batches_set_aside > 0 => Some(format!(
-                        "{name} has refused or missed {lost} events since the start; see {}",
-                        self.folder.join("refused").display()
-                    )),
-                    (None, lost) => {
-                        Some(format!("{name} has refused or missed {lost} events since the start"))
-                    }
-                }
+        let sinks = self.exporters.ledger().into_iter().flat_map(|(name, SinkLedger { counts, error })| {
+            let refused = self.folder.join("refused");
+            let see = if counts.batches_set_aside > 0 { format!("; see {}", refused.display()) } else { String::new() };
+            let trouble = match (error, counts.events_refused + counts.events_missed) {
+                (Some(error), _) => Some(format!("{name} is failing: {error}")),
+                (None, 0) => None,
+                (None, lost) => Some(format!("{name} has refused or missed {lost} events since the start{see}")),
+            };
+            let discarded = (counts.batches_discarded > 0).then(|| {
+                format!(
+                    "{name} batches_discarded is at {}: files were removed from {} to make room, and what they held is lost",
+                    counts.batches_discarded,
+                    refused.display()
+                )
             });
+            trouble.into_iter().chain(discarded)
+        });
         let files = self.archive.errors().into_iter().chain(self.archive.unreadable_files());
-        sinks.chain(self.exporters.journal_damage()).chain(files).collect()
+        sinks.chain(self.journal.damage()).chain(files).collect()
     }
 
     /// Waits until all that was submitted to a storage without sinks can be read.
-    pub fn settle(&self) -> Result<()> {
-        self.exporters.flush(std::time::Duration::ZERO)?;
+    pub fn flush(&self) -> Result<()> {
+        self.journal.flush()?;
         self.flush_archive()
     }
 
@@ -132,7 +116,7 @@ impl Storage {
 
     /// Adds the journal's and the sinks' accounts.
     pub fn complete(&self, ledger: Ledger) -> Ledger {
-        let (journal, sinks) = self.exporters.ledger();
+        let (journal, sinks) = (self.journal.ledger(), self.exporters.ledger());
         Ledger { journal: Some(journal), archive: self.archive.ledger(), sinks, ..ledger }
     }
 }

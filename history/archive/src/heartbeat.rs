@@ -1,7 +1,5 @@
 //! `heartbeat.json` and `gaps.json`: what one run tells the next, however it ends.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use hopscope_model::Timestamp;
@@ -9,16 +7,11 @@ use hopscope_model::ledger::GapLog;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::durable;
+
 const VERSION: u32 = 1;
 const GAPS_FILE: &str = "gaps.json";
 const HEARTBEAT_FILE: &str = "heartbeat.json";
-
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
-    #[serde(flatten)]
-    contents: T,
-}
 
 #[derive(Serialize, Deserialize)]
 struct StoredGaps {
@@ -65,23 +58,10 @@ impl HeartbeatFiles {
 
 /// `None` if there is no such file that this version can read.
 fn load<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    let read = || -> io::Result<T> {
-        let Versioned { version, contents } = serde_json::from_slice(&std::fs::read(path)?)?;
-        (version == VERSION).then_some(contents).ok_or(io::Error::other(format!("it has version {version}")))
-    };
-    match read() {
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        outcome => {
-            outcome.inspect_err(|error| tracing::warn!("{} is begun anew: {error}", path.display())).ok()
-        }
-    }
+    let read = durable::read_json(path, VERSION);
+    read.inspect_err(|error| tracing::warn!("{} is begun anew: {error}", path.display())).ok()?
 }
 
-/// Synchronised before it takes the name, or a power cut could leave an empty file there.
-fn save(path: &Path, contents: impl Serialize) -> io::Result<()> {
-    let unfinished = path.with_extension("unfinished");
-    let mut file = File::create(&unfinished)?;
-    file.write_all(&serde_json::to_vec(&Versioned { version: VERSION, contents })?)?;
-    file.sync_data()?;
-    std::fs::rename(unfinished, path)
+fn save(path: &Path, contents: impl Serialize) -> durable::Result<()> {
+    durable::replace(path, &path.with_extension(durable::UNFINISHED), durable::json(VERSION, contents))
 }

@@ -1,12 +1,12 @@
-//! Events into the bytes of a row.
+//! Events into the bytes of a row. Its integers are written here, as libraries copy each through a buffer first.
 
 use std::net::IpAddr;
 
 use hopscope_model::{Body, Event, FlowKey, LinkKey, PathHop, QueueKey, Reading, Timestamp};
 
-use super::Nudge;
-use super::row::{
-    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, NUDGED, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind,
+use crate::TimeOffset;
+use crate::row::{
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_OFFSET, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind,
 };
 
 /// Serial, time and flow are written relative to the event before, within one row.
@@ -28,11 +28,11 @@ impl RowEncoder {
         self.row.count >= ROW_EVENTS || self.row.data.len() >= ROW_BYTES
     }
 
-    pub fn finish(self, horizon: Timestamp) -> Row {
-        Row { end: self.row.end + self.row.count as u64, horizon: horizon.0, ..self.row }
+    pub fn finish(self, watermark: Timestamp) -> Row {
+        Row { end: self.row.end + self.row.count as u64, watermark: watermark.0, ..self.row }
     }
 
-    pub fn push(&mut self, event: &Event, nudge: Nudge) {
+    pub fn push(&mut self, event: &Event, offset: TimeOffset) {
         let kind = kind(event.body.event_type(), event.reason);
         self.row.count += 1;
         self.row.kinds |= 1 << kind;
@@ -41,14 +41,14 @@ impl RowEncoder {
 
         let flow = event.body.flow();
         let same_flow = flow.is_some() && flow == self.flow.as_ref();
-        let nudged = nudge != Nudge::default();
-        self.bytes([kind | if nudged { NUDGED } else { 0 } | if same_flow { SAME_FLOW } else { 0 }]);
+        let has_offset = offset != TimeOffset::default();
+        self.bytes([kind | if has_offset { HAS_OFFSET } else { 0 } | if same_flow { SAME_FLOW } else { 0 }]);
         self.bytes(event.id.digest.to_le_bytes());
         self.difference(event.id.serial, self.serial);
         self.difference(event.time.0, self.time);
         (self.serial, self.time) = (event.id.serial, event.time.0);
-        if nudged {
-            self.number(nudge.nanos << 1 | u64::from(nudge.late));
+        if has_offset {
+            self.number(offset.nanos << 1 | u64::from(offset.late));
         }
         if let Some(flow) = flow.filter(|_| !same_flow) {
             self.flow(flow);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use hopscope_model::{Event, EventType};
 
-use crate::set_aside::Refusals;
+use crate::dead_letter::Refusals;
 
 pub const EVENT_TOPICS: [&str; 5] = ["flows", "queues", "links", "congestion", "drops"];
 pub const PACKETS: &str = "packets";
@@ -54,7 +54,7 @@ fn key_of(event: &Event) -> String {
     }
 }
 
-pub struct Shipment {
+pub struct MessageBatch {
     pub(super) messages: Vec<Message>,
     pub(super) is_confirmed: Vec<bool>,
     pub refusals: Refusals,
@@ -62,16 +62,16 @@ pub struct Shipment {
     pub(super) next: usize,
 }
 
-impl FromIterator<Message> for Shipment {
+impl FromIterator<Message> for MessageBatch {
     fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
         let messages = Vec::from_iter(messages);
         Self { is_confirmed: vec![false; messages.len()], messages, refusals: Refusals::new(), next: 0 }
     }
 }
 
-impl Shipment {
+impl MessageBatch {
     /// Whether it is neither confirmed nor refused.
-    pub fn is_open(&self, at: usize) -> bool {
+    pub fn is_pending(&self, at: usize) -> bool {
         !self.is_confirmed[at] && !self.refusals.contains_key(&at)
     }
 
@@ -79,13 +79,13 @@ impl Shipment {
         self.is_confirmed.iter().filter(|is_confirmed| **is_confirmed).count() as u64
     }
 
-    /// A message that overtook an open one of its key is sent again too, so that each key ends with its newest.
+    /// A message that overtook a pending one of its key is sent again too, so that each key ends with its newest.
     pub(super) fn rewind(&mut self) {
-        let mut open_keys = HashSet::new();
+        let mut pending_keys = HashSet::new();
         for (at, message) in self.messages.iter().enumerate().take(self.next) {
-            if self.is_open(at) {
-                open_keys.insert((message.topic, &message.key));
-            } else if open_keys.contains(&(message.topic, &message.key)) {
+            if self.is_pending(at) {
+                pending_keys.insert((message.topic, &message.key));
+            } else if pending_keys.contains(&(message.topic, &message.key)) {
                 self.is_confirmed[at] = false;
             }
         }

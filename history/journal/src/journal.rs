@@ -1,0 +1,159 @@
+//! The handle through which events are stored.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use hopscope_model::Event;
+use hopscope_model::ledger::JournalLedger;
+
+use crate::state::{Append, Shared, State};
+use crate::store::Store;
+use crate::writer::{EAGER_EVENTS, QUEUE_EVENTS, Writer};
+use crate::{Batching, Cursor, JournalConfig, JournalError, JournalReader};
+
+/// Dropping it writes what is queued, and saves the cursors.
+pub struct Journal {
+    shared: Arc<Shared>,
+    reader: JournalReader,
+    /// Where the last run left the cursors and the oldest event.
+    saved_cursors: BTreeMap<String, u64>,
+    saved_start: u64,
+    writer: Option<JoinHandle<()>>,
+}
+
+impl Journal {
+    pub fn open(data_dir: &Path, config: &JournalConfig) -> Result<Self, JournalError> {
+        let store = Store::open(data_dir, config.is_temporary)?;
+        let shared = Arc::<Shared>::default();
+        *shared.lock() = State {
+            start: store.extent.start,
+            end: store.extent.end,
+            bookmark: store.bookmark(),
+            write_error: (store.disk_full())
+                .map(|cause| format!("{}: {cause}", store.path.display()))
+                .inspect(|error| tracing::error!("{error}; events wait until there is room")),
+            ledger: JournalLedger { repairs: store.repairs, ..JournalLedger::default() },
+            ..State::default()
+        };
+        let (reader, saved_cursors, saved_start) =
+            (store.reader.clone(), store.cursors(), store.extent.start);
+        let writer = Writer::new(store, config, shared.clone());
+        let writer = thread::Builder::new().name("journal".into()).spawn(|| writer.run());
+        Ok(Self {
+            shared,
+            reader,
+            saved_cursors,
+            saved_start,
+            writer: Some(writer.map_err(JournalError::Thread)?),
+        })
+    }
+
+    /// The bookmark is stored in one transaction with the events, in place of the last.
+    /// Blocks while the queue is full.
+    pub fn append(&self, events: Vec<Event>, bookmark: Option<String>) {
+        if events.is_empty() && bookmark.is_none() {
+            return;
+        }
+        let mut state = self.shared.lock();
+        self.shared.progress.wait_while(&mut state, |state| state.ledger.events_queued >= QUEUE_EVENTS);
+        state.ledger.events_queued += events.len() as u64;
+        // Otherwise the journal's thread already has a deadline, and waking it would only cost time.
+        let wake = state.queue.is_empty() || state.ledger.events_queued >= EAGER_EVENTS;
+        match state.queue.last_mut() {
+            // Merged, since the queue is bounded by its events alone.
+            Some(last) if events.is_empty() => last.bookmark = bookmark,
+            _ => state.queue.push(Append { events, bookmark }),
+        }
+        drop(state);
+        if wake {
+            self.shared.work.notify_one();
+        }
+    }
+
+    /// Waits until all that was appended can be read. Fails if any event since the start was not written.
+    pub fn flush(&self) -> Result<(), JournalError> {
+        self.flush_cursors(Duration::ZERO).map(drop)
+    }
+
+    /// Also waits for each cursor to reach the end, which it returns, unless that makes no progress for `timeout`.
+    pub fn flush_cursors(&self, timeout: Duration) -> Result<u64, JournalError> {
+        let began = Instant::now();
+        self.shared.announce(|state| state.flushing += 1);
+        let mut state = self.shared.lock();
+        let handled = |state: &State| state.ledger.events_written + state.ledger.events_failed;
+        let appended = handled(&state) + state.ledger.events_queued;
+        self.shared.progress.wait_while(&mut state, |state| handled(state) < appended);
+
+        let end = state.end;
+        let time_left = |(_, left): (u64, Option<Duration>)| left.max(timeout.checked_sub(began.elapsed()));
+        while let Some(limit) = state.cursors_before(end, timeout).filter_map(time_left).min() {
+            self.shared.progress.wait_for(&mut state, limit);
+        }
+        state.flushing -= 1;
+        match state.ledger.events_failed {
+            0 => Ok(end),
+            count => Err(JournalError::Unwritten { count, reason: state.loss_reason.clone() }),
+        }
+    }
+
+    /// Once for each name. It resumes where the last run left it, or else begins with the oldest event.
+    pub fn cursor(&self, name: &'static str, batching: Batching) -> Cursor {
+        let position = self.saved_cursors.get(name).copied().unwrap_or(self.saved_start);
+        Cursor::new(self.shared.clone(), self.reader(), name, position, batching)
+    }
+
+    /// For replays: rather than retire events that a cursor has yet to pass, make `append` wait.
+    /// A cursor that has made no progress for `timeout` is not waited for.
+    pub fn hold_for_cursors(&self, timeout: Duration) {
+        self.shared.announce(|state| state.hold = Some(timeout));
+    }
+
+    pub fn reader(&self) -> JournalReader {
+        self.reader.clone()
+    }
+
+    /// The position that the next event will get.
+    pub fn end(&self) -> u64 {
+        self.shared.lock().end
+    }
+
+    /// The last one that reached the disk, in this run or an earlier one.
+    pub fn bookmark(&self) -> Option<String> {
+        self.shared.lock().bookmark.clone()
+    }
+
+    /// Counts since the start.
+    pub fn ledger(&self) -> JournalLedger {
+        self.shared.lock().ledger.clone()
+    }
+
+    /// Why the journal is failing now.
+    pub fn error(&self) -> Option<String> {
+        let state = self.shared.lock();
+        [&state.write_error, &state.sync_error, &state.retention_error].into_iter().find_map(Clone::clone)
+    }
+
+    /// What was found damaged since the start.
+    pub fn damage(&self) -> Option<String> {
+        self.reader.damage().get()
+    }
+
+    /// For damage that shows only from outside the file.
+    pub fn report_damage(&self, what: String) {
+        self.reader.damage().announce(what);
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        // The last connection to close folds the write-ahead log into the file, which only the writer's can.
+        self.reader.close_idle();
+        self.shared.announce(|state| state.is_closing = true);
+        if self.writer.take().is_some_and(|writer| writer.join().is_err()) {
+            tracing::error!("the journal thread panicked");
+        }
+    }
+}
