@@ -1,49 +1,30 @@
 //! The `[baseline]` section.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The XDP collector, which `hopscope baseline` and `hopscope compare` run. It takes its thresholds from `[detect]`,
+/// and each sender's `dialect` and `time_unit` from `[reporter]`.
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BaselineConfig {
-    /// The network interface that reports arrive on.
+    /// The network interface on which reports arrive. `hopscope baseline` needs it, and also takes it as `--interface`.
     pub interface: Option<String>,
-    /// Tells this collector's points in InfluxDB from another's.
+    /// The value of the tag `collector` in InfluxDB and of the header in Kafka, which tells this collector's events
+    /// from another's.
+    #[default = "baseline"]
+    #[schemars(length(min = 1))]
     pub name: String,
-    /// On, reports go on to this host's sockets, so that a reporter can read them too.
+    /// Lets reports go on to this host's sockets, so that a reporter can read them too.
     pub pass_reports: bool,
-    /// The kernel's table cannot grow, and one that is mostly empty misses the cache more.
+    /// The number of flows that the kernel's table holds. The table cannot grow. It costs 16 bytes a flow at the start,
+    /// and about 570 more for each live flow. A table far larger than needed is slower, as it misses the cache more.
+    #[default(1 << 17)]
+    #[schemars(range(min = 1, max = 100_000_000))]
     pub max_flows: u32,
-    /// The size of the ring that carries events out of the kernel.
+    /// The size in MiB of the ring that carries events out of the kernel. It is emptied every millisecond.
+    #[default = 16]
+    #[schemars(range(min = 1, max = 1024), extend("powerOfTwo" = true))]
     pub ring_mib: u32,
-}
-
-impl Default for BaselineConfig {
-    fn default() -> Self {
-        Self {
-            interface: None,
-            name: "baseline".to_owned(),
-            pass_reports: false,
-            max_flows: 1 << 17,
-            ring_mib: 16,
-        }
-    }
-}
-
-impl BaselineConfig {
-    /// The error names the key at fault.
-    pub fn check(&self) -> Result<(), String> {
-        if !self.ring_mib.is_power_of_two() || self.ring_mib > 1024 {
-            return Err(format!(
-                "baseline.ring_mib must be a power of two from 1 to 1024, not {}",
-                self.ring_mib
-            ));
-        }
-        if !(1..=100_000_000).contains(&self.max_flows) {
-            return Err(format!("baseline.max_flows must be from 1 to 100000000, not {}", self.max_flows));
-        }
-        if self.name.is_empty() {
-            return Err("baseline.name must not be empty".to_owned());
-        }
-        Ok(())
-    }
 }

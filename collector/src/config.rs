@@ -3,14 +3,14 @@
 use std::net::Ipv4Addr;
 
 use hopscope_model::Span;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use crate::region::Pages;
 use crate::{ListConfig, StoreConfig, declared};
 
-const MAX_RECEIVES: u32 = 16_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ResponderKind {
     #[serde(alias = "built-in")]
@@ -19,63 +19,80 @@ pub enum ResponderKind {
     Verbs,
 }
 
-/// Narrows the choice where several RoCEv2 addresses would do.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Chooses the RDMA device when `collector.responder` is `verbs`. If several RoCEv2 addresses would do, the error lists
+/// them, and these keys narrow the choice.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RdmaConfig {
+    /// The device's name, such as `mlx5_0`. If it is not set, any device will do.
     pub device: Option<String>,
+    /// The number of the device's port. If it is not set, any port will do.
     pub port: Option<u8>,
+    /// The index in the port's GID table. If it is not set, any entry will do.
     pub gid_index: Option<u8>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The collector owns the memory that the translator writes, drains it and detects events.
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CollectorConfig {
-    /// Tells this collector's points in InfluxDB from another's.
+    /// The value of the tag `collector` in InfluxDB and of the header in Kafka. Give each collector its own.
+    #[default = "hopscope"]
+    #[schemars(length(min = 1))]
     pub name: String,
-    /// RoCEv2 arrives at port 4791 of this address.
+    /// RoCEv2 arrives at UDP port 4791 of this address. It must be one address of this host, and differ from
+    /// `translator.roce_address`.
+    #[default(Ipv4Addr::LOCALHOST)]
     pub roce_address: Ipv4Addr,
-    /// The most data in one RoCEv2 packet.
+    /// The most bytes of data in one RoCEv2 packet. The network must carry 64 bytes more, so 4096 needs jumbo frames.
+    /// With an RDMA device, it is lowered to what the port allows.
+    #[default = 1024]
+    #[schemars(range(min = 256, max = 4096), extend("powerOfTwo" = true))]
     pub mtu: u32,
-    /// The size of each of the three key stores. Memory is taken as it is first written.
+    /// The size in MiB of each of the three key stores. The built-in responder takes the memory as it is first written.
+    /// [Performance](../internals/performance.md) shows how many keys survive in a store.
+    #[default = 32]
+    #[schemars(range(min = 1, max = 1 << 16), extend("powerOfTwo" = true))]
     pub store_mib: usize,
-    /// The length of each of the three lists.
+    /// The number of entries in each of the three lists. A list that fills between two drains loses entries, which
+    /// count as `entries_overwritten`.
+    #[default(1 << 16)]
+    #[schemars(range(min = 1 << 12, max = 1 << 24), extend("powerOfTwo" = true))]
     pub list_entries: usize,
-    /// The size of each of the two Key-Increment stores, in slots of 16 bytes.
+    /// The number of 16-byte slots in each of the two Key-Increment stores: the one for flows, and the one that is open
+    /// to other senders.
+    #[default(1 << 20)]
+    #[schemars(range(min = 1 << 8, max = 1 << 30), extend("powerOfTwo" = true))]
     pub counter_slots: usize,
+    /// How often the collector reads the lists.
+    #[default(Span::from_millis(10))]
     pub drain_lists_every: Span,
+    /// How often the collector reads the key stores. It reads them at least eight times in `detect.expiry`, and at
+    /// least every 2 s.
+    #[default(Span::from_millis(100))]
     pub drain_keys_every: Span,
-    /// Look at every slot, as behind a NIC, and not only at those that the built-in responder wrote.
+    /// Reads every slot, as the collector must behind a NIC, and not only those that the built-in responder wrote.
     pub full_scan: bool,
+    /// The most live flows, at about 200 bytes each. Further flows count as `flow_table_full`.
+    #[default = 2_000_000]
     pub max_flows: usize,
+    /// What writes the collector's memory: hopscope's own RoCEv2 responder, or with `verbs` an [RDMA
+    /// NIC](../guides/rdma-nic.md).
+    #[default(ResponderKind::Builtin)]
     pub responder: ResponderKind,
     pub rdma: RdmaConfig,
-    /// Kept posted for writes with immediate data. With none, the drain is never woken early.
+    /// The number of receives kept posted for writes with immediate data, which wake the drain early. With 0, the
+    /// translator sends no such writes.
+    #[default = 1024]
+    #[schemars(range(max = 16_000))]
     pub receives: u32,
+    /// Key stores for [your own data](../guides/own-data.md). With any store or list, `run` and `demo` open the DTA
+    /// port at `translator.listen`.
+    #[schemars(length(max = 64))]
     pub stores: Vec<StoreConfig>,
+    /// Lists for [your own data](../guides/own-data.md).
+    #[schemars(length(max = 64))]
     pub lists: Vec<ListConfig>,
-}
-
-impl Default for CollectorConfig {
-    fn default() -> Self {
-        Self {
-            name: "hopscope".to_owned(),
-            roce_address: Ipv4Addr::LOCALHOST,
-            mtu: 1024,
-            store_mib: 32,
-            list_entries: 1 << 16,
-            counter_slots: 1 << 20,
-            drain_lists_every: Span::from_millis(10),
-            drain_keys_every: Span::from_millis(100),
-            full_scan: false,
-            max_flows: 2_000_000,
-            responder: ResponderKind::Builtin,
-            rdma: RdmaConfig::default(),
-            receives: 1024,
-            stores: Vec::new(),
-            lists: Vec::new(),
-        }
-    }
 }
 
 impl CollectorConfig {
@@ -86,28 +103,10 @@ impl CollectorConfig {
 
     /// The error names the key at fault.
     pub fn check(&self) -> Result<(), String> {
-        for (key, value, least, most) in [
-            ("mtu", self.mtu as usize, 256, 4096),
-            ("store_mib", self.store_mib, 1, 1 << 16),
-            ("list_entries", self.list_entries, 1 << 12, 1 << 24),
-            ("counter_slots", self.counter_slots, 1 << 8, 1 << 30),
-        ] {
-            if !value.is_power_of_two() || !(least..=most).contains(&value) {
-                return Err(format!(
-                    "collector.{key} must be a power of two from {least} to {most}, not {value}"
-                ));
-            }
-        }
         if self.roce_address.is_unspecified() {
             return Err(
                 "collector.roce_address must be one address of this host, as the ICRC covers it".to_owned()
             );
-        }
-        if self.name.is_empty() {
-            return Err("collector.name must not be empty".to_owned());
-        }
-        if self.receives > MAX_RECEIVES {
-            return Err(format!("collector.receives must be {MAX_RECEIVES} or less, not {}", self.receives));
         }
         declared::check(&self.stores, &self.lists)
     }

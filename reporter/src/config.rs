@@ -3,178 +3,92 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use hopscope_wire::dta::DTA_PORT;
-use hopscope_wire::int::{Dialect, HopLayout, TimeUnit};
+use hopscope_wire::int::{Dialect, Format, HopLayout, TimeUnit};
 use hopscope_wire::memory::MAX_COPIES;
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
+
+use crate::format_config::{Always, ProbeMarker, with_format_settings};
 
 pub const DEFAULT_REPORT_PORT: u16 = 54321;
-const MAX_WORKERS: usize = 64;
 /// Each is compared with all the others at the start, and an incident file from anybody can bring them.
 const MAX_SENDER_ENTRIES: usize = 16_384;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ReporterConfig {
-    pub listen: SocketAddr,
-    /// If there are any, live reports are taken only from these and from loopback.
-    #[serde(deserialize_with = "hopscope_model::deserialize_prefixes")]
-    pub allowed_senders: Vec<IpNet>,
-    /// A network interface on which to read data packets and reports as well.
-    pub interface: Option<String>,
-    /// An interface from which the report port is read through AF_XDP.
-    pub xdp: Option<String>,
-    /// Threads that receive. One is the thread that filters; more work beside it.
-    pub workers: usize,
-    /// Where DTA goes, as `host:port`.
-    pub translator: String,
-    pub id: u16,
-    /// How many slots each Key-Write fills.
-    pub copies: u8,
-    /// Off, every report becomes a Key-Write.
-    pub filter: bool,
-    /// Off, flows are left to Key-Write alone.
-    pub append_flow_changes: bool,
-    pub max_flows: usize,
-    /// Flow refreshes a second.
-    pub refresh_budget: u64,
-    // From here on, what an entry of `senders` can set for itself.
-    pub dialect: Dialect,
-    /// Learned from each sender's clock, unless the dialect has one.
-    pub time_unit: Option<TimeUnit>,
-    pub clock_bits: Option<u8>,
-    pub shared_clock: bool,
-    pub cell_size: Option<u32>,
-    pub hop_layout: Option<HopLayout>,
-    pub source_only_words: Option<u8>,
-    pub int_dscp: Option<u8>,
-    pub int_port: Option<u16>,
-    pub probe_marker: Option<ProbeMarker>,
-    pub senders: Vec<SenderConfig>,
-}
-
-impl Default for ReporterConfig {
-    fn default() -> Self {
-        Self {
-            listen: (Ipv4Addr::UNSPECIFIED, DEFAULT_REPORT_PORT).into(),
-            allowed_senders: Vec::new(),
-            interface: None,
-            xdp: None,
-            workers: 1,
-            translator: format!("127.0.0.1:{DTA_PORT}"),
-            id: 1,
-            copies: 2,
-            filter: true,
-            append_flow_changes: true,
-            max_flows: 2_000_000,
-            refresh_budget: 200_000,
-            dialect: Dialect::Auto,
-            time_unit: None,
-            clock_bits: None,
-            shared_clock: false,
-            cell_size: None,
-            hop_layout: None,
-            source_only_words: None,
-            int_dscp: None,
-            int_port: None,
-            probe_marker: None,
-            senders: Vec::new(),
-        }
+with_format_settings! {
+    Always,
+    /// The reporter receives the switches' reports, filters them, and sends what has changed as DTA. The keys from
+    /// `senders` on say how reports are read, also by commands that read a capture.
+    #[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
+    #[serde(default)]
+    pub struct ReporterConfig {
+        /// The UDP address at which reports arrive. `[::]:54321` takes IPv6 as well.
+        #[default((Ipv4Addr::UNSPECIFIED, DEFAULT_REPORT_PORT).into())]
+        pub listen: SocketAddr,
+        /// The addresses or prefixes from which live reports are taken, besides loopback. Others count as
+        /// `datagrams_refused`. If the list is empty, anybody may send.
+        #[serde(deserialize_with = "hopscope_model::deserialize_prefixes")]
+        #[schemars(with = "Vec<String>")]
+        pub allowed_senders: Vec<IpNet>,
+        /// A network interface, such as a mirror port, on which the reporter also reads data packets and reports.
+        pub interface: Option<String>,
+        /// An interface from which the report port's datagrams are taken through AF_XDP, before the kernel's IP stack,
+        /// and so also those with a zero IP checksum. Other traffic and IP fragments go on to the kernel. It needs
+        /// root, a driver with XDP and no jumbo frames, and locks 64 MiB for each receive queue. The flag `--xdp` sets
+        /// it too.
+        pub xdp: Option<String>,
+        /// The number of threads that receive. With 1, the same thread filters, and with more, another does. They share
+        /// the socket, so one busy sender is spread over them too. With `xdp` they divide the queues, and one sender
+        /// stays on one queue.
+        #[default = 1]
+        #[schemars(range(min = 1, max = 64))]
+        pub workers: usize,
+        /// Where the reporter sends DTA, as `host:port`. A name is looked up again every 2 s.
+        #[default(format!("127.0.0.1:{DTA_PORT}"))]
+        pub translator: String,
+        /// Names this reporter's records, together with a number that is new at each start. If it is left at 1,
+        /// `hopscope reporter` picks one at random.
+        #[default = 1]
+        pub id: u16,
+        /// The number of slots that each Key-Write fills.
+        #[default = 2]
+        #[schemars(range(min = 1, max = MAX_COPIES))]
+        pub copies: u8,
+        /// Whether the reporter sends only what has changed. With `false`, every report is also a Key-Write.
+        #[default = true]
+        pub filter: bool,
+        /// Whether the changes of flows are also Appended. With `false`, flows are left to Key-Write, and the collector
+        /// misses what comes and goes within `collector.drain_keys_every`.
+        #[default = true]
+        pub append_flow_changes: bool,
+        /// The most live flows, at about 200 bytes each. Reports of further flows are sent on unfiltered, and count as
+        /// `flows_untracked`.
+        #[default = 2_000_000]
+        pub max_flows: usize,
+        /// The most flow refreshes a second. Past it, the refresh period stretches, by `detect.expiry` at most.
+        #[default = 200_000]
+        #[schemars(range(min = 1))]
+        pub refresh_budget: u64,
+        /// How the reports of particular senders are read. For each key, the longest matching prefix that sets it wins,
+        /// and `[reporter]` gives the rest.
+        #[schemars(length(max = MAX_SENDER_ENTRIES))]
+        pub senders: Vec<SenderConfig>,
     }
 }
 
-/// Settings for the senders within a prefix. The longest matching prefix that has a setting gives it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SenderConfig {
-    #[serde(deserialize_with = "hopscope_model::deserialize_prefix")]
-    pub address: IpNet,
-    pub dialect: Option<Dialect>,
-    pub time_unit: Option<TimeUnit>,
-    /// What an incident file says was learned where it was made. Any stated unit wins.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub learned_time_unit: Option<TimeUnit>,
-    pub clock_bits: Option<u8>,
-    pub shared_clock: Option<bool>,
-    pub cell_size: Option<u32>,
-    pub hop_layout: Option<HopLayout>,
-    pub source_only_words: Option<u8>,
-    pub int_dscp: Option<u8>,
-    pub int_port: Option<u16>,
-    pub probe_marker: Option<ProbeMarker>,
-}
-
-/// Written as text, since TOML's integers end at 63 bits.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct ProbeMarker(pub u64);
-
-impl TryFrom<String> for ProbeMarker {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let digits = text.to_lowercase().trim_start_matches("0x").replace([' ', ':', '_'], "");
-        let marker = u64::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 16);
-        marker.map(Self).ok_or_else(|| format!("`{text}` is not 16 hexadecimal digits"))
-    }
-}
-
-impl From<ProbeMarker> for String {
-    fn from(marker: ProbeMarker) -> Self {
-        format!("{:#018x}", marker.0)
-    }
-}
-
-impl SenderConfig {
-    fn check(&self, section: &str) -> Result<(), String> {
-        let limits = [
-            ("clock_bits", self.clock_bits.map(u32::from), 8..=64),
-            ("cell_size", self.cell_size, 1..=65_536),
-            ("int_dscp", self.int_dscp.map(u32::from), 0..=63),
-        ];
-        limits.into_iter().try_for_each(|(key, value, range)| match value {
-            Some(value) if !range.contains(&value) => {
-                Err(format!("{section}.{key} must be from {} to {}, not {value}", range.start(), range.end()))
-            }
-            _ => Ok(()),
-        })
-    }
-}
-
-impl ReporterConfig {
-    /// The error names the key at fault.
-    pub fn check(&self) -> Result<(), String> {
-        if !(1..=MAX_COPIES).contains(&usize::from(self.copies)) {
-            return Err(format!("reporter.copies must be from 1 to {MAX_COPIES}, not {}", self.copies));
-        }
-        if !(1..=MAX_WORKERS).contains(&self.workers) {
-            return Err(format!("reporter.workers must be from 1 to {MAX_WORKERS}, not {}", self.workers));
-        }
-        if self.refresh_budget == 0 {
-            return Err("reporter.refresh_budget must be at least 1".to_owned());
-        }
-        if self.senders.len() > MAX_SENDER_ENTRIES {
-            return Err(format!("reporter.senders may have {MAX_SENDER_ENTRIES} entries at most"));
-        }
-        self.for_all_senders().check("reporter")?;
-        (0..).zip(&self.senders).try_for_each(|(at, sender)| sender.check(&format!("reporter.senders[{at}]")))
-    }
-
-    /// The settings that stand where no entry of `senders` has its own.
-    pub(crate) fn for_all_senders(&self) -> SenderConfig {
-        SenderConfig {
-            address: IpNet::default(),
-            dialect: Some(self.dialect),
-            time_unit: self.time_unit,
-            learned_time_unit: None,
-            clock_bits: self.clock_bits,
-            shared_clock: Some(self.shared_clock),
-            cell_size: self.cell_size,
-            hop_layout: self.hop_layout.clone(),
-            source_only_words: self.source_only_words,
-            int_dscp: self.int_dscp,
-            int_port: self.int_port,
-            probe_marker: self.probe_marker,
-        }
+with_format_settings! {
+    Option,
+    #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    pub struct SenderConfig {
+        /// The address or prefix of the senders. Of two entries for one prefix, the later wins.
+        #[serde(deserialize_with = "hopscope_model::deserialize_prefix")]
+        #[schemars(with = "String")]
+        pub address: IpNet,
+        /// The unit that was learned where an incident file was made. Incident files set it, and any stated unit wins
+        /// over it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub learned_time_unit: Option<TimeUnit>,
     }
 }

@@ -19,12 +19,11 @@ impl Formats {
         // Of two entries for one prefix, the later wins.
         let mut entries: Vec<_> = config.senders.iter().rev().collect();
         entries.sort_by_key(|entry| std::cmp::Reverse(entry.address.prefix_len()));
-        let for_all = config.for_all_senders();
         let prefixes: Vec<_> = entries.iter().map(|entry| entry.address).collect();
         let resolve = |prefix: Option<&IpNet>| {
             let covering =
                 entries.iter().copied().filter(|entry| prefix.is_some_and(|it| entry.address.contains(it)));
-            merge(&covering.chain([&for_all]).collect::<Vec<_>>())
+            merge(&Vec::from_iter(covering), config)
         };
         Self { formats: prefixes.iter().map(Some).chain([None]).map(resolve).collect(), prefixes }
     }
@@ -52,28 +51,14 @@ impl Formats {
     }
 }
 
-/// Each setting comes from the first layer that has it.
-fn merge(layers: &[&SenderConfig]) -> Format {
-    fn first<T>(layers: &[&SenderConfig], setting: impl Fn(&SenderConfig) -> Option<T>) -> Option<T> {
-        layers.iter().find_map(|layer| setting(layer))
-    }
-    // A dialect's own unit counts only while no closer layer has named another dialect.
-    let dialect_at = layers.iter().position(|layer| layer.dialect.is_some());
-    let time_unit = (0..).zip(layers).find_map(|(at, layer)| {
-        layer
-            .time_unit
-            .or(layer.dialect.filter(|_| Some(at) == dialect_at).and_then(|it| it.implied_time_unit()))
-    });
-    Format {
-        dialect: first(layers, |layer| layer.dialect).unwrap_or_default(),
-        time_unit: time_unit.or_else(|| first(layers, |layer| layer.learned_time_unit)),
-        clock_bits: first(layers, |layer| layer.clock_bits),
-        shared_clock: first(layers, |layer| layer.shared_clock).unwrap_or_default(),
-        cell_size: first(layers, |layer| layer.cell_size),
-        hop_layout: first(layers, |layer| layer.hop_layout.clone()),
-        source_only_words: first(layers, |layer| layer.source_only_words),
-        int_dscp: first(layers, |layer| layer.int_dscp),
-        int_port: first(layers, |layer| layer.int_port),
-        probe_marker: first(layers, |layer| layer.probe_marker).map(|marker| marker.0),
-    }
+/// Each setting comes from the first entry that has it, or else from `[reporter]`.
+fn merge(entries: &[&SenderConfig], config: &ReporterConfig) -> Format {
+    let for_all = config.format_over(Format::default());
+    let format = entries.iter().rfold(for_all, |wider, entry| entry.format_over(wider));
+    // The dialect's own unit wins over the units of wider prefixes than the one that names the dialect.
+    let dialect_at = entries.iter().position(|entry| entry.dialect.is_some());
+    let stated = dialect_at.map_or(format.time_unit, |at| entries[..=at].iter().find_map(|it| it.time_unit));
+    let learned = entries.iter().find_map(|entry| entry.learned_time_unit);
+    let time_unit = stated.or(format.dialect.implied_time_unit()).or(format.time_unit).or(learned);
+    Format { time_unit, ..format }
 }

@@ -6,6 +6,7 @@ pub mod capture;
 mod config;
 mod filling;
 mod flows;
+mod format_config;
 mod formats;
 mod outbox;
 mod ports;

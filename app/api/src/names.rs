@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -9,12 +10,14 @@ use crate::metrics::Families;
 
 const MAX_NAME_CHARS: usize = 64;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// What you call your nodes and ports, in 1 to 64 printable characters each. The collector shows the names in the
+/// console and in the sentences of `why`. Events and URLs keep the IDs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NamesConfig {
-    /// By node ID.
+    /// A table of names by node ID, such as `101 = "leaf-1"`.
     pub nodes: BTreeMap<String, String>,
-    /// By `node:port`.
+    /// A table of names by node ID and egress port, such as `"101:3" = "uplink to spine-2"`.
     pub ports: BTreeMap<String, String>,
 }
 

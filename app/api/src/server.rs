@@ -7,6 +7,7 @@ use std::thread;
 
 use axum::http::uri::Authority;
 use hopscope_net::Secret;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Context, router};
@@ -17,13 +18,18 @@ pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOC
 /// Requests worked on at once. More wait their turn, so that queries cannot crowd out the pipeline.
 const WORKERS: usize = 4;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The [HTTP API](http-api.md) and the console.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HttpConfig {
-    /// Unless set, a collector uses [`DEFAULT_ADDRESS`], and a reporter or translator serves nothing.
+    /// The TCP address to serve at. If it is not set, a collector uses `127.0.0.1:7470`, and a reporter or translator
+    /// serves nothing. Beyond loopback, it needs `http.token`.
     pub listen: Option<SocketAddr>,
+    /// The token that requests must carry as `Authorization: Bearer TOKEN`. The query commands send it. It is printable
+    /// ASCII without spaces.
     pub token: Option<Secret>,
-    /// The names under which it is reached without a token, besides addresses and `localhost`.
+    /// The host names under which the server is reached [without a token](../guides/security.md), besides addresses and
+    /// `localhost`. Each is a name alone, such as `hopscope.example.org`.
     pub allowed_hosts: Vec<String>,
 }
 

@@ -1,8 +1,23 @@
-//! Which collectors there are, and how keys are spread over them.
+//! `[[collectors]]`: which collectors there are, and how keys are spread over them.
 
 use hopscope_wire::dta::Spread;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::{CollectorEntry, Config};
+use crate::Config;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CollectorEntry {
+    /// The collector's name. The names alone decide which collector gets which key.
+    pub name: String,
+    /// Where reporters send this collector's DTA, as `host:port`.
+    pub translator: String,
+    /// The collector's `control.listen`, as `host:port`.
+    pub control: String,
+    /// The address of its HTTP API, such as `http://192.0.2.10:7470`. Only the query commands need it, and they need it of every entry.
+    pub url: Option<String>,
+}
 
 fn check_address(key: &str, address: &str) -> Result<(), String> {
     match address.rsplit_once(':') {
@@ -28,9 +43,6 @@ impl Config {
     pub(crate) fn check_collectors(&self) -> Result<(), String> {
         check_address("reporter.translator", &self.reporter.translator)?;
         check_address("control.collector", &self.control.collector)?;
-        if self.collectors.len() > Spread::MAX_COLLECTORS {
-            return Err(format!("collectors: there can be {} at most", Spread::MAX_COLLECTORS));
-        }
         for (at, entry) in self.collectors.iter().enumerate() {
             check_address(&format!("collectors[{at}].translator"), &entry.translator)?;
             check_address(&format!("collectors[{at}].control"), &entry.control)?;

@@ -14,16 +14,22 @@ use hopscope_net::{ControlConfig, DeliveryConfig};
 use hopscope_reporter::ReporterConfig;
 use hopscope_sketches::TrafficConfig;
 use hopscope_translator::TranslatorConfig;
+use hopscope_wire::dta::Spread;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::CollectorEntry;
+use crate::{CollectorEntry, schema};
 
 /// The defaults, serialised, are also the list of keys that exist: no field may be skipped.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Config {
+    /// The folder that holds the journal and all else that a collector stores. If it is not set, it is `hopscope-data`,
+    /// or a temporary folder for `demo` and `replay`. Only its owner can read it: each start removes other users'
+    /// access to hopscope's files, and to the folder unless that holds other folders too.
     pub data_dir: Option<PathBuf>,
-    /// The appliance that queries ask.
+    /// The appliance that the query commands ask. If it is not set, they ask every entry of `[[collectors]]` if those
+    /// have a `url`, or else `http.listen`.
     pub url: Option<String>,
     pub detect: DetectConfig,
     pub reporter: ReporterConfig,
@@ -31,6 +37,10 @@ pub struct Config {
     pub delivery: DeliveryConfig,
     pub translator: TranslatorConfig,
     pub collector: CollectorConfig,
+    /// Several collectors that share the flows, each with its own translator. Give every reporter and the query
+    /// commands the same list, which takes the place of `reporter.translator` and `control.collector`. No two entries
+    /// may share a `name`, `translator` or `control`.
+    #[schemars(length(max = Spread::MAX_COLLECTORS))]
     pub collectors: Vec<CollectorEntry>,
     pub baseline: BaselineConfig,
     pub control: ControlConfig,
@@ -72,15 +82,11 @@ impl Config {
 
     /// The error names the key at fault.
     pub(crate) fn check(&self) -> Result<(), String> {
+        schema::check_limits(&self.without_sinks())?;
         self.detect.rules()?;
-        self.reporter.check()?;
-        self.traffic.check()?;
-        self.delivery.check()?;
         self.translator.check()?;
         self.collector.check()?;
-        self.baseline.check()?;
         self.names.names()?;
-        self.journal.check()?;
         self.watch.watches()?;
         self.recorder.check()?;
         self.http.check()?;
@@ -92,6 +98,7 @@ impl Config {
         {
             tracing::warn!("watch.influx and watch.kafka do nothing without influx.url and kafka.brokers");
         }
+        schema::check_limits(self)?;
         self.influx.check()?;
         self.kafka.check()?;
         self.kafka.check_together()

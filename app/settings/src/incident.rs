@@ -7,28 +7,20 @@ use hopscope_reporter::{Formats, Taps, TimeUnits};
 use serde_json::{Map, Value, json};
 
 use crate::Config;
+use crate::schema::SCHEMA;
 
 /// The settings must fit a pcapng comment. The units of further senders are learned again from the file.
 const MAX_LEARNED_UNITS: usize = 256;
 
-/// The keys of `[reporter]` that say how reports are read.
-const READING: [&str; 11] = [
-    "dialect",
-    "time_unit",
-    "clock_bits",
-    "shared_clock",
-    "cell_size",
-    "hop_layout",
-    "source_only_words",
-    "int_dscp",
-    "int_port",
-    "probe_marker",
-    "senders",
-];
+/// The keys of `[reporter]` that say how reports are read: `senders`, and those that its entries have too.
+fn is_format_key(key: &str) -> bool {
+    let of_sender = &SCHEMA["properties"]["reporter"]["properties"]["senders"]["items"]["properties"];
+    key == "senders" || of_sender.get(key).is_some()
+}
 
-fn only(keys: &[&str], table: Value) -> Map<String, Value> {
+fn only(is_kept: impl Fn(&str) -> bool, table: Value) -> Map<String, Value> {
     let Value::Object(mut table) = table else { return Map::new() };
-    table.retain(|key, value| keys.contains(&key.as_str()) && !value.is_null());
+    table.retain(|key, value| is_kept(key) && !value.is_null());
     table
 }
 
@@ -47,7 +39,7 @@ impl Config {
 
     /// The reporter's part of them.
     pub fn reading(&self) -> Value {
-        only(&READING, json!(self.reporter)).into()
+        only(is_format_key, json!(self.reporter)).into()
     }
 }
 
@@ -63,9 +55,9 @@ pub fn with_learned_units(mut reading: Value, units: &TimeUnits) -> Value {
 /// Nothing for any other file. It may come from a stranger, so it cannot set where anything is sent or stored.
 pub fn settings_of(file: &Path) -> Result<Map<String, Value>, String> {
     let Some(description) = Description::of_file(file)? else { return Ok(Map::new()) };
-    let mut settings = only(&["detect", "names", "reporter"], description.settings);
+    let mut settings = only(|key| ["detect", "names", "reporter"].contains(&key), description.settings);
     if let Some(reporter) = settings.get_mut("reporter") {
-        *reporter = only(&READING, reporter.take()).into();
+        *reporter = only(is_format_key, reporter.take()).into();
     }
     Ok(settings)
 }

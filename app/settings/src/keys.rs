@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::Config;
+use crate::schema::SCHEMA;
 
 const VARIABLE_PREFIX: &str = "HOPSCOPE_";
 /// Variables named after a flag.
@@ -12,9 +13,6 @@ const SHORT_VARIABLES: [(&str, &str); 4] = [
     ("HTTP", "http.listen"),
     ("LISTEN", "reporter.listen"),
 ];
-/// Each has a twin, ending in `_file`, that names a file to read it from.
-pub const SECRETS: [&str; 5] =
-    ["http.token", "control.token", "influx.token", "influx.password", "kafka.password"];
 /// Found in the names of librdkafka's confidential properties.
 const SECRET_WORDS: [&str; 6] = ["password", "passphrase", "secret", "key", "jaas", "oauthbearer"];
 const MAX_TYPOS: usize = 4;
@@ -39,9 +37,14 @@ pub fn fold(name: &str) -> String {
     name.trim().to_lowercase().replace(['-', ' '], "_")
 }
 
+/// Whether it is a secret that has a twin, ending in `_file`, which names a file to read it from.
+pub fn has_file_twin(key: &str) -> bool {
+    key.split('.').fold(&*SCHEMA, |section, name| &section["properties"][name])["writeOnly"] == true
+}
+
 pub fn is_secret(key: &str) -> bool {
     let property = key.strip_prefix("kafka.properties.");
-    SECRETS.contains(&key) || property.is_some_and(|name| SECRET_WORDS.iter().any(|word| name.contains(word)))
+    has_file_twin(key) || property.is_some_and(|name| SECRET_WORDS.iter().any(|word| name.contains(word)))
 }
 
 /// The nearest of the `known` keys, or one of the same name in another section.
@@ -58,8 +61,9 @@ pub fn suggestion<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option
 impl Keys {
     pub fn new() -> Self {
         let defaults = flatten("", &json!(Config::default()));
-        let keys = defaults.into_iter().map(|(key, value)| (key, value.is_object()));
-        Self(keys.chain(SECRETS.map(|key| (format!("{key}_file"), false))).collect())
+        let keys = defaults.iter().map(|(key, value)| (key.clone(), value.is_object()));
+        let secrets = defaults.iter().filter(|(key, _)| has_file_twin(key));
+        Self(keys.chain(secrets.map(|(key, _)| (format!("{key}_file"), false))).collect())
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {

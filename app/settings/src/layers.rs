@@ -7,7 +7,7 @@ use hopscope_model::Span;
 use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
 
-use crate::keys::{self, Keys, SECRETS, fold, is_secret, join};
+use crate::keys::{self, Keys, fold, has_file_twin, is_secret, join};
 use crate::{Config, files};
 
 type ParseError = serde_path_to_error::Error<serde_json::Error>;
@@ -110,7 +110,7 @@ impl Layers {
 
 /// `http.token` for `http.token_file`.
 fn secret_in_file(key: &str) -> Option<&str> {
-    key.strip_suffix("_file").filter(|key| SECRETS.contains(key))
+    key.strip_suffix("_file").filter(|key| has_file_twin(key))
 }
 
 /// For the entries of a list such as `[[reporter.senders]]`. The error is a name that two spellings share.

@@ -1,7 +1,10 @@
-//! All settings. Each role's crate declares and checks its own section.
+//! All settings. Each role's crate declares its own section as a struct.
+//!
+//! A setting is one field of that struct. Its doc comment is its entry in the manual, `#[default]` gives its default,
+//! and `#[schemars]` its limits (see [`schema`]). `make reference` then rewrites `docs/reference/settings.md`.
+//! A rule that no limit can state goes in the section's `check`.
 
 mod cluster;
-mod collectors;
 mod config;
 mod error;
 mod files;
@@ -9,10 +12,11 @@ mod incident;
 mod keys;
 mod layers;
 mod listeners;
+pub mod schema;
 mod shown;
 mod sources;
 
-pub use collectors::CollectorEntry;
+pub use cluster::CollectorEntry;
 pub use config::Config;
 pub use error::{invalid_input, is_invalid_input};
 pub use incident::with_learned_units;

@@ -1,52 +1,51 @@
 //! `[[collector.stores]]` and `[[collector.lists]]`.
 
 use hopscope_wire::memory::{SizeClass, SlotLayout};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-/// Of each kind.
-const MAX_DECLARED: usize = 64;
 const MAX_NAME_LEN: usize = 64;
 
 /// The defaults suit the published DTA prototype.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StoreConfig {
+    /// The name by which queries ask for the store. Each store needs its own, of 1 to 64 letters, digits, hyphens and
+    /// underscores.
     pub name: String,
-    /// What reports call it.
+    /// The number by which DTA reports name the store. Each store needs its own. Stores and lists count apart.
     pub id: u8,
+    /// The length of a key in bytes. It is a multiple of 4, and not 0.
+    #[default = 4]
     pub key_bytes: u8,
+    /// The length of a value in bytes, not 0. A key and its value may have 248 bytes together.
+    #[default = 4]
     pub value_bytes: u8,
-    /// Keep a checksum in place of the key.
+    /// Keeps a 32-bit checksum in place of the key, so a slot gives a wrong answer once in 4 billion.
     pub checksum_only: bool,
+    /// The number of slots. Allow ten for each key.
+    #[default(1 << 20)]
+    #[schemars(range(min = 16, max = 1 << 30), extend("powerOfTwo" = true))]
     pub slots: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ListConfig {
+    /// The name by which queries ask for the list. Each list needs its own, of 1 to 64 letters, digits, hyphens and
+    /// underscores.
     pub name: String,
+    /// The number by which DTA reports name the list. Each list needs its own.
     pub id: u8,
+    /// The length of an entry in bytes.
+    #[default = 4]
+    #[schemars(range(min = 1, max = SizeClass::Large.body_len()))]
     pub entry_bytes: u8,
+    /// The number of entries that the list holds.
+    #[default(1 << 16)]
+    #[schemars(range(min = 16, max = 1 << 30), extend("powerOfTwo" = true))]
     pub entries: u32,
-}
-
-impl Default for StoreConfig {
-    fn default() -> Self {
-        Self {
-            name: String::new(),
-            id: 0,
-            key_bytes: 4,
-            value_bytes: 4,
-            checksum_only: false,
-            slots: 1 << 20,
-        }
-    }
-}
-
-impl Default for ListConfig {
-    fn default() -> Self {
-        Self { name: String::new(), id: 0, entry_bytes: 4, entries: 1 << 16 }
-    }
 }
 
 impl StoreConfig {
@@ -59,21 +58,15 @@ impl StoreConfig {
     }
 }
 
-/// Each is a name, an ID and a number of cells.
-fn check_common(key: &str, cells_key: &str, declared: &[(&str, u8, u32)]) -> Result<(), String> {
-    if declared.len() > MAX_DECLARED {
-        return Err(format!("collector.{key}: there can be {MAX_DECLARED} at most"));
-    }
-    for (at, (name, id, cells)) in declared.iter().enumerate() {
+fn check_names_and_ids(key: &str, declared: Vec<(&str, u8)>) -> Result<(), String> {
+    for (at, (name, id)) in declared.iter().enumerate() {
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         let fault = if !is_plain || !(1..=MAX_NAME_LEN).contains(&name.len()) {
             format!("name must be 1 to {MAX_NAME_LEN} letters, digits, hyphens or underscores")
-        } else if declared[..at].iter().any(|(other, ..)| other == name) {
+        } else if declared[..at].iter().any(|(other, _)| other == name) {
             format!("name `{name}` is used twice")
-        } else if declared[..at].iter().any(|(_, other, _)| other == id) {
+        } else if declared[..at].iter().any(|(_, other)| other == id) {
             format!("id {id} is used twice")
-        } else if !cells.is_power_of_two() || !(16..=1 << 30).contains(cells) {
-            format!("{cells_key} must be a power of two from 16 to {}, not {cells}", 1 << 30)
         } else {
             continue;
         };
@@ -84,24 +77,13 @@ fn check_common(key: &str, cells_key: &str, declared: &[(&str, u8, u32)]) -> Res
 
 pub fn check(stores: &[StoreConfig], lists: &[ListConfig]) -> Result<(), String> {
     let body_len = SizeClass::Large.body_len();
-    check_common(
-        "stores",
-        "slots",
-        &Vec::from_iter(stores.iter().map(|store| (&*store.name, store.id, store.slots))),
-    )?;
-    check_common(
-        "lists",
-        "entries",
-        &Vec::from_iter(lists.iter().map(|list| (&*list.name, list.id, list.entries))),
-    )?;
+    check_names_and_ids("stores", stores.iter().map(|store| (&*store.name, store.id)).collect())?;
+    check_names_and_ids("lists", lists.iter().map(|list| (&*list.name, list.id)).collect())?;
     if let Some(at) = stores.iter().position(|store| !store.layout().is_sound()) {
         return Err(format!(
             "collector.stores[{at}]: key_bytes must be a multiple of 4, neither it nor value_bytes may be 0, \
              and together they may be {body_len} at most"
         ));
     }
-    match lists.iter().position(|list| !(1..=body_len).contains(&list.entry_bytes.into())) {
-        Some(at) => Err(format!("collector.lists[{at}].entry_bytes must be from 1 to {body_len}")),
-        None => Ok(()),
-    }
+    Ok(())
 }

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use hopscope_model::{Reading, Reason, Span, Timestamp};
 
@@ -14,7 +16,7 @@ pub const BYTES_PER_CELL: u32 = 80;
 const OCCUPANCY_CELLS: u32 = 225;
 const CONGESTION_CELLS: u32 = 1000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// The value differs from the last exported one by more than the threshold.
@@ -24,42 +26,44 @@ pub enum Mode {
     Interval,
 }
 
-/// The `[detect]` section.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// When a value counts as changed, and when a queue counts as congested. The collector and the XDP collector read this
+/// section, and reporters get it from their collector. [Events](events.md) gives the rules.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DetectConfig {
+    /// With `threshold`, a value changes when it differs from the last exported one by more than its threshold. With
+    /// `interval`, it changes when it enters another bucket as wide as the threshold.
     pub mode: Mode,
+    /// The threshold for a flow's latency at one hop.
+    #[default(Span::from_micros(50))]
     pub hop_latency: Span,
+    /// The threshold for the sum of a flow's hop latencies.
+    #[default(Span::from_micros(100))]
     pub flow_latency: Span,
-    /// This and `congestion_high` count what is exported if they are set, and cells if not.
+    /// The threshold for a queue's depth, in the unit in which the depth is exported. If it is not set, it is 225
+    /// cells: 225 times `reporter.cell_size` where that is set, and 18,000 bytes for IOAM or a `cell_size` of 1.
     pub queue_occupancy: Option<u32>,
+    /// The threshold for a queue's congestion status, in the device's units. Only INT 0.5 has this field.
     pub queue_congestion: u32,
+    /// The threshold for a link's utilization, in the device's units.
+    #[default = 10]
     pub link_utilization: u32,
+    /// Congestion starts at this depth or above, in the unit in which the depth is exported. If it is not set, it is
+    /// 1,000 cells: 1,000 times `reporter.cell_size` where that is set, and 80,000 bytes for IOAM or a `cell_size` of
+    /// 1.
     pub congestion_high: Option<u32>,
-    /// Half of `congestion_high` unless set.
+    /// Congestion ends at this depth or below. It must be below `congestion_high`, and is half of that if it is not
+    /// set.
     pub congestion_low: Option<u32>,
+    /// Congestion also ends when no report has named the queue for this long. It must not be zero.
+    #[default(Span::from_secs(1))]
     pub congestion_silence: Span,
+    /// How often a value that has not changed is exported again. It must not be zero.
+    #[default(Span::from_secs(10))]
     pub refresh: Span,
-    /// Three refresh periods unless set.
+    /// A flow expires when it has had no report for this long. It must not be zero, and is three refresh periods if it
+    /// is not set.
     pub expiry: Option<Span>,
-}
-
-impl Default for DetectConfig {
-    fn default() -> Self {
-        Self {
-            mode: Mode::Threshold,
-            hop_latency: Span::from_micros(50),
-            flow_latency: Span::from_micros(100),
-            queue_occupancy: None,
-            queue_congestion: 0,
-            link_utilization: 10,
-            congestion_high: None,
-            congestion_low: None,
-            congestion_silence: Span::from_secs(1),
-            refresh: Span::from_secs(10),
-            expiry: None,
-        }
-    }
 }
 
 /// A [`DetectConfig`] that has been checked and had its gaps filled.

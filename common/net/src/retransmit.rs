@@ -7,7 +7,9 @@ use hopscope_model::ledger::DeliveryLedger;
 use hopscope_model::{Span, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::{Flags, MAX_REPORT_LEN, Probe, Receipt, Serial, Stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 /// While a stream has reports kept.
 const PROBE_EVERY: Span = Span::from_millis(10);
@@ -15,33 +17,28 @@ const PROBE_EVERY: Span = Span::from_millis(10);
 const ANNOUNCE_EVERY: Span = Span::from_millis(250);
 /// However much one receipt asks for.
 const MAX_RESENT: usize = 1024;
-const MAX_BUFFER: usize = 1 << 24;
 
-/// The `[delivery]` section: how a reporter in a process of its own sends.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How a reporter in a process of its own sends to its translators. [Delivery](../internals/delivery.md) explains the
+/// protocol.
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DeliveryConfig {
-    /// Flag every Append as essential, and probe for loss.
+    /// Flags every Append as essential, probes for loss, and sends again what was lost. Turn it off for a translator
+    /// that does not answer probes.
+    #[default = true]
     pub essential: bool,
-    /// Flag congestion that starts or deepens as immediate.
+    /// Flags congestion that starts or deepens as immediate, so that it is written without waiting for a batch and
+    /// drained at once.
+    #[default = true]
     pub immediate: bool,
-    /// Essential reports kept for each collector.
+    /// The number of essential reports that the reporter keeps for each collector, at 270 bytes each. Past it, the
+    /// oldest is forgotten.
+    #[default(1 << 18)]
+    #[schemars(range(min = 1, max = 1 << 24))]
     pub buffer: usize,
 }
 
-impl Default for DeliveryConfig {
-    fn default() -> Self {
-        Self { essential: true, immediate: true, buffer: 1 << 18 }
-    }
-}
-
 impl DeliveryConfig {
-    /// The error names the key at fault.
-    pub fn check(&self) -> Result<(), String> {
-        let fault = || format!("delivery.buffer must be from 1 to {MAX_BUFFER}, not {}", self.buffer);
-        (1..=MAX_BUFFER).contains(&self.buffer).then_some(()).ok_or_else(fault)
-    }
-
     pub fn flags(&self) -> Flags {
         Flags::default().with(Flags::ESSENTIAL, self.essential).with(Flags::IMMEDIATE, self.immediate)
     }

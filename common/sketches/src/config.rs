@@ -1,48 +1,35 @@
 //! The `[traffic]` section.
 
 use hopscope_model::Span;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Reporters can [count traffic](../guides/traffic.md) before they filter. They read these keys, except
+/// `spreader_threshold`.
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TrafficConfig {
-    /// Whether a reporter counts traffic. Unless it is set, only `demo` and `top --from` do.
+    /// Whether the reporter counts traffic. If it is not set, only `demo` and `top --from` do.
     pub enabled: Option<bool>,
-    /// Epochs begin at its multiples since 1970, so all reporters need the same.
+    /// The period over which traffic is counted. Epochs begin at its multiples since 1970, so all reporters need the
+    /// same.
+    #[default(Span::from_secs(5))]
+    #[schemars(extend("formatMinimum" = "1s", "formatMaximum" = "1h"))]
     pub epoch: Span,
-    /// Packets a second up to which every counter is updated.
+    /// The packets a second up to which every counter is updated. Above it, the reporter samples.
+    #[default = 1_000_000]
+    #[schemars(range(min = 1000))]
     pub exact_rate: u64,
-    /// Also keep each flow's totals by Key-Increment, which costs a table lookup for every packet.
+    /// Also keeps each flow's totals by Key-Increment. That costs a table lookup for each packet and four FETCH_ADDs a
+    /// second for each flow, so turn it off on a busy link.
+    #[default = true]
     pub count_flows: bool,
-    /// The switches neither sample nor filter, so a count of reports is one of packets.
+    /// Says that the switches neither sample nor filter their reports, so that a count of reports is a count of
+    /// packets.
     pub every_packet_reported: bool,
-    /// The fewest destinations that make a source a superspreader.
+    /// The fewest destinations that make a source a superspreader. The collector reads it.
+    #[default = 100]
+    #[schemars(range(min = 20))]
     pub spreader_threshold: u64,
-}
-
-impl Default for TrafficConfig {
-    fn default() -> Self {
-        Self {
-            enabled: None,
-            epoch: Span::from_secs(5),
-            exact_rate: 1_000_000,
-            count_flows: true,
-            every_packet_reported: false,
-            spreader_threshold: 100,
-        }
-    }
-}
-
-impl TrafficConfig {
-    /// The error names the key at fault.
-    pub fn check(&self) -> Result<(), String> {
-        if !(Span::from_secs(1)..=Span::from_secs(3600)).contains(&self.epoch) {
-            return Err(format!("traffic.epoch must be from 1s to 1h, not {}", self.epoch));
-        }
-        match (self.exact_rate, self.spreader_threshold) {
-            (..1000, _) => Err(format!("traffic.exact_rate must be at least 1000, not {}", self.exact_rate)),
-            (_, ..20) => Err("traffic.spreader_threshold must be at least 20".to_owned()),
-            _ => Ok(()),
-        }
-    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use hopscope_model::{FlowFilter, Timestamp, parse_prefix, parse_protocol};
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::bytes::{array, be32, be64};
@@ -25,18 +26,27 @@ pub struct Orders {
 }
 
 /// Every packet of the flows that meet all its conditions is Appended.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Watch {
+    /// A name of its own, on one line of at most 200 characters. If it is empty, the watch is named after its
+    /// conditions.
     pub name: String,
+    /// The source's address or prefix.
     #[serde(deserialize_with = "prefix", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub src_ip: Option<IpNet>,
+    /// The destination's address or prefix.
     #[serde(deserialize_with = "prefix", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub dst_ip: Option<IpNet>,
+    /// The source port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub src_port: Option<u16>,
+    /// The destination port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dst_port: Option<u16>,
+    /// The IP protocol: `tcp`, `udp`, `icmp`, `icmpv6`, `sctp`, or a number.
     #[serde(deserialize_with = "protocol", skip_serializing_if = "Option::is_none")]
     pub protocol: Option<u8>,
 }

@@ -2,88 +2,84 @@
 
 use hopscope_model::Span;
 use hopscope_wire::orders::{MAX_RECORDING_MIB, Watch};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use crate::MAX_WATCHES;
 
 const WEEK: Span = Span::from_secs(7 * 86_400);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The collector keeps [every packet](../guides/packets-and-recordings.md) of the flows that are watched. It sends its
+/// watches to the reporters.
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct WatchConfig {
+    /// The watches that are in force at every start. Each needs at least one condition, and takes the flows that meet
+    /// all of its conditions.
+    #[schemars(length(max = MAX_WATCHES))]
     pub flows: Vec<Watch>,
-    /// How many flows are stored at one time.
+    /// The most flows that are stored at one time. A flow that has been silent for 10 s makes room. Packets of further
+    /// flows count as `packets_untracked`.
+    #[default = 1024]
+    #[schemars(range(min = 1, max = 16_384))]
     pub max_flows: usize,
+    /// The MiB that the files of packets may take. Past it, the oldest are removed.
+    #[default = 2048]
+    #[schemars(range(min = 1, max = 1 << 30))]
     pub max_mib: u64,
+    /// How long a file of packets is kept.
+    #[default(WEEK)]
+    #[schemars(extend("formatMinimum" = "1s"))]
     pub max_age: Span,
-    /// Also send each packet to `influx.url`.
+    /// Also writes each packet to `influx.url`, in the measurement `packet`, which the dashboard "Watched flows" shows.
     pub influx: bool,
-    /// Also send each packet to `kafka.brokers`.
+    /// Also sends each packet's JSON to `kafka.brokers`, in the topic `hopscope.packets`, keyed by flow.
     pub kafka: bool,
 }
 
-impl Default for WatchConfig {
-    fn default() -> Self {
-        Self { flows: Vec::new(), max_flows: 1024, max_mib: 2048, max_age: WEEK, influx: false, kafka: false }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Reporters keep their latest reports in a ring. When something happens, the collector stores those around it as an
+/// [incident file](../guides/packets-and-recordings.md). Reporters read `enabled`, `buffer_mib` and `keep_payload`. The
+/// collector reads `enabled` and the rest.
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RecorderConfig {
-    /// Unless it is set, on for live reports and off for a capture, which is a recording already.
+    /// Whether reports are recorded. If it is not set, live reports are and a capture is not. Set it to have `replay
+    /// --data-dir` cut incident files from a long capture.
     pub enabled: Option<bool>,
-    /// The size of a reporter's ring.
+    /// The size in MiB of a reporter's ring.
+    #[default = 32]
+    #[schemars(range(min = 1, max = MAX_RECORDING_MIB))]
     pub buffer_mib: usize,
-    /// Store reports as they came, with whatever they hold of users' data.
+    /// Stores reports as they came, with any of your users' payload that the switches included.
     pub keep_payload: bool,
+    /// How long before its cause a file begins.
+    #[default(Span::from_secs(1))]
     pub before: Span,
+    /// How long after its cause a file ends.
+    #[default(Span::from_secs(2))]
     pub after: Span,
-    /// The least time between two freezes for one kind of cause.
+    /// The least time between two files for one kind of cause. Causes in between count as `incidents_skipped`. It must
+    /// be at least 1 s, and no less than `recorder.after`.
+    #[default(Span::from_secs(60))]
     pub interval: Span,
     /// This many drops within a second are a cause.
+    #[default = 10]
+    #[schemars(range(min = 1))]
     pub drop_burst: u32,
+    /// The MiB that incident files may take. Past it, the oldest are removed.
+    #[default = 1024]
+    #[schemars(range(min = 1, max = 1 << 30))]
     pub max_mib: u64,
+    /// How long an incident file is kept.
+    #[default(WEEK)]
+    #[schemars(extend("formatMinimum" = "1s"))]
     pub max_age: Span,
-}
-
-impl Default for RecorderConfig {
-    fn default() -> Self {
-        Self {
-            enabled: None,
-            buffer_mib: 32,
-            keep_payload: false,
-            before: Span::from_secs(1),
-            after: Span::from_secs(2),
-            interval: Span::from_secs(60),
-            drop_burst: 10,
-            max_mib: 1024,
-            max_age: WEEK,
-        }
-    }
-}
-
-fn within(key: &str, value: u64, most: u64) -> Result<(), String> {
-    if (1..=most).contains(&value) {
-        Ok(())
-    } else {
-        Err(format!("{key} must be from 1 to {most}, not {value}"))
-    }
-}
-
-fn check_limits(section: &str, max_mib: u64, max_age: Span) -> Result<(), String> {
-    within(&format!("{section}.max_mib"), max_mib, 1 << 30)?;
-    if max_age < Span::from_secs(1) { Err(format!("{section}.max_age must be 1s or more")) } else { Ok(()) }
 }
 
 impl WatchConfig {
     /// The error names the key at fault.
     pub fn watches(&self) -> Result<Vec<Watch>, String> {
-        within("watch.max_flows", self.max_flows as u64, 16_384)?;
-        check_limits("watch", self.max_mib, self.max_age)?;
-        if self.flows.len() > MAX_WATCHES {
-            return Err(format!("watch.flows may have {MAX_WATCHES} entries at most"));
-        }
         let mut watches = Vec::<Watch>::new();
         for (at, watch) in self.flows.iter().enumerate() {
             let watch = watch.clone().checked().map_err(|cause| format!("watch.flows[{at}]: {cause}"))?;
@@ -99,11 +95,9 @@ impl WatchConfig {
 impl RecorderConfig {
     /// The error names the key at fault.
     pub fn check(&self) -> Result<(), String> {
-        within("recorder.buffer_mib", self.buffer_mib as u64, MAX_RECORDING_MIB as u64)?;
-        within("recorder.drop_burst", self.drop_burst.into(), u32::MAX.into())?;
         if self.interval < self.after.max(Span::from_secs(1)) {
             return Err("recorder.interval must be at least 1s, and no less than recorder.after".to_owned());
         }
-        check_limits("recorder", self.max_mib, self.max_age)
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The families of senders, and the departures from the specifications by which they are known.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::TimeUnit;
@@ -22,7 +23,7 @@ pub enum Variant {
 
 macro_rules! dialects {
     ($($(#[$attribute:meta])* $dialect:ident = $name:literal, $variant:ident, $time_unit:expr;)*) => {
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
         pub enum Dialect { $($(#[$attribute])* #[serde(rename = $name)] $dialect,)* }
 
         impl Dialect {

@@ -3,13 +3,14 @@
 use std::num::NonZeroU32;
 
 use hopscope_detect::BYTES_PER_CELL;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::hop::elapsed;
 use super::{Dialect, Hop, HopLayout, Variant};
 
 /// What a sender's latencies and timestamps count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TimeUnit {
     #[default]
@@ -40,7 +41,7 @@ impl TimeUnit {
     }
 }
 
-/// The settings of one sender. `docs/reference/reports.md` explains each.
+/// The settings of one sender. `reporter/src/format_config.rs` declares and explains each.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Format {
     pub dialect: Dialect,

@@ -18,7 +18,9 @@ use fastrand::Rng;
 use hopscope_model::{LinkKey, Span, Timestamp};
 use hopscope_wire::frame::TCP;
 use hopscope_wire::int::encode::{Dropped, Report, StackHop};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 pub use incident::{CableEnd, Culprit, Delivery, Enqueuing, Incident, IncidentKind};
 
@@ -45,20 +47,18 @@ const SETTLING: Span = Span::from_millis(10);
 /// Over an hour's worth.
 const MAX_UNTAKEN_INCIDENTS: usize = 1024;
 
-/// The `[fabric]` section.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The [simulated network](../internals/simulator.md), which `demo` and `fabric` run.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FabricConfig {
+    /// Decides the flows, and the times and places of incidents. The benchmarks' workloads use it too.
+    #[default = 1]
     pub seed: u64,
+    /// Whether incidents are staged. Without them, the default thresholds find no congestion, drop or path change.
+    #[default = true]
     pub incidents: bool,
-    /// A scan and a flood. Unless it is set, only `demo` has them.
+    /// Whether a scan and a flood are staged. If it is not set, only `demo` has them, and only with `incidents`.
     pub attacks: Option<bool>,
-}
-
-impl Default for FabricConfig {
-    fn default() -> Self {
-        Self { seed: 1, incidents: true, attacks: None }
-    }
 }
 
 struct Frame {
