@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::RangeInclusive;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hopscope_model::Span;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 use ureq::http::Uri;
 use ureq::tls::TlsConfig;
 
 use crate::{CaFile, SaslMechanism};
-
-const WEEK: Span = Span::from_secs(7 * 86_400);
 
 /// The delivery guarantees rest on these, under either of librdkafka's names for them.
 const RESERVED_PROPERTIES: [&str; 7] = [
@@ -27,93 +26,93 @@ const RESERVED_PROPERTIES: [&str; 7] = [
     "transactional.id",
 ];
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// The collector's export to [InfluxDB](influxdb-and-kafka.md).
+#[derive(Clone, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct InfluxConfig {
-    /// The sink is off without one.
+    /// The server's address, such as `http://localhost:8086`, with no user, password or query. If it is not set,
+    /// nothing goes to InfluxDB. hopscope follows no redirect and no proxy variable.
     pub url: Option<String>,
+    /// The database, or on version 2 the bucket, in 1 to 255 bytes. hopscope creates it if it is absent and the account
+    /// may.
+    #[default = "hopscope"]
     pub database: String,
+    /// The token for InfluxDB 2 and 3, sent as `Authorization: Token …`.
+    #[schemars(extend("writeOnly" = true))]
     pub token: Option<String>,
-    /// With `password`, in place of a token.
+    /// The user for InfluxDB 1, sent by HTTP Basic. It needs `influx.password`, and excludes `influx.token`.
     pub username: Option<String>,
+    /// The password of `influx.username`.
+    #[schemars(extend("writeOnly" = true))]
     pub password: Option<String>,
-    /// Trusted in place of the public authorities.
+    /// A PEM file with the certificates of a private authority. They are trusted in place of Mozilla's list, which is
+    /// compiled in. It needs a `url` with `https://`.
+    #[schemars(with = "Option<String>")]
     pub ca_file: Option<CaFile>,
+    /// The number of parallel requests. Version 3 gets eight times as many, up to 64. The first request goes alone,
+    /// also after a failure or a pause and in each new hour, because InfluxDB 1.x can drop points that race a shard's
+    /// first write.
+    #[default = 4]
+    #[schemars(range(min = 1, max = crate::influx::MAX_CONNECTIONS))]
     pub connections: usize,
-    /// Events in one request.
+    /// The number of events in one request, rounded up to whole journal rows. Fewer go after 200 ms.
+    #[default = 5000]
+    #[schemars(range(min = 1, max = 50_000))]
     pub batch: usize,
+    /// Compresses requests of 1 KiB or more.
+    #[default = true]
     pub gzip: bool,
-    /// Of the database, if hopscope creates it. For ever unless set.
+    /// How long a database that hopscope creates keeps its points; it refuses older events. If it is not set, points
+    /// are kept for ever. If the database exists with another retention, the log and `doctor` say so.
+    #[schemars(extend("formatMinimum" = "1h"))]
     pub retention: Option<Span>,
-    /// Of the series that have a node, port or queue in their tags.
+    /// The most series that name a node, port or queue. Further points go to overflow series, and count as
+    /// `points_overflowed`.
+    #[default = 200_000]
+    #[schemars(range(min = 1, max = 10_000_000))]
     pub max_series: usize,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// The collector's export to [Kafka](influxdb-and-kafka.md).
+#[derive(Clone, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KafkaConfig {
-    /// `host:port`, or several with commas between. The sink is off without any.
+    /// A broker as `host:port`, or several with commas between. If it is not set, nothing goes to Kafka.
     pub brokers: Option<String>,
+    /// The start of each topic's name, as in `hopscope.flows`. It has 1 to 200 ASCII letters, digits, dots, dashes and
+    /// underscores.
+    #[default = "hopscope"]
     pub topic_prefix: String,
-    /// This and the next two apply to the topics that hopscope creates.
+    /// The number of partitions of each topic that hopscope creates.
+    #[default = 4]
+    #[schemars(range(min = 1, max = 10_000))]
     pub partitions: u16,
-    /// The broker's default unless set.
+    /// The replication factor of each topic that hopscope creates. If it is not set, the broker's default holds.
+    #[schemars(range(min = 1, max = 100))]
     pub replication: Option<u16>,
+    /// How long a topic that hopscope creates keeps its messages.
+    #[default(Span::from_secs(7 * 86_400))]
+    #[schemars(extend("formatMinimum" = "1s"))]
     pub retention: Span,
-    /// Also on if there is a `ca_file`.
+    /// Encrypts the connections, and trusts the system's authorities.
     pub tls: bool,
-    /// Trusted in place of the system's authorities.
+    /// A PEM file with certificates that are trusted in place of the system's. It turns TLS on.
+    #[schemars(with = "Option<String>")]
     pub ca_file: Option<CaFile>,
+    /// The mechanism for logging in. It goes together with `kafka.username` and `kafka.password`.
     pub sasl: Option<SaslMechanism>,
+    /// The user to log in as.
     pub username: Option<String>,
+    /// The password of `kafka.username`.
+    #[schemars(extend("writeOnly" = true))]
     pub password: Option<String>,
-    /// Passed to librdkafka, last.
+    /// A table of properties that are passed to librdkafka after hopscope's own, such as `"linger.ms" = "5"`. It cannot
+    /// set the broker list, `acks`, idempotence, transactions or delivery reports, since delivery depends on them.
     pub properties: BTreeMap<String, String>,
-}
-
-impl Default for InfluxConfig {
-    fn default() -> Self {
-        Self {
-            url: None,
-            database: "hopscope".into(),
-            token: None,
-            username: None,
-            password: None,
-            ca_file: None,
-            connections: 4,
-            batch: 5000,
-            gzip: true,
-            retention: None,
-            max_series: 200_000,
-        }
-    }
-}
-
-impl Default for KafkaConfig {
-    fn default() -> Self {
-        Self {
-            brokers: None,
-            topic_prefix: "hopscope".into(),
-            partitions: 4,
-            replication: None,
-            retention: WEEK,
-            tls: false,
-            ca_file: None,
-            sasl: None,
-            username: None,
-            password: None,
-            properties: BTreeMap::new(),
-        }
-    }
 }
 
 fn require(holds: bool, complaint: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(complaint.to_owned()) }
-}
-
-fn within<T: PartialOrd + fmt::Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<(), String> {
-    let complaint = format!("{key} must be from {} to {}, not {value}", range.start(), range.end());
-    require(range.contains(&value), &complaint)
 }
 
 impl InfluxConfig {
@@ -155,13 +154,6 @@ impl InfluxConfig {
         require(
             self.username.is_none() || self.token().is_none(),
             "influx.username and influx.token exclude each other",
-        )?;
-        within("influx.connections", self.connections, 1..=crate::influx::MAX_CONNECTIONS)?;
-        within("influx.max_series", self.max_series, 1..=10_000_000)?;
-        within("influx.batch", self.batch, 1..=50_000)?;
-        require(
-            self.retention.is_none_or(|retention| retention >= Span::from_secs(3600)),
-            "influx.retention must be at least 1h",
         )
     }
 
@@ -200,9 +192,6 @@ impl KafkaConfig {
             (1..=200).contains(&self.topic_prefix.len()) && self.topic_prefix.chars().all(is_legal),
             "kafka.topic_prefix must be 1 to 200 ASCII letters, digits, dots, dashes and underscores",
         )?;
-        within("kafka.partitions", self.partitions, 1..=10_000)?;
-        within("kafka.replication", self.replication.unwrap_or(1), 1..=100)?;
-        require(self.retention >= Span::from_secs(1), "kafka.retention must be at least 1s")?;
         let login = [self.sasl.is_some(), self.username.is_some(), self.password.is_some()];
         require(login == [login[0]; 3], "kafka.sasl, kafka.username and kafka.password go together")?;
         let mut credentials = self.username.iter().chain(&self.password);
@@ -298,7 +287,6 @@ mod tests {
     fn check(section: &str, key: &str, value: Value) -> Result<(), String> {
         let settings = json!({ key: value });
         match section {
-            "journal" => from_value::<hopscope_journal::JournalConfig>(settings).unwrap().check(),
             "influx" => from_value::<InfluxConfig>(settings).unwrap().check(),
             _ => from_value::<KafkaConfig>(settings).unwrap().check(),
         }
@@ -307,25 +295,17 @@ mod tests {
     #[test]
     fn a_bad_setting_names_its_key_and_no_secret() {
         for (section, key, value) in [
-            ("journal", "max_mib", json!(0)),
-            ("journal", "max_age", json!("0")),
             ("influx", "url", json!("localhost:8086")),
             ("influx", "url", json!("http://localhost:99999")),
             ("influx", "url", json!("http://me:hunter2@localhost")),
             ("influx", "url", json!("http://localhost/?p=hunter2")),
             ("influx", "database", json!("")),
             ("influx", "token", json!("hunter2\r\nHost: elsewhere")),
-            ("influx", "connections", json!(0)),
-            ("influx", "batch", json!(0)),
-            ("influx", "max_series", json!(0)),
-            ("influx", "retention", json!("5m")),
             ("influx", "password", json!("hunter2")),
             ("kafka", "password", json!("hunter2")),
             ("kafka", "brokers", json!("localhost")),
             ("kafka", "brokers", json!("http://localhost:9092")),
             ("kafka", "topic_prefix", json!("a b")),
-            ("kafka", "partitions", json!(0)),
-            ("kafka", "replication", json!(0)),
             ("kafka", "properties", json!({"acks": "0"})),
             ("kafka", "properties", json!({"sasl.pasword": "hunter2"})),
         ] {

@@ -68,13 +68,23 @@ pub(crate) fn check_limits(config: &Config) -> Result<(), String> {
 
 fn check(key: &str, schema: &Value, value: &Value) -> Result<(), String> {
     match value {
-        Value::Object(_) => fields(schema).try_for_each(|(name, field)| check(&join(key, name), field, &value[name])),
+        Value::Object(_) => {
+            fields(schema).try_for_each(|(name, field)| check(&join(key, name), field, &value[name]))
+        }
         Value::Array(entries) => match schema["maxItems"].as_u64() {
-            Some(most) if entries.len() as u64 > most => Err(format!("{key} may have {most} entries at most")),
-            _ => (0..).zip(entries).try_for_each(|(at, entry)| check(&format!("{key}[{at}]"), &schema["items"], entry)),
+            Some(most) if entries.len() as u64 > most => {
+                Err(format!("{key} may have {most} entries at most"))
+            }
+            _ => (0..)
+                .zip(entries)
+                .try_for_each(|(at, entry)| check(&format!("{key}[{at}]"), &schema["items"], entry)),
         },
         _ if value == "" && schema["minLength"] == 1 => Err(format!("{key} must not be empty")),
         _ if is_in_range(schema, value) => Ok(()),
-        _ => Err(format!("{key} must be {}, not {}", range_in_words(schema).unwrap_or_default(), unquoted(value))),
+        _ => Err(format!(
+            "{key} must be {}, not {}",
+            range_in_words(schema).unwrap_or_default(),
+            unquoted(value)
+        )),
     }
 }

@@ -25,4 +25,3 @@ pub struct ControlConfig {
     /// ASCII without spaces.
     pub token: Option<Secret>,
 }
-

@@ -1,36 +1,24 @@
 //! The `[journal]` section.
 
 use hopscope_model::Span;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
-const MAX_MIB: u64 = 1 << 22;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The journal is the collector's local store of events, which every sink and query reads.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JournalConfig {
+    /// The MiB that the journal may take. Past it, the oldest events are removed.
+    #[default = 1024]
+    #[schemars(range(min = 1, max = 1 << 22))]
     pub max_mib: u64,
-    /// Counted from when an event was written, since a replay's events may be old already.
+    /// How long an event is kept. It counts from when the event was written, since a replay's events may be old
+    /// already.
+    #[default(Span::from_secs(7 * 86_400))]
+    #[schemars(extend("formatMinimum" = "1s"))]
     pub max_age: Span,
     /// Not a setting. A journal that is removed at the end need not reach the disk.
     #[serde(skip)]
     pub is_temporary: bool,
-}
-
-impl Default for JournalConfig {
-    fn default() -> Self {
-        Self { max_mib: 1024, max_age: Span::from_secs(7 * 86_400), is_temporary: false }
-    }
-}
-
-impl JournalConfig {
-    /// The error names the key at fault.
-    pub fn check(&self) -> Result<(), String> {
-        if !(1..=MAX_MIB).contains(&self.max_mib) {
-            return Err(format!("journal.max_mib must be from 1 to {MAX_MIB}, not {}", self.max_mib));
-        }
-        if self.max_age < Span::from_secs(1) {
-            return Err("journal.max_age must be at least 1s".into());
-        }
-        Ok(())
-    }
 }

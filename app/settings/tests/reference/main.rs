@@ -68,7 +68,9 @@ fn choices(schema: &Value) -> Vec<String> {
     match schema {
         Value::String(choice) => vec![format!("`{choice}`")],
         Value::Array(items) => items.iter().flat_map(choices).collect(),
-        Value::Object(_) => ["const", "enum", "oneOf", "anyOf"].iter().flat_map(|it| choices(&schema[it])).collect(),
+        Value::Object(_) => {
+            ["const", "enum", "oneOf", "anyOf"].iter().flat_map(|it| choices(&schema[it])).collect()
+        }
         _ => Vec::new(),
     }
 }
