@@ -1,5 +1,6 @@
 """Settings as people write them, `config check` and `config show`, and the reload of thresholds."""
 
+import json
 import os
 import pty
 import re
@@ -174,11 +175,61 @@ def test_a_reporter_needs_none_of_the_sinks_files(file):
     assert "influx.ca_file" in run("config", "check", shared, "--for", "collector", status=2).stderr
 
 
-def test_the_manual_names_every_setting():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
-    keys = [f"{section}.{key}" for section, table in shown().items() for key in table]
-    assert len(keys) > 50
-    assert [key for key in keys if not re.search(rf"\b{key.partition('.')[2]}\b", manual)] == []
+def reference():
+    """The default and the meaning of each key in the manual."""
+    page = (ROOT / "docs/reference/settings.md").read_text()
+    rows = re.findall(r"^\| `([\w.\[\]]+)` \| (.*) \| (.*) \|$", page, re.MULTILINE)
+    return {key: (default, meaning) for key, default, meaning in rows}
+
+
+def test_the_manual_gives_every_setting_with_its_default():
+    manual = {key: default for key, (default, _) in reference().items()}
+    sections = {name: table for name, table in shown().items() if table}
+    defaults = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
+    assert len(defaults) > 50
+    # These depend on other settings or on the command, and `config show` works them out.
+    for key in ("detect.queue_occupancy", "detect.congestion_high", "recorder.enabled"):
+        assert manual[key] == "not set"
+        del defaults[key]
+    for key, value in defaults.items():
+        if value in ([], {}):
+            assert any(it.startswith(key) for it in manual), key
+        else:
+            assert manual[key] == f"`{json.dumps(value)}`"
+
+
+def test_the_ranges_in_the_manual_are_enforced():
+    ranges = {
+        key: found
+        for key, (_, meaning) in reference().items()
+        if "[]" not in key
+        and (found := re.search(r"It must be (a power of two )?from (\d+) to (\d+)\.", meaning))
+    }
+    assert len(ranges) > 25
+    for end in (2, 3):
+        run("config", "show", *settings({key: found[end] for key, found in ranges.items()}))
+    for key, found in ranges.items():
+        for wrong in (int(found[2]) // 2 if found[2] != "0" else -1, int(found[3]) * 2):
+            assert key in run("config", "show", "--set", f"{key}={wrong}", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("traffic.epoch=2h", "traffic.epoch must be from 1s to 1h, not 2h"),
+        ("translator.grace=501ms", "translator.grace must be 500ms or less"),
+        ("journal.max_age=0", "journal.max_age must be at least 1s"),
+        ("influx.retention=5m", "influx.retention must be at least 1h"),
+        ("traffic.exact_rate=999", "traffic.exact_rate must be at least 1000, not 999"),
+        ("collector.mtu=1500", "collector.mtu must be a power of two from 256 to 4096, not 1500"),
+        ("baseline.name=''", "baseline.name must not be empty"),
+        ("reporter.senders=[{address='::1', clock_bits=7}]", "senders[0].clock_bits must be from 8 to 64"),
+        (f"watch.flows=[{'{},' * 65}]", "watch.flows may have 64 entries at most"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_each_kind_of_limit_is_named(setting, words):
+    assert words in run("config", "show", "--set", setting, status=2).stderr
 
 
 def reload(process, outcome):
