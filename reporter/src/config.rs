@@ -19,7 +19,7 @@ const MAX_SENDER_ENTRIES: usize = 16_384;
 with_format_settings! {
     Always,
     /// The reporter receives the switches' reports, filters them, and sends what has changed as DTA. The keys from
-    /// `senders` on say how reports are read, also by commands that read a capture.
+    /// `dialect` on say how reports are read, also by commands that read a capture.
     #[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
     #[serde(default)]
     pub struct ReporterConfig {

@@ -16,11 +16,13 @@ pub struct StoreConfig {
     pub name: String,
     /// The number by which DTA reports name the store. Each store needs its own. Stores and lists count apart.
     pub id: u8,
-    /// The length of a key in bytes. It is a multiple of 4, and not 0.
+    /// The length of a key in bytes, which is a multiple of 4.
     #[default = 4]
+    #[schemars(range(min = 4, max = 244))]
     pub key_bytes: u8,
-    /// The length of a value in bytes, not 0. A key and its value may have 248 bytes together.
+    /// The length of a value in bytes. A key and its value may have 248 bytes together.
     #[default = 4]
+    #[schemars(range(min = 1, max = 244))]
     pub value_bytes: u8,
     /// Keeps a 32-bit checksum in place of the key, so a slot gives a wrong answer once in 4 billion.
     pub checksum_only: bool,
@@ -81,8 +83,7 @@ pub fn check(stores: &[StoreConfig], lists: &[ListConfig]) -> Result<(), String>
     check_names_and_ids("lists", lists.iter().map(|list| (&*list.name, list.id)).collect())?;
     if let Some(at) = stores.iter().position(|store| !store.layout().is_sound()) {
         return Err(format!(
-            "collector.stores[{at}]: key_bytes must be a multiple of 4, neither it nor value_bytes may be 0, \
-             and together they may be {body_len} at most"
+            "collector.stores[{at}]: key_bytes must be a multiple of 4, and with value_bytes {body_len} at most"
         ));
     }
     Ok(())
