@@ -87,7 +87,7 @@ impl Engine for Pipeline {
         self.collector.send_packets_to(Box::new(move |batch| packets.add(batch)));
         config.start_recorder_if_enabled(&mut self.reporter.taps);
         self.attached =
-            Some(Attached { archive: archive.clone(), orders_known: 0, reading: config.reading() });
+            Some(Attached { archive: archive.clone(), orders_known: 0, reading: config.format_settings() });
         self.follow_orders(self.now);
     }
 }

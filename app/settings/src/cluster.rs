@@ -1,23 +1,8 @@
 //! `[[collectors]]`: which collectors there are, and how keys are spread over them.
 
 use hopscope_wire::dta::Spread;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use crate::Config;
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CollectorEntry {
-    /// The collector's name. The names alone decide which collector gets which key.
-    pub name: String,
-    /// Where reporters send this collector's DTA, as `host:port`.
-    pub translator: String,
-    /// The collector's `control.listen`, as `host:port`.
-    pub control: String,
-    /// The address of its HTTP API, such as `http://192.0.2.10:7470`. Only the query commands need it, and they need it of every entry.
-    pub url: Option<String>,
-}
+use crate::{CollectorEntry, Config};
 
 fn check_address(key: &str, address: &str) -> Result<(), String> {
     match address.rsplit_once(':') {

@@ -18,8 +18,6 @@ use hopscope_wire::dta::Spread;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CollectorEntry, schema};
-
 /// The defaults, serialised, are also the list of keys that exist: no field may be skipped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -54,6 +52,19 @@ pub struct Config {
     pub fabric: FabricConfig,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CollectorEntry {
+    /// The collector's name. The names alone decide which collector gets which key.
+    pub name: String,
+    /// Where reporters send this collector's DTA, as `host:port`.
+    pub translator: String,
+    /// The collector's `control.listen`, as `host:port`.
+    pub control: String,
+    /// The address of its HTTP API, such as `http://192.0.2.10:7470`. Only the query commands need it, and they need it of every entry.
+    pub url: Option<String>,
+}
+
 impl Config {
     /// Where a process that keeps its history from one run to the next has it.
     pub fn data_dir(&self) -> &Path {
@@ -78,29 +89,5 @@ impl Config {
     /// Looking at a file exports nothing.
     pub fn without_sinks(&self) -> Self {
         Self { influx: InfluxConfig::default(), kafka: KafkaConfig::default(), ..self.clone() }
-    }
-
-    /// The error names the key at fault.
-    pub(crate) fn check(&self) -> Result<(), String> {
-        schema::check_limits(&self.without_sinks())?;
-        self.detect.rules()?;
-        self.translator.check()?;
-        self.collector.check()?;
-        self.names.names()?;
-        self.watch.watches()?;
-        self.recorder.check()?;
-        self.http.check()?;
-        self.check_collectors()
-    }
-
-    pub(crate) fn check_sinks(&self) -> Result<(), String> {
-        if self.watch.influx && self.influx.url.is_none() || self.watch.kafka && self.kafka.brokers.is_none()
-        {
-            tracing::warn!("watch.influx and watch.kafka do nothing without influx.url and kafka.brokers");
-        }
-        schema::check_limits(self)?;
-        self.influx.check()?;
-        self.kafka.check()?;
-        self.kafka.check_together()
     }
 }

@@ -38,18 +38,18 @@ impl Config {
     }
 
     /// The reporter's part of them.
-    pub fn reading(&self) -> Value {
+    pub fn format_settings(&self) -> Value {
         only(is_format_key, json!(self.reporter)).into()
     }
 }
 
-/// Adds to [`Config::reading`] what the reporter has learned, which a short file may not show.
-pub fn with_learned_units(mut reading: Value, units: &TimeUnits) -> Value {
-    if let Some(senders) = reading["senders"].as_array_mut() {
+/// Adds to [`Config::format_settings`] what the reporter has learned, which a short file may not show.
+pub fn with_learned_units(mut settings: Value, units: &TimeUnits) -> Value {
+    if let Some(senders) = settings["senders"].as_array_mut() {
         let entry = |(sender, unit)| json!({"address": sender, "learned_time_unit": unit});
         senders.extend(units.learned().into_iter().take(MAX_LEARNED_UNITS).map(entry));
     }
-    reading
+    settings
 }
 
 /// Nothing for any other file. It may come from a stranger, so it cannot set where anything is sent or stored.

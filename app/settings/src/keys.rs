@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::Config;
-use crate::schema::SCHEMA;
+use crate::schema::{SCHEMA, join};
 
 const VARIABLE_PREFIX: &str = "HOPSCOPE_";
 /// Variables named after a flag.
@@ -19,10 +19,6 @@ const MAX_TYPOS: usize = 4;
 
 /// Each key, and whether it is a table whose own keys are free, such as `kafka.properties`.
 pub struct Keys(Vec<(String, bool)>);
-
-pub fn join(section: &str, name: &str) -> String {
-    if section.is_empty() { name.to_owned() } else { format!("{section}.{name}") }
-}
 
 /// Each setting under `key` with its value. A list is one setting, and so is an empty table.
 pub fn flatten(key: &str, value: &Value) -> Vec<(String, Value)> {

@@ -1,4 +1,6 @@
 //! Settings laid over each other, each checked as it is set so that an error can name its source.
+//!
+//! figment is not used, because its errors quote the line or the value, which may be a secret.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -7,7 +9,8 @@ use hopscope_model::Span;
 use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
 
-use crate::keys::{self, Keys, fold, has_file_twin, is_secret, join};
+use crate::keys::{self, Keys, fold, has_file_twin, is_secret};
+use crate::schema::join;
 use crate::{Config, files};
 
 type ParseError = serde_path_to_error::Error<serde_json::Error>;
@@ -100,7 +103,7 @@ impl Layers {
         }
         let value = with_folded_names(value).map_err(|name| format!("{key}: {name} is set twice"))?;
         let mut alone = path.iter().rev().fold(value, |inner, name| json!({name: inner}));
-        settle_spelling(&mut alone)?;
+        check_and_respell(&mut alone)?;
         self.secret_files.remove(&key);
         let value = path.iter().fold(&mut alone, |table, name| &mut table[name]).take();
         *path.iter().fold(&mut self.tree, |table, name| &mut table[name]) = value;
@@ -131,7 +134,7 @@ fn with_folded_names(value: Value) -> Result<Value, String> {
 
 /// Checks the settings. Where one is refused as written, it lowers the case of a choice, such as `"US"`, and in a
 /// list's entries takes a number or a truth value out of its quotes.
-fn settle_spelling(tree: &mut Value) -> Result<(), String> {
+fn check_and_respell(tree: &mut Value) -> Result<(), String> {
     while let Err(error) = serde_path_to_error::deserialize::<_, Config>(&*tree) {
         let names = Vec::from_iter(error.path().iter().filter_map(|segment| match segment {
             Segment::Map { key } => Some(key.as_str()),

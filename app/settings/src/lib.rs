@@ -2,23 +2,22 @@
 //!
 //! A setting is one field of that struct. Its doc comment is its entry in the manual, `#[default]` gives its default,
 //! and `#[schemars]` its limits (see [`schema`]). `make reference` then rewrites `docs/reference/settings.md`.
-//! A rule that no limit can state goes in the section's `check`.
+//! A rule that no limit can state goes in the section's `check`, which `checks.rs` calls.
 
+mod checks;
 mod cluster;
 mod config;
+mod display;
 mod error;
 mod files;
 mod incident;
 mod keys;
 mod layers;
-mod listeners;
 pub mod schema;
-mod shown;
 mod sources;
 
-pub use cluster::CollectorEntry;
-pub use config::Config;
+pub use config::{CollectorEntry, Config};
+pub use display::without_credentials;
 pub use error::{invalid_input, is_invalid_input};
 pub use incident::with_learned_units;
-pub use shown::without_credentials;
 pub use sources::Sources;

@@ -16,12 +16,15 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use crate::Config;
-use crate::keys::join;
 
 pub static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let generator = SchemaSettings::default().with(|it| it.inline_subschemas = true).into_generator();
     generator.into_root_schema_for::<Config>().into()
 });
+
+pub(crate) fn join(section: &str, name: &str) -> String {
+    if section.is_empty() { name.to_owned() } else { format!("{section}.{name}") }
+}
 
 /// The keys of a section or of a list's entry, each with its schema.
 pub fn fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {

@@ -1,4 +1,6 @@
 //! Points and spans of time, in nanoseconds.
+//!
+//! Durations are parsed here, because humantime and jiff refuse `40US` and `4 Weeks`, and humantime takes `1M` for a month.
 
 use std::borrow::Cow;
 use std::fmt;

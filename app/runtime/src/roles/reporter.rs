@@ -77,7 +77,7 @@ pub fn reporter(config: &Config, reloader: Reloader) -> Result<Ledger> {
         (Some(Instant::now() + CONNECT_GRACE), Interval::new(Duration::from_millis(1)));
     let submit_recording = |reporter: &mut Reporter, now| {
         for (collector, recording) in reporter.taps.take_recordings(now) {
-            let reading = with_learned_units(config.reading(), &reporter.time_units);
+            let reading = with_learned_units(config.format_settings(), &reporter.time_units);
             controls[collector].submit_recording(recording, reading.to_string());
         }
     };

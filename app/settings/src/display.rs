@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::Config;
-use crate::keys::{flatten, is_secret, join};
+use crate::keys::{flatten, is_secret};
+use crate::schema::join;
 
 const HIDDEN: &str = "(hidden)";
 
