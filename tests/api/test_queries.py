@@ -54,6 +54,23 @@ def test_the_commands_answer_alike_from_an_appliance_and_from_a_capture(source):
     assert "The books balance." in run("status", *source).stdout
 
 
+def test_the_commands_take_the_filters_of_their_routes(source):
+    every = run_json("events", *source, "--since", "1h", "--reason", "new,change")
+
+    def events(*filters):
+        return run_json("events", *source, "--reason", "new", "--reason", "change", *filters)
+
+    middle = every[len(every) // 2]["time"]
+    earlier = [event for event in every if event["time"] <= middle]
+    assert events("--until", middle) == earlier and events("--until", middle, "--limit", 2) == earlier[:2]
+    assert events("--until", "0s") == every and events("--until", "1h") == []
+    assert {event["type"] for event in events("--egress-port", 1)} >= {"queue_occupancy"}
+    assert events("--egress-port", 2) == events("--queue-id", 77) == []
+    assert len(run_json("flows", *source, "--type", "flow_path")) == len(FLOWS)
+    assert run_json("flows", *source, "--type", "drop") == []
+    assert "--until: `then` is neither" in run("events", *source, "--until", "then", status=2).stderr
+
+
 @pytest.mark.parametrize("route", ["/api/v1/events", "/api/v1/flows"])
 def test_pages_join_up_to_the_whole_list(appliance, route):
     whole, items, cursor = appliance.get(route, limit=1000), [], ""

@@ -24,8 +24,8 @@ def commands(*path):
             yield f"{name} {flag[1]} is {flag[2]}"
         for kind, value in re.findall(r"\[(default|env): ([^\s=\]]+)=?\]", entry):
             yield f"{name} {flag[2]} has the {kind} {value}"
-    listed = re.search(r"^Commands:\n(.*?)(\n\n|\Z)", text, re.MULTILINE | re.DOTALL)
-    for command in re.findall(r"^  ([a-z][\w-]*)", listed[1] if listed else "", re.MULTILINE):
+    # Whatever their headings, the commands are the indented words that have a description beside them.
+    for command in re.findall(r"^  ([a-z][\w-]*)  +\S", text, re.MULTILINE):
         if command != "help":
             yield from commands(*path, command)
 

@@ -37,6 +37,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "dom.js",
     "event_table.js",
     "feed.js",
+    "filter_table.js",
     "filters.js",
     "flow_table.js",
     "format.js",

@@ -1,27 +1,22 @@
 // The form that turns filters into the view's URL.
 
 import { h } from "./dom.js";
+import { FILTERS, LISTINGS } from "./filter_table.js";
 import { href, navigate } from "./router.js";
 import { store } from "./store.js";
 
-const FIELDS = {
-  src_ip: ["Source", "address or prefix", "wide"],
-  src_port: ["Source port", "any"],
-  dst_ip: ["Destination", "address or prefix", "wide"],
-  dst_port: ["Dest. port", "any"],
-  protocol: ["Protocol", "any"],
-  node: ["Node", "name or ID", "wide"],
-  egress_port: ["Egress port", "any"],
-  queue_id: ["Queue", "any"],
-  since: ["Since", "e.g. 5m"],
-};
+const PLACEHOLDERS = { prefix: "address or prefix", time: "e.g. 5m" };
 
-export const EVENT_FILTERS = Object.keys(FIELDS);
-export const FLOW_FILTERS = EVENT_FILTERS.filter((name) => !["egress_port", "queue_id"].includes(name));
+/** Those that are typed. A view offers the lists of names with `select`. */
+const typed = (listing) => LISTINGS[listing].filter((name) => FILTERS[name].kind !== "names");
+export const EVENT_FILTERS = typed("events");
+export const FLOW_FILTERS = typed("flows");
 
 function input(name, value) {
-  const [label, placeholder, size] = FIELDS[name];
+  const { label, kind } = FILTERS[name];
   const list = name === "node" && "node-names";
+  const placeholder = list ? "name or ID" : (PLACEHOLDERS[kind] ?? "any");
+  const size = (list || kind === "prefix") && "wide";
   const attributes = { id: `filter-${name}`, name, value, placeholder, list, autocomplete: "off", spellcheck: "false" };
   return h("label", { class: size }, h("span", label), h("input", attributes));
 }

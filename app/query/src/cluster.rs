@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 use hopscope_api::DEFAULT_ADDRESS;
+use hopscope_settings::{Config, invalid_input, is_invalid_input};
 use serde_json::Value;
 
 use crate::remote::{Parameters, Remote};
-use hopscope_settings::Config;
-use hopscope_settings::{invalid_input, is_invalid_input};
 
 pub struct Cluster {
     /// In the order of `collectors`, unless `url` names one appliance.
-    pub remotes: Vec<Remote>,
+    pub(crate) remotes: Vec<Remote>,
     unanswered: usize,
 }
 
@@ -38,12 +37,15 @@ impl Cluster {
         Ok(Self { remotes, unanswered: 0 })
     }
 
-    /// The answers, each with its collector's place. One that is down is left out, and [`Self::finish`] fails.
-    pub fn ask_each<T>(&mut self, mut ask: impl FnMut(&Remote) -> Result<T>) -> Result<Vec<(usize, T)>> {
+    /// The answers, each with its collector's index. One that is down is left out, and [`Self::finish`] fails.
+    pub(crate) fn ask_each<T>(
+        &mut self,
+        mut ask: impl FnMut(&Remote) -> Result<T>,
+    ) -> Result<Vec<(usize, T)>> {
         let mut answers = Vec::new();
-        for (place, remote) in self.remotes.iter().enumerate() {
+        for (index, remote) in self.remotes.iter().enumerate() {
             match ask(remote) {
-                Ok(answer) => answers.push((place, answer)),
+                Ok(answer) => answers.push((index, answer)),
                 Err(error) if self.remotes.len() == 1 || is_invalid_input(&error) => return Err(error),
                 Err(error) => {
                     tracing::warn!("{error:#}");
@@ -55,7 +57,7 @@ impl Cluster {
     }
 
     /// Visits up to `limit` items, newest first by the field `time`. Returns whether there may be more.
-    pub fn list(
+    pub(crate) fn list(
         &mut self,
         route: &str,
         filters: &Parameters,
@@ -66,13 +68,26 @@ impl Cluster {
         if let [only] = &self.remotes[..] {
             return only.list(route, filters, limit, String::new(), visit);
         }
-        let mut items = Vec::new();
-        let more = self.ask_each(|remote| remote.gather(route, filters, limit, String::new(), &mut items))?;
+        let (mut items, has_more) = self.gather(route, filters, limit)?;
         items.sort_by(|first, second| second[time].as_str().cmp(&first[time].as_str()));
         items.iter().take(limit).try_for_each(&mut visit)?;
-        Ok(items.len() > limit || more.iter().any(|(_, has_more)| *has_more))
+        Ok(has_more)
     }
 
+    /// Up to `limit` items from each collector, and whether there may be more than `limit` in all.
+    pub(crate) fn gather(
+        &mut self,
+        route: &str,
+        filters: &Parameters,
+        limit: usize,
+    ) -> Result<(Vec<Value>, bool)> {
+        let mut items = Vec::new();
+        let more = self.ask_each(|remote| remote.gather(route, filters, limit, String::new(), &mut items))?;
+        let has_more = items.len() > limit || more.iter().any(|(_, has_more)| *has_more);
+        Ok((items, has_more))
+    }
+
+    /// Fails if some collector gave no answer.
     pub fn finish(&self) -> Result<()> {
         let (unanswered, all) = (self.unanswered, self.remotes.len());
         anyhow::ensure!(

@@ -1,7 +1,36 @@
-//! Asks a running appliance, several collectors or a capture.
+//! Asks a running appliance, several collectors or a capture. [`open`] decides which, and gives a [`Source`].
+//! What only an appliance can answer, such as watches and declared stores, is asked of a [`Cluster`].
 
+mod appliance;
+mod capture;
 mod cluster;
+mod declared;
+mod decode;
+mod follow;
+mod history;
 mod remote;
+mod source;
+mod traffic;
+
+use std::path::Path;
+
+use anyhow::Result;
+use hopscope_settings::Config;
 
 pub use cluster::Cluster;
-pub use remote::{Parameters, Remote, filter_parameters, shown};
+pub use decode::{DecodedReport, decode};
+pub use history::History;
+pub use remote::Remote;
+pub use source::{Item, Source, Status};
+
+/// The capture, if there is one, and otherwise the appliance or the collectors that the settings name.
+pub fn open<'a>(
+    file: Option<&'a Path>,
+    ports: &'a [u16],
+    config: &'a Config,
+) -> Result<Box<dyn Source + 'a>> {
+    Ok(match file {
+        Some(file) => Box::new(capture::Capture { file, ports, config }),
+        None => Box::new(Cluster::new(config)?),
+    })
+}

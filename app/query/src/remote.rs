@@ -4,34 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use hopscope_api::DEFAULT_ADDRESS;
-use hopscope_model::{FlowFilter, MAX_PAGE, Timestamp};
+use hopscope_model::MAX_PAGE;
+use hopscope_settings::{Config, invalid_input, without_credentials};
 use serde_json::Value;
 use ureq::RequestBuilder;
 
-use hopscope_settings::invalid_input;
-use hopscope_settings::{Config, without_credentials};
-
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Parameters = [(&'static str, String)];
-
-/// What is not set is sent empty, which counts as not given.
-pub fn filter_parameters(filter: &FlowFilter, until: Option<Timestamp>) -> Vec<(&'static str, String)> {
-    vec![
-        ("src_ip", shown(&filter.src_ip)),
-        ("dst_ip", shown(&filter.dst_ip)),
-        ("src_port", shown(&filter.src_port)),
-        ("dst_port", shown(&filter.dst_port)),
-        ("protocol", shown(&filter.protocol)),
-        ("node", shown(&filter.node)),
-        ("since", shown(&filter.since)),
-        ("until", shown(&until)),
-    ]
-}
-
-pub fn shown(value: &Option<impl ToString>) -> String {
-    value.as_ref().map_or_else(String::new, ToString::to_string)
-}
 
 pub struct Remote {
     agent: ureq::Agent,
@@ -58,7 +38,7 @@ impl Remote {
         let agent = ureq::Agent::config_builder()
             .proxy(None)
             .http_status_as_error(false)
-            .timeout_global(Some(PATIENCE))
+            .timeout_global(Some(TIMEOUT))
             .build()
             .into();
         Ok(Self {
@@ -71,6 +51,15 @@ impl Remote {
 
     pub fn get(&self, route: &str, parameters: &Parameters) -> Result<Value> {
         self.read(self.prepare(self.agent.get(format!("{}{route}", self.address)), parameters).call())
+    }
+
+    /// Of a list that has a single page.
+    pub fn items(&self, route: &str) -> Result<Vec<Value>> {
+        Ok(self.items_of(&self.get(route, &[])?)?.to_vec())
+    }
+
+    pub fn items_of<'a>(&self, page: &'a Value) -> Result<&'a [Value]> {
+        Ok(page["items"].as_array().with_context(|| format!("{} did not answer with a list", self.url))?)
     }
 
     pub fn delete(&self, route: &str, parameters: &Parameters) -> Result<Value> {
@@ -138,9 +127,7 @@ impl Remote {
                 route,
                 &[filters, &[("limit", wanted.min(MAX_PAGE).to_string()), ("cursor", cursor)]].concat(),
             )?;
-            let items = page["items"]
-                .as_array()
-                .with_context(|| format!("{} did not answer with a list", self.url))?;
+            let items = self.items_of(&page)?;
             items.iter().take(wanted).try_for_each(&mut visit)?;
             wanted = wanted.saturating_sub(items.len());
             match page["next"].as_str() {

@@ -11,6 +11,8 @@ pub mod meter;
 mod pipeline;
 mod playback;
 pub mod preflight;
+pub mod probe;
+pub mod replay;
 pub mod roles;
 mod router;
 mod service;

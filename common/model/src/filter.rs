@@ -48,7 +48,7 @@ pub enum FilterKind {
 }
 
 pub struct Filter {
-    /// The parameter of a route. With hyphens for underscores, it is the flag.
+    /// The parameter of a route.
     pub name: &'static str,
     /// Its caption in the console.
     pub label: &'static str,
@@ -175,6 +175,11 @@ const U16: FilterKind = FilterKind::Number(u16::MAX as u32);
 const U32: FilterKind = FilterKind::Number(u32::MAX);
 
 impl Filter {
+    /// The commands' flag, without its two dashes.
+    pub fn flag(&self) -> String {
+        self.name.replace('_', "-")
+    }
+
     /// The names that a filter of the kind [`FilterKind::Names`] takes.
     pub fn choices(&self) -> Vec<&'static str> {
         match self.name {

@@ -31,6 +31,13 @@ pub struct Question {
     pub event: Option<EventId>,
 }
 
+impl Question {
+    pub fn of(filters: &hopscope_model::Filters, now: Timestamp) -> Self {
+        let hopscope_model::Filters { egress_port, queue_id, event, .. } = *filters;
+        Self { filter: filters.flow_filter(now), until: filters.until(now), egress_port, queue_id, event }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {

@@ -1,12 +1,12 @@
 import { get, hasSettled, poll } from "../api.js";
 import { culpritTable } from "../culprits.js";
 import { h } from "../dom.js";
+import { LISTINGS } from "../filter_table.js";
 import { count, duration } from "../format.js";
 import { flowLink, queueHref } from "../links.js";
 import { href, pick } from "../router.js";
 import { card, heading, number, quiet, refusal, table } from "../widgets.js";
 
-const FILTERS = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port", "node", "egress_port", "queue_id", "since", "until", "event"];
 const SHOWN_ANSWERS = 5;
 const SHOWN_VICTIMS = 15;
 const TITLES = { congestion: "Congestion", slow_hop: "A slow hop", drops: "Drops", steady: "Nothing changed" };
@@ -22,7 +22,7 @@ function answerCard(answer) {
 }
 
 export function why(parameters, signal) {
-  const answers = poll(5000, signal, () => get("why", { ...pick(parameters, FILTERS), limit: SHOWN_ANSWERS }, signal));
+  const answers = poll(5000, signal, () => get("why", { ...pick(parameters, LISTINGS.why), limit: SHOWN_ANSWERS }, signal));
   const render = () => [
     heading("Why", "Where the delay was added, and by whom. The worst comes first.", h("a.button", { href: href("incidents") }, "All incidents")),
     refusal(answers),

@@ -1,34 +1,106 @@
 //! `hopscope bench` and `compare`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use clap::ValueEnum;
+use clap::{Args, Subcommand, ValueEnum};
+use hopscope_bench::compare::Options;
 use hopscope_bench::{BenchName, Finding, Size};
+use hopscope_fabric::WorkloadKind;
 use hopscope_settings::Config;
 
-use crate::args::{Bench, BenchCommand, Compare};
+use crate::flags::CaptureFlags;
 use crate::output::{Printer, Style};
 
-pub fn bench(Bench { generate, names, reports, rounds }: Bench, config: &Config, style: Style) -> Result<()> {
-    if let Some(BenchCommand::Generate { file, workload, reports }) = generate {
-        return hopscope_bench::generate(&file, workload, config, reports);
-    }
-    warn_of_debug_build();
-    let by_default = BenchName::value_variants().iter().copied().filter(|name| *name != BenchName::Receive);
-    let mut printer = Printer::new(style);
-    for name in if names.is_empty() { by_default.collect() } else { names } {
-        for Finding { figures, text } in hopscope_bench::run(name, Size { reports, rounds }, config)? {
-            printer
-                .line(&figures, &format!("{:<10}{text}", figures["bench"].as_str().unwrap_or_default()))?;
-        }
-    }
-    Ok(())
+/// Measure speed, memory and key survival on this machine
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Bench {
+    #[command(subcommand)]
+    generate: Option<BenchCommand>,
+    /// The benchmarks to run [default: all, which takes a few minutes, 2 GiB of memory and 1 GiB of disk]
+    names: Vec<BenchName>,
+    /// The number of reports in each workload
+    #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(u64).range(1000..=20_000_000))]
+    reports: u64,
+    /// Each figure is the median of this many rounds
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
 }
 
-pub fn compare(arguments: Compare, config: &Config, style: Style) -> Result<()> {
-    warn_of_debug_build();
-    let mut printer = Printer::new(style);
-    let mut print = |Finding { figures, text }| Ok(printer.line(&figures, &text)?);
-    hopscope_bench::compare::run(&arguments.into_options(), config, &mut print)
+#[derive(Subcommand)]
+enum BenchCommand {
+    /// Write a workload as a capture
+    Generate {
+        /// The pcap file to write
+        file: PathBuf,
+        /// The workload to write: fat-tree or churn
+        #[arg(long, default_value = "fat-tree")]
+        workload: WorkloadKind,
+        /// The number of reports to write
+        #[arg(long, default_value_t = 3_000_000)]
+        reports: u64,
+    },
+}
+
+impl Bench {
+    pub fn run(self, config: &Config, style: Style) -> Result<()> {
+        let Self { generate, names, reports, rounds } = self;
+        if let Some(BenchCommand::Generate { file, workload, reports }) = generate {
+            return hopscope_bench::generate(&file, workload, config, reports);
+        }
+        warn_of_debug_build();
+        let by_default =
+            BenchName::value_variants().iter().copied().filter(|name| *name != BenchName::Receive);
+        let mut printer = Printer::new(style);
+        for name in if names.is_empty() { by_default.collect() } else { names } {
+            for Finding { figures, text } in hopscope_bench::run(name, Size { reports, rounds }, config)? {
+                printer.line(
+                    &figures,
+                    &format!("{:<10}{text}", figures["bench"].as_str().unwrap_or_default()),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Measure the DTA pipeline against the XDP baseline, on the same traffic
+///
+/// It needs root.
+#[derive(Args)]
+pub struct Compare {
+    /// A pcap or pcapng file to use in place of a workload, or - for standard input
+    #[arg(conflicts_with_all = ["workload", "flows", "reports", "warm_up", "sweep"])]
+    file: Option<PathBuf>,
+    /// The traffic to generate: fat-tree or churn
+    #[arg(long, default_value = "fat-tree", conflicts_with = "sweep")]
+    workload: WorkloadKind,
+    /// The number of flows in the workload; with --sweep, the most [default: 5000 in fat-tree, otherwise 1000000]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    flows: Option<u32>,
+    /// The number of reports to measure [default: 10000000; with --sweep, 500000 for each bar]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000_000_000))]
+    reports: Option<u64>,
+    /// The number of reports to send before measuring [default: until every flow is known, and in churn until flows expire]
+    #[arg(long, value_name = "N", conflicts_with = "sweep", value_parser = clap::value_parser!(u64).range(..=10_000_000_000))]
+    warm_up: Option<u64>,
+    /// Vary hops, flows, fields, event rate and filtering, and write a page of charts
+    #[arg(long, value_name = "OUT.html", num_args = 0..=1, default_missing_value = "compare.html")]
+    sweep: Option<PathBuf>,
+    #[command(flatten)]
+    capture: CaptureFlags,
+}
+
+impl Compare {
+    pub fn run(self, config: &Config, style: Style) -> Result<()> {
+        let Self { file, workload, flows, reports, warm_up, sweep, capture } = self;
+        let options = Options { file, ports: capture.ports, workload, flows, reports, warm_up, sweep };
+        warn_of_debug_build();
+        let mut printer = Printer::new(style);
+        let mut print = |Finding { figures, text }| Ok(printer.line(&figures, &text)?);
+        hopscope_bench::compare::run(&options, config, &mut print)
+    }
 }
 
 fn warn_of_debug_build() {

@@ -1,20 +1,21 @@
 //! `hopscope config check` and `config show`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
 use hopscope_runtime::preflight::{self, Role};
+use hopscope_settings::{Config, Sources};
 use serde_json::json;
 
 use crate::output::{Printer, Style};
-use hopscope_settings::Config;
 
+/// Check the settings, or print them
 #[derive(Subcommand)]
 pub enum Command {
     /// Say whether a start would accept the settings, without opening a port or writing a file
     Check {
-        /// [default: that of --config]
+        /// A TOML file of settings [default: that of --config]
         file: Option<PathBuf>,
         /// The command that this host will run [default: run, and what can be said of the other roles from here]
         #[arg(long = "for", value_name = "COMMAND")]
@@ -22,19 +23,17 @@ pub enum Command {
     },
     /// Print the settings that result from the defaults, the file, the environment and --set, without secrets
     Show {
-        /// [default: that of --config]
+        /// A TOML file of settings [default: that of --config]
         file: Option<PathBuf>,
     },
 }
 
 impl Command {
-    pub fn file(&self) -> Option<&Path> {
+    pub fn adjust(&self, sources: &mut Sources) {
         let (Self::Check { file, .. } | Self::Show { file }) = self;
-        file.as_deref()
-    }
-
-    pub fn uses_sinks(&self) -> bool {
-        !matches!(self, Self::Check { role: Some(Role::Reporter | Role::Translator), .. })
+        sources.file = file.clone().or(sources.file.take());
+        sources.uses_sinks =
+            !matches!(self, Self::Check { role: Some(Role::Reporter | Role::Translator), .. });
     }
 
     pub fn run(&self, mut config: Config, style: Style) -> Result<()> {

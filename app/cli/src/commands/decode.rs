@@ -1,128 +1,36 @@
-//! `hopscope decode`: a line for each report or packet that carries telemetry, in the device's own units.
+//! `hopscope decode`.
 
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
-use std::net::IpAddr;
+use std::path::PathBuf;
 
 use anyhow::Result;
-use hopscope_model::{FlowKey, Timestamp, drop_reasons};
-use hopscope_reporter::Formats;
-use hopscope_reporter::capture::CapturedReport;
-use hopscope_wire::Refusal;
-use hopscope_wire::int::{Hop, Report, ReportError, Source};
-use serde::Serialize;
-
-use crate::args::Decode;
-use crate::output::{Printer, Style, Table};
-use hopscope_runtime::Playback;
+use clap::Args;
 use hopscope_settings::Config;
 
-/// Rejections are listed for this many pairs of sender and cause, and only counted past that.
-const MAX_LISTED: usize = 100;
+use crate::flags::CaptureFlags;
+use crate::output::{Printer, Style, Table};
 
-#[derive(Serialize)]
-struct Line {
-    frame: u64,
-    #[serde(flatten)]
-    flow: Option<FlowKey>,
-    hops: Vec<Hop>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hole_at: Option<usize>,
-    time: Timestamp,
-    sender: IpAddr,
-    /// This and the sequence number are the report's, and a data packet has neither.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sequence: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    header: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    carrier: Option<&'static str>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    postcard: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    congested: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    dropped: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    drop_reason: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stack_unread: Option<&'static str>,
+/// Print each report of a capture
+///
+/// Values are in the device's own units. A terminal gets a table. A file or a pipe gets JSON lines, which hold
+/// every field.
+#[derive(Args)]
+pub struct Decode {
+    /// A pcap or pcapng file, or - for standard input
+    file: PathBuf,
+    /// Print the table even to a file or a pipe
+    #[arg(long)]
+    table: bool,
+    #[command(flatten)]
+    capture: CaptureFlags,
 }
 
-impl Line {
-    fn new(captured: &CapturedReport<'_>, source: Option<Source>, report: &Report<'_>) -> Self {
-        let (hops, code) = (report.hops(), report.local_hop().and_then(|hop| hop.drop_reason));
-        Self {
-            frame: captured.frame,
-            flow: report.packet.map(|_| report.flow),
-            hole_at: report.hole_at(&hops),
-            hops: hops.into_vec(),
-            time: captured.time,
-            sender: captured.sender,
-            version: source.map(|source| source.version.name()),
-            sequence: source.map(|source| source.sequence),
-            header: report.inband.map(|inband| inband.protocol.name()),
-            carrier: report.inband.map(|inband| inband.carrier.name()),
-            postcard: report.is_postcard(),
-            congested: report.flags.congested,
-            dropped: report.flags.dropped,
-            drop_reason: code.filter(|_| report.flags.dropped).map(drop_reasons::name),
-            stack_unread: report.stack_fault.map(Refusal::name),
-        }
+impl Decode {
+    pub fn run(self, config: &Config, style: Style) -> Result<()> {
+        let style = if self.table || std::io::stdout().is_terminal() { style } else { Style::Json };
+        let mut printer = Printer::new(style);
+        hopscope_query::decode(&self.file, &self.capture.ports, config, |reports| {
+            Ok(printer.rows(Table::Reports, reports)?)
+        })
     }
-}
-
-#[derive(Default)]
-struct Rejections {
-    /// The cause, the first frame and the count.
-    listed: BTreeMap<(IpAddr, &'static str), (ReportError, u64, u64)>,
-    unlisted: u64,
-}
-
-impl Rejections {
-    fn count(&mut self, captured: &CapturedReport<'_>, cause: ReportError) {
-        let key = (captured.sender, cause.name());
-        if self.listed.len() < MAX_LISTED || self.listed.contains_key(&key) {
-            self.listed.entry(key).or_insert((cause, captured.frame, 0)).2 += 1;
-        } else {
-            self.unlisted += 1;
-        }
-    }
-
-    fn warn(self) {
-        for ((sender, name), (cause, frame, count)) in self.listed {
-            tracing::warn!("rejected {count} from {sender}, first in frame {frame}, as {name}: {cause}");
-        }
-        if self.unlisted > 0 {
-            tracing::warn!("rejected {} more from other senders", self.unlisted);
-        }
-    }
-}
-
-pub fn decode(arguments: &Decode, config: &Config, style: Style) -> Result<()> {
-    let mut playback = Playback::open(&arguments.file, &arguments.capture.ports, config, true)?;
-    // Only the JSON holds every field, so that is what a file or a pipe gets.
-    let style = if arguments.table || std::io::stdout().is_terminal() { style } else { Style::Json };
-    let (mut printer, mut rejections, mut lines) = (Printer::new(style), Rejections::default(), Vec::new());
-    let formats = Formats::new(&config.reporter);
-    loop {
-        let has_more = playback.read_more(|captured| {
-            let mut reports = Vec::new();
-            let source = captured.parse(formats.of(captured.sender), |report| match report {
-                Ok(report) => reports.push(report),
-                Err(cause) => rejections.count(&captured, cause),
-            });
-            lines.extend(reports.iter().map(|report| Line::new(&captured, source, report)));
-        })?;
-        lines.drain(..).try_for_each(|line| printer.row(Table::Reports, &line))?;
-        printer.flush()?;
-        if !has_more {
-            break;
-        }
-    }
-    playback.finish();
-    rejections.warn();
-    Ok(())
 }

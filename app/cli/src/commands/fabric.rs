@@ -1,23 +1,40 @@
 //! `hopscope fabric`: the simulated network as a source of reports for something else.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
+use clap::{ArgGroup, Args};
 use hopscope_model::Span;
 use hopscope_runtime::simulation::{self, Truth};
 use hopscope_settings::Config;
 
-use crate::args::Fabric;
-
 const CAPTURE_DURATION: Span = Span::from_secs(30);
 
-pub fn fabric(Fabric { send, write, duration, truth }: &Fabric, config: &Config) -> Result<()> {
-    let truth = &mut Truth::create(truth.as_deref())?;
-    if let Some(address) = send {
-        return simulation::send(address, *duration, config, truth);
+/// Send the simulated network's reports to an address, or write them to a capture
+#[derive(Args)]
+#[command(group(ArgGroup::new("destination").required(true)))]
+pub struct Fabric {
+    /// Send the reports in real time to this UDP address
+    #[arg(long, value_name = "HOST:PORT", group = "destination")]
+    send: Option<String>,
+    /// Write the reports to this capture
+    #[arg(long, value_name = "FILE.pcap", group = "destination")]
+    write: Option<PathBuf>,
+    /// How much time to simulate [default: 30s for a capture; until stopped when sending]
+    #[arg(long)]
+    duration: Option<Span>,
+    /// Write the incidents that the simulation staged to this file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    truth: Option<PathBuf>,
+}
+
+impl Fabric {
+    pub fn run(self, config: &Config) -> Result<()> {
+        let truth = &mut Truth::create(self.truth.as_deref())?;
+        if let Some(address) = &self.send {
+            return simulation::send(address, self.duration, config, truth);
+        }
+        let file = self.write.context("no destination")?;
+        simulation::write(&file, self.duration.unwrap_or(CAPTURE_DURATION), config, truth)
     }
-    simulation::write(
-        write.as_deref().context("no destination")?,
-        duration.unwrap_or(CAPTURE_DURATION),
-        config,
-        truth,
-    )
 }

@@ -1,82 +1,67 @@
-//! `hopscope probe`: UDP packets with an empty IOAM trace, for the routers on their way to fill.
+//! `hopscope probe`.
 
-use std::io::ErrorKind;
-use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result};
-use hopscope_reporter::probe;
+use anyhow::Result;
+use clap::Args;
+use hopscope_model::Span;
+use hopscope_runtime::probe;
+use hopscope_wire::int::ioam::MAX_PROBE_HOPS;
 use serde_json::json;
 
-use crate::args::Probe;
 use crate::output::{Printer, Style};
-use hopscope_runtime::StopSignal;
-use hopscope_settings::invalid_input;
 
-/// The longest sleep, so that a signal is soon noticed.
-const NAP: Duration = Duration::from_millis(100);
-/// After a stall, no more than this is made up for, or the probes themselves would fill a queue.
-const LONGEST_CATCH_UP: Duration = Duration::from_millis(20);
-
-pub fn probe(arguments: &Probe, style: Style) -> Result<()> {
-    let destination = resolve(&arguments.destination, arguments.port)?;
-    let open = |flow: u16| {
-        let port = arguments.src_port.map_or(Some(0), |first| first.checked_add(flow));
-        let port = port.ok_or_else(|| invalid_input("--src-port and --flows go past port 65535"))?;
-        probe::open(port, arguments.namespace, arguments.hops).map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied => invalid_input("sending an IOAM trace needs root or CAP_NET_RAW"),
-            _ => invalid_input(format!("cannot send from IPv6 UDP port {port}: {error}")),
-        })
-    };
-    let sockets = (0..arguments.flows).map(open).collect::<Result<Vec<_>>>()?;
-    let (stop, start, payload) = (StopSignal::install()?, Instant::now(), vec![0; arguments.size.into()]);
-    tracing::info!(
-        "sending {} probes a second to {destination}, in IOAM namespace {}",
-        arguments.rate,
-        arguments.namespace
-    );
-
-    let (mut sent, mut failed, mut due) = (0_u64, 0_u64, start);
-    while !stop.is_set()
-        && arguments.count.is_none_or(|count| sent + failed < count)
-        && arguments.duration.is_none_or(|duration| start.elapsed() < duration.into())
-    {
-        let now = Instant::now();
-        if now < due {
-            std::thread::sleep(NAP.min(due - now));
-            continue;
-        }
-        due = due.max(now - LONGEST_CATCH_UP.min(now - start)) + Duration::from_secs(1) / arguments.rate;
-        match sockets[(sent + failed) as usize % sockets.len()].send_to(&payload, destination) {
-            Ok(_) => sent += 1,
-            Err(error) if sent == 0 => {
-                return Err(error).with_context(|| format!("cannot send to {destination}"));
-            }
-            // A route that has gone may come back.
-            Err(error) => {
-                if failed == 0 {
-                    tracing::warn!("cannot send to {destination}: {error}");
-                }
-                failed += 1;
-            }
-        }
-    }
-    let text = format!("Probes: {sent} sent, {failed} refused by this host.");
-    Ok(Printer::new(style).line(&json!({"type": "probes", "sent": sent, "failed": failed}), &text)?)
+/// Send IPv6 packets with an empty IOAM trace, for Linux routers to fill
+///
+/// It needs root or CAP_NET_RAW. `hopscope run --interface` reads the filled traces at the destination.
+#[derive(Args)]
+pub struct Probe {
+    /// An IPv6 address or a name, or either with a port, as in [2001:db8::1]:5001
+    destination: String,
+    /// The destination's UDP port
+    #[arg(long, default_value_t = 5001, value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+    /// The first flow's UDP source port [default: any]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    src_port: Option<u16>,
+    /// Spread the probes over this many source ports, and so over equal-cost paths
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=512))]
+    flows: u16,
+    /// Send this many probes a second, over all flows
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    rate: u32,
+    /// Stop after this many probes [default: when interrupted]
+    #[arg(long, short, value_name = "N")]
+    count: Option<u64>,
+    /// Stop after this long, such as 10s
+    #[arg(long)]
+    duration: Option<Span>,
+    /// The size of each probe's UDP payload
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    size: u16,
+    /// The IOAM namespace that the routers know
+    #[arg(long, value_name = "ID", default_value_t = 123)]
+    namespace: u16,
+    /// Leave room for this many routers; above 10, without their timestamps
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_PROBE_HOPS)))]
+    hops: u8,
 }
 
-fn resolve(destination: &str, port: u16) -> Result<SocketAddr> {
-    let found = destination
-        .to_socket_addrs()
-        .or_else(|_| (destination.trim_matches(['[', ']']), port).to_socket_addrs());
-    let is_ipv6 = |address: &SocketAddr| match address {
-        SocketAddr::V6(address) => Ipv6Addr::to_ipv4_mapped(address.ip()).is_none(),
-        SocketAddr::V4(_) => false,
-    };
-    found
-        .map_err(|error| invalid_input(format!("cannot find `{destination}`: {error}")))?
-        .find(is_ipv6)
-        .ok_or_else(|| {
-            invalid_input(format!("`{destination}` has no IPv6 address, and IOAM traces travel only in IPv6"))
-        })
+impl Probe {
+    pub fn run(self, style: Style) -> Result<()> {
+        let Self { destination, port, src_port, flows, rate, count, duration, size, namespace, hops } = self;
+        let options = probe::Options {
+            destination,
+            port,
+            src_port,
+            flows,
+            rate,
+            count,
+            duration,
+            size,
+            namespace,
+            hops,
+        };
+        let (sent, failed) = probe::run(&options)?;
+        let text = format!("Probes: {sent} sent, {failed} refused by this host.");
+        Ok(Printer::new(style).line(&json!({"type": "probes", "sent": sent, "failed": failed}), &text)?)
+    }
 }

@@ -23,31 +23,38 @@ pub enum Style {
 pub struct Printer {
     out: BufWriter<io::Stdout>,
     style: Style,
-    has_heading: bool,
+    rows: usize,
 }
 
 impl Printer {
     pub fn new(style: Style) -> Self {
-        Self { out: BufWriter::with_capacity(1 << 16, io::stdout()), style, has_heading: false }
+        Self { out: BufWriter::with_capacity(1 << 16, io::stdout()), style, rows: 0 }
     }
 
     pub fn row(&mut self, table: Table, item: &impl Serialize) -> io::Result<()> {
+        self.rows += 1;
         self.either(item, |printer, item| {
-            if !std::mem::replace(&mut printer.has_heading, true) {
+            if printer.rows == 1 {
                 writeln!(printer.out, "{}", table.heading())?;
             }
             writeln!(printer.out, "{}", table.row(item).trim_end())
         })
     }
 
+    /// A batch, which the reader gets at once.
+    pub fn rows(&mut self, table: Table, items: &[impl Serialize]) -> io::Result<()> {
+        items.iter().try_for_each(|item| self.row(table, item))?;
+        self.flush()
+    }
+
+    pub fn rows_printed(&self) -> usize {
+        self.rows
+    }
+
     pub fn ledger(&mut self, statement: &impl Serialize) -> io::Result<()> {
         self.either(statement, |printer, statement| {
-            write!(
-                printer.out,
-                "{}{}",
-                if printer.has_heading { "\n" } else { "" },
-                ledger::render(statement)
-            )
+            let gap = if printer.rows > 0 { "\n" } else { "" };
+            write!(printer.out, "{gap}{}", ledger::render(statement))
         })?;
         self.flush()
     }

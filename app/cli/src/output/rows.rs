@@ -1,6 +1,8 @@
-//! The tables of reports, flows and events. Widths are fixed, so that rows can stream.
+//! The tables of reports, flows and events. Widths are fixed so that rows can stream, which rules out
+//! the table libraries: they measure every row before they print the first.
 
 use hopscope_model::{FlowKey, Span};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::text;
@@ -60,20 +62,7 @@ impl Table {
 }
 
 pub(super) fn flow(fields: &Value) -> String {
-    let address = |key: &str| fields[key].as_str()?.parse().ok();
-    let number = |key: &str| fields[key].as_u64();
-    let key = || {
-        let ports = (number("src_port")? as u16, number("dst_port")? as u16);
-        let key = FlowKey::new(
-            address("src_ip")?,
-            address("dst_ip")?,
-            number("protocol")? as u8,
-            ports.0,
-            ports.1,
-        )?;
-        Some(key.with_vlan(number("vlan").unwrap_or(0) as u16).with_vni(number("vni").map(|vni| vni as u32)))
-    };
-    key().map_or_else(|| "-".to_owned(), |key| key.to_string())
+    FlowKey::deserialize(fields).map_or_else(|_| "-".to_owned(), |key| key.to_string())
 }
 
 fn latency(nanoseconds: &Value) -> String {

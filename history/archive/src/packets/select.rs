@@ -26,6 +26,15 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn of(filters: &hopscope_model::Filters, now: Timestamp) -> Self {
+        Self {
+            filter: filters.flow_filter(now),
+            vlan: filters.vlan,
+            vni: filters.vni,
+            until: filters.until(now),
+        }
+    }
+
     fn matches(&self, flow: &FlowKey) -> bool {
         self.filter.matches_key(flow)
             && self.vlan.is_none_or(|vlan| flow.vlan().unwrap_or(0) == vlan)

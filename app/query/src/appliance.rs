@@ -1,0 +1,130 @@
+//! Answers from a running appliance, or from several collectors, over the HTTP API.
+
+use anyhow::{Context, Result};
+use hopscope_api::Names;
+use hopscope_model::{Filters, MAX_PAGE, Timestamp};
+use hopscope_settings::{invalid_input, is_invalid_input};
+use hopscope_sketches::Rank;
+use hopscope_wire::orders::Watch;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+use crate::history::{History, Journal};
+use crate::remote::Remote;
+use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
+
+const WATCHES: &str = "/api/v1/watches";
+
+impl Source for Cluster {
+    fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
+        // A flow that a new collector has taken over lingers at the old one, first seen earlier.
+        let (is_merged, mut seen) = (self.remotes.len() > 1, std::collections::HashSet::new());
+        self.list("/api/v1/flows", &filters.parameters(), limit, "first_seen", |flow| {
+            if is_merged && !seen.insert(flow["flow"].to_string()) { Ok(()) } else { visit(Item::Json(flow)) }
+        })
+    }
+
+    fn events(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
+        self.list("/api/v1/events", &filters.parameters(), limit, "time", |event| visit(Item::Json(event)))
+    }
+
+    fn packets(&mut self, filters: &Filters, limit: usize, visit: Visitor<Value>) -> Result<bool> {
+        let (mut packets, has_more) = self.gather("/api/v1/packets", &filters.parameters(), limit)?;
+        packets.sort_by(|first, second| first["time"].as_str().cmp(&second["time"].as_str()));
+        packets.into_iter().take(limit).try_for_each(visit)?;
+        Ok(has_more)
+    }
+
+    /// Of several collectors, one gets all the sketches. The others have no epoch, and refuse `at`.
+    fn traffic(&mut self, filters: &Filters, rank: Rank, limit: usize) -> Result<Value> {
+        let (mut parameters, mut refusal) = (filters.parameters(), None);
+        parameters.push(("by", if rank == Rank::Bytes { "bytes" } else { "packets" }.to_owned()));
+        parameters.push(("limit", MAX_PAGE.min(limit).to_string()));
+        let answers = self.ask_each(|remote| match remote.get("/api/v1/traffic", &parameters) {
+            Err(error) if filters.at.is_some() && is_invalid_input(&error) => {
+                refusal = Some(error);
+                Ok(Value::Null)
+            }
+            outcome => Ok(outcome?["answer"].take()),
+        })?;
+        self.finish()?;
+        let answers = answers.into_iter().map(|(_, answer)| answer).filter(|answer| !answer.is_null());
+        match (answers.max_by(|first, second| first["end"].as_str().cmp(&second["end"].as_str())), refusal) {
+            (None, Some(refusal)) => Err(refusal),
+            (latest, _) => latest.context(
+                "no traffic has been counted yet: give the reporters `--set traffic.enabled=true`, and wait for an epoch to end",
+            ),
+        }
+    }
+
+    fn status(&mut self) -> Result<Vec<Status>> {
+        let are_several = self.remotes.len() > 1;
+        let answers = self.ask_each(|remote| {
+            let (ledger, health) = (remote.get("/api/v1/ledger", &[])?, remote.get("/healthz", &[])?);
+            Ok(Status {
+                url: are_several.then(|| remote.url.clone()),
+                ledger,
+                problems: Vec::deserialize(&health["problems"]).unwrap_or_default(),
+                is_failing: health["status"] == "failing",
+            })
+        })?;
+        Ok(answers.into_iter().map(|(_, status)| status).collect())
+    }
+
+    fn into_history(mut self: Box<Self>, mut names: Names) -> Result<History> {
+        let mut now = Timestamp(0);
+        let answers = self
+            .ask_each(|remote| Ok((remote.get("/api/v1/status", &[])?, remote.get("/api/v1/names", &[])?)))?;
+        for (_, (status, theirs)) in answers {
+            now = now.max(Timestamp::deserialize(&status["time"]).context("the appliance gave no time")?);
+            names = names.with_defaults_from_json(&theirs);
+        }
+        Ok(History { journal: Journal::Remote(*self), now, names })
+    }
+
+    fn finish(&self) -> Result<()> {
+        Cluster::finish(self)
+    }
+}
+
+impl Cluster {
+    pub fn watches(&mut self) -> Result<Vec<Watch>> {
+        self.distinct_watches(|remote| remote.items(WATCHES))
+    }
+
+    pub fn add_watch(&mut self, watch: Watch) -> Result<Vec<Watch>> {
+        let watch = watch.checked().map_err(invalid_input)?;
+        self.distinct_watches(|remote| Ok(vec![remote.post(WATCHES, &watch)?]))
+    }
+
+    pub fn remove_watch(&mut self, name: &str) -> Result<Vec<Watch>> {
+        self.distinct_watches(|remote| Ok(vec![remote.delete(WATCHES, &[("name", name.to_owned())])?]))
+    }
+
+    fn distinct_watches(&mut self, ask: impl FnMut(&Remote) -> Result<Vec<Value>>) -> Result<Vec<Watch>> {
+        let mut watches = Vec::new();
+        for item in self.ask_each(ask)?.into_iter().flat_map(|(_, items)| items) {
+            let watch = Watch::deserialize(item)?;
+            if !watches.contains(&watch) {
+                watches.push(watch);
+            }
+        }
+        Ok(watches)
+    }
+
+    /// Newest first, each with the `url` to download it from.
+    pub fn incident_files(&mut self) -> Result<Vec<Value>> {
+        let (route, mut files) = ("/api/v1/incident-files", Vec::new());
+        self.ask_each(|remote| {
+            for mut file in remote.items(route)? {
+                let name = file["name"].as_str().context("an incident file has no name")?;
+                file["url"] = format!("{}{route}/{name}", remote.url).into();
+                files.push(file);
+            }
+            Ok(())
+        })?;
+        files.sort_by(|first, second| second["time"].as_str().cmp(&first["time"].as_str()));
+        Ok(files)
+    }
+}

@@ -1,0 +1,137 @@
+//! Answers from a capture, which is run through the pipeline for each question.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use hopscope_api::Names;
+use hopscope_archive::Selection;
+use hopscope_collector::FlowScan;
+use hopscope_explain::History as _;
+use hopscope_model::{Filters, MAX_PAGE, Span, Timestamp, When};
+use hopscope_runtime::{Builder, Pipeline, Playback, Runtime};
+use hopscope_settings::{Config, invalid_input};
+use hopscope_sketches::Rank;
+use hopscope_wire::orders::Watch;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::history::{History, Journal};
+use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
+use crate::traffic;
+
+pub struct Capture<'a> {
+    pub file: &'a Path,
+    /// The report ports. If there are none, they are found from the traffic.
+    pub ports: &'a [u16],
+    pub config: &'a Config,
+}
+
+impl Capture<'_> {
+    fn replay(&self, builder: Builder) -> Result<Runtime<Pipeline>> {
+        let playback = Playback::open(self.file, self.ports, self.config, false)?;
+        let mut runtime = builder.without_recorder().build()?;
+        playback.play(&mut runtime.engine)?;
+        Ok(runtime)
+    }
+
+    /// Into a temporary folder, since a capture may hold more than memory does.
+    fn replay_to_disk(&self, builder: Builder) -> Result<Runtime<Pipeline>> {
+        let runtime = self.replay(builder.history(hopscope_runtime::History::Temporary))?;
+        runtime.storage()?.flush()?;
+        Ok(runtime)
+    }
+
+    fn journal(&self) -> Result<(Journal, Timestamp)> {
+        let config = Config { watch: Default::default(), ..self.config.clone() };
+        let runtime = self.replay_to_disk(Builder::offline(&config))?;
+        let end = runtime.engine.now();
+        Ok((Journal::Replayed(runtime.into()), end))
+    }
+}
+
+impl Source for Capture<'_> {
+    fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
+        // The flows of a capture are all that it holds, however long before its end they fell silent.
+        let mut config = self.config.clone();
+        config.detect.expiry.get_or_insert(Span(u64::MAX));
+        let pipeline = self.replay(Builder::offline(&config))?.engine;
+        if !filters.admits_live_flows() {
+            return Ok(false);
+        }
+        let filter = filters.flow_filter(pipeline.now());
+        let mut scan = FlowScan::new(&filter, limit, None).context("a scan with no cursor")?;
+        while pipeline.collector.scan_flows(&mut scan) {}
+        let page = scan.into_page();
+        page.items.iter().try_for_each(|flow| visit(Item::Flow(flow)))?;
+        Ok(page.next.is_some())
+    }
+
+    fn events(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
+        let events = if let Some(When::Ago(_)) = filters.until {
+            // Which events are the newest of the period is known only at the capture's end.
+            let (mut journal, end) = self.journal()?;
+            journal.events(&filters.event_query(end), limit + 1)?.into()
+        } else {
+            // `since` may count back from the capture's end, so it is applied once that is known.
+            let wanted = Filters { since: None, ..filters.clone() }.event_query(Timestamp::NEVER);
+            let newest = Arc::new(Mutex::new(VecDeque::new()));
+            let builder = Builder::offline(self.config).subscribe({
+                let newest = newest.clone();
+                move |events| {
+                    let mut newest = newest.lock();
+                    for event in events.iter().filter(|event| wanted.matches(event)) {
+                        newest.push_front(event.clone());
+                    }
+                    newest.truncate(limit + 1);
+                }
+            });
+            let filter = filters.flow_filter(self.replay(builder)?.engine.now());
+            let mut newest = std::mem::take(&mut *newest.lock());
+            newest.retain(|event| filter.matches_time(event.time));
+            newest
+        };
+        events.iter().take(limit).try_for_each(|event| visit(Item::Event(event)))?;
+        Ok(events.len() > limit)
+    }
+
+    fn packets(&mut self, filters: &Filters, limit: usize, visit: Visitor<Value>) -> Result<bool> {
+        let (mut config, flows) = (self.config.clone(), filters.flow_filter(Timestamp::NEVER));
+        if flows.selects_flows() || config.watch.flows.is_empty() {
+            config.watch.flows = vec![Watch::of(String::new(), &flows).checked().map_err(invalid_input)?];
+        }
+        let runtime = self.replay_to_disk(Builder::offline(&config).without_journal())?;
+        let (archive, selection) =
+            (&runtime.storage()?.archive, Selection::of(filters, runtime.engine.now()));
+        let (mut cursor, mut wanted) = (Some(Default::default()), limit);
+        while let Some(start) = cursor.filter(|_| wanted > 0) {
+            let (page, next) = archive.packets.packets(&selection, wanted.min(100 * MAX_PAGE), start)?;
+            page.iter().try_for_each(|packet| visit(serde_json::to_value(packet)?))?;
+            (cursor, wanted) = (next, wanted.saturating_sub(page.len()));
+        }
+        Ok(cursor.is_some())
+    }
+
+    fn traffic(&mut self, filters: &Filters, rank: Rank, limit: usize) -> Result<Value> {
+        if filters.at.is_some() {
+            return Err(invalid_input("--at: a capture is counted as a whole, and has no epochs"));
+        }
+        let report = traffic::count(self.file, self.ports, self.config)?;
+        Ok(serde_json::to_value(report.narrowed(&filters.flow_filter(Timestamp::NEVER), rank, limit))?)
+    }
+
+    fn status(&mut self) -> Result<Vec<Status>> {
+        let ledger = self.replay(Builder::offline(self.config))?.engine.ledger();
+        Ok(vec![Status { ledger: serde_json::to_value(ledger.statement())?, ..Status::default() }])
+    }
+
+    fn into_history(self: Box<Self>, names: Names) -> Result<History> {
+        let (journal, now) = self.journal()?;
+        Ok(History { journal, now, names })
+    }
+
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
+}

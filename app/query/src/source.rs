@@ -1,0 +1,55 @@
+//! The questions that both an appliance and a capture answer.
+
+use anyhow::Result;
+use hopscope_api::Names;
+use hopscope_model::{Event, Filters, FlowSummary};
+use hopscope_sketches::Rank;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::history::History;
+
+/// One item of a listing. Each variant serializes to the JSON that the API gives.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Item<'a> {
+    Json(&'a Value),
+    Flow(&'a FlowSummary),
+    Event(&'a Event),
+}
+
+pub type Visitor<'a, T> = &'a mut dyn FnMut(T) -> Result<()>;
+pub type ItemVisitor<'a> = &'a mut dyn FnMut(Item<'_>) -> Result<()>;
+
+#[derive(Default)]
+pub struct Status {
+    /// Set if it is one of several collectors.
+    pub url: Option<String>,
+    pub ledger: Value,
+    pub problems: Vec<String>,
+    pub is_failing: bool,
+}
+
+/// A listing visits up to `limit` items, and returns whether there may be more.
+pub trait Source {
+    /// Newest first.
+    fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool>;
+
+    /// Newest first.
+    fn events(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool>;
+
+    /// Oldest first.
+    fn packets(&mut self, filters: &Filters, limit: usize, visit: Visitor<Value>) -> Result<bool>;
+
+    /// An appliance's epoch, or the whole of a capture.
+    fn traffic(&mut self, filters: &Filters, rank: Rank, limit: usize) -> Result<Value>;
+
+    /// One for each collector.
+    fn status(&mut self) -> Result<Vec<Status>>;
+
+    /// `names` take precedence over an appliance's own.
+    fn into_history(self: Box<Self>, names: Names) -> Result<History>;
+
+    /// Fails if the answers were incomplete, because some collector gave none.
+    fn finish(&self) -> Result<()>;
+}
