@@ -25,3 +25,4 @@ pub use kernel::check_interface;
 pub use live_flows::LiveFlows;
 pub use replay::Replay;
 pub use setup::{SenderFormat, Setup};
+pub use shared::REFUSALS;

@@ -91,7 +91,7 @@ class Client:
         return self._findings("incidents", limit=limit, **filters)
 
     def paths_at(
-        self, at: types.When, limit: int = 100, **filters: Unpack[types.FlowFilters]
+        self, at: types.When, limit: int = 100, **filters: Unpack[types.PathFilters]
     ) -> list[types.Event]:
         """For each flow that was live then, the `flow_path` event that stood."""
         return self._findings("paths", at=at, limit=limit, **filters)

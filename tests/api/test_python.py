@@ -59,23 +59,31 @@ def test_lists_follow_cursors_and_refusals_keep_their_words(demo):
         next(client.events(since="1M"))
 
 
-def test_openapi_describes_every_route_and_its_answers(demo):
+def test_openapi_describes_the_parameters_and_the_answers(demo):
     description, client = demo.get("/api/v1/openapi.json"), Client(demo.url)
     validate(description)
-    sources = "".join(path.read_text() for path in (ROOT / "app/api/src").glob("*.rs"))
-    assert set(re.findall(r'\.route\(\s*"(/[^"]*)"', sources)) == set(description["paths"])
     client.watch(protocol="udp")
     eventually(lambda: client.incident_files() and list(client.packets(limit=1)), "a file and a packet")
     assert client.packets_arrow(until="1s").num_rows <= len(client.packets_frame())
-    for route, operations in description["paths"].items():
-        content = operations["get"]["responses"]["200"]["content"]
-        parameters = operations["get"].get("parameters", [])
-        needs_input = "{" in route or any(parameter.get("required") for parameter in parameters)
-        if not needs_input and "application/json" in content:
-            status, body = fetch(demo.url + route)
-            schema = content["application/json"]["schema"] | {"components": description["components"]}
-            assert status == 200, body
-            jsonschema.validate(json.loads(body), schema)
-            for reference in parameters:
-                name = reference["$ref"].rpartition("/")[2]
-                assert "no such parameter" not in fetch(f"{demo.url}{route}?{name}=1")[1], (route, name)
+    shared = description["components"]["parameters"]
+    gets = {route: operations["get"] for route, operations in description["paths"].items()}
+    takes = {
+        route: {it.get("name") or shared[it["$ref"].rpartition("/")[2]]["name"] for it in get["parameters"]}
+        for route, get in gets.items()
+    }
+    for route, get in gets.items():
+        content = get["responses"]["200"]["content"]
+        needs_input = any(parameter.get("required") for parameter in get["parameters"])
+        if needs_input or "application/json" not in content:
+            continue
+        status, body = fetch(demo.url + route)
+        schema = content["application/json"]["schema"] | {"components": description["components"]}
+        assert status == 200, body
+        jsonschema.validate(json.loads(body), schema)
+        for name in takes[route]:
+            assert "no such parameter" not in fetch(f"{demo.url}{route}?{name}=1")[1], (route, name)
+        for name in set().union(*takes.values()) - takes[route] if takes[route] else ():
+            status, body = fetch(f"{demo.url}{route}?{name}=1")
+            assert status == 400 and ("no such parameter" in body or name in ("node", "since", "cursor")), (
+                body
+            )

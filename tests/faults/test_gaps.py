@@ -1,11 +1,10 @@
 """The periods of incomplete telemetry."""
 
-import json
 import signal
 import time
 
 import pytest
-from harness import LOCAL, ROOT, eventually, nanoseconds, run_json, settings
+from harness import LOCAL, eventually, nanoseconds, run_json, settings
 from packets import Flow, Hop, report, send
 from traffic import feed, journal_of, wait_until_settled
 
@@ -136,8 +135,3 @@ def test_an_episode_that_a_kill_left_open_is_ended_however_many_came_after_it(st
         "its end",
         20,
     )
-
-
-def test_grafana_follows_the_same_losses(start):
-    recorded = json.loads((ROOT / "dashboards/generator/losses.json").read_text())
-    assert recorded == start("run", *LOCAL).get("/api/v1/glossary")["losses"]

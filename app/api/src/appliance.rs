@@ -5,11 +5,11 @@ use std::sync::Arc;
 use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
 use hopscope_detect::DetectConfig;
-use hopscope_journal::{JournalReader, ReadError};
+use hopscope_journal::JournalReader;
 use hopscope_model::ledger::{Gap, Ledger};
 use hopscope_model::{FlowFilter, FlowSummary, OngoingCongestion, Page};
 
-use crate::Topology;
+use crate::{ApiError, Topology};
 
 /// Its methods may block.
 pub trait Appliance: Send + Sync + 'static {
@@ -70,35 +70,4 @@ pub struct Health {
     pub warnings: Vec<String>,
     /// Known only to a collector whose translator is another process.
     pub translator_connected: Option<bool>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("{0}")]
-    BadRequest(String),
-    #[error("this needs the header `Authorization: Bearer` with http.token")]
-    Unauthorized,
-    #[error("the {0} header names another site: set http.token, or list that name in http.allowed_hosts")]
-    Foreign(&'static str),
-    #[error("there is no such route")]
-    NoSuchRoute,
-    #[error("{0}")]
-    Undeclared(String),
-    #[error("this process has no flows or events: ask its collector")]
-    NotACollector,
-    #[error("too many requests are waiting for events already")]
-    TooManyWaiting,
-    #[error("the appliance is stopping")]
-    Stopping,
-    #[error("{0}")]
-    Internal(String),
-}
-
-impl From<ReadError> for ApiError {
-    fn from(error: ReadError) -> Self {
-        match error {
-            ReadError::BadCursor(_) => Self::BadRequest(format!("cursor: {error}")),
-            ReadError::Journal(_) => Self::Internal(error.to_string()),
-        }
-    }
 }

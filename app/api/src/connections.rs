@@ -18,24 +18,24 @@ use tokio::time::timeout;
 /// With the control connections, this leaves room in the usual 1,024 files of a process.
 const MAX_CONNECTIONS: usize = 256;
 /// For the head of the first request, or of the next.
-const HEAD_PATIENCE: Duration = Duration::from_secs(30);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// An older connection takes no further request. The one under way has as long again to end.
 const LIFETIME: Duration = Duration::from_secs(900);
 const BUSY: &str = r#"{"error":"there are too many connections already"}"#;
 
 pub async fn accept(mut listener: TcpListener, routes: Router, refused: Arc<AtomicU64>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let (stream, _) = Listener::accept(&mut listener).await;
-        let Ok(place) = places.clone().try_acquire_owned() else {
+        let Ok(permit) = permits.clone().try_acquire_owned() else {
             refused.fetch_add(1, Ordering::Relaxed);
             refuse(stream);
             continue;
         };
         let routes = routes.clone();
         tokio::spawn(async move {
-            converse(stream, routes).await;
-            drop(place);
+            serve_connection(stream, routes).await;
+            drop(permit);
         });
     }
 }
@@ -47,9 +47,9 @@ fn refuse(stream: TcpStream) {
     let _ = stream.into_std().and_then(|mut stream| stream.write_all(answer.as_bytes()));
 }
 
-async fn converse(stream: TcpStream, routes: Router) {
+async fn serve_connection(stream: TcpStream, routes: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE);
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
     if timeout(LIFETIME, connection.as_mut()).await.is_err() {
         connection.as_mut().graceful_shutdown();

@@ -1,29 +1,29 @@
-//! The HTTP API and the web page.
+//! The HTTP API and the web page. The routes are in `routes/`, by subject.
 
-mod api;
+mod access;
 mod appliance;
-mod archive;
 mod clock;
 mod connections;
-mod declared;
-mod explain;
+mod context;
+mod error;
 mod live_feed;
 mod metrics;
 mod names;
-mod origin;
+mod openapi;
 mod page;
 mod parameters;
-mod profile;
+mod route;
+mod routes;
 mod server;
 mod topology;
-mod traffic;
 
-pub use appliance::{ApiError, Appliance, Health};
+pub use access::check_origin;
+pub use appliance::{Appliance, Health};
 pub use clock::{now, stop_clock_at};
-pub use declared::parse_key;
+pub use context::Profile;
+pub use error::ApiError;
 pub use names::{Names, NamesConfig};
-pub use origin::check as check_origin;
 pub use parameters::Parameters;
-pub use profile::Profile;
+pub use routes::{Glossary, OPENAPI, glossary, parse_key};
 pub use server::{DEFAULT_ADDRESS, HttpConfig, serve};
 pub use topology::Topology;

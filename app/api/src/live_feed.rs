@@ -1,19 +1,24 @@
-//! One look at what the journal has gained since a position. The route repeats it until there is something.
+//! Reads what the journal has gained since a position. The route repeats it until there is something.
 
 use hopscope_journal::{JournalReader, ReadError};
 use hopscope_model::{Event, EventQuery, MAX_PAGE};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-/// A reader further behind than this is moved up, which also bounds the work of one look.
+/// A reader further behind than this is moved up, which also bounds the work of one poll.
 const MAX_BACKLOG: u64 = 250_000;
 
-#[derive(Debug, Default, Serialize)]
-pub struct News {
-    /// Newest first, as in every list.
+#[derive(Debug, Default, Serialize, JsonSchema)]
+#[schemars(inline)]
+pub struct LiveEvents {
+    /// Newest first.
     pub items: Vec<Event>,
+    /// The cursor for the next request.
     #[serde(serialize_with = "as_text")]
+    #[schemars(with = "String")]
     pub next: u64,
-    /// Events, matching or not, that were passed over unread.
+    /// Events, matching or not, that were passed over because they had been retired or the reader was more than
+    /// 250,000 behind.
     pub skipped: u64,
 }
 
@@ -22,31 +27,31 @@ fn as_text<S: serde::Serializer>(position: &u64, serializer: S) -> Result<S::Ok,
 }
 
 /// The first `limit` matching events from `position` on. With no position, only where to begin.
-pub fn look(
+pub fn poll(
     journal: &JournalReader,
     query: &EventQuery,
     limit: usize,
     position: Option<u64>,
-) -> Result<News, ReadError> {
+) -> Result<LiveEvents, ReadError> {
     let end = journal.end()?;
     let position = position.unwrap_or(end);
     let backlog = end.checked_sub(position).ok_or_else(|| ReadError::BadCursor(position.to_string()))?;
     let skipped = backlog.saturating_sub(MAX_BACKLOG);
-    let mut news = News { items: Vec::new(), next: position + skipped, skipped };
-    while news.next < end && news.items.len() < limit {
-        let mut stretch = journal.read_from(news.next, MAX_PAGE)?;
-        let room = limit - news.items.len();
-        let last = stretch.events.iter().enumerate().filter(|(_, event)| query.matches(event)).nth(room - 1);
+    let mut found = LiveEvents { items: Vec::new(), next: position + skipped, skipped };
+    while found.next < end && found.items.len() < limit {
+        let mut batch = journal.read_from(found.next, MAX_PAGE)?;
+        let room = limit - found.items.len();
+        let last = batch.events.iter().enumerate().filter(|(_, event)| query.matches(event)).nth(room - 1);
         if let Some((index, _)) = last {
             // Only the journal knows an event's position, as damage may have left gaps.
-            stretch = journal.read_from(news.next, index + 1)?;
+            batch = journal.read_from(found.next, index + 1)?;
         }
-        news.items.extend(stretch.events.into_iter().filter(|event| query.matches(event)).take(room));
-        news.next = stretch.next;
-        news.skipped += stretch.missed;
+        found.items.extend(batch.events.into_iter().filter(|event| query.matches(event)).take(room));
+        found.next = batch.next;
+        found.skipped += batch.missed;
     }
-    news.items.reverse();
-    Ok(news)
+    found.items.reverse();
+    Ok(found)
 }
 
 #[cfg(test)]
@@ -70,8 +75,8 @@ mod tests {
         (journal, folder)
     }
 
-    fn oldest_first(news: &News) -> impl Iterator<Item = u64> {
-        news.items.iter().rev().map(|event| event.body.reading().unwrap().value)
+    fn oldest_first(found: &LiveEvents) -> impl Iterator<Item = u64> {
+        found.items.iter().rev().map(|event| event.body.reading().unwrap().value)
     }
 
     #[test]
@@ -80,20 +85,20 @@ mod tests {
         let query = EventQuery { reasons: vec![Reason::Change], ..EventQuery::default() };
         let (mut seen, mut position) = (Vec::new(), 0);
         for expected in [700, 700, 267, 0] {
-            let news = look(&journal.reader(), &query, 700, Some(position)).unwrap();
-            assert_eq!((news.items.len(), news.skipped), (expected, 0));
-            seen.extend(oldest_first(&news));
-            position = news.next;
+            let found = poll(&journal.reader(), &query, 700, Some(position)).unwrap();
+            assert_eq!((found.items.len(), found.skipped), (expected, 0));
+            seen.extend(oldest_first(&found));
+            position = found.next;
         }
         assert_eq!(seen, (0..5000).step_by(3).collect::<Vec<_>>());
-        assert_eq!(look(&journal.reader(), &query, 1, None).unwrap().next, 5000);
-        assert!(matches!(look(&journal.reader(), &query, 1, Some(5001)), Err(ReadError::BadCursor(_))));
+        assert_eq!(poll(&journal.reader(), &query, 1, None).unwrap().next, 5000);
+        assert!(matches!(poll(&journal.reader(), &query, 1, Some(5001)), Err(ReadError::BadCursor(_))));
     }
 
     #[test]
     fn a_reader_far_behind_is_moved_up_and_told() {
         let (journal, _folder) = journal_of(MAX_BACKLOG + 7);
-        let news = look(&journal.reader(), &EventQuery::default(), 2, Some(0)).unwrap();
-        assert_eq!((oldest_first(&news).collect(), news.skipped, news.next), (vec![7, 8], 7, 9));
+        let found = poll(&journal.reader(), &EventQuery::default(), 2, Some(0)).unwrap();
+        assert_eq!((oldest_first(&found).collect(), found.skipped, found.next), (vec![7, 8], 7, 9));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::metrics::Families;
 
@@ -130,18 +130,37 @@ impl Names {
         )
     }
 
-    pub(crate) fn to_json(&self) -> Value {
-        let nodes = self.nodes.iter().map(|(node, name)| json!({"node_id": node, "name": name}));
-        let ports = self
-            .ports
-            .iter()
-            .map(|((node, port), name)| json!({"node_id": node, "egress_port": port, "name": name}));
-        json!({"nodes": nodes.collect::<Value>(), "ports": ports.collect::<Value>()})
+    pub(crate) fn lists(&self) -> NameLists {
+        let nodes = self.nodes.clone().into_iter().map(|(node_id, name)| NodeName { node_id, name });
+        let port = |((node_id, egress_port), name)| PortName { node_id, egress_port, name };
+        NameLists { nodes: nodes.collect(), ports: self.ports.clone().into_iter().map(port).collect() }
     }
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+pub struct NameLists {
+    nodes: Vec<NodeName>,
+    ports: Vec<PortName>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct NodeName {
+    node_id: u32,
+    name: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct PortName {
+    node_id: u32,
+    egress_port: u16,
+    name: String,
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn names(section: Value) -> Result<Names, String> {
@@ -162,7 +181,7 @@ mod tests {
                 {"node_id": 7, "egress_port": 2, "name": "two"},
             ],
         });
-        assert_eq!(names.to_json(), expected);
+        assert_eq!(json!(names.lists()), expected);
     }
 
     #[test]

@@ -3,78 +3,24 @@
 use axum::Router;
 use axum::http::header;
 use axum::routing::{MethodRouter, get};
-
-/// The page's own router picks the view. They are all one level deep, so its URLs can be relative.
-const VIEWS: [&str; 11] = [
-    "/",
-    "/events",
-    "/flows",
-    "/flow",
-    "/queue",
-    "/node",
-    "/incidents",
-    "/why",
-    "/packets",
-    "/pipeline",
-    "/traffic",
-];
+use rust_embed::Embed;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
-macro_rules! embed {
-    ($($name:literal,)*) => { &[$(($name, include_str!(concat!("../web/", $name))),)*] };
-}
+#[derive(Embed)]
+#[folder = "web"]
+struct Files;
 
-const ASSETS: &[(&str, &str)] = embed![
-    "api.js",
-    "app.js",
-    "bursts.js",
-    "chart.js",
-    "culprits.js",
-    "diagnosis.js",
-    "dom.js",
-    "event_table.js",
-    "feed.js",
-    "filter_table.js",
-    "filters.js",
-    "flow_table.js",
-    "format.js",
-    "gaps.js",
-    "graphics.css",
-    "layout.js",
-    "links.js",
-    "logo.svg",
-    "map.js",
-    "nanotime.js",
-    "packet_charts.js",
-    "pages/events.js",
-    "pages/flow.js",
-    "pages/flows.js",
-    "pages/incidents.js",
-    "pages/node.js",
-    "pages/overview.js",
-    "pages/packets.js",
-    "pages/pipeline.js",
-    "pages/queue.js",
-    "pages/traffic.js",
-    "pages/why.js",
-    "router.js",
-    "shell.css",
-    "shell.js",
-    "store.js",
-    "tooltip.js",
-    "widgets.css",
-    "widgets.js",
-];
-
-fn file(name: &str, body: &'static str) -> MethodRouter {
-    let content_type = match name.rsplit('.').next() {
-        Some("js") => "text/javascript; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        _ => "text/html; charset=utf-8",
+fn file(name: &str) -> Option<MethodRouter> {
+    let content_type = match name.rsplit('.').next()? {
+        "js" => "text/javascript; charset=utf-8",
+        "css" => "text/css; charset=utf-8",
+        "svg" => "image/svg+xml",
+        "html" => "text/html; charset=utf-8",
+        // Such as an editor's backup.
+        _ => return None,
     };
     let headers = [
         (header::CONTENT_TYPE, content_type),
@@ -84,13 +30,19 @@ fn file(name: &str, body: &'static str) -> MethodRouter {
         // An upgrade must not mix old modules with new.
         (header::CACHE_CONTROL, "no-cache"),
     ];
-    get(async move || (headers, body))
+    Some(get((headers, Files::get(name)?.data)))
+}
+
+/// Each module in `pages/` is a view. All get `index.html`, whose own router picks the module. They are one level
+/// deep, so that the page's URLs can be relative.
+fn view_path(name: &str) -> Option<String> {
+    let view = name.strip_prefix("pages/")?.strip_suffix(".js")?;
+    Some(format!("/{}", if view == "overview" { "" } else { view }))
 }
 
 pub fn router() -> Router {
-    let index = file("index.html", include_str!("../web/index.html"));
-    let views = VIEWS.iter().fold(Router::new(), |router, view| router.route(view, index.clone()));
-    ASSETS
-        .iter()
-        .fold(views, |router, (name, body)| router.route(&format!("/assets/{name}"), file(name, body)))
+    let views = Files::iter().filter_map(|name| view_path(&name).zip(file("index.html")));
+    let assets = Files::iter().filter(|name| name != "index.html");
+    let assets = assets.filter_map(|name| Some((format!("/assets/{name}"), file(&name)?)));
+    views.chain(assets).fold(Router::new(), |router, (path, file)| router.route(&path, file))
 }

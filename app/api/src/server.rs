@@ -10,7 +10,9 @@ use hopscope_net::Secret;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Context, router};
+use crate::access::Access;
+use crate::context::Context;
+use crate::routes::router;
 use crate::{Appliance, Profile, connections};
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7470);
@@ -57,7 +59,8 @@ pub fn serve(
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(WORKERS).build()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let context = Context::new(appliance, profile, config);
+    let access = Access { token: config.token.clone(), allowed_hosts: config.allowed_hosts.clone() };
+    let context = Context::new(appliance, profile, access);
     let (refused, routes) = (context.connections_refused.clone(), router(context));
     thread::Builder::new()
         .name("http".into())

@@ -8,7 +8,7 @@ mod verbs;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-pub use built_in::{BuiltInResponder, QueuePairSettings};
+pub use built_in::{BuiltInResponder, QueuePairSettings, Refused};
 use hopscope_wire::control::Requester;
 use verbs::VerbsResponder;
 

@@ -14,6 +14,7 @@ const WHOLE: u16 = 10_000;
 /// A flow that filled a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Culprit {
+    /// The flow.
     pub flow: FlowKey,
     /// Its part of the bytes that entered the queue while it filled.
     #[schemars(with = "f64", range(min = 0, max = 1))]

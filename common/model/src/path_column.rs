@@ -6,12 +6,11 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::{Path, PathHop};
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-#[schemars(with = "Vec<T>", inline)]
+#[serde(from = "Vec<T>", bound = "T: Deserialize<'de>")]
+#[schemars(with = "Vec<T>", inline, bound = "T: JsonSchema")]
 pub(crate) enum PathColumn<'a, T> {
     Read(Vec<T>),
     /// Written straight from the hops, without a list being allocated.
-    #[serde(skip)]
     Borrowed(&'a [PathHop], fn(&PathHop) -> T),
 }
 
@@ -26,6 +25,12 @@ impl<'a, T> PathColumn<'a, Option<T>> {
     #[inline]
     pub fn if_known(path: &'a [PathHop], value: fn(&PathHop) -> Option<T>) -> Option<Self> {
         path.iter().any(|hop| value(hop).is_some()).then_some(Self::Borrowed(path, value))
+    }
+}
+
+impl<T> From<Vec<T>> for PathColumn<'_, T> {
+    fn from(values: Vec<T>) -> Self {
+        Self::Read(values)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Timestamp, When};
@@ -10,8 +11,9 @@ use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Times
 /// The most items that one request returns.
 pub const MAX_PAGE: usize = 1000;
 
-/// Newest first. `next` is the cursor of the following page.
-#[derive(Debug, Serialize)]
+/// A page of a list. `next` is the cursor of the following page.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Page<T> {
     pub items: Vec<T>,
     pub next: Option<String>,

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use std::net::IpAddr;
 
 use hopscope_model::{FlowFilter, FlowKey, QueueKey, Span, Timestamp};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::FlowHash;
@@ -16,13 +17,13 @@ pub struct Estimate<T> {
     pub error: T,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Volume {
     pub packets: u64,
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Epoch {
     pub start: Timestamp,
     pub end: Timestamp,
@@ -36,12 +37,14 @@ pub struct Epoch {
 }
 
 /// What was counted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Basis {
+    /// Data packets.
     Packets,
-    /// Switches may have sampled or filtered them.
+    /// Reports, which switches may have sampled or filtered.
     Reports,
+    /// Both.
     Mixed,
 }
 
@@ -55,7 +58,7 @@ impl Basis {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Summary {
     #[serde(flatten)]
     pub epoch: Epoch,
@@ -71,7 +74,7 @@ pub struct Summary {
     pub entropy_error: f64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct HeavyHitter {
     pub flow: FlowKey,
     pub packets: u64,
@@ -83,7 +86,7 @@ pub struct HeavyHitter {
     pub total: Option<Volume>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct HeavyChange {
     pub flow: FlowKey,
     /// In packets.
@@ -93,7 +96,7 @@ pub struct HeavyChange {
     pub previous_packets: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Superspreader {
     pub src_ip: IpAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,7 +107,7 @@ pub struct Superspreader {
     pub destinations_error: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct SizeClass {
     pub min_packets: u64,
     pub max_packets: u64,
@@ -113,7 +116,7 @@ pub struct SizeClass {
 }
 
 /// Of a whole port, unless it names a queue.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PortRate {
     pub node_id: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -192,7 +195,7 @@ impl std::str::FromStr for Rank {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct TrafficReport {
     #[serde(flatten)]
     pub summary: Summary,

@@ -48,6 +48,7 @@ pub struct Watch {
     pub dst_port: Option<u16>,
     /// The IP protocol: `tcp`, `udp`, `icmp`, `icmpv6`, `sctp`, or a number.
     #[serde(deserialize_with = "protocol", skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("type" = ["integer", "string"]))]
     pub protocol: Option<u8>,
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use hopscope_journal::Entry;
-use hopscope_model::{Body, Culprit, EventType, FlowKey, PathHop, Reason, hole_at};
+use hopscope_model::{Body, Culprit, EventType, FlowKey, PathHop, Reading, Reason, hole_at};
 
 use super::line::Lines;
 
@@ -39,11 +39,12 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
     if let Some(flow) = body.flow() {
         write_flow(lines, flow);
     }
-    if let Some(reading) = body.reading() {
-        lines.integer("value", reading.value).integer_if_known("previous", reading.previous);
+    if let Some(Reading { value, previous }) = body.reading() {
+        lines.integer("value", value).integer_if_known("previous", previous);
     }
+    // No `..` here, so that a new field cannot be forgotten. Those named `_` were written above.
     match body {
-        Body::FlowPath { path, previous, .. } => {
+        Body::FlowPath { flow: _, path, previous } => {
             lines
                 .integer("hops", path.len() as u64)
                 .integer_if_known("hole_at", hole_at(path).map(|at| at as u64));
@@ -52,10 +53,10 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
                 write_path(lines, ["previous_path", "previous_egress_ports"], previous);
             }
         }
-        Body::HopLatency { hop, .. } => {
+        Body::HopLatency { flow: _, node_id: _, hop, reading: _ } => {
             lines.integer("hop", *hop);
         }
-        Body::Congestion { peak, duration, flows, culprits, .. } => {
+        Body::Congestion { queue: _, peak, duration, flows, culprits } => {
             // `duration` is a keyword of InfluxQL.
             lines.integer("peak", *peak).integer("duration_ns", duration.0);
             lines
@@ -69,10 +70,13 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
                 lines.string("culprits", joined(&culprits.0, ", ", show));
             }
         }
-        Body::Drop { code, .. } => {
+        Body::Drop { flow: _, link: _, queue_id: _, code, name: _ } => {
             lines.integer("drop_code", *code);
         }
-        _ => {}
+        Body::FlowLatency { flow: _, reading: _ }
+        | Body::QueueOccupancy { queue: _, reading: _ }
+        | Body::QueueCongestion { queue: _, reading: _ }
+        | Body::LinkUtilization { link: _, reading: _ } => {}
     }
     match body.node_id() {
         Some(_) => lines.end_bounded(point_time(entry), event.id.serial),

@@ -2,6 +2,7 @@
 
 use hopscope_model::ledger::Gap;
 use hopscope_model::{Event, EventQuery, EventType, FlowFilter, OngoingCongestion, Reason, Span, Timestamp};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// The most events of one kind that an answer is worked out from.
@@ -55,12 +56,13 @@ impl History for &[Event] {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Outcome<T> {
     pub items: Vec<T>,
     /// How many more a higher limit would give.
     pub more: usize,
-    /// Some kind of event was too plentiful, and only the newest were read.
+    /// Only the newest 20,000 events of some type were read. An earlier `until`, or a `node`, reaches further back.
     pub is_partial: bool,
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use hopscope_model::{Culprits, Event, EventId, EventType, FlowFilter, FlowKey, LinkKey, Reason, Timestamp};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::episodes::{self, Episode, MARGIN};
@@ -16,18 +17,23 @@ const MAX_FLOWS: usize = 10_000;
 /// Away and back is a failure and its repair. More is flapping.
 const FLAPPING_CHANGES: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum IncidentKind {
+    /// Flows left a link.
     Reroute,
+    /// Flows keep leaving a link and returning to it.
     Flapping,
+    /// A queue was congested.
     Congestion,
-    /// Those that no other incident explains.
+    /// Drops that no other incident explains.
     Drops,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// The path changes, congestion and drops that have one cause.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(tag = "type", rename = "incident")]
+#[schemars(rename = "Incident")]
 pub struct Incident {
     pub kind: IncidentKind,
     pub time: Timestamp,

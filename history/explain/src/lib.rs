@@ -18,7 +18,7 @@ pub use sentences::Names;
 pub use why::{Cause, Explanation, Question, Victim, why};
 
 /// Where something happened. What a switch did not report is absent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 pub struct Place {
     pub node_id: u32,
     #[serde(skip_serializing_if = "Option::is_none")]

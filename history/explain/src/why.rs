@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use hopscope_model::{
     Body, Culprits, Event, EventId, EventType, FlowFilter, FlowKey, LinkKey, Reason, Span, Timestamp,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::episodes::{self, Episode, MARGIN};
@@ -38,9 +39,10 @@ impl Question {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
+    /// A queue was congested.
     Congestion,
     /// A hop's latency rose, and no queue on the flow's way through it was congested.
     SlowHop,
@@ -50,7 +52,7 @@ pub enum Cause {
     Steady,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Victim {
     pub flow: FlowKey,
     /// The highest hop latency exported, in nanoseconds.
@@ -59,8 +61,10 @@ pub struct Victim {
     pub drops: u64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// Where delay was added or packets were dropped, by whom, and who suffered.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(tag = "type", rename = "why")]
+#[schemars(rename = "Answer")]
 pub struct Explanation {
     pub cause: Cause,
     #[serde(flatten)]
@@ -88,6 +92,7 @@ pub struct Explanation {
     pub culprits: Culprits,
     /// The worst off first.
     pub victims: Vec<Victim>,
+    /// The same in words.
     pub sentences: Vec<String>,
 }
 

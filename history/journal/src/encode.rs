@@ -57,17 +57,18 @@ impl RowEncoder {
         self.body(&event.body);
     }
 
+    /// No `..` here: a new field must be stored, in a new version of the journal. The flow is written already.
     fn body(&mut self, body: &Body) {
         match body {
-            Body::FlowPath { path, previous, .. } => {
+            Body::FlowPath { flow: _, path, previous } => {
                 self.path(path);
                 self.bytes([previous.is_some().into()]);
                 if let Some(previous) = previous {
                     self.path(previous);
                 }
             }
-            Body::FlowLatency { reading, .. } => self.reading(reading),
-            Body::HopLatency { node_id, hop, reading, .. } => {
+            Body::FlowLatency { flow: _, reading } => self.reading(reading),
+            Body::HopLatency { flow: _, node_id, hop, reading } => {
                 self.number(*node_id);
                 self.bytes([*hop]);
                 self.reading(reading);
@@ -91,7 +92,7 @@ impl RowEncoder {
                     self.number(culprit.share.0);
                 }
             }
-            Body::Drop { link, queue_id, code, name, .. } => {
+            Body::Drop { flow: _, link, queue_id, code, name } => {
                 self.queue(link.queue(*queue_id));
                 self.bytes([*code]);
                 self.number(name.len() as u64);
@@ -142,10 +143,10 @@ impl RowEncoder {
     }
 
     #[inline]
-    fn reading(&mut self, reading: &Reading) {
-        self.number(reading.value);
-        self.bytes([reading.previous.is_some().into()]);
-        if let Some(previous) = reading.previous {
+    fn reading(&mut self, &Reading { value, previous }: &Reading) {
+        self.number(value);
+        self.bytes([previous.is_some().into()]);
+        if let Some(previous) = previous {
             self.number(previous);
         }
     }

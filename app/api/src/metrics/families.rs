@@ -1,4 +1,5 @@
-//! Prometheus's text format.
+//! Prometheus's text format. Written here because prometheus-client writes only OpenMetrics, which names counters
+//! differently, and filling the prometheus crate's structures takes more code than this.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};

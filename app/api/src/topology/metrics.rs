@@ -43,7 +43,7 @@ impl Topology {
         }
 
         for (link, port) in BTreeMap::from_iter(&self.ports) {
-            let (labels, present) = (port_labels(*link), port.utilization.at(now, self.shelf_life));
+            let (labels, present) = (port_labels(*link), port.utilization.at(now, self.max_age));
             if let Some(value) = present {
                 families.gauge("port_utilization", "Utilisation, in the device's units", &labels, value);
             }
@@ -59,7 +59,7 @@ impl Topology {
 
         for (key, queue) in BTreeMap::from_iter(&self.queues) {
             let labels = [port_labels(key.link()), vec![("queue_id", key.queue_id().to_string())]].concat();
-            let present = queue.depth.at(now, self.shelf_life);
+            let present = queue.depth.at(now, self.max_age);
             if let Some(value) = present {
                 families.gauge("queue_occupancy", "Depth, in the device's units", &labels, value);
             }

@@ -12,12 +12,13 @@ use hashbrown::HashMap;
 use hopscope_model::{Body, Event, LinkKey, PathHop, QueueKey, Reason, Span, Timestamp};
 
 use recent_peak::{ScrapePeak, ScreenPeak};
+pub use snapshot::Snapshot;
 
 /// The most links, and as many each of nodes, queues and port utilisations, that are kept.
 const MAX_ENTRIES: usize = 16_384;
 /// How long a link stays without a flow, and a queue or port without an event.
-const REMEMBER_FOR: Span = Span::from_secs(600);
-const TIDY_EVERY: Span = Span::from_secs(10);
+const IDLE_TIMEOUT: Span = Span::from_secs(600);
+const PRUNE_INTERVAL: Span = Span::from_secs(10);
 
 /// A port and the node behind it, which the last hop of a path does not have.
 type Step = (LinkKey, Option<u32>);
@@ -35,14 +36,14 @@ struct Latest(Option<(u64, Timestamp)>);
 
 impl Latest {
     /// A value that refreshes no longer confirm is unknown: the last packets of a burst saw a full queue.
-    fn at(self, now: Timestamp, shelf_life: Span) -> Option<u64> {
-        self.0.filter(|(_, came)| now.since(*came) < shelf_life).map(|(value, _)| value)
+    fn at(self, now: Timestamp, max_age: Span) -> Option<u64> {
+        self.0.filter(|(_, came)| now.since(*came) < max_age).map(|(value, _)| value)
     }
 
     /// Returns the higher of the new value and the one that held until now.
-    fn replace(&mut self, now: Timestamp, value: u64, shelf_life: Span) -> u64 {
+    fn replace(&mut self, now: Timestamp, value: u64, max_age: Span) -> u64 {
         std::mem::replace(self, Self(Some((value, now))))
-            .at(now, shelf_life)
+            .at(now, max_age)
             .map_or(value, |former| former.max(value))
     }
 }
@@ -81,7 +82,7 @@ struct Node {
 /// Holds nothing for each flow: a path's events raise and lower the counts of its links.
 #[derive(Clone, Default)]
 pub struct Topology {
-    shelf_life: Span,
+    max_age: Span,
     nodes: HashMap<u32, Node>,
     links: HashMap<Step, Link>,
     queues: HashMap<QueueKey, Queue>,
@@ -113,19 +114,19 @@ fn admit<'a, K: Hash + Eq, V: Default>(
 
 impl Topology {
     pub fn new(refresh: Span) -> Self {
-        Self { shelf_life: refresh.times(2), ..Self::default() }
+        Self { max_age: refresh.times(2), ..Self::default() }
     }
 
     pub fn expect_refresh_every(&mut self, refresh: Span) {
-        self.shelf_life = Self::new(refresh).shelf_life;
+        self.max_age = Self::new(refresh).max_age;
     }
 
     /// Must see every event of one collector, in order. Ages count from `now`, not from the reporters' clocks.
     pub fn observe(&mut self, now: Timestamp, events: &[Event]) {
-        if now.distance_to(self.tidied) >= TIDY_EVERY {
+        if now.distance_to(self.tidied) >= PRUNE_INTERVAL {
             self.forget_old(now);
         }
-        let shelf_life = self.shelf_life;
+        let max_age = self.max_age;
         for event in events {
             match (&event.body, event.reason) {
                 (Body::FlowPath { path, .. }, Reason::Expired) => self.leave(now, path),
@@ -135,7 +136,7 @@ impl Topology {
                 }
                 (Body::QueueOccupancy { queue, reading }, _) => {
                     if let Some(queue) = self.queue(now, *queue) {
-                        let highest = queue.depth.replace(now, reading.value, shelf_life);
+                        let highest = queue.depth.replace(now, reading.value, max_age);
                         queue.note_peak(now, highest);
                     }
                 }
@@ -148,7 +149,7 @@ impl Topology {
                 }
                 (Body::LinkUtilization { link, reading }, _) => {
                     if let Some(port) = admit(&mut self.ports, *link, &mut self.is_truncated) {
-                        port.scrape_peak.note(now, port.utilization.replace(now, reading.value, shelf_life));
+                        port.scrape_peak.note(now, port.utilization.replace(now, reading.value, max_age));
                         port.touched = now;
                     }
                 }
@@ -201,7 +202,7 @@ impl Topology {
 
     fn forget_old(&mut self, now: Timestamp) {
         self.tidied = now;
-        let is_recent = |touched| now.since(touched) < REMEMBER_FOR;
+        let is_recent = |touched| now.since(touched) < IDLE_TIMEOUT;
         self.links.retain(|_, link| link.flows > 0 || is_recent(link.touched));
         self.queues.retain(|_, queue| queue.congested_since.is_some() || is_recent(queue.touched));
         self.nodes.retain(|_, node| is_recent(node.touched));

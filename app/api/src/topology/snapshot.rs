@@ -3,43 +3,49 @@
 use std::collections::BTreeMap;
 
 use hopscope_model::{Span, Timestamp};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Topology;
 use super::recent_peak::WINDOW_SECONDS;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Snapshot {
     time: Timestamp,
-    /// In nanoseconds.
+    /// The period that a queue's `peak` covers.
     peak_window: u64,
+    /// There were more than 16,384 nodes, links, queues or utilisations. It then stays true, and flow counts may be low.
     truncated: bool,
     nodes: Vec<Node>,
     links: Vec<Link>,
     queues: Vec<Queue>,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 struct Node {
     node_id: u32,
     /// A path has begun or ended here.
     edge: bool,
+    /// The live flows through it.
     flows: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct Link {
     node_id: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     egress_port: Option<u16>,
+    /// Absent at the end of a path.
     #[serde(skip_serializing_if = "Option::is_none")]
     next_node_id: Option<u32>,
+    /// The live flows over it, and 0 when it is idle.
     flows: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     utilization: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct Queue {
     node_id: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,6 +53,7 @@ struct Queue {
     queue_id: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     depth: Option<u64>,
+    /// The greatest depth within `peak_window`.
     #[serde(skip_serializing_if = "Option::is_none")]
     peak: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,12 +82,12 @@ impl Topology {
                 egress_port: port.egress_port(),
                 next_node_id,
                 flows: link.flows,
-                utilization: self.ports.get(&port).and_then(|port| port.utilization.at(now, self.shelf_life)),
+                utilization: self.ports.get(&port).and_then(|port| port.utilization.at(now, self.max_age)),
             });
         }
         for (key, queue) in BTreeMap::from_iter(self.queues) {
             node(&mut nodes, key.link().node_id());
-            let depth = queue.depth.at(now, self.shelf_life);
+            let depth = queue.depth.at(now, self.max_age);
             queues.push(Queue {
                 node_id: key.link().node_id(),
                 egress_port: key.link().egress_port(),

@@ -6,7 +6,6 @@ import { isCollector, lastHeard, rateOf, store, total } from "../store.js";
 import { ago, badge, card, heading, number, quiet, table } from "../widgets.js";
 
 const SHOWN_SENDERS = 200;
-const GAUGES = ["packets_held", "packet_bytes", "incident_bytes", "files_unreadable", "flows", "appends_pending", "essential_kept", "postcard_flows", "events_queued", "events_pending", "bytes"];
 
 /** What each stage takes in, and the few counts that say what became of it. */
 const STAGES = {
@@ -61,7 +60,7 @@ function account({ kind, title, find }) {
     h("tr", { key: text, class: !read(own) && "faint" },
       h("td.grow", { title: help }, text),
       h("td.number", amount(name, read(own))),
-      h("td.number", !GAUGES.includes(name) && rate(rateOf((ledger) => find(ledger) && read(find(ledger))))));
+      h("td.number", !store.glossary.gauges[kind][name] && rate(rateOf((ledger) => find(ledger) && read(find(ledger))))));
   const rows = Object.entries(store.glossary.counts[kind] ?? {}).map(([name, help]) =>
     typeof own[name] === "object"
       ? Object.keys(own[name]).map((part) => row(`${label(name)}: ${words(part)}`, meaning(kind, part) ?? help, name, (past) => past[name][part]))

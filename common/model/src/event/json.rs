@@ -17,7 +17,7 @@ use crate::{
 /// Fields may be added, so ignore those that you do not know.
 // It borrows from the event, so that writing one allocates nothing. Fields are written in this order.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("allOf" = Vec::from_iter(EventType::ALL.iter().copied().map(rule_for))))]
+#[schemars(rename = "Event", extend("allOf" = Vec::from_iter(EventType::ALL.iter().copied().map(rule_for))))]
 pub(super) struct EventJson<'a> {
     /// The version of this form.
     #[serde(default)]

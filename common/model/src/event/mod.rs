@@ -132,6 +132,7 @@ macro_rules! named_enum {
     };
 }
 
+// The defaults only let the JSON form start from a blank.
 named_enum!(EventType {
     /// The switches that a flow passes.
     #[default]

@@ -61,8 +61,12 @@ stage!(ReporterLedger {
 pub struct SenderLedger {
     /// The senders past the limit of the sender table are counted together, without an address.
     pub address: Option<IpAddr>,
+    /// Reports that arrived.
     pub reports_received: u64,
+    /// Reports missing from its sequence.
     pub reports_lost_upstream: u64,
+    /// Reports that were refused, by reason.
     pub rejected: Tally,
+    /// When it was last heard.
     pub last_seen: Timestamp,
 }

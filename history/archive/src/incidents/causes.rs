@@ -8,7 +8,7 @@ use hopscope_wire::orders::Freeze;
 
 use crate::RecorderConfig;
 
-const NAMES: [&str; 3] = ["congestion", "path_change", "drops"];
+pub const NAMES: [&str; 3] = ["congestion", "path_change", "drops"];
 const BURST_PERIOD: Span = Span::from_secs(1);
 /// A recording is taken for any of this many latest freezes.
 const REMEMBERED: usize = 32;

@@ -10,6 +10,7 @@ use std::path::Path;
 use hopscope_model::Timestamp;
 use hopscope_wire::frame::{Link, UDP, UDP_LEN, ipv4_header, udp_header};
 use hopscope_wire::orders::RecordedReport;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -34,19 +35,24 @@ const LINKS: [(Link, u32); 5] = [
     (Link::Loopback, 0),
 ];
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Description {
     /// The format's version.
     pub hopscope_incident: u32,
+    /// What froze the recorders.
+    #[schemars(extend("enum" = super::causes::NAMES))]
     pub cause: String,
     pub time: Timestamp,
-    /// The times of its first and last report.
+    /// The time of its first report.
     pub first: Timestamp,
+    /// The time of its last report.
     pub last: Timestamp,
     pub reports: u64,
+    #[schemars(with = "hopscope_model::Event")]
     pub event: Value,
     #[serde(skip_serializing_if = "Value::is_null")]
+    #[schemars(skip)]
     pub settings: Value,
 }
 

@@ -9,6 +9,7 @@ use hopscope_model::Event;
 use hopscope_model::ledger::ArchiveLedger;
 use hopscope_wire::orders::{Freeze, RecordedReport, Recording};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -22,8 +23,9 @@ const MAX_WAITING_BYTES: usize = 512 << 20;
 /// No reporter's recording is added to a file that has reached this size.
 const MAX_FILE_BYTES: u64 = 512 << 20;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(tag = "type", rename = "incident_file")]
+#[schemars(rename = "IncidentFile")]
 pub struct IncidentFile {
     pub name: String,
     #[serde(skip)]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hopscope_model::{Packet, Timestamp};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::block::{ABSENT, Block, Column, PLOTTED_COLUMNS, Spread, Summary, sum};
@@ -16,7 +17,7 @@ const MAX_READ: u64 = 3_000_000;
 const MAX_SINGLE: u64 = 1000;
 const BARS: u64 = 60;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Plot {
     pub since: Timestamp,
     pub until: Timestamp,
@@ -33,14 +34,14 @@ pub struct Plot {
     pub packets: Option<Vec<Packet>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Series {
     /// For each column its least and its most, or nothing.
     pub ranges: Vec<Option<[i64; 2]>>,
     pub histogram: Option<Histogram>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Histogram {
     pub least: i64,
     pub most: i64,

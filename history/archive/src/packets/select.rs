@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use hopscope_model::{FlowFilter, FlowKey, Packet, Timestamp};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::PacketStore;
@@ -69,7 +70,7 @@ impl FromStr for Cursor {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct StoredFlow {
     pub flow: FlowKey,
     pub packets: u64,

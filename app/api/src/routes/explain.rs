@@ -1,0 +1,83 @@
+//! The routes that explain: why, incidents, past paths and the congestion that goes on.
+
+use hopscope_explain::{Downtime, Explanation, Incident, JournalHistory, Outcome, Question};
+use hopscope_journal::ReadError;
+use hopscope_model::{Event, EventQuery, Listing, OngoingCongestion};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::context::Context;
+use crate::route::{ApiResult, LIMIT, Parameter, Route, json, routes};
+use crate::{ApiError, Parameters, now};
+
+const WHY_LIMIT: Parameter =
+    Parameter { help: "The most items to give: 1 to 1,000, and 1 unless given", ..LIMIT };
+
+pub fn routes() -> Vec<Route> {
+    routes![
+        /// Where delay was added and by whom, worst first
+        ///
+        /// With flow filters, it explains the worst that happened to those flows. With `event`, it explains that
+        /// episode of congestion. With neither, it explains the deepest episode.
+        GET("/api/v1/why", "why", why).filters(Listing::Why).takes(&[WHY_LIMIT]),
+        /// One incident for each cause, newest first
+        GET("/api/v1/incidents", "incidents", incidents).filters(Listing::Incidents).takes(&[LIMIT]),
+        /// The paths of the flows that were live at a time
+        ///
+        /// For each flow it gives the `flow_path` event that stood at `at`, which is now unless given. A flow that
+        /// is not heard again after a restart counts as live for `detect.expiry` more.
+        GET("/api/v1/paths", "paths", paths).filters(Listing::Paths).takes(&[LIMIT]),
+        /// The 1,000 deepest episodes of congestion that go on, deepest first
+        GET("/api/v1/congestion", "congestion", congestion),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Episodes {
+    items: Vec<OngoingCongestion>,
+}
+
+async fn congestion(context: Context, parameters: Parameters) -> ApiResult<Episodes> {
+    parameters.finish()?;
+    context.blocking(|appliance| json(Episodes { items: appliance.ongoing_congestion()? })).await
+}
+
+async fn why(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Explanation>> {
+    let question = Question::of(&parameters.filters(Listing::Why)?, now());
+    let (limit, profile) = (parameters.limit()?.unwrap_or(1), context.profile.clone());
+    parameters.finish()?;
+    search(&context, move |history| hopscope_explain::why(history, &question, &profile.names, limit)).await
+}
+
+async fn incidents(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Incident>> {
+    let EventQuery { filter, until, .. } = parameters.filters(Listing::Incidents)?.event_query(now());
+    let (limit, profile) = (parameters.limit()?.unwrap_or(100), context.profile.clone());
+    parameters.finish()?;
+    search(&context, move |history| {
+        hopscope_explain::incidents(history, &filter, until, &profile.names, limit)
+    })
+    .await
+}
+
+async fn paths(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Event>> {
+    let filters = parameters.filters(Listing::Paths)?;
+    let (filter, time) = (filters.flow_filter(now()), filters.at(now()).unwrap_or_else(now));
+    let limit = parameters.limit()?.unwrap_or(100);
+    parameters.finish()?;
+    search(&context, move |history| hopscope_explain::paths_at(history, &filter, time, limit)).await
+}
+
+async fn search<T: Serialize + 'static>(
+    context: &Context,
+    work: impl FnOnce(&mut JournalHistory) -> Result<T, ReadError> + Send + 'static,
+) -> ApiResult<T> {
+    context
+        .blocking(|appliance| {
+            let ongoing = appliance.ongoing_congestion().unwrap_or_default();
+            let rules = appliance.thresholds()?.rules().map_err(ApiError::Internal)?;
+            let downtime = Downtime::among(&appliance.gaps()?, rules.refresh, rules.expiry);
+            json(work(&mut JournalHistory { journal: appliance.journal()?, ongoing, downtime })?)
+        })
+        .await
+}

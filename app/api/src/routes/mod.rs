@@ -1,0 +1,63 @@
+//! The routes, by subject. Each file lists its own, and `make reference` rewrites the manual's page from them.
+
+mod declared;
+mod events;
+mod explain;
+mod incident_files;
+mod ledger;
+mod packets;
+mod process;
+mod traffic;
+
+use std::sync::LazyLock;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::middleware::{self, Next};
+use axum::response::Response;
+pub use declared::parse_key;
+pub use ledger::{Glossary, glossary};
+use serde_json::{Map, Value};
+
+use crate::context::Context;
+use crate::route::{ApiResult, Route, custom, routes};
+use crate::{ApiError, openapi, page};
+
+/// The OpenAPI description of the routes.
+pub static OPENAPI: LazyLock<Value> = LazyLock::new(|| openapi::document(&all()));
+
+fn all() -> Vec<Route> {
+    let own = routes![
+        /// This description, as OpenAPI 3.1
+        GET("/api/v1/openapi.json", "openapi", description).public(),
+    ];
+    let subjects = [
+        events::routes,
+        explain::routes,
+        packets::routes,
+        incident_files::routes,
+        traffic::routes,
+        declared::routes,
+        ledger::routes,
+        process::routes,
+    ];
+    subjects.iter().flat_map(|routes| routes()).chain(own).collect()
+}
+
+async fn description() -> ApiResult<Map<String, Value>> {
+    custom(axum::Json(&*OPENAPI))
+}
+
+pub fn router(context: Context) -> Router {
+    let add = |router: Router<Context>, route: Route| router.route(route.path, route.handler);
+    let (public, guarded): (Vec<_>, Vec<_>) = all().into_iter().partition(|route| route.is_public);
+    let guarded = guarded.into_iter().fold(Router::new(), add);
+    let guarded = guarded.route_layer(middleware::from_fn_with_state(context.clone(), authorize));
+    let api = public.into_iter().fold(guarded, add);
+    api.fallback(async || ApiError::NoSuchRoute).with_state(context).merge(page::router())
+}
+
+async fn authorize(context: Context, request: Request, next: Next) -> Result<Response, ApiError> {
+    context.access.check(request.headers())?;
+    Ok(next.run(request).await)
+}

@@ -1,0 +1,168 @@
+//! The process itself: its health, its metrics and the settings that readers need.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
+
+use axum::Json;
+use axum::http::{HeaderMap, StatusCode, header};
+use hopscope_model::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::context::Context;
+use crate::names::NameLists;
+use crate::route::{ApiResult, Route, custom, json, routes};
+use crate::{ApiError, Health, metrics, now};
+
+pub fn routes() -> Vec<Route> {
+    routes![
+        /// Whether the process does its job
+        ///
+        /// The answer is 503 when the status is `failing`, and otherwise 200. It needs no token, so that probes can
+        /// use it, but it lists the problems only to those who may read the other routes.
+        GET("/healthz", "health", health).public(),
+        /// The ledger and telemetry, for Prometheus
+        ///
+        /// Each count of the ledger is `hopscope_STAGE_COUNT`, with `_total` after a counter. A collector adds the
+        /// series below. None is by flow.
+        ///
+        /// | Metric, after `hopscope_` | Labels |
+        /// |---|---|
+        /// | `node_flows`, `node_drops_total`, `node_hop_latency_peak_seconds` | `node_id` |
+        /// | `port_flows`, `port_utilization`, `port_utilization_peak` | `node_id`, `egress_port` |
+        /// | `queue_occupancy`, `queue_occupancy_peak` | `node_id`, `egress_port`, `queue_id` |
+        /// | `queue_congested`, `queue_congestion_episodes_total` | `node_id`, `egress_port`, `queue_id` |
+        /// | `node_info`, `port_info` | those of a node or port, and its `name` |
+        ///
+        /// A peak is the highest value exported in the last 63 to 70 seconds. A scrape resets nothing, and scraping
+        /// at least once a minute misses no peak. A value that no refresh has confirmed for two refresh periods is
+        /// left out. The limits are those of `/api/v1/topology`.
+        GET("/metrics", "metrics", metrics).file("text/plain"),
+        /// What the process is, and what is wrong with it
+        GET("/api/v1/status", "status", status),
+        /// The names of nodes and ports
+        GET("/api/v1/names", "names", names),
+        /// The `detect` thresholds and periods in force, by their keys
+        GET("/api/v1/thresholds", "thresholds", thresholds),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum HealthStatus {
+    /// Nothing is wrong.
+    Ok,
+    /// Telemetry was lost in the last 30 s, a sink is failing or has lost events since the start, a file is damaged,
+    /// a collector has no translator, or a reporter lacks some of its collectors.
+    Degraded,
+    /// The journal cannot be written, or a reporter or translator has no collector.
+    Failing,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct HealthReport {
+    status: HealthStatus,
+    problems: Vec<String>,
+}
+
+async fn health(context: Context, headers: HeaderMap) -> ApiResult<HealthReport> {
+    let is_trusted = context.access.check(&headers).is_ok();
+    let Health { faults, warnings, .. } = context.blocking(|appliance| appliance.health()).await?;
+    let (code, status) = match (&faults[..], &warnings[..]) {
+        ([], []) => (StatusCode::OK, HealthStatus::Ok),
+        ([], _) => (StatusCode::OK, HealthStatus::Degraded),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, HealthStatus::Failing),
+    };
+    let problems = faults.into_iter().chain(warnings).filter(|_| is_trusted).collect();
+    custom((code, Json(HealthReport { status, problems })))
+}
+
+async fn metrics(context: Context) -> ApiResult<()> {
+    let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    let (profile, refused) = (context.profile.clone(), context.connections_refused.load(Ordering::Relaxed));
+    context
+        .blocking(move |appliance| {
+            let mut families = metrics::of_ledger(&appliance.ledger()?);
+            families.counter("http_connections_refused", "HTTP connections past the limit", &[], refused);
+            match appliance.topology() {
+                Err(ApiError::NotACollector) => {}
+                topology => topology?.add_metrics(now(), &mut families),
+            }
+            profile.names.add_metrics(&mut families);
+            custom((content_type, families.into_text()))
+        })
+        .await
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Status {
+    /// The command that the process runs.
+    command: &'static str,
+    version: &'static str,
+    /// Now, on its clock.
+    time: Timestamp,
+    started: Timestamp,
+    /// Why it cannot do its job.
+    faults: Vec<String>,
+    /// What is wrong around it, which a restart would not mend.
+    warnings: Vec<String>,
+    /// Where it listens for reports, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    report_address: Option<SocketAddr>,
+    /// Given by a collector whose translator is another process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    translator_connected: Option<bool>,
+}
+
+async fn status(context: Context) -> ApiResult<Status> {
+    let Health { faults, warnings, translator_connected } =
+        context.blocking(|appliance| appliance.health()).await?;
+    json(Status {
+        command: context.profile.command,
+        version: env!("CARGO_PKG_VERSION"),
+        time: now(),
+        started: context.started,
+        faults,
+        warnings,
+        report_address: context.profile.report_address,
+        translator_connected,
+    })
+}
+
+async fn names(context: Context) -> ApiResult<NameLists> {
+    json(context.profile.names.lists())
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Thresholds {
+    hop_latency: u64,
+    flow_latency: u64,
+    queue_occupancy: u32,
+    queue_congestion: u32,
+    link_utilization: u32,
+    congestion_high: u32,
+    congestion_low: u32,
+    congestion_silence: u64,
+    refresh: u64,
+    expiry: u64,
+}
+
+async fn thresholds(context: Context) -> ApiResult<Thresholds> {
+    let detect = context.blocking(|appliance| appliance.thresholds()).await?;
+    let rules = detect.rules().map_err(ApiError::Internal)?;
+    json(Thresholds {
+        hop_latency: detect.hop_latency.0,
+        flow_latency: detect.flow_latency.0,
+        queue_occupancy: detect.with_depths_for(1).queue_occupancy.unwrap_or_default(),
+        queue_congestion: detect.queue_congestion,
+        link_utilization: detect.link_utilization,
+        congestion_high: rules.congestion_high,
+        congestion_low: rules.congestion_low,
+        congestion_silence: rules.congestion_silence.0,
+        refresh: rules.refresh.0,
+        expiry: rules.expiry.0,
+    })
+}
