@@ -52,7 +52,7 @@ def batches(data):
     return [json.loads(file.read_text()) for file in sorted((data / "refused").glob("*.json"))]
 
 
-def set_aside(data):
+def dead_letters(data):
     return [event for batch in batches(data) for event in batch["events"]]
 
 
@@ -79,11 +79,11 @@ def test_kafka_refuses_only_events_that_are_too_large_alone_and_resend_delivers_
     flags = [*kafka.flags, "--data-dir", data, "--set", "kafka.properties.compression.type=none"]
     events = [event for event in run_json("replay", capture, *flags, *PATIENT, status=1) if "flow" in event]
     large = [event for event in events if len(event.get("path", [])) == 16]
-    assert set_aside(data) == large != []
+    assert dead_letters(data) == large != []
     assert by_flow(kafka.events("flows")) == by_flow(event for event in events if event not in large)
 
     assert "too large" in run("resend", *flags, status=1).stdout
-    assert set_aside(data) == large
+    assert dead_letters(data) == large
     kafka.prefix += "-roomy"
     run("resend", *flags, "--set", f"kafka.topic_prefix={kafka.prefix}")
     assert ids(kafka.events("flows")) == ids(large) and batches(data) == []
@@ -96,7 +96,7 @@ def test_influxdb_refuses_only_the_events_at_fault_and_resend_removes_only_what_
     spoil(influx, "flow_latency")
     *events, ledger = run_json("replay", capture, *flags, status=1)
     at_fault = [event for event in events if event["type"].endswith("_latency")]
-    assert ids(set_aside(data)) == ids(at_fault)
+    assert ids(dead_letters(data)) == ids(at_fault)
     assert ledger["sinks"]["influx"]["events_refused"] == len(at_fault)
     assert {file.stat().st_mode & 0o777 for file in (data / "refused").iterdir()} == {0o600}
 
@@ -105,7 +105,7 @@ def test_influxdb_refuses_only_the_events_at_fault_and_resend_removes_only_what_
     lines = run_json("resend", *flags, status=1)
     assert all("type conflict" in line["reason"] for line in lines if line["remaining"])
     assert [sum(line[count] for line in lines) for count in ("accepted", "remaining")] == [80, 40]
-    assert {event["type"] for event in set_aside(data)} == {"flow_latency"}
+    assert {event["type"] for event in dead_letters(data)} == {"flow_latency"}
     assert {file.stat().st_mode & 0o777 for file in (data / "refused").iterdir()} == {0o600}
 
     mend(influx, "flow_latency")
@@ -117,9 +117,9 @@ def test_influxdb_refuses_only_the_events_at_fault_and_resend_removes_only_what_
 def test_resend_works_beside_a_running_appliance(start, tmp_path, influx):
     data = tmp_path / "data"
     appliance = start("run", *LOCAL, *influx.flags, "--data-dir", data)
-    spoil(influx, "hop_latency", time="")
+    spoil(influx, "hop_latency", at="")
     feed(appliance, TIED)
-    eventually(lambda: len(set_aside(data)) == 80, "the refusal")
+    eventually(lambda: len(dead_letters(data)) == 80, "the refusal")
     mend(influx, "hop_latency")
     run("resend", *influx.flags, "--data-dir", data)
     assert influx.rows("SELECT count(value) FROM hop_latency")[0]["count"] == 80
@@ -137,7 +137,7 @@ def test_batches_of_version_1_are_resent_with_no_point_doubled_or_overwritten(tm
     flags = [*influx.flags, *kafka.flags, "--data-dir", data]
 
     run("resend", *flags, status=1)
-    assert ids(set_aside(data)) == ids(event for event in events if event["type"] == "hop_latency")
+    assert ids(dead_letters(data)) == ids(event for event in events if event["type"] == "hop_latency")
     assert ids(kafka.events("flows")) == ids(event for event in events if "flow" in event)
     mend(influx, "hop_latency")
     run("resend", *flags)
@@ -172,7 +172,7 @@ def test_old_files_that_are_removed_for_room_are_counted(tmp_path, influx):
     spoil(influx, "hop_latency")
     capture = capture_of(tmp_path / "a.pcap", TIED)
     ledger = run_json("replay", capture, *influx.flags, "--data-dir", tmp_path, status=1)[-1]
-    assert ledger["sinks"]["influx"]["batches_discarded"] == 1 and len(set_aside(tmp_path)) == 80
+    assert ledger["sinks"]["influx"]["batches_discarded"] == 1 and len(dead_letters(tmp_path)) == 80
 
 
 def test_health_names_the_files_that_were_removed_for_room(start, tmp_path, influx):

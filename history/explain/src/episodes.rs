@@ -46,7 +46,7 @@ impl Episode {
     }
 
     /// More flows may have been in the queue than it lists.
-    pub fn is_crowded(&self) -> bool {
+    pub fn is_truncated(&self) -> bool {
         self.flows.len() >= MAX_EPISODE_FLOWS
     }
 

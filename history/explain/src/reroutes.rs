@@ -8,7 +8,7 @@ use hopscope_model::{Body, Event, FlowKey, LinkKey, PathHop, Span, Timestamp};
 /// Changes further apart than this are explained separately.
 pub const BURST_GAP: Span = Span::from_secs(1);
 /// A link that is named again within this time is still the same incident.
-const SAME_TROUBLE: Span = Span::from_secs(60);
+const SAME_INCIDENT: Span = Span::from_secs(60);
 
 /// Two nodes, the lower first. A cable fails in both directions.
 type Cable = (u32, u32);
@@ -76,7 +76,7 @@ pub fn explain(changes: &[Event], dropped_near: impl Fn(LinkKey, Timestamp) -> b
         let mut is_explained = vec![false; moves.len()];
         while !votes.is_empty() {
             let ongoing = |cable: &Cable, time: Timestamp| {
-                let is_recent = |last: &Move| time.since(last.time) <= SAME_TROUBLE;
+                let is_recent = |last: &Move| time.since(last.time) <= SAME_INCIDENT;
                 latest.get(cable).copied().filter(|at| reroutes[*at].moves.last().is_some_and(is_recent))
             };
             let evidence = |cable: &Cable| {

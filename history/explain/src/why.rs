@@ -96,7 +96,7 @@ pub struct Explanation {
     pub sentences: Vec<String>,
 }
 
-/// One thing that befell a flow.
+/// One thing that happened to a flow.
 #[derive(Clone, Copy)]
 struct Symptom {
     flow: FlowKey,
@@ -112,7 +112,7 @@ struct Symptom {
 
 impl Symptom {
     /// A drop is worse than any delay.
-    fn harm(&self) -> u64 {
+    fn impact(&self) -> u64 {
         self.delay.map_or(u64::MAX, |delay| delay - self.usual.unwrap_or(0))
     }
 
@@ -132,7 +132,8 @@ impl Symptom {
                 // Otherwise the flow used another of the port's queues, or the episode would list it.
                 Some(_) => {
                     let is_outside = !(episode.start..episode.end()).contains(&self.time);
-                    same_port && (episode.is_crowded() && self.suggests_queue || is_outside && self.has_risen)
+                    same_port
+                        && (episode.is_truncated() && self.suggests_queue || is_outside && self.has_risen)
                 }
             }
     }
@@ -161,18 +162,18 @@ impl<'a> Candidate<'a> {
 
     fn add(&mut self, symptom: Symptom) {
         for (known, applies) in [(&mut self.worst, true), (&mut self.slowest, symptom.delay.is_some())] {
-            if applies && known.is_none_or(|known| symptom.harm() > known.harm()) {
+            if applies && known.is_none_or(|known| symptom.impact() > known.impact()) {
                 *known = Some(symptom);
             }
         }
     }
 
     /// The question is about delay, so drops outside congestion come after it.
-    fn gravity(&self) -> impl Ord + use<> {
+    fn severity(&self) -> impl Ord + use<> {
         let is_delay = matches!(self.cause, Cause::Congestion | Cause::SlowHop);
-        let harm = |symptom: Option<Symptom>| symptom.as_ref().map(Symptom::harm);
+        let impact = |symptom: Option<Symptom>| symptom.as_ref().map(Symptom::impact);
         let peak = self.episode.map(|episode| episode.peak);
-        (is_delay, harm(self.worst), harm(self.slowest), peak, self.time, self.place.node_id)
+        (is_delay, impact(self.worst), impact(self.slowest), peak, self.time, self.place.node_id)
     }
 }
 
@@ -198,7 +199,7 @@ pub fn why<H: History>(
             && question.queue_id.is_none_or(|id| place.queue_id == Some(id))
             && (question.event.is_none() || episode.is_some())
     });
-    candidates.sort_by_key(|candidate| Reverse(candidate.gravity()));
+    candidates.sort_by_key(|candidate| Reverse(candidate.severity()));
     let answers =
         candidates.iter().take(limit).map(|candidate| answer(&mut search, candidate, filter, names));
     let answers = answers.collect::<Result<_, _>>()?;
@@ -324,14 +325,14 @@ fn answer<H: History>(
     });
     let latencies = find(EventType::HopLatency, matches!(cause, Cause::Congestion | Cause::SlowHop))?;
     // Only its path tells whether a flow that the episode does not list used this port.
-    let is_crowded = episode.is_some_and(Episode::is_crowded);
-    let paths = if is_crowded { paths(search, &there, until)? } else { Paths::new(Vec::new()) };
+    let is_truncated = episode.is_some_and(Episode::is_truncated);
+    let paths = if is_truncated { paths(search, &there, until)? } else { Paths::new(Vec::new()) };
     let latencies = delays(&latencies, &paths);
 
     let culprits = episode.map(|episode| episode.culprits.clone()).unwrap_or_default();
     let listed: Vec<_> = match episode {
         Some(episode) => {
-            let waited = latencies.iter().filter(|it| is_crowded && it.belongs_to(episode));
+            let waited = latencies.iter().filter(|it| is_truncated && it.belongs_to(episode));
             episode.flows.iter().copied().chain(waited.map(|it| it.flow)).collect()
         }
         None => latencies.iter().filter(|it| it.has_risen).map(|it| it.flow).collect(),
@@ -357,7 +358,7 @@ fn answer<H: History>(
         culprits,
         sentences: Vec::new(),
     };
-    let may_omit_victims = is_crowded || answer.victims.len() == MAX_VICTIMS;
+    let may_omit_victims = is_truncated || answer.victims.len() == MAX_VICTIMS;
     answer.sentences = sentences::of_explanation(&answer, may_omit_victims, names);
     Ok(answer)
 }
@@ -372,10 +373,10 @@ fn victims(
     drops: &[Event],
     culprits: &Culprits,
 ) -> Vec<Victim> {
-    let unharmed = |flow| Victim { flow, delay: None, drops: 0 };
-    let mut by_flow: HashMap<_, _> = listed.map(|flow| (flow, unharmed(flow))).collect();
+    let unaffected = |flow| Victim { flow, delay: None, drops: 0 };
+    let mut by_flow: HashMap<_, _> = listed.map(|flow| (flow, unaffected(flow))).collect();
     for flow in drops.iter().filter_map(|event| event.body.flow()) {
-        by_flow.entry(*flow).or_insert(unharmed(*flow)).drops += 1;
+        by_flow.entry(*flow).or_insert(unaffected(*flow)).drops += 1;
     }
     for latency in latencies {
         by_flow.entry(latency.flow).and_modify(|victim| victim.delay = victim.delay.max(latency.delay));

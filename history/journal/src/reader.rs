@@ -1,6 +1,6 @@
 //! Reading the journal, backwards for queries and forwards for cursors and live feeds.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use hopscope_model::{Event, EventQuery, MAX_PAGE, Page, Timestamp};
@@ -8,15 +8,15 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use rusqlite::{Connection, OpenFlags};
 
 use crate::Entry;
+use crate::ReadError;
 use crate::damage::{Damage, valid_row_after};
 use crate::disk_full::open_on_full_disk;
 use crate::search::search;
-use crate::tables::{Extent, FILE_NAME, FORMAT, format_of};
-use crate::{JournalError, ReadError};
+use crate::tables::Extent;
 
 const IDLE_CONNECTIONS: usize = 4;
 
-/// Never blocks the writer, and works from another process too.
+/// Never blocks the writer.
 #[derive(Clone)]
 pub struct JournalReader(Arc<Pool>);
 
@@ -62,19 +62,7 @@ pub struct Rows {
 }
 
 impl JournalReader {
-    pub fn open(data_dir: &Path) -> Result<Self, JournalError> {
-        let path = std::path::absolute(data_dir.join(FILE_NAME))
-            .map_err(|error| JournalError::unusable(data_dir, error))?;
-        let reader = Self::at(path.clone());
-        match reader.snapshot(format_of) {
-            Ok(1..=FORMAT) => Ok(reader),
-            Ok(0) => Err(JournalError::unusable(path, "it is not a journal")),
-            Ok(found) => Err(JournalError::NewerFormat { path, found, known: FORMAT }),
-            Err(error) => Err(JournalError::unusable(path, error)),
-        }
-    }
-
-    pub(crate) fn at(path: PathBuf) -> Self {
+    pub(crate) fn new(path: PathBuf) -> Self {
         let (idle, access, damage) = Default::default();
         Self(Arc::new(Pool { path, idle, access, damage }))
     }

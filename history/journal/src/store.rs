@@ -46,7 +46,7 @@ impl Store {
             .map_err(|error| JournalError::unusable(data_dir, error))?;
         let mut store = Self {
             db: Connection::open_in_memory().map_err(|error| JournalError::unusable(&path, error))?,
-            reader: JournalReader::at(path.clone()),
+            reader: JournalReader::new(path.clone()),
             path,
             extent: Extent::default(),
             cursors: BTreeMap::new(),

@@ -1,7 +1,7 @@
 //! The thread that writes the journal and enforces its limits.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use hopscope_model::{Event, RetentionClock, Timestamp, prefetch};
 
@@ -184,7 +184,7 @@ impl Writer {
                 state.save_cursors_by = None;
                 state.cursors.iter().map(|cursor| (cursor.name, cursor.position())).collect()
             };
-            let now = SystemTime::now().into();
+            let now = Timestamp::now();
             let outcome = self.store.resume().and_then(|has_resumed| {
                 Ok(self.repairing(|writer| writer.store.commit(rows, &cursors, bookmark, now))?
                     || has_resumed)

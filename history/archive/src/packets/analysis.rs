@@ -12,7 +12,7 @@ const MAX_REORDERING: i64 = 1 << 14;
 pub struct Analysis {
     last: Option<(Packet, PacketStamps)>,
     /// The packet with the highest number so far.
-    front: Option<Numbering>,
+    highest: Option<Numbering>,
     /// Counted as lost, and not seen since.
     missing: i64,
 }
@@ -62,7 +62,7 @@ impl Analysis {
                 before.zip(delay_variation).map_or(0, |(before, variation)| before.saturating_add(variation))
             }),
         };
-        let order = stamps.numbering.map(|numbering| self.place(numbering));
+        let order = stamps.numbering.map(|numbering| self.check_order(numbering));
         let packet = Packet {
             time,
             received,
@@ -85,17 +85,18 @@ impl Analysis {
     }
 
     /// The change in the number of packets lost, and whether this one is out of order.
-    fn place(&mut self, numbering: Numbering) -> (i64, bool) {
-        // How many packets it is ahead of the front: 1 for the very next.
-        let ahead = match (self.front, numbering) {
-            (Some(Numbering::Packets { number: front, .. }), Numbering::Packets { number, bits }) => {
-                wrapped(front.into(), number.into(), bits.into())
+    fn check_order(&mut self, numbering: Numbering) -> (i64, bool) {
+        // How many packets it is ahead of the highest: 1 for the very next.
+        let ahead = match (self.highest, numbering) {
+            (Some(Numbering::Packets { number: highest, .. }), Numbering::Packets { number, bits }) => {
+                wrapped(highest.into(), number.into(), bits.into())
             }
             (
-                Some(Numbering::Bytes { number: front, len, slack }),
+                Some(Numbering::Bytes { number: highest, len, slack }),
                 Numbering::Bytes { number, len: own, .. },
             ) => {
-                let (step, size) = (wrapped(front.into(), number.into(), 32), i64::from(len.max(own).max(1)));
+                let (step, size) =
+                    (wrapped(highest.into(), number.into(), 32), i64::from(len.max(own).max(1)));
                 match step {
                     ..0 => step.div_euclid(size),
                     // SYN and FIN each take a number.
@@ -111,7 +112,7 @@ impl Analysis {
             return (-i64::from(was_missing), ahead < 0);
         }
         let lost = (ahead - 1).max(0);
-        (self.front, self.missing) = (Some(numbering), self.missing.saturating_add(lost));
+        (self.highest, self.missing) = (Some(numbering), self.missing.saturating_add(lost));
         (lost, false)
     }
 }

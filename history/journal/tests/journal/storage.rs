@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use hopscope_journal::{Journal, JournalConfig, JournalError, JournalReader, ReadError};
+use hopscope_journal::{Journal, JournalConfig, JournalError, ReadError};
 use hopscope_model::*;
 use tempfile::tempdir;
 
@@ -20,7 +20,7 @@ fn try_start(data_dir: &Path) -> Option<JournalError> {
 fn format_1_is_still_read_and_written() {
     let old = tempdir().unwrap();
     fs::write(old.path().join("journal.sqlite"), include_bytes!("../fixtures/format-1.sqlite")).unwrap();
-    assert_eq!(read_all(&JournalReader::open(old.path()).unwrap()), (samples(), 0));
+    assert_eq!(read_all(&open(old.path()).reader()), (samples(), 0));
 
     let row = |data_dir: &Path| -> (Vec<u8>, String) {
         let columns = "SELECT data, json_array(end_position, count, kinds, earliest, latest, horizon, checksum) FROM batches";
@@ -28,9 +28,8 @@ fn format_1_is_still_read_and_written() {
     };
     assert_eq!(row(journal_of(samples()).path()), row(old.path()));
 
-    drop(open(old.path()));
     assert_eq!(database(old.path()).pragma_query_value(None, "user_version", |row| row.get(0)), Ok(2));
-    assert_eq!(read_all(&JournalReader::open(old.path()).unwrap()), (samples(), 0));
+    assert_eq!(read_all(&open(old.path()).reader()), (samples(), 0));
 }
 
 /// The fixture is never regenerated. It is the first one, migrated and then given an event with culprits.
@@ -47,7 +46,7 @@ fn format_2_holds_culprits_after_the_rows_of_format_1() {
     fs::write(kept.path().join("journal.sqlite"), include_bytes!("../fixtures/format-2.sqlite")).unwrap();
     let expected = ([samples(), vec![blamed]].concat(), 0);
     for journal in [migrated, kept] {
-        assert_eq!(read_all(&JournalReader::open(journal.path()).unwrap()), expected);
+        assert_eq!(read_all(&open(journal.path()).reader()), expected);
     }
 }
 
@@ -59,7 +58,7 @@ fn extreme_values_survive() {
         .map(|extreme| event(extreme, extreme, Reason::Expired, Body::QueueOccupancy { queue, reading }))
         .into();
     let dir = journal_of(events.clone());
-    assert_eq!(read_all(&JournalReader::open(dir.path()).unwrap()), (events, 0));
+    assert_eq!(read_all(&open(dir.path()).reader()), (events, 0));
 }
 
 #[test]
@@ -133,7 +132,7 @@ fn the_size_limit_retires_the_oldest() {
     let events = tied(0..200_000, 1000);
     open_one_mib(dir.path()).append(events.clone(), None);
 
-    let (kept, missed) = read_all(&JournalReader::open(dir.path()).unwrap());
+    let (kept, missed) = read_all(&open(dir.path()).reader());
     assert!(kept.len() > 15_000 && kept == events[missed as usize..]);
     assert!(fs::metadata(dir.path().join("journal.sqlite")).unwrap().len() < 3 << 19);
 }
@@ -155,7 +154,6 @@ fn the_age_limit_empties_an_idle_journal_and_positions_go_on() {
 #[test]
 fn local_trouble_stops_a_start() {
     let dir = tempdir().unwrap();
-    assert!(JournalReader::open(dir.path()).is_err());
     let running = open(dir.path());
     assert!(matches!(try_start(dir.path()), Some(JournalError::InUse { .. })));
     assert!(matches!(try_start(&dir.path().join("journal.lock")), Some(JournalError::Unusable { .. })));
@@ -163,5 +161,4 @@ fn local_trouble_stops_a_start() {
 
     database(dir.path()).pragma_update(None, "user_version", 3).unwrap();
     assert!(matches!(try_start(dir.path()), Some(JournalError::NewerFormat { found: 3, .. })));
-    assert!(matches!(JournalReader::open(dir.path()), Err(JournalError::NewerFormat { .. })));
 }
