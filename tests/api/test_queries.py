@@ -71,6 +71,23 @@ def test_the_commands_take_the_filters_of_their_routes(source):
     assert "--until: `then` is neither" in run("events", *source, "--until", "then", status=2).stderr
 
 
+def test_packets_are_told_apart_by_their_vlan(tmp_path):
+    capture = capture_of(
+        tmp_path / "vlans.pcap", [report(Flow(vlan=vlan), [Hop(1)]) for vlan in (None, 7, 8)]
+    )
+
+    def vlans(*filters):
+        packets = run_json("packets", "--from", capture, "--dst-port", 80, *filters)
+        return [packet["flow"].get("vlan") for packet in packets]
+
+    assert (vlans(), vlans("--vlan", 7), vlans("--vlan", 0), vlans("--vni", 1)) == (
+        [None, 7, 8],
+        [7],
+        [None],
+        [],
+    )
+
+
 @pytest.mark.parametrize("route", ["/api/v1/events", "/api/v1/flows"])
 def test_pages_join_up_to_the_whole_list(appliance, route):
     whole, items, cursor = appliance.get(route, limit=1000), [], ""

@@ -239,6 +239,10 @@ def test_of_several_collectors_one_has_all_the_traffic_and_top_finds_it(start, t
     counted(home, 40)
     assert run_json("top", "summary", *cluster.config(names))[0]["reporters_expected"] == 1
     assert all(cluster.ports(name) for name in names)
+    busiest = max(epochs(home), key=lambda epoch: epoch["packets"])
+    (then,) = run_json("top", "summary", "--at", busiest["start"], *cluster.config(names))
+    assert (then["start"], then["packets"]) == (busiest["start"], busiest["packets"])
+    assert "covers that time" in run("top", "--at", "1h", *cluster.config(names), status=2).stderr
 
 
 def test_the_prototypes_increments_add_up(roles):

@@ -319,7 +319,7 @@ mod tests {
                     (vec![Span(90_000_000_001).to_string(), Timestamp(1 << 60).to_string()], "1M".into())
                 }
                 FilterKind::Names => (vec![filter.choices().join(",")], "new,drop".into()),
-                FilterKind::EventId => (Vec::new(), "z".to_owned()),
+                FilterKind::EventId => (vec!["0a".repeat(16)], "z".to_owned()),
             };
             let mut filters = Filters::default();
             for text in good {

@@ -29,6 +29,6 @@ pub use packet::Packet;
 pub use prefetch::prefetch;
 pub use query::{
     EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,
-    parse_protocol, parse_since,
+    parse_protocol,
 };
 pub use time::{Span, Timestamp};

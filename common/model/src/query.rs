@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Timestamp, When};
+use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Timestamp};
 
 /// The most items that one request returns.
 pub const MAX_PAGE: usize = 1000;
@@ -135,11 +135,6 @@ pub fn parse_protocol(text: &str) -> Result<u8, String> {
             number.parse().map_err(|_| format!("`{text}` is not tcp, udp, icmp, icmpv6, sctp or 0 to 255"))
         }
     }
-}
-
-/// A time, or a duration counted back from `now`.
-pub fn parse_since(text: &str, now: Timestamp) -> Result<Timestamp, String> {
-    Ok(text.parse::<When>()?.resolve(now))
 }
 
 #[cfg(test)]

@@ -75,13 +75,7 @@ fn selection(parameters: &mut Parameters) -> Result<Selection, ApiError> {
     if parameters.has("node") {
         return Err(ApiError::BadRequest("node: packets are stored by flow, without their path".to_owned()));
     }
-    let (filters, now) = (parameters.filters(Listing::Packets)?, now());
-    Ok(Selection {
-        filter: filters.flow_filter(now),
-        vlan: filters.vlan,
-        vni: filters.vni,
-        until: filters.until(now),
-    })
+    Ok(Selection::of(&parameters.filters(Listing::Packets)?, now()))
 }
 
 async fn packets(context: Context, mut parameters: Parameters) -> ApiResult<Page<Packet>> {

@@ -21,7 +21,7 @@ standard error.
 | 2 | An argument, a setting or an input file cannot be used. |
 
 The commands that run until they are stopped finish their work on SIGINT or SIGTERM, and print their ledger. SIGHUP
-makes them reload their thresholds.
+makes them reload their thresholds, except for `open`.
 
 The commands that take `--url` ask a running appliance. Those that also take `--from` can ask a capture instead.
 [Filters](filters.md) narrow their answers. A flag that names a [setting](settings.md) is short for that setting.

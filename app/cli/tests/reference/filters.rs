@@ -42,7 +42,7 @@ const TAIL: &str = "
 - A path change matches `node` through its new path or its previous one.
 - A live flow matches `type` and `reason` if they allow the events that describe one: the type `flow_path`,
   `flow_latency` or `hop_latency`, and the reason `new`, `change` or `refresh`.
-- A filter that a command or a route does not take is refused by name, and never ignored.
+- These commands and routes refuse a filter that they do not take, and name it.
 - A route also reads `src-ip` as `src_ip`, and takes an empty value as no filter.
 - In Python, a time may also be a `datetime`, and a duration a `timedelta`.
 ";

@@ -4,7 +4,7 @@ use hopscope_api::{Parameters, check_origin, parse_key};
 use hopscope_archive::Cursor;
 use hopscope_collector::FlowScan;
 use hopscope_exporters::interpret_influx_reply;
-use hopscope_model::{EventId, FlowFilter, Span, Timestamp, parse_prefix, parse_protocol, parse_since};
+use hopscope_model::{EventId, FlowFilter, Span, Timestamp, When, parse_prefix, parse_protocol};
 use hopscope_settings::{Config, Sources};
 use hopscope_wire::int::HopLayout;
 use http::{HeaderMap, header};
@@ -42,7 +42,7 @@ fn value(text: &str) {
     assert!(parse_key(text, 12).ok().is_none_or(|key| key.len() == 12));
     let _ = (
         parse_protocol(text),
-        parse_since(text, START),
+        text.parse::<When>().map(|when| when.resolve(START)),
         FlowScan::new(&FlowFilter::default(), 1, Some(text)),
     );
 }
