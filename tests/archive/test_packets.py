@@ -155,3 +155,16 @@ def test_the_browser_zooms_from_an_hour_to_single_packets_and_keeps_the_spike(st
         expect(page.locator("tr", has=page.locator(f'time[datetime="{time}"]'))).to_contain_text("895,001 ns")
         expect(page.get_by_role("img", name="Histogram of inter-arrival time")).to_be_visible()
         tab.close()
+
+
+def test_rocev2_behind_a_udp_header_that_int_added_is_numbered_by_its_own_header(tmp_path):
+    def behind_new_header(number):
+        telemetry = struct.pack("!BBxBBxBBH6xI", 0x18, 4, 17, 0x20, 1, 8, 0x8000, 1)
+        original = struct.pack("!HHHHB7xI", 1000, 4791, 20, 0, 0x0A, number)
+        transport = struct.pack("!HHHH", 9, 5000, 48, 0) + telemetry + original
+        packet = ip_packet("10.0.0.1", "10.0.9.9", 17, transport)[1]
+        return struct.pack("!IIII", 0x14000040, 1, 0, 0) + bytes(12) + b"\x08\x00" + packet
+
+    capture = capture_of(tmp_path / "reports.pcap", [behind_new_header(number) for number in (1, 2, 6)])
+    packets = run_json("packets", "--from", capture, "--dst-port", 4791)
+    assert [packet.get("lost", 0) for packet in packets] == [0, 0, 3]

@@ -62,8 +62,12 @@ impl Report<'_> {
             let number = be32(transport, 4).filter(|number| *number != 0)?;
             return Some(Numbering::Bytes { number, len: len as u16, slack: (stated - len) as u16 });
         }
+        // INT 2 may bring a UDP header of its own, and the packet's then follows the stack.
+        let is_int_2 = !matches!(inband.protocol, Protocol::Int0_5 | Protocol::Int1_0);
+        let own_header_len = if is_int_2 && shim.first()? >> 2 & 3 == 2 { UDP_LEN } else { 0 };
+        let is_roce = (self.flow.protocol(), self.flow.dst_port()) == (UDP, ROCE_PORT);
+        let base_header = shim.get(int_len + own_header_len..).filter(|_| is_roce)?;
         // Responses repeat the numbers of the other direction's requests.
-        let base_header = shim.get(int_len..).filter(|_| self.flow.dst_port() == ROCE_PORT)?;
         let is_send_or_write = matches!(base_header.first()?, 0x00..=0x0b | 0x20..=0x2b);
         is_send_or_write.then_some(Numbering::Packets { number: be32(base_header, 8)? & 0xff_ffff, bits: 24 })
     }
