@@ -50,7 +50,8 @@ __noinline int find_clock(struct workspace *w, struct clock_record *record)
 		record->has_latencies |= w->hops[index].latency != UNKNOWN;
 		if (ticks) {
 			record->node = w->hops[index].node;
-			record->ticks = ticks;
+			// When the packet left, which a filling queue does not hold back.
+			record->ticks = ticks + (w->hops[index].latency == UNKNOWN ? 0 : w->hops[index].latency);
 		}
 	}
 	__u32 version = w->bytes[0] >> 4, in_header = version ? be32(w->bytes + 12) : be32(w->bytes + 8);

@@ -14,7 +14,9 @@ use serde_json::Value;
 
 pub const FOLDER: &str = "refused";
 const VERSION: u32 = 2;
-/// Past either limit the oldest files go, but never the newest.
+/// In the names of files that hold no events.
+const WITHOUT_EVENTS: &str = "traffic-";
+/// Past either limit the oldest files go, those without events first, but never the newest.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FILES: usize = 1000;
 /// A smaller file takes the next batch too, so that a trickle of refusals has all of [`MAX_BYTES`].
@@ -113,7 +115,7 @@ pub fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 pub struct DeadLetters {
     folder: PathBuf,
-    /// Each sink's last file. Locked while a file is written.
+    /// Each sink's last file with events, and its last without. Locked while a file is written.
     newest: Mutex<BTreeMap<String, PathBuf>>,
 }
 
@@ -135,8 +137,8 @@ impl DeadLetters {
         durable::make_folder(&self.folder)?;
         // `resend` holds this lock while it works on the files that it found.
         let folder = File::open(&self.folder)?;
-        let small =
-            newest.get(&letter.sink).filter(|path| size(path) < SMALL_FILE && folder.try_lock().is_ok());
+        let kind = format!("{}{}", if letter.events.is_empty() { WITHOUT_EVENTS } else { "" }, letter.sink);
+        let small = newest.get(&kind).filter(|path| size(path) < SMALL_FILE && folder.try_lock().is_ok());
         let earlier = small.and_then(|path| Some((path.clone(), DeadLetter::read(path).ok()?)));
         let (file, is_new) = match earlier.filter(|(_, earlier)| earlier.is_like(&letter)) {
             Some((path, mut earlier)) => {
@@ -148,13 +150,13 @@ impl DeadLetters {
                 (path, false)
             }
             None => {
-                let name = format!("{}-{}.json", Timestamp::now(), letter.sink);
+                let name = format!("{}-{kind}.json", Timestamp::now());
                 (self.folder.join(name.replace(':', "")), true)
             }
         };
         letter.refused = letter.events.len() as u64;
         letter.write(&file, "unfinished")?;
-        newest.insert(letter.sink, file.clone());
+        newest.insert(kind, file.clone());
         Ok(Kept { discarded: trim(&self.folder, &file), file, is_new })
     }
 }
@@ -164,13 +166,17 @@ fn size(path: &Path) -> u64 {
 }
 
 fn trim(folder: &Path, newest: &Path) -> Vec<PathBuf> {
-    let others = files_in(folder).unwrap_or_default().into_iter().filter(|path| path != newest);
+    let mut others = files_in(folder).unwrap_or_default();
+    others.retain(|path| path != newest);
+    others.sort_by_key(|path| {
+        path.file_name().is_some_and(|name| !name.to_string_lossy().contains(WITHOUT_EVENTS))
+    });
     let (mut files, mut bytes) = (1, size(newest));
     let is_removed = |path: &PathBuf| {
         (files, bytes) = (files + 1, bytes + size(path));
         (bytes > MAX_BYTES || files > MAX_FILES) && fs::remove_file(path).is_ok()
     };
-    others.rev().filter(is_removed).collect()
+    others.into_iter().rev().filter(is_removed).collect()
 }
 
 #[cfg(test)]
@@ -186,6 +192,15 @@ mod tests {
         assert_eq!(trim(folder.path(), &folder.path().join("3.json")), [folder.path().join("1.json")]);
         let is_kept = ["0.txt", "1.json", "2.json", "3.json"].map(|name| folder.path().join(name).exists());
         assert_eq!(is_kept, [true, false, true, true]);
+    }
+
+    #[test]
+    fn traffic_makes_room_before_any_event_does() {
+        let folder = tempfile::tempdir().unwrap();
+        let files =
+            ["1-kafka.json", "2-traffic-kafka.json", "3-traffic-kafka.json"].map(|it| folder.path().join(it));
+        files.iter().for_each(|file| File::create(file).unwrap().set_len(MAX_BYTES / 2).unwrap());
+        assert_eq!(trim(folder.path(), &files[2]), [files[1].clone()]);
     }
 
     #[test]

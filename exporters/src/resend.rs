@@ -37,10 +37,8 @@ pub struct Resend<'a> {
     collector: &'a str,
     influx: Option<Client>,
     kafka: &'a KafkaConfig,
-    /// By the collector that they send events for. The one for traffic has none.
-    publishers: BTreeMap<Option<String>, Publisher>,
-    /// A broker that does not answer is waited for once.
-    kafka_failure: Option<String>,
+    /// By the collector that they send events for; the one for traffic has none. One that has failed is not tried again.
+    publishers: BTreeMap<Option<String>, (Publisher, Option<String>)>,
 }
 
 impl<'a> Resend<'a> {
@@ -67,7 +65,6 @@ impl<'a> Resend<'a> {
             influx: influx.url.as_ref().map(|url| Client::new(url, influx)),
             kafka,
             publishers: BTreeMap::new(),
-            kafka_failure: None,
         })
     }
 
@@ -125,14 +122,13 @@ impl<'a> Resend<'a> {
             (events, 0..letter.events.len(), &EVENT_TOPICS[..], Some(collector)),
             (traffic, letter.events.len()..letter.events.len() + letter.traffic.len(), &[TRAFFIC], None),
         ] {
-            if self.kafka_failure.is_none() {
-                let publisher = self.publishers.entry(header.map(str::to_owned));
-                let publisher =
-                    publisher.or_insert_with(|| Publisher::new(brokers, self.kafka, topics, header));
-                self.kafka_failure = publisher.deliver_within(&mut messages, KAFKA_TIMEOUT).err();
+            let (publisher, failure) = (self.publishers.entry(header.map(str::to_owned)))
+                .or_insert_with(|| (Publisher::new(brokers, self.kafka, topics, header), None));
+            if failure.is_none() {
+                *failure = publisher.deliver_within(&mut messages, KAFKA_TIMEOUT).err();
             }
             for (at, place) in places.enumerate() {
-                let failure = self.kafka_failure.as_ref().filter(|_| messages.is_pending(at));
+                let failure = failure.as_ref().filter(|_| messages.is_pending(at));
                 refusals.extend(failure.or(messages.refusals.get(&at)).map(|reason| (place, reason.clone())));
             }
         }

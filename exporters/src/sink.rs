@@ -5,8 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hopscope_journal::{Batch, Cursor};
-use hopscope_model::Span;
 use hopscope_model::ledger::{SinkCounts, SinkLedger};
+use hopscope_model::{Span, Timestamp};
 use parking_lot::{Condvar, Mutex};
 
 use crate::ExportError;
@@ -14,6 +14,8 @@ use crate::dead_letter::{DeadLetter, DeadLetters, Refusals, only_refused};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// Longer than between two readings of the ledger.
+const RECENT_REFUSAL: Duration = Duration::from_secs(5);
 
 /// The exporters are stopping.
 pub struct Stopped;
@@ -36,6 +38,8 @@ struct State {
     error: Option<String>,
     /// Why it last refused events.
     refusal: String,
+    /// The earliest of the events that it refused lately, and when it last refused any.
+    refused_since: Option<(Timestamp, Instant)>,
     has_read_events: bool,
     threads: usize,
 }
@@ -105,6 +109,9 @@ impl Sink {
         state.counts.events_refused += refused;
         if let Some(reason) = refusals.values().next().filter(|_| refused > 0) {
             state.refusal.clone_from(reason);
+            let recent = state.refused_since.filter(|(_, last)| last.elapsed() < RECENT_REFUSAL);
+            let times = only_refused(batch.entries(), refusals, 0).map(|it| it.event.time);
+            state.refused_since = times.chain(recent.map(|(since, _)| since)).min().zip(Some(Instant::now()));
         }
         if state.error.take().is_some() {
             drop(state);
@@ -179,7 +186,11 @@ impl Sink {
         let lag = self.cursor.lag();
         let counts =
             SinkCounts { events_missed: lag.missed, events_pending: lag.pending, ..state.counts.clone() };
-        SinkLedger { counts, error: state.error.clone() }
+        SinkLedger {
+            counts,
+            error: state.error.clone(),
+            refused_since: state.refused_since.map(|(since, _)| since),
+        }
     }
 
     /// Fails unless the server has taken every event before position `end`, having had `timeout` to do so.

@@ -185,7 +185,7 @@ impl Reporter {
         match self.time_units.observe(captured, format) {
             Verdict::Known(unit) => {
                 let known = known.with_unit(format, Some(unit));
-                if captured.link.is_none() {
+                if captured.link.is_none() && !self.time_units.is_provisional(captured.sender) {
                     self.senders.remember(index, known);
                 }
                 Some(known)

@@ -59,7 +59,7 @@ impl Sample {
         let (mut is_decoded, mut is_ioam) = (false, false);
         let source = captured.parse(format, |report: Result<Report<'_>, _>| {
             let Ok(report) = report else { return };
-            let (hops, of_hop) = (report.hops(), |hop: &Hop| reading(hop.node_id, hop.clock()));
+            let (hops, of_hop) = (report.hops(), |hop: &Hop| reading(hop.node_id, hop.departure()));
             // The last hop is the least delayed on its way here.
             sample.reading = sample.reading.or_else(|| hops.iter().rev().find_map(of_hop));
             sample.has_latencies |= report.has_sound_latencies()
@@ -116,6 +116,11 @@ impl TimeUnits {
                 .retain(|_, it| it.is_awaited || now.distance_to(it.learner.last_look()) < FORGET_AFTER);
         }
         self.clocks.len() < MAX_SENDERS
+    }
+
+    /// Whether each of its reports should still be observed.
+    pub fn is_provisional(&self, sender: IpAddr) -> bool {
+        self.clocks.get(&Some(sender)).is_some_and(|clock| clock.learner.may_yet_show_a_clock())
     }
 
     pub fn awaits_any(&self) -> bool {

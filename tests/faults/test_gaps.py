@@ -1,11 +1,12 @@
 """The periods of incomplete telemetry."""
 
 import signal
+import socket
 import time
 
 import pytest
 from harness import LOCAL, eventually, nanoseconds, run_json, settings
-from packets import Flow, Hop, report, send
+from packets import Flow, Hop, drop_report, report, send
 from traffic import feed, journal_of, wait_until_settled
 
 
@@ -135,3 +136,15 @@ def test_an_episode_that_a_kill_left_open_is_ended_however_many_came_after_it(st
         "its end",
         20,
     )
+
+
+def test_a_sinks_gap_covers_the_events_that_it_missed_and_not_the_time_of_their_retirement(start):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        sink = ("--influx", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        appliance = start("run", *LOCAL, *sink, "--set", "journal.max_age=5s", "--set", "influx.connections=1")
+        feed(appliance, [drop_report(Flow(), 1, 1, 0, 71)])
+        time.sleep(1)
+        feed(appliance, [drop_report(Flow(), 2, 1, 0, 71)])
+        (missed,) = eventually(lambda: journal_of(appliance, node=2), "the event")
+        (gap,) = eventually(lambda: [it for it in gaps(appliance) if it["stage"] == "influx"], "the gap")
+        assert gap["start"] <= missed["time"] and gap["cause"] == "events_missed"

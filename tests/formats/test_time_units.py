@@ -134,3 +134,16 @@ def test_a_live_sender_with_a_stopped_clock_gets_its_latencies_after_a_warning(s
     appliance.wait_for("127.0.0.1: .* taken for ns")
     ledger = appliance.stop()["reporter"]
     assert ledger["latencies_withheld"] >= 2 and ledger["time_units_assumed"] == 1
+
+
+def test_a_queue_that_fills_does_not_pass_for_a_slow_clock(tmp_path):
+    # Packets come every 5 ms and leave every 10 ms.
+    hops = [Hop(1, latency=700 + 5000 * at, clock=10**7 + 5000 * at) for at in range(50)]
+    frames = [(10 * MS * at, report(Flow(), [it])) for at, it in enumerate(hops)]
+    assert min(latencies(replay(write(tmp_path / "in", from_sender(frames)))[0])) == 700_000
+
+
+def test_a_first_report_without_timestamps_does_not_decide_for_those_that_have_them(tmp_path):
+    stamped = running(lambda ticks: report(Flow(), [Hop(1, latency=700, clock=ticks % 2**32)], "2.0"), "us")
+    frames = [(0, report(Flow(src_port=1), [Hop(1, latency=None)], "2.0")), *stamped]
+    assert latencies(replay(write(tmp_path / "in", from_sender(frames)))[0]) == {700_000}

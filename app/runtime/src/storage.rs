@@ -70,7 +70,7 @@ impl Storage {
 
     /// What is wrong with the sinks and the files.
     pub fn warnings(&self) -> Vec<String> {
-        let sinks = self.exporters.ledger().into_iter().flat_map(|(name, SinkLedger { counts, error })| {
+        let sinks = self.exporters.ledger().into_iter().flat_map(|(name, SinkLedger { counts, error, .. })| {
             let refused = self.folder.join("refused");
             let see = if counts.batches_set_aside > 0 { format!("; see {}", refused.display()) } else { String::new() };
             let trouble = match (error, counts.events_refused + counts.events_missed) {

@@ -86,19 +86,24 @@ impl Gaps {
         let since = self.stall.map_or(earlier, |(began, _)| began.min(earlier));
 
         let silent_since = self.follow_senders(ledger);
+        let was_oldest = std::mem::replace(&mut self.oldest_event, journal.reader().oldest());
         // The first look only learns where the counts stand.
-        for Loss { stage, cause, count } in losses {
+        for Loss { stage, cause, count } in losses.into_iter().filter(|_| !is_first) {
             let began = time_of(self.failing_since.get(&stage).map_or(since, |failing| since.min(*failing)));
-            let silence = silent_since.filter(|_| cause == "reports_lost_upstream");
-            if !is_first {
-                self.add(
-                    silence.map_or(began, |silence| silence.min(began)),
-                    now,
-                    &stage,
-                    cause,
-                    Some(count),
-                );
-            }
+            let no_later_than = |earlier: Option<Timestamp>| earlier.map_or(began, |it| it.min(began));
+            // A sink loses events that may be long past.
+            let (start, end) = match (cause, was_oldest) {
+                ("events_missed", Some(was)) if was_oldest != self.oldest_event => {
+                    (was, self.oldest_event.unwrap_or(now))
+                }
+                ("events_missed", _) => (no_later_than(was_oldest), now),
+                ("events_refused", _) => {
+                    (no_later_than(ledger.sinks.get(&stage).and_then(|it| it.refused_since)), now)
+                }
+                ("reports_lost_upstream", _) => (no_later_than(silent_since), now),
+                _ => (began, now),
+            };
+            self.add(start, end, &stage, cause, Some(count));
         }
 
         let failing_sinks = ledger.sinks.iter().filter(|(_, sink)| sink.error.is_some());
@@ -122,7 +127,7 @@ impl Gaps {
             }
             self.departures = peers.departures;
         }
-        self.search_damage(ledger, journal);
+        self.search_damage(ledger, journal, was_oldest);
         now
     }
 
@@ -146,17 +151,16 @@ impl Gaps {
     }
 
     /// Adds a gap for each stretch of events that a damaged or repaired journal lacks.
-    fn search_damage(&mut self, ledger: &Ledger, journal: &Journal) {
+    fn search_damage(&mut self, ledger: &Ledger, journal: &Journal, was_oldest: Option<Timestamp>) {
         let repairs = ledger.journal.as_ref().map_or(0, |journal| journal.repairs);
         let is_due = (self.damage_searched)
             .is_none_or(|(searched, before)| repairs > before || searched.elapsed() > SEARCH_DAMAGE_EVERY);
-        let (reader, was_oldest) = (journal.reader(), self.oldest_event);
-        self.oldest_event = reader.oldest();
         if !is_due || journal.damage().is_none() {
             return;
         }
         self.damage_searched = Some((Instant::now(), repairs));
-        let holes = reader.holes().inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
+        let holes =
+            journal.reader().holes().inspect_err(|error| tracing::warn!("{error}")).unwrap_or_default();
         let mut found: Vec<_> = (holes.iter())
             .map(|&Hole { count, since, until }| (since.or(was_oldest).unwrap_or(until), until, Some(count)))
             .collect();

@@ -47,4 +47,7 @@ pub struct SinkLedger {
     /// Why the sink is failing now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The earliest of the events that it refused lately, which dates their gap.
+    #[serde(skip)]
+    pub refused_since: Option<crate::Timestamp>,
 }

@@ -57,6 +57,14 @@ impl Hop {
         clock(self.ingress_ts, self.egress_ts)
     }
 
+    /// The low bits of the time at which the packet left. Unlike its arrival, a filling queue does not hold that back.
+    pub fn departure(&self) -> Option<NonZeroU32> {
+        match clock(self.ingress_ts, None).zip(self.hop_latency) {
+            Some((ingress, latency)) => NonZeroU32::new(ingress.get().wrapping_add(latency)),
+            None => clock(self.egress_ts, self.ingress_ts),
+        }
+    }
+
     /// Egress time less ingress time.
     pub fn residence(&self, clock_bits: Option<u8>) -> Option<u32> {
         elapsed(self.ingress_ts?, self.egress_ts?, clock_bits)

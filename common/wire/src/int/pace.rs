@@ -89,10 +89,15 @@ impl UnitLearner {
         self.last_look
     }
 
+    /// Its first reports had no timestamps, but those of other flows may.
+    pub fn may_yet_show_a_clock(&self) -> bool {
+        self.settled == Some(SettledUnit::NoClock) && self.looks < TIMEOUT.1
+    }
+
     /// Whether a report of this time is worth reading a clock from.
     pub fn is_due(&self, time: Timestamp) -> bool {
         let period = if self.settled.is_none() { LOOK_EVERY } else { RECHECK_EVERY };
-        self.looks == 0 || time.distance_to(self.last_look) >= period
+        self.looks == 0 || self.may_yet_show_a_clock() || time.distance_to(self.last_look) >= period
     }
 
     pub fn observe(&mut self, time: Timestamp, reading: Option<ClockReading>) {
