@@ -87,7 +87,9 @@ function rateBetween(earlier, later, read) {
 /** A second's worth of the count that `read` takes from a ledger. Unknown until there are two ledgers. */
 export function rateOf(read) {
   const latest = store.ledgers.at(-1);
-  return rateBetween(store.ledgers.find(({ time }) => latest.time - time <= RATE_WINDOW_MS), latest, read);
+  const oldestInWindow = store.ledgers.findIndex(({ time }) => latest.time - time <= RATE_WINDOW_MS);
+  // When answers come slowly, the window holds only the latest.
+  return rateBetween(store.ledgers[Math.min(oldestInWindow, store.ledgers.length - 2)] ?? latest, latest, read);
 }
 
 export const pastRates = (read) => store.ledgers.slice(1).map((ledger, at) => rateBetween(store.ledgers[at], ledger, read) ?? 0);
