@@ -92,10 +92,10 @@ impl TimeUnits {
         }
         let sample = Sample::of(captured, format);
         let is_telling = sample.reading.is_some() || sample.has_latencies || sample.has_path;
-        if !self.clocks.contains_key(&key) && !(is_telling && self.make_room(time)) {
+        let is_new = !self.clocks.contains_key(&key);
+        if is_new && !(is_telling && self.make_room(time)) {
             return Verdict::Unknown;
         }
-        let is_new = !self.clocks.contains_key(&key);
         let clock = self.clocks.entry(key).or_default();
         let was_learning = !is_new && clock.learner.settled().is_none();
         clock.learner.observe(time, sample.reading);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgMatches, Command};
 use hopscope_settings::Sources;
+use hopscope_wire::int::Dialect;
 
 /// The id of the capture that a command runs through the pipeline. An incident file has settings of its own.
 pub const CAPTURE: &str = "capture";
@@ -76,7 +77,8 @@ pub fn export(folder: &str) -> [Arg; 3] {
 }
 
 pub fn format() -> [Arg; 2] {
-    let dialect = "The senders' report format: auto, spec, onos, sdfabric, geant, noviflow, intcollector or bmv2 [default: auto]";
+    let names = Vec::from_iter(Dialect::ALL.iter().map(|dialect| dialect.name()));
+    let dialect = &format!("The senders' report format: {} [default: auto]", names.join(", "));
     let unit = "The unit of the switches' clocks: ns, us (as in bmv2) or ms [default: learned from each sender's clock]";
     [
         flag("dialect", "NAME", "reporter.dialect", dialect),

@@ -156,9 +156,10 @@ impl<'a> From<&'a Event> for EventJson<'a> {
     }
 }
 
-fn columns_of(
-    path: &[PathHop],
-) -> (Option<PathColumn<'_, u32>>, Option<PathColumn<'_, Option<u16>>>, Option<u8>) {
+/// A path's nodes, its egress ports and its hole.
+type Columns<'a> = (Option<PathColumn<'a, u32>>, Option<PathColumn<'a, Option<u16>>>, Option<u8>);
+
+fn columns_of(path: &[PathHop]) -> Columns<'_> {
     (
         Some(PathColumn::nodes(path)),
         PathColumn::if_known(path, PathHop::egress_port),
