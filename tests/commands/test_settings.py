@@ -240,8 +240,8 @@ def reload(process, outcome):
 
 @pytest.mark.parametrize("is_one_process", [True, False])
 def test_thresholds_reload_on_both_sides(start, roles, file, is_one_process):
-    patient = "[detect]\nrefresh = '1h'\nflow_latency = '1s'\n"
-    path = file(patient + "hop_latency = '1ms'")
+    slow = "[detect]\nrefresh = '1h'\nflow_latency = '1s'\n"
+    path = file(slow + "hop_latency = '1ms'")
     if is_one_process:
         collector = reporter = start("run", *LOCAL, "--config", path)
     else:
@@ -262,18 +262,18 @@ def test_thresholds_reload_on_both_sides(start, roles, file, is_one_process):
     eventually(lambda: reporter.get("/api/v1/ledger")["reporter"]["reports_filtered"] == 1, "the filter")
     eventually(lambda: events() == [("new", 1000)], "the flow")
 
-    file(patient + "hop_latency = '40ns'\n[journal]\nmax_mib = 5")
+    file(slow + "hop_latency = '40ns'\n[journal]\nmax_mib = 5")
     reload(collector, "changed detect.hop_latency")
     assert "need a restart: journal.max_mib" in collector.output
     await_resending(1010)
     latencies(1050, 1051, 1011, 1010)
     eventually(lambda: events()[-2:] == [("change", 1051), ("change", 1010)], "the narrow threshold")
 
-    file(patient + "hop_latency = 'soon'")
+    file(slow + "hop_latency = 'soon'")
     reload(collector, "detect.hop_latency: `soon` is not a duration")
     assert collector.get("/api/v1/thresholds")["hop_latency"] == 40
 
-    file(patient + "hop_latency = '1us'")
+    file(slow + "hop_latency = '1us'")
     reload(collector, "changed detect.hop_latency")
     await_resending(1020)
     latencies(2020, 2021)

@@ -35,8 +35,8 @@ def replay_episodes(influx, folder, episodes):
                 packet.time = began + second
                 packets.append(packet)
     wrpcap(str(folder / "episodes.pcap"), sorted(packets, key=lambda packet: packet.time))
-    patient = settings({"detect.congestion_silence": "3d", "detect.refresh": "1d"})
-    replay(folder / "episodes.pcap", *patient, *influx.flags)
+    slow = settings({"detect.congestion_silence": "3d", "detect.refresh": "1d"})
+    replay(folder / "episodes.pcap", *slow, *influx.flags)
     assert len(influx.rows("SELECT peak FROM congestion")) == len(packets)
     return lambda second: View(influx, (began + second) * SECOND)
 

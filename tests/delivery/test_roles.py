@@ -1,4 +1,4 @@
-"""The roles as separate processes: the control connection, restarts, and closed doors."""
+"""The roles as separate processes: the control connection, restarts, and refused peers."""
 
 import json
 import random
@@ -40,15 +40,15 @@ def test_the_reporter_filters_by_the_collectors_thresholds(roles):
 
 def test_roles_start_in_any_order_and_each_can_be_killed(roles):
     # So long that only "send everything again" can bring a steady flow back.
-    patient = ("--set", "detect.refresh=1h")
+    slow = ("--set", "detect.refresh=1h")
     reporter, translator = roles.reporter(ready="not connected"), roles.translator(ready="not connected")
     status, body = fetch(f"{reporter.url}/healthz")
     assert (status, json.loads(body)["status"]) == (503, "failing")
-    collector = roles.collector(*patient)
+    collector = roles.collector(*slow)
     keep_sending_until_live(reporter, collector, [1, 2])
 
     collector.kill()
-    collector = roles.collector(*patient)
+    collector = roles.collector(*slow)
     keep_sending_until_live(reporter, collector, [1, 2])
 
     translator.kill()

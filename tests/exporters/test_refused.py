@@ -14,7 +14,7 @@ from kafka_admin import create_topic
 from packets import START, Flow, Hop, capture_of, report, send
 from traffic import feed
 
-PATIENT = ("--sink-timeout", f"{PATIENCE}s")
+LONG_TIMEOUT = ("--sink-timeout", f"{PATIENCE}s")
 # All in one nanosecond, so that each point's time is its own only through the journal.
 TIED = [report(Flow(src_port=port), [Hop(1), Hop(2)]) for port in range(40)]
 
@@ -66,7 +66,7 @@ def by_flow(events):
 def test_a_topic_with_a_small_limit_gets_every_event_once_and_in_order(tmp_path, kafka):
     create_topic(kafka, "flows", {"max.message.bytes": 3000})
     changing = (report(Flow(src_port=n % 30), [Hop(1), Hop(2 + n // 30 % 2)]) for n in range(3000))
-    events, ledger = replay(capture_of(tmp_path / "a.pcap", changing), *kafka.flags, *PATIENT)
+    events, ledger = replay(capture_of(tmp_path / "a.pcap", changing), *kafka.flags, *LONG_TIMEOUT)
     assert ledger["sinks"]["kafka"]["events_delivered"] == len(events) > 3000
     assert by_flow(kafka.events("flows")) == by_flow(event for event in events if "flow" in event)
 
@@ -77,7 +77,9 @@ def test_kafka_refuses_only_events_that_are_too_large_alone_and_resend_delivers_
     reports = [report(Flow(src_port=n), long if n % 10 == 5 else [Hop(1)]) for n in range(40)]
     capture, data = capture_of(tmp_path / "a.pcap", reports), tmp_path / "data"
     flags = [*kafka.flags, "--data-dir", data, "--set", "kafka.properties.compression.type=none"]
-    events = [event for event in run_json("replay", capture, *flags, *PATIENT, status=1) if "flow" in event]
+    events = [
+        event for event in run_json("replay", capture, *flags, *LONG_TIMEOUT, status=1) if "flow" in event
+    ]
     large = [event for event in events if len(event.get("path", [])) == 16]
     assert dead_letters(data) == large != []
     assert by_flow(kafka.events("flows")) == by_flow(event for event in events if event not in large)

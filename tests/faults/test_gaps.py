@@ -141,7 +141,9 @@ def test_an_episode_that_a_kill_left_open_is_ended_however_many_came_after_it(st
 def test_a_sinks_gap_covers_the_events_that_it_missed_and_not_the_time_of_their_retirement(start):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         sink = ("--influx", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        appliance = start("run", *LOCAL, *sink, "--set", "journal.max_age=5s", "--set", "influx.connections=1")
+        appliance = start(
+            "run", *LOCAL, *sink, "--set", "journal.max_age=5s", "--set", "influx.connections=1"
+        )
         feed(appliance, [drop_report(Flow(), 1, 1, 0, 71)])
         time.sleep(1)
         feed(appliance, [drop_report(Flow(), 2, 1, 0, 71)])

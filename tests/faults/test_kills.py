@@ -30,19 +30,19 @@ def newest_ids(url):
 
 @pytest.mark.parametrize("victims", ["reporter translator collector", "translator collector", "run"])
 def test_kills_lose_nothing_journalled_and_invent_nothing(victims, roles, start, influx, kafka, tmp_path):
-    keeper = "run" if victims == "run" else "collector"
+    with_journal = "run" if victims == "run" else "collector"
     http, chance = f"{roles.collector_host}:7470", random.Random(f"{SEED} {victims}")
     storage = ("--http", http, "--data-dir", roles.folder, *influx.flags, *kafka.flags)
 
     def launch(role):
-        return start(role, *roles.flags, *LOAD, *(storage if role == keeper else ()))
+        return start(role, *roles.flags, *LOAD, *(storage if role == with_journal else ()))
 
     intake = "run" if victims == "run" else "reporter"
     processes = {role: launch(role) for role in dict.fromkeys([intake, *victims.split()])}
 
     def await_readiness():
         for role, process in processes.items():
-            process.wait_for("serving" if role == keeper else "INFO connected")
+            process.wait_for("serving" if role == with_journal else "INFO connected")
 
     await_readiness()
     host, port = processes[intake].address_of("reports")
@@ -70,13 +70,13 @@ def test_kills_lose_nothing_journalled_and_invent_nothing(victims, roles, start,
     finished = truth.incidents()
     fabric.popen.terminate()
     fabric.popen.wait()
-    if keeper == "collector":
+    if with_journal == "collector":
         eventually(
             lambda: processes["reporter"].get("/api/v1/ledger")["delivery"]["essential_kept"] == 0, "receipts"
         )
     ledgers = [process.stop() for process in processes.values()]
     # With no reports, a new process adds no event while the sinks are compared.
-    journal = settled_journal(launch(keeper))
+    journal = settled_journal(launch(with_journal))
 
     assert all(ledger["balanced"] for ledger in ledgers)
     assert len(seen - {event["id"] for event in journal}) == 0, "events have left the journal"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Spell:
+class Episode:
     started: int
     last_seen: int
     peak: int = 0
@@ -18,7 +18,7 @@ class Model:
         self.exported = {}
         self.refreshed = {}
         self.last_seen = {}
-        self.spells = {}
+        self.episodes = {}
         self.newest = {}
 
     def observe(self, time, flow, hops, has_congestion):
@@ -32,12 +32,12 @@ class Model:
             }
             key = tuple(queue.items())
             is_late = hop.occupancy is not None and self.is_late(key, time, hop.clock)
-            is_void = is_late and (hop.occupancy <= self.rules["congestion_low"]) == (key in self.spells)
+            is_void = is_late and (hop.occupancy <= self.rules["congestion_low"]) == (key in self.episodes)
             if not is_void:
                 self.measure_port(time, queue, values)
             self.measure_port(time, link, {"link_utilization": hop.utilization})
             if hop.occupancy is not None and not is_void:
-                if not is_late and (key in self.spells or hop.occupancy >= self.rules["congestion_high"]):
+                if not is_late and (key in self.episodes or hop.occupancy >= self.rules["congestion_high"]):
                     self.newest[key] = (time, hop.clock)
                 self.follow_congestion(time, key, hop.occupancy, flow)
 
@@ -70,9 +70,9 @@ class Model:
                 )
                 del self.last_seen[flow], self.refreshed[flow]
                 self.exported = {key: value for key, value in self.exported.items() if key[1] != flow}
-        for queue, spell in list(self.spells.items()):
-            if now - spell.last_seen >= self.rules["congestion_silence"]:
-                self.emit_spell(spell.last_seen + self.rules["congestion_silence"], "end", queue)
+        for queue, episode in list(self.episodes.items()):
+            if now - episode.last_seen >= self.rules["congestion_silence"]:
+                self.emit_episode(episode.last_seen + self.rules["congestion_silence"], "end", queue)
 
     def take_refresh(self, key, time):
         is_due = key not in self.refreshed or time - self.refreshed[key] >= self.rules["refresh"]
@@ -123,22 +123,24 @@ class Model:
             )
 
     def follow_congestion(self, time, queue, depth, flow):
-        is_start = queue not in self.spells
+        is_start = queue not in self.episodes
         if is_start and depth < self.rules["congestion_high"]:
             return
-        spell = self.spells.setdefault(queue, Spell(time, time))
-        spell.last_seen, spell.peak = time, max(spell.peak, depth)
+        episode = self.episodes.setdefault(queue, Episode(time, time))
+        episode.last_seen, episode.peak = time, max(episode.peak, depth)
         if depth <= self.rules["congestion_low"]:
-            self.emit_spell(time, "end", queue)
-        elif flow not in spell.flows and len(spell.flows) < 32:
-            spell.flows.append(flow)
+            self.emit_episode(time, "end", queue)
+        elif flow not in episode.flows and len(episode.flows) < 32:
+            episode.flows.append(flow)
         if is_start:
-            self.emit_spell(time, "start", queue)
+            self.emit_episode(time, "start", queue)
 
-    def emit_spell(self, time, reason, queue):
-        spell = self.spells[queue] if reason == "start" else self.spells.pop(queue)
-        flows, duration = [flow.fields() for flow in spell.flows], spell.last_seen - spell.started
-        self.emit(time, "congestion", reason, **dict(queue), peak=spell.peak, duration=duration, flows=flows)
+    def emit_episode(self, time, reason, queue):
+        episode = self.episodes[queue] if reason == "start" else self.episodes.pop(queue)
+        flows, duration = [flow.fields() for flow in episode.flows], episode.last_seen - episode.started
+        self.emit(
+            time, "congestion", reason, **dict(queue), peak=episode.peak, duration=duration, flows=flows
+        )
 
     def emit(self, time, kind, reason, **fields):
         self.events.append({"time": time, "type": kind, "reason": reason} | fields)

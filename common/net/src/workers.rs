@@ -80,7 +80,7 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// A thread for each group of inlets. The caller may lock an inlet to ask for its counts.
+    /// A thread for each group of sources. The caller may lock a source to ask for its counts.
     pub fn start<I: PacketSource>(groups: Vec<Vec<Arc<Mutex<I>>>>) -> io::Result<Self> {
         let empty = std::iter::repeat_with(Batch::default).take(groups.len() * BATCHES_PER_WORKER).collect();
         let exchange = Mutex::new(Exchange {
@@ -169,7 +169,7 @@ impl Drop for Workers {
 
 impl Shared {
     fn work<I: PacketSource>(&self, worker: usize, receivers: &[Arc<Mutex<I>>]) -> io::Result<()> {
-        // Copies, so that no inlet stays locked while this waits.
+        // Copies, so that no source stays locked while this waits.
         let descriptors = receivers.iter().map(|receiver| receiver.lock().as_fd().try_clone_to_owned());
         let descriptors = descriptors.collect::<io::Result<Vec<_>>>()?;
         let (mut exchange, mut is_busy) = (self.exchange.lock(), false);

@@ -13,7 +13,7 @@ use crate::state::{Append, Shared, State};
 use crate::store::Store;
 use crate::time_offset::OffsetAllocator;
 
-/// The least time between commits. An event after a quiet spell is written at once.
+/// The least time between commits. An event after a quiet period is written at once.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The longest that committed events wait to be put on the disk, which is what a power cut can take.
