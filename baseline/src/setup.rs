@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use hopscope_detect::{DetectConfig, Mode};
-use hopscope_wire::int::Dialect;
+use hopscope_wire::int::{Dialect, Variant};
 use ipnet::IpNet;
 
 use crate::BaselineConfig;
@@ -45,7 +45,16 @@ impl Default for Setup {
 
 impl From<SenderFormat> for Format {
     fn from(format: SenderFormat) -> Self {
-        Self { dialect: format.dialect.variant() as u32, ns_per_unit: format.ns_per_unit }
+        // As `enum dialect` in bpf/shared.h.
+        let dialect = match format.dialect.variant() {
+            Variant::Inferred => 0,
+            Variant::SdFabric => 1,
+            Variant::Spec => 2,
+            Variant::Onos => 3,
+            Variant::IntCollector => 4,
+            Variant::Geant => 5,
+        };
+        Self { dialect, ns_per_unit: format.ns_per_unit }
     }
 }
 

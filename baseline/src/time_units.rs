@@ -10,7 +10,7 @@ use hopscope_wire::int::{ClockReading, SettledUnit, TimeUnit, UnitLearner};
 use crate::shared::{ClockRecord, SenderClock};
 
 /// As in the kernel's table. The latencies of further senders are withheld, until silent ones make room.
-const MAX_SENDERS: usize = 16_384;
+const MAX_CLOCKS: usize = 16_384;
 const FORGET_AFTER: Span = Span::from_secs(60);
 
 #[derive(Default)]
@@ -47,11 +47,11 @@ impl TimeUnits {
     }
 
     fn make_room(&mut self, now: Timestamp) -> bool {
-        if self.learners.len() == MAX_SENDERS && now.distance_to(self.last_forgetting) >= FORGET_AFTER {
+        if self.learners.len() == MAX_CLOCKS && now.distance_to(self.last_forgetting) >= FORGET_AFTER {
             self.last_forgetting = now;
             self.learners.retain(|_, (learner, _)| now.distance_to(learner.last_look()) < FORGET_AFTER);
         }
-        self.learners.len() < MAX_SENDERS
+        self.learners.len() < MAX_CLOCKS
     }
 
     pub fn assumed_count(&self) -> u64 {

@@ -11,11 +11,11 @@ macro_rules! with_format_settings {
         $(#[$attribute])*
         pub struct $name {
             $($own)*
-            /// The sender's [family](reports.md), which says how it departs from the specifications. With `auto`,
+            /// The sender's [dialect](reports.md), which says how it departs from the specifications. With `auto`,
             /// hopscope works it out from the reports. The flag `--dialect` sets it too.
             pub dialect: $Stated<Dialect>,
-            /// What the sender's latencies and timestamps count. If it is not set, it is `us` for the dialect `bmv2`,
-            /// and otherwise [learned](reports.md) from the sender's clock. The flag `--time-unit` sets it too.
+            /// What the sender's latencies and timestamps count. If it is not set, it is the unit that its dialect
+            /// implies, or else [learned](reports.md) from the sender's clock. The flag `--time-unit` sets it too.
             pub time_unit: Option<TimeUnit>,
             /// The width in bits at which the sender's clock wraps. If it is not set, it is the least of 32, 48 and 64
             /// that holds the timestamps.

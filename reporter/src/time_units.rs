@@ -10,7 +10,7 @@ use hopscope_wire::int::{self, ClockReading, Format, Hop, Report, SettledUnit, T
 use crate::capture::CapturedReport;
 
 /// The latencies of further senders are withheld, until senders that have fallen silent make room.
-const MAX_SENDERS: usize = 65_536;
+const MAX_CLOCKS: usize = 65_536;
 const FORGET_AFTER: Span = Span::from_secs(60);
 /// Of those that have not been taken.
 const MAX_FINDINGS: usize = 16;
@@ -110,12 +110,12 @@ impl TimeUnits {
     }
 
     fn make_room(&mut self, now: Timestamp) -> bool {
-        if self.clocks.len() == MAX_SENDERS && now.distance_to(self.last_forgetting) >= FORGET_AFTER {
+        if self.clocks.len() == MAX_CLOCKS && now.distance_to(self.last_forgetting) >= FORGET_AFTER {
             self.last_forgetting = now;
             self.clocks
                 .retain(|_, it| it.is_awaited || now.distance_to(it.learner.last_look()) < FORGET_AFTER);
         }
-        self.clocks.len() < MAX_SENDERS
+        self.clocks.len() < MAX_CLOCKS
     }
 
     /// Whether each of its reports should still be observed.

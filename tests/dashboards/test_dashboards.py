@@ -20,6 +20,7 @@ from grafana import (
     View,
     check_panels,
     defaults,
+    losses_of_absent_stages,
     panel_titled,
     total_of,
     values_under,
@@ -255,8 +256,8 @@ def test_the_flow_box_finds_whole_words_and_its_text_stays_text(demo, selection)
 
 def test_the_counters_of_loss_exist(demo):
     """A misspelt one would count as zero."""
-    counters = set(re.findall(r"difference\((\w+)\)", RULES["lost-telemetry"]["data"][0]["model"]["query"]))
-    assert counters and counters <= {
+    counters = set(re.findall(r"difference\((\w+)::", RULES["lost-telemetry"]["data"][0]["model"]["query"]))
+    assert counters and counters - losses_of_absent_stages().keys() <= {
         row["fieldKey"] for row in demo.influx.rows("SHOW FIELD KEYS FROM ledger")
     }
 

@@ -142,9 +142,15 @@ def defaults(view, board):
     return values
 
 
+def losses_of_absent_stages():
+    """The titles by counter. One process has no delivery stage, and an archive only once that has something to count."""
+    by_stage = json.loads((FOLDER / "generator/losses.json").read_text())
+    return by_stage["delivery"] | by_stage["archive"]
+
+
 def check_panels(view, name, unknown=frozenset()):
     """`unknown` holds columns that the input cannot fill."""
-    values = defaults(view, BOARDS[name])
+    values, unknown = defaults(view, BOARDS[name]), unknown | set(losses_of_absent_stages().values())
     for panel in BOARDS[name]["panels"]:
         result, (target,), title = view.panel(panel, values), panel["targets"], panel["title"]
         # A sink's error is empty while all is well.

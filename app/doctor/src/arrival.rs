@@ -7,7 +7,7 @@ use hopscope_model::Timestamp;
 
 use crate::findings::Diagnosis;
 use crate::findings::Severity::{Note, Problem, Warning};
-use crate::survey::{MAX_SENDERS, Survey};
+use crate::survey::{MAX_SURVEYED_SENDERS, Survey};
 use hopscope_settings::Config;
 
 /// What the dashboards show when they open.
@@ -88,7 +88,7 @@ impl Diagnosis {
                 Note,
                 "many_senders",
                 format!(
-                    "{} packets from senders after the first {MAX_SENDERS} were not examined.",
+                    "{} packets from senders after the first {MAX_SURVEYED_SENDERS} were not examined.",
                     survey.from_further_senders
                 ),
             );

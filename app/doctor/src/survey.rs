@@ -14,7 +14,7 @@ use crate::layout::Trials;
 use hopscope_runtime::clocks::Clocks;
 use hopscope_settings::Config;
 
-pub const MAX_SENDERS: usize = 1024;
+pub const MAX_SURVEYED_SENDERS: usize = 1024;
 /// Of one sender's streams, and of the postcards that are remembered.
 const MAX_KEYS: usize = 1024;
 /// Of a sender's ports, headers and marks.
@@ -125,7 +125,7 @@ impl Survey {
     fn see(&mut self, captured: CapturedReport<'_>) {
         self.packets += 1;
         self.last_time = self.last_time.max(captured.time);
-        if self.senders.len() == MAX_SENDERS && !self.senders.contains_key(&captured.sender) {
+        if self.senders.len() == MAX_SURVEYED_SENDERS && !self.senders.contains_key(&captured.sender) {
             self.from_further_senders += 1;
             return;
         }

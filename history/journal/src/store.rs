@@ -263,7 +263,7 @@ fn connect(path: &Path) -> Result<Opened, OpenError> {
     match tables::format_of(&db)? {
         0 => tables::create(&db)?,
         // Its rows are valid as they are. The number keeps an older hopscope from taking new rows for damage.
-        1 => db.pragma_update(None, "user_version", FORMAT)?,
+        1..FORMAT => db.pragma_update(None, "user_version", FORMAT)?,
         _ => {}
     }
     let (db, extent, cursors) = inspect(db)?;

@@ -1,4 +1,5 @@
-//! Finds the events that only one side exported. Two are the same if all but their IDs is, the time included.
+//! Finds the events that only one side exported. Two are the same if the digests in their IDs are, which cover the time
+//! and every field but the culprits.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

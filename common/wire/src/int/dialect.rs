@@ -5,20 +5,20 @@ use serde::{Deserialize, Serialize};
 
 use super::TimeUnit;
 
-/// The ways of reading that the parsers know. The XDP program knows them by these numbers.
+/// The ways of reading that the parsers know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Variant {
     /// Whichever of the others the bytes allow, if only one.
-    Inferred = 0,
+    Inferred,
     /// As specified, but a drop at ingress names a port and a queue that mean nothing.
-    SdFabric = 1,
-    Spec = 2,
+    SdFabric,
+    Spec,
     /// The hop length counts the two words of bit 6 as one, and reports of TCP are cut short.
-    Onos = 3,
+    Onos,
     /// Bit 6 takes one word, and queue words are split in half.
-    IntCollector = 4,
+    IntCollector,
     /// Bit 6 takes one word, and timestamps take two.
-    Geant = 5,
+    Geant,
 }
 
 macro_rules! dialects {
@@ -56,9 +56,9 @@ dialects! {
     Onos = "onos", Onos, None;
     /// The switches that INTCollector was written for.
     IntCollector = "intcollector", IntCollector, None;
-    /// GÉANT's int-platforms.
+    /// GÉANT's int-platforms, whose timestamps are in nanoseconds on every target.
     #[serde(alias = "géant")]
-    Geant = "geant", Geant, None;
+    Geant = "geant", Geant, Some(TimeUnit::Ns);
     /// SD-Fabric's postcards.
     #[serde(alias = "sd-fabric")]
     SdFabric = "sdfabric", SdFabric, None;

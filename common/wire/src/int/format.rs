@@ -60,7 +60,10 @@ pub struct Format {
 impl Format {
     /// Whether hops that are laid out as specified mean what they say, but for the time unit.
     pub fn is_plain(&self) -> bool {
-        let is_specified = !matches!(self.dialect.variant(), Variant::IntCollector | Variant::Geant);
+        let is_specified = match self.dialect.variant() {
+            Variant::Inferred | Variant::Spec | Variant::SdFabric | Variant::Onos => true,
+            Variant::IntCollector | Variant::Geant => false,
+        };
         is_specified && *self == Self { dialect: self.dialect, time_unit: self.time_unit, ..Self::default() }
     }
 

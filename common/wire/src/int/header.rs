@@ -183,7 +183,9 @@ fn stack_1_0<'a>(
         Variant::Geant => Family::Geant,
         _ if is_stated(Family::Int1_0) => Family::Int1_0,
         _ if is_inferred => infer(stated)?,
-        _ => return Err(UnknownLayout),
+        Variant::Inferred | Variant::Spec | Variant::SdFabric | Variant::Onos | Variant::IntCollector => {
+            return Err(UnknownLayout);
+        }
     };
     let is_unusual = !is_stated(Family::Int1_0);
     let quirks = Quirks::default()

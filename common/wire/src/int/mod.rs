@@ -8,6 +8,7 @@ mod described;
 mod dialect;
 pub mod encode;
 mod envelope;
+mod fast_path;
 mod format;
 mod header;
 mod hop;
@@ -20,17 +21,16 @@ mod stack;
 mod strip;
 #[cfg(test)]
 mod tests;
-mod usual;
 
 pub use described::HopLayout;
 pub use dialect::{Dialect, Quirk, Quirks, Variant};
+pub use fast_path::UsualReport;
 pub use format::{Format, TimeUnit};
 pub use hop::{Hop, HopWords, elapsed, reported};
 pub use pace::{ClockReading, RECHECK_EVERY, SettledUnit, UnitLearner};
 pub use report::{Inband, PacketMarks, Report};
 pub use stack::{Hops, UsualHops};
 pub use strip::{strip_datagram, strip_packet};
-pub use usual::UsualReport;
 
 use std::num::NonZeroU32;
 

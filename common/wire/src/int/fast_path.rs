@@ -1,5 +1,5 @@
-//! A short cut for the commonest report: 1.0 with no metadata of its own, around a whole INT 1.0 stack that
-//! is laid out as specified. It decides nothing: whatever it declines, [`super::parse_datagram`] reads.
+//! The fast path, for the commonest report: 1.0 with no metadata of its own, around a whole INT 1.0 stack that
+//! is laid out as specified. Any other report goes through [`super::parse_datagram`].
 
 use hopscope_model::{FlowKey, MAX_HOPS};
 
