@@ -318,6 +318,11 @@ impl Collector {
         self.detector.ports.ongoing_congestion()
     }
 
+    /// Of the congestion that goes on.
+    pub fn oldest_episode_start(&self) -> Option<Timestamp> {
+        self.detector.ports.oldest_episode_start()
+    }
+
     pub fn store(&self, class: SizeClass) -> &KeyStore {
         &self.drain.stores[class as usize]
     }

@@ -98,6 +98,10 @@ impl Ports {
         episodes.into_iter().take(MAX_PAGE).map(describe).collect()
     }
 
+    pub fn oldest_episode_start(&self) -> Option<Timestamp> {
+        self.episodes.values().map(|episode| episode.summary.started).min()
+    }
+
     pub(super) fn note_culprit_bytes(
         &mut self,
         record: &Record<'_>,

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hopscope_api::{Profile, Topology};
-use hopscope_collector::Collector;
 use hopscope_detect::{DetectConfig, Rules};
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Ledger, LossTracker};
@@ -160,8 +159,12 @@ impl<E: LiveEngine> Service<E> {
         let inherited = peers.as_ref().map(|peers| peers.inherited.clone()).unwrap_or_default();
         let losses = self.losses.lock().update(&ledger, &inherited);
         if let Some((storage, monitor)) = &self.history {
-            let ongoing = self.engine.lock().collector().map(Collector::ongoing_congestion);
-            monitor.record(&ledger, losses, peers, ongoing.as_deref(), &storage.journal);
+            let open_since = self
+                .engine
+                .lock()
+                .collector()
+                .map(|it| it.oldest_episode_start().unwrap_or(Timestamp::NEVER));
+            monitor.record(&ledger, losses, peers, open_since, &storage.journal);
             storage.exporters.record_ledger(Timestamp::now(), &ledger, monitor.gaps());
         }
         ledger

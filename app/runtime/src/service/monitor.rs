@@ -3,7 +3,7 @@
 use hopscope_archive::{Heartbeat, HeartbeatFiles};
 use hopscope_journal::Journal;
 use hopscope_model::ledger::{Gap, Ledger, Loss};
-use hopscope_model::{OngoingCongestion, Span, Timestamp};
+use hopscope_model::{Span, Timestamp};
 use hopscope_net::PeerStatus;
 use parking_lot::Mutex;
 
@@ -39,20 +39,19 @@ impl GapMonitor {
         self.published.lock().clone()
     }
 
-    /// `ongoing` is `None` where the episodes under way are not known.
+    /// No open episode started before `open_since`, which is `None` where that is not known.
     pub fn record(
         &self,
         ledger: &Ledger,
         losses: Vec<Loss>,
         peers: Option<PeerStatus>,
-        ongoing: Option<&[OngoingCongestion]>,
+        open_since: Option<Timestamp>,
         journal: &Journal,
     ) {
         let (gaps, files) = &mut *self.state.lock();
         let alive = gaps.look(ledger, losses, peers, journal);
         self.published.lock().clone_from(&gaps.log.0);
-        let episodes_ended_before = ongoing
-            .map(|ongoing| ongoing.iter().map(|episode| episode.time).fold(alive, Ord::min) - EVENT_LAG);
+        let episodes_ended_before = open_since.map(|since| since.min(alive) - EVENT_LAG);
         let (journal_end, oldest_event) = (journal.end(), gaps.oldest_event);
         files.save(Heartbeat { alive, journal_end, oldest_event, episodes_ended_before }, &gaps.log);
     }
