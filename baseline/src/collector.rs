@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
 use hopscope_detect::Emitter;
@@ -112,7 +112,7 @@ impl XdpCollector {
     pub fn poll(&mut self) -> Result<bool, XdpError> {
         let now =
             Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).to("read the clock")?).as_nanos() as u64;
-        let offset = Timestamp::from(SystemTime::now()).0.wrapping_sub(now);
+        let offset = Timestamp::now().0.wrapping_sub(now);
         let mut records = self.records.lock();
         if records.clock_offset.abs_diff(offset) >= CLOCK_STEP_NS {
             records.clock_offset = offset;

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytemuck::bytes_of;
 use hopscope_model::{Timestamp, prefetch};
@@ -106,7 +105,7 @@ impl XdpPort {
             return Ok(false);
         }
         self.batch.extend(std::iter::from_fn(|| self.slab.pop_back()));
-        let now = SystemTime::now().into();
+        let now = Timestamp::now();
         for (at, frame) in self.batch.iter().enumerate() {
             let later = self.batch.get(at + READ_AHEAD).map_or(&[][..], |later| later);
             later.iter().step_by(64).for_each(|line| prefetch(line));

@@ -1,7 +1,6 @@
 //! What time it is to the API and the page.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::SystemTime;
 
 use hopscope_model::Timestamp;
 
@@ -10,7 +9,7 @@ static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
 
 pub fn now() -> Timestamp {
     match STOPPED_AT.load(Ordering::Relaxed) {
-        0 => SystemTime::now().into(),
+        0 => Timestamp::now(),
         time => Timestamp(time),
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use hopscope_model::Timestamp;
 use hopscope_wire::{PacketBatch, Train};
@@ -69,9 +69,7 @@ impl UdpPort {
             result => result?,
         };
         for (meta, buffer) in metas.iter().zip(&buffers).take(count) {
-            let time = meta
-                .timestamp
-                .map_or_else(|| SystemTime::now().into(), |time| Timestamp(time.as_nanos() as u64));
+            let time = meta.timestamp.map_or_else(Timestamp::now, |time| Timestamp(time.as_nanos() as u64));
             let from = SocketAddr::new(meta.addr.ip().to_canonical(), meta.addr.port());
             visit(time, from, meta.dst_ip, Train { bytes: &buffer[..meta.len], packet_len: meta.stride });
         }

@@ -2,7 +2,6 @@
 
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::time::SystemTime;
 
 use hopscope_model::Timestamp;
 use hopscope_wire::frame::{ETHERNET_LEN, Link};
@@ -101,7 +100,7 @@ impl Interface {
             self.frames_read += 1;
             let frame = Frame {
                 number: self.frames_read,
-                time: time.unwrap_or_else(|| SystemTime::now().into()),
+                time: time.unwrap_or_else(Timestamp::now),
                 link: Some(kind),
                 bytes: &self.buffer[start..HEADROOM + len],
             };

@@ -11,12 +11,11 @@ use hopscope_model::Timestamp;
 use hopscope_reporter::DEFAULT_REPORT_PORT;
 
 use super::synthetic::{Shape, Synthetic};
+use crate::START;
 use hopscope_runtime::Playback;
 use hopscope_settings::Config;
 use hopscope_settings::invalid_input;
 
-/// 2026-01-05T10:00:00Z.
-const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
 /// More than a processor's caches hold, so that the reports come from memory.
 const BATCH_BYTES: usize = 64 << 20;
 const NS_PER_REPORT: u64 = 1000;
