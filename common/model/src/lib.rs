@@ -15,6 +15,7 @@ mod packet;
 mod path_column;
 mod prefetch;
 mod query;
+pub mod statistics;
 mod time;
 
 pub use clock::{ClockStep, ClockWatch, RetentionClock};
