@@ -65,7 +65,11 @@ impl Records {
             let previous = (reason == Reason::Change)
                 .then(|| path(record.previous_hop_count, record.previous_hole_at, |hop| hop.previous_step));
             let path = path(record.hop_count, record.hole_at, |hop| hop.step);
-            self.emitter.emit(time, reason, Body::FlowPath { flow, path, previous: previous.map(Box::new) });
+            self.emitter.emit(
+                time,
+                reason,
+                Body::FlowPath { flow, path, previous: previous.map(Box::new), sets: Default::default() },
+            );
         }
         if let Some(reason) = reason(record.latency_reason) {
             let previous = Some(record.previous_latency).filter(|value| *value != u64::MAX);
@@ -77,7 +81,7 @@ impl Records {
                 self.emitter.emit(
                     time,
                     reason,
-                    Body::HopLatency { flow, node_id: entry.step.node, hop, reading },
+                    Body::HopLatency { flow, node_id: entry.step.node, hop, egress_port: None, reading },
                 );
             }
         }

@@ -82,7 +82,7 @@ fn explains(incident: &Incident, alarm: &Event) -> bool {
             | (LinkFailure, Body::Drop { flow, link, code: NO_ROUTE, .. }) => {
                 is_at_fault(incident, *link) && is_involved(flow)
             }
-            (LinkFailure, Body::FlowPath { flow, path, previous: Some(previous) }) => {
+            (LinkFailure, Body::FlowPath { flow, path, previous: Some(previous), .. }) => {
                 let is_repaired = alarm.time >= incident.end;
                 let previous = &**previous;
                 let (on_cable, detour) = if is_repaired { (path, previous) } else { (previous, path) };

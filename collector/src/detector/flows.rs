@@ -38,7 +38,12 @@ fn emit_expiry(time: Timestamp, flow: FlowKey, live: &Live, emitter: &mut Emitte
     emitter.emit(
         time,
         Reason::Expired,
-        Body::FlowPath { flow, path: without_latencies(live.exported.path()), previous: None },
+        Body::FlowPath {
+            flow,
+            path: without_latencies(live.exported.path()),
+            previous: None,
+            sets: Default::default(),
+        },
     );
 }
 
@@ -95,11 +100,16 @@ impl Flows {
             let body = match change {
                 FlowChange::Path { previous } => {
                     let previous = previous.as_deref().map(without_latencies).map(Box::new);
-                    Body::FlowPath { flow, path: without_latencies(sample.hops), previous }
+                    Body::FlowPath {
+                        flow,
+                        path: without_latencies(sample.hops),
+                        previous,
+                        sets: Default::default(),
+                    }
                 }
                 FlowChange::Latency(reading) => Body::FlowLatency { flow, reading },
                 FlowChange::HopLatency { hop, node_id, reading } => {
-                    Body::HopLatency { flow, node_id, hop, reading }
+                    Body::HopLatency { flow, node_id, hop, egress_port: None, reading }
                 }
             };
             emitter.emit(time, reason, body);

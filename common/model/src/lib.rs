@@ -13,6 +13,7 @@ pub mod ledger;
 mod ongoing;
 mod packet;
 mod path_column;
+mod path_set;
 mod prefetch;
 mod query;
 pub mod statistics;
@@ -27,6 +28,7 @@ pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
 pub use ongoing::OngoingCongestion;
 pub use packet::Packet;
+pub use path_set::{DeadLink, Edge, FlowSets, MAX_MEMBERS, Member, PathSet, SetId, fork};
 pub use prefetch::prefetch;
 pub use query::{
     EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,

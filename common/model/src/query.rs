@@ -84,12 +84,15 @@ impl EventQuery {
             Body::Congestion { flows, culprits, .. } => {
                 flows.iter().chain(culprits.flows()).any(|flow| filter.matches_key(flow))
             }
+            Body::DeadLink(dead) => dead.flows.iter().any(|flow| filter.matches_key(flow)),
             _ => body.flow().is_some_and(|flow| filter.matches_key(flow)),
         };
         let node_matches = || match body {
             Body::FlowPath { path, previous, .. } => {
                 filter.matches_path(path) || previous.as_ref().is_some_and(|path| filter.matches_path(path))
             }
+            Body::PathSet(set) => filter.node.is_none_or(|node| set.has_node(node)),
+            Body::DeadLink(dead) if filter.node == dead.edge.to => true,
             _ => filter.node.is_none() || filter.node == body.node_id(),
         };
         (self.types.is_empty() || self.types.contains(&body.event_type()))

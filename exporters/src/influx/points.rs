@@ -44,7 +44,10 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
     }
     // No `..` here, so that a new field cannot be forgotten. Those named `_` were written above.
     match body {
-        Body::FlowPath { flow: _, path, previous } => {
+        Body::FlowPath { flow: _, path, previous, sets } => {
+            for (name, id) in [("path_set", sets.current), ("previous_path_set", sets.previous)] {
+                id.into_iter().for_each(|id| _ = lines.string(name, id));
+            }
             lines
                 .integer("hops", path.len() as u64)
                 .integer_if_known("hole_at", hole_at(path).map(|at| at as u64));
@@ -53,7 +56,7 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
                 write_path(lines, ["previous_path", "previous_egress_ports"], previous);
             }
         }
-        Body::HopLatency { flow: _, node_id: _, hop, reading: _ } => {
+        Body::HopLatency { flow: _, node_id: _, hop, egress_port: _, reading: _ } => {
             lines.integer("hop", *hop);
         }
         Body::Congestion { queue: _, peak, duration, flows, culprits } => {
@@ -72,6 +75,15 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
         }
         Body::Drop { flow: _, link: _, queue_id: _, code, name: _ } => {
             lines.integer("drop_code", *code);
+        }
+        Body::PathSet(set) => {
+            lines.string("path_set", set.id).integer("member_count", set.members.len() as u64);
+            lines.integer("reports", set.reports()).integer("unlisted_reports", set.unlisted);
+        }
+        Body::DeadLink(dead) => {
+            lines.integer_if_known("next_node_id", dead.edge.to).integer("last_seen_ns", dead.last_seen.0);
+            lines.integer("suspects", dead.suspects.len() as u64).integer("flow_count", dead.flow_count);
+            lines.string("flows", joined(&dead.flows, ", ", |flow, f| flow.fmt(f)));
         }
         Body::FlowLatency { flow: _, reading: _ }
         | Body::QueueOccupancy { queue: _, reading: _ }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hopscope_model::{Event, EventType};
+use hopscope_model::{Body, Event, EventType};
 
 use crate::dead_letter::Refusals;
 
@@ -22,9 +22,11 @@ impl Message {
     pub fn of_event(event: &Event) -> Self {
         let [flows, queues, links, congestion, drops] = EVENT_TOPICS;
         let topic = match event.body.event_type() {
-            EventType::FlowPath | EventType::FlowLatency | EventType::HopLatency => flows,
+            EventType::FlowPath | EventType::FlowLatency | EventType::HopLatency | EventType::PathSet => {
+                flows
+            }
             EventType::QueueOccupancy | EventType::QueueCongestion => queues,
-            EventType::LinkUtilization => links,
+            EventType::LinkUtilization | EventType::DeadLink => links,
             EventType::Congestion => congestion,
             EventType::Drop => drops,
         };
@@ -50,7 +52,10 @@ fn key_of(event: &Event) -> String {
             let queue = body.queue().map_or(String::new(), |queue| format!(" queue {}", queue.queue_id()));
             format!("node {}{port}{queue}", link.node_id())
         }
-        (None, None) => String::new(),
+        (None, None) => match body {
+            Body::PathSet(set) => format!("set {}", set.id),
+            _ => String::new(),
+        },
     }
 }
 

@@ -202,10 +202,10 @@ fn new_flow(number: u64, random: &mut fastrand::Rng) -> impl Iterator<Item = Eve
     for hop in 0..5 {
         let port = random.u16(..16);
         path.push(PathHop::new(node_id, Some(port), None));
-        bodies.push(Body::HopLatency { flow, node_id, hop, reading });
+        bodies.push(Body::HopLatency { flow, node_id, hop, egress_port: None, reading });
         node_id = (node_id + 1 + u32::from(port)) % 300;
     }
-    bodies.push(Body::FlowPath { flow, path, previous: None });
+    bodies.push(Body::FlowPath { flow, path, previous: None, sets: Default::default() });
     (number * 7..).zip(bodies).map(move |(serial, body)| event(serial, time, Reason::New, body))
 }
 

@@ -42,7 +42,7 @@ pub struct Move {
 
 /// One move for each cable that differs, those that were left first.
 fn moves_of(event: &Event) -> Vec<Move> {
-    let Body::FlowPath { flow, path, previous: Some(previous) } = &event.body else { return Vec::new() };
+    let Body::FlowPath { flow, path, previous: Some(previous), .. } = &event.body else { return Vec::new() };
     let mut moves = Vec::<Move>::new();
     for (own, other, has_left) in [(&**previous, path, true), (path, previous, false)] {
         for edge in edges(own).filter(|edge| edges(other).all(|kept| kept != *edge)) {

@@ -226,7 +226,9 @@ fn paths<H: History>(
 fn delays(events: &[Event], paths: &Paths) -> Vec<Symptom> {
     let readings = || {
         events.iter().filter_map(|event| match event.body {
-            Body::HopLatency { flow, node_id, hop, reading } => Some((event, flow, node_id, hop, reading)),
+            Body::HopLatency { flow, node_id, hop, reading, .. } => {
+                Some((event, flow, node_id, hop, reading))
+            }
             _ => None,
         })
     };

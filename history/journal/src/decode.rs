@@ -1,14 +1,16 @@
 //! The bytes of a row back into events. Trusts nothing in them.
 
-use std::sync::LazyLock;
+use std::num::NonZeroU64;
+use std::sync::{Arc, LazyLock};
 
 use hopscope_model::{
-    Body, Culprit, Culprits, Event, EventId, EventType, FlowKey, LinkKey, Path, PathHop, QueueKey, Reading,
-    Reason, Share, Span, Timestamp,
+    Body, Culprit, Culprits, DeadLink, Edge, Event, EventId, EventType, FlowKey, FlowSets, LinkKey, Member,
+    Path, PathHop, PathSet, QueueKey, Reading, Reason, SetId, Share, Span, Timestamp,
 };
 
 use crate::row::{
-    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_OFFSET, ROW_EVENTS, SAME_FLOW, all_kinds, kind,
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_OFFSET, HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SET,
+    HOP_HAS_PORT, REASON_FOLLOWS, ROW_EVENTS, SAME_FLOW, all_kinds, kind, reason_code,
 };
 use crate::{Entry, TimeOffset};
 
@@ -39,7 +41,11 @@ struct Decoder<'a> {
 impl Decoder<'_> {
     fn entry(&mut self) -> Option<Entry> {
         let first = self.byte()?;
-        let (event_type, reason) = KINDS[usize::from(first & !(HAS_OFFSET | SAME_FLOW))]?;
+        let (event_type, mut reason) = KINDS[usize::from(first & !(HAS_OFFSET | SAME_FLOW))]?;
+        if first & REASON_FOLLOWS == REASON_FOLLOWS {
+            let code = self.byte()?;
+            reason = *Reason::ALL.iter().find(|reason| reason_code(**reason) == code)?;
+        }
         let digest = u64::from_le_bytes(self.bytes()?);
         self.serial = self.difference(self.serial)?;
         self.time = self.difference(self.time)?;
@@ -54,20 +60,27 @@ impl Decoder<'_> {
 
     fn body(&mut self, event_type: EventType, same_flow: bool) -> Option<Body> {
         Some(match event_type {
-            EventType::FlowPath => Body::FlowPath {
-                flow: self.own_flow(same_flow)?,
-                path: self.path()?,
-                previous: if self.byte()? == 0 { None } else { Some(self.path()?.into()) },
-            },
+            EventType::FlowPath => {
+                let (flow, path, flags) = (self.own_flow(same_flow)?, self.path()?, self.byte()?);
+                let previous = if flags & HAS_PREVIOUS == 0 { None } else { Some(self.path()?.into()) };
+                let mut set = |flag| if flags & flag == 0 { Some(None) } else { self.set_id().map(Some) };
+                let sets = FlowSets { current: set(HAS_SET)?, previous: set(HAS_PREVIOUS_SET)? };
+                Body::FlowPath { flow, path, previous, sets }
+            }
             EventType::FlowLatency => {
                 Body::FlowLatency { flow: self.own_flow(same_flow)?, reading: self.reading()? }
             }
-            EventType::HopLatency => Body::HopLatency {
-                flow: self.own_flow(same_flow)?,
-                node_id: self.number()?,
-                hop: self.byte()?,
-                reading: self.reading()?,
-            },
+            EventType::HopLatency => {
+                let (flow, node_id, hop) = (self.own_flow(same_flow)?, self.number()?, self.byte()?);
+                let egress_port = if hop & HOP_HAS_PORT == 0 { None } else { Some(self.number()?) };
+                Body::HopLatency {
+                    flow,
+                    node_id,
+                    hop: hop & !HOP_HAS_PORT,
+                    egress_port,
+                    reading: self.reading()?,
+                }
+            }
             EventType::QueueOccupancy => {
                 Body::QueueOccupancy { queue: self.queue()?, reading: self.reading()? }
             }
@@ -85,7 +98,33 @@ impl Decoder<'_> {
                 code: self.byte()?,
                 name: self.text()?,
             },
+            EventType::PathSet => Body::PathSet(Arc::new(PathSet {
+                id: self.set_id()?,
+                unlisted: self.number()?,
+                members: self.list(|it| {
+                    Some(Member { path: it.path()?, reports: it.number()?, latency: it.optional()? })
+                })?,
+            })),
+            EventType::DeadLink => Body::DeadLink(Box::new(DeadLink {
+                edge: self.edge()?,
+                last_seen: Timestamp(self.difference(self.time)?),
+                suspects: self.list(Self::edge)?,
+                flows: self.list(Self::flow)?,
+                flow_count: self.number()?,
+            })),
         })
+    }
+
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.number::<usize>()?).map(|_| item(self)).collect()
+    }
+
+    fn set_id(&mut self) -> Option<SetId> {
+        NonZeroU64::new(u64::from_le_bytes(self.bytes()?)).map(SetId)
+    }
+
+    fn edge(&mut self) -> Option<Edge> {
+        Some(Edge { from: self.link()?, to: self.optional()? })
     }
 
     fn congestion(&mut self) -> Option<Body> {

@@ -2,11 +2,14 @@
 
 use std::net::IpAddr;
 
-use hopscope_model::{Body, Event, FlowKey, LinkKey, PathHop, QueueKey, Reading, Timestamp};
+use hopscope_model::{
+    Body, DeadLink, Edge, Event, FlowKey, LinkKey, Member, PathHop, QueueKey, Reading, Timestamp,
+};
 
 use crate::TimeOffset;
 use crate::row::{
-    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_OFFSET, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind,
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_OFFSET, HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SET,
+    HOP_HAS_PORT, REASON_FOLLOWS, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind, reason_code,
 };
 
 /// Serial, time and flow are written relative to the event before, within one row.
@@ -43,6 +46,9 @@ impl RowEncoder {
         let same_flow = flow.is_some() && flow == self.flow.as_ref();
         let has_offset = offset != TimeOffset::default();
         self.bytes([kind | if has_offset { HAS_OFFSET } else { 0 } | if same_flow { SAME_FLOW } else { 0 }]);
+        if kind & REASON_FOLLOWS == REASON_FOLLOWS {
+            self.bytes([reason_code(event.reason)]);
+        }
         self.bytes(event.id.digest.to_le_bytes());
         self.difference(event.id.serial, self.serial);
         self.difference(event.time.0, self.time);
@@ -60,17 +66,21 @@ impl RowEncoder {
     /// No `..` here: a new field must be stored, in a new version of the journal. The flow is written already.
     fn body(&mut self, body: &Body) {
         match body {
-            Body::FlowPath { flow: _, path, previous } => {
+            Body::FlowPath { flow: _, path, previous, sets } => {
                 self.path(path);
-                self.bytes([previous.is_some().into()]);
+                self.bytes([previous.as_ref().map_or(0, |_| HAS_PREVIOUS)
+                    | sets.current.map_or(0, |_| HAS_SET)
+                    | sets.previous.map_or(0, |_| HAS_PREVIOUS_SET)]);
                 if let Some(previous) = previous {
                     self.path(previous);
                 }
+                sets.current.iter().chain(&sets.previous).for_each(|id| self.bytes(id.0.get().to_le_bytes()));
             }
             Body::FlowLatency { flow: _, reading } => self.reading(reading),
-            Body::HopLatency { flow: _, node_id, hop, reading } => {
+            Body::HopLatency { flow: _, node_id, hop, egress_port, reading } => {
                 self.number(*node_id);
-                self.bytes([*hop]);
+                self.bytes([hop | egress_port.map_or(0, |_| HOP_HAS_PORT)]);
+                egress_port.iter().for_each(|port| self.number(*port));
                 self.reading(reading);
             }
             Body::QueueOccupancy { queue, reading } | Body::QueueCongestion { queue, reading } => {
@@ -97,6 +107,26 @@ impl RowEncoder {
                 self.bytes([*code]);
                 self.number(name.len() as u64);
                 self.row.data.extend_from_slice(name.as_bytes());
+            }
+            Body::PathSet(set) => {
+                self.bytes(set.id.0.get().to_le_bytes());
+                self.number(set.unlisted);
+                self.number(set.members.len() as u64);
+                for Member { path, reports, latency } in &set.members {
+                    self.path(path);
+                    self.number(*reports);
+                    self.number(latency.map_or(0, |latency| latency.saturating_add(1)));
+                }
+            }
+            Body::DeadLink(dead) => {
+                let DeadLink { edge, last_seen, suspects, flows, flow_count } = &**dead;
+                self.edge(edge);
+                self.difference(last_seen.0, self.time);
+                self.number(suspects.len() as u64);
+                suspects.iter().for_each(|edge| self.edge(edge));
+                self.number(flows.len() as u64);
+                flows.iter().for_each(|flow| self.flow(flow));
+                self.number(*flow_count);
             }
         }
     }
@@ -135,6 +165,11 @@ impl RowEncoder {
     fn link(&mut self, link: LinkKey) {
         self.number(link.node_id());
         self.optional(link.egress_port().map(u32::from));
+    }
+
+    fn edge(&mut self, edge: &Edge) {
+        self.link(edge.from);
+        self.optional(edge.to);
     }
 
     fn queue(&mut self, queue: QueueKey) {

@@ -13,6 +13,17 @@ pub const ROW_BYTES: usize = 64 << 10;
 pub const HAS_OFFSET: u8 = 0x40;
 pub const SAME_FLOW: u8 = 0x80;
 
+/// Since format 3, a kind whose low three bits are these is a further type, and its reason has the next byte.
+pub const REASON_FOLLOWS: u8 = 7;
+
+/// The flags that follow a flow's path. The sets came with format 3.
+pub const HAS_PREVIOUS: u8 = 1;
+pub const HAS_SET: u8 = 2;
+pub const HAS_PREVIOUS_SET: u8 = 4;
+
+/// Since format 3, this bit of a hop's place says that its port follows.
+pub const HOP_HAS_PORT: u8 = 0x80;
+
 /// The flags that start a flow.
 pub const FLOW_IPV6: u8 = 1;
 pub const FLOW_VLAN: u8 = 2;
@@ -62,8 +73,15 @@ pub fn kind(event_type: EventType, reason: Reason) -> u8 {
         EventType::LinkUtilization => 5,
         EventType::Congestion => 6,
         EventType::Drop => 7,
+        EventType::PathSet => return REASON_FOLLOWS,
+        EventType::DeadLink => return 1 << 3 | REASON_FOLLOWS,
     };
-    let reason = match reason {
+    event_type << 3 | reason_code(reason)
+}
+
+#[inline]
+pub fn reason_code(reason: Reason) -> u8 {
+    match reason {
         Reason::New => 0,
         Reason::Change => 1,
         Reason::Refresh => 2,
@@ -71,8 +89,7 @@ pub fn kind(event_type: EventType, reason: Reason) -> u8 {
         Reason::Start => 4,
         Reason::End => 5,
         Reason::Dropped => 6,
-    };
-    event_type << 3 | reason
+    }
 }
 
 /// Every pair of a type and a reason.

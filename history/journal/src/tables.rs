@@ -8,7 +8,7 @@ use rusqlite::{Connection, params};
 use crate::row::{Row, checksum};
 
 pub const FILE_NAME: &str = "journal.sqlite";
-pub const FORMAT: i64 = 2;
+pub const FORMAT: i64 = 3;
 
 /// SQLite's integers are signed: unsigned ones are stored with the same bits, and compared in Rust.
 const SCHEMA: &str = "

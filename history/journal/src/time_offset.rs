@@ -91,7 +91,7 @@ mod tests {
 
     fn at(node_id: u32, time: u64) -> Event {
         let reading = Reading { value: 1, previous: None };
-        let body = Body::HopLatency { flow: FlowKey::default(), node_id, hop: 0, reading };
+        let body = Body::HopLatency { flow: FlowKey::default(), node_id, hop: 0, egress_port: None, reading };
         Event::new(0, Timestamp(time), Reason::New, body)
     }
 

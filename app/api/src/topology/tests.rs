@@ -15,6 +15,7 @@ fn path(nodes: &[u32]) -> Path {
 
 fn flow(reason: Reason, nodes: &[u32], previous: Option<&[u32]>) -> Event {
     let body = Body::FlowPath {
+        sets: Default::default(),
         flow: FlowKey::default(),
         path: path(nodes),
         previous: previous.map(path).map(Box::new),

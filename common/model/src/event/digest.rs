@@ -123,7 +123,7 @@ pub fn digest(time: Timestamp, reason: Reason, body: &Body) -> u64 {
     });
     // No `..` here: a new field must be named, as `field: _`, since digesting it would change released IDs.
     match body {
-        Body::FlowPath { flow, path, previous } => {
+        Body::FlowPath { flow, path, previous, sets: _ } => {
             digest.word(0);
             digest.flow(flow);
             digest.path(path);
@@ -137,7 +137,7 @@ pub fn digest(time: Timestamp, reason: Reason, body: &Body) -> u64 {
             digest.flow(flow);
             digest.reading(reading);
         }
-        Body::HopLatency { flow, node_id, hop, reading } => {
+        Body::HopLatency { flow, node_id, hop, egress_port: _, reading } => {
             digest.word(2);
             digest.flow(flow);
             digest.number(32, *node_id);
@@ -175,6 +175,16 @@ pub fn digest(time: Timestamp, reason: Reason, body: &Body) -> u64 {
             digest.number(8, *queue_id);
             digest.number(8, *code);
             digest.text(name.as_bytes());
+        }
+        Body::PathSet(set) => {
+            digest.word(8);
+            digest.word(set.id.0.get());
+            digest.word(set.reports());
+        }
+        Body::DeadLink(dead) => {
+            digest.word(9);
+            digest.word(dead.edge.from.queue(0).word());
+            digest.word(dead.last_seen.0);
         }
     }
     digest.flush();

@@ -2,15 +2,17 @@
 //! the manual's table of fields all come from [`EventJson`].
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::json;
 
 use crate::path_column::{PathColumn, path_of};
+use crate::path_set::MemberJson;
 use crate::{
-    Body, Culprits, Event, EventId, EventType, FlowKey, LinkKey, PathHop, QueueKey, Reading, Reason,
-    SCHEMA_VERSION, Span, Timestamp, hole_at,
+    Body, Culprits, DeadLink, Edge, Event, EventId, EventType, FlowKey, FlowSets, LinkKey, PathHop, PathSet,
+    QueueKey, Reading, Reason, SCHEMA_VERSION, SetId, Span, Timestamp, hole_at,
 };
 
 /// An event is the same on standard output, in Kafka and over HTTP. What a switch did not report is absent.
@@ -62,6 +64,30 @@ pub(super) struct EventJson<'a> {
     /// The `hole_at` before a change.
     #[serde(skip_serializing_if = "Option::is_none")]
     previous_hole_at: Option<u8>,
+    /// The ID of a set of paths. A flow that has one is spread over that set, and `path` is only that of one report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_set: Option<SetId>,
+    /// The `path_set` before a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous_path_set: Option<SetId>,
+    /// The paths of the set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    members: Option<Vec<MemberJson<'a>>>,
+    /// The reports on further paths, for which the set had no room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unlisted_reports: Option<u64>,
+    /// The switch to which the link leads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_node_id: Option<u32>,
+    /// When a report last crossed the link before its silence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_seen: Option<Timestamp>,
+    /// Other links that would explain the silence as well.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suspects: Option<Cow<'a, [Edge]>>,
+    /// The number of flows whose sets have the link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flow_count: Option<u64>,
     /// The node's place on the path, from 0 at the source.
     #[serde(skip_serializing_if = "Option::is_none")]
     hop: Option<u8>,
@@ -71,7 +97,7 @@ pub(super) struct EventJson<'a> {
     /// Nanoseconds since the congestion began.
     #[serde(skip_serializing_if = "Option::is_none")]
     duration: Option<u64>,
-    /// The first flows seen in the congestion.
+    /// The first flows seen in the congestion, or some of those that shared the dead link.
     #[serde(skip_serializing_if = "Option::is_none")]
     flows: Option<Cow<'a, [FlowKey]>>,
     /// The flows that filled the queue, largest first.
@@ -94,7 +120,7 @@ pub(super) struct EventJson<'a> {
 
 /// The schema's rule for one type: the fields that it always has, and the reasons that it can have.
 fn rule_for(event_type: EventType) -> serde_json::Value {
-    use EventType::*;
+    use EventType::{DeadLink, PathSet, *};
     use Reason::*;
     let of_metric = &[New, Change, Refresh];
     let (required, reasons): (&[&str], &[Reason]) = match event_type {
@@ -105,6 +131,8 @@ fn rule_for(event_type: EventType) -> serde_json::Value {
         LinkUtilization => (&["node_id", "value"], of_metric),
         Congestion => (&["node_id", "queue_id", "peak", "duration", "flows"], &[Start, End]),
         EventType::Drop => (&["flow", "node_id", "drop_reason"], &[Dropped]),
+        PathSet => (&["path_set", "members"], &[New, Change, Refresh, Expired]),
+        DeadLink => (&["node_id", "last_seen", "flows", "flow_count"], &[Start, End]),
     };
     json!({
         "if": {"properties": {"type": {"enum": [event_type]}}},
@@ -132,20 +160,33 @@ impl<'a> From<&'a Event> for EventJson<'a> {
         };
         // No `..` here, so that a new field cannot be forgotten. Those named `_` were taken above.
         match body {
-            Body::FlowPath { flow: _, path, previous } => {
+            Body::FlowPath { flow: _, path, previous, sets } => {
+                (json.path_set, json.previous_path_set) = (sets.current, sets.previous);
                 (json.path, json.egress_ports, json.hole_at) = columns_of(path);
                 if let Some(path) = previous {
                     (json.previous_path, json.previous_egress_ports, json.previous_hole_at) =
                         columns_of(path);
                 }
             }
-            Body::HopLatency { flow: _, node_id: _, hop, reading: _ } => json.hop = Some(*hop),
+            Body::HopLatency { flow: _, node_id: _, hop, egress_port: _, reading: _ } => {
+                json.hop = Some(*hop)
+            }
             Body::Congestion { queue: _, peak, duration, flows, culprits } => {
                 (json.peak, json.duration, json.flows) = (Some(*peak), Some(duration.0), Some(flows.into()));
                 json.culprits = (!culprits.0.is_empty()).then_some(Cow::Borrowed(culprits));
             }
             Body::Drop { flow: _, link: _, queue_id: _, code: _, name } => {
                 json.drop_reason = Some(name.into())
+            }
+            Body::PathSet(set) => {
+                (json.path_set, json.members) = (Some(set.id), Some(MemberJson::all_of(set)));
+                json.unlisted_reports = Some(set.unlisted).filter(|reports| *reports > 0);
+            }
+            Body::DeadLink(dead) => {
+                let DeadLink { edge, last_seen, suspects, flows, flow_count } = &**dead;
+                (json.next_node_id, json.last_seen) = (edge.to, Some(*last_seen));
+                (json.flows, json.flow_count) = (Some(flows.into()), Some(*flow_count));
+                json.suspects = (!suspects.is_empty()).then(|| suspects.into());
             }
             Body::FlowLatency { flow: _, reading: _ }
             | Body::QueueOccupancy { queue: _, reading: _ }
@@ -179,11 +220,16 @@ impl EventJson<'_> {
                 path: path_of(self.path?, self.egress_ports, self.hole_at),
                 previous: (self.previous_path)
                     .map(|nodes| path_of(nodes, self.previous_egress_ports, self.previous_hole_at).into()),
+                sets: FlowSets { current: self.path_set, previous: self.previous_path_set },
             },
             EventType::FlowLatency => Body::FlowLatency { flow: flow?, reading: reading? },
-            EventType::HopLatency => {
-                Body::HopLatency { flow: flow?, node_id: self.node_id?, hop: self.hop?, reading: reading? }
-            }
+            EventType::HopLatency => Body::HopLatency {
+                flow: flow?,
+                node_id: self.node_id?,
+                hop: self.hop?,
+                egress_port: self.egress_port,
+                reading: reading?,
+            },
             EventType::QueueOccupancy => Body::QueueOccupancy { queue: queue?, reading: reading? },
             EventType::QueueCongestion => Body::QueueCongestion { queue: queue?, reading: reading? },
             EventType::LinkUtilization => Body::LinkUtilization { link: link?, reading: reading? },
@@ -201,6 +247,18 @@ impl EventJson<'_> {
                 code: self.drop_code.unwrap_or(u8::MAX),
                 name: self.drop_reason?.into_owned(),
             },
+            EventType::PathSet => Body::PathSet(Arc::new(PathSet {
+                id: self.path_set?,
+                members: self.members?.into_iter().map(MemberJson::into_member).collect(),
+                unlisted: self.unlisted_reports.unwrap_or(0),
+            })),
+            EventType::DeadLink => Body::DeadLink(Box::new(DeadLink {
+                edge: Edge { from: link?, to: self.next_node_id },
+                last_seen: self.last_seen?,
+                suspects: self.suspects.unwrap_or_default().into_owned(),
+                flows: self.flows?.into_owned(),
+                flow_count: self.flow_count?,
+            })),
         };
         Some(Event { id: self.id, time: self.time, reason: self.reason, body })
     }
@@ -246,6 +304,7 @@ mod tests {
                 flow,
                 node_id: 3,
                 hop: 2,
+                egress_port: None,
                 reading: Reading { value: 1900, previous: Some(1000) },
             },
         };

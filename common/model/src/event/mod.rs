@@ -9,11 +9,12 @@ mod json;
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Culprits, FlowKey, LinkKey, Path, QueueKey, Span, Timestamp};
+use crate::{Culprits, DeadLink, FlowKey, FlowSets, LinkKey, Path, PathSet, QueueKey, Span, Timestamp};
 
 /// The `schema` field of every event.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -53,6 +54,8 @@ pub enum Body {
         path: Path,
         /// Boxed since it is rare, and would make every event half as large again.
         previous: Option<Box<Path>>,
+        /// In a set, `path` is only that of one report.
+        sets: FlowSets,
     },
     FlowLatency {
         flow: FlowKey,
@@ -63,6 +66,8 @@ pub enum Body {
         flow: FlowKey,
         node_id: u32,
         hop: u8,
+        /// Only for a flow in a set, whose `flow_path` events do not tell it.
+        egress_port: Option<u16>,
         reading: Reading,
     },
     QueueOccupancy {
@@ -92,6 +97,8 @@ pub enum Body {
         code: u8,
         name: String,
     },
+    PathSet(Arc<PathSet>),
+    DeadLink(Box<DeadLink>),
 }
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -151,6 +158,10 @@ named_enum!(EventType {
     Congestion = "congestion",
     /// A packet that a switch reported dropping.
     Drop = "drop",
+    /// The paths over which the network spreads single flows between two nodes, with the share of each.
+    PathSet = "path_set",
+    /// The start or the end of a time in which sets of paths do not use a link.
+    DeadLink = "dead_link",
 });
 
 named_enum!(Reason {
@@ -161,11 +172,11 @@ named_enum!(Reason {
     Change = "change",
     /// Nothing changed, and `detect.refresh` has passed.
     Refresh = "refresh",
-    /// The flow has had no report for `detect.expiry`.
+    /// The flow or set has had no report for `detect.expiry`.
     Expired = "expired",
-    /// Congestion began.
+    /// Congestion began, or a link was found dead.
     Start = "start",
-    /// Congestion ended.
+    /// Congestion ended, or a dead link is in use again.
     End = "end",
     /// A switch sent a drop report.
     Dropped = "dropped",
@@ -190,6 +201,8 @@ impl Body {
             Self::LinkUtilization { .. } => EventType::LinkUtilization,
             Self::Congestion { .. } => EventType::Congestion,
             Self::Drop { .. } => EventType::Drop,
+            Self::PathSet(_) => EventType::PathSet,
+            Self::DeadLink(_) => EventType::DeadLink,
         }
     }
 
@@ -202,6 +215,10 @@ impl Body {
             | Self::Drop { flow, .. } => Some(flow),
             _ => None,
         }
+    }
+
+    pub fn flow_sets(&self) -> FlowSets {
+        if let Self::FlowPath { sets, .. } = self { *sets } else { FlowSets::default() }
     }
 
     pub fn queue(&self) -> Option<QueueKey> {
@@ -217,6 +234,10 @@ impl Body {
     pub fn link(&self) -> Option<LinkKey> {
         match self {
             Self::LinkUtilization { link, .. } | Self::Drop { link, .. } => Some(*link),
+            Self::HopLatency { node_id, egress_port: port @ Some(_), .. } => {
+                Some(LinkKey::new(*node_id, *port))
+            }
+            Self::DeadLink(dead) => Some(dead.edge.from),
             _ => self.queue().map(QueueKey::link),
         }
     }

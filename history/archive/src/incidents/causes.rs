@@ -36,7 +36,8 @@ impl Causes {
     pub fn observe(&mut self, event: &Event, config: &RecorderConfig, counts: &mut ArchiveLedger) -> bool {
         let kind = match (event.body.event_type(), event.reason) {
             (EventType::Congestion, Reason::Start) => 0,
-            (EventType::FlowPath, Reason::Change) => 1,
+            (EventType::FlowPath, Reason::Change) if event.body.flow_sets() == Default::default() => 1,
+            (EventType::DeadLink, Reason::Start) => 1,
             (EventType::Drop, _) if self.completes_burst(event.time, config) => 2,
             _ => return false,
         };

@@ -23,7 +23,7 @@ pub fn tied(serials: Range<u64>, flows: u64) -> Vec<Event> {
             serial,
             NOON,
             Reason::New,
-            Body::HopLatency { flow: flow(serial % flows), node_id: 3, hop: 0, reading },
+            Body::HopLatency { flow: flow(serial % flows), node_id: 3, hop: 0, egress_port: None, reading },
         )
     };
     serials.map(one).collect()
@@ -54,10 +54,11 @@ pub fn samples() -> Vec<Event> {
                     flow,
                     path: path([1, 2, 3]),
                     previous: full.then(|| path([1, 4, 3]).into()),
+                    sets: Default::default(),
                 },
             ),
             (metric, Body::FlowLatency { flow, reading }),
-            (metric, Body::HopLatency { flow, node_id: 3, hop: 2, reading }),
+            (metric, Body::HopLatency { flow, node_id: 3, hop: 2, egress_port: None, reading }),
             (metric, Body::QueueOccupancy { queue, reading }),
             (Reason::Refresh, Body::QueueCongestion { queue, reading }),
             (metric, Body::LinkUtilization { link, reading }),
