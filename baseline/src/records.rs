@@ -92,7 +92,7 @@ impl Records {
         if let Some((reason, reading)) = reading(record.readings[0]) {
             let body = match record.kind {
                 LINK => Body::LinkUtilization { link: queue.link(), reading },
-                _ => Body::QueueOccupancy { queue, reading },
+                _ => Body::QueueOccupancy { queue, reading, congestion: None },
             };
             self.emitter.emit(time, reason, body);
         }
@@ -107,7 +107,7 @@ impl Records {
             self.silences.watch_queue(record.place, record.time);
         }
         let body = Body::Congestion {
-            culprits: Default::default(),
+            blame: Default::default(),
             queue: record.place.queue_key(),
             peak: record.peak,
             duration: Span(record.last_seen.saturating_sub(record.started)),

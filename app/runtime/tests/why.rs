@@ -78,10 +78,11 @@ fn score_filled_queue(events: &[Event], truth: &Incident, enqueuings: &[Enqueuin
     let Some(answer) = ask(events, &asker, truth) else { return };
     let place = Place { node_id: truth.node_id, egress_port: truth.egress_port, queue_id: truth.queue_id };
     score.true_queue += u32::from(answer.cause == Cause::Congestion && answer.place == place);
-    score.true_top_culprit += u32::from(answer.culprits.flows().next() == Some(&truth.culprits[0].flow));
+    score.true_top_culprit +=
+        u32::from(answer.blame.culprits.flows().next() == Some(&truth.culprits[0].flow));
     let crossed_while_filling = |flow: &FlowKey| filling.iter().any(|it| it.flow == *flow);
-    assert!(answer.culprits.flows().all(crossed_while_filling), "{answer:?} {truth:?}");
-    assert!(answer.culprits.0.is_sorted_by(|first, second| first.share >= second.share), "{answer:?}");
+    assert!(answer.blame.culprits.flows().all(crossed_while_filling), "{answer:?} {truth:?}");
+    assert!(answer.blame.culprits.0.is_sorted_by(|first, second| first.share >= second.share), "{answer:?}");
     assert_eq!(answer.drops, truth.drops);
 }
 
@@ -109,7 +110,7 @@ fn the_true_queue_culprit_switch_and_link_are_named() {
                 IncidentKind::LinkFailure => score_link_failure(&events, truth, &mut score),
                 IncidentKind::SlowSwitch => {
                     let answer = ask(&events, &truth.victims[0], truth).unwrap();
-                    assert!(answer.culprits.0.is_empty(), "{answer:?}");
+                    assert!(answer.blame.culprits.0.is_empty(), "{answer:?}");
                     score.true_slow_switch +=
                         u32::from(answer.cause == Cause::SlowHop && answer.place.node_id == truth.node_id);
                 }

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 use hopscope_detect::Rules;
-use hopscope_model::{Culprits, FlowKey, MAX_CULPRITS, QueueKey, Timestamp};
+use hopscope_model::{Blame, Culprits, FlowKey, MAX_CULPRITS, QueueKey, Timestamp};
 use hopscope_wire::detail::FlowBytes;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::Record;
@@ -55,7 +55,7 @@ impl CulpritBytes {
     }
 
     /// The sum over the reporters, each of which sees the flows that end at its own sinks.
-    pub fn culprits(&self, queue: QueueKey) -> Culprits {
+    pub fn blame(&self, queue: QueueKey) -> Blame {
         let (mut sums, mut total) = (Vec::<(FlowKey, u64)>::new(), 0_u64);
         for count in self.0.get(&queue).into_iter().flatten() {
             total = total.saturating_add(count.total);
@@ -66,7 +66,7 @@ impl CulpritBytes {
                 }
             }
         }
-        Culprits::rank(sums, total)
+        Culprits::rank(sums, total).into()
     }
 
     /// A reporter sends its count just ahead of the start. An older one is left from an earlier episode.
@@ -74,8 +74,8 @@ impl CulpritBytes {
         self.0.entry(queue).and_modify(|counts| counts.retain(|count| count.time >= started));
     }
 
-    pub fn end(&mut self, queue: QueueKey) -> Culprits {
-        let culprits = self.culprits(queue);
+    pub fn end(&mut self, queue: QueueKey) -> Blame {
+        let culprits = self.blame(queue);
         self.0.remove(&queue);
         culprits
     }

@@ -6,7 +6,8 @@ use std::hash::Hash;
 use hashbrown::HashMap;
 use hopscope_detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
 use hopscope_model::{
-    Body, ClockStep, Culprits, LinkKey, MAX_PAGE, OngoingCongestion, QueueKey, Reason, Timestamp,
+    Blame, Body, ClockStep, CongestionSoFar, LinkKey, MAX_PAGE, OngoingCongestion, QueueKey, Reason,
+    Timestamp,
 };
 use hopscope_wire::detail::FlowBytes;
 use hopscope_wire::dta::Origin;
@@ -75,9 +76,9 @@ fn update<'a, K: Hash + Eq, V: Default>(
     Ok(Some((&mut known.values, take_refresh(record, &mut known.refreshed, rules))))
 }
 
-fn congestion_event(queue: QueueKey, episode: &Episode, culprits: Culprits) -> Body {
+fn congestion_event(queue: QueueKey, episode: &Episode, blame: Blame) -> Body {
     let duration = episode.last_seen.since(episode.started);
-    Body::Congestion { queue, peak: episode.peak, duration, flows: episode.flows.clone(), culprits }
+    Body::Congestion { queue, peak: episode.peak, duration, flows: episode.flows.clone(), blame }
 }
 
 impl Ports {
@@ -93,7 +94,7 @@ impl Ports {
                 time: episode.started,
                 peak: episode.peak,
                 flows: episode.flows.clone(),
-                culprits: self.culprit_bytes.culprits(*queue),
+                blame: self.culprit_bytes.blame(*queue),
             };
         episodes.into_iter().take(MAX_PAGE).map(describe).collect()
     }
@@ -165,7 +166,16 @@ impl Ports {
         if let Some((reason, reading)) =
             sample.occupancy.and_then(|value| occupancy.observe(value.into(), rules.queue_occupancy, refresh))
         {
-            emitter.emit(record.time, reason, Body::QueueOccupancy { queue, reading });
+            let congestion =
+                self.episodes.get(&queue).filter(|_| refresh).map(|OpenEpisode { summary, .. }| {
+                    Box::new(CongestionSoFar {
+                        peak: summary.peak.max(sample.peak),
+                        duration: record.time.since(summary.started).0,
+                        flows: summary.flows.clone(),
+                        blame: self.culprit_bytes.blame(queue),
+                    })
+                });
+            emitter.emit(record.time, reason, Body::QueueOccupancy { queue, reading, congestion });
         }
         if let Some((reason, reading)) = sample
             .congestion
@@ -201,12 +211,12 @@ impl Ports {
             self.culprit_bytes.begin(queue, record.time);
         }
         if is_start || has_ended {
-            let culprits =
-                if has_ended { self.culprit_bytes.end(queue) } else { self.culprit_bytes.culprits(queue) };
+            let blame =
+                if has_ended { self.culprit_bytes.end(queue) } else { self.culprit_bytes.blame(queue) };
             emitter.emit(
                 record.time,
                 if is_start { Reason::Start } else { Reason::End },
-                congestion_event(queue, &episode.summary, culprits),
+                congestion_event(queue, &episode.summary, blame),
             );
         }
         if has_ended {
@@ -272,13 +282,13 @@ impl Ports {
 fn end_in_silence(
     queue: QueueKey,
     episode: &OpenEpisode,
-    culprits: Culprits,
+    blame: Blame,
     rules: &Rules,
     emitter: &mut Emitter,
 ) {
     emitter.emit(
         episode.summary.last_seen + rules.congestion_silence,
         Reason::End,
-        congestion_event(queue, &episode.summary, culprits),
+        congestion_event(queue, &episode.summary, blame),
     );
 }

@@ -1,7 +1,7 @@
 //! Flows, hops, events and the ledger. No I/O.
 
+mod blame;
 mod clock;
-mod culprit;
 pub mod drop_reasons;
 mod event;
 mod filter;
@@ -19,14 +19,17 @@ mod query;
 pub mod statistics;
 mod time;
 
+pub use blame::{
+    Basis, Blame, COUNTED_FLOWS, COUNTED_GROUPS, Culprit, CulpritGroup, Culprits, Evidence, FlowCount, Group,
+    GroupCount, Grouping, MAX_CULPRITS, Share,
+};
 pub use clock::{ClockStep, ClockWatch, RetentionClock};
-pub use culprit::{Culprit, Culprits, MAX_CULPRITS, Share};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, parse_number};
 pub use flow::{FlowKey, FlowSummary};
 pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
-pub use ongoing::OngoingCongestion;
+pub use ongoing::{CongestionSoFar, OngoingCongestion};
 pub use packet::Packet;
 pub use path_set::{DeadLink, Edge, FlowSets, MAX_MEMBERS, Member, PathSet, SetId, fork};
 pub use prefetch::prefetch;

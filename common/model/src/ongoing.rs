@@ -3,9 +3,22 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Culprits, FlowKey, LinkKey, QueueKey, Timestamp};
+use crate::{Blame, FlowKey, LinkKey, QueueKey, Timestamp};
 
-/// What the collector knows of an episode now, which no event says until its end.
+/// An episode of congestion as far as it has got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CongestionSoFar {
+    /// The highest occupancy seen in it.
+    pub peak: u32,
+    /// Nanoseconds since it began.
+    pub duration: u64,
+    /// The first flows seen in it.
+    pub flows: Vec<FlowKey>,
+    #[serde(flatten)]
+    pub blame: Blame,
+}
+
+/// What the collector knows of an episode now.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OngoingCongestion {
     pub node_id: u32,
@@ -16,7 +29,8 @@ pub struct OngoingCongestion {
     pub time: Timestamp,
     pub peak: u32,
     pub flows: Vec<FlowKey>,
-    pub culprits: Culprits,
+    #[serde(flatten)]
+    pub blame: Blame,
 }
 
 impl OngoingCongestion {

@@ -81,8 +81,8 @@ impl EventQuery {
     pub fn matches(&self, event: &Event) -> bool {
         let (filter, body) = (&self.filter, &event.body);
         let flow_matches = || match body {
-            Body::Congestion { flows, culprits, .. } => {
-                flows.iter().chain(culprits.flows()).any(|flow| filter.matches_key(flow))
+            Body::Congestion { flows, blame, .. } => {
+                flows.iter().chain(blame.flows()).any(|flow| filter.matches_key(flow))
             }
             Body::DeadLink(dead) => dead.flows.iter().any(|flow| filter.matches_key(flow)),
             _ => body.flow().is_some_and(|flow| filter.matches_key(flow)),
@@ -155,10 +155,13 @@ mod tests {
             peak: 9,
             duration: Span(1),
             flows: vec![flow],
-            culprits: Default::default(),
+            blame: Default::default(),
         });
-        let occupancy =
-            event(Body::QueueOccupancy { queue, reading: crate::Reading { value: 1, previous: None } });
+        let occupancy = event(Body::QueueOccupancy {
+            queue,
+            reading: crate::Reading { value: 1, previous: None },
+            congestion: None,
+        });
         let query = |filter| EventQuery { filter, ..EventQuery::default() };
 
         let inside = query(FlowFilter { src_ip: parse_prefix("10.1.0.0/16").ok(), ..FlowFilter::default() });

@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use hopscope_journal::Entry;
-use hopscope_model::{Body, Culprit, EventType, FlowKey, PathHop, Reading, Reason, hole_at};
+use hopscope_model::{
+    Basis, Blame, Body, Culprit, CulpritGroup, EventType, FlowKey, PathHop, Reading, Reason, hole_at,
+};
 
 use super::line::Lines;
 
@@ -59,18 +61,12 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
         Body::HopLatency { flow: _, node_id: _, hop, egress_port: _, reading: _ } => {
             lines.integer("hop", *hop);
         }
-        Body::Congestion { queue: _, peak, duration, flows, culprits } => {
-            // `duration` is a keyword of InfluxQL.
-            lines.integer("peak", *peak).integer("duration_ns", duration.0);
-            lines
-                .integer("flow_count", flows.len() as u64)
-                .string("flows", joined(flows, ", ", |flow, f| flow.fmt(f)));
-            if let Some(top) = culprits.0.first() {
-                let show = |it: &Culprit, f: &mut fmt::Formatter<'_>| {
-                    write!(f, "{:.1}% {}", 100.0 * f64::from(it.share), it.flow)
-                };
-                lines.string("top_culprit", top.flow).integer("top_culprit_permille", top.share.0 / 10);
-                lines.string("culprits", joined(&culprits.0, ", ", show));
+        Body::Congestion { queue: _, peak, duration, flows, blame } => {
+            write_episode(lines, *peak, duration.0, flows, blame)
+        }
+        Body::QueueOccupancy { queue: _, reading: _, congestion } => {
+            if let Some(so_far) = congestion {
+                write_episode(lines, so_far.peak, so_far.duration, &so_far.flows, &so_far.blame);
             }
         }
         Body::Drop { flow: _, link: _, queue_id: _, code, name: _ } => {
@@ -86,13 +82,34 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
             lines.string("flows", joined(&dead.flows, ", ", |flow, f| flow.fmt(f)));
         }
         Body::FlowLatency { flow: _, reading: _ }
-        | Body::QueueOccupancy { queue: _, reading: _ }
         | Body::QueueCongestion { queue: _, reading: _ }
         | Body::LinkUtilization { link: _, reading: _ } => {}
     }
     match body.node_id() {
         Some(_) => lines.end_bounded(point_time(entry), event.id.serial),
         None => lines.end(point_time(entry)),
+    }
+}
+
+fn write_episode(lines: &mut Lines, peak: u32, duration: u64, flows: &[FlowKey], blame: &Blame) {
+    let Blame { culprits, culprit_groups, evidence } = blame;
+    // `duration` is a keyword of InfluxQL.
+    lines.integer("peak", peak).integer("duration_ns", duration);
+    lines
+        .integer("flow_count", flows.len() as u64)
+        .string("flows", joined(flows, ", ", |flow, f| flow.fmt(f)));
+    if let Some(top) = culprits.0.first() {
+        let show = |it: &Culprit, f: &mut fmt::Formatter<'_>| write!(f, "{} {}", it.share, it.flow);
+        lines.string("top_culprit", top.flow).integer("top_culprit_permille", top.share.0 / 10);
+        lines.string("culprits", joined(&culprits.0, ", ", show));
+    }
+    if !culprit_groups.is_empty() {
+        let show = |it: &CulpritGroup, f: &mut fmt::Formatter<'_>| write!(f, "{} {}", it.share, it.group);
+        lines.string("culprit_groups", joined(culprit_groups, ", ", show));
+    }
+    if let Some(evidence) = evidence {
+        let basis = if evidence.basis == Basis::Standing { "standing" } else { "filling" };
+        lines.string("basis", basis).integer("reports", evidence.reports);
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use hopscope_detect::MAX_EPISODE_FLOWS;
 use hopscope_model::{
-    Body, Culprits, Event, EventId, EventType, FlowFilter, FlowKey, OngoingCongestion, QueueKey, Reason,
-    Span, Timestamp,
+    Blame, Body, Event, EventId, EventType, FlowFilter, FlowKey, OngoingCongestion, QueueKey, Reason, Span,
+    Timestamp,
 };
 
 use crate::history::{History, MAX_EVENTS, Search};
@@ -31,7 +31,7 @@ pub struct Episode {
     pub duration: Option<Span>,
     pub peak: u32,
     pub flows: Vec<FlowKey>,
-    pub culprits: Culprits,
+    pub blame: Blame,
     pub first_event: EventId,
     pub last_event: EventId,
 }
@@ -51,7 +51,7 @@ impl Episode {
     }
 
     pub fn members(&self) -> impl Iterator<Item = &FlowKey> {
-        self.flows.iter().chain(self.culprits.flows())
+        self.flows.iter().chain(self.blame.flows())
     }
 }
 
@@ -96,7 +96,7 @@ pub fn find<H: History>(
         episodes.iter_mut().filter(|it| it.duration.is_none()).map(|it| ((it.queue, it.start), it)).collect();
     for now in ongoing {
         if let Some(episode) = open.remove(&(now.queue(), now.time)) {
-            (episode.peak, episode.flows, episode.culprits) = (now.peak, now.flows, now.culprits);
+            (episode.peak, episode.flows, episode.blame) = (now.peak, now.flows, now.blame);
         }
     }
     Ok(episodes)
@@ -105,10 +105,9 @@ pub fn find<H: History>(
 fn pair(events: Vec<Event>) -> Vec<Episode> {
     let (mut episodes, mut open) = (Vec::<Episode>::new(), HashMap::new());
     for Event { id, time, reason, body } in events {
-        let Body::Congestion { queue, peak, duration, flows, culprits } = body else { continue };
+        let Body::Congestion { queue, peak, duration, flows, blame } = body else { continue };
         let (start, duration) = (time - duration, (reason == Reason::End).then_some(duration));
-        let episode =
-            Episode { queue, start, duration, peak, flows, culprits, first_event: id, last_event: id };
+        let episode = Episode { queue, start, duration, peak, flows, blame, first_event: id, last_event: id };
         match open.remove(&queue).filter(|_| reason == Reason::End).and_then(|at: usize| episodes.get_mut(at))
         {
             // An end in silence is timed later than the episode's last packet.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use hopscope_model::{Culprits, Event, EventId, EventType, FlowFilter, FlowKey, LinkKey, Reason, Timestamp};
+use hopscope_model::{Blame, Event, EventId, EventType, FlowFilter, FlowKey, LinkKey, Reason, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -58,7 +58,8 @@ pub struct Incident {
     pub peak: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<EventId>,
-    pub culprits: Culprits,
+    #[serde(flatten)]
+    pub blame: Blame,
     pub flow_count: usize,
     pub flows: Vec<FlowKey>,
 }
@@ -104,7 +105,7 @@ impl Incident {
             drop_reason: drops.first().and_then(drop_reason),
             peak: None,
             event: None,
-            culprits: Culprits::default(),
+            blame: Blame::default(),
             flow_count: 0,
             flows: drops.iter().filter_map(|drop| drop.body.flow().copied()).collect(),
         }
@@ -118,12 +119,7 @@ impl Incident {
         let mut incident =
             Self::new(IncidentKind::Congestion, episode.queue.into(), (episode.start, episode.end()), &drops);
         incident.flows.splice(..0, episode.members().copied());
-        Self {
-            peak: Some(episode.peak),
-            event: Some(episode.last_event),
-            culprits: episode.culprits,
-            ..incident
-        }
+        Self { peak: Some(episode.peak), event: Some(episode.last_event), blame: episode.blame, ..incident }
     }
 
     fn of_reroute(Reroute { moves, is_ambiguous }: Reroute, drops: &mut Drops) -> Self {

@@ -1,6 +1,7 @@
 //! Answers worked out from events: why a flow was slow, which one cause lies behind many events, and where a flow
 //! went. It has no clock, and the events come from a [`History`], which is a journal or a number of collectors.
 
+mod blame;
 mod episodes;
 mod history;
 mod incidents;

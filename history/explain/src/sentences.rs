@@ -2,7 +2,7 @@
 
 use hopscope_model::Span;
 
-use crate::{Cause, Explanation, Incident, IncidentKind, Place, Victim};
+use crate::{Cause, Explanation, Incident, IncidentKind, Place, Victim, blame};
 
 const VICTIMS_NAMED: usize = 5;
 
@@ -33,16 +33,12 @@ fn place(Place { node_id, egress_port, queue_id }: Place, names: &impl Names) ->
     format!("{node}{}{}", port.unwrap_or_default(), queue.unwrap_or_default())
 }
 
-fn plural(count: u64, noun: &str) -> String {
+pub fn plural(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn span(nanoseconds: u64) -> String {
     Span(nanoseconds).rounded()
-}
-
-fn percent(share: impl Into<f64>) -> String {
-    format!("{:.1}%", 100.0 * share.into())
 }
 
 fn reason(name: Option<&str>) -> String {
@@ -86,14 +82,8 @@ pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl
         let cause = reason(answer.drop_reason.as_deref());
         lines.push(format!("The switch dropped {} there{cause}.", plural(answer.drops, "packet")));
     }
-    if !answer.culprits.0.is_empty() {
-        lines.push(match answer.duration {
-            Some(_) => "While it was building, these flows filled it:".to_owned(),
-            None => "So far, these flows are known to have filled it:".to_owned(),
-        });
-        lines.extend(answer.culprits.0.iter().map(|it| format!("  {:>6} {}", percent(it.share), it.flow)));
-    } else if answer.cause == Cause::Congestion {
-        lines.push("Who filled it is not known: its reporter sent no counts by flow.".to_owned());
+    if answer.cause == Cause::Congestion {
+        lines.extend(blame::lines(&answer.blame, answer.duration.is_some()));
     }
     if !answer.victims.is_empty() {
         let at_least = if may_omit_victims { "At least " } else { "" };
@@ -125,9 +115,7 @@ pub fn of_incident(incident: &Incident, names: &impl Names) -> String {
         }
         IncidentKind::Drops => return format!("{flows} lost {dropped} at {at}."),
     };
-    if let Some(top) = incident.culprits.0.first() {
-        summary += &format!(", {} of it from {}", percent(top.share), top.flow);
-    }
+    summary += &blame::clause(&incident.blame);
     if incident.drops > 0 {
         summary += &format!("; it dropped {dropped}");
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use hopscope_model::{
-    Body, Culprits, Event, EventId, EventType, FlowFilter, FlowKey, LinkKey, Reason, Span, Timestamp,
+    Blame, Body, Event, EventId, EventType, FlowFilter, FlowKey, LinkKey, Reason, Span, Timestamp,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -89,7 +89,8 @@ pub struct Explanation {
     pub drops: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drop_reason: Option<String>,
-    pub culprits: Culprits,
+    #[serde(flatten)]
+    pub blame: Blame,
     /// The worst off first.
     pub victims: Vec<Victim>,
     /// The same in words.
@@ -331,7 +332,7 @@ fn answer<H: History>(
     let paths = if is_truncated { paths(search, &there, until)? } else { Paths::new(Vec::new()) };
     let latencies = delays(&latencies, &paths);
 
-    let culprits = episode.map(|episode| episode.culprits.clone()).unwrap_or_default();
+    let blame = episode.map(|episode| episode.blame.clone()).unwrap_or_default();
     let listed: Vec<_> = match episode {
         Some(episode) => {
             let waited = latencies.iter().filter(|it| is_truncated && it.belongs_to(episode));
@@ -356,8 +357,8 @@ fn answer<H: History>(
         usual_delay: subject.and_then(|it| it.usual),
         drops: drops.len() as u64,
         drop_reason: drops.first().and_then(drop_reason),
-        victims: victims(listed, &latencies, &drops, &culprits),
-        culprits,
+        victims: victims(listed, &latencies, &drops, &blame),
+        blame,
         sentences: Vec::new(),
     };
     let may_omit_victims = is_truncated || answer.victims.len() == MAX_VICTIMS;
@@ -373,7 +374,7 @@ fn victims(
     listed: impl Iterator<Item = FlowKey>,
     latencies: &[Symptom],
     drops: &[Event],
-    culprits: &Culprits,
+    blame: &Blame,
 ) -> Vec<Victim> {
     let unaffected = |flow| Victim { flow, delay: None, drops: 0 };
     let mut by_flow: HashMap<_, _> = listed.map(|flow| (flow, unaffected(flow))).collect();
@@ -383,8 +384,7 @@ fn victims(
     for latency in latencies {
         by_flow.entry(latency.flow).and_modify(|victim| victim.delay = victim.delay.max(latency.delay));
     }
-    let mut victims: Vec<_> =
-        by_flow.into_values().filter(|victim| culprits.flows().all(|flow| *flow != victim.flow)).collect();
+    let mut victims: Vec<_> = by_flow.into_values().filter(|victim| !blame.names(&victim.flow)).collect();
     victims.sort_by_cached_key(|victim| (Reverse((victim.drops, victim.delay)), victim.flow.to_string()));
     victims.truncate(MAX_VICTIMS);
     victims

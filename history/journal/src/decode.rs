@@ -4,13 +4,15 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, LazyLock};
 
 use hopscope_model::{
-    Body, Culprit, Culprits, DeadLink, Edge, Event, EventId, EventType, FlowKey, FlowSets, LinkKey, Member,
-    Path, PathHop, PathSet, QueueKey, Reading, Reason, SetId, Share, Span, Timestamp,
+    Basis, Blame, Body, CongestionSoFar, Culprit, CulpritGroup, Culprits, DeadLink, Edge, Event, EventId,
+    EventType, Evidence, FlowCount, FlowKey, FlowSets, Group, GroupCount, Grouping, LinkKey, Member, Path,
+    PathHop, PathSet, QueueKey, Reading, Reason, SetId, Share, Span, Timestamp,
 };
 
 use crate::row::{
-    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_OFFSET, HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SET,
-    HOP_HAS_PORT, REASON_FOLLOWS, ROW_EVENTS, SAME_FLOW, all_kinds, kind, reason_code,
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_CONGESTION, HAS_EVIDENCE, HAS_OFFSET, HAS_PREVIOUS,
+    HAS_PREVIOUS_SET, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_EVENTS, SAME_FLOW, all_kinds, kind,
+    reason_code,
 };
 use crate::{Entry, TimeOffset};
 
@@ -82,7 +84,10 @@ impl Decoder<'_> {
                 }
             }
             EventType::QueueOccupancy => {
-                Body::QueueOccupancy { queue: self.queue()?, reading: self.reading()? }
+                let (queue, (reading, flags)) = (self.queue()?, self.flagged_reading()?);
+                let congestion =
+                    if flags & HAS_CONGESTION == 0 { None } else { Some(self.episode()?.into()) };
+                Body::QueueOccupancy { queue, reading, congestion }
             }
             EventType::QueueCongestion => {
                 Body::QueueCongestion { queue: self.queue()?, reading: self.reading()? }
@@ -90,7 +95,11 @@ impl Decoder<'_> {
             EventType::LinkUtilization => {
                 Body::LinkUtilization { link: self.link()?, reading: self.reading()? }
             }
-            EventType::Congestion => self.congestion()?,
+            EventType::Congestion => {
+                let (queue, CongestionSoFar { peak, duration, flows, blame }) =
+                    (self.queue()?, self.episode()?);
+                Body::Congestion { queue, peak, duration: Span(duration), flows, blame }
+            }
             EventType::Drop => Body::Drop {
                 flow: self.own_flow(same_flow)?,
                 link: self.link()?,
@@ -115,10 +124,6 @@ impl Decoder<'_> {
         })
     }
 
-    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.number::<usize>()?).map(|_| item(self)).collect()
-    }
-
     fn set_id(&mut self) -> Option<SetId> {
         NonZeroU64::new(u64::from_le_bytes(self.bytes()?)).map(SetId)
     }
@@ -127,13 +132,36 @@ impl Decoder<'_> {
         Some(Edge { from: self.link()?, to: self.optional()? })
     }
 
-    fn congestion(&mut self) -> Option<Body> {
-        let (queue, peak, duration) = (self.queue()?, self.number()?, Span(self.number()?));
-        let counts: usize = self.number()?;
+    fn episode(&mut self) -> Option<CongestionSoFar> {
+        let (peak, duration, counts): (_, _, usize) = (self.number()?, self.number()?, self.number()?);
         let flows = (0..counts % (1 << CULPRITS_SHIFT)).map(|_| self.flow()).collect::<Option<_>>()?;
         let culprit = |_| Some(Culprit { flow: self.flow()?, share: Share(self.number()?) });
-        let culprits = Culprits((0..counts >> CULPRITS_SHIFT).map(culprit).collect::<Option<_>>()?);
-        Some(Body::Congestion { queue, peak, duration, flows, culprits })
+        let culprits = (0..(counts & !HAS_EVIDENCE) >> CULPRITS_SHIFT).map(culprit).collect::<Option<_>>()?;
+        let mut blame = Blame::from(Culprits(culprits));
+        if counts & HAS_EVIDENCE != 0 {
+            blame.culprit_groups =
+                self.list(|it| Some(CulpritGroup { group: it.group()?, share: Share(it.number()?) }))?;
+            blame.evidence = Some(Box::new(Evidence {
+                basis: if self.byte()? == 0 { Basis::Filling } else { Basis::Standing },
+                since: Timestamp(self.number()?),
+                reports: self.number()?,
+                bytes: self.number()?,
+                largest_packet: self.number()?,
+                flows: self.list(|it| Some(FlowCount { flow: it.flow()?, bytes: it.number()? }))?,
+                groups: self.list(|it| Some(GroupCount { group: it.group()?, bytes: it.number()? }))?,
+            }));
+        }
+        Some(CongestionSoFar { peak, duration, flows, blame })
+    }
+
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.number::<usize>()?).map(|_| item(self)).collect()
+    }
+
+    fn group(&mut self) -> Option<Group> {
+        let [by, is_ipv6] = self.bytes()?;
+        let address = if is_ipv6 == 0 { self.bytes::<4>()?.into() } else { self.bytes::<16>()?.into() };
+        Some(Group::new(*Grouping::ALL.get(usize::from(by))?, address))
     }
 
     fn own_flow(&mut self, same: bool) -> Option<FlowKey> {
@@ -174,10 +202,13 @@ impl Decoder<'_> {
     }
 
     fn reading(&mut self) -> Option<Reading> {
-        Some(Reading {
-            value: self.number()?,
-            previous: if self.byte()? == 0 { None } else { Some(self.number()?) },
-        })
+        Some(self.flagged_reading()?.0)
+    }
+
+    fn flagged_reading(&mut self) -> Option<(Reading, u8)> {
+        let (value, flags) = (self.number()?, self.byte()?);
+        let previous = if flags & HAS_PREVIOUS == 0 { None } else { Some(self.number()?) };
+        Some((Reading { value, previous }, flags))
     }
 
     fn text(&mut self) -> Option<String> {

@@ -3,13 +3,15 @@
 use std::net::IpAddr;
 
 use hopscope_model::{
-    Body, DeadLink, Edge, Event, FlowKey, LinkKey, Member, PathHop, QueueKey, Reading, Timestamp,
+    Basis, Blame, Body, DeadLink, Edge, Event, Evidence, FlowKey, Group, LinkKey, Member, PathHop, QueueKey,
+    Reading, Timestamp,
 };
 
 use crate::TimeOffset;
 use crate::row::{
-    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_OFFSET, HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SET,
-    HOP_HAS_PORT, REASON_FOLLOWS, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind, reason_code,
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_CONGESTION, HAS_EVIDENCE, HAS_OFFSET, HAS_PREVIOUS,
+    HAS_PREVIOUS_SET, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind,
+    reason_code,
 };
 
 /// Serial, time and flow are written relative to the event before, within one row.
@@ -83,7 +85,14 @@ impl RowEncoder {
                 egress_port.iter().for_each(|port| self.number(*port));
                 self.reading(reading);
             }
-            Body::QueueOccupancy { queue, reading } | Body::QueueCongestion { queue, reading } => {
+            Body::QueueOccupancy { queue, reading, congestion } => {
+                self.queue(*queue);
+                self.flagged_reading(reading, if congestion.is_some() { HAS_CONGESTION } else { 0 });
+                if let Some(so_far) = congestion {
+                    self.episode(so_far.peak, so_far.duration, &so_far.flows, &so_far.blame);
+                }
+            }
+            Body::QueueCongestion { queue, reading } => {
                 self.queue(*queue);
                 self.reading(reading);
             }
@@ -91,16 +100,9 @@ impl RowEncoder {
                 self.link(*link);
                 self.reading(reading);
             }
-            Body::Congestion { queue, peak, duration, flows, culprits } => {
+            Body::Congestion { queue, peak, duration, flows, blame } => {
                 self.queue(*queue);
-                self.number(*peak);
-                self.number(duration.0);
-                self.number((culprits.0.len() << CULPRITS_SHIFT | flows.len()) as u64);
-                flows.iter().for_each(|flow| self.flow(flow));
-                for culprit in &culprits.0 {
-                    self.flow(&culprit.flow);
-                    self.number(culprit.share.0);
-                }
+                self.episode(*peak, duration.0, flows, blame);
             }
             Body::Drop { flow: _, link, queue_id, code, name } => {
                 self.queue(link.queue(*queue_id));
@@ -131,17 +133,57 @@ impl RowEncoder {
         }
     }
 
+    fn episode(&mut self, peak: u32, duration: u64, flows: &[FlowKey], blame: &Blame) {
+        let Blame { culprits, culprit_groups, evidence } = blame;
+        self.number(peak);
+        self.number(duration);
+        let flag = if evidence.is_some() { HAS_EVIDENCE } else { 0 };
+        self.number((flag | culprits.0.len() << CULPRITS_SHIFT | flows.len()) as u64);
+        flows.iter().for_each(|flow| self.flow(flow));
+        for culprit in &culprits.0 {
+            self.flow(&culprit.flow);
+            self.number(culprit.share.0);
+        }
+        let Some(Evidence { basis, since, reports, bytes, largest_packet, flows, groups }) =
+            evidence.as_deref()
+        else {
+            return;
+        };
+        self.number(culprit_groups.len() as u64);
+        culprit_groups.iter().for_each(|it| self.group(it.group, it.share.0.into()));
+        self.bytes([(*basis == Basis::Standing).into()]);
+        for number in [since.0, *reports, *bytes, (*largest_packet).into(), flows.len() as u64] {
+            self.number(number);
+        }
+        for count in flows {
+            self.flow(&count.flow);
+            self.number(count.bytes);
+        }
+        self.number(groups.len() as u64);
+        groups.iter().for_each(|it| self.group(it.group, it.bytes));
+    }
+
+    fn group(&mut self, Group { by, prefix }: Group, amount: u64) {
+        self.bytes([by as u8, prefix.addr().is_ipv6().into()]);
+        self.address(prefix.addr());
+        self.number(amount);
+    }
+
+    #[inline]
+    fn address(&mut self, address: IpAddr) {
+        match address {
+            IpAddr::V4(address) => self.bytes(address.octets()),
+            IpAddr::V6(address) => self.bytes(address.octets()),
+        }
+    }
+
     fn flow(&mut self, flow: &FlowKey) {
         let flags = if flow.is_ipv6() { FLOW_IPV6 } else { 0 }
             | flow.vlan().map_or(0, |_| FLOW_VLAN)
             | flow.vni().map_or(0, |_| FLOW_VNI);
         self.bytes([flags, flow.protocol()]);
-        for address in [flow.src_ip(), flow.dst_ip()] {
-            match address {
-                IpAddr::V4(address) => self.bytes(address.octets()),
-                IpAddr::V6(address) => self.bytes(address.octets()),
-            }
-        }
+        self.address(flow.src_ip());
+        self.address(flow.dst_ip());
         self.bytes(flow.src_port().to_le_bytes());
         self.bytes(flow.dst_port().to_le_bytes());
         if let Some(vlan) = flow.vlan() {
@@ -178,9 +220,14 @@ impl RowEncoder {
     }
 
     #[inline]
-    fn reading(&mut self, &Reading { value, previous }: &Reading) {
+    fn reading(&mut self, reading: &Reading) {
+        self.flagged_reading(reading, 0);
+    }
+
+    #[inline]
+    fn flagged_reading(&mut self, &Reading { value, previous }: &Reading, flags: u8) {
         self.number(value);
-        self.bytes([previous.is_some().into()]);
+        self.bytes([flags | if previous.is_some() { HAS_PREVIOUS } else { 0 }]);
         if let Some(previous) = previous {
             self.number(previous);
         }

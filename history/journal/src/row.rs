@@ -31,6 +31,11 @@ pub const FLOW_VNI: u8 = 4;
 
 /// Since format 2, the number that counts a congestion event's flows counts its culprits from this bit up.
 pub const CULPRITS_SHIFT: u32 = 16;
+/// Since format 3, this bit of that number says that groups and evidence follow the culprits.
+pub const HAS_EVIDENCE: usize = 1 << 24;
+
+/// Since format 3, this flag beside a reading's `HAS_PREVIOUS` says that its queue's congestion so far follows.
+pub const HAS_CONGESTION: u8 = 2;
 
 /// An event as the journal holds it.
 #[derive(Clone, Debug, PartialEq, Eq)]

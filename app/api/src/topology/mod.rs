@@ -134,7 +134,7 @@ impl Topology {
                     self.leave(now, previous.as_ref().map_or(&[], |path| path));
                     self.enter(now, path);
                 }
-                (Body::QueueOccupancy { queue, reading }, _) => {
+                (Body::QueueOccupancy { queue, reading, .. }, _) => {
                     if let Some(queue) = self.queue(now, *queue) {
                         let highest = queue.depth.replace(now, reading.value, max_age);
                         queue.note_peak(now, highest);

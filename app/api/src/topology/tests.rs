@@ -29,7 +29,7 @@ fn queue() -> QueueKey {
 
 fn depth(value: u64) -> Event {
     let reading = Reading { value, previous: None };
-    Event::new(0, at(0), Reason::Change, Body::QueueOccupancy { queue: queue(), reading })
+    Event::new(0, at(0), Reason::Change, Body::QueueOccupancy { queue: queue(), reading, congestion: None })
 }
 
 fn congestion(reason: Reason, peak: u32) -> Event {
@@ -42,7 +42,7 @@ fn congestion(reason: Reason, peak: u32) -> Event {
             peak,
             duration: Span(0),
             flows: vec![],
-            culprits: Default::default(),
+            blame: Default::default(),
         },
     )
 }

@@ -13,7 +13,7 @@ pub fn endings(journal: &JournalReader, since: Option<Timestamp>) -> Result<Vec<
     loop {
         let page = journal.page(&query, MAX_PAGE, cursor.as_deref())?;
         for event in page.items {
-            let Body::Congestion { queue, peak, flows, culprits, .. } = event.body else { continue };
+            let Body::Congestion { queue, peak, flows, blame, .. } = event.body else { continue };
             if seen.insert(queue) && event.reason == Reason::Start {
                 let depths = journal.page(&depths_since(queue, event.time), MAX_PAGE, None)?.items;
                 let last_seen = depths.iter().map(|depth| depth.time).fold(event.time, Ord::max);
@@ -22,7 +22,7 @@ pub fn endings(journal: &JournalReader, since: Option<Timestamp>) -> Result<Vec<
                     .filter_map(|depth| depth.body.reading())
                     .fold(peak, |peak, depth| peak.max(depth.value as u32));
                 let body =
-                    Body::Congestion { queue, peak, duration: last_seen.since(event.time), flows, culprits };
+                    Body::Congestion { queue, peak, duration: last_seen.since(event.time), flows, blame };
                 endings.push(Event::new(endings.len() as u64, last_seen, Reason::End, body));
             }
         }

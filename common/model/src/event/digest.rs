@@ -144,7 +144,7 @@ pub fn digest(time: Timestamp, reason: Reason, body: &Body) -> u64 {
             digest.number(8, *hop);
             digest.reading(reading);
         }
-        Body::QueueOccupancy { queue, reading } => {
+        Body::QueueOccupancy { queue, reading, congestion: _ } => {
             digest.word(3);
             digest.word(queue.word());
             digest.reading(reading);
@@ -160,7 +160,7 @@ pub fn digest(time: Timestamp, reason: Reason, body: &Body) -> u64 {
             digest.reading(reading);
         }
         // Without the culprits, an episode has one ID whether or not its collector knows them.
-        Body::Congestion { queue, peak, duration, flows, culprits: _ } => {
+        Body::Congestion { queue, peak, duration, flows, blame: _ } => {
             digest.word(6);
             digest.word(queue.word());
             digest.number(32, *peak);

@@ -11,8 +11,9 @@ use serde_json::json;
 use crate::path_column::{PathColumn, path_of};
 use crate::path_set::MemberJson;
 use crate::{
-    Body, Culprits, DeadLink, Edge, Event, EventId, EventType, FlowKey, FlowSets, LinkKey, PathHop, PathSet,
-    QueueKey, Reading, Reason, SCHEMA_VERSION, SetId, Span, Timestamp, hole_at,
+    Blame, Body, CongestionSoFar, CulpritGroup, Culprits, DeadLink, Edge, Event, EventId, EventType,
+    Evidence, FlowKey, FlowSets, LinkKey, PathHop, PathSet, QueueKey, Reading, Reason, SCHEMA_VERSION, SetId,
+    Span, Timestamp, hole_at,
 };
 
 /// An event is the same on standard output, in Kafka and over HTTP. What a switch did not report is absent.
@@ -103,6 +104,15 @@ pub(super) struct EventJson<'a> {
     /// The flows that filled the queue, largest first.
     #[serde(skip_serializing_if = "Option::is_none")]
     culprits: Option<Cow<'a, Culprits>>,
+    /// The hosts and prefixes whose flows filled the queue together, largest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    culprit_groups: Option<Cow<'a, [CulpritGroup]>>,
+    /// What the shares rest on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    evidence: Option<Cow<'a, Evidence>>,
+    /// On a congested queue's `queue_occupancy`, once in each `detect.refresh`: the episode so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    congestion: Option<Cow<'a, CongestionSoFar>>,
     /// The device's own code for the cause of the drop.
     #[serde(skip_serializing_if = "Option::is_none")]
     drop_code: Option<u8>,
@@ -171,9 +181,20 @@ impl<'a> From<&'a Event> for EventJson<'a> {
             Body::HopLatency { flow: _, node_id: _, hop, egress_port: _, reading: _ } => {
                 json.hop = Some(*hop)
             }
-            Body::Congestion { queue: _, peak, duration, flows, culprits } => {
+            Body::Congestion {
+                queue: _,
+                peak,
+                duration,
+                flows,
+                blame: Blame { culprits, culprit_groups, evidence },
+            } => {
                 (json.peak, json.duration, json.flows) = (Some(*peak), Some(duration.0), Some(flows.into()));
                 json.culprits = (!culprits.0.is_empty()).then_some(Cow::Borrowed(culprits));
+                json.culprit_groups = (!culprit_groups.is_empty()).then_some(culprit_groups.into());
+                json.evidence = evidence.as_deref().map(Cow::Borrowed);
+            }
+            Body::QueueOccupancy { queue: _, reading: _, congestion } => {
+                json.congestion = congestion.as_deref().map(Cow::Borrowed)
             }
             Body::Drop { flow: _, link: _, queue_id: _, code: _, name } => {
                 json.drop_reason = Some(name.into())
@@ -189,7 +210,6 @@ impl<'a> From<&'a Event> for EventJson<'a> {
                 json.suspects = (!suspects.is_empty()).then(|| suspects.into());
             }
             Body::FlowLatency { flow: _, reading: _ }
-            | Body::QueueOccupancy { queue: _, reading: _ }
             | Body::QueueCongestion { queue: _, reading: _ }
             | Body::LinkUtilization { link: _, reading: _ } => {}
         }
@@ -230,7 +250,11 @@ impl EventJson<'_> {
                 egress_port: self.egress_port,
                 reading: reading?,
             },
-            EventType::QueueOccupancy => Body::QueueOccupancy { queue: queue?, reading: reading? },
+            EventType::QueueOccupancy => Body::QueueOccupancy {
+                queue: queue?,
+                reading: reading?,
+                congestion: self.congestion.map(|it| it.into_owned().into()),
+            },
             EventType::QueueCongestion => Body::QueueCongestion { queue: queue?, reading: reading? },
             EventType::LinkUtilization => Body::LinkUtilization { link: link?, reading: reading? },
             EventType::Congestion => Body::Congestion {
@@ -238,7 +262,11 @@ impl EventJson<'_> {
                 peak: self.peak?,
                 duration: Span(self.duration?),
                 flows: self.flows?.into_owned(),
-                culprits: self.culprits.unwrap_or_default().into_owned(),
+                blame: Blame {
+                    culprits: self.culprits.unwrap_or_default().into_owned(),
+                    culprit_groups: self.culprit_groups.unwrap_or_default().into_owned(),
+                    evidence: self.evidence.map(|it| it.into_owned().into()),
+                },
             },
             EventType::Drop => Body::Drop {
                 flow: flow?,

@@ -14,7 +14,9 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Culprits, DeadLink, FlowKey, FlowSets, LinkKey, Path, PathSet, QueueKey, Span, Timestamp};
+use crate::{
+    Blame, CongestionSoFar, DeadLink, FlowKey, FlowSets, LinkKey, Path, PathSet, QueueKey, Span, Timestamp,
+};
 
 /// The `schema` field of every event.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -73,6 +75,8 @@ pub enum Body {
     QueueOccupancy {
         queue: QueueKey,
         reading: Reading,
+        /// Once in each refresh period of a congested queue, so that a long episode is in history before it ends.
+        congestion: Option<Box<CongestionSoFar>>,
     },
     QueueCongestion {
         queue: QueueKey,
@@ -87,7 +91,7 @@ pub enum Body {
         peak: u32,
         duration: Span,
         flows: Vec<FlowKey>,
-        culprits: Culprits,
+        blame: Blame,
     },
     /// A queue or code of all ones was not reported.
     Drop {

@@ -59,7 +59,7 @@ pub fn samples() -> Vec<Event> {
             ),
             (metric, Body::FlowLatency { flow, reading }),
             (metric, Body::HopLatency { flow, node_id: 3, hop: 2, egress_port: None, reading }),
-            (metric, Body::QueueOccupancy { queue, reading }),
+            (metric, Body::QueueOccupancy { queue, reading, congestion: None }),
             (Reason::Refresh, Body::QueueCongestion { queue, reading }),
             (metric, Body::LinkUtilization { link, reading }),
             (
@@ -69,7 +69,7 @@ pub fn samples() -> Vec<Event> {
                     peak: 4000,
                     duration: Span(250_000),
                     flows,
-                    culprits: Default::default(),
+                    blame: Default::default(),
                 },
             ),
             (Reason::Dropped, Body::Drop { flow, link, queue_id: 7, code: 71, name: "tail drop".into() }),

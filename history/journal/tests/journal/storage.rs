@@ -28,7 +28,7 @@ fn format_1_is_still_read_and_written() {
     };
     assert_eq!(row(journal_of(samples()).path()), row(old.path()));
 
-    assert_eq!(database(old.path()).pragma_query_value(None, "user_version", |row| row.get(0)), Ok(2));
+    assert_eq!(database(old.path()).pragma_query_value(None, "user_version", |row| row.get(0)), Ok(3));
     assert_eq!(read_all(&open(old.path()).reader()), (samples(), 0));
 }
 
@@ -36,9 +36,9 @@ fn format_1_is_still_read_and_written() {
 #[test]
 fn format_2_holds_culprits_after_the_rows_of_format_1() {
     let mut blamed = samples().into_iter().find(|it| matches!(it.body, Body::Congestion { .. })).unwrap();
-    if let Body::Congestion { flows, culprits, .. } = &mut blamed.body {
-        *culprits = Culprits::rank(flows.iter().copied().zip([700, 200]).collect(), 1000);
-        assert!(!culprits.0.is_empty());
+    if let Body::Congestion { flows, blame, .. } = &mut blamed.body {
+        blame.culprits = Culprits::rank(flows.iter().copied().zip([700, 200]).collect(), 1000);
+        assert!(!blame.culprits.0.is_empty());
     }
     let (migrated, kept) = (tempdir().unwrap(), tempdir().unwrap());
     fs::write(migrated.path().join("journal.sqlite"), include_bytes!("../fixtures/format-1.sqlite")).unwrap();
@@ -51,11 +51,53 @@ fn format_2_holds_culprits_after_the_rows_of_format_1() {
 }
 
 #[test]
+fn blame_keeps_its_groups_and_evidence() {
+    let flow = FlowKey::v6("2001:db8::1".parse().unwrap(), "2001:db8::2".parse().unwrap(), 6, 1, 2);
+    let groups = [(Grouping::Destination, flow.dst_ip()), (Grouping::SourcePrefix, [10, 0, 0, 7].into())];
+    let blame = Blame::judge(Evidence {
+        basis: Basis::Standing,
+        since: Timestamp(7),
+        reports: 1000,
+        bytes: 100_000,
+        largest_packet: 100,
+        flows: vec![FlowCount { flow, bytes: 20_000 }],
+        groups: groups
+            .map(|(by, address)| GroupCount { group: Group::new(by, address), bytes: 80_000 })
+            .into(),
+    });
+    assert_eq!((blame.culprits.0.len(), blame.culprit_groups.len()), (1, 2));
+    let (queue, reading) = (LinkKey::new(1, None).queue(2), Reading { value: 9, previous: Some(8) });
+    let so_far = CongestionSoFar { peak: 9, duration: 5, flows: vec![flow], blame: blame.clone() };
+    let events = vec![
+        event(
+            1,
+            1,
+            Reason::Refresh,
+            Body::QueueOccupancy { queue, reading, congestion: Some(so_far.into()) },
+        ),
+        event(
+            2,
+            2,
+            Reason::End,
+            Body::Congestion { queue, peak: 9, duration: Span(6), flows: vec![], blame },
+        ),
+    ];
+    assert_eq!(read_all(&open(journal_of(events.clone()).path()).reader()), (events, 0));
+}
+
+#[test]
 fn extreme_values_survive() {
     let queue = LinkKey::new(u32::MAX, Some(u16::MAX - 1)).queue(255);
     let reading = Reading { value: u64::MAX, previous: Some(u64::MAX) };
     let events: Vec<_> = [u64::MAX, 0, u64::MAX, 1 << 63, u64::MAX]
-        .map(|extreme| event(extreme, extreme, Reason::Expired, Body::QueueOccupancy { queue, reading }))
+        .map(|extreme| {
+            event(
+                extreme,
+                extreme,
+                Reason::Expired,
+                Body::QueueOccupancy { queue, reading, congestion: None },
+            )
+        })
         .into();
     let dir = journal_of(events.clone());
     assert_eq!(read_all(&open(dir.path()).reader()), (events, 0));

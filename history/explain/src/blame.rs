@@ -1,0 +1,62 @@
+//! Who filled a queue, in plain words.
+
+use hopscope_model::{Basis, Blame, Evidence};
+
+use crate::sentences::plural;
+
+/// For `why`. A line that begins with spaces is an item under the sentence before it.
+pub fn lines(blame: &Blame, has_ended: bool) -> Vec<String> {
+    let (evidence, mut lines) = (blame.evidence.as_deref(), Vec::new());
+    let is_standing = evidence.is_some_and(|it| it.basis == Basis::Standing);
+    if !blame.culprits.0.is_empty() {
+        lines.push(String::from(match (is_standing, has_ended) {
+            (true, true) => "While it stood full, these flows had the most of what passed through it:",
+            (true, false) => {
+                "It stands full, and so far these flows have had the most of what passed through it:"
+            }
+            (false, true) => "While it was building, these flows filled it:",
+            (false, false) => "So far, these flows are known to have filled it:",
+        }));
+        lines.extend(blame.culprits.0.iter().map(|it| format!("  {:>6} {}", it.share, it.flow)));
+    } else {
+        lines.push(String::from(match evidence {
+            None => "Who filled it is not known: its reporter sent no counts by flow.",
+            Some(evidence) if evidence.rules_out_one_flow() => "No single flow is to blame.",
+            Some(_) => "There are too few reports to blame a flow.",
+        }));
+    }
+    if !blame.culprit_groups.is_empty() {
+        lines.push("Taken together, flows with an end in common had these shares:".to_owned());
+        lines.extend(blame.culprit_groups.iter().map(|it| format!("  {:>6} {}", it.share, it.group)));
+    }
+    let has_shares = !blame.culprits.0.is_empty() || !blame.culprit_groups.is_empty();
+    lines.extend(evidence.map(|evidence| footing(evidence, has_shares)));
+    lines
+}
+
+fn footing(evidence: &Evidence, has_shares: bool) -> String {
+    let time = if evidence.basis == Basis::Standing { "stood" } else { "grew" };
+    let sentence =
+        format!("This rests on {} from while the queue {time}.", plural(evidence.reports, "report"));
+    match (100.0 * evidence.margin()).ceil() {
+        points if has_shares && points > 1.0 => {
+            format!("{sentence} If those are a sample, a share may be off by {points} percentage points.")
+        }
+        _ => sentence,
+    }
+}
+
+/// For an incident's summary, which it continues.
+pub fn clause(blame: &Blame) -> String {
+    let flow = blame.culprits.0.first().map(|top| format!(", {} of it from {}", top.share, top.flow));
+    let Some(evidence) = &blame.evidence else { return flow.unwrap_or_default() };
+    // A sender says more than a destination, which all that leaves by an edge port has in common.
+    let group = blame.culprit_groups.iter().min_by_key(|it| it.group.by);
+    let group = group.map(|it| format!(", {} of it in flows {}", it.share, it.group));
+    let verdict = match (flow, group) {
+        (None, None) if evidence.rules_out_one_flow() => ", with no single culprit".to_owned(),
+        (None, None) => ", with too few reports to blame a flow".to_owned(),
+        (flow, group) => flow.into_iter().chain(group).collect(),
+    };
+    format!("{verdict} ({})", plural(evidence.reports, "report"))
+}
