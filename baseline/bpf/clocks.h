@@ -40,6 +40,13 @@ __noinline __u32 hop_clock(struct workspace *w, __u32 index)
 	return ingress ?: egress;
 }
 
+// The timestamp in the header of a Report 0.5 or 1.0, or zero.
+static __always_inline __u32 header_clock(struct workspace *w)
+{
+	__u32 version = w->bytes[0] >> 4, ticks = version ? be32(w->bytes + 12) : be32(w->bytes + 8);
+	return version < 2 && ticks != UNKNOWN ? ticks : 0;
+}
+
 // The last hop is the least delayed on its way here. Reports 0.5 and 1.0 also have a timestamp in their header.
 __noinline int find_clock(struct workspace *w, struct clock_record *record)
 {
@@ -54,10 +61,10 @@ __noinline int find_clock(struct workspace *w, struct clock_record *record)
 			record->ticks = ticks + (w->hops[index].latency == UNKNOWN ? 0 : w->hops[index].latency);
 		}
 	}
-	__u32 version = w->bytes[0] >> 4, in_header = version ? be32(w->bytes + 12) : be32(w->bytes + 8);
-	if (!record->ticks && version < 2 && in_header != UNKNOWN) {
+	__u32 version = w->bytes[0] >> 4;
+	if (!record->ticks && version < 2) {
 		record->node = version ? w->reporting_node : UNKNOWN;
-		record->ticks = in_header;
+		record->ticks = header_clock(w);
 	}
 	return 0;
 }
@@ -79,7 +86,6 @@ static __always_inline void recall_unit(struct workspace *w, const __u32 sender[
 		w->format.ns_per_unit = known->ns_per_unit;
 		return;
 	}
-	__builtin_memcpy(w->sender, sender, sizeof(w->sender));
 	w->must_learn_unit = true;
 }
 

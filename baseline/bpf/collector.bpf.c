@@ -102,6 +102,7 @@ static __always_inline void choose_format(struct workspace *w, const __u32 sende
 	struct format *own = settings.has_sender_formats ? bpf_map_lookup_elem(&sender_formats, &key) : NULL;
 	w->format = own ? *own : (struct format){ settings.format.dialect, settings.format.ns_per_unit };
 	w->must_learn_unit = false;
+	__builtin_memcpy(w->sender, sender, sizeof(w->sender));
 	if (!w->format.ns_per_unit)
 		recall_unit(w, sender);
 }

@@ -47,6 +47,25 @@ struct {
 	__type(value, struct observed);
 } newest_reports SEC(".maps");
 
+struct queue_sender {
+	__u64 place;
+	__u32 sender[4], node, zero;
+};
+
+// A report's place among those of its sender.
+struct sent {
+	__u64 arrived;
+	__u32 clock, sequence, sequence_mask, hw_id;
+};
+
+// The same for each of a queue's senders, where its hops have no clock.
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 2 * MAX_EPISODES);
+	__type(key, struct queue_sender);
+	__type(value, struct sent);
+} newest_sent SEC(".maps");
+
 // A struct place as one word.
 static __always_inline __u64 place_of(const struct hop *hop, __u64 queue, __u64 kind)
 {
@@ -187,13 +206,59 @@ __noinline int follow_episode(__u64 place, __u32 depth)
 	return false;
 }
 
-// Whether the present hop is older than the queue's newest, as `Observed::is_before` has it.
+static __always_inline struct queue_sender queue_sender_of(struct workspace *w, __u64 place)
+{
+	// A Report 0.5 with no metadata of its own names no node.
+	struct queue_sender key = { .place = place, .node = w->bytes[0] ? w->reporting_node : UNKNOWN };
+	__builtin_memcpy(key.sender, w->sender, sizeof(key.sender));
+	return key;
+}
+
+static __always_inline struct sent read_sent(struct workspace *w)
+{
+	__u32 first = be32(w->bytes);
+	if (first >> 28 == 2)
+		return (struct sent){ w->now, 0, first, 0x3fffff, first >> 22 & 0x3f };
+	__u32 sequence = first >> 28 ? be32(w->bytes + 8) : be32(w->bytes + 4);
+	return (struct sent){ w->now, header_clock(w), sequence, UNKNOWN, first & 0x3f };
+}
+
+__noinline int is_late_from_sender(struct workspace *w, __u64 place)
+{
+	if (!w)
+		return false;
+	struct queue_sender key = queue_sender_of(w, place);
+	struct sent own = read_sent(w), *newest = bpf_map_lookup_elem(&newest_sent, &key);
+	if (!newest || distance(w->now, newest->arrived) >= 2 * SECOND)
+		return false;
+	if (own.clock && newest->clock && own.clock != newest->clock)
+		return newest->clock - own.clock < 1 << 30;
+	__u32 behind = (newest->sequence - own.sequence) & own.sequence_mask;
+	return own.hw_id == newest->hw_id && behind && behind < 1 << 16;
+}
+
+__noinline int note_sent(struct workspace *w, __u64 place)
+{
+	if (!w)
+		return 0;
+	struct queue_sender key = queue_sender_of(w, place);
+	struct sent own = read_sent(w), *newest = bpf_map_lookup_elem(&newest_sent, &key);
+	if (newest)
+		*newest = own;
+	else
+		bpf_map_update_elem(&newest_sent, &key, &own, BPF_ANY);
+	return 0;
+}
+
+// Whether the present hop is older than the queue's newest, as `Newest::is_after` has it.
 __noinline int is_late(struct workspace *w, __u64 place)
 {
 	struct observed *newest = w ? bpf_map_lookup_elem(&newest_reports, &place) : NULL;
 	if (!newest)
 		return false;
 	__u32 clock = hop_clock(w, w->hop_index);
+	if (!clock && is_late_from_sender(w, place))
+		return true;
 	if (clock && newest->clock && clock != newest->clock)
 		return newest->clock - clock < 1 << 30 && distance(w->now, newest->arrived) < 2 * SECOND;
 	return w->now < newest->arrived && newest->arrived - w->now < SECOND;
@@ -204,6 +269,8 @@ __noinline int note_newest(struct workspace *w, __u64 place)
 	if (!w)
 		return 0;
 	struct observed observed = { w->now, hop_clock(w, w->hop_index) };
+	if (!observed.clock)
+		note_sent(w, place);
 	struct observed *newest = bpf_map_lookup_elem(&newest_reports, &place);
 	if (newest)
 		*newest = observed;

@@ -41,7 +41,6 @@ struct workspace {
 	struct counters counters;
 	__u64 now;
 	struct format format;
-	// Only while `must_learn_unit`.
 	__u32 sender[4], must_learn_unit;
 	// In the frame: what is left of a train, and how long its datagrams are.
 	__u32 train_at, train_len, segment_len;

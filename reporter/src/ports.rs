@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use hashbrown::HashMap;
-use hopscope_detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
+use hopscope_detect::{Episode, LastExported, MAX_PORT_KEYS, Newest, Observed, Rules, Sent};
 use hopscope_model::{LinkKey, QueueKey, Timestamp};
 use hopscope_wire::int::{Hop, HopWords, reported};
 use hopscope_wire::record::{Content, QueueSample};
@@ -32,8 +32,7 @@ struct Queue {
     refreshed: Timestamp,
     episode: Option<Box<OpenEpisode>>,
     filling: Option<Box<Filling>>,
-    /// The newest report of the present episode, or of the last one.
-    newest: Option<Box<Observed>>,
+    newest: Option<Box<Newest>>,
 }
 
 struct OpenEpisode {
@@ -44,6 +43,8 @@ struct OpenEpisode {
 #[derive(Default)]
 pub struct Ports {
     pub quiet: QuietPorts,
+    /// Of the report whose hops are being observed.
+    pub sent: Option<Sent>,
     ports: HashMap<LinkKey, Port>,
     /// Links and queues together.
     key_count: usize,
@@ -116,7 +117,7 @@ impl Ports {
             }
             if let Some(queue) = port.queues.iter_mut().find(|queue| queue.id == id) {
                 let was_calm = queue.episode.is_none();
-                queue.observe(time, packet, &hop, deep, rules, outbox);
+                queue.observe(time, packet, (&hop, self.sent.as_ref()), deep, rules, outbox);
                 if was_calm && queue.episode.is_some() && !self.congested.contains(&link.queue(id)) {
                     self.congested.push(link.queue(id));
                 }
@@ -139,12 +140,17 @@ impl Ports {
         has_sent
     }
 
-    /// Ends the episodes of queues that have fallen silent.
-    pub fn end_silent_episodes(&mut self, now: Timestamp, rules: &Rules, outbox: &mut Outbox) {
+    /// Ends the episodes of queues that have fallen silent, and sends the others' counts if they are due or `is_last`.
+    pub fn tend_episodes(&mut self, now: Timestamp, is_last: bool, rules: &Rules, outbox: &mut Outbox) {
         self.congested.retain(|key| {
             let mut queues = self.ports.get_mut(&key.link()).into_iter().flat_map(|port| &mut port.queues);
             queues.find(|queue| queue.id == key.queue_id()).is_some_and(|queue| {
                 queue.end_if_silent(key.link(), now, rules, outbox);
+                if let (Some(_), Some(filling)) = (&queue.episode, &mut queue.filling)
+                    && (is_last || filling.is_due(now))
+                {
+                    filling.send(now, *key, false, outbox);
+                }
                 queue.episode.is_some()
             })
         });
@@ -182,7 +188,12 @@ impl Ports {
         self.quiet = QuietPorts::default();
         for port in self.ports.values_mut() {
             port.refreshed = now - rules.refresh;
-            port.queues.iter_mut().for_each(|queue| queue.refreshed = now - rules.refresh);
+            for queue in &mut port.queues {
+                queue.refreshed = now - rules.refresh;
+                // A collector that was restarted knows nothing of an open episode.
+                queue.episode.iter_mut().for_each(|episode| episode.summary.flows.clear());
+                queue.filling.iter_mut().for_each(|filling| filling.forget_sent());
+            }
         }
     }
 }
@@ -234,7 +245,7 @@ impl Queue {
         &mut self,
         time: Timestamp,
         packet: Option<Passing<'_>>,
-        hop: &HopWords,
+        (hop, sent): (&HopWords, Option<&Sent>),
         deep: Option<u32>,
         rules: &Rules,
         outbox: &mut Outbox,
@@ -246,7 +257,7 @@ impl Queue {
         );
         self.end_if_silent(link, time, rules, outbox);
         let observed = Observed { arrived: time, clock: hop.clock };
-        let is_late = self.newest.as_deref().is_some_and(|newest| observed.is_before(*newest));
+        let is_late = self.newest.as_deref().is_some_and(|newest| newest.is_after(observed, sent));
         // A newer report has told the opposite.
         if is_late && occupancy.is_some_and(|depth| (depth <= rules.congestion_low) == self.episode.is_some())
         {
@@ -273,7 +284,7 @@ impl Queue {
         let mut peak = 0;
         if let (Some(episode), Some(depth)) = (&mut self.episode, occupancy) {
             if !is_late {
-                **self.newest.get_or_insert_with(|| Box::new(observed)) = observed;
+                Newest::note(&mut self.newest, observed, sent);
             }
             // The collector needs each flow that joins, the end, and a sign of life in between.
             let has_ended = depth <= rules.congestion_low;
@@ -285,7 +296,7 @@ impl Queue {
             peak = episode.summary.peak;
             // Ahead of the queue's own record, so that the collector has them for its event.
             if let Some(filling) = &mut self.filling
-                && (!was_congested || has_ended || filling.has_peak_to_send(depth))
+                && (!was_congested || has_ended || refresh || filling.has_news(depth))
             {
                 filling.send(time, link.queue(self.id), has_ended, outbox);
             }

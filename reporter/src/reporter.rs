@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hopscope_detect::Rules;
+use hopscope_detect::{Rules, Sent};
 use hopscope_model::ledger::{Ledger, ReporterLedger};
 use hopscope_model::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;
@@ -139,6 +139,7 @@ impl Reporter {
                     (report.flow, report.packet_len),
                     report.hops,
                     false,
+                    |formats| formats.get(format.index as usize).order_of_datagram(sender, datagram),
                 );
             }
         }
@@ -213,6 +214,9 @@ impl Reporter {
         if let Some(meter) = &mut self.meter {
             meter.count_telemetry(&captured, format, &mut self.outbox);
         }
+        let sent = || {
+            captured.link.is_none().then(|| format.order_of_datagram(captured.sender, captured.payload))?
+        };
         let source = captured.parse(format, |report| {
             let account = self.senders.get_mut(index);
             account.received += 1;
@@ -226,8 +230,12 @@ impl Reporter {
                             (report.flow, report.packet_len),
                             hops,
                             report.may_lack_hops(),
+                            |_| sent(),
                         ),
-                        None => self.take_report(time, format, sender_format.unit(), &report),
+                        None => {
+                            self.ports.sent = sent();
+                            self.take_report(time, format, sender_format.unit(), &report)
+                        }
                     }
                 }
                 Err(cause) => account.rejected.count(cause),
@@ -247,6 +255,7 @@ impl Reporter {
         (flow, len): (FlowKey, u16),
         hops: UsualHops<'_>,
         may_lack_hops: bool,
+        sent: impl FnOnce(&Formats) -> Option<Sent>,
     ) {
         self.counts.reports_decoded += 1;
         let pending = self.pending.next();
@@ -257,7 +266,10 @@ impl Reporter {
                 (pending.hop_count, pending.is_forwarded) = (hop_count, false);
                 self.queue_lookup();
             }
-            None => self.look_at_hops(time, format, len, &hops),
+            None => {
+                self.ports.sent = sent(&self.formats);
+                self.look_at_hops(time, format, len, &hops)
+            }
         }
     }
 
@@ -404,7 +416,7 @@ impl Reporter {
             self.flows.turn_back_to(now);
             self.ports.turn_back_to(now);
         }
-        self.ports.end_silent_episodes(now, &self.rules, &mut self.outbox);
+        self.ports.tend_episodes(now, self.is_catching_up, &self.rules, &mut self.outbox);
         if now.0 / 1_000_000_000 != (now - elapsed).0 / 1_000_000_000 {
             self.ports.forget_stale_if_full(now, &self.rules);
         }

@@ -95,7 +95,10 @@ def test_from_congestion_to_its_queue_to_a_flow(demo, visit):
     expect(card(page, "Depth over time").locator("path.line")).to_have_attribute("d", re.compile("V"))
     episode = card(page, "Episode at")
     expect(episode).to_contain_text(f"peak {event['peak']:,}")
-    expect(episode.get_by_role("table").get_by_role("link")).to_have_count(len(event["culprits"]))
+    expect(episode.get_by_role("table").get_by_role("link")).to_have_count(
+        len(event.get("culprits", []) + event.get("culprit_groups", []))
+    )
+    expect(episode).to_contain_text(f"{event['evidence']['reports']:,} report")
     expect(episode.get_by_role("list").get_by_role("link")).to_have_count(len(event["flows"]))
     episode.get_by_role("list").get_by_role("link").first.click()
 

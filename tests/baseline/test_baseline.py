@@ -23,9 +23,10 @@ from harness import (
 )
 from packets import START, Flow, Hop, capture_of, drop_report, frame, pcap, report
 from playwright.sync_api import expect
+from telemetry import write
 from test_captures import NAMES
 from test_detection import detect_flags, traffic
-from test_queue_episodes import ORDERS, capture_in_order
+from test_queue_episodes import HEADERS, ORDERS, capture_in_order
 from test_time_units import clock_in_header_alone, keep_sending, live_latencies, stacked
 from xdp_link import start_baseline, xdp_link
 
@@ -59,7 +60,7 @@ def test_both_export_the_same_events_from_other_peoples_captures(captures, name)
 
 @pytest.mark.parametrize(("seed", "mode"), [(1, "threshold"), (2, "interval")])
 def test_both_export_the_same_events_from_traffic_that_has_every_kind(tmp_path, seed, mode):
-    frames = [(time, frame(report(flow, hops, version))) for time, flow, hops, version in traffic(seed)]
+    frames = [(time, frame(report(*parts))) for time, *parts in traffic(seed)]
     frames.append((frames[-1][0], frame(drop_report(Flow(), 3, 4, 5, 80), sender="2001:db8::7")))
     (tmp_path / "traffic.pcap").write_bytes(pcap(frames))
     assert_same_events(compare(tmp_path / "traffic.pcap", *detect_flags(mode)))
@@ -151,6 +152,11 @@ def test_each_senders_format_reaches_the_kernel(tmp_path):
 @pytest.mark.parametrize("name", ORDERS)
 def test_both_judge_a_queue_by_the_reports_own_times(tmp_path, name):
     assert_same_events(compare(capture_in_order(tmp_path / "in", name)))
+
+
+@pytest.mark.parametrize("name", HEADERS)
+def test_both_order_reports_by_their_headers(tmp_path, name):
+    assert_same_events(compare(write(tmp_path / "in", HEADERS[name][0])))
 
 
 def test_the_sweep_draws_a_bar_for_every_figure(tmp_path):

@@ -23,6 +23,7 @@ from grafana import (
     losses_of_absent_stages,
     panel_titled,
     total_of,
+    usual_panels,
     values_under,
 )
 from harness import (
@@ -171,6 +172,15 @@ def test_panels_have_data_and_the_columns_that_they_rely_on(demo, name):
     check_panels(demo, name)
 
 
+def test_a_standing_queue_is_shown_with_its_flows_hosts_and_reports(influx, tmp_path):
+    flows = [Flow(src_port=at % 2 * at) for at in range(300)]
+    payloads = [*(report(flow, [Hop(1, occupancy=2000)]) for flow in flows), report(Flow(), [Hop(1)])]
+    replay(capture_of(tmp_path / "full.pcap", payloads, step=SECOND // 20), "--shift-to-now", *influx.flags)
+    panels = [it for it in BOARDS["queues"]["panels"] if it["title"] in ("Congestion", "Standing queues")]
+    assert len(panels) == 2
+    check_panels(View(influx, time.time_ns() + SECOND), "queues", panels=panels)
+
+
 def test_the_panels_of_watched_flows_have_data_with_either_kind_of_clock(influx, tmp_path):
     capture = capture_of(tmp_path / "flow.pcap", [rocev2(at, 1000 * at, 1000 * at + 5000) for at in range(9)])
     for is_shared in ("true", "false"):
@@ -223,7 +233,7 @@ def test_a_selection_has_data_and_only_its_own(demo, selection, rerouted, name):
             options = {row["value"] for row in demo.ask(variable["query"], selection).rows}
             chosen = selection[variable["name"]]
             assert (chosen[0] if variable["multi"] else chosen) in options
-    for query in values_under([BOARDS[name]["panels"], event_annotations(name)], "query"):
+    for query in values_under([usual_panels(name), event_annotations(name)], "query"):
         values = selection | rerouted if "reason = 'change'" in query else selection
         rows = demo.ask(query, values, interval="10s").rows
         assert rows, query

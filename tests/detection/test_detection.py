@@ -80,11 +80,14 @@ def traffic(seed):
                     (time - delay + 77 * node) % 2**32 if number % 3 else None,
                 )
             )
-        yield time, flow, hops, version
+        # Some senders tell in the header how late a report is, by its clock or by its number.
+        clock = (time - delay) % 2**32 if version != "2.0" and number % 4 == 0 else 0
+        sequence = (time - delay - START + 10**9) // 10**5 if number % 2 == 0 and version == "2.0" else 0
+        yield time, flow, hops, version, sequence, clock
 
 
-# test_why.py checks the culprits.
-UNMODELLED = ("id", "schema", "culprits")
+# test_why.py and test_blame.py check the blame.
+UNMODELLED = ("id", "schema", "culprits", "culprit_groups", "evidence", "congestion")
 
 
 def by_key(events):
@@ -112,9 +115,10 @@ def by_key(events):
 )
 def test_events_equal_the_naive_models(tmp_path, seed, mode, extra):
     model, frames = Model(DURATIONS | LEVELS | {"mode": mode}), []
-    for time, flow, hops, version in traffic(seed):
-        model.observe(time, flow, hops, has_congestion=version == "0.5")
-        frames.append((time, frame(report(flow, hops, version))))
+    for time, flow, hops, version, sequence, clock in traffic(seed):
+        sent = (None if version == "0.5" else hops[-1].node, clock, sequence)
+        model.observe(time, flow, hops, has_congestion=version == "0.5", sent=sent)
+        frames.append((time, frame(report(flow, hops, version, sequence, clock))))
     model.pass_time(frames[-1][0])
     (tmp_path / "traffic.pcap").write_bytes(pcap(frames))
 
@@ -158,9 +162,7 @@ def test_events_equal_the_naive_models(tmp_path, seed, mode, extra):
 
 def test_a_replay_is_repeatable_to_the_last_id_and_packet(tmp_path):
     capture = tmp_path / "traffic.pcap"
-    capture.write_bytes(
-        pcap((time, frame(report(flow, hops, version))) for time, flow, hops, version in traffic(6))
-    )
+    capture.write_bytes(pcap((time, frame(report(*parts))) for time, *parts in traffic(6)))
     first, second = (
         replay(capture, *detect_flags("threshold"), "--wire-dump", tmp_path / name)[0] for name in "ab"
     )

@@ -78,6 +78,46 @@ def test_a_late_report_neither_starts_nor_ends_an_episode(tmp_path, name):
     assert values(events, "queue_occupancy", "value") == [(2000,), (5,)] * (len(ORDERS[name][1]) // 2)
 
 
+def headed(cells, sink=8, version="1.0", **header):
+    return sent(report(Flow(), [Hop(1, occupancy=cells), Hop(sink, occupancy=None)], version, **header))
+
+
+def by_header(field, *values, **others):
+    """The second report and the last but one were overtaken by those before them."""
+    depths = (2000, 5, 2000, 5, 1900, 5)
+    return [headed(cells, **{field: value}, **others) for cells, value in zip(depths, values, strict=True)]
+
+
+HEADERS = {
+    **{
+        f"numbers of {it}": (by_header("sequence", 2, 1, 3, 5, 4, 6, version=it), 1)
+        for it in ("0.5", "1.0", "2.0")
+    },
+    **{
+        f"clock of {it}": (by_header("clock", 20, 10, 30, 50, 40, 60, version=it), 1) for it in ("0.5", "1.0")
+    },
+    "numbers that wrap": (by_header("sequence", 0, 2**22 - 1, 1, 3, 2, 4, version="2.0"), 1),
+    "numbers that start over": (by_header("sequence", 900_000, 1, 2, 3, 4, 5), 3),
+    "another sink between": (
+        [
+            headed(2000, sequence=7),
+            headed(2000, 9, sequence=1),
+            headed(5, sequence=6),
+            headed(2000, sequence=8),
+            headed(5, 9, sequence=2),
+        ],
+        1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HEADERS)
+def test_the_header_orders_a_senders_hops_that_have_no_clock(tmp_path, name):
+    frames, count = HEADERS[name]
+    events, _ = replay(write(tmp_path / "in", frames))
+    assert [reason for _, reason, _ in episodes(events)] == ["start", "end"] * count
+
+
 def test_nor_does_one_that_comes_by_another_reporter(roles):
     collector, _, first = roles.collector(), roles.translator(), roles.reporter()
     second = roles.reporter("--listen", "127.0.0.1:0")

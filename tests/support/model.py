@@ -20,8 +20,10 @@ class Model:
         self.last_seen = {}
         self.episodes = {}
         self.newest = {}
+        self.newest_sent = {}
 
-    def observe(self, time, flow, hops, has_congestion):
+    def observe(self, time, flow, hops, has_congestion, sent=None):
+        """`sent` is the report's sender, and the timestamp and sequence number in its header."""
         self.pass_time(time)
         for hop in hops:
             link = {"node_id": hop.node, "egress_port": hop.port}
@@ -31,7 +33,10 @@ class Model:
                 "queue_congestion": hop.congestion if has_congestion else None,
             }
             key = tuple(queue.items())
-            is_late = hop.occupancy is not None and self.is_late(key, time, hop.clock)
+            is_late = hop.occupancy is not None and (
+                self.is_late(key, time, hop.clock)
+                or (not hop.clock and self.is_late_from_sender(key, time, sent))
+            )
             is_void = is_late and (hop.occupancy <= self.rules["congestion_low"]) == (key in self.episodes)
             if not is_void:
                 self.measure_port(time, queue, values)
@@ -39,6 +44,8 @@ class Model:
             if hop.occupancy is not None and not is_void:
                 if not is_late and (key in self.episodes or hop.occupancy >= self.rules["congestion_high"]):
                     self.newest[key] = (time, hop.clock)
+                    if sent and not hop.clock:
+                        self.newest_sent[key, sent[0]] = (time, *sent[1:])
                 self.follow_congestion(time, key, hop.occupancy, flow)
 
         self.last_seen[flow] = time
@@ -60,6 +67,17 @@ class Model:
         if clock and newest_clock and clock != newest_clock:
             return (newest_clock - clock) % 2**32 < 2**30 and abs(time - newest_time) < 2 * 10**9
         return 0 < newest_time - time < 10**9
+
+    def is_late_from_sender(self, queue, time, sent):
+        if not sent or (queue, sent[0]) not in self.newest_sent:
+            return False
+        _, clock, sequence = sent
+        newest_time, newest_clock, newest_sequence = self.newest_sent[queue, sent[0]]
+        if abs(time - newest_time) >= 2 * 10**9:
+            return False
+        if clock and newest_clock and clock != newest_clock:
+            return (newest_clock - clock) % 2**32 < 2**30
+        return 0 < newest_sequence - sequence < 2**16
 
     def pass_time(self, now):
         for flow, seen in list(self.last_seen.items()):

@@ -82,7 +82,7 @@ def _udp(src_port, dst_port, payload):
     return struct.pack("!HHHH", src_port, dst_port, 8 + len(payload), 0) + payload
 
 
-def report(flow, hops, version="1.0", sequence=0):
+def report(flow, hops, version="1.0", sequence=0, clock=0):
     """A UDP payload: Report 0.5 around INT 0.5, 1.0 around 1.0, or 2.0 around 2.1."""
     telemetry = _int(flow, hops, version)
     if flow.protocol == 6:
@@ -91,9 +91,9 @@ def report(flow, hops, version="1.0", sequence=0):
         transport = _udp(flow.src_port, flow.dst_port, telemetry)
     inner = _ethernet(*ip_packet(flow.src_ip, flow.dst_ip, flow.protocol, transport), flow.vlan)
     if version == "0.5":
-        return struct.pack("!III", 0x00200000, sequence, 0) + inner
+        return struct.pack("!III", 0x00200000, sequence, clock) + inner
     if version == "1.0":
-        return struct.pack("!IIII", 0x14000040, hops[-1].node, sequence, 0) + inner
+        return struct.pack("!IIII", 0x14000040, hops[-1].node, sequence, clock) + inner
     inner += bytes(-len(inner) % 4)
     header = struct.pack("!IIBBBB8x", 2 << 28 | sequence, hops[-1].node, 0x13, 2 + len(inner) // 4, 0, 0x20)
     return header + inner

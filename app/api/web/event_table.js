@@ -1,7 +1,7 @@
 // Events as rows.
 
 import { flowsSeen } from "./bursts.js";
-import { percent } from "./culprits.js";
+import { blamed, culpritLink, percent } from "./culprits.js";
 import { h, redraw } from "./dom.js";
 import { count, duration, plural, words } from "./format.js";
 import { flowLink, nodeLink, pathLinks, queueLink } from "./links.js";
@@ -55,9 +55,9 @@ const rows = new WeakMap();
 
 function row(event) {
   if (!rows.has(event)) {
-    const [top] = event.culprits ?? [];
-    const blamed = top && [flowLink(top.flow), h("span.faint", ` ${percent(top.share)}, `)];
-    const flows = event.flow ? flowLink(event.flow) : event.flows && [blamed, h("span.faint", flowsSeen(event))];
+    const [top] = blamed(event);
+    const culprit = top && [culpritLink(top), h("span.faint", ` ${percent(top.share)}, `)];
+    const flows = event.flow ? flowLink(event.flow) : event.flows && [culprit, h("span.faint", flowsSeen(event))];
     const cells = [time(event), eventBadge(event), place(event), detail(event), flows].map((cell) => h("td", cell));
     rows.set(event, h("tr", { key: event.id, "data-event": event.id }, cells));
   }

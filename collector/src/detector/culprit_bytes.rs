@@ -2,8 +2,8 @@
 
 use hashbrown::HashMap;
 use hopscope_detect::Rules;
-use hopscope_model::{Blame, Culprits, FlowKey, MAX_CULPRITS, QueueKey, Timestamp};
-use hopscope_wire::detail::FlowBytes;
+use hopscope_model::{Blame, Culprits, Evidence, QueueKey, Timestamp};
+use hopscope_wire::detail::CountLine;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::Record;
 
@@ -12,12 +12,35 @@ use super::{Outcome, Refused};
 const MAX_QUEUES: usize = 16_384;
 const MAX_REPORTERS: usize = 64;
 
+/// One reporter's.
 struct Count {
     origin: Origin,
     number: u16,
     time: Timestamp,
-    total: u64,
-    flows: Vec<(FlowKey, u64)>,
+    newest: Evidence,
+    /// The count before, which stands until all lines of the newest have come.
+    whole: Option<Evidence>,
+    /// The sum of its finished counts. A reporter that sees few of a queue's packets finishes many in one episode.
+    finished: Option<Evidence>,
+}
+
+impl Count {
+    fn parts(&self) -> impl Iterator<Item = &Evidence> {
+        self.finished.iter().chain([self.whole.as_ref().unwrap_or(&self.newest)])
+    }
+
+    fn begin_next(&mut self, line: &CountLine, time: Timestamp, is_congested: bool) {
+        let last = std::mem::replace(&mut self.newest, line.heading());
+        (self.number, self.time, self.whole) = (line.count, time, None);
+        if last.since == line.since {
+            self.whole = Some(last);
+        } else if is_congested {
+            let finished =
+                self.finished.get_or_insert_with(|| Evidence { since: last.since, ..Evidence::default() });
+            finished.add(&last);
+            finished.trim(&last);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -28,7 +51,7 @@ impl CulpritBytes {
         &mut self,
         record: &Record<'_>,
         queue: QueueKey,
-        line: FlowBytes,
+        line: CountLine,
         is_congested: bool,
     ) -> Result<Outcome, Refused> {
         // Another reporter saw the end first.
@@ -38,35 +61,38 @@ impl CulpritBytes {
         if self.0.len() >= MAX_QUEUES && !self.0.contains_key(&queue) {
             return Err(Refused::PortTableFull);
         }
-        let counts = self.0.entry(queue).or_default();
-        counts.retain(|count| count.origin != record.origin || count.number == line.count);
-        if counts.len() < MAX_REPORTERS && counts.iter().all(|count| count.origin != record.origin) {
-            let (origin, time) = (record.origin, record.time);
-            counts.push(Count { origin, number: line.count, time, total: line.total, flows: Vec::new() });
+        let (counts, origin, time) = (self.0.entry(queue).or_default(), record.origin, record.time);
+        if counts.len() < MAX_REPORTERS && counts.iter().all(|count| count.origin != origin) {
+            counts.push(Count {
+                origin,
+                number: line.count,
+                time,
+                newest: line.heading(),
+                whole: None,
+                finished: None,
+            });
         }
-        let is_new = |count: &Count| count.flows.iter().all(|(flow, _)| *flow != line.flow);
-        match counts.iter_mut().find(|count| count.origin == record.origin) {
-            Some(count) if count.flows.len() < MAX_CULPRITS && is_new(count) => {
-                count.flows.push((line.flow, line.bytes));
-                Ok(Outcome::Applied)
-            }
-            _ => Ok(Outcome::Superseded),
+        let Some(count) = counts.iter_mut().find(|count| count.origin == origin) else {
+            return Ok(Outcome::Superseded);
+        };
+        if count.number != line.count {
+            count.begin_next(&line, time, is_congested);
         }
+        let is_new = line.add_to(&mut count.newest);
+        count.whole.take_if(|_| count.newest.flows.len() + count.newest.groups.len() >= line.lines.into());
+        Ok(if is_new { Outcome::Applied } else { Outcome::Superseded })
     }
 
-    /// The sum over the reporters, each of which sees the flows that end at its own sinks.
+    /// From the sum over the reporters, each of which sees the flows that end at its own sinks.
     pub fn blame(&self, queue: QueueKey) -> Blame {
-        let (mut sums, mut total) = (Vec::<(FlowKey, u64)>::new(), 0_u64);
-        for count in self.0.get(&queue).into_iter().flatten() {
-            total = total.saturating_add(count.total);
-            for &(flow, bytes) in &count.flows {
-                match sums.iter_mut().find(|(known, _)| *known == flow) {
-                    Some((_, sum)) => *sum = sum.saturating_add(bytes),
-                    None => sums.push((flow, bytes)),
-                }
-            }
+        let parts = || self.0.get(&queue).into_iter().flatten().flat_map(Count::parts);
+        let Some(mut sum) = parts().next().cloned() else { return Blame::default() };
+        parts().skip(1).for_each(|part| sum.add(part));
+        if parts().all(|part| part.reports > 0) {
+            return Blame::judge(sum);
         }
-        Culprits::rank(sums, total).into()
+        // A reporter need not say what its count rests on.
+        Culprits::rank(sum.flows.iter().map(|it| (it.flow, it.bytes)).collect(), sum.bytes).into()
     }
 
     /// A reporter sends its count just ahead of the start. An older one is left from an earlier episode.
@@ -75,9 +101,9 @@ impl CulpritBytes {
     }
 
     pub fn end(&mut self, queue: QueueKey) -> Blame {
-        let culprits = self.blame(queue);
+        let blame = self.blame(queue);
         self.0.remove(&queue);
-        culprits
+        blame
     }
 
     /// Forgets the counts that no episode has claimed.

@@ -9,7 +9,7 @@ use hopscope_model::{
     Blame, Body, ClockStep, CongestionSoFar, LinkKey, MAX_PAGE, OngoingCongestion, QueueKey, Reason,
     Timestamp,
 };
-use hopscope_wire::detail::FlowBytes;
+use hopscope_wire::detail::CountLine;
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::{QueueSample, Record};
 
@@ -107,7 +107,7 @@ impl Ports {
         &mut self,
         record: &Record<'_>,
         queue: QueueKey,
-        line: FlowBytes,
+        line: CountLine,
     ) -> Result<Outcome, Refused> {
         self.culprit_bytes.note(record, queue, line, self.episodes.contains_key(&queue))
     }

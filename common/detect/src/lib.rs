@@ -10,7 +10,7 @@ mod rules;
 pub use emitter::{Emitter, EventSink};
 pub use episode::{Episode, MAX_EPISODE_FLOWS};
 pub use flow::{FlowChange, FlowSample, FlowState};
-pub use order::Observed;
+pub use order::{Newest, Observed, Sent};
 pub use rules::{BYTES_PER_CELL, DetectConfig, LastExported, Mode, Rules, Threshold};
 
 /// The most queues and links, together, that a reporter or a collector follows.

@@ -1,45 +1,153 @@
 //! The payloads of the records that go into detail: who filled a queue, and a watched flow's packets.
 
-use hopscope_model::FlowKey;
+use std::net::IpAddr;
+
+use hopscope_model::{
+    Basis, COUNTED_FLOWS, COUNTED_GROUPS, Evidence, FlowCount, FlowKey, Group, GroupCount, Grouping,
+    Timestamp,
+};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
 use crate::record::{MAX_KEY_LEN, encode_flow_key, parse_flow_key};
 
-/// One line of a reporter's count of the flows that filled a queue.
+/// Whose bytes a line counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FlowBytes {
+pub enum Counted {
+    Flow(FlowKey),
+    Group(Group),
+}
+
+/// One line of a reporter's count of what filled a queue. All but `counted` and `bytes` describe the whole count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CountLine {
     /// The lines of one count share this number, and replace those of the count before.
     pub count: u16,
+    pub lines: u8,
     /// The reporter has seen the episode end.
     pub is_final: bool,
+    pub basis: Basis,
+    pub counted: Counted,
     pub bytes: u64,
     /// Of all flows, named or not.
     pub total: u64,
-    pub flow: FlowKey,
+    /// Zero from a reporter that does not say.
+    pub reports: u64,
+    pub since: Timestamp,
+    pub largest_packet: u16,
 }
 
-impl FlowBytes {
-    const FIXED_LEN: usize = 20;
+impl CountLine {
+    const HEAD_LEN: usize = 20;
+    const GROUP_LEN: usize = 20;
+    const TAIL_LEN: usize = 20;
+    const IS_FINAL: u8 = 1;
+    const IS_STANDING: u8 = 1;
+
+    /// At least one, so that the totals arrive even where every flow and group is too small to list.
+    pub fn all_of(evidence: &Evidence, count: u16, is_final: bool) -> impl Iterator<Item = Self> {
+        let Evidence { basis, since, reports, bytes: total, largest_packet, ref flows, ref groups } =
+            *evidence;
+        let lines = (flows.len() + groups.len()) as u8;
+        let nobody = (lines == 0).then_some((Counted::Flow(FlowKey::default()), 0));
+        let flows = flows.iter().map(|it| (Counted::Flow(it.flow), it.bytes));
+        let groups = groups.iter().map(|it| (Counted::Group(it.group), it.bytes));
+        flows.chain(groups).chain(nobody).map(move |(counted, bytes)| Self {
+            count,
+            lines,
+            is_final,
+            basis,
+            counted,
+            bytes,
+            total,
+            reports,
+            since,
+            largest_packet,
+        })
+    }
+
+    /// The count that this line belongs to, with no lines yet.
+    pub fn heading(&self) -> Evidence {
+        let Self { basis, since, reports, total: bytes, largest_packet, .. } = *self;
+        Evidence { basis, since, reports, bytes, largest_packet, ..Evidence::default() }
+    }
+
+    /// Returns `false` if the count has this line already, or as many as it can have.
+    pub fn add_to(&self, Evidence { flows, groups, .. }: &mut Evidence) -> bool {
+        let (bytes, most_groups) = (self.bytes, COUNTED_GROUPS * Grouping::ALL.len());
+        match self.counted {
+            _ if bytes == 0 => {}
+            Counted::Flow(flow) if flows.len() < COUNTED_FLOWS && flows.iter().all(|it| it.flow != flow) => {
+                flows.push(FlowCount { flow, bytes })
+            }
+            Counted::Group(group)
+                if groups.len() < most_groups && groups.iter().all(|it| it.group != group) =>
+            {
+                groups.push(GroupCount { group, bytes })
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn key_len(counted: &Counted) -> usize {
+        match counted {
+            Counted::Flow(flow) => encode_flow_key(flow, &mut [0; MAX_KEY_LEN]).len(),
+            Counted::Group(_) => Self::GROUP_LEN,
+        }
+    }
 
     pub(crate) fn encoded_len(&self) -> usize {
-        Self::FIXED_LEN + encode_flow_key(&self.flow, &mut [0; MAX_KEY_LEN]).len()
+        Self::HEAD_LEN + Self::key_len(&self.counted) + Self::TAIL_LEN
     }
 
     pub(crate) fn emit(&self, writer: &mut Writer<'_>) {
+        let standing = if self.basis == Basis::Standing { Self::IS_STANDING } else { 0 };
         writer.put(self.count.to_be_bytes());
-        writer.put([self.is_final.into(), 0]);
+        writer.put([if self.is_final { Self::IS_FINAL } else { 0 }, 0]);
         writer.put(self.bytes.to_be_bytes());
         writer.put(self.total.to_be_bytes());
-        encode_flow_key(&self.flow, &mut [0; MAX_KEY_LEN]).iter().for_each(|byte| writer.put([*byte]));
+        match &self.counted {
+            Counted::Flow(flow) => {
+                encode_flow_key(flow, &mut [0; MAX_KEY_LEN]).iter().for_each(|byte| writer.put([*byte]))
+            }
+            Counted::Group(Group { by, prefix }) => {
+                let (version, address) = match prefix.addr() {
+                    IpAddr::V4(address) => (4, address.to_ipv6_mapped()),
+                    IpAddr::V6(address) => (6, address),
+                };
+                writer.put([*by as u8, version, 0, 0]);
+                writer.put(address.octets());
+            }
+        }
+        writer.put(self.reports.to_be_bytes());
+        writer.put(self.since.0.to_be_bytes());
+        writer.put(self.largest_packet.to_be_bytes());
+        writer.put([self.lines, standing]);
     }
 
-    pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(payload: &[u8], is_group: bool) -> Option<Self> {
+        let key = payload.get(Self::HEAD_LEN..)?;
+        let counted = if is_group {
+            let [by, version] = array(key, 0)?;
+            let address =
+                if version == 4 { array::<4>(key, 16)?.into() } else { array::<16>(key, 4)?.into() };
+            Counted::Group(Group::new(*Grouping::ALL.get(usize::from(by))?, address))
+        } else {
+            Counted::Flow(parse_flow_key(key)?)
+        };
+        let tail = key.get(Self::key_len(&counted)..)?;
+        let [lines, flags] = array(tail, 18)?;
         Some(Self {
             count: be16(payload, 0)?,
-            is_final: payload.get(2)? & 1 != 0,
+            lines,
+            is_final: payload.get(2)? & Self::IS_FINAL != 0,
+            basis: if flags & Self::IS_STANDING == 0 { Basis::Filling } else { Basis::Standing },
+            counted,
             bytes: be64(payload, 4)?,
             total: be64(payload, 12)?,
-            flow: parse_flow_key(payload.get(Self::FIXED_LEN..)?)?,
+            reports: be64(tail, 0)?,
+            since: Timestamp(be64(tail, 8)?),
+            largest_packet: be16(tail, 16)?,
         })
     }
 }

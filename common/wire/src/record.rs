@@ -8,7 +8,7 @@ use hopscope_detect::FlowSample;
 use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, Timestamp, hole_at};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
-use crate::detail::{FlowBytes, PacketStamps};
+use crate::detail::{CountLine, Counted, PacketStamps};
 use crate::dta::Origin;
 
 const KEY_IPV4: u8 = 0x04;
@@ -26,6 +26,7 @@ const QUEUE: u8 = 4;
 const QUEUE_SILENT: u8 = 5;
 const LINK: u8 = 6;
 const CULPRIT_BYTES: u8 = 8;
+const CULPRIT_GROUP: u8 = 16;
 const PACKET: u8 = 9;
 
 const REFRESH: u8 = 0x01;
@@ -82,10 +83,10 @@ pub enum Content<'a> {
         link: LinkKey,
         utilization: u32,
     },
-    /// A flow that helped to fill a queue.
+    /// A flow or a group of flows that helped to fill a queue.
     CulpritBytes {
         queue: QueueKey,
-        line: FlowBytes,
+        line: CountLine,
     },
     /// One packet of a watched flow.
     Packet {
@@ -239,7 +240,11 @@ impl<'a> Record<'a> {
             }
             Content::QueueSilent { .. } => shape(QUEUE_SILENT, 0, PORT_KEY_LEN, 4),
             Content::Link { .. } => shape(LINK, 0, PORT_KEY_LEN, 4),
-            Content::CulpritBytes { line, .. } => shape(CULPRIT_BYTES, 0, PORT_KEY_LEN, line.encoded_len()),
+            Content::CulpritBytes { line, .. } => {
+                let kind =
+                    if matches!(line.counted, Counted::Flow(_)) { CULPRIT_BYTES } else { CULPRIT_GROUP };
+                shape(kind, 0, PORT_KEY_LEN, line.encoded_len())
+            }
             Content::Packet { flow, .. } => shape(PACKET, 0, flow_key_len(flow), PacketStamps::LEN),
         }
     }
@@ -364,9 +369,10 @@ impl<'a> Record<'a> {
             }
             QUEUE_SILENT => Content::QueueSilent { queue: parse_port_key(body)?, peak: be32(payload, 0)? },
             LINK => Content::Link { link: parse_port_key(body)?.link(), utilization: be32(payload, 0)? },
-            CULPRIT_BYTES => {
-                Content::CulpritBytes { queue: parse_port_key(body)?, line: FlowBytes::parse(payload)? }
-            }
+            CULPRIT_BYTES | CULPRIT_GROUP => Content::CulpritBytes {
+                queue: parse_port_key(body)?,
+                line: CountLine::parse(payload, kind == CULPRIT_GROUP)?,
+            },
             PACKET => Content::Packet { flow: flow?, stamps: PacketStamps::parse(payload)? },
             _ => return None,
         };
@@ -384,6 +390,8 @@ impl<'a> Record<'a> {
 
 #[cfg(test)]
 mod tests {
+    use hopscope_model::{Basis, Group, Grouping};
+
     use super::*;
     use crate::memory::SizeClass;
 
@@ -447,6 +455,22 @@ mod tests {
             .collect();
         let (sample, queue) =
             (FlowSample { hops: &hops, has_holes: true }, LinkKey::new(7, Some(8)).queue(9));
+        let (basis, since) = (Basis::Standing, Timestamp(7));
+        let culprit = |counted| Content::CulpritBytes {
+            queue,
+            line: CountLine {
+                count: 1,
+                lines: 4,
+                is_final: true,
+                basis,
+                counted,
+                bytes: 2,
+                total: 3,
+                reports: 5,
+                since,
+                largest_packet: 6,
+            },
+        };
         let mut random = fastrand::Rng::with_seed(2);
         for content in [
             Content::Path { flow: ipv6, sample },
@@ -464,10 +488,9 @@ mod tests {
                 },
             },
             Content::QueueSilent { queue, peak: 6 },
-            Content::CulpritBytes {
-                queue,
-                line: FlowBytes { count: 1, is_final: true, bytes: 2, total: 3, flow: ipv6 },
-            },
+            culprit(Counted::Flow(ipv6)),
+            culprit(Counted::Group(Group::new(Grouping::Destination, ipv4().dst_ip()))),
+            culprit(Counted::Group(Group::new(Grouping::SourcePrefix, ipv6.src_ip()))),
             Content::Packet {
                 flow: ipv6,
                 stamps: PacketStamps {

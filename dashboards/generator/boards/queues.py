@@ -11,24 +11,42 @@ from ..variables import AT_NODE, AT_PORT, AT_QUEUE
 CHOSEN = (AT_NODE, AT_PORT, AT_QUEUE)
 NAME = "$tag_node_id port $tag_egress_port queue $tag_queue_id"
 PEAK = Column("peak", "Peak depth", has_bar=True)
+EPISODE = [
+    Column("peak", "Peak depth", width=110),
+    Column("duration_ns", "Lasted", unit="ns", width=100),
+    Column("culprits", "Who filled it", wraps=True),
+    Column("culprit_groups", "Hosts and prefixes", wraps=True),
+    Column("reports", "Reports counted", width=140),
+]
+EPISODE_FIELDS = ", ".join(column.name for column in EPISODE)
 
 
 def episodes(*conditions: str) -> table.Panel:
     return panels.listing(
         "Congestion",
         f"The newest {MOST_ROWS} starts and ends. An end has the episode's peak, its length and the flows "
-        "seen in the queue. A start with no end is still going on.",
+        "seen in the queue. A start with no end is still going on. Only culprits that the reports support are named.",
         rows(
-            f"SELECT reason, {QUEUE_TAGS}, peak, duration_ns, culprits, flows "
+            f"SELECT reason, {QUEUE_TAGS}, {EPISODE_FIELDS}, flows "
             f"FROM congestion {where(*conditions)} {NEWEST}"
         ),
         [
             *(TIME, EVENT, NODE, PORT, QUEUE),
-            Column("peak", "Peak depth", width=110),
-            Column("duration_ns", "Lasted", unit="ns", width=100),
-            Column("culprits", "Who filled it", wraps=True),
+            *EPISODE,
             Column("flows", "Flows in the queue", wraps=True),
         ],
+        largest_first=TIME,
+    )
+
+
+def _standing() -> table.Panel:
+    return panels.listing(
+        "Standing queues",
+        "Episodes as far as they had got, at each refresh of a congested queue.",
+        rows(
+            f"SELECT {QUEUE_TAGS}, {EPISODE_FIELDS} FROM queue_occupancy {where('peak > 0', *CHOSEN)} {NEWEST}"
+        ),
+        [TIME, NODE, PORT, QUEUE, *EPISODE],
         largest_first=TIME,
     )
 
@@ -77,5 +95,5 @@ def build() -> Dashboard:
         "Which queues filled, for how long, and with whose traffic.",
         variables=[variables.node(), variables.port("queue_occupancy"), variables.queue()],
         annotations=[markers.congestion(*CHOSEN), markers.drops(*CHOSEN).enable(False)],
-        layout=[[peaks, readings], [episodes(*CHOSEN)], [deepest, most_congested]],
+        layout=[[peaks, readings], [episodes(*CHOSEN)], [_standing()], [deepest, most_congested]],
     )

@@ -1,7 +1,7 @@
 import { get, hasSettled, poll } from "../api.js";
 import { LISTED_FLOWS, dropBursts, episodes, flowCount, mayOmitFlows } from "../bursts.js";
 import { chart, recentWindow } from "../chart.js";
-import { culpritTable } from "../culprits.js";
+import { culpritTable, evidenceNote } from "../culprits.js";
 import { h } from "../dom.js";
 import { dropCause } from "../event_table.js";
 import { EventList, follow, hasLoaded } from "../feed.js";
@@ -46,12 +46,15 @@ function episodeDetail({ first, latest, start, end }, depths) {
   const origin = start?.at ?? end.at - length;
   const margin = Math.max(0.05, length / 3);
   const [from, to] = [origin - margin, origin + Math.max(0, length) + margin];
+  const isLater = (depth) => depth.congestion && depth.at >= origin && depth.queue_id === latest.queue_id;
+  const known = end ?? depths.find(isLater)?.congestion ?? latest;
   const isCovered = depths.some(({ at }) => at >= from && at <= to);
-  return card(`Episode at ${moment(origin)}`, [`peak ${count(latest.peak)} · `, h("a", { href: href("why", { event: latest.id }) }, "Why")],
+  return card(`Episode at ${moment(origin)}`, [`peak ${count(known.peak)} · `, h("a", { href: href("why", { event: latest.id }) }, "Why")],
     isCovered ? depthChart("Depth in the episode", depths, { from, to, origin, height: 170 }) : quiet("Its depths lie outside the time range above."),
-    latest.culprits && culpritTable(latest.culprits),
-    h("h3", mayOmitFlows(latest) ? `The first ${LISTED_FLOWS} flows seen in it; there may be more` : "Flows seen in it"),
-    h("ul.flow-list", latest.flows.map((flow) => h("li", flowLink(flow)))));
+    culpritTable(known),
+    evidenceNote(known),
+    h("h3", mayOmitFlows(known) ? `The first ${LISTED_FLOWS} flows seen in it; there may be more` : "Flows seen in it"),
+    h("ul.flow-list", known.flows.map((flow) => h("li", flowLink(flow)))));
 }
 
 function dropList(list) {

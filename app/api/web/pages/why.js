@@ -17,7 +17,7 @@ function answerCard(answer) {
   const victim = ({ flow, delay, drops }) => h("tr", h("td.grow", flowLink(flow)), h("td.number", duration(delay)), h("td.number", count(drops)));
   return card(TITLES[answer.cause], h("a", { href: queueHref(answer, { episode: answer.event }) }, "The queue"),
     h("p.prose", prose.join(" ")),
-    answer.culprits.length > 0 && culpritTable(answer.culprits),
+    culpritTable(answer),
     answer.victims.length > 0 && table(["Victim", number("Waited"), number("Packets lost")], answer.victims.slice(0, SHOWN_VICTIMS).map(victim)));
 }
 

@@ -1,13 +1,14 @@
 //! What a sender's bytes do not say about themselves, and a user can.
 
+use std::net::IpAddr;
 use std::num::NonZeroU32;
 
-use hopscope_detect::BYTES_PER_CELL;
+use hopscope_detect::{BYTES_PER_CELL, Sent};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::hop::elapsed;
-use super::{Dialect, Hop, HopLayout, Variant};
+use super::{Dialect, Hop, HopLayout, ReportVersion, Variant, envelope, header_clock};
 
 /// What a sender's latencies and timestamps count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,7 +105,23 @@ impl Format {
     /// What orders a hop among the others of its queue. A narrow clock wraps too soon for that.
     pub fn order_of(&self, hop: &Hop) -> Option<NonZeroU32> {
         let in_microseconds = || NonZeroU32::new((hop.ioam_time()? / 1000) as u32);
-        hop.clock().filter(|_| self.clock_width().is_none_or(|bits| bits >= 32)).or_else(in_microseconds)
+        hop.clock().filter(|_| self.has_wide_clock()).or_else(in_microseconds)
+    }
+
+    /// What orders a datagram among the others of its sender, for hops that have no clock of their own.
+    pub fn order_of_datagram(&self, sender: IpAddr, datagram: &[u8]) -> Option<Sent> {
+        let (source, _) = envelope::parse_source(datagram).ok()?;
+        Some(Sent {
+            sender: (sender, source.node_id),
+            hw_id: source.hw_id,
+            sequence: source.sequence,
+            sequence_mask: if source.version == ReportVersion::V2_0 { 0x3f_ffff } else { u32::MAX },
+            clock: header_clock(source.version, datagram).filter(|_| self.has_wide_clock()),
+        })
+    }
+
+    fn has_wide_clock(&self) -> bool {
+        self.clock_width().is_none_or(|bits| bits >= 32)
     }
 
     /// In bytes if the cell size is set. All ones is kept for "not reported".

@@ -201,6 +201,6 @@ fn local_trouble_stops_a_start() {
     assert!(matches!(try_start(&dir.path().join("journal.lock")), Some(JournalError::Unusable { .. })));
     drop(running);
 
-    database(dir.path()).pragma_update(None, "user_version", 3).unwrap();
-    assert!(matches!(try_start(dir.path()), Some(JournalError::NewerFormat { found: 3, .. })));
+    database(dir.path()).pragma_update(None, "user_version", 4).unwrap();
+    assert!(matches!(try_start(dir.path()), Some(JournalError::NewerFormat { found: 4, .. })));
 }
