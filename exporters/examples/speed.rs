@@ -18,13 +18,13 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 fn event(serial: u64) -> Event {
     let number = (serial / 7) as u32;
     let flow = FlowKey::v4((0x0a00_0000 + number).into(), [192, 0, 2, 9].into(), 6, number as u16, 443);
-    let reading = Reading { value: 20_000 + serial % 1000, previous: None, sets: Default::default() };
+    let reading = Reading { value: 20_000 + serial % 1000, previous: None };
     let node = |hop: u32| hop * 4 + number % 4;
     let body = match (serial % 7) as u8 {
         5 => Body::FlowLatency { flow, reading },
         6 => {
             let path = (0..5).map(|hop| PathHop::new(node(hop), Some(1), None)).collect();
-            Body::FlowPath { flow, path, previous: None }
+            Body::FlowPath { flow, path, previous: None, sets: Default::default() }
         }
         hop => Body::HopLatency { flow, node_id: node(hop.into()), hop, egress_port: None, reading },
     };
