@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use hopscope_model::Timestamp;
+use hopscope_model::{Span, Timestamp};
 use tokio::sync::Semaphore;
 
 use crate::access::Access;
-use crate::{ApiError, Appliance, Names, now};
+use crate::lanes::Lanes;
+use crate::{ApiError, Appliance, Health, Names, now};
 
 /// Long polls for events at once.
 const MAX_WAITING: usize = 64;
@@ -26,6 +27,7 @@ pub struct Profile {
 #[derive(Clone)]
 pub struct Context {
     appliance: Arc<dyn Appliance>,
+    lanes: Arc<Lanes>,
     pub profile: Arc<Profile>,
     pub access: Arc<Access>,
     pub started: Timestamp,
@@ -34,9 +36,10 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(appliance: Arc<dyn Appliance>, profile: Profile, access: Access) -> Self {
+    pub fn new(appliance: Arc<dyn Appliance>, profile: Profile, access: Access, query_timeout: Span) -> Self {
         Self {
             appliance,
+            lanes: Arc::new(Lanes::new(query_timeout)),
             profile: Arc::new(profile),
             access: Arc::new(access),
             started: now(),
@@ -45,13 +48,26 @@ impl Context {
         }
     }
 
-    /// Keeps locks and the journal off the thread that serves connections.
+    /// For brief work, which may take the locks that intake takes.
     pub async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Appliance) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let appliance = self.appliance.clone();
-        let outcome = tokio::task::spawn_blocking(move || work(&*appliance)).await;
-        outcome.map_err(|error| ApiError::Internal(error.to_string()))?
+        self.lanes.brief(move || work(&*appliance)).await?
+    }
+
+    /// For work on the disk. It has a limit on time and a low priority, so it must not lock the engine.
+    pub async fn query<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Appliance) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let appliance = self.appliance.clone();
+        self.lanes.query(move || work(&*appliance)).await?
+    }
+
+    pub async fn health(&self) -> Result<Health, ApiError> {
+        let appliance = self.appliance.clone();
+        Lanes::urgent(move || appliance.health()).await?
     }
 }

@@ -24,6 +24,8 @@ pub enum ApiError {
     NotACollector,
     #[error("too many requests are waiting for events already")]
     TooManyWaiting,
+    #[error("the query was stopped after {0}, which is http.query_timeout: narrow its period or its filters")]
+    TooSlow(hopscope_model::Span),
     #[error("the appliance is stopping")]
     Stopping,
     #[error("{0}")]
@@ -68,7 +70,7 @@ impl IntoResponse for ApiError {
             Self::CrossSite(_) => StatusCode::FORBIDDEN,
             Self::NoSuchRoute | Self::NotFound(_) | Self::NotACollector => StatusCode::NOT_FOUND,
             Self::TooManyWaiting => StatusCode::TOO_MANY_REQUESTS,
-            Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Stopping | Self::TooSlow(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (code, Json(ErrorBody { error: self.to_string() })).into_response()

@@ -6,6 +6,7 @@ mod clock;
 mod connections;
 mod context;
 mod error;
+mod lanes;
 mod live_feed;
 mod metrics;
 mod names;

@@ -6,22 +6,22 @@ use std::sync::Arc;
 use std::thread;
 
 use axum::http::uri::Authority;
+use hopscope_model::Span;
 use hopscope_net::Secret;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use crate::access::Access;
 use crate::context::Context;
+use crate::lanes::WORKERS;
 use crate::routes::router;
 use crate::{Appliance, Profile, connections};
 
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7470);
 
-/// Requests worked on at once. More wait their turn, so that queries cannot crowd out the pipeline.
-const WORKERS: usize = 4;
-
 /// The [HTTP API](http-api.md) and the console.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HttpConfig {
     /// The TCP address to serve at. If it is not set, a collector uses `127.0.0.1:7470`, and a reporter or translator
@@ -33,6 +33,10 @@ pub struct HttpConfig {
     /// The host names under which the server is reached [without a token](../guides/security.md), besides addresses and
     /// `localhost`. Each is a name alone, such as `hopscope.example.org`.
     pub allowed_hosts: Vec<String>,
+    /// A query of the stored history is stopped after this long, which includes its wait for other queries.
+    #[default(Span::from_secs(25))]
+    #[schemars(extend("formatMinimum" = "1ms"))]
+    pub query_timeout: Span,
 }
 
 impl HttpConfig {
@@ -56,11 +60,13 @@ pub fn serve(
     appliance: Arc<dyn Appliance>,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(WORKERS).build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(2 * WORKERS)
+        .build()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
     let access = Access { token: config.token.clone(), allowed_hosts: config.allowed_hosts.clone() };
-    let context = Context::new(appliance, profile, access);
+    let context = Context::new(appliance, profile, access, config.query_timeout);
     let (refused, routes) = (context.connections_refused.clone(), router(context));
     thread::Builder::new()
         .name("http".into())

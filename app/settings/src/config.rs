@@ -9,6 +9,7 @@ use hopscope_collector::CollectorConfig;
 use hopscope_detect::DetectConfig;
 use hopscope_exporters::{InfluxConfig, KafkaConfig};
 use hopscope_fabric::FabricConfig;
+use hopscope_index::HistoryConfig;
 use hopscope_journal::JournalConfig;
 use hopscope_net::{ControlConfig, DeliveryConfig};
 use hopscope_reporter::ReporterConfig;
@@ -45,6 +46,7 @@ pub struct Config {
     pub http: HttpConfig,
     pub names: NamesConfig,
     pub journal: JournalConfig,
+    pub history: HistoryConfig,
     pub watch: WatchConfig,
     pub recorder: RecorderConfig,
     pub influx: InfluxConfig,

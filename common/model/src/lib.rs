@@ -1,6 +1,7 @@
 //! Flows, hops, events and the ledger. No I/O.
 
 mod blame;
+mod cancel;
 mod clock;
 pub mod drop_reasons;
 mod event;
@@ -23,6 +24,7 @@ pub use blame::{
     Basis, Blame, COUNTED_FLOWS, COUNTED_GROUPS, Culprit, CulpritGroup, Culprits, Evidence, FlowCount, Group,
     GroupCount, Grouping, MAX_CULPRITS, Share,
 };
+pub use cancel::{Cancellation, is_cancelled};
 pub use clock::{ClockStep, ClockWatch, RetentionClock};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, parse_number};

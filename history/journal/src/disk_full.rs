@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, OpenFlags};
 
+use crate::readers::open_untouched;
 use crate::salvage::with_suffix;
 use crate::tables;
 
@@ -30,9 +29,7 @@ pub fn open_on_full_disk(path: &Path) -> rusqlite::Result<Connection> {
             // This keeps the log's index in memory.
             Connection::open_with_flags_and_vfs(path, OpenFlags::SQLITE_OPEN_READ_WRITE, "unix-excl")?
         } else {
-            let name = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
-            let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-            Connection::open_with_flags(format!("file:{name}?immutable=1"), flags)?
+            open_untouched(path)?
         };
         if tables::format_of(&db)? != 0 {
             return Ok(db);

@@ -149,8 +149,7 @@ impl Journal {
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        // The last connection to close folds the write-ahead log into the file, which only the writer's can.
-        self.reader.close_idle();
+        self.reader.readers().close_idle();
         self.shared.announce(|state| state.is_closing = true);
         if self.writer.take().is_some_and(|writer| writer.join().is_err()) {
             tracing::error!("the journal thread panicked");

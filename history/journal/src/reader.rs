@@ -1,40 +1,19 @@
 //! Reading the journal, backwards for queries and forwards for cursors and live feeds.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hopscope_model::{Event, EventQuery, MAX_PAGE, Page, Timestamp};
-use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::Connection;
 
-use crate::Entry;
-use crate::ReadError;
 use crate::damage::{Damage, valid_row_after};
-use crate::disk_full::open_on_full_disk;
+use crate::readers::{Opener, Readers, open_untouched};
 use crate::search::search;
-use crate::tables::Extent;
+use crate::tables::{self, Extent, FILE_NAME, FORMAT};
+use crate::{Entry, JournalError, ReadError};
 
-const IDLE_CONNECTIONS: usize = 4;
-
-/// Never blocks the writer.
 #[derive(Clone)]
-pub struct JournalReader(Arc<Pool>);
-
-struct Pool {
-    path: PathBuf,
-    idle: Mutex<Vec<Connection>>,
-    /// Shared by each read, and taken whole while the file is replaced.
-    access: RwLock<Access>,
-    damage: Damage,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Access {
-    #[default]
-    Usual,
-    /// The disk was full at the start, and nothing has been written since.
-    DiskFull,
-}
+pub struct JournalReader(Arc<(Readers, Damage)>);
 
 /// Events that damage has taken.
 #[derive(Debug)]
@@ -62,24 +41,27 @@ pub struct Rows {
 }
 
 impl JournalReader {
-    pub(crate) fn new(path: PathBuf) -> Self {
-        let (idle, access, damage) = Default::default();
-        Self(Arc::new(Pool { path, idle, access, damage }))
+    pub(crate) fn new(path: PathBuf, opener: Opener) -> Self {
+        Self(Arc::new((Readers::new(path, opener), Damage::default())))
+    }
+
+    /// The journal of another process, or of none. Nothing in the folder changes.
+    pub fn open_untouched(data_dir: &Path) -> Result<Self, JournalError> {
+        let path = data_dir.join(FILE_NAME);
+        std::fs::metadata(&path).map_err(|error| JournalError::unusable(&path, error))?;
+        let reader = Self::new(path.clone(), open_untouched);
+        match reader.snapshot(tables::format_of).map_err(|error| JournalError::unusable(&path, error))? {
+            ..=FORMAT => Ok(reader),
+            found => Err(JournalError::NewerFormat { path, found, known: FORMAT }),
+        }
+    }
+
+    pub(crate) fn readers(&self) -> &Readers {
+        &self.0.0
     }
 
     pub(crate) fn damage(&self) -> &Damage {
-        &self.0.damage
-    }
-
-    /// No reader of this process has the file open for as long as the guard lives.
-    pub(crate) fn lock_exclusive(&self) -> RwLockWriteGuard<'_, Access> {
-        let exclusive = self.0.access.write();
-        self.close_idle();
-        exclusive
-    }
-
-    pub(crate) fn close_idle(&self) {
-        self.0.idle.lock().clear();
+        &self.0.1
     }
 
     /// The position that the next event will get: where a live feed begins.
@@ -128,7 +110,7 @@ impl JournalReader {
             let position = cursor.parse().ok().filter(|position| *position <= end);
             position.ok_or_else(|| ReadError::BadCursor(cursor.chars().take(40).collect()))
         })?;
-        Ok(self.snapshot(|db| search(db, query, limit.clamp(1, MAX_PAGE), before, self.damage()))?)
+        Ok(search(self.readers(), query, limit.clamp(1, MAX_PAGE), before, self.damage())?)
     }
 
     /// Up to `limit` events (1 to [`MAX_PAGE`]) from `position` on, the first written first.
@@ -171,19 +153,6 @@ impl JournalReader {
     }
 
     fn snapshot<T>(&self, read: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> rusqlite::Result<T> {
-        let access = self.0.access.read();
-        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let idle = self.0.idle.lock().pop();
-        let mut db = match (idle, *access) {
-            (Some(db), _) => db,
-            (None, Access::Usual) => Connection::open_with_flags(&self.0.path, flags)?,
-            (None, Access::DiskFull) => open_on_full_disk(&self.0.path)?,
-        };
-        let outcome = read(&*db.transaction()?);
-        let mut idle = self.0.idle.lock();
-        if idle.len() < IDLE_CONNECTIONS {
-            idle.push(db);
-        }
-        outcome
+        self.readers().read(read)
     }
 }

@@ -60,7 +60,7 @@ fn unless_absent(outcome: std::io::Result<()>) -> std::io::Result<()> {
     outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-fn remove_database(path: &Path) -> std::io::Result<()> {
+pub fn remove_database(path: &Path) -> std::io::Result<()> {
     ["", "-wal", "-shm"]
         .into_iter()
         .try_for_each(|suffix| unless_absent(fs::remove_file(with_suffix(path, suffix))))

@@ -5,7 +5,9 @@ use rusqlite::Connection;
 
 use crate::Entry;
 use crate::damage::{Damage, is_damage, number, row_after, stride};
-use crate::row::{ROW_EVENTS, all_kinds, kind};
+use crate::readers::Readers;
+use crate::row::{ROW_EVENTS, Row, all_kinds, kind};
+use crate::tables::Extent;
 
 /// The work of one search, in events decoded.
 const SCAN_BUDGET: u64 = 2_000_000;
@@ -52,19 +54,20 @@ fn summaries_below(db: &Connection, position: u64, damage: &Damage) -> rusqlite:
     Ok(summaries)
 }
 
-/// The position of the row's first event, and its events.
-fn contents(db: &Connection, end: u64, damage: &Damage) -> rusqlite::Result<Option<(u64, Vec<Entry>)>> {
+fn row_ending_at(db: &Connection, end: u64, damage: &Damage) -> rusqlite::Result<Option<Row>> {
     match row_after(db, end.saturating_sub(1)) {
-        Ok(Some(Some((row, _)))) if row.end == end => return Ok(row.entries()),
+        Ok(Some(Some((row, _)))) if row.end == end => return Ok(Some(row)),
         Err(error) if !is_damage(&error) => return Err(error),
+        _ if Extent::read(db).is_ok_and(|extent| end <= extent.start) => {}
         _ => damage.note_near(end),
     }
     Ok(None)
 }
 
 /// A page's cursor is the position before which the search goes on, which new events cannot disturb.
+/// Each step has a snapshot of its own, so that a long search does not keep the log from being folded in.
 pub fn search(
-    db: &Connection,
+    readers: &Readers,
     query: &EventQuery,
     limit: usize,
     mut before: u64,
@@ -73,7 +76,7 @@ pub fn search(
     let (kinds, since) = (kinds_wanted(query), query.filter.since.unwrap_or_default().0);
     let (mut items, mut spent, mut below) = (Vec::new(), 0, before.saturating_add(ROW_EVENTS as u64));
     loop {
-        let summaries = summaries_below(db, below, damage)?;
+        let summaries = readers.read(|db| summaries_below(db, below, damage))?;
         let Some([lowest, ..]) = summaries.last() else { return Ok(Page { items, next: None }) };
         below = *lowest;
         for [end, count, present, latest, watermark, earliest] in summaries {
@@ -91,7 +94,8 @@ pub fn search(
             if present & kinds == 0 || latest < since || query.until.is_some_and(|until| earliest > until.0) {
                 continue;
             }
-            let Some((first, entries)) = contents(db, end, damage)? else { continue };
+            let row = readers.read(|db| row_ending_at(db, end, damage))?;
+            let Some((first, entries)) = row.and_then(|row| row.entries()) else { continue };
             spent += entries.len() as u64;
             for (offset, Entry { event, .. }) in entries.iter().enumerate().rev() {
                 let position = first + offset as u64;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use hopscope_model::Timestamp;
 use rusqlite::{Connection, TransactionBehavior};
@@ -12,7 +13,7 @@ use crate::JournalError;
 use crate::JournalReader;
 use crate::damage::is_damage;
 use crate::disk_full::{disk_full, open_on_full_disk};
-use crate::reader::Access;
+use crate::readers::open_beside_writer;
 use crate::row::Row;
 use crate::salvage::{self, salvage, with_suffix};
 use crate::tables::{self, Extent, FILE_NAME, FORMAT, PAGE_BYTES};
@@ -25,6 +26,9 @@ const TUNING: &str = "
     PRAGMA synchronous = NORMAL;
     PRAGMA wal_autocheckpoint = 2048;
     PRAGMA journal_size_limit = 33554432;";
+
+/// A read takes one row, and the queue of events bridges far more than this.
+const WAIT_FOR_READERS: Duration = Duration::from_millis(20);
 
 pub struct Store {
     db: Connection,
@@ -46,7 +50,7 @@ impl Store {
             .map_err(|error| JournalError::unusable(data_dir, error))?;
         let mut store = Self {
             db: Connection::open_in_memory().map_err(|error| JournalError::unusable(&path, error))?,
-            reader: JournalReader::new(path.clone()),
+            reader: JournalReader::new(path.clone(), open_beside_writer),
             path,
             extent: Extent::default(),
             cursors: BTreeMap::new(),
@@ -59,7 +63,7 @@ impl Store {
             Err(error @ JournalError::Unusable { .. }) => {
                 store.disk_full = Some(disk_full(&store.path).ok_or(error)?);
                 store.connect_or_repair(|path| inspect(open_on_full_disk(path)?))?;
-                *store.reader.lock_exclusive() = Access::DiskFull;
+                *store.reader.readers().lock_exclusive() = open_on_full_disk;
             }
             outcome => outcome.map(|()| store.sync_all())?,
         }
@@ -115,13 +119,13 @@ impl Store {
         if let (None, Some(data_dir)) = (&self.lock, path.parent()) {
             self.take_lock(data_dir).map_err(|error| error.to_string())?;
         }
-        let mut access = reader.lock_exclusive();
+        let mut access = reader.readers().lock_exclusive();
         self.db = Connection::open_in_memory().map_err(|error| error.to_string())?;
         let (db, extent, _) = connect(&path).map_err(|error| error.to_string())?;
         if extent != self.extent {
             return Err("another process wrote to it while the disk was full; start this one again".into());
         }
-        (self.db, self.disk_full, *access) = (db, None, Access::Usual);
+        (self.db, self.disk_full, *access) = (db, None, open_beside_writer);
         self.sync_all();
         Ok(true)
     }
@@ -148,7 +152,7 @@ impl Store {
     /// For damage that keeps the file from being written. Positions stay as they are. Readers wait meanwhile.
     pub fn repair(&mut self, cause: &str) -> Result<(), String> {
         let reader = self.reader.clone();
-        let _exclusive = reader.lock_exclusive();
+        let _exclusive = reader.readers().lock_exclusive();
         self.db = Connection::open_in_memory().map_err(|error| error.to_string())?;
         let replaced = replace(&self.path, Some(self.extent), cause, &reader);
         (self.db, _, self.cursors) = connect(&self.path).map_err(|error| error.to_string())?;
@@ -199,6 +203,7 @@ impl Store {
             tables::save_bookmark(&transaction, text)?;
         }
         transaction.commit()?;
+        self.reader.readers().bound_log(&self.db, WAIT_FOR_READERS);
         self.extent = extent;
         self.cursors.extend(moved.into_iter().map(|(name, position)| (name.to_string(), *position)));
         Ok(true)

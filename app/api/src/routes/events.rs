@@ -50,7 +50,7 @@ async fn events(context: Context, mut parameters: Parameters) -> ApiResult<Page<
     let (query, paging) = (parameters.filters(Listing::Events)?.event_query(now()), parameters.paging()?);
     parameters.finish()?;
     context
-        .blocking(move |appliance| {
+        .query(move |appliance| {
             json(appliance.journal()?.page(&query, paging.limit, paging.cursor.as_deref())?)
         })
         .await

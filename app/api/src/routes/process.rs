@@ -68,7 +68,7 @@ struct HealthReport {
 
 async fn health(context: Context, headers: HeaderMap) -> ApiResult<HealthReport> {
     let is_trusted = context.access.check(&headers).is_ok();
-    let Health { faults, warnings, .. } = context.blocking(|appliance| appliance.health()).await?;
+    let Health { faults, warnings, .. } = context.health().await?;
     let (code, status) = match (&faults[..], &warnings[..]) {
         ([], []) => (StatusCode::OK, HealthStatus::Ok),
         ([], _) => (StatusCode::OK, HealthStatus::Degraded),
@@ -117,8 +117,7 @@ struct Status {
 }
 
 async fn status(context: Context) -> ApiResult<Status> {
-    let Health { faults, warnings, translator_connected } =
-        context.blocking(|appliance| appliance.health()).await?;
+    let Health { faults, warnings, translator_connected } = context.health().await?;
     json(Status {
         command: context.profile.command,
         version: env!("CARGO_PKG_VERSION"),

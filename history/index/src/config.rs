@@ -1,0 +1,64 @@
+//! The `[history]` section.
+
+use hopscope_model::Span;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
+
+const WEEK: Span = Span::from_secs(7 * 86_400);
+const THIRTEEN_MONTHS: Span = Span::from_secs(397 * 86_400);
+
+/// The [index](stored-files.md#the-index) answers questions about the past, whatever the journal still holds. Each kind
+/// of history has its own limits, and past either its oldest part is removed. Age counts from when it was last written.
+#[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HistoryConfig {
+    /// How long an incident is kept.
+    #[default(THIRTEEN_MONTHS)]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub incidents_max_age: Span,
+    /// The MiB for incidents, which include bursts of drops.
+    #[default = 512]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub incidents_max_mib: u64,
+    /// How long an episode of congestion is kept.
+    #[default(THIRTEEN_MONTHS)]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub episodes_max_age: Span,
+    /// The MiB for episodes of congestion.
+    #[default = 1024]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub episodes_max_mib: u64,
+    /// How long a gap is kept.
+    #[default(THIRTEEN_MONTHS)]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub gaps_max_age: Span,
+    /// The MiB for gaps.
+    #[default = 64]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub gaps_max_mib: u64,
+    /// How long a flow's path is kept.
+    #[default(WEEK)]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub paths_max_age: Span,
+    /// The MiB for the flows' paths.
+    #[default = 1024]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub paths_max_mib: u64,
+    /// How long a change of latency is kept.
+    #[default(WEEK)]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub latencies_max_age: Span,
+    /// The MiB for the changes of the flows' latencies.
+    #[default = 1024]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub latencies_max_mib: u64,
+    /// How long a RoCEv2 count is kept.
+    #[default(WEEK)]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub counts_max_age: Span,
+    /// The MiB for RoCEv2's counts of NAKs, retransmissions, notifications, marks and pauses.
+    #[default = 512]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub counts_max_mib: u64,
+}

@@ -1,0 +1,9 @@
+//! The index beside the journal: the history that outlasts the journal's events.
+//!
+//! `docs/reference/stored-files.md` gives the format.
+
+mod config;
+mod reach;
+
+pub use config::HistoryConfig;
+pub use reach::Reach;
