@@ -36,6 +36,10 @@ pub enum BenchName {
     FatTree,
     /// The same with a million flows that come and go
     Churn,
+    /// A leaf-spine network that sends each packet of 500 flows over a random one of 16 spines
+    Spray,
+    /// The same network with 5,000 flows at a time, each of 1 to 10 reports
+    Mice,
     /// Fat-tree with filtering off
     Storm,
     /// Key queries in a 1 GiB store
@@ -75,6 +79,8 @@ pub fn run(name: BenchName, size: Size, config: &Config) -> Result<Vec<Finding>>
         BenchName::Replay => vec![whole_process::replay(size, config)?],
         BenchName::FatTree => vec![in_memory::pipeline("fat-tree", WorkloadKind::FatTree, size, config)?],
         BenchName::Churn => vec![in_memory::pipeline("churn", WorkloadKind::Churn, size, config)?],
+        BenchName::Spray => vec![in_memory::pipeline("spray", WorkloadKind::Spray, size, config)?],
+        BenchName::Mice => vec![in_memory::pipeline("mice", WorkloadKind::Mice, size, config)?],
         BenchName::Storm => vec![in_memory::storm(size, config)?],
         BenchName::Query => vec![keys::query(size.rounds)?],
         BenchName::Memory => vec![whole_process::memory(config)?],

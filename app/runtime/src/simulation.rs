@@ -6,11 +6,12 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use hopscope_fabric::{Fabric, FabricConfig, Incident};
+use hopscope_fabric::{Fabric, FabricConfig, Scenario};
 use hopscope_model::{Span, Timestamp};
 use hopscope_reporter::DEFAULT_REPORT_PORT;
-use hopscope_settings::Config;
+use hopscope_settings::{Config, invalid_input};
 use hopscope_wire::{PacketBatch, pcap};
+use serde::Serialize;
 
 use crate::signals::StopSignal;
 use crate::sockets::Destination;
@@ -57,22 +58,43 @@ pub fn append_report(capture: &mut Vec<u8>, time: Timestamp, sink: Ipv4Addr, pay
     );
 }
 
-/// The record of the staged incidents.
-pub struct Truth(Option<File>);
+/// The files that record the staged incidents, and the traffic.
+pub struct Truth {
+    incidents: Option<File>,
+    traffic: Option<File>,
+}
 
 impl Truth {
-    pub fn create(path: Option<&Path>) -> Result<Self> {
-        Ok(Self(path.map(create_output).transpose()?))
+    pub fn create(incidents: Option<&Path>, traffic: Option<&Path>, config: &FabricConfig) -> Result<Self> {
+        if traffic.is_some() && config.scenario == Scenario::FatTree {
+            return Err(invalid_input("--traffic-truth needs a --scenario other than fat-tree"));
+        }
+        Ok(Self {
+            incidents: incidents.map(create_output).transpose()?,
+            traffic: traffic.map(create_output).transpose()?,
+        })
     }
 
-    fn record(&mut self, incidents: impl IntoIterator<Item = Incident>) -> Result<()> {
-        let Some(file) = &mut self.0 else { return Ok(()) };
-        for incident in incidents {
-            writeln!(file, "{}", serde_json::to_string(&incident)?)
-                .context("cannot write the --truth file")?;
-        }
-        Ok(())
+    /// Writes what has finished, and has the fabric keep what finishes next.
+    fn record(&mut self, fabric: &mut Fabric) -> Result<()> {
+        write_lines(&mut self.incidents, &fabric.take_incidents(), "--truth")?;
+        let traffic = fabric.details.traffic.replace(Vec::new());
+        write_lines(&mut self.traffic, &traffic.unwrap_or_default(), "--traffic-truth")
     }
+
+    fn record_unfinished(&mut self, fabric: &Fabric) -> Result<()> {
+        write_lines(&mut self.incidents, &fabric.unfinished_incidents(), "--truth")?;
+        write_lines(&mut self.traffic, &fabric.unfinished_traffic(), "--traffic-truth")
+    }
+}
+
+fn write_lines(file: &mut Option<File>, records: &[impl Serialize], flag: &str) -> Result<()> {
+    let Some(file) = file else { return Ok(()) };
+    for record in records {
+        writeln!(file, "{}", serde_json::to_string(record)?)
+            .with_context(|| format!("cannot write the {flag} file"))?;
+    }
+    Ok(())
 }
 
 pub fn write(path: &Path, duration: Span, config: &Config, truth: &mut Truth) -> Result<()> {
@@ -81,6 +103,7 @@ pub fn write(path: &Path, duration: Span, config: &Config, truth: &mut Truth) ->
     let mut now = end - duration;
     let mut fabric = Fabric::new(&config.fabric, now);
     pcap::append_file_header(&mut capture);
+    truth.record(&mut fabric)?;
     while !capture.is_empty() || now < end {
         now = end.min(now + CAPTURE_STEP);
         fabric.advance(now, |time, sink, payload| {
@@ -89,16 +112,17 @@ pub fn write(path: &Path, duration: Span, config: &Config, truth: &mut Truth) ->
         });
         file.write_all(&capture).with_context(|| format!("cannot write {}", path.display()))?;
         capture.clear();
-        truth.record(fabric.take_incidents())?;
+        truth.record(&mut fabric)?;
     }
     tracing::info!("wrote {reports} reports to {}", path.display());
-    truth.record(fabric.unfinished_incident())
+    truth.record_unfinished(&fabric)
 }
 
 pub fn send(address: &str, duration: Option<Span>, config: &Config, truth: &mut Truth) -> Result<()> {
     let (stop, mut destination) = (StopSignal::install()?, Destination::open(address, "--send")?);
     let (mut paced, mut batch) = (PacedFabric::new(&config.fabric, Timestamp::now()), PacketBatch::default());
     let (mut reports, mut failed) = (0_u64, 0);
+    truth.record(&mut paced.fabric)?;
     tracing::info!("sending reports to {address}");
     while !stop.is_set() && duration.is_none_or(|duration| paced.elapsed() < duration) {
         std::thread::sleep(SEND_STEP.into());
@@ -107,9 +131,9 @@ pub fn send(address: &str, duration: Option<Span>, config: &Config, truth: &mut 
             batch.push(payload.len()).copy_from_slice(payload);
         });
         failed += destination.send(&mut batch);
-        truth.record(paced.fabric.take_incidents())?;
+        truth.record(&mut paced.fabric)?;
     }
     tracing::info!("sent {} reports", reports - failed);
     anyhow::ensure!(failed == 0, "{failed} reports could not be sent to {address}");
-    truth.record(paced.fabric.unfinished_incident())
+    truth.record_unfinished(&paced.fabric)
 }

@@ -31,7 +31,7 @@ fn run(config: FabricConfig, seconds: u64) -> Run {
         fabric.advance(until, |time, sender, payload| pipeline.receive(time, sender.into(), payload));
         incidents.extend(fabric.take_incidents());
         let is_recent = incidents.last().is_some_and(|last| until <= last.end + REPORTING_LAG);
-        if !is_recent && fabric.unfinished_incident().is_none() {
+        if !is_recent && fabric.unfinished_incidents().is_empty() {
             break;
         }
         until = until + REPORTING_LAG;
@@ -137,14 +137,16 @@ fn assert_detected(incident: &Incident, events: &[Event]) {
             assert!(!incident.victims.is_empty());
             assert!(incident.victims.iter().all(|flow| slowed.contains(&flow)), "{slowed:?} in {incident:?}");
         }
+        other => panic!("the fat-tree staged {other:?}"),
     }
 }
 
 #[test]
 fn every_incident_is_detected_where_it_happened_and_nothing_else_is() {
     for seed in 1..=6 {
-        let Run { events, incidents } = run(FabricConfig { seed, incidents: true, attacks: None }, 38);
-        assert!(incidents.len() >= 2 * IncidentKind::ALL.len(), "seed {seed}");
+        let Run { events, incidents } =
+            run(FabricConfig { seed, incidents: true, ..FabricConfig::default() }, 38);
+        assert!(incidents.len() >= 2 * IncidentKind::FAT_TREE.len(), "seed {seed}");
         for incident in &incidents {
             assert_detected(incident, &events);
         }
@@ -159,7 +161,8 @@ fn a_quiet_fabric_is_lively_but_raises_no_alarm() {
     for seed in 1..=4 {
         // Long enough for flows to be refreshed and to expire.
         let seconds = 45;
-        let Run { events, incidents } = run(FabricConfig { seed, incidents: false, attacks: None }, seconds);
+        let Run { events, incidents } =
+            run(FabricConfig { seed, incidents: false, ..FabricConfig::default() }, seconds);
         assert_eq!((events.iter().find(|event| is_alarm(event)), incidents), (None, vec![]), "seed {seed}");
         for metric in [
             EventType::HopLatency,

@@ -25,7 +25,7 @@ fn every_packet_is_stored_with_its_true_times_across_the_wraps_of_the_clock() {
             builder.history(History::Folder(folder.path().into())).build::<Pipeline>().unwrap()
         };
         let (mut runtime, mut fabric) = (open(), Fabric::new(&FabricConfig::default(), START));
-        fabric.deliveries = Some(Vec::new());
+        fabric.details.deliveries = Some(Vec::new());
         fabric.advance(START + DURATION, |time, sender, payload| {
             runtime.engine.receive(time, sender.into(), payload)
         });
@@ -38,7 +38,7 @@ fn every_packet_is_stored_with_its_true_times_across_the_wraps_of_the_clock() {
         let stored: HashMap<_, _> =
             stored.into_iter().map(|packet| ((packet.flow, packet.time), packet)).collect();
         let truth: Vec<_> =
-            fabric.deliveries.unwrap().into_iter().filter(|it| it.flow.protocol() == 6).collect();
+            fabric.details.deliveries.unwrap().into_iter().filter(|it| it.flow.protocol() == 6).collect();
         assert!(stored.len() == truth.len() && truth.len() > 10_000, "{} of {}", stored.len(), truth.len());
         let delay = |it: &Delivery| it.left.since(it.entered).0 as i64;
         let (mut firsts, mut lasts) = (HashMap::new(), HashMap::new());

@@ -21,16 +21,16 @@ fn run(seed: u64) -> (Vec<Event>, Vec<Incident>, Vec<Enqueuing>) {
     let mut pipeline =
         Pipeline::build(&config, seed, Box::new(move |batch| sink.send(batch).unwrap())).unwrap();
     let mut fabric = Fabric::new(&FabricConfig { seed, ..FabricConfig::default() }, START);
-    fabric.enqueuings = Some(Vec::new());
+    fabric.details.enqueuings = Some(Vec::new());
     let (mut until, mut staged) = (START, Vec::new());
-    while staged.len() < IncidentKind::ALL.len() {
+    while staged.len() < IncidentKind::FAT_TREE.len() {
         until = until + MARGIN;
         fabric.advance(until, |time, sender, payload| pipeline.receive(time, sender.into(), payload));
         staged.extend(fabric.take_incidents());
     }
     pipeline.finish();
     assert!(pipeline.ledger().is_balanced());
-    (batches.try_iter().flatten().collect(), staged, fabric.enqueuings.unwrap())
+    (batches.try_iter().flatten().collect(), staged, fabric.details.enqueuings.unwrap())
 }
 
 /// What a user would ask who knows a flow that was slow, and roughly when.
@@ -114,6 +114,7 @@ fn the_true_queue_culprit_switch_and_link_are_named() {
                     score.true_slow_switch +=
                         u32::from(answer.cause == Cause::SlowHop && answer.place.node_id == truth.node_id);
                 }
+                other => panic!("the fat-tree staged {other:?}"),
             }
         }
     }

@@ -73,10 +73,10 @@ impl Config {
         self.data_dir.as_deref().unwrap_or(Path::new("hopscope-data"))
     }
 
-    /// The simulated network reports every packet, and is there to show everything.
+    /// The simulated network is there to show everything.
     pub fn for_demo(mut self) -> Self {
         self.traffic.enabled.get_or_insert(true);
-        self.traffic.every_packet_reported = true;
+        self.traffic.every_packet_reported = self.fabric.sampling == 1;
         self.fabric.attacks.get_or_insert(self.fabric.incidents);
         self.in_nanoseconds()
     }

@@ -2,8 +2,18 @@
 
 use std::net::Ipv4Addr;
 
-use hopscope_model::{FlowKey, Timestamp};
+use hopscope_model::{FlowKey, Span, Timestamp};
 use hopscope_wire::int::{Format, Hop, parse_datagram};
+
+use crate::Fabric;
+
+pub const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
+
+/// Until `seconds` after the start.
+pub fn run(fabric: &mut Fabric, seconds: u64, mut visit: impl FnMut(Decoded)) {
+    let until = START + Span::from_secs(seconds);
+    fabric.advance(until, |time, sender, payload| visit(Decoded::new(time, sender, payload)));
+}
 
 pub struct Decoded {
     pub time: Timestamp,

@@ -1,11 +1,23 @@
-//! Simulated traffic: the demo network and the benchmark workloads. No I/O and no clock.
+//! Simulated traffic: the demo networks and the benchmark workloads. No I/O and no clock.
 
 #[cfg(test)]
 mod decoded;
-mod mix;
-mod network;
-mod topology;
+mod event_queue;
+mod fabric;
+mod fat_tree;
+mod leaf_spine;
+mod link;
+mod random;
+mod reports;
+mod scenario;
+mod truth;
 mod workload;
 
-pub use network::{CableEnd, Culprit, Delivery, Enqueuing, Fabric, FabricConfig, Incident, IncidentKind};
+pub use fabric::{Fabric, FabricConfig};
+pub use reports::Sampler;
+pub use scenario::Scenario;
+pub use truth::{
+    CableEnd, Culprit, Delivery, Details, Enqueuing, FlowRecord, Incident, IncidentKind, Pauses,
+    TrafficRecord,
+};
 pub use workload::{Workload, WorkloadKind};

@@ -57,7 +57,9 @@ impl Traffic {
         let count = u64::from(flows.get());
         let (steady_after, most_flows) = match kind {
             // Drawn at random, so that one flow in 20,000 is still unseen.
-            WorkloadKind::FatTree => ((10 * count).max(200_000), count),
+            WorkloadKind::FatTree | WorkloadKind::Spray => ((10 * count).max(200_000), count),
+            // A mouse sends 5.5 reports on average.
+            WorkloadKind::Mice => (reports_to_expiry.min(60_000_000), count + reports_to_expiry / 5),
             WorkloadKind::Churn => (
                 count + reports_to_expiry.min(60_000_000),
                 count + reports_to_expiry / REPORTS_PER_REPLACEMENT,

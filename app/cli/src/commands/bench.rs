@@ -34,7 +34,7 @@ enum BenchCommand {
     Generate {
         /// The pcap file to write
         file: PathBuf,
-        /// The workload to write: fat-tree or churn
+        /// The workload to write: fat-tree, churn, spray or mice
         #[arg(long, default_value = "fat-tree")]
         workload: WorkloadKind,
         /// The number of reports to write
@@ -73,10 +73,10 @@ pub struct Compare {
     /// A pcap or pcapng file to use in place of a workload, or - for standard input
     #[arg(conflicts_with_all = ["workload", "flows", "reports", "warm_up", "sweep"])]
     file: Option<PathBuf>,
-    /// The traffic to generate: fat-tree or churn
+    /// The traffic to generate: fat-tree, churn, spray or mice
     #[arg(long, default_value = "fat-tree", conflicts_with = "sweep")]
     workload: WorkloadKind,
-    /// The number of flows in the workload; with --sweep, the most [default: 5000 in fat-tree, otherwise 1000000]
+    /// The number of flows in the workload; with --sweep, the most [default: 5000 in fat-tree and mice, 500 in spray, otherwise 1000000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     flows: Option<u32>,
     /// The number of reports to measure [default: 10000000; with --sweep, 500000 for each bar]

@@ -8,11 +8,13 @@ use hopscope_model::Span;
 use hopscope_runtime::simulation::{self, Truth};
 use hopscope_settings::Config;
 
+use crate::flags::settings;
+
 const CAPTURE_DURATION: Span = Span::from_secs(30);
 
 /// Send the simulated network's reports to an address, or write them to a capture
 #[derive(Args)]
-#[command(group(ArgGroup::new("destination").required(true)))]
+#[command(group(ArgGroup::new("destination").required(true)), args = settings::simulation())]
 pub struct Fabric {
     /// Send the reports in real time to this UDP address
     #[arg(long, value_name = "HOST:PORT", group = "destination")]
@@ -26,11 +28,14 @@ pub struct Fabric {
     /// Write the incidents that the simulation staged to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     truth: Option<PathBuf>,
+    /// Write what each flow and collective really did to this file, as JSON lines; not for fat-tree
+    #[arg(long, value_name = "FILE")]
+    traffic_truth: Option<PathBuf>,
 }
 
 impl Fabric {
     pub fn run(self, config: &Config) -> Result<()> {
-        let truth = &mut Truth::create(self.truth.as_deref())?;
+        let truth = &mut Truth::create(self.truth.as_deref(), self.traffic_truth.as_deref(), &config.fabric)?;
         if let Some(address) = &self.send {
             return simulation::send(address, self.duration, config, truth);
         }

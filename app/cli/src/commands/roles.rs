@@ -5,7 +5,7 @@ use clap::Subcommand;
 use hopscope_runtime::{Reloader, roles};
 use hopscope_settings::Config;
 
-use crate::flags::settings::{REPORTS, export, flag, format, http, intake, listen, peer};
+use crate::flags::settings::{REPORTS, export, flag, format, http, intake, listen, peer, simulation};
 use crate::output::{Style, print_ledger, print_ready};
 
 #[derive(Subcommand)]
@@ -13,7 +13,7 @@ pub enum Role {
     /// Run the whole appliance on a simulated network
     ///
     /// It needs no switch and no privileges, and prints the address of its console.
-    #[command(arg = http(), args = export("a temporary folder"))]
+    #[command(arg = http(), args = simulation(), args = export("a temporary folder"))]
     Demo,
     /// Run the whole appliance on live reports
     ///
@@ -53,7 +53,9 @@ impl Role {
     }
 
     pub fn run(self, config: &Config, reloader: Reloader, style: Style) -> Result<()> {
-        let on_ready = |url: &str| print_ready("watching a simulated network of 20 switches", url, style);
+        let on_ready = |switches, url: &str| {
+            print_ready(&format!("watching a simulated network of {switches} switches"), url, style)
+        };
         let ledger = match self {
             Self::Demo => roles::demo(config, reloader, on_ready),
             Self::Run => roles::run(config, reloader),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Arg, ArgMatches, Command};
+use hopscope_fabric::Scenario;
 use hopscope_settings::Sources;
 use hopscope_wire::int::Dialect;
 
@@ -85,6 +86,27 @@ pub fn format() -> [Arg; 2] {
         flag("time-unit", "UNIT", "reporter.time_unit", unit),
     ]
     .map(|flag| flag.help_heading(REPORTS))
+}
+
+/// Of the commands that run the simulated network.
+pub fn simulation() -> [Arg; 4] {
+    let scenario = &format!(
+        "What to simulate: {} [default: fat-tree]",
+        Scenario::ALL.map(|it| it.to_string()).join(", ")
+    );
+    let postcards = "Have each switch report its own hop, in place of one INT stack";
+    [
+        flag("scenario", "NAME", "fabric.scenario", scenario),
+        flag(
+            "seed",
+            "N",
+            "fabric.seed",
+            "Decides the flows, and the times and places of incidents [default: 1]",
+        ),
+        flag("sampling", "N", "fabric.sampling", "Send one report in this many [default: 1]"),
+        flag("postcards", "BOOL", "fabric.postcards", postcards).num_args(0).default_missing_value("true"),
+    ]
+    .map(|flag| flag.help_heading("Simulation"))
 }
 
 pub fn listen(help: &str) -> Arg {

@@ -49,18 +49,19 @@ pub fn run(config: &Config, reloader: Reloader) -> Result<Ledger> {
     Ok(shut_down(service, config))
 }
 
-/// `on_ready` gets the console's URL.
+/// `on_ready` gets the number of switches and the console's URL.
 pub fn demo(
     config: &Config,
     reloader: Reloader,
-    on_ready: impl FnOnce(&str) -> Result<()>,
+    on_ready: impl FnOnce(usize, &str) -> Result<()>,
 ) -> Result<Ledger> {
-    let config = &with_fabric_names(config.clone().for_demo());
+    let network = Fabric::new(&config.fabric, Timestamp::now());
+    let config = &with_fabric_names(config.clone().for_demo(), &network);
     let (stop, mut dta) = (StopSignal::install()?, DtaPort::bind_if_declared(config)?);
     let service = Builder::live(config).history(History::if_configured(config)).start::<Pipeline>("demo")?;
     let url = service.serve(None)?.unwrap_or_default();
     reloader.start(service.on_reload(Pipeline::adopt))?;
-    on_ready(&url)?;
+    on_ready(network.node_names().len(), &url)?;
 
     let (mut paced, mut clock) = (PacedFabric::new(&config.fabric, Timestamp::now()), ClockWatch::default());
     while !stop.is_set() {
@@ -115,9 +116,9 @@ fn receive_dta(port: &mut Option<DtaPort>, pipeline: &mut Pipeline) -> Result<bo
 }
 
 /// As settings, so that incident files carry them too.
-fn with_fabric_names(mut config: Config) -> Config {
+fn with_fabric_names(mut config: Config, fabric: &Fabric) -> Config {
     if let Ok(names) = config.names.names() {
-        config.names = names.with_defaults(Fabric::node_names(), Fabric::port_names()).into();
+        config.names = names.with_defaults(fabric.node_names(), fabric.port_names()).into();
     }
     config
 }

@@ -1,6 +1,7 @@
 //! Benchmark traffic. Values are drawn, not simulated, so that a report costs little to make and the share
 //! of reports that cross a threshold is known.
 
+mod route;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +15,15 @@ use hopscope_model::{Span, Timestamp};
 use hopscope_wire::frame::{TCP, UDP};
 use hopscope_wire::int::encode::{Report, StackHop};
 
-use crate::mix::mix;
-use crate::topology::{HOSTS, Host, MAX_ROUTE_LEN, PORTS, ROUTE_CHOICES, Route, SWITCHES};
+use crate::fat_tree::topology::MAX_ROUTE_LEN;
+use crate::random::mix;
+use crate::reports::address_of;
+use route::{Route, Step};
 
 const REPORT_INTERVAL: Span = Span::from_micros(1);
 const REPORTS_PER_CROSSING: u32 = 1000;
 const REPORTS_PER_REPLACEMENT: u64 = 100;
+const MOST_REPORTS_OF_A_MOUSE: u8 = 10;
 const LINK_DELAY_NS: u32 = 500;
 
 // Each metric rests on one of two levels. Its jitter is below the default threshold and its step, less the
@@ -35,23 +39,32 @@ const SERVICES: [(u8, u16); 8] =
 pub enum WorkloadKind {
     FatTree,
     Churn,
+    Spray,
+    Mice,
 }
 
 impl WorkloadKind {
-    pub const ALL: [Self; 2] = [Self::FatTree, Self::Churn];
+    pub const ALL: [Self; 4] = [Self::FatTree, Self::Churn, Self::Spray, Self::Mice];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::FatTree => "fat-tree",
             Self::Churn => "churn",
+            Self::Spray => "spray",
+            Self::Mice => "mice",
         }
     }
 
     pub fn default_flows(self) -> NonZeroU32 {
         match self {
-            Self::FatTree => const { NonZeroU32::new(5_000).unwrap() },
+            Self::Spray => const { NonZeroU32::new(500).unwrap() },
+            Self::FatTree | Self::Mice => const { NonZeroU32::new(5_000).unwrap() },
             Self::Churn => const { NonZeroU32::new(1_000_000).unwrap() },
         }
+    }
+
+    fn is_leaf_spine(self) -> bool {
+        matches!(self, Self::Spray | Self::Mice)
     }
 }
 
@@ -75,11 +88,13 @@ struct Flow {
     serial: u32,
     reroutes: u8,
     is_delayed: bool,
+    /// Counted only for a mouse.
+    reports: u8,
 }
 
 impl Flow {
     fn new(serial: u32) -> Self {
-        Self { serial, reroutes: 0, is_delayed: false }
+        Self { serial, reroutes: 0, is_delayed: false, reports: 0 }
     }
 }
 
@@ -100,7 +115,7 @@ enum Crossing {
     Path,
 }
 
-/// An endless, repeatable stream of five-hop reports, a million to each second of report time.
+/// An endless, repeatable stream of reports, a million to each second of report time.
 pub struct Workload {
     kind: WorkloadKind,
     start: Timestamp,
@@ -111,8 +126,9 @@ pub struct Workload {
     next_serial: u32,
     /// ln(flows + 1).
     zipf_scale: f64,
-    ports: [PortLevels; PORTS],
-    sequences: [u32; SWITCHES],
+    ports: Vec<PortLevels>,
+    /// By the sink's node ID.
+    sequences: [u32; 256],
 }
 
 impl Workload {
@@ -123,12 +139,14 @@ impl Workload {
     /// Churn replaces 10,000 flows a second however many there are.
     pub fn with_flows(kind: WorkloadKind, seed: u64, start: Timestamp, flows: NonZeroU32) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let ports = std::array::from_fn(|_| PortLevels {
-            occupancy: rng.u32(0..60),
-            utilization: rng.u32(15..50),
-            is_queued: false,
-            is_busy: false,
-        });
+        let ports = (0..Route::ports(kind.is_leaf_spine()))
+            .map(|_| PortLevels {
+                occupancy: rng.u32(0..60),
+                utilization: rng.u32(15..50),
+                is_queued: false,
+                is_busy: false,
+            })
+            .collect();
         Self {
             kind,
             start,
@@ -139,7 +157,7 @@ impl Workload {
             next_serial: flows.get(),
             zipf_scale: f64::from(flows.get()).ln_1p(),
             ports,
-            sequences: [0; SWITCHES],
+            sequences: [0; _],
         }
     }
 
@@ -156,53 +174,73 @@ impl Workload {
         let flow = *flow;
 
         let traits = mix(self.salt ^ u64::from(flow.serial)).to_le_bytes();
-        let src = Host(traits[0] % HOSTS);
-        let dst = Host((src.pod() + 1 + traits[1] % 3) % 4 * 4 + traits[2] % 4);
-        let route = Route::new(src, dst, traits[3].wrapping_add(flow.reroutes) % ROUTE_CHOICES);
+        let choice = traits[3].wrapping_add(flow.reroutes);
+        let route = match self.kind {
+            WorkloadKind::FatTree | WorkloadKind::Churn => Route::in_fat_tree(traits, choice),
+            WorkloadKind::Mice => Route::in_leaf_spine(traits, choice),
+            WorkloadKind::Spray => Route::in_leaf_spine(traits, self.rng.u8(..)),
+        };
+        let steps = route.steps();
         if let Some(crossing) = crossing {
-            let levels = &mut self.ports[route.steps()[self.rng.usize(..MAX_ROUTE_LEN)].egress.index()];
+            let levels = &mut self.ports[steps[self.rng.usize(..steps.len())].port_index];
             levels.is_queued ^= crossing == Crossing::Occupancy;
             levels.is_busy ^= crossing == Crossing::Utilization;
         }
-        let delayed_hop = flow.is_delayed.then_some(usize::from(traits[4]) % MAX_ROUTE_LEN);
-        let hops = self.hops(&route, delayed_hop, time);
+        let delayed_hop = flow.is_delayed.then_some(usize::from(traits[4]) % steps.len());
+        let hops = &self.hops(steps, delayed_hop, time)[..steps.len()];
 
         // An odd multiplier permutes the low 28 bits, so 268 million flows in a row have distinct 5-tuples.
         let identity = flow.serial.wrapping_add(self.salt as u32).wrapping_mul(0x9e37_79b1);
-        let guest = |shift: u32| 2 + (identity >> shift & 0x7f) as u8;
+        let guest =
+            |host: Ipv4Addr, shift: u32| Ipv4Addr::from_bits(host.to_bits() + 2 + (identity >> shift & 0x7f));
         let (protocol, service) = SERVICES[usize::from(traits[5]) % SERVICES.len()];
-        let sink = dst.port().switch();
-        let sequence = self.sequences[sink.index()];
-        self.sequences[sink.index()] = sequence.wrapping_add(1);
+        let StackHop { node_id, ingress_ts, .. } = hops[hops.len() - 1];
+        let sequence = self.sequences[node_id as usize];
+        self.sequences[node_id as usize] = sequence.wrapping_add(1);
         Report {
-            node_id: sink.node_id(),
+            node_id,
             sequence,
-            ingress_ts: hops[MAX_ROUTE_LEN - 1].ingress_ts,
-            src: SocketAddrV4::new(src.address(guest(14)), 0xc000 | identity as u16),
-            dst: SocketAddrV4::new(dst.address(guest(21)), service),
+            ingress_ts,
+            src: SocketAddrV4::new(guest(route.src, 14), 0xc000 | identity as u16),
+            dst: SocketAddrV4::new(guest(route.dst, 21), service),
             protocol,
-            hops: &hops,
+            hops,
             dropped: None,
         }
         .append_to(payload);
-        (time, sink.address())
+        (time, address_of(node_id))
     }
 
     fn next_slot(&mut self) -> usize {
         let count = self.flows.len();
         match self.kind {
-            WorkloadKind::FatTree => self.rng.usize(..count),
+            WorkloadKind::FatTree | WorkloadKind::Spray => self.rng.usize(..count),
+            WorkloadKind::Mice => {
+                let slot = self.rng.usize(..count);
+                let Flow { serial, reports, .. } = self.flows[slot];
+                if u64::from(reports)
+                    > mix(!self.salt ^ u64::from(serial)) % u64::from(MOST_REPORTS_OF_A_MOUSE)
+                {
+                    self.replace(slot);
+                }
+                self.flows[slot].reports += 1;
+                slot
+            }
             // Left to Zipf, the smallest flows would not show for a minute.
             WorkloadKind::Churn if self.reports < count as u64 => self.reports as usize,
             WorkloadKind::Churn if self.reports.is_multiple_of(REPORTS_PER_REPLACEMENT) => {
                 let slot = self.rng.usize(..count);
-                self.flows[slot] = Flow::new(self.next_serial);
-                self.next_serial = self.next_serial.wrapping_add(1);
+                self.replace(slot);
                 slot
             }
             // Rank r gets a share of ln(1 + 1/r), which is Zipf's 1/r to within 5% from rank 10 on.
             WorkloadKind::Churn => ((self.rng.f64() * self.zipf_scale).exp() as usize).clamp(1, count) - 1,
         }
+    }
+
+    fn replace(&mut self, slot: usize) {
+        self.flows[slot] = Flow::new(self.next_serial);
+        self.next_serial = self.next_serial.wrapping_add(1);
     }
 
     fn next_crossing(&mut self) -> Option<Crossing> {
@@ -216,11 +254,11 @@ impl Workload {
     }
 
     /// Worked backward from the packet's leaving the sink at `time`.
-    fn hops(&mut self, route: &Route, delayed_hop: Option<usize>, time: Timestamp) -> [StackHop; 5] {
+    fn hops(&mut self, steps: &[Step], delayed_hop: Option<usize>, time: Timestamp) -> [StackHop; 5] {
         let mut hops = [StackHop::default(); MAX_ROUTE_LEN];
         let mut egress_ts = time.0 as u32;
-        for (at, (hop, step)) in hops.iter_mut().zip(route.steps()).enumerate().rev() {
-            let levels = self.ports[step.egress.index()];
+        for (at, (hop, step)) in hops.iter_mut().zip(steps).enumerate().rev() {
+            let levels = self.ports[step.port_index];
             let noise = self.rng.u32(..);
             // Squaring makes short queues common and long ones rare: 0 to 127 cells.
             let backlog = (noise & 0xff).pow(2) >> 9;
@@ -231,9 +269,9 @@ impl Workload {
             let ingress_ts = egress_ts.wrapping_sub(latency);
             egress_ts = ingress_ts.wrapping_sub(LINK_DELAY_NS);
             *hop = StackHop {
-                node_id: step.egress.switch().node_id(),
-                ingress_port: step.ingress.number(),
-                egress_port: step.egress.number(),
+                node_id: step.node_id,
+                ingress_port: step.ingress_port,
+                egress_port: step.egress_port,
                 latency,
                 queue_id: 0,
                 queue_occupancy: levels.occupancy + backlog + OCCUPANCY_STEP * u32::from(levels.is_queued),

@@ -4,9 +4,7 @@ use hopscope_detect::{FlowSample, FlowState, LastExported, Rules};
 use hopscope_model::{FlowKey, PathHop, Reason};
 
 use super::*;
-use crate::decoded::Decoded;
-
-const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
+use crate::decoded::{Decoded, START};
 
 fn reports(mut workload: Workload) -> impl Iterator<Item = Decoded> {
     std::iter::repeat_with(move || {
@@ -20,7 +18,10 @@ fn reports(mut workload: Workload) -> impl Iterator<Item = Decoded> {
 fn names_read_back() {
     assert_eq!("fat-tree".parse(), Ok(WorkloadKind::FatTree));
     assert_eq!(WorkloadKind::Churn.to_string(), "churn");
-    assert_eq!("mesh".parse::<WorkloadKind>().unwrap_err(), "`mesh` is not one of fat-tree, churn");
+    assert_eq!(
+        "mesh".parse::<WorkloadKind>().unwrap_err(),
+        "`mesh` is not one of fat-tree, churn, spray, mice"
+    );
 }
 
 #[test]
@@ -105,4 +106,28 @@ fn churn_visits_every_flow_and_then_replaces_one_in_a_hundred_reports() {
     sizes.sort_unstable_by(|a, b| b.cmp(a));
     let [tens, hundreds] = [10..100, 100..1000].map(|ranks| f64::from(sizes[ranks].iter().sum::<u32>()));
     assert!((0.85..1.15).contains(&(tens / hundreds)), "{tens} {hundreds}");
+}
+
+#[test]
+fn spray_spreads_each_of_500_flows_over_16_spines() {
+    let (mut spines, mut leaves) = (HashMap::<_, HashSet<_>>::new(), HashSet::new());
+    for report in reports(Workload::new(WorkloadKind::Spray, 1, START)).take(150_000) {
+        let [first, spine, last] = report.hops[..] else { panic!("{:?}", report.hops) };
+        assert_ne!(first.node_id, last.node_id);
+        leaves.insert(first.node_id);
+        spines.entry(report.flow).or_default().insert(spine.node_id);
+    }
+    assert_eq!((spines.len(), leaves.len()), (500, 32));
+    assert!(spines.values().all(|spines| spines.len() == 16));
+}
+
+#[test]
+fn mice_send_1_to_10_reports_each() {
+    let (flows, mut sizes) = (NonZeroU32::new(50).unwrap(), HashMap::<_, usize>::new());
+    for report in reports(Workload::with_flows(WorkloadKind::Mice, 1, START, flows)).take(55_000) {
+        assert_eq!(report.hops.len(), 3);
+        *sizes.entry(report.flow).or_default() += 1;
+    }
+    assert!((9_700..10_300).contains(&sizes.len()), "{}", sizes.len());
+    assert_eq!(HashSet::<_>::from_iter(sizes.into_values()), HashSet::from_iter(1..=10));
 }

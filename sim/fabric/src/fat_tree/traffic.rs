@@ -11,8 +11,9 @@ use hopscope_model::{Span, Timestamp};
 use hopscope_wire::frame::{TCP, UDP};
 
 use super::connection::{Connection, Service, another_host, any_host};
-use super::queue::{CELL_BYTES, FULL_FRAME, time_on_wire};
-use crate::topology::{HOSTS, Host, MAX_ROUTE_LEN};
+use super::topology::{HOSTS, Host, MAX_ROUTE_LEN};
+use crate::link::{CELL_BYTES, FULL_FRAME, time_on_wire};
+use crate::random::{log_uniform, millis, pick, wait};
 
 /// Holds the headers and five hops of INT.
 const SMALLEST_FRAME: u32 = 256;
@@ -109,8 +110,8 @@ impl Traffic {
     pub fn arrive(&self, rng: &mut Rng, now: Timestamp, arrival: Arrival) -> (Vec<Sender>, Timestamp) {
         match arrival {
             Arrival::Mouse => {
-                let wait = -(1.0 - rng.f64()).ln() / MICE_PER_SECOND;
-                (vec![mouse(rng)], now + Span((wait * 1e9) as u64))
+                let next = now + wait(rng, MICE_PER_SECOND);
+                (vec![mouse(rng)], next)
             }
             Arrival::Elephant => {
                 let until = now + millis(rng, 2000..=6000);
@@ -151,16 +152,4 @@ fn elephant(rng: &mut Rng, until: Timestamp) -> Sender {
     let (service, gap) = (pick(rng, &ELEPHANT_SERVICES), rng.u64(ELEPHANT_GAP));
     let connection = Connection::between_any_hosts(rng, service);
     Sender { connection, style: Style::Bulk, gap: gap..=gap + 2000, frames_left: u64::MAX, until }
-}
-
-pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
-
-pub fn millis(rng: &mut Rng, range: RangeInclusive<u64>) -> Span {
-    Span(rng.u64(range.start() * 1_000_000..=range.end() * 1_000_000))
-}
-
-fn log_uniform(rng: &mut Rng, low: f64, high: f64) -> u64 {
-    (low * (high / low).powf(rng.f64())) as u64
 }

@@ -1,69 +1,45 @@
-//! The simulated network: every frame crosses every queue on its route, and ends in one report.
+//! The fat-tree: every frame crosses every queue on its route, and ends in one report.
 
 mod attack;
 mod connection;
-mod event_queue;
-mod incident;
 mod queue;
 mod scene;
 mod scheduler;
 #[cfg(test)]
 mod tests;
+pub mod topology;
 mod traffic;
-
-use std::collections::VecDeque;
-use std::net::Ipv4Addr;
 
 use fastrand::Rng;
 use hopscope_model::{LinkKey, Span, Timestamp};
 use hopscope_wire::frame::TCP;
-use hopscope_wire::int::encode::{Dropped, Report, StackHop};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use smart_default::SmartDefault;
+use hopscope_wire::int::encode::{Dropped, StackHop};
 
-pub use incident::{CableEnd, Culprit, Delivery, Enqueuing, Incident, IncidentKind};
-
-use crate::topology::{HOSTS, MAX_ROUTE_LEN, PORTS, Port, Route, SWITCHES, Step, Switch};
+use crate::event_queue::EventQueue;
+use crate::fabric::{FabricConfig, Network};
+use crate::link::{CABLE_DELAY, FORWARDING_DELAY, time_on_wire};
+use crate::random::millis;
+use crate::reports::{Headers, NO_ROUTE, Output, Passage, TAIL_DROP};
+use crate::truth::{Delivery, Enqueuing, Incident, IncidentKind};
 use connection::Connection;
-use event_queue::EventQueue;
-use queue::{Queue, time_on_wire};
+use queue::Queue;
 use scene::Scene;
 use scheduler::IncidentScheduler;
-use traffic::{Arrival, ELEPHANTS, HOST_PACE, Sender, Style, Traffic, millis};
+use topology::{HOSTS, MAX_ROUTE_LEN, PORTS, Port, Route, Step, Switch};
+use traffic::{Arrival, ELEPHANTS, HOST_PACE, Sender, Style, Traffic};
 
 /// Every port has one queue.
 const QUEUE_ID: u8 = 0;
-const NO_ROUTE: u8 = 29;
-const TAIL_DROP: u8 = 71;
-
-const CABLE_DELAY: Span = Span(200);
-/// From a frame's last bit coming in until it is offered to a queue.
-const FORWARDING_DELAY: Span = Span(800);
 /// How long TCP is silent after a loss.
 const RETRANSMISSION_TIMEOUT: Span = Span::from_millis(200);
 /// Longer than any frame stays in the network.
 const SETTLING: Span = Span::from_millis(10);
-/// Over an hour's worth.
-const MAX_UNTAKEN_INCIDENTS: usize = 1024;
 
-/// The [simulated network](../internals/simulator.md), which `demo` and `fabric` run.
-#[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct FabricConfig {
-    /// Decides the flows, and the times and places of incidents. The benchmarks' workloads use it too.
-    #[default = 1]
-    pub seed: u64,
-    /// Whether incidents are staged. Without them, the default thresholds find no congestion, drop or path change.
-    #[default = true]
-    pub incidents: bool,
-    /// Whether a scan and a flood are staged. If it is not set, only `demo` has them, and only with `incidents`.
-    pub attacks: Option<bool>,
-}
-
+#[derive(Clone)]
 struct Frame {
     connection: Connection,
     len: u32,
+    id: u16,
     is_culprit: bool,
     route: Route,
     /// When it came into the switch that holds it.
@@ -79,6 +55,7 @@ enum Action {
     Send(Box<Sender>),
     Enqueue(Box<Frame>),
     LeaveSink(Box<Frame>),
+    Postcard(Box<Frame>),
     CloseScene,
     Attack,
 }
@@ -89,12 +66,7 @@ struct HostLink {
     next_paced_frame: Timestamp,
 }
 
-/// A seeded fat-tree whose switches send Telemetry Report 1.0.
-pub struct Fabric {
-    /// While set, every frame that reaches its sink is added.
-    pub deliveries: Option<Vec<Delivery>>,
-    /// While set, every frame that enters a queue is added.
-    pub enqueuings: Option<Vec<Enqueuing>>,
+pub struct FatTree {
     now: Timestamp,
     rng: Rng,
     pending: EventQueue<Action>,
@@ -103,16 +75,38 @@ pub struct Fabric {
     /// TCP connections that lost a frame, and when they resume.
     stalled: Vec<(Connection, Timestamp)>,
     queues: [Queue; PORTS],
-    sequences: [u32; SWITCHES],
     scheduler: IncidentScheduler,
     /// The incident that is playing or comes next.
     scene: Option<Scene>,
-    finished: VecDeque<Incident>,
     frames_sent: u64,
-    payload: Vec<u8>,
 }
 
-impl Fabric {
+impl Network for FatTree {
+    fn advance(&mut self, until: Timestamp, output: &mut Output<'_>) {
+        while let Some((time, action)) = self.pending.take_due(until) {
+            self.now = time;
+            self.act(action, output);
+        }
+    }
+
+    fn unfinished_incidents(&self) -> Vec<Incident> {
+        self.scene.iter().filter(|scene| scene.period().start <= self.now).map(Scene::record).collect()
+    }
+
+    fn incidents_per_round(&self) -> usize {
+        IncidentKind::FAT_TREE.len()
+    }
+
+    fn node_names(&self) -> Vec<(u32, String)> {
+        Switch::all().map(|switch| (switch.node_id(), switch.name())).collect()
+    }
+
+    fn port_names(&self) -> Vec<(u32, u16, String)> {
+        Port::all().map(|port| (port.switch().node_id(), port.number(), port.name())).collect()
+    }
+}
+
+impl FatTree {
     pub fn new(config: &FabricConfig, start: Timestamp) -> Self {
         let mut rng = Rng::with_seed(config.seed);
         let traffic = Traffic::new(&mut rng);
@@ -132,8 +126,6 @@ impl Fabric {
             pending.add(start + attack::FIRST_ROUND, Action::Attack);
         }
         let mut fabric = Self {
-            deliveries: None,
-            enqueuings: None,
             now: start,
             scheduler: IncidentScheduler::new(rng.fork()),
             rng,
@@ -142,11 +134,8 @@ impl Fabric {
             hosts: Default::default(),
             stalled: Vec::new(),
             queues: std::array::from_fn(|_| Queue::new(start)),
-            sequences: [0; SWITCHES],
             scene: None,
-            finished: VecDeque::new(),
             frames_sent: 0,
-            payload: Vec::new(),
         };
         if config.incidents {
             fabric.stage_next_incident();
@@ -154,52 +143,16 @@ impl Fabric {
         fabric
     }
 
-    /// Runs up to and including `until`. `emit` gets each report's time, its sender's address and its UDP
-    /// payload, in time order. How the time is cut into calls makes no difference.
-    pub fn advance(&mut self, until: Timestamp, mut emit: impl FnMut(Timestamp, Ipv4Addr, &[u8])) {
-        while let Some((time, action)) = self.pending.take_due(until) {
-            self.now = time;
-            if let Some(reporter) = self.act(action) {
-                emit(time, reporter.address(), &self.payload);
-            }
-        }
-    }
-
-    /// Those that finished since the last call, oldest first. Only the newest 1,024 wait to be taken.
-    pub fn take_incidents(&mut self) -> Vec<Incident> {
-        self.finished.drain(..).collect()
-    }
-
-    /// The incident that has begun and not finished, as far as it has got, with its planned end.
-    pub fn unfinished_incident(&self) -> Option<Incident> {
-        self.scene.as_ref().filter(|scene| scene.period().start <= self.now).map(Scene::record)
-    }
-
-    /// Frames that hosts have sent. Each ends in one report, of delivery or of a drop.
-    pub fn frames_sent(&self) -> u64 {
-        self.frames_sent
-    }
-
-    /// Node IDs with names such as `edge-1`, `agg-3` and `core-2`.
-    pub fn node_names() -> Vec<(u32, String)> {
-        Switch::all().map(|switch| (switch.node_id(), switch.name())).collect()
-    }
-
-    /// Node IDs and ports with names such as `to agg-3` and `to host-12`.
-    pub fn port_names() -> Vec<(u32, u16, String)> {
-        Port::all().map(|port| (port.switch().node_id(), port.number(), port.name())).collect()
-    }
-
-    /// Returns the switch that wrote a report into `payload`, if one did.
-    fn act(&mut self, action: Action) -> Option<Switch> {
+    fn act(&mut self, action: Action, output: &mut Output<'_>) {
         match action {
-            Action::Enqueue(frame) => return self.enqueue(frame),
+            Action::Enqueue(frame) => self.enqueue(frame, output),
+            Action::Postcard(frame) => self.report(&frame, frame.hops_done - 1, None, output),
             Action::LeaveSink(frame) => {
-                if let Some(deliveries) = &mut self.deliveries {
+                if let Some(deliveries) = &mut output.details.deliveries {
                     let (flow, hops) = (frame.connection.flow(), frame.hops_done);
                     deliveries.push(Delivery { flow, hops, entered: frame.entered, left: self.now });
                 }
-                return Some(self.report(&frame, frame.hops_done - 1, None));
+                self.report(&frame, frame.hops_done - 1, None, output);
             }
             Action::Send(sender) => self.send(sender),
             Action::Arrive(arrival) => {
@@ -216,14 +169,12 @@ impl Fabric {
                 self.pending.add(self.now + attack::ROUND, Action::Attack);
             }
             Action::CloseScene => {
-                if self.finished.len() == MAX_UNTAKEN_INCIDENTS {
-                    self.finished.pop_front();
+                if let Some(scene) = &self.scene {
+                    output.details.finish(scene.record());
                 }
-                self.finished.extend(self.scene.as_ref().map(Scene::record));
                 self.stage_next_incident();
             }
         }
-        None
     }
 
     fn stage_next_incident(&mut self) {
@@ -258,6 +209,7 @@ impl Fabric {
         let frame = Frame {
             connection,
             len,
+            id: self.frames_sent as u16,
             is_culprit: sender.style == Style::Culprit,
             route: self
                 .scene
@@ -286,11 +238,11 @@ impl Fabric {
             .add(frame.arrived + FORWARDING_DELAY + extra.unwrap_or_default(), Action::Enqueue(frame));
     }
 
-    fn enqueue(&mut self, mut frame: Box<Frame>) -> Option<Switch> {
+    fn enqueue(&mut self, mut frame: Box<Frame>, output: &mut Output<'_>) {
         let (now, Step { ingress, egress }) = (self.now, frame.route.steps()[frame.hops_done]);
         if self.scene.as_mut().is_some_and(|scene| scene.loses_to_dead_cable(now, egress, &frame.connection))
         {
-            return Some(self.discard(&frame, NO_ROUTE));
+            return self.discard(&frame, NO_ROUTE, output);
         }
         let admission = self.queues[egress.index()].offer(now, frame.len);
         if let Some(scene) = &mut self.scene {
@@ -302,9 +254,9 @@ impl Fabric {
                 admission,
             );
         }
-        let Some(admitted) = admission else { return Some(self.discard(&frame, TAIL_DROP)) };
+        let Some(admitted) = admission else { return self.discard(&frame, TAIL_DROP, output) };
 
-        if let Some(enqueuings) = &mut self.enqueuings {
+        if let Some(enqueuings) = &mut output.details.enqueuings {
             let queue = LinkKey::new(egress.switch().node_id(), Some(egress.number())).queue(QUEUE_ID);
             let (flow, occupancy) = (frame.connection.flow(), admitted.occupancy);
             enqueuings.push(Enqueuing { flow, time: now, queue, occupancy });
@@ -323,31 +275,27 @@ impl Fabric {
         if frame.hops_done == frame.route.steps().len() {
             self.pending.add(admitted.first_bit, Action::LeaveSink(frame));
         } else {
+            if output.postcards {
+                self.pending.add(admitted.first_bit, Action::Postcard(frame.clone()));
+            }
             self.pass_to_next_switch(frame, admitted.last_bit);
         }
-        None
     }
 
-    fn discard(&mut self, frame: &Frame, reason: u8) -> Switch {
+    fn discard(&mut self, frame: &Frame, reason: u8, output: &mut Output<'_>) {
         if frame.connection.protocol == TCP {
             self.stalled.push((frame.connection, self.now + RETRANSMISSION_TIMEOUT));
         }
-        self.report(frame, frame.hops_done, Some(reason))
+        self.report(frame, frame.hops_done, Some(reason), output);
     }
 
-    /// Has the switch at `hop` of the frame's route write its report into `payload`.
-    fn report(&mut self, frame: &Frame, hop: usize, drop_reason: Option<u8>) -> Switch {
-        let Step { ingress, egress } = frame.route.steps()[hop];
-        let switch = egress.switch();
-        let sequence = self.sequences[switch.index()];
-        self.sequences[switch.index()] = sequence.wrapping_add(1);
-        let report = Report {
-            node_id: switch.node_id(),
-            sequence,
-            ingress_ts: frame.arrived.0 as u32,
-            src: frame.connection.src,
-            dst: frame.connection.dst,
-            protocol: frame.connection.protocol,
+    /// By the switch at `hop` of the frame's route.
+    fn report(&self, frame: &Frame, hop: usize, drop_reason: Option<u8>, output: &mut Output<'_>) {
+        let (Step { ingress, egress }, Connection { src, dst, protocol, .. }) =
+            (frame.route.steps()[hop], frame.connection);
+        let passage = Passage {
+            node_id: egress.switch().node_id(),
+            arrived: frame.arrived,
             hops: &frame.stack[..frame.hops_done],
             dropped: drop_reason.map(|reason| Dropped {
                 ingress_port: ingress.number(),
@@ -356,8 +304,7 @@ impl Fabric {
                 reason,
             }),
         };
-        self.payload.clear();
-        report.append_cut_from(frame.len as usize, &mut self.payload);
-        switch
+        let headers = Headers { src, dst, protocol, len: frame.len, id: frame.id, ecn: 0, payload: &[] };
+        output.report(self.now, &headers, &passage);
     }
 }

@@ -5,11 +5,12 @@ use hopscope_model::{Span, Timestamp};
 use hopscope_wire::frame::{TCP, UDP};
 
 use super::connection::{Connection, Service, any_host};
-use super::incident::IncidentKind;
-use super::queue::{FULL_FRAME, time_on_wire};
 use super::scene::{Fault, Scene};
-use super::traffic::{Sender, Style, millis, pick};
-use crate::topology::{PORTS, Port};
+use super::topology::{PORTS, Port};
+use super::traffic::{Sender, Style};
+use crate::link::{FULL_FRAME, time_on_wire};
+use crate::random::{millis, pick};
+use crate::truth::IncidentKind;
 
 // Rates are percent of a link. One is clearly the largest, so that there is a top culprit to find.
 const INCAST_RATES: [u64; 7] = [55, 18, 18, 18, 18, 18, 18];
@@ -37,7 +38,7 @@ pub struct Plan {
 
 impl IncidentScheduler {
     pub fn new(rng: Rng) -> Self {
-        Self { rng, round: IncidentKind::ALL.into_iter().rev().collect() }
+        Self { rng, round: IncidentKind::FAT_TREE.into_iter().rev().collect() }
     }
 
     pub fn plan(&mut self, now: Timestamp, steady: &[Connection]) -> Plan {
@@ -67,6 +68,7 @@ impl IncidentScheduler {
                     (busy_cable(rng, steady).switch(), Span::from_micros(rng.u64(300..=700)));
                 (Fault::Slow(switch, delay), millis(rng, 2000..=3000), Vec::new())
             }
+            _ => unreachable!("a round has only the fat-tree's kinds"),
         };
 
         let until = start + duration;
@@ -87,7 +89,7 @@ impl IncidentScheduler {
     fn next_kind(&mut self) -> IncidentKind {
         let kind = self.round.pop().expect("a round is refilled as it runs out");
         if self.round.is_empty() {
-            self.round.extend(IncidentKind::ALL);
+            self.round.extend(IncidentKind::FAT_TREE);
             self.rng.shuffle(&mut self.round);
         }
         kind

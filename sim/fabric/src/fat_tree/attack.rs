@@ -6,8 +6,8 @@ use hopscope_model::{Span, Timestamp};
 use hopscope_wire::frame::{TCP, UDP};
 
 use super::connection::Connection;
+use super::topology::{HOSTS, Host};
 use super::traffic::{Sender, Style};
-use crate::topology::{HOSTS, Host};
 
 pub const FIRST_ROUND: Span = Span::from_secs(8);
 pub const ROUND: Span = Span::from_secs(40);

@@ -5,8 +5,8 @@ use std::net::SocketAddrV4;
 use fastrand::Rng;
 use hopscope_model::FlowKey;
 
-use crate::mix::mix;
-use crate::topology::{HOSTS, Host, Port, ROUTE_CHOICES, Route};
+use super::topology::{HOSTS, Host, Port, ROUTE_CHOICES, Route};
+use crate::random::mix;
 
 /// A protocol and the port that it is served on.
 pub type Service = (u8, u16);

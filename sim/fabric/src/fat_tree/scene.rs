@@ -7,9 +7,9 @@ use hopscope_model::{Span, Timestamp};
 
 use super::QUEUE_ID;
 use super::connection::Connection;
-use super::incident::{CableEnd, Culprit, Incident, IncidentKind};
 use super::queue::Admission;
-use crate::topology::{Port, Route, Switch};
+use super::topology::{Port, Route, Switch};
+use crate::truth::{CableEnd, Culprit, Incident, IncidentKind};
 
 /// From a cable's failing until routes avoid it.
 const CONVERGENCE: Span = Span::from_millis(150);
@@ -36,18 +36,11 @@ impl Scene {
             Fault::Slow(switch, _) => (switch, None, None),
         };
         let record = Incident {
-            kind,
-            start: period.start,
-            end: period.end,
-            node_id: switch.node_id(),
             egress_port: port.map(Port::number),
             queue_id: matches!(fault, Fault::Overload(_)).then_some(QUEUE_ID),
-            peak: None,
             far_end: far_end
                 .map(|end| CableEnd { node_id: end.switch().node_id(), egress_port: end.number() }),
-            drops: 0,
-            culprits: Vec::new(),
-            victims: Vec::new(),
+            ..Incident::new(kind, &period, switch.node_id())
         };
         Self { fault, period, record }
     }

@@ -6,17 +6,21 @@ use hopscope_model::FlowKey;
 use hopscope_wire::int::Hop;
 
 use super::*;
-use crate::decoded::Decoded;
-
-const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
+use crate::Fabric;
+use crate::decoded::{Decoded, START, run};
+use crate::truth::{Details, MAX_UNTAKEN_INCIDENTS};
 
 fn fabric(seed: u64, incidents: bool) -> Fabric {
-    Fabric::new(&FabricConfig { seed, incidents, attacks: None }, START)
+    Fabric::new(&FabricConfig { seed, incidents, ..FabricConfig::default() }, START)
 }
 
-fn run(fabric: &mut Fabric, seconds: u64, mut visit: impl FnMut(Decoded)) {
-    let until = START + Span::from_secs(seconds);
-    fabric.advance(until, |time, sender, payload| visit(Decoded::new(time, sender, payload)));
+/// With its insides in view, and nobody to read its reports.
+fn bare(seed: u64) -> FatTree {
+    FatTree::new(&FabricConfig { seed, ..FabricConfig::default() }, START)
+}
+
+fn unheard(details: &mut Details, step: impl FnOnce(&mut Output<'_>)) {
+    step(&mut Output { details, postcards: false, payload: &mut Vec::new(), emit: &mut |_, _, _| {} });
 }
 
 fn place(hop: &Hop) -> (u32, u16) {
@@ -60,8 +64,10 @@ fn every_frame_ends_in_one_report_in_time_order_and_in_sequence() {
         assert_eq!(report.sequence, *expected);
         (*expected, latest, reports) = (*expected + 1, report.time, reports + 1);
     });
+    let mut fabric = bare(2);
+    unheard(&mut Details::default(), |output| fabric.advance(START + Span::from_secs(20), output));
     let is_frame = |action: &&Action| matches!(action, Action::Enqueue(_) | Action::LeaveSink(_));
-    assert_eq!(fabric.frames_sent(), reports + fabric.pending.items().filter(is_frame).count() as u64);
+    assert_eq!(fabric.frames_sent, reports + fabric.pending.items().filter(is_frame).count() as u64);
     assert!((5_000..30_000).contains(&(reports / 20)), "{reports} reports");
 }
 
@@ -138,7 +144,7 @@ fn a_quiet_fabric_keeps_its_paths_drops_nothing_and_has_short_queues() {
             }
         });
         assert!((226..1000).contains(&deepest), "seed {seed} reached {deepest} cells");
-        assert_eq!((fabric.take_incidents(), fabric.unfinished_incident()), (vec![], None));
+        assert_eq!((fabric.take_incidents(), fabric.unfinished_incidents()), (vec![], vec![]));
     }
 }
 
@@ -150,7 +156,7 @@ fn the_truth_agrees_with_the_reports() {
         let incidents = fabric.take_incidents();
         assert_eq!(
             incidents.iter().map(|incident| incident.kind).take(4).collect::<Vec<_>>(),
-            IncidentKind::ALL
+            IncidentKind::FAT_TREE
         );
         assert!(incidents[0].end < START + Span::from_secs(3));
         for incident in &incidents {
@@ -161,6 +167,7 @@ fn the_truth_agrees_with_the_reports() {
                 IncidentKind::Incast | IncidentKind::TailDrops => check_overload(incident, &during),
                 IncidentKind::SlowSwitch => check_delays(incident, &during),
                 IncidentKind::LinkFailure => check_detour(incident, &during),
+                other => panic!("the fat-tree staged {other:?}"),
             }
         }
     }
@@ -178,6 +185,7 @@ fn check_drops(incident: &Incident, during: &[&Decoded]) {
         IncidentKind::LinkFailure => Some(29),
         IncidentKind::TailDrops => Some(71),
         IncidentKind::Incast | IncidentKind::SlowSwitch => None,
+        other => panic!("the fat-tree staged {other:?}"),
     };
     assert_eq!((drops.len() as u64, drops.is_empty()), (incident.drops, reason.is_none()));
     assert!(drops.iter().all(|hop| hop.drop_reason == reason && is_at_fault(incident, hop)));
@@ -224,28 +232,27 @@ fn check_detour(incident: &Incident, during: &[&Decoded]) {
 
 #[test]
 fn incidents_recur_in_varied_places_while_the_work_in_hand_stays_bounded() {
-    let mut fabric = fabric(5, true);
+    let (mut fabric, mut details) = (bare(5), Details::default());
     for second in 1..=120 {
-        fabric.advance(START + Span::from_secs(second), |_, _, _| {});
+        unheard(&mut details, |output| fabric.advance(START + Span::from_secs(second), output));
         assert!(fabric.pending.items().count() < 500 && fabric.stalled.len() < 100);
     }
-    let incidents = fabric.take_incidents();
+    let incidents = Vec::from(details.finished);
     assert!(incidents.windows(2).all(|pair| pair[0].end + Span::from_secs(1) < pair[1].start));
-    for kind in IncidentKind::ALL {
+    for kind in IncidentKind::FAT_TREE {
         let of_kind = incidents.iter().filter(|incident| incident.kind == kind);
         assert!(of_kind.map(|incident| incident.node_id).collect::<HashSet<_>>().len() >= 3, "{kind:?}");
     }
-    assert_eq!(fabric.take_incidents(), []);
 }
 
 #[test]
 fn incidents_that_nobody_takes_give_way_to_newer_ones() {
-    let mut fabric = fabric(6, true);
+    let (mut fabric, mut details) = (bare(6), Details::default());
     let first = fabric.scene.as_ref().unwrap().record();
     for _ in 0..=MAX_UNTAKEN_INCIDENTS {
-        fabric.act(Action::CloseScene);
+        unheard(&mut details, |output| fabric.act(Action::CloseScene, output));
     }
-    let kept = fabric.take_incidents();
+    let kept = details.finished;
     assert!(kept.len() == MAX_UNTAKEN_INCIDENTS && !kept.contains(&first));
 }
 
@@ -253,10 +260,10 @@ fn incidents_that_nobody_takes_give_way_to_newer_ones() {
 fn an_unfinished_incident_can_be_read_as_a_json_line() {
     let mut fabric = fabric(1, true);
     run(&mut fabric, 1, drop);
-    assert_eq!(fabric.unfinished_incident(), None);
+    assert_eq!(fabric.unfinished_incidents(), []);
     // Whatever the seed, the first cable is down from before 5.1 s until after 6.5 s.
     run(&mut fabric, 6, drop);
-    let line = serde_json::to_value(fabric.unfinished_incident().unwrap()).unwrap();
+    let line = serde_json::to_value(&fabric.unfinished_incidents()[0]).unwrap();
     let keys: Vec<_> = line.as_object().unwrap().keys().collect();
     assert_eq!(
         keys,

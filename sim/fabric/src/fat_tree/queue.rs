@@ -2,25 +2,15 @@
 
 use std::collections::VecDeque;
 
-use hopscope_model::{Span, Timestamp};
+use hopscope_model::Timestamp;
 
-pub const FULL_FRAME: u32 = 1500;
-pub const CELL_BYTES: u32 = 80;
-const BUFFER_CELLS: u32 = 4096;
-const NANOS_PER_BYTE: u64 = 8;
-const UTILIZATION_WINDOW: Span = Span::from_millis(100);
-
-pub const fn time_on_wire(bytes: u32) -> Span {
-    Span(bytes as u64 * NANOS_PER_BYTE)
-}
+use crate::link::{BUFFER_CELLS, CELL_BYTES, Meter, time_on_wire};
 
 pub struct Queue {
     /// When each frame's last bit leaves, which frees its cells.
     frames: VecDeque<(Timestamp, u32)>,
     cells: u32,
-    window_start: Timestamp,
-    busy_in_window: Span,
-    utilization: u32,
+    meter: Meter,
 }
 
 /// What became of a frame that found room.
@@ -36,13 +26,7 @@ pub struct Admission {
 
 impl Queue {
     pub fn new(start: Timestamp) -> Self {
-        Self {
-            frames: VecDeque::new(),
-            cells: 0,
-            window_start: start,
-            busy_in_window: Span(0),
-            utilization: 0,
-        }
+        Self { frames: VecDeque::new(), cells: 0, meter: Meter::new(start) }
     }
 
     /// `None` is a tail drop. Nothing overtakes, so a frame's departure is known as it arrives.
@@ -58,19 +42,8 @@ impl Queue {
         let last_bit = first_bit + time_on_wire(bytes);
         self.frames.push_back((last_bit, cells));
         self.cells += cells;
-        self.meter(first_bit, time_on_wire(bytes));
-        Some(Admission { occupancy, first_bit, last_bit, utilization: self.utilization })
-    }
-
-    fn meter(&mut self, first_bit: Timestamp, busy: Span) {
-        let windows_passed = first_bit.since(self.window_start).0 / UTILIZATION_WINDOW.0;
-        if windows_passed > 0 {
-            let was_busy = if windows_passed == 1 { self.busy_in_window.0 } else { 0 };
-            self.utilization = ((100 * was_busy + UTILIZATION_WINDOW.0 / 2) / UTILIZATION_WINDOW.0) as u32;
-            self.window_start = self.window_start + UTILIZATION_WINDOW.times(windows_passed);
-            self.busy_in_window = Span(0);
-        }
-        self.busy_in_window.0 += busy.0;
+        let utilization = self.meter.add(first_bit, time_on_wire(bytes));
+        Some(Admission { occupancy, first_bit, last_bit, utilization })
     }
 }
 

@@ -70,11 +70,6 @@ impl Switch {
         u32::from(self.0 / 8 + 1) * 100 + u32::from(self.0 % 8 + 1)
     }
 
-    /// Where its reports come from.
-    pub fn address(self) -> Ipv4Addr {
-        Ipv4Addr::new(10, 255, self.0 / 8 + 1, self.0 % 8 + 1)
-    }
-
     fn port(self, index: u8) -> Port {
         Port(self.0 * 4 + index)
     }
