@@ -76,3 +76,26 @@ def test_a_step_expires_nothing_wipes_nothing_and_overwrites_no_point(arrangemen
     journal = settled_journal(appliance)
     assert len({event["time"][:7] for event in journal}) >= 2, "events do not follow the clock"
     check_influx(journal, influx)
+
+
+@pytest.mark.parametrize("when", ["running", "stopped"])
+def test_a_restart_after_a_step_forward_wipes_nothing(when, start, tmp_path):
+    clock, data = Clock(tmp_path / "clock"), tmp_path / "data"
+    start = functools.partial(start, "run", *LOCAL, *TIMING, "--data-dir", data, env=clock.env)
+    appliance = start()
+    feed(appliance, [drop_report(Flow(), 1, 1, 0, 71)])
+    appliance.wait_for("recorded")
+    if when == "running":
+        clock.set(1000 * DAY)
+        appliance.wait_for("the clock was stepped")
+    appliance.stop()
+    clock.set(1000 * DAY)
+
+    for _ in range(2):
+        appliance = start()
+        appliance.wait_for("serving")
+        # Long enough for retention to do its harm.
+        time.sleep(1.5)
+        assert len(journal_of(appliance, type="drop")) == 1
+        assert len(appliance.get("/api/v1/incident-files")["items"]) == 1
+        appliance.stop()

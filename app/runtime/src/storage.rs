@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use hopscope_archive::{Archive, ArchiveSettings, make_private};
+use hopscope_archive::{Archive, ArchiveSettings, Heartbeat, make_private};
 use hopscope_exporters::{Exporters, PacketExport};
 use hopscope_journal::{Journal, JournalConfig};
 use hopscope_model::ledger::{Ledger, SinkLedger};
@@ -35,7 +35,10 @@ impl Storage {
                 .tempdir()
                 .context("cannot make a temporary folder; give --data-dir")
         };
-        folder.inspect(|folder| make_private(folder));
+        if let Some(folder) = folder {
+            make_private(folder);
+            Heartbeat::resume_retention(folder);
+        }
         let journal = JournalConfig { is_temporary: folder.is_none(), ..config.journal.clone() };
         let scratch = folder.is_none().then(make_scratch).transpose()?;
         let folder = folder.or(scratch.as_ref().map(TempDir::path)).context("no data folder")?;

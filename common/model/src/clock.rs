@@ -87,29 +87,6 @@ impl ClockWatch {
     }
 }
 
-/// For limits on age, which a step forward would otherwise apply to everything at once.
-#[derive(Default)]
-pub struct RetentionClock {
-    watch: ClockWatch,
-    /// The sum of the steps forward, and when the last one was noticed.
-    skipped: Option<(Span, Instant)>,
-}
-
-impl RetentionClock {
-    /// What was written before this time is older than `max_age`.
-    pub fn cutoff(&mut self, max_age: Span) -> Timestamp {
-        // By then all that was dated by the old clock is really that old.
-        self.skipped.take_if(|(_, noticed)| span(noticed.elapsed()) > max_age);
-        let (now, step) = self.watch.read();
-        let mut skipped = self.skipped.map_or(Span(0), |(sum, _)| sum);
-        if let Some(ClockStep { from, to }) = step.filter(|step| step.to > step.from) {
-            skipped = Span(skipped.0.saturating_add(to.since(from).0));
-            self.skipped = Some((skipped, Instant::now()));
-        }
-        now - skipped - max_age
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,6 +17,7 @@ mod path_column;
 mod path_set;
 mod prefetch;
 mod query;
+mod retention;
 pub mod statistics;
 mod time;
 
@@ -25,7 +26,8 @@ pub use blame::{
     GroupCount, Grouping, MAX_CULPRITS, Share,
 };
 pub use cancel::{Cancellation, is_cancelled};
-pub use clock::{ClockStep, ClockWatch, RetentionClock};
+pub use clock::{ClockStep, ClockWatch};
+pub use culprit::{Culprit, Culprits, MAX_CULPRITS, Share};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, parse_number};
 pub use flow::{FlowKey, FlowSummary};
@@ -39,4 +41,5 @@ pub use query::{
     EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,
     parse_protocol,
 };
+pub use retention::{RetentionClock, SkippedTime};
 pub use time::{Span, Timestamp};

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use hopscope_model::Timestamp;
 use hopscope_model::ledger::GapLog;
+use hopscope_model::{RetentionClock, SkippedTime, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,19 @@ pub struct Heartbeat {
     pub oldest_event: Option<Timestamp>,
     /// Every congestion episode that started before this has ended.
     pub episodes_ended_before: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<SkippedTime>,
+}
+
+impl Heartbeat {
+    /// Call it before any store in the folder applies its limit on age.
+    pub fn resume_retention(folder: &Path) {
+        if let Ok(Some(Self { skipped, alive, .. })) =
+            durable::read_json(&folder.join(HEARTBEAT_FILE), VERSION)
+        {
+            RetentionClock::inherit(skipped, alive);
+        }
+    }
 }
 
 pub struct HeartbeatFiles {

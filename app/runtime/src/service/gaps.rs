@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hopscope_archive::Heartbeat;
 use hopscope_journal::{Hole, Journal};
 use hopscope_model::ledger::{Gap, GapLog, Ledger, Loss};
-use hopscope_model::{ClockWatch, EventQuery, Span, Timestamp};
+use hopscope_model::{ClockWatch, EventQuery, RetentionClock, Span, Timestamp};
 use hopscope_net::PeerStatus;
 
 pub const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -27,6 +27,7 @@ struct SenderHistory {
 pub struct Gaps {
     pub log: GapLog,
     pub oldest_event: Option<Timestamp>,
+    pub retention: RetentionClock,
     clock: ClockWatch,
     /// The last two, the earlier first. A loss may be counted a look after it happened.
     looks: Option<[Instant; 2]>,

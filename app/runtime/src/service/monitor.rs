@@ -52,7 +52,8 @@ impl GapMonitor {
         let alive = gaps.look(ledger, losses, peers, journal);
         let episodes_ended_before = open_since.map(|since| since.min(alive) - EVENT_LAG);
         let (journal_end, oldest_event) = (journal.end(), gaps.oldest_event);
-        files.save(Heartbeat { alive, journal_end, oldest_event, episodes_ended_before }, &gaps.log);
+        let skipped = gaps.retention.skipped();
+        files.save(Heartbeat { alive, journal_end, oldest_event, episodes_ended_before, skipped }, &gaps.log);
         // Only now, so that a gap that anyone has seen survives a kill.
         self.published.lock().clone_from(&gaps.log.0);
     }
