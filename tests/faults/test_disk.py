@@ -132,6 +132,25 @@ def test_essential_reports_outlive_a_collector_that_is_killed_on_a_full_disk(dis
     assert dropped_ports(collector) == list(range(3000))
 
 
+def test_essential_reports_outlast_a_full_disk_though_their_events_pass_the_usual_queue(disk, start):
+    roles, flows = Roles(start, disk.data), 8000
+    collector, _, reporter = roles.collector(), roles.translator(), roles.reporter()
+    collector.wait_for("serving")
+    disk.fill()
+    hops = [Hop(node, latency=1000) for node in range(1, 17)]
+    feed(reporter, [report(Flow(src_port=port), hops) for port in range(flows)])
+
+    def journal():
+        return collector.get("/api/v1/ledger")["journal"]
+
+    events = flows * (len(hops) + 2)
+    assert events > 131_072
+    eventually(lambda: journal()["events_queued"] + journal()["events_failed"] >= events, "the events")
+    disk.free()
+    eventually(lambda: not reporter.get("/api/v1/ledger")["delivery"]["essential_kept"], "the last receipt")
+    assert journal()["events_failed"] == 0 and journal()["events_written"] >= events
+
+
 def overwrite(path, at, length=64):
     with path.open("r+b") as file:
         file.seek(at)

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use hopscope_model::Event;
 use hopscope_model::ledger::JournalLedger;
 
-use crate::state::{Append, Shared, State};
+use crate::state::{Append, QUEUE_EVENTS, Shared, State};
 use crate::store::Store;
-use crate::writer::{EAGER_EVENTS, QUEUE_EVENTS, Writer};
+use crate::writer::{EAGER_EVENTS, Writer};
 use crate::{Batching, Cursor, JournalConfig, JournalError, JournalReader};
 
 /// Dropping it writes what is queued, and saves the cursors.
@@ -58,7 +58,18 @@ impl Journal {
             return;
         }
         let mut state = self.shared.lock();
-        self.shared.progress.wait_while(&mut state, |state| state.ledger.events_queued >= QUEUE_EVENTS);
+        // A bookmark that has not moved means that no essential report is among the events.
+        if bookmark.is_some()
+            && std::mem::replace(&mut state.newest_bookmark, bookmark.clone()) == bookmark
+            && let Some(error) =
+                state.write_error.clone().filter(|_| state.ledger.events_queued >= QUEUE_EVENTS)
+        {
+            state.ledger.events_failed += events.len() as u64;
+            state.loss_reason = error;
+            return;
+        }
+        let is_full = |state: &mut State| state.ledger.events_queued >= state.queue_limit(bookmark.is_some());
+        self.shared.progress.wait_while(&mut state, is_full);
         state.ledger.events_queued += events.len() as u64;
         // Otherwise the journal's thread already has a deadline, and waking it would only cost time.
         let wake = state.queue.is_empty() || state.ledger.events_queued >= EAGER_EVENTS;

@@ -7,6 +7,14 @@ use hopscope_model::Event;
 use hopscope_model::ledger::JournalLedger;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+/// This many events may be on their way to the journal. At the limit `append` blocks, and a write that keeps
+/// failing is given up.
+pub const QUEUE_EVENTS: u64 = 1 << 17;
+
+/// The same for events of list entries while the journal fails. The translator sends no more essential reports than
+/// its buffer holds until they are stored, and this is room for the events of its default buffer.
+const QUEUE_BOOKMARKED_EVENTS: u64 = 1 << 21;
+
 /// Locked once a batch, never once an event, and never across I/O.
 #[derive(Default)]
 pub struct Shared {
@@ -27,6 +35,8 @@ pub struct State {
     pub queue: Vec<Append>,
     /// That of the last append to reach the disk.
     pub bookmark: Option<String>,
+    /// That of the last append.
+    pub newest_bookmark: Option<String>,
     /// The position of the oldest event kept.
     pub start: u64,
     /// The position that the next event will get.
@@ -76,6 +86,10 @@ impl Shared {
 }
 
 impl State {
+    pub fn queue_limit(&self, has_bookmark: bool) -> u64 {
+        if has_bookmark && self.write_error.is_some() { QUEUE_BOOKMARKED_EVENTS } else { QUEUE_EVENTS }
+    }
+
     /// The position of each cursor before `end`, and how much longer it may go without progress.
     pub fn cursors_before(
         &self,

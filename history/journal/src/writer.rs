@@ -25,10 +25,6 @@ const SYNC_BOOKMARK_WITHIN: Duration = Duration::from_millis(20);
 /// This many queued events are worth a commit whatever the time.
 pub const EAGER_EVENTS: u64 = 16_384;
 
-/// This many events may be on their way to the journal. At the limit `append` blocks, and a write that keeps
-/// failing is given up.
-pub const QUEUE_EVENTS: u64 = 1 << 17;
-
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A repair copies the whole file, so one that did not help is not soon repeated.
@@ -190,7 +186,7 @@ impl Writer {
                     || has_resumed)
             });
             let outcome = outcome.map_err(|error| self.report(&mut self.shared.lock().write_error, error));
-            if outcome.is_ok() || !self.await_retry() {
+            if outcome.is_ok() || !self.await_retry(bookmark.is_some()) {
                 break outcome;
             }
             self.sync_if_due();
@@ -226,15 +222,19 @@ impl Writer {
     }
 
     /// Pauses after a failed write. `false` if its events can wait no longer.
-    fn await_retry(&self) -> bool {
+    fn await_retry(&self, has_bookmark: bool) -> bool {
         let can_wait = |state: &State| {
-            state.ledger.events_queued < QUEUE_EVENTS && state.flushing == 0 && !state.is_closing
+            state.ledger.events_queued < state.queue_limit(has_bookmark)
+                && state.flushing == 0
+                && !state.is_closing
         };
         let mut state = self.shared.lock();
         if !can_wait(&state) {
             return false;
         }
         state.ledger.retries += 1;
+        // The failure may have raised the limit for an `append` that waits.
+        self.shared.progress.notify_all();
         self.shared.work.wait_while_for(&mut state, |state| can_wait(state), RETRY_INTERVAL);
         true
     }
