@@ -30,6 +30,8 @@ pub struct Recorder {
     pending: Vec<(usize, Freeze)>,
     pub done: Vec<(usize, Recording)>,
     strip: Option<Strip>,
+    /// The chunks filled since [`Self::needs_orders`] last said so.
+    turns: usize,
 }
 
 fn stripper(formats: Formats) -> Strip {
@@ -55,7 +57,7 @@ impl Recorder {
     pub fn new(mib: usize, strip_by: Option<Formats>) -> Self {
         let (full, pending, done) = Default::default();
         let (most_full, strip) = ((mib << 20) / CHUNK_BYTES - 1, strip_by.map(stripper));
-        Self { full, most_full, open: Chunk::new(Vec::new()), pending, done, strip }
+        Self { full, most_full, open: Chunk::new(Vec::new()), pending, done, strip, turns: 0 }
     }
 
     #[inline]
@@ -72,6 +74,7 @@ impl Recorder {
 
     #[cold]
     fn turn(&mut self) {
+        self.turns += 1;
         // At a high rate the period does not fit, and half of the ring is kept for what came before.
         let middle = self.full.len().checked_sub(self.most_full / 2).and_then(|at| self.full.get(at));
         if let Some(middle) = middle.map(|chunk| chunk.earliest).filter(|_| self.full.len() >= self.most_full)
@@ -81,6 +84,13 @@ impl Recorder {
         let oldest = if self.full.len() >= self.most_full { self.full.pop_front() } else { None };
         let reused = oldest.and_then(|chunk| Arc::into_inner(chunk.bytes)).unwrap_or_default();
         self.full.push_back(std::mem::replace(&mut self.open, Chunk::new(reused)).close());
+    }
+
+    /// True each time that a quarter of the ring has been overwritten.
+    pub fn needs_orders(&mut self) -> bool {
+        let is_due = self.turns > self.most_full / 4;
+        self.turns = if is_due { 0 } else { self.turns };
+        is_due
     }
 
     pub fn order(&mut self, collector: usize, freeze: Freeze) {
@@ -108,6 +118,23 @@ impl Recorder {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn orders_are_needed_well_before_half_of_the_ring_is_overwritten() {
+        let (mut recorder, mut since_asked, mut asked) = (Recorder::new(2, None), 0, 0);
+        for time in (0..100_000).map(Timestamp) {
+            recorder.record(RecordedReport {
+                time,
+                sender: [192, 0, 2, 1].into(),
+                link: None,
+                payload: &[7; 228],
+            });
+            (since_asked, asked) =
+                if recorder.needs_orders() { (0, asked + 1) } else { (since_asked + 256, asked) };
+            assert!(since_asked <= (2 << 20) / 4 + 256);
+        }
+        assert_eq!(asked, 100_000 * 256 / (512 << 10));
+    }
 
     #[test]
     fn a_period_that_does_not_fit_is_cut_on_both_sides_of_its_cause() {

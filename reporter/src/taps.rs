@@ -40,6 +40,11 @@ impl Taps {
         self.is_active = self.recorder.is_some() || !self.filters.is_empty();
     }
 
+    /// Whether an order to freeze must be fetched now, or its cause may be overwritten first.
+    pub fn needs_orders(&mut self) -> bool {
+        self.recorder.as_mut().is_some_and(Recorder::needs_orders)
+    }
+
     /// The recordings whose period has passed, each with the collector that ordered it.
     pub fn take_recordings(&mut self, now: Timestamp) -> Vec<(usize, Recording)> {
         let take = |recorder: &mut Recorder| {

@@ -31,6 +31,7 @@ pub enum ControlEvent {
 }
 
 enum Command {
+    AskNow,
     Reconnect,
     Stop,
 }
@@ -94,6 +95,11 @@ impl ControlClient {
         }
     }
 
+    /// Sends the counts, and so fetches the orders, without waiting for their turn.
+    pub fn ask_now(&self) {
+        let _ = self.orders.try_send(Command::AskNow);
+    }
+
     pub fn reconnect(&self) {
         let _ = self.orders.try_send(Command::Reconnect);
     }
@@ -119,7 +125,7 @@ impl<F: Fn() -> Ledger> Link<F> {
         loop {
             let cause = match self.converse() {
                 Ok(Command::Stop) => return,
-                Ok(Command::Reconnect) => "it stopped confirming writes".to_owned(),
+                Ok(_) => "it stopped confirming writes".to_owned(),
                 Err(error) => error.to_string(),
             };
             let problem = format!("not connected to the collector at {}: {cause}", self.config.collector);
@@ -161,7 +167,8 @@ impl<F: Fn() -> Ledger> Link<F> {
             }
             outcome?;
             let is_reporter = matches!(self.hello, Request::Hello { role: Role::Reporter, .. });
-            order = self.await_command(if is_reporter { REPORT_EVERY } else { TRANSLATOR_REPORT_EVERY });
+            let period = if is_reporter { REPORT_EVERY } else { TRANSLATOR_REPORT_EVERY };
+            order = self.await_command(period).filter(|order| !matches!(order, Command::AskNow));
         }
     }
 

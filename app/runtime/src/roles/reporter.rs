@@ -6,7 +6,7 @@ use anyhow::Result;
 use hopscope_detect::EventSink;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::Ledger;
-use hopscope_net::ControlEvent;
+use hopscope_net::{ControlClient, ControlEvent};
 use hopscope_reporter::{Reporter, ReporterConfig};
 use hopscope_wire::control::{Reply, Role};
 
@@ -115,6 +115,9 @@ pub fn reporter(config: &Config, reloader: Reloader) -> Result<Ledger> {
             reporter.tick(clock);
             reports.audit_if_due(reporter);
             submit_recording(reporter, clock);
+        }
+        if reporter.taps.needs_orders() {
+            controls.iter().for_each(ControlClient::ask_now);
         }
         for uplink in uplinks.iter_mut() {
             uplink.send(reporter);
