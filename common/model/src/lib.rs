@@ -27,7 +27,6 @@ pub use blame::{
 };
 pub use cancel::{Cancellation, is_cancelled};
 pub use clock::{ClockStep, ClockWatch};
-pub use culprit::{Culprit, Culprits, MAX_CULPRITS, Share};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, parse_number};
 pub use flow::{FlowKey, FlowSummary};
