@@ -4,6 +4,8 @@
 #include "workspace.h"
 
 #define SCTP 132
+#define ROCE_PORT 4791
+#define BTH_LEN 12
 #define IPV6_FRAGMENT 44
 #define MAX_INNER_TAGS 4
 #define MAX_IPV6_EXTENSIONS 6
@@ -35,7 +37,7 @@ __noinline int parse_ipv6(struct workspace *w)
 		w->flow.src[word] = words[2 + word];
 		w->flow.dst[word] = words[6 + word];
 	}
-	w->flow.is_ipv6 = true;
+	w->flow.flags = IS_IPV6;
 	w->flow.protocol = ((__u8 *)words)[6];
 	w->has_transport = true;
 	w->at += IPV6_LEN;
@@ -81,6 +83,23 @@ static __always_inline int read_ports(struct workspace *w, __u8 protocol, __u32 
 	w->flow.src_port = ports >> 16;
 	w->flow.dst_port = ports;
 	return ACCEPTED;
+}
+
+static __always_inline bool is_roce(const struct workspace *w)
+{
+	return unlikely(w->flow.dst_port == ROCE_PORT) && w->flow.protocol == UDP;
+}
+
+// Adds the queue pair to a RoCEv2 flow, if a whole base transport header is at `w->payload_at`.
+static __always_inline void read_queue_pair(struct workspace *w)
+{
+	__u8 *bth = BYTES(w, w->payload_at);
+	__u32 qp = be32(bth + 4) & 0xffffff;
+	if (w->payload_at + BTH_LEN > w->end || bth[1] & 0xf || !qp)
+		return;
+	w->flow.flags |= HAS_QP;
+	w->flow.protocol = qp >> 16;
+	w->flow.dst_port = qp;
 }
 
 // Leaves `w->at` on the transport header.

@@ -73,6 +73,8 @@ __noinline int parse_report(struct workspace *w)
 		if (!w->has_local || (w->flags & (DROPPED | TRACKED)) == TRACKED)
 			return refusal;
 		w->has_stack = w->hop_count = w->has_holes = 0;
+	} else if (is_roce(w)) {
+		read_queue_pair(w);
 	}
 	if (!w->has_stack && !w->has_local)
 		return NO_TELEMETRY;

@@ -50,11 +50,14 @@ struct counters {
 	__u64 latencies_withheld, reports_unread;
 };
 
+// A queue pair implies the protocol and the destination port, and takes their places, so that no key grows.
+enum flow_flag { IS_IPV6 = 1, HAS_QP = 2 };
+
 // The addresses are in network order, and IPv4 uses the first word of each.
 struct flow_key {
 	__u32 src[4], dst[4];
 	__u16 src_port, dst_port, vlan;
-	__u8 protocol, is_ipv6;
+	__u8 protocol, flags;
 } __attribute__((aligned(8)));
 
 enum reason { QUIET, NEW, CHANGE, REFRESH, EXPIRED, START, END };

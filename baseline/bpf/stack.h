@@ -114,6 +114,7 @@ __noinline int parse_int_2(struct workspace *w)
 	}
 	if (saved == 1)
 		w->flow.dst_port = be16(shim + 2);
+	w->payload_at = saved == 2 ? end + UDP_LEN : end;
 	return saved == 2 ? read_ports(w, shim[3], end) : ACCEPTED;
 }
 
@@ -123,8 +124,9 @@ static __always_inline bool is_shim(struct workspace *w, __u32 at)
 	__u8 *shim = BYTES(w, at);
 	if (at + 5 > w->end)
 		return false;
+	// The middle of a RoCEv2 SEND begins alike, but its partition key sets bits that a shim reserves.
 	if (shim[0] == INT_MD)
-		return !shim[1] && shim[2] >= 3 && shim[4] >> 4 <= 1;
+		return !shim[1] && shim[2] >= 3 && (shim[4] >> 4 == 1 || (!(shim[4] >> 4) && !(shim[3] & 3 && is_roce(w))));
 	__u32 kind = shim[0] & 0xf3;
 	return (kind == INT_MD << 4 || kind == INT_MX << 4) && shim[1] >= 3 && shim[4] >> 4 == 2;
 }
@@ -144,6 +146,7 @@ static __always_inline bool find_shim(struct workspace *w)
 
 static __always_inline int parse_stack(struct workspace *w)
 {
+	w->payload_at = w->at + UDP_LEN;
 	if (!find_shim(w))
 		return ACCEPTED;
 	__u8 *shim = BYTES(w, w->at);
@@ -151,7 +154,8 @@ static __always_inline int parse_stack(struct workspace *w)
 		return parse_int_2(w);
 	__u32 len = 4 * shim[2] - 12;
 	w->stack_at = w->at + 12;
-	if (w->stack_at + len > w->end)
+	w->payload_at = w->stack_at + len;
+	if (w->payload_at > w->end)
 		return TRUNCATED;
 	// ONOS writes version 0 on the 1.0 layout, where the bits of 0.5's instruction count are zero.
 	return shim[4] >> 4 == 1 || !(shim[5] & 0x1f) ? parse_int_1_0(w, shim, len) : parse_int_0_5(w, len);

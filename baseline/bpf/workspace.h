@@ -47,7 +47,7 @@ struct workspace {
 
 	// Offsets into `bytes`: the part of the report that is yet to be parsed, and what follows the report.
 	__u32 at, end, next_report, datagram_len;
-	__u32 reporting_node, flags, starts_with_ethernet, has_transport, ip_at;
+	__u32 reporting_node, flags, starts_with_ethernet, has_transport, ip_at, payload_at;
 	__u32 has_local, local_at, drop_word;
 	__u32 has_stack, stack_at, stride, has_holes, has_halved_queue;
 	__u32 hop_count, stacked_count, hop_index, hole_at, is_path_named;

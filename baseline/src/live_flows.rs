@@ -29,8 +29,9 @@ impl LiveFlows {
         for (key, value) in entries.to("read the flow table")? {
             let state: FlowState = read(&value);
             let flow = self.summary(read::<shared::FlowKey>(&key).into(), &state);
-            // Flows that began in the same nanosecond are ordered by their ports.
-            let rank = u128::from(state.first_seen) << 32
+            // Flows that began in the same nanosecond are ordered by their ports and queue pairs.
+            let rank = u128::from(state.first_seen) << 64
+                | u128::from(flow.flow.qp().unwrap_or(0)) << 32
                 | u128::from(flow.flow.src_port()) << 16
                 | u128::from(flow.flow.dst_port());
             if before.is_none_or(|before| rank < before)

@@ -54,7 +54,7 @@ twins! {
         latencies_withheld: u64, reports_unread: u64,
     }
     FlowKey = "flow_key" {
-        src: [u8; 16], dst: [u8; 16], src_port: u16, dst_port: u16, vlan: u16, protocol: u8, is_ipv6: u8,
+        src: [u8; 16], dst: [u8; 16], src_port: u16, dst_port: u16, vlan: u16, protocol: u8, flags: u8,
     }
     Reading = "reading" { reason: u32, value: u32, previous: u32 }
     Step = "step" { node: u32, port: u32 }
@@ -115,13 +115,21 @@ impl From<SocketAddr> for Listen {
 impl From<FlowKey> for events::FlowKey {
     #[inline]
     fn from(key: FlowKey) -> Self {
-        let FlowKey { src, dst, src_port, dst_port, vlan, protocol, is_ipv6 } = key;
+        // `enum flow_flag`.
+        const IS_IPV6: u8 = 1;
+        const HAS_QP: u8 = 2;
+        let FlowKey { src, dst, src_port, dst_port, vlan, protocol, flags } = key;
+        let (protocol, dst_port, qp) = match flags & HAS_QP {
+            0 => (protocol, dst_port, 0),
+            _ => (17, events::ROCE_PORT, u32::from(protocol) << 16 | u32::from(dst_port)),
+        };
         let v4 = |[a, b, c, d, ..]: [u8; 16]| Ipv4Addr::new(a, b, c, d);
-        match is_ipv6 {
+        match flags & IS_IPV6 {
             0 => Self::v4(v4(src), v4(dst), protocol, src_port, dst_port),
             _ => Self::v6(src.into(), dst.into(), protocol, src_port, dst_port),
         }
         .with_vlan(vlan)
+        .with_qp(qp)
     }
 }
 

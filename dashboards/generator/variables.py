@@ -72,7 +72,9 @@ def flow() -> TextBoxVariable:
     return (
         TextBoxVariable("flow")
         .label("Flow")
-        .description("Any whole part of a flow, such as 10.1.2.3, :443 or udp 10.1.2.3:4000 > 10.2.1.9:80")
+        .description(
+            "Any whole part of a flow, such as 10.1.2.3, :443, qp 45 or udp 10.1.2.3:4000 > 10.2.1.9:80"
+        )
         .default_value("")
         .current(VariableOption(text="", value=""))
     )

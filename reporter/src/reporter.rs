@@ -126,24 +126,45 @@ impl Reporter {
 
     #[inline(always)]
     fn receive_if_usual(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
-        if let Some(report) = UsualReport::parse(datagram) {
-            let (index, format) = self.senders.look_up(sender, &self.formats);
-            if format.is_plain && self.meter.is_none() {
-                let account = self.senders.get_mut(index);
-                account.received += 1;
-                account.last_seen = time;
-                self.senders.note_sequence(index, report.source);
-                return self.take_usual_path(
-                    time,
-                    format,
-                    (report.flow, report.packet_len),
-                    report.hops,
-                    false,
-                    |formats| formats.get(format.index as usize).order_of_datagram(sender, datagram),
-                );
-            }
+        if let Some(report) = UsualReport::parse(datagram)
+            && self.take_if_plain(time, sender, datagram, report)
+        {
+            return;
         }
-        self.receive_any(CapturedReport { frame: 0, time, sender, payload: datagram, link: None })
+        self.receive_unusual(time, sender, datagram)
+    }
+
+    /// RoCEv2 has a third copy.
+    #[inline(never)]
+    fn receive_unusual(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
+        if !UsualReport::parse_roce(datagram)
+            .is_some_and(|report| self.take_if_plain(time, sender, datagram, report))
+        {
+            self.receive_any(CapturedReport { frame: 0, time, sender, payload: datagram, link: None })
+        }
+    }
+
+    /// Returns `false`, having done nothing, if the sender's reports cannot take the fast path.
+    #[inline(always)]
+    fn take_if_plain(
+        &mut self,
+        time: Timestamp,
+        sender: IpAddr,
+        datagram: &[u8],
+        report: UsualReport<'_>,
+    ) -> bool {
+        let (index, format) = self.senders.look_up(sender, &self.formats);
+        if !format.is_plain || self.meter.is_some() {
+            return false;
+        }
+        let account = self.senders.get_mut(index);
+        account.received += 1;
+        account.last_seen = time;
+        self.senders.note_sequence(index, report.source);
+        self.take_usual_path(time, format, (report.flow, report.packet_len), report.hops, false, |formats| {
+            formats.get(format.index as usize).order_of_datagram(sender, datagram)
+        });
+        true
     }
 
     /// The same for a report or a data packet.

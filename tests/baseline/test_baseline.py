@@ -27,6 +27,7 @@ from telemetry import write
 from test_captures import NAMES
 from test_detection import detect_flags, traffic
 from test_queue_episodes import HEADERS, ORDERS, capture_in_order
+from test_queue_pairs import WITH_A_QUEUE_PAIR, WITHOUT_ONE
 from test_time_units import clock_in_header_alone, keep_sending, live_latencies, stacked
 from xdp_link import start_baseline, xdp_link
 
@@ -84,6 +85,11 @@ def test_a_workload_gives_the_same_events_and_every_figure(workload):
     for side in ["xdp", "pipeline"]:
         assert figures[f"{side}_memory_bytes"] > 2**20
         assert figures[f"{side}_delay_ms"]["events"] > 0
+
+
+def test_both_find_the_same_queue_pairs(tmp_path):
+    reports = [*WITH_A_QUEUE_PAIR.values(), *WITHOUT_ONE.values()]
+    assert_same_events(compare(capture_of(tmp_path / "pairs.pcap", reports)))
 
 
 def test_events_that_one_side_misses_are_counted(tmp_path):

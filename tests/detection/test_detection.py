@@ -3,6 +3,7 @@
 import json
 import random
 from collections import defaultdict
+from dataclasses import replace
 
 import jsonschema
 import pytest
@@ -43,6 +44,8 @@ def traffic(seed):
             else (f"10.0.0.{number % 8}", "10.0.9.9")
         )
         flow = Flow(*addresses, chance.choice([6, 17]), 4000 + number, 80, chance.choice([None, 42]))
+        if number % 4 == 2 or number == 8:
+            flow = replace(flow, protocol=17, src_port=4000, dst_port=4791, qp=1 + 0x10101 * number)
         length = [1, 3, 5, 9, 16][number % 5]
         paths = [chance.sample(range(1, 21), length), chance.sample(range(1, 21), chance.choice([length, 4]))]
         flows[flow] = (chance.choice(["0.5", "1.0", "2.0"]), paths)

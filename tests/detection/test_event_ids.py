@@ -35,15 +35,15 @@ class Digest:
 
     def flow(self, flow):
         source, destination = ip_address(flow["src_ip"]), ip_address(flow["dst_ip"])
-        is_ipv6, vni = source.version == 6, flow.get("vni", -1) + 1
+        is_ipv6, overlay = source.version == 6, flow.get("qp", 0) << 40 | flow.get("vni", -1) + 1
         words = [int(source) << 32 | int(destination), 0, 0, 0]
         if is_ipv6:
             words = [*divmod(int(source), 2**64), *divmod(int(destination), 2**64)]
         ports = flow["src_port"] << 48 | flow["dst_port"] << 32
         self.block(ports | flow.get("vlan", 0) << 16 | flow["protocol"] << 8 | is_ipv6, words[0])
-        if is_ipv6 or vni:
+        if is_ipv6 or overlay:
             self.block(words[2], words[1])
-            self.block(vni, words[3])
+            self.block(overlay, words[3])
 
     def path(self, event, prefix=""):
         nodes = event[f"{prefix}path"]

@@ -17,6 +17,7 @@ class Flow:
     src_port: int = 4000
     dst_port: int = 80
     vlan: int | None = None
+    qp: int | None = None
 
     def fields(self):
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -82,9 +83,19 @@ def _udp(src_port, dst_port, payload):
     return struct.pack("!HHHH", src_port, dst_port, 8 + len(payload), 0) + payload
 
 
+def bth(qp, psn=0, opcode=0x0A):
+    """RoCEv2's base transport header, of a WRITE unless another opcode is given."""
+    return struct.pack("!BxHII", opcode, 0xFFFF, qp, psn % 2**24)
+
+
+def _payload(flow):
+    """A datagram, whose sequence number means nothing."""
+    return bth(flow.qp, opcode=0x64) if flow.qp else b""
+
+
 def report(flow, hops, version="1.0", sequence=0, clock=0):
     """A UDP payload: Report 0.5 around INT 0.5, 1.0 around 1.0, or 2.0 around 2.1."""
-    telemetry = _int(flow, hops, version)
+    telemetry = _int(flow, hops, version) + _payload(flow)
     if flow.protocol == 6:
         transport = struct.pack("!HH8xB7x", flow.src_port, flow.dst_port, 0x50) + telemetry
     else:
@@ -100,7 +111,7 @@ def report(flow, hops, version="1.0", sequence=0, clock=0):
 
 
 def drop_report(flow, node, port, queue, code):
-    packet = ip_packet(flow.src_ip, flow.dst_ip, 17, _udp(flow.src_port, flow.dst_port, b""))
+    packet = ip_packet(flow.src_ip, flow.dst_ip, 17, _udp(flow.src_port, flow.dst_port, _payload(flow)))
     return struct.pack("!IIIIHHBBxx", 0x16110100, node, 0, 0, 7, port, queue, code) + _ethernet(*packet)
 
 

@@ -49,7 +49,7 @@ export const protocol = (number) => PROTOCOLS[number] ?? `proto${number}`;
 export const endpoint = (address, port) => (address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`);
 
 export function flowText(flow) {
-  const tenant = ["vlan", "vni"].filter((field) => field in flow).map((field) => ` ${field} ${flow[field]}`);
+  const tenant = ["vlan", "vni", "qp"].filter((field) => field in flow).map((field) => ` ${field} ${flow[field]}`);
   const ends = `${endpoint(flow.src_ip, flow.src_port)} → ${endpoint(flow.dst_ip, flow.dst_port)}`;
   return `${protocol(flow.protocol)} ${ends}${tenant.join("")}`;
 }

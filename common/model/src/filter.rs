@@ -7,7 +7,8 @@ use std::str::FromStr;
 use ipnet::IpNet;
 
 use crate::{
-    EventId, EventQuery, EventType, FlowFilter, Reason, Span, Timestamp, parse_prefix, parse_protocol,
+    EventId, EventQuery, EventType, FlowFilter, MAX_QP, Reason, Span, Timestamp, parse_prefix,
+    parse_protocol, parse_qp,
 };
 
 /// What a set of filters selects from.
@@ -113,6 +114,11 @@ filters! {
         help: "The flow's IP protocol: tcp, udp, icmp, icmpv6, sctp or a number",
         listings: [Flows, Events, Why, Incidents, Paths, Packets, Traffic, Watch],
     }
+    qp: u32 {
+        name: "qp", label: "Queue pair", value_name: "QP", kind: FilterKind::Number(MAX_QP), parse: parse_qp,
+        help: "The destination queue pair of a RoCEv2 flow, such as 45 or 0x2d, or 0 for flows without one",
+        listings: [Flows, Events, Why, Incidents, Paths, Packets, Traffic, Watch],
+    }
     vlan: u16 {
         name: "vlan", label: "VLAN", value_name: "ID", kind: U16, parse: parse_number,
         help: "The flow's VLAN, or 0 for flows without one",
@@ -197,9 +203,9 @@ impl Filters {
     }
 
     pub fn flow_filter(&self, now: Timestamp) -> FlowFilter {
-        let Self { src_ip, dst_ip, src_port, dst_port, protocol, node, since, .. } = *self;
+        let Self { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, since, .. } = *self;
         let since = since.map(|since| since.resolve(now));
-        FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, node, since }
+        FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, since }
     }
 
     pub fn event_query(&self, now: Timestamp) -> EventQuery {
@@ -232,7 +238,7 @@ impl Filters {
 
 impl From<&EventQuery> for Filters {
     fn from(query: &EventQuery) -> Self {
-        let FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, node, since } = query.filter;
+        let FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, since } = query.filter;
         Self {
             egress_port: query.egress_port,
             queue_id: query.queue_id,
@@ -240,7 +246,7 @@ impl From<&EventQuery> for Filters {
             reasons: (!query.reasons.is_empty()).then(|| NameList(query.reasons.clone())),
             since: since.map(When::At),
             until: query.until.map(When::At),
-            ..Self { src_ip, dst_ip, src_port, dst_port, protocol, node, ..Self::default() }
+            ..Self { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, ..Self::default() }
         }
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::path_column::PathColumn;
 use crate::{Path, PathHop, Timestamp, hole_at};
 
-/// A 5-tuple, with the VLAN and VNI where present so that tenants do not merge.
+/// A 5-tuple, with the VLAN and VNI where present so that tenants do not merge, and RoCEv2's queue pair.
 // Held as whole words, which makes building, hashing and comparing one a few instructions.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "FlowJson", try_from = "FlowJson")]
@@ -20,11 +20,18 @@ pub struct FlowKey {
     addresses: [u64; 4],
     /// Source port, destination port, VLAN, protocol, family.
     transport: u64,
-    /// The VNI plus one, or zero.
+    /// The queue pair in the top 24 bits, and below it the VNI plus one. Each is zero if there is none.
     overlay: u64,
 }
 
 const IPV6: u64 = 1;
+const QP_SHIFT: u32 = 40;
+const VNI_BITS: u64 = (1 << QP_SHIFT) - 1;
+
+/// RoCEv2's UDP port.
+pub const ROCE_PORT: u16 = 4791;
+/// The highest number of a queue pair.
+pub const MAX_QP: u32 = 0xff_ffff;
 
 #[inline]
 fn transport(protocol: u8, src_port: u16, dst_port: u16) -> u64 {
@@ -73,8 +80,26 @@ impl FlowKey {
 
     #[inline]
     pub fn with_vni(mut self, vni: Option<u32>) -> Self {
-        self.overlay = vni.map_or(0, |vni| u64::from(vni) + 1);
+        self.overlay = self.overlay & !VNI_BITS | vni.map_or(0, |vni| u64::from(vni) + 1);
         self
+    }
+
+    /// RoCEv2 has no queue pair 0, so that means none. A flow that is not RoCEv2 gets none.
+    #[inline]
+    pub fn with_qp(mut self, qp: u32) -> Self {
+        self.overlay = self.overlay & VNI_BITS | if self.is_roce() { u64::from(qp) << QP_SHIFT } else { 0 };
+        self
+    }
+
+    /// The same for all of a queue pair's flows, since a sender may vary its source port to spread its packets.
+    #[inline]
+    pub fn queue_pair(self) -> Self {
+        if self.qp().is_some() { self.with_transport(self.protocol(), 0, self.dst_port()) } else { self }
+    }
+
+    #[inline]
+    pub fn is_roce(&self) -> bool {
+        (self.dst_port(), self.protocol()) == (ROCE_PORT, 17)
     }
 
     /// The addresses, the transport and the overlay, as an event's ID is made from them.
@@ -131,7 +156,13 @@ impl FlowKey {
 
     #[inline]
     pub fn vni(&self) -> Option<u32> {
-        self.overlay.checked_sub(1).map(|vni| vni as u32)
+        (self.overlay & VNI_BITS).checked_sub(1).map(|vni| vni as u32)
+    }
+
+    /// The destination's queue pair.
+    #[inline]
+    pub fn qp(&self) -> Option<u32> {
+        Some((self.overlay >> QP_SHIFT) as u32).filter(|qp| *qp != 0)
     }
 }
 
@@ -160,7 +191,10 @@ impl fmt::Display for FlowKey {
         if let Some(vlan) = self.vlan() {
             write!(f, " vlan {vlan}")?;
         }
-        self.vni().map_or(Ok(()), |vni| write!(f, " vni {vni}"))
+        if let Some(vni) = self.vni() {
+            write!(f, " vni {vni}")?;
+        }
+        self.qp().map_or(Ok(()), |qp| write!(f, " qp {qp}"))
     }
 }
 
@@ -189,6 +223,10 @@ struct FlowJson {
     /// The VNI of its tunnel.
     #[serde(skip_serializing_if = "Option::is_none")]
     vni: Option<u32>,
+    /// The destination queue pair of RoCEv2, if the reports reach the header that names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_QP))]
+    qp: Option<u32>,
 }
 
 impl From<FlowKey> for FlowJson {
@@ -202,6 +240,7 @@ impl From<FlowKey> for FlowJson {
             dst_port: flow.dst_port(),
             vlan: flow.vlan(),
             vni: flow.vni(),
+            qp: flow.qp(),
         }
     }
 }
@@ -211,7 +250,12 @@ impl TryFrom<FlowJson> for FlowKey {
     fn try_from(json: FlowJson) -> Result<Self, Self::Error> {
         let flow = Self::new(json.src_ip, json.dst_ip, json.protocol, json.src_port, json.dst_port);
         let flow = flow.ok_or("a flow's addresses are of two families")?;
-        Ok(flow.with_vlan(json.vlan.unwrap_or(0)).with_vni(json.vni))
+        let flow = flow.with_vlan(json.vlan.unwrap_or(0)).with_vni(json.vni).with_qp(json.qp.unwrap_or(0));
+        if flow.qp() == json.qp {
+            Ok(flow)
+        } else {
+            Err("a qp is 1 to 16777215, and only UDP to port 4791 has one")
+        }
     }
 }
 
@@ -280,5 +324,19 @@ mod tests {
         assert_ne!(plain, plain.with_vlan(42));
         assert_ne!(plain, plain.with_vni(Some(0)));
         assert_eq!(plain, plain.with_vlan(0));
+    }
+
+    #[test]
+    fn only_rocev2_has_a_queue_pair_and_it_leaves_the_vni_alone() {
+        let to = |port| FlowKey::v4([10, 0, 0, 1].into(), [10, 0, 0, 2].into(), 17, 9, port);
+        let flow = to(ROCE_PORT).with_qp(MAX_QP).with_vni(Some(u32::MAX));
+        assert_eq!(flow.to_string(), "udp 10.0.0.1:9 > 10.0.0.2:4791 vni 4294967295 qp 16777215");
+        assert_eq!(flow.with_qp(0).with_vni(None), to(ROCE_PORT));
+        assert_eq!(to(80).with_qp(7), to(80));
+        let json = serde_json::to_string(&flow).unwrap();
+        assert_eq!(serde_json::from_str::<FlowKey>(&json).unwrap(), flow);
+        for (good, bad) in [("4791", "80"), ("16777215", "16777216")] {
+            assert!(serde_json::from_str::<FlowKey>(&json.replace(good, bad)).is_err());
+        }
     }
 }

@@ -29,7 +29,7 @@ pub use cancel::{Cancellation, is_cancelled};
 pub use clock::{ClockStep, ClockWatch};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, parse_number};
-pub use flow::{FlowKey, FlowSummary};
+pub use flow::{FlowKey, FlowSummary, MAX_QP, ROCE_PORT};
 pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
 pub use ongoing::{CongestionSoFar, OngoingCongestion};
@@ -38,7 +38,7 @@ pub use path_set::{DeadLink, Edge, FlowSets, MAX_MEMBERS, Member, PathSet, SetId
 pub use prefetch::prefetch;
 pub use query::{
     EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,
-    parse_protocol,
+    parse_protocol, parse_qp,
 };
 pub use retention::{RetentionClock, SkippedTime};
 pub use time::{Span, Timestamp};

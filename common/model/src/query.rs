@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Body, Event, EventType, FlowKey, FlowSummary, PathHop, Reason, Timestamp};
+use crate::{Body, Event, EventType, FlowKey, FlowSummary, MAX_QP, PathHop, Reason, Timestamp};
 
 /// The most items that one request returns.
 pub const MAX_PAGE: usize = 1000;
@@ -27,6 +27,8 @@ pub struct FlowFilter {
     pub src_port: Option<u16>,
     pub dst_port: Option<u16>,
     pub protocol: Option<u8>,
+    /// 0 is for flows without one.
+    pub qp: Option<u32>,
     pub node: Option<u32>,
     pub since: Option<Timestamp>,
 }
@@ -44,19 +46,21 @@ pub struct EventQuery {
 }
 
 impl FlowFilter {
-    /// Whether any condition is about the 5-tuple.
+    /// Whether any condition is about the 5-tuple or the queue pair.
     pub fn selects_flows(&self) -> bool {
         self.src_ip.is_some()
             || self.dst_ip.is_some()
             || self.src_port.is_some()
             || self.dst_port.is_some()
             || self.protocol.is_some()
+            || self.qp.is_some()
     }
 
     pub fn matches_key(&self, flow: &FlowKey) -> bool {
         self.src_port.is_none_or(|port| port == flow.src_port())
             && self.dst_port.is_none_or(|port| port == flow.dst_port())
             && self.protocol.is_none_or(|protocol| protocol == flow.protocol())
+            && self.qp.is_none_or(|qp| qp == flow.qp().unwrap_or(0))
             && self.src_ip.is_none_or(|prefix| prefix.contains(&flow.src_ip()))
             && self.dst_ip.is_none_or(|prefix| prefix.contains(&flow.dst_ip()))
     }
@@ -138,6 +142,15 @@ pub fn parse_protocol(text: &str) -> Result<u8, String> {
             number.parse().map_err(|_| format!("`{text}` is not tcp, udp, icmp, icmpv6, sctp or 0 to 255"))
         }
     }
+}
+
+/// In decimal, or in hexadecimal as Wireshark and the RDMA tools show it.
+pub fn parse_qp(text: &str) -> Result<u32, String> {
+    let digits = text.trim().to_ascii_lowercase();
+    let qp = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u32::from_str_radix(hex, 16));
+    (qp.ok().filter(|qp| *qp <= MAX_QP)).ok_or_else(|| {
+        format!("`{text}` is not a queue pair: give 0 to {MAX_QP}, or hexadecimal such as 0x2d")
+    })
 }
 
 #[cfg(test)]

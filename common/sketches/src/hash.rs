@@ -53,6 +53,7 @@ impl FlowHash {
         let transport = u64::from(flow.src_port()) << 48
             | u64::from(flow.dst_port()) << 32
             | u64::from(flow.protocol()) << 8;
+        let transport = transport ^ u64::from(flow.qp().unwrap_or(0)).wrapping_mul(SCRAMBLE);
         Self {
             source: mix(src ^ tenant),
             pair: mix(ends),

@@ -176,6 +176,12 @@ impl<'a> IpPacket<'a> {
         if self.flow.is_ipv6() { (self.bytes[0] & 0xf) << 2 | self.bytes[1] >> 6 } else { self.bytes[1] >> 2 }
     }
 
+    /// Whether a switch has set its ECN field to "congestion experienced".
+    #[inline(always)]
+    pub fn is_marked(&self) -> bool {
+        (if self.flow.is_ipv6() { self.bytes[1] >> 4 } else { self.bytes[1] }) & 3 == 3
+    }
+
     /// IPv4's time to live, or IPv6's hop limit.
     pub fn hop_limit(&self) -> u8 {
         self.bytes[if self.flow.is_ipv6() { 7 } else { 8 }]

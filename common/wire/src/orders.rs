@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
-use hopscope_model::{FlowFilter, Timestamp, parse_prefix, parse_protocol};
+use hopscope_model::{FlowFilter, MAX_QP, Timestamp, parse_prefix, parse_protocol, parse_qp};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -50,6 +50,10 @@ pub struct Watch {
     #[serde(deserialize_with = "protocol", skip_serializing_if = "Option::is_none")]
     #[schemars(extend("type" = ["integer", "string"]))]
     pub protocol: Option<u8>,
+    /// The destination queue pair of RoCEv2, or 0 for flows without one.
+    #[serde(deserialize_with = "qp", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = MAX_QP))]
+    pub qp: Option<u32>,
 }
 
 fn prefix<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IpNet>, D::Error> {
@@ -72,15 +76,20 @@ fn protocol<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u8>, D:
     }
 }
 
+fn qp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    let given = Option::<u64>::deserialize(deserializer)?;
+    given.map(|qp| parse_qp(&qp.to_string()).map_err(de::Error::custom)).transpose()
+}
+
 impl Watch {
     pub fn of(name: String, filter: &FlowFilter) -> Self {
-        let FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, .. } = *filter;
-        Self { name, src_ip, dst_ip, src_port, dst_port, protocol }
+        let FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, .. } = *filter;
+        Self { name, src_ip, dst_ip, src_port, dst_port, protocol, qp }
     }
 
     pub fn filter(&self) -> FlowFilter {
-        let Self { src_ip, dst_ip, src_port, dst_port, protocol, .. } = *self;
-        FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, ..FlowFilter::default() }
+        let Self { src_ip, dst_ip, src_port, dst_port, protocol, qp, .. } = *self;
+        FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, ..FlowFilter::default() }
     }
 
     /// Such as `dst_ip=10.0.0.0/8,dst_port=80`.
@@ -91,6 +100,7 @@ impl Watch {
             self.src_port.map(|it| format!("src_port={it}")),
             self.dst_port.map(|it| format!("dst_port={it}")),
             self.protocol.map(|it| format!("protocol={it}")),
+            self.qp.map(|it| format!("qp={it}")),
         ];
         shown.into_iter().flatten().collect::<Vec<_>>().join(",")
     }
@@ -98,9 +108,8 @@ impl Watch {
     /// One without a name is named after its conditions.
     pub fn checked(self) -> Result<Self, String> {
         if !self.filter().selects_flows() {
-            return Err(
-                "a watch needs at least one of src_ip, dst_ip, src_port, dst_port and protocol".to_owned()
-            );
+            return Err("a watch needs at least one of src_ip, dst_ip, src_port, dst_port, protocol and qp"
+                .to_owned());
         }
         if self.name.chars().count() > MAX_NAME_CHARS || self.name.contains(char::is_control) {
             return Err(format!("a watch's name must be one line of at most {MAX_NAME_CHARS} characters"));

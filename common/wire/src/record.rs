@@ -5,16 +5,19 @@ use std::net::IpAddr;
 use std::num::NonZeroU32;
 
 use hopscope_detect::FlowSample;
-use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, Timestamp, hole_at};
+use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, ROCE_PORT, Timestamp, hole_at};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
 use crate::detail::{CountLine, Counted, PacketStamps};
 use crate::dta::Origin;
+use crate::frame::UDP;
 
 const KEY_IPV4: u8 = 0x04;
 const KEY_IPV6: u8 = 0x06;
 const KEY_HAS_VNI: u8 = 0x10;
 const KEY_PORT: u8 = 0x20;
+/// It implies the protocol and the destination port, so the queue pair takes their places and no key grows.
+const KEY_HAS_QP: u8 = 0x40;
 const PORT_KEY_LEN: usize = 8;
 pub const MAX_KEY_LEN: usize = 44;
 const HEADER_LEN: usize = 20;
@@ -117,8 +120,12 @@ fn flow_key_len(flow: &FlowKey) -> usize {
 #[inline(always)]
 fn put_flow_key(writer: &mut Writer<'_>, flow: &FlowKey) {
     let key_type = (if flow.is_ipv6() { KEY_IPV6 } else { KEY_IPV4 }) | flow.vni().map_or(0, |_| KEY_HAS_VNI);
-    let first = u32::from_be_bytes([key_type, flow.protocol(), 0, 0]) | u32::from(flow.vlan().unwrap_or(0));
-    let ports = u32::from(flow.src_port()) << 16 | u32::from(flow.dst_port());
+    let (key_type, protocol, dst_port) = match flow.qp() {
+        None => (key_type, flow.protocol(), flow.dst_port()),
+        Some(qp) => (key_type | KEY_HAS_QP, (qp >> 16) as u8, qp as u16),
+    };
+    let first = u32::from_be_bytes([key_type, protocol, 0, 0]) | u32::from(flow.vlan().unwrap_or(0));
+    let ports = u32::from(flow.src_port()) << 16 | u32::from(dst_port);
     match (flow.src_ip(), flow.dst_ip()) {
         (IpAddr::V4(src), IpAddr::V4(dst)) => {
             let words = [first, src.to_bits(), dst.to_bits(), ports];
@@ -148,13 +155,19 @@ pub fn encode_flow_key<'a>(flow: &FlowKey, buffer: &'a mut [u8; MAX_KEY_LEN]) ->
 #[inline]
 pub fn parse_flow_key(bytes: &[u8]) -> Option<FlowKey> {
     let [key_type, protocol] = array(bytes, 0)?;
-    let (flow, ports_at) = match key_type & !KEY_HAS_VNI {
+    let (flow, ports_at) = match key_type & !(KEY_HAS_VNI | KEY_HAS_QP) {
         KEY_IPV4 => (FlowKey::v4(array::<4>(bytes, 4)?.into(), array::<4>(bytes, 8)?.into(), 0, 0, 0), 12),
         KEY_IPV6 => (FlowKey::v6(array::<16>(bytes, 4)?.into(), array::<16>(bytes, 20)?.into(), 0, 0, 0), 36),
         _ => return None,
     };
     let vni = if key_type & KEY_HAS_VNI == 0 { None } else { Some(be32(bytes, ports_at + 4)? & 0xff_ffff) };
-    let flow = flow.with_transport(protocol, be16(bytes, ports_at)?, be16(bytes, ports_at + 2)?);
+    let (src_port, dst_port) = (be16(bytes, ports_at)?, be16(bytes, ports_at + 2)?);
+    let flow = match key_type & KEY_HAS_QP {
+        0 => flow.with_transport(protocol, src_port, dst_port),
+        _ => flow
+            .with_transport(UDP, src_port, ROCE_PORT)
+            .with_qp(u32::from(protocol) << 16 | u32::from(dst_port)),
+    };
     Some(flow.with_vlan(be16(bytes, 2)?).with_vni(vni))
 }
 
@@ -475,6 +488,7 @@ mod tests {
         for content in [
             Content::Path { flow: ipv6, sample },
             Content::Expired { flow: ipv4(), sample },
+            Content::Path { flow: ipv6.with_transport(UDP, 1, ROCE_PORT).with_qp(0xab_cdef), sample },
             Content::Drop { flow: ipv6, queue, code: 71 },
             Content::Queue {
                 queue,

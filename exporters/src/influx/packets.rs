@@ -18,7 +18,8 @@ pub fn deliverer(url: &str, config: &InfluxConfig, collector: &str) -> Deliver {
     Box::new(move |packets| {
         lines.clear();
         for packet in packets {
-            let lane = usize::from(packet.flow.src_port() ^ packet.flow.dst_port()) % LANES;
+            let flow = &packet.flow;
+            let lane = usize::from(flow.src_port() ^ flow.dst_port() ^ flow.qp().unwrap_or(0) as u16) % LANES;
             let is_taken = latest[lane].checked_sub(packet.time.0).is_some_and(|behind| behind < MOVE_WITHIN);
             latest[lane] = if is_taken { latest[lane] + 1 } else { packet.time.0 };
             write_packet(lines.begin("packet").tag("lane", Some(lane)), packet);

@@ -122,7 +122,8 @@ pub fn write_flow(lines: &mut Lines, flow: &FlowKey) {
         .integer("src_port", flow.src_port())
         .integer("dst_port", flow.dst_port())
         .integer_if_known("vlan", flow.vlan())
-        .integer_if_known("vni", flow.vni());
+        .integer_if_known("vni", flow.vni())
+        .integer_if_known("qp", flow.qp());
 }
 
 fn write_path(lines: &mut Lines, [nodes, ports]: [&str; 2], path: &[PathHop]) {

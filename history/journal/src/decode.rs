@@ -10,9 +10,9 @@ use hopscope_model::{
 };
 
 use crate::row::{
-    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_CONGESTION, HAS_EVIDENCE, HAS_OFFSET, HAS_PREVIOUS,
-    HAS_PREVIOUS_SET, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_EVENTS, SAME_FLOW, all_kinds, kind,
-    reason_code,
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_QP, FLOW_VLAN, FLOW_VNI, HAS_CONGESTION, HAS_EVIDENCE, HAS_OFFSET,
+    HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_EVENTS, SAME_FLOW, all_kinds,
+    kind, reason_code,
 };
 use crate::{Entry, TimeOffset};
 
@@ -181,7 +181,8 @@ impl Decoder<'_> {
         let (src_port, dst_port) = (u16::from_le_bytes(self.bytes()?), u16::from_le_bytes(self.bytes()?));
         let vlan = if flags & FLOW_VLAN == 0 { 0 } else { self.number()? };
         let vni = if flags & FLOW_VNI == 0 { None } else { Some(self.number()?) };
-        Some(addresses.with_transport(protocol, src_port, dst_port).with_vlan(vlan).with_vni(vni))
+        let qp = if flags & FLOW_QP == 0 { 0 } else { self.number()? };
+        Some(addresses.with_transport(protocol, src_port, dst_port).with_vlan(vlan).with_vni(vni).with_qp(qp))
     }
 
     fn path(&mut self) -> Option<Path> {

@@ -9,9 +9,9 @@ use hopscope_model::{
 
 use crate::TimeOffset;
 use crate::row::{
-    CULPRITS_SHIFT, FLOW_IPV6, FLOW_VLAN, FLOW_VNI, HAS_CONGESTION, HAS_EVIDENCE, HAS_OFFSET, HAS_PREVIOUS,
-    HAS_PREVIOUS_SET, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_BYTES, ROW_EVENTS, Row, SAME_FLOW, kind,
-    reason_code,
+    CULPRITS_SHIFT, FLOW_IPV6, FLOW_QP, FLOW_VLAN, FLOW_VNI, HAS_CONGESTION, HAS_EVIDENCE, HAS_OFFSET,
+    HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_BYTES, ROW_EVENTS, Row,
+    SAME_FLOW, kind, reason_code,
 };
 
 /// Serial, time and flow are written relative to the event before, within one row.
@@ -180,7 +180,8 @@ impl RowEncoder {
     fn flow(&mut self, flow: &FlowKey) {
         let flags = if flow.is_ipv6() { FLOW_IPV6 } else { 0 }
             | flow.vlan().map_or(0, |_| FLOW_VLAN)
-            | flow.vni().map_or(0, |_| FLOW_VNI);
+            | flow.vni().map_or(0, |_| FLOW_VNI)
+            | flow.qp().map_or(0, |_| FLOW_QP);
         self.bytes([flags, flow.protocol()]);
         self.address(flow.src_ip());
         self.address(flow.dst_ip());
@@ -191,6 +192,9 @@ impl RowEncoder {
         }
         if let Some(vni) = flow.vni() {
             self.number(vni);
+        }
+        if let Some(qp) = flow.qp() {
+            self.number(qp);
         }
     }
 

@@ -28,6 +28,8 @@ pub const HOP_HAS_PORT: u8 = 0x80;
 pub const FLOW_IPV6: u8 = 1;
 pub const FLOW_VLAN: u8 = 2;
 pub const FLOW_VNI: u8 = 4;
+/// Since format 3.
+pub const FLOW_QP: u8 = 8;
 
 /// Since format 2, the number that counts a congestion event's flows counts its culprits from this bit up.
 pub const CULPRITS_SHIFT: u32 = 16;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use hopscope_model::{FlowKey, Timestamp, prefetch};
-use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
+use hopscope_wire::frame::{IpPacket, Link, UDP_LEN, UdpDatagram};
+use hopscope_wire::roce::Bth;
 
 use super::format::{Fault, Format};
 use super::window::Window;
@@ -42,7 +43,9 @@ impl<'a> Frame<'a> {
         let packet = IpPacket::parse(self.link?, self.bytes).ok()?;
         // A sender that leaves segmentation to its NIC may leave the length to it too.
         let len = if packet.stated_len() == 0 { self.bytes.len() as u32 } else { packet.stated_len().into() };
-        Some((packet.flow_with_ports().unwrap_or(packet.flow), len))
+        let flow = packet.flow_with_ports().unwrap_or(packet.flow);
+        let bth = packet.transport.and_then(|transport| Bth::parse(&flow, transport.get(UDP_LEN..)?));
+        Some((bth.map_or(flow, |bth| flow.with_qp(bth.qp)), len))
     }
 }
 

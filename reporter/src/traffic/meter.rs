@@ -54,6 +54,10 @@ fn increment(outbox: &mut Outbox, store: CounterStore, key: &[u8], volume: Volum
 
 fn increment_flow(outbox: &mut Outbox, flow: &FlowKey, volume: Volume) {
     increment(outbox, CounterStore::Flows, encode_flow_key(flow, &mut [0; MAX_KEY_LEN]), volume);
+    // Counters cannot be listed, so the sum of a 5-tuple's queue pairs needs one of its own.
+    if flow.qp().is_some() {
+        increment_flow(outbox, &flow.with_qp(0), volume);
+    }
 }
 
 impl Flows {

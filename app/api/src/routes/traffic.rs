@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use hopscope_model::{FlowKey, Listing, Page, parse_number, parse_protocol};
+use hopscope_model::{FlowKey, Listing, Page, parse_number, parse_protocol, parse_qp};
 use hopscope_sketches::{Basis, HeavyChange, Rank, Summary, Superspreader, TrafficReport, Volume};
 use hopscope_wire::memory::{CounterStore, MAX_COPIES};
 use hopscope_wire::record::MAX_KEY_LEN;
@@ -29,6 +29,7 @@ const ONE_FLOW: &[Parameter] = &[
     Parameter::required::<String>("protocol", "The IP protocol's name or number"),
     Parameter::optional::<u16>("vlan", "The flow's VLAN, if it has one"),
     Parameter::optional::<u32>("vni", "The flow's VNI, if it has one"),
+    Parameter::optional::<u32>("qp", "One of its RoCEv2 queue pairs. Without it, the totals are of them all"),
 ];
 const ONE_COUNTER: &[Parameter] = &[
     Parameter { is_required: true, ..KEY },
@@ -131,6 +132,11 @@ async fn flow(context: Context, mut given: Parameters) -> ApiResult<FlowTotals> 
         .ok_or_else(|| bad("dst_ip: it is not of the same family as src_ip"))?
         .with_vlan(given.take("vlan", parse_number)?.unwrap_or(0))
         .with_vni(given.take("vni", parse_number)?);
+    let qp = given.take("qp", parse_qp)?.unwrap_or(0);
+    if qp != 0 && !flow.is_roce() {
+        return Err(bad("qp: only UDP to port 4791 has queue pairs"));
+    }
+    let flow = flow.with_qp(qp);
     given.finish()?;
     let traffic = context.blocking(|appliance| appliance.traffic()).await?;
     let counters = traffic.counters(CounterStore::Flows);

@@ -90,11 +90,12 @@ function troubles({ congestion, drops }) {
 
 export function flow(parameters, signal) {
   if (!TUPLE.every((field) => field in parameters)) return incomplete("Flow", `The address of a flow needs ${TUPLE.join(", ")}.`);
-  const filter = pick(parameters, TUPLE);
-  const identity = pick(parameters, [...TUPLE, "vlan", "vni"]);
+  const filter = pick(parameters, [...TUPLE, "qp"]);
+  const identity = pick(parameters, [...TUPLE, "vlan", "vni", "qp"]);
   const title = flowText(identity).replace(/^proto(?=\D)/, "");
-  const isSameTuple = (other) => spelling(other) === spelling(identity);
-  // The API filters by 5-tuple alone, which tenants may share.
+  // An address that names no queue pair stands for all those of its 5-tuple.
+  const isSameTuple = (other) => spelling(other) === spelling(identity) && (!("qp" in identity) || (other.qp ?? 0) === Number(identity.qp));
+  // The API does not filter by tenant, and tenants may share a 5-tuple.
   const isSameTenant = (other) => ["vlan", "vni"].every((field) => String(other[field]) === String(identity[field]));
   const isOurs = (event) => isSameTenant(event.flow);
   const listsUs = ({ flows }) => flows.some((other) => isSameTuple(other) && isSameTenant(other));

@@ -8,7 +8,8 @@ import { store } from "../store.js";
 import { ago, badge, card, figure, heading, number, quiet, refusal, table } from "../widgets.js";
 
 const TUPLE = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port"];
-const LABELS = { src_ip: "Source", dst_ip: "Destination", protocol: "Protocol", src_port: "Source port", dst_port: "Destination port" };
+const LABELS = { src_ip: "Source", dst_ip: "Destination", protocol: "Protocol", src_port: "Source port", dst_port: "Destination port", qp: "Queue pair" };
+const CONDITIONS = Object.keys(LABELS);
 const RANGES = ["1s", "1m", "1h"];
 const SHOWN_PACKETS = 100;
 const LEAST_PERIOD = 10n;
@@ -27,8 +28,8 @@ function watchList(signal) {
     }
     redraw();
   }
-  // A port that is no number is sent as it was typed, for the appliance to refuse by name.
-  const typed = ([name, text]) => [name, name.endsWith("port") && /^\d+$/.test(text) ? Number(text) : text];
+  // A port or queue pair that is no number is sent as it was typed, for the appliance to refuse by name.
+  const typed = ([name, text]) => [name, /port$|^qp$/.test(name) && /^(\d+|0x[\da-f]+)$/i.test(text) ? Number(text) : text];
   const add = (conditions) => order("POST", "watches", {}, Object.fromEntries(Object.entries(conditions).filter(([, text]) => text).map(typed)));
   return { list, change, add, remove: (name) => order("DELETE", "watches", { name }), canChange: store.status.command !== "open" };
 }
@@ -45,7 +46,7 @@ function watchCard({ list, add, remove, canChange }) {
   };
   return [
     canChange && h("form.filters", { onsubmit },
-      TUPLE.map((name) => h("label", h("span", LABELS[name]), h("input", { name, id: `watch-${name}`, autocomplete: "off" }))),
+      CONDITIONS.map((name) => h("label", h("span", LABELS[name]), h("input", { name, id: `watch-${name}`, autocomplete: "off" }))),
       h("div.actions", h("button.button.primary", "Watch"))),
     card("Watches", null, list.value?.length ? table(["Name", "Conditions", ""], list.value.map(row)) : quiet("No flow is watched.")),
   ];
@@ -104,7 +105,7 @@ function plotted(plot, zoom) {
 
 export function packets(parameters, signal) {
   if (!TUPLE.every((field) => field in parameters)) return index(signal);
-  const identity = pick(parameters, [...TUPLE, "vlan", "vni"]);
+  const identity = pick(parameters, [...CONDITIONS, "vlan", "vni"]);
   const period = pick(parameters, ["since", "until"]);
   const watches = watchList(signal);
   const plot = poll("until" in period ? 30_000 : 2000, signal, () => {
@@ -127,7 +128,7 @@ export function packets(parameters, signal) {
     const range = (since, label) =>
       h("a", { href: href("packets", { ...identity, since }), "aria-current": since === period.since && "true" }, label);
     const isBlank = plot.value?.count === 0 && !("since" in period);
-    const offer = watches.canChange && h("button.button.primary", { onclick: () => watches.add(pick(identity, TUPLE)) }, "Watch this flow");
+    const offer = watches.canChange && h("button.button.primary", { onclick: () => watches.add(pick(identity, CONDITIONS)) }, "Watch this flow");
     return [
       heading(title, ["Packets of ", h("a", { href: href("flow", identity) }, "this flow")],
         plot.value && !isBlank && [move("earlier", "Earlier", -0.5, 0.5), move("later", "Later", 0.5, 1.5), move("zoom-in", "Zoom in", 0.4, 0.6), move("zoom-out", "Zoom out", -2, 3)],

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use hopscope_model::{FILTERS, Filter, FilterKind, Filters, Listing};
+use hopscope_model::{FILTERS, Filter, FilterKind, Filters, Listing, MAX_QP};
 use hopscope_settings::invalid_input;
 
 pub const HEADING: &str = "Filters";
@@ -13,6 +13,8 @@ pub fn flags(listing: Listing) -> impl Iterator<Item = Arg> {
         let flag = flag.help(filter.help).help_heading(HEADING);
         let check = |text: &str| (filter.set)(&mut Filters::default(), text);
         match filter.kind {
+            // A queue pair may be in hexadecimal.
+            FilterKind::Number(MAX_QP) => flag.value_parser(check),
             FilterKind::Number(most) => flag.value_parser(value_parser!(u32).range(0..=i64::from(most))),
             FilterKind::Names => flag.value_parser(check).action(ArgAction::Append).value_delimiter(','),
             FilterKind::Time => flag,

@@ -40,6 +40,24 @@ pub enum Inner<'a> {
     Packet(Option<Link>, &'a [u8]),
 }
 
+impl<'a> Found<'a> {
+    /// What follows the flow's own UDP header and the telemetry, and whether a tunnel's inner packet is marked by ECN.
+    pub fn udp_payload(&self, outer: &IpPacket<'a>) -> Option<(&'a [u8], bool)> {
+        let packet = match self.inner {
+            Inner::Payload(payload) => return Some((payload, false)),
+            Inner::Transport(transport) => return Some((transport.get(UDP_LEN..)?, false)),
+            Inner::Same => *outer,
+            Inner::Packet(link, bytes) => IpPacket::parse(link?, bytes).ok()?,
+        };
+        Some((packet.transport?.get(UDP_LEN..)?, packet.is_marked()))
+    }
+}
+
+/// What follows the UDP header of a packet in which no telemetry was found, unless it may be telemetry after all.
+pub fn plain_udp_payload<'a>(packet: &IpPacket<'a>, flow: FlowKey, context: Context<'_>) -> Option<&'a [u8]> {
+    packet.transport?.get(UDP_LEN..).filter(|payload| !is_shim(flow, payload, context))
+}
+
 /// `None` if the packet shows no sign of telemetry.
 pub type Outcome<'a> = Option<Result<Found<'a>, ReportError>>;
 
@@ -102,7 +120,7 @@ fn behind_transport<'a>(
     let shim_at = |at: usize, carrier, is_wary: bool| {
         let shim = past_destination_header(transport.get(at..)?);
         let kind = shim.first().map(|first| if *first == MD { MD } else { first >> 4 })?;
-        let found = is_shim(shim, context).then(|| parse_shim(flow, carrier, shim, context))?;
+        let found = is_shim(flow, shim, context).then(|| parse_shim(flow, carrier, shim, context))?;
         // Domain data makes nearly any length add up.
         let adds_up = |found: Found<'_>| {
             found.header.stack.is_some_and(|stack| stack.hop_count > 0)
@@ -144,8 +162,10 @@ fn past_destination_header(bytes: &[u8]) -> &[u8] {
     bytes.get(len..).unwrap_or_default()
 }
 
-fn is_shim(bytes: &[u8], context: Context<'_>) -> bool {
+fn is_shim(flow: FlowKey, bytes: &[u8], context: Context<'_>) -> bool {
     match array(bytes, 0) {
+        // The middle of a RoCEv2 SEND begins alike, but its partition key sets bits that a shim reserves.
+        Some([MD, 0, _, key, version]) if key & 3 != 0 && version >> 4 == 0 && flow.is_roce() => false,
         Some([MD, 0, 0, _, _]) => context.variant() == Variant::IntCollector && header::is_0_5(&bytes[4..]),
         Some([MD, 0, words, _, version]) => words >= 3 && version >> 4 <= 1,
         Some([kind, words, _, _, version]) => {

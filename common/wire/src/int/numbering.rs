@@ -5,12 +5,12 @@ use super::{Carrier, Format, Protocol, Quirk, Report, UsualHops, UsualReport, Va
 use crate::bytes::{be16, be32};
 use crate::detail::{Numbering, PacketStamps};
 use crate::frame::{TCP_LEN, UDP, UDP_LEN};
-use crate::roce::ROCE_PORT;
+use crate::roce::Role;
 
 impl UsualReport<'_> {
     /// A short cut for a sender whose format is plain. `None` for a packet that may have a number.
     pub fn unnumbered_stamps(self, nanoseconds_per_tick: u32) -> Option<PacketStamps> {
-        if self.flow.protocol() != UDP || self.flow.dst_port() == ROCE_PORT {
+        if self.flow.protocol() != UDP {
             return None;
         }
         let UsualHops { rest, layout, stride, .. } = self.hops;
@@ -31,8 +31,12 @@ impl UsualReport<'_> {
 }
 
 impl Report<'_> {
-    /// The one in GÉANT's INT header, or else TCP's or RoCEv2's. In a tunnel, none is looked for.
+    /// RoCEv2's, or else the one in GÉANT's INT header or TCP's. In a tunnel, only RoCEv2's is looked for.
     pub fn numbering(&self, format: &Format) -> Option<Numbering> {
+        if let Some(bth) = self.bth {
+            return (bth.role == Role::Request)
+                .then_some(Numbering::Packets { number: bth.psn.number(), bits: 24 });
+        }
         let (inband, transport) = (self.inband?, self.transport);
         let header_len = match inband.carrier {
             Carrier::Tcp => TCP_LEN.max(4 * usize::from(transport.get(12)? >> 4)),
@@ -62,13 +66,6 @@ impl Report<'_> {
             let number = be32(transport, 4).filter(|number| *number != 0)?;
             return Some(Numbering::Bytes { number, len: len as u16, slack: (stated - len) as u16 });
         }
-        // INT 2 may bring a UDP header of its own, and the packet's then follows the stack.
-        let is_int_2 = !matches!(inband.protocol, Protocol::Int0_5 | Protocol::Int1_0);
-        let own_header_len = if is_int_2 && shim.first()? >> 2 & 3 == 2 { UDP_LEN } else { 0 };
-        let is_roce = (self.flow.protocol(), self.flow.dst_port()) == (UDP, ROCE_PORT);
-        let base_header = shim.get(int_len + own_header_len..).filter(|_| is_roce)?;
-        // Responses repeat the numbers of the other direction's requests.
-        let is_send_or_write = matches!(base_header.first()?, 0x00..=0x0b | 0x20..=0x2b);
-        is_send_or_write.then_some(Numbering::Packets { number: be32(base_header, 8)? & 0xff_ffff, bits: 24 })
+        None
     }
 }

@@ -8,6 +8,7 @@ use super::header::Context;
 use super::stack::{Hops, Stack, UsualHops};
 use super::{Carrier, Flags, Format, Hop, Protocol, Quirk, Quirks, ReportError, Variant};
 use crate::frame::{IpPacket, Link};
+use crate::roce::Bth;
 
 /// The telemetry header that a packet carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +24,8 @@ pub struct PacketMarks {
     pub dscp: u8,
     pub hop_limit: u8,
     pub fingerprint: u32,
+    /// By ECN, in a tunnel's header or in that of the RoCEv2 packet inside it.
+    pub is_marked: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,6 +38,8 @@ pub struct Report<'a> {
     /// As the packet's IP header states it.
     pub packet_len: u16,
     pub inband: Option<Inband>,
+    /// Of a RoCEv2 packet, if the report reaches that far.
+    pub bth: Option<Bth>,
     pub quirks: Quirks,
     /// Why the packet's stack was left unread, in a report that stands without it.
     pub stack_fault: Option<ReportError>,
@@ -72,18 +77,18 @@ impl<'a> Report<'a> {
         let packet = IpPacket::parse(link, bytes)?;
         report.describe(&packet).ok_or(ReportError::Truncated)?;
         report.is_unmistakable = link == Link::Ethernet || packet.has_credible_header();
-        match carrier::find(
-            &packet,
-            report.flow,
-            Context { format, quirks, is_wary: local.is_some(), is_reported: true },
-        ) {
-            Some(Ok(found)) => report.adopt(found, node_id),
+        let context = Context { format, quirks, is_wary: local.is_some(), is_reported: true };
+        match carrier::find(&packet, report.flow, context) {
+            Some(Ok(found)) => report.adopt(found, &packet, node_id),
             // A drop or queue report stands on its own header. Its packet may be cut inside the stack, or have
             // a payload that only looks like INT.
             Some(Err(fault)) if local.is_some() && (flags.dropped || !flags.tracked) => {
                 report.stack_fault = Some(fault)
             }
             Some(Err(fault)) => return Err(fault),
+            None if report.flow.is_roce() => {
+                report.read_bth(carrier::plain_udp_payload(&packet, report.flow, context).unwrap_or_default())
+            }
             None => {}
         }
         if report.stack.is_none() && report.local.is_none() {
@@ -108,7 +113,7 @@ impl<'a> Report<'a> {
             Context { format, quirks: Quirks::default(), is_wary: true, is_reported: false },
         )? {
             Ok(found) => {
-                report.adopt(found, None);
+                report.adopt(found, &packet, None);
                 Some(report.within_limit())
             }
             // Among all the traffic of a link, some payload will begin as a shim does.
@@ -121,12 +126,24 @@ impl<'a> Report<'a> {
         self.flow = packet.flow_with_ports()?;
         (self.packet_len, self.transport) = (packet.stated_len(), packet.transport.unwrap_or_default());
         let (dscp, hop_limit, fingerprint) = (packet.dscp(), packet.hop_limit(), packet.fingerprint());
-        self.packet = Some(PacketMarks { dscp, hop_limit, fingerprint });
+        self.packet = Some(PacketMarks { dscp, hop_limit, fingerprint, is_marked: packet.is_marked() });
         Some(())
     }
 
-    fn adopt(&mut self, Found { flow, carrier, header, .. }: Found<'a>, node_id: Option<u32>) {
+    fn read_bth(&mut self, payload: &[u8]) {
+        self.bth = Bth::parse(&self.flow, payload);
+        self.flow = self.flow.with_qp(self.bth.map_or(0, |bth| bth.qp));
+    }
+
+    fn adopt(&mut self, found: Found<'a>, packet: &IpPacket<'a>, node_id: Option<u32>) {
+        let Found { flow, carrier, header, .. } = found;
         (self.flow, self.is_unmistakable) = (flow, true);
+        if flow.is_roce()
+            && let Some((payload, is_marked)) = found.udp_payload(packet)
+        {
+            self.read_bth(payload);
+            self.packet.iter_mut().for_each(|marks| marks.is_marked |= is_marked);
+        }
         self.inband = Some(Inband { protocol: header.protocol, carrier, instructions: header.instructions });
         self.quirks = self.quirks.and(header.quirks);
         if header.protocol != Protocol::Int2Mx {

@@ -11,7 +11,6 @@ use super::envelope::{self, Envelope};
 use super::header::Context;
 use super::{Format, Quirks, ReportError, ReportVersion};
 use crate::frame::{FrameError, IpPacket, Link, SCTP, TCP, TCP_LEN, UDP, UDP_LEN};
-use crate::roce::ROCE_PORT;
 
 /// How far behind the transport header the cause of a refusal is looked for.
 const MAX_FAULT_DEPTH: usize = 1024;
@@ -140,8 +139,7 @@ fn past_roce_headers(flow: FlowKey, bytes: &[u8]) -> &[u8] {
     const UNRELIABLE: u8 = 1;
     const DATAGRAM: u8 = 3;
     const EXTENDED: u8 = 5;
-    let is_roce = flow.protocol() == UDP && flow.dst_port() == ROCE_PORT;
-    let Some(opcode) = bytes.first().filter(|_| is_roce) else { return bytes };
+    let Some(opcode) = bytes.first().filter(|_| flow.is_roce()) else { return bytes };
     let (service, operation) = (opcode >> 5, opcode & 0x1f);
     let xrceth_len = 4 * usize::from(service == EXTENDED);
     let extended_len = match (service, operation) {

@@ -192,9 +192,13 @@ fn domain_data_is_stepped_over_in_hops_and_refused_where_it_could_pass_for_one()
 }
 
 fn encoded(hops: &[encode::StackHop], dropped: Option<encode::Dropped>) -> Vec<u8> {
+    encoded_over(6, hops, dropped)
+}
+
+fn encoded_over(protocol: u8, hops: &[encode::StackHop], dropped: Option<encode::Dropped>) -> Vec<u8> {
     let (src, dst) = ("192.0.2.1:1".parse().unwrap(), "192.0.2.2:2".parse().unwrap());
     let mut datagram = Vec::new();
-    encode::Report { node_id: 99, sequence: 1, ingress_ts: 0, src, dst, protocol: 6, hops, dropped }
+    encode::Report { node_id: 99, sequence: 1, ingress_ts: 0, src, dst, protocol, hops, dropped }
         .append_to(&mut datagram);
     datagram
 }
@@ -234,13 +238,18 @@ proptest! {
     #[test]
     fn the_short_cut_takes_only_what_the_long_way_reads_alike(
         hop_count in 0..18_u32,
+        behind_stack in prop::option::of(prop::collection::vec(prop_oneof![any::<u8>(), Just(0), 0..18_u8], 0..30)),
         damage in prop::collection::vec((0..100_usize, prop_oneof![any::<u8>(), 0..18_u8]), 0..3),
     ) {
         let hop = |node_id| encode::StackHop { node_id, latency: 7 * node_id, queue_occupancy: 9, ..Default::default() };
-        let mut datagram = encoded(&(0..hop_count).map(hop).collect::<Vec<_>>(), None);
+        let mut datagram = encoded_over(if behind_stack.is_some() { 17 } else { 6 }, &(0..hop_count).map(hop).collect::<Vec<_>>(), None);
+        if let Some(headers) = behind_stack {
+            datagram[52..54].copy_from_slice(&crate::roce::ROCE_PORT.to_be_bytes());
+            datagram.extend(headers);
+        }
         let (is_intact, len) = (damage.is_empty(), datagram.len());
         damage.into_iter().for_each(|(at, byte)| datagram[at % len] = byte);
-        let Some(usual) = UsualReport::parse(&datagram) else {
+        let Some(usual) = UsualReport::parse(&datagram).or_else(|| UsualReport::parse_roce(&datagram)) else {
             prop_assert!(!is_intact || hop_count > 16);
             return Ok(());
         };
@@ -249,6 +258,8 @@ proptest! {
         let report = parsed.unwrap();
         let hops = report.hops();
         prop_assert!(report.flow == usual.flow && report.has_whole_path() && report.hole_at(&hops).is_none());
+        let is_marked = report.flow.is_roce() && report.packet.unwrap().is_marked;
+        prop_assert_eq!((report.bth, is_marked), (usual.bth, usual.is_marked));
         let quick = usual.hops.map(|hop| (reported(hop.node_id), reported(hop.latency).map(u64::from), hop.queue_occupancy()));
         prop_assert!(quick.eq(hops.iter().map(|hop| (hop.node_id, format.latency(hop, None, TimeUnit::Ns), hop.queue_occupancy))));
     }

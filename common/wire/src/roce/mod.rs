@@ -1,12 +1,14 @@
-//! RoCEv2 over IPv4: the reliable-connection packets that DTA needs.
+//! RoCEv2: the reliable-connection packets over IPv4 that DTA needs, and the headers of users' packets.
 
 mod icrc;
+mod reported;
 
+pub use hopscope_model::ROCE_PORT;
 pub use icrc::{IcrcPath, icrc};
+pub use reported::{Bth, Role};
 
 use crate::bytes::{Writer, array, be32, be64};
 
-pub const ROCE_PORT: u16 = 4791;
 pub const BTH_LEN: usize = 12;
 pub const ICRC_LEN: usize = 4;
 const RETH_LEN: usize = 16;
@@ -49,6 +51,11 @@ impl Psn {
     #[inline]
     pub fn new(number: u32) -> Self {
         Self(number & Self::MASK)
+    }
+
+    #[inline]
+    pub fn number(self) -> u32 {
+        self.0
     }
 
     #[inline]

@@ -49,6 +49,7 @@ const SCHEMA: &str = "message packet {
     required int64 dst_port;
     optional int64 vlan;
     optional int64 vni;
+    optional int64 qp;
 }";
 
 /// Where a row group's bytes end, and the CRC-32 of those since the last one's end.
@@ -153,9 +154,9 @@ fn write_flow(
         }
         column.close()?;
     }
-    let tenant = [flow.vlan().map(i64::from), flow.vni().map(i64::from)].map(|it| it.unwrap_or(ABSENT));
+    let optional = [flow.vlan().map(u32::from), flow.vni(), flow.qp()].map(|it| it.map_or(ABSENT, i64::from));
     let transport = [flow.protocol().into(), flow.src_port().into(), flow.dst_port().into()];
-    transport.into_iter().chain(tenant).try_for_each(|value| write_numbers(group, &vec![value; rows]))
+    transport.into_iter().chain(optional).try_for_each(|value| write_numbers(group, &vec![value; rows]))
 }
 
 /// A file of these packets, flow by flow.

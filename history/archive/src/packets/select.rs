@@ -168,7 +168,14 @@ impl PacketStore {
         // The order of packets of one time must not depend on how they happen to lie in blocks.
         let trim = |packets: &mut Vec<Packet>| {
             packets.sort_by_key(|it| {
-                (it.time, it.flow.src_ip(), it.flow.dst_ip(), it.flow.src_port(), it.flow.dst_port())
+                (
+                    it.time,
+                    it.flow.src_ip(),
+                    it.flow.dst_ip(),
+                    it.flow.src_port(),
+                    it.flow.dst_port(),
+                    it.flow.qp(),
+                )
             });
             packets.truncate(wanted);
         };

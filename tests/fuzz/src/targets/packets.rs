@@ -73,7 +73,8 @@ fn parse(captured: CapturedReport<'_>, format: &Format) {
     reports.iter().flatten().for_each(|report| examine(report, format));
     if let Some(Ok(packet)) = captured.link.map(|link| IpPacket::parse(link, captured.payload)) {
         std::hint::black_box((packet.has_bad_header_checksum(), packet.has_bad_udp_checksum()));
-    } else if let Some(usual) = UsualReport::parse(captured.payload)
+    } else if let Some(usual) =
+        UsualReport::parse(captured.payload).or_else(|| UsualReport::parse_roce(captured.payload))
         && captured.link.is_none()
         && format.is_plain()
     {
