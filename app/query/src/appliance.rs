@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::Cluster;
-use crate::history::{History, Journal};
+use crate::history::{History, Keeper};
 use crate::remote::Remote;
 use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
 
@@ -80,7 +80,7 @@ impl Source for Cluster {
             now = now.max(Timestamp::deserialize(&status["time"]).context("the appliance gave no time")?);
             names = names.with_defaults_from_json(&theirs);
         }
-        Ok(History { journal: Journal::Remote(*self), now, names })
+        Ok(History { keeper: Keeper::Remote(*self), now, names })
     }
 
     fn finish(&self) -> Result<()> {

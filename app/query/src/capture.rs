@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use hopscope_api::Names;
 use hopscope_archive::Selection;
 use hopscope_collector::FlowScan;
-use hopscope_explain::History as _;
+use hopscope_explain::JournalHistory;
 use hopscope_model::{Filters, MAX_PAGE, Span, Timestamp, When};
 use hopscope_runtime::{Builder, Pipeline, Playback, Runtime};
 use hopscope_settings::{Config, invalid_input};
@@ -17,7 +17,7 @@ use hopscope_wire::orders::Watch;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::history::{History, Journal};
+use crate::history::{History, Keeper};
 use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
 use crate::traffic;
 
@@ -43,11 +43,8 @@ impl Capture<'_> {
         Ok(runtime)
     }
 
-    fn journal(&self) -> Result<(Journal, Timestamp)> {
-        let config = Config { watch: Default::default(), ..self.config.clone() };
-        let runtime = self.replay_to_disk(Builder::offline(&config))?;
-        let end = runtime.engine.now();
-        Ok((Journal::Replayed(runtime.into()), end))
+    fn replay_events(&self) -> Result<Runtime<Pipeline>> {
+        self.replay_to_disk(Builder::offline(&Config { watch: Default::default(), ..self.config.clone() }))
     }
 }
 
@@ -71,8 +68,17 @@ impl Source for Capture<'_> {
     fn events(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
         let events = if let Some(When::Ago(_)) = filters.until {
             // Which events are the newest of the period is known only at the capture's end.
-            let (mut journal, end) = self.journal()?;
-            journal.events(&filters.event_query(end), limit + 1)?.into()
+            let (runtime, mut events, mut cursor) = (self.replay_events()?, VecDeque::new(), None);
+            let (journal, query) =
+                (runtime.storage()?.journal.reader(), filters.event_query(runtime.engine.now()));
+            loop {
+                let page = journal.page(&query, MAX_PAGE.min(limit + 1 - events.len()), cursor.as_deref())?;
+                events.extend(page.items);
+                cursor = page.next;
+                if cursor.is_none() || events.len() > limit {
+                    break events;
+                }
+            }
         } else {
             // `since` may count back from the capture's end, so it is applied once that is known.
             let wanted = Filters { since: None, ..filters.clone() }.event_query(Timestamp::NEVER);
@@ -127,8 +133,12 @@ impl Source for Capture<'_> {
     }
 
     fn into_history(self: Box<Self>, names: Names) -> Result<History> {
-        let (journal, now) = self.journal()?;
-        Ok(History { journal, now, names })
+        let runtime = self.replay_events()?;
+        let (journal, ongoing) =
+            (runtime.storage()?.journal.reader(), runtime.engine.collector.ongoing_congestion());
+        let mut history = JournalHistory::read(journal, ongoing, Vec::new(), Timestamp::NEVER)?;
+        let keeper = Keeper::Local(Box::new(move |request| Ok(request.ask(&mut history)?)));
+        Ok(History { keeper, now: runtime.engine.now(), names })
     }
 
     fn finish(&self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Asks every collector, where there are several, and merges what they say.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use hopscope_api::DEFAULT_ADDRESS;
 use hopscope_settings::{Config, invalid_input, is_invalid_input};
@@ -10,7 +12,8 @@ use crate::remote::{Parameters, Remote};
 pub struct Cluster {
     /// In the order of `collectors`, unless `url` names one appliance.
     pub(crate) remotes: Vec<Remote>,
-    unanswered: usize,
+    /// Those that failed, and are not asked again.
+    unanswered: BTreeSet<usize>,
 }
 
 impl Cluster {
@@ -34,7 +37,7 @@ impl Cluster {
             }
         };
         let remotes = urls.into_iter().map(|url| Remote::new(url, config)).collect::<Result<_>>()?;
-        Ok(Self { remotes, unanswered: 0 })
+        Ok(Self { remotes, unanswered: BTreeSet::new() })
     }
 
     /// The answers, each with its collector's index. One that is down is left out, and [`Self::finish`] fails.
@@ -44,12 +47,15 @@ impl Cluster {
     ) -> Result<Vec<(usize, T)>> {
         let mut answers = Vec::new();
         for (index, remote) in self.remotes.iter().enumerate() {
+            if self.unanswered.contains(&index) {
+                continue;
+            }
             match ask(remote) {
                 Ok(answer) => answers.push((index, answer)),
                 Err(error) if self.remotes.len() == 1 || is_invalid_input(&error) => return Err(error),
                 Err(error) => {
                     tracing::warn!("{error:#}");
-                    self.unanswered += 1;
+                    self.unanswered.insert(index);
                 }
             }
         }
@@ -89,7 +95,7 @@ impl Cluster {
 
     /// Fails if some collector gave no answer.
     pub fn finish(&self) -> Result<()> {
-        let (unanswered, all) = (self.unanswered, self.remotes.len());
+        let (unanswered, all) = (self.unanswered.len(), self.remotes.len());
         anyhow::ensure!(
             unanswered == 0,
             "the answer is incomplete: {unanswered} of {all} collectors gave none"

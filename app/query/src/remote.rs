@@ -10,6 +10,7 @@ use serde_json::Value;
 use ureq::RequestBuilder;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
 pub type Parameters = [(&'static str, String)];
 
@@ -84,7 +85,12 @@ impl Remote {
             )
         };
         let mut response = response.with_context(unreachable)?;
-        let body = response.body_mut().read_to_vec().with_context(unreachable)?;
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(MAX_ANSWER_BYTES)
+            .read_to_vec()
+            .with_context(unreachable)?;
         let answer: Value = serde_json::from_slice(&body).map_err(|_| {
             anyhow!("{} is not hopscope: it answered {} without JSON", self.url, response.status())
         })?;

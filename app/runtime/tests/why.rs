@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use hopscope_detect::Rules;
-use hopscope_explain::{Cause, Explanation, Place, Question, incidents, why};
+use hopscope_explain::{Cause, Explanation, Memory, Place, Question, incidents, why};
 use hopscope_fabric::{Enqueuing, Fabric, FabricConfig, Incident, IncidentKind};
 use hopscope_model::{Event, FlowFilter, FlowKey, LinkKey, Span, Timestamp};
 use hopscope_runtime::{Engine, Pipeline};
@@ -34,17 +34,10 @@ fn run(seed: u64) -> (Vec<Event>, Vec<Incident>, Vec<Enqueuing>) {
 }
 
 /// What a user would ask who knows a flow that was slow, and roughly when.
-fn ask(mut events: &[Event], flow: &FlowKey, truth: &Incident) -> Option<Explanation> {
-    let filter = FlowFilter {
-        src_ip: Some(flow.src_ip().into()),
-        dst_ip: Some(flow.dst_ip().into()),
-        src_port: Some(flow.src_port()),
-        dst_port: Some(flow.dst_port()),
-        since: Some(truth.start - MARGIN),
-        ..FlowFilter::default()
-    };
+fn ask(history: &mut Memory, flow: &FlowKey, truth: &Incident) -> Option<Explanation> {
+    let filter = FlowFilter { since: Some(truth.start - MARGIN), ..FlowFilter::of(flow) };
     let question = Question { filter, until: Some(truth.end + MARGIN), ..Question::default() };
-    let Ok(mut answers) = why(&mut events, &question, &(), 1);
+    let Ok(mut answers) = why(history, &question, &(), 1);
     answers.items.pop()
 }
 
@@ -58,7 +51,7 @@ struct Score {
     true_link: u32,
 }
 
-fn score_filled_queue(events: &[Event], truth: &Incident, enqueuings: &[Enqueuing], score: &mut Score) {
+fn score_filled_queue(history: &mut Memory, truth: &Incident, enqueuings: &[Enqueuing], score: &mut Score) {
     let queue = LinkKey::new(truth.node_id, truth.egress_port).queue(truth.queue_id.unwrap());
     let during: Vec<_> = enqueuings
         .iter()
@@ -75,7 +68,7 @@ fn score_filled_queue(events: &[Event], truth: &Incident, enqueuings: &[Enqueuin
     let asker = victim.map_or(truth.culprits[truth.culprits.len() - 1].flow, |it| it.flow);
     score.queues_filled += 1;
     score.asked_by_victim += u32::from(victim.is_some());
-    let Some(answer) = ask(events, &asker, truth) else { return };
+    let Some(answer) = ask(history, &asker, truth) else { return };
     let place = Place { node_id: truth.node_id, egress_port: truth.egress_port, queue_id: truth.queue_id };
     score.true_queue += u32::from(answer.cause == Cause::Congestion && answer.place == place);
     score.true_top_culprit +=
@@ -86,9 +79,9 @@ fn score_filled_queue(events: &[Event], truth: &Incident, enqueuings: &[Enqueuin
     assert_eq!(answer.drops, truth.drops);
 }
 
-fn score_link_failure(mut events: &[Event], truth: &Incident, score: &mut Score) {
+fn score_link_failure(history: &mut Memory, truth: &Incident, score: &mut Score) {
     let filter = FlowFilter { since: Some(truth.start - MARGIN), ..FlowFilter::default() };
-    let Ok(found) = incidents(&mut events, &filter, Some(truth.end + MARGIN), &(), 10);
+    let Ok(found) = incidents(history, &filter, Some(truth.end + MARGIN), &(), 10);
     let [item] = &found.items[..] else { return };
     let mut ends = [Some(item.place.node_id), item.far_end.map(|end| end.node_id)];
     let mut true_ends = [Some(truth.node_id), truth.far_end.map(|end| end.node_id)];
@@ -102,14 +95,15 @@ fn score_link_failure(mut events: &[Event], truth: &Incident, score: &mut Score)
 fn the_true_queue_culprit_switch_and_link_are_named() {
     let mut score = Score::default();
     for (events, staged, enqueuings) in (1..=SEEDS).map(run) {
+        let history = &mut Memory::of(&events);
         for truth in &staged {
             match truth.kind {
                 IncidentKind::Incast | IncidentKind::TailDrops => {
-                    score_filled_queue(&events, truth, &enqueuings, &mut score)
+                    score_filled_queue(history, truth, &enqueuings, &mut score)
                 }
-                IncidentKind::LinkFailure => score_link_failure(&events, truth, &mut score),
+                IncidentKind::LinkFailure => score_link_failure(history, truth, &mut score),
                 IncidentKind::SlowSwitch => {
-                    let answer = ask(&events, &truth.victims[0], truth).unwrap();
+                    let answer = ask(history, &truth.victims[0], truth).unwrap();
                     assert!(answer.blame.culprits.0.is_empty(), "{answer:?}");
                     score.true_slow_switch +=
                         u32::from(answer.cause == Cause::SlowHop && answer.place.node_id == truth.node_id);

@@ -178,6 +178,19 @@ impl Hash for FlowKey {
     }
 }
 
+/// The words that incidents store. Like those of an event's ID, they never change their meaning.
+impl From<FlowKey> for [u64; 6] {
+    fn from(FlowKey { addresses: [a, b, c, d], transport, overlay }: FlowKey) -> Self {
+        [a, b, c, d, transport, overlay]
+    }
+}
+
+impl From<[u64; 6]> for FlowKey {
+    fn from([a, b, c, d, transport, overlay]: [u64; 6]) -> Self {
+        Self { addresses: [a, b, c, d], transport, overlay }
+    }
+}
+
 /// `udp 192.0.2.1:4000 > 192.0.2.9:80 vlan 42`. Kafka keys and InfluxDB fields hold this text.
 impl fmt::Display for FlowKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -20,7 +20,7 @@ pub struct Page<T> {
 }
 
 /// Every condition that is set must hold.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FlowFilter {
     pub src_ip: Option<IpNet>,
     pub dst_ip: Option<IpNet>,
@@ -33,7 +33,7 @@ pub struct FlowFilter {
     pub since: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EventQuery {
     pub filter: FlowFilter,
     /// Empty means any.
@@ -46,6 +46,19 @@ pub struct EventQuery {
 }
 
 impl FlowFilter {
+    /// Matches this flow, and any that differs from it only in its VLAN or VNI.
+    pub fn of(flow: &FlowKey) -> Self {
+        Self {
+            src_ip: Some(flow.src_ip().into()),
+            dst_ip: Some(flow.dst_ip().into()),
+            src_port: Some(flow.src_port()),
+            dst_port: Some(flow.dst_port()),
+            protocol: Some(flow.protocol()),
+            qp: flow.qp(),
+            ..Self::default()
+        }
+    }
+
     /// Whether any condition is about the 5-tuple or the queue pair.
     pub fn selects_flows(&self) -> bool {
         self.src_ip.is_some()

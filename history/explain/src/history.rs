@@ -1,26 +1,96 @@
-//! Where events are looked up.
+//! How the past is asked.
+
+use std::cmp::Reverse;
 
 use hopscope_model::ledger::Gap;
-use hopscope_model::{Event, EventQuery, EventType, FlowFilter, OngoingCongestion, Reason, Span, Timestamp};
+use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, Span, Timestamp};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-/// The most events of one kind that an answer is worked out from.
-pub const MAX_EVENTS: usize = 20_000;
+use crate::{Lookup, Record};
 
+/// [`crate::Memory`] shows what each method must give.
 pub trait History {
     type Error;
 
-    /// The newest `limit` events that match, in any order.
-    fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>, Self::Error>;
+    fn records(&mut self, lookup: &Lookup) -> Result<Found<Record>, Self::Error>;
+
+    /// For a history that is far away, and answers many lookups at the cost of one.
+    fn records_of(&mut self, lookups: &[Lookup]) -> Result<Vec<Found<Record>>, Self::Error> {
+        lookups.iter().map(|lookup| self.records(lookup)).collect()
+    }
+
+    /// Asked for one type at a time, and never for paths, congestion or drops. In place of a latency's refreshes,
+    /// a history may give one at `since`, with the value that stood then.
+    fn events(&mut self, query: &EventQuery, order: Order, limit: usize)
+    -> Result<Found<Event>, Self::Error>;
+
+    /// For each flow that was live at `time`, the event that gave its path then. The newest come first.
+    fn paths_at(
+        &mut self,
+        filter: &FlowFilter,
+        time: Timestamp,
+        limit: usize,
+    ) -> Result<Found<Event>, Self::Error>;
+
+    /// The same for each of these flows, at its own time.
+    fn paths_of(&mut self, flows: &[(FlowKey, Timestamp)]) -> Result<Vec<Option<Event>>, Self::Error>;
 
     /// Without it, an episode that goes on is known only as it started.
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
         Vec::new()
     }
+}
 
-    fn downtime(&mut self) -> Result<Vec<Downtime>, Self::Error> {
-        Ok(Vec::new())
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    #[default]
+    Newest,
+    /// By a record's peak or an event's value, and then the newest.
+    Highest,
+}
+
+impl Order {
+    /// The greatest comes first.
+    pub fn rank(self, event: &Event) -> impl Ord + use<> {
+        let reading = event.body.reading().filter(|_| self == Self::Highest);
+        (reading.map(|reading| reading.value), event.time, event.id.serial)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Found<T> {
+    pub items: Vec<T>,
+    /// How many more match. Where counting them would take long, it may be fewer, but not none.
+    pub more: usize,
+    /// The history lacks part of the period, or gave up its search.
+    pub is_partial: bool,
+}
+
+impl<T> Found<T> {
+    pub fn all(items: Vec<T>) -> Self {
+        Self { items, more: 0, is_partial: false }
+    }
+
+    /// Keeps the `limit` greatest, in order.
+    pub fn top<K: Ord>(mut self, limit: usize, rank: impl Fn(&T) -> K) -> Self {
+        self.items.sort_by_key(|item| Reverse(rank(item)));
+        self.more = self.more.saturating_add(self.items.len().saturating_sub(limit));
+        self.items.truncate(limit);
+        self
+    }
+}
+
+impl<T> FromIterator<Self> for Found<T> {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        parts.into_iter().fold(Self::all(Vec::new()), |mut all, part| {
+            all.items.extend(part.items);
+            Self {
+                more: all.more.saturating_add(part.more),
+                is_partial: all.is_partial || part.is_partial,
+                ..all
+            }
+        })
     }
 }
 
@@ -41,18 +111,9 @@ impl Downtime {
     }
 
     /// Whether a flow whose last event was at `last_event` has expired by `time` with no event to say so.
-    pub(crate) fn hides_expiry(&self, last_event: Timestamp, time: Timestamp) -> bool {
+    pub fn hides_expiry(&self, last_event: Timestamp, time: Timestamp) -> bool {
         let last_report = (last_event + self.refresh).min(self.start).max(last_event);
         last_event < self.end && time > self.start.max(last_report + self.expiry)
-    }
-}
-
-/// Oldest first.
-impl History for &[Event] {
-    type Error = std::convert::Infallible;
-
-    fn events(&mut self, query: &EventQuery, limit: usize) -> Result<Vec<Event>, Self::Error> {
-        Ok(self.iter().rev().filter(|event| query.matches(event)).take(limit).cloned().collect())
     }
 }
 
@@ -60,41 +121,19 @@ impl History for &[Event] {
 #[schemars(inline)]
 pub struct Outcome<T> {
     pub items: Vec<T>,
-    /// How many more a higher limit would give.
+    /// How many more a higher limit would give, at least.
     pub more: usize,
-    /// Only the newest 20,000 events of some type were read. An earlier `until`, or a `node`, reaches further back.
+    /// Something may be missing, because the history lacks part of the period or too much matched.
     pub is_partial: bool,
 }
 
-/// A history, and whether any search of it was cut short.
-pub(crate) struct Search<'a, H> {
-    pub history: &'a mut H,
-    is_partial: bool,
-}
-
-impl<'a, H: History> Search<'a, H> {
-    pub fn new(history: &'a mut H) -> Self {
-        Self { history, is_partial: false }
-    }
-
-    /// Oldest first.
-    pub fn find(
-        &mut self,
-        kind: EventType,
-        reasons: &[Reason],
-        filter: &FlowFilter,
-        until: Option<Timestamp>,
-    ) -> Result<Vec<Event>, H::Error> {
-        let (filter, types, reasons) = (filter.clone(), vec![kind], reasons.to_vec());
-        let query = EventQuery { filter, types, reasons, until, ..EventQuery::default() };
-        let mut events = self.history.events(&query, MAX_EVENTS)?;
-        self.is_partial |= events.len() >= MAX_EVENTS;
-        events.sort_by_key(|event| (event.time, event.id.serial));
-        Ok(events)
-    }
-
-    pub fn outcome<T>(self, mut items: Vec<T>, found: usize, limit: usize) -> Outcome<T> {
-        items.truncate(limit);
-        Outcome { more: found.saturating_sub(items.len()), items, is_partial: self.is_partial }
-    }
+/// For each flow that was live at `time`, the event that gave its path then. The newest come first.
+pub fn paths_at<H: History>(
+    history: &mut H,
+    filter: &FlowFilter,
+    time: Timestamp,
+    limit: usize,
+) -> Result<Outcome<Event>, H::Error> {
+    let Found { items, more, is_partial } = history.paths_at(filter, time, limit)?;
+    Ok(Outcome { items, more, is_partial })
 }

@@ -1,119 +1,272 @@
-//! Finds the fewest links that explain a run of path changes.
+//! Finds the fewest links that explain a burst of path changes.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use hopscope_model::{Body, Event, FlowKey, LinkKey, PathHop, Span, Timestamp};
+use serde::{Deserialize, Serialize};
 
-/// Changes further apart than this are explained separately.
-pub const BURST_GAP: Span = Span::from_secs(1);
-/// A link that is named again within this time is still the same incident.
-const SAME_INCIDENT: Span = Span::from_secs(60);
+use crate::case::{BURST_GAP, Case};
+use crate::flows::Moves;
+use crate::{IncidentKind, Place, packed};
+
+/// A burst that goes on is explained in parts of this length and size.
+pub const MAX_BURST_TIME: Span = Span::from_secs(10);
+const MAX_CHANGES: usize = 131_072;
+/// Of the different ways in which paths changed.
+const MAX_ROUTES: usize = 16_384;
+/// Away and back is a failure and its repair. More is flapping.
+const FLAPPING_CHANGES: u64 = 3;
 
 /// Two nodes, the lower first. A cable fails in both directions.
-type Cable = (u32, u32);
+pub type Cable = (u32, u32);
 
-/// One direction of a cable.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Edge {
-    pub from: LinkKey,
+/// A flow's leaving one direction of a cable, or joining it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Step {
+    pub from: Place,
     pub to: u32,
-}
-
-impl Edge {
-    fn cable(self) -> Cable {
-        (self.from.node_id().min(self.to), self.from.node_id().max(self.to))
-    }
-}
-
-fn edges(path: &[PathHop]) -> impl Iterator<Item = Edge> {
-    let adjacent = path.array_windows().filter(|[from, _]| !from.is_before_hole());
-    adjacent.map(|[from, to]| Edge { from: LinkKey::new(from.node_id, from.egress_port()), to: to.node_id })
-}
-
-/// A flow's leaving an edge, or joining it.
-#[derive(Clone, Copy)]
-pub struct Move {
-    pub flow: FlowKey,
-    pub time: Timestamp,
-    pub edge: Edge,
     pub has_left: bool,
 }
 
-/// One move for each cable that differs, those that were left first.
-fn moves_of(event: &Event) -> Vec<Move> {
-    let Body::FlowPath { flow, path, previous: Some(previous), .. } = &event.body else { return Vec::new() };
-    let mut moves = Vec::<Move>::new();
-    for (own, other, has_left) in [(&**previous, path, true), (path, previous, false)] {
-        for edge in edges(own).filter(|edge| edges(other).all(|kept| kept != *edge)) {
-            if moves.iter().all(|known| known.edge.cable() != edge.cable()) {
-                moves.push(Move { flow: *flow, time: event.time, edge, has_left });
+impl Step {
+    pub fn cable(self) -> Cable {
+        (self.from.node_id.min(self.to), self.from.node_id.max(self.to))
+    }
+
+    pub fn far_end(self) -> Option<Place> {
+        (self.to != self.from.node_id).then(|| LinkKey::new(self.to, None).into())
+    }
+}
+
+fn edges(path: &[PathHop]) -> impl Iterator<Item = (LinkKey, u32)> {
+    let adjacent = path.array_windows().filter(|[from, _]| !from.is_before_hole());
+    adjacent.map(|[from, to]| (LinkKey::new(from.node_id, from.egress_port()), to.node_id))
+}
+
+/// One for each cable that differs, those that were left first.
+fn steps_between(previous: &[PathHop], path: &[PathHop]) -> Vec<Step> {
+    let mut steps = Vec::<Step>::new();
+    for (own, other, has_left) in [(previous, path, true), (path, previous, false)] {
+        for (from, to) in edges(own).filter(|edge| edges(other).all(|kept| kept != *edge)) {
+            let step = Step { from: from.into(), to, has_left };
+            if steps.iter().all(|known| known.cable() != step.cable()) {
+                steps.push(step);
             }
         }
     }
     // Only the sink's port differs, or the paths have no two adjacent nodes.
-    let last = previous.last().filter(|_| moves.is_empty());
-    let edge = last.map(|hop| Edge { from: LinkKey::new(hop.node_id, hop.egress_port()), to: hop.node_id });
-    moves.extend(edge.map(|edge| Move { flow: *flow, time: event.time, edge, has_left: true }));
-    moves
+    if let Some(hop) = previous.last().filter(|_| steps.is_empty()) {
+        let from = LinkKey::new(hop.node_id, hop.egress_port()).into();
+        steps.push(Step { from, to: hop.node_id, has_left: true });
+    }
+    steps
 }
 
-/// The path changes that one link explains, oldest first. There is at least one.
+/// What an incident knows of its link.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Reroute {
-    pub moves: Vec<Move>,
+    pub changes: usize,
     pub is_ambiguous: bool,
+    /// The link, and the others that all of its first changes had in common. Other collectors may tell them apart.
+    pub suspects: Vec<Step>,
+    /// Sprayed flows stopped using it, and none has used it since.
+    pub is_dead: bool,
 }
 
-/// `changes` are oldest first. `dropped_near` says whether a port dropped packets about a time.
-pub fn explain(changes: &[Event], dropped_near: impl Fn(LinkKey, Timestamp) -> bool) -> Vec<Reroute> {
-    let (mut reroutes, mut latest) = (Vec::<Reroute>::new(), HashMap::<Cable, usize>::new());
-    for burst in changes.chunk_by(|earlier, later| later.time.since(earlier.time) <= BURST_GAP) {
-        let moves: Vec<_> = burst.iter().map(moves_of).collect();
-        let mut votes = BTreeMap::<Cable, Vec<(usize, Move)>>::new();
-        for (change, own) in moves.iter().enumerate() {
-            own.iter().for_each(|step| votes.entry(step.edge.cable()).or_default().push((change, *step)));
-        }
-        let mut is_explained = vec![false; moves.len()];
-        while !votes.is_empty() {
-            let ongoing = |cable: &Cable, time: Timestamp| {
-                let is_recent = |last: &Move| time.since(last.time) <= SAME_INCIDENT;
-                latest.get(cable).copied().filter(|at| reroutes[*at].moves.last().is_some_and(is_recent))
-            };
-            let evidence = |cable: &Cable| {
-                let (voters, (_, first)) = (&votes[cable], votes[cable][0]);
-                let has_dropped = voters.iter().take(8).any(|(_, it)| dropped_near(it.edge.from, it.time));
-                (voters.len(), has_dropped, ongoing(cable, first.time).is_some(), first.has_left)
-            };
-            // Where the evidence is equal, the link at which the paths part.
-            let nearness = |cable: &Cable| {
-                Reverse(moves[votes[cable][0].0].iter().position(|step| step.edge.cable() == *cable))
-            };
-            let Some(&cable) = votes.keys().max_by_key(|cable| (evidence(cable), nearness(cable))) else {
-                break;
-            };
-            let has_same_voters = |other: &Cable| {
-                votes[other]
-                    .iter()
-                    .map(|(change, _)| change)
-                    .eq(votes[&cable].iter().map(|(change, _)| change))
-            };
-            let is_ambiguous = (votes.keys()).any(|other| {
-                *other != cable && has_same_voters(other) && evidence(other) == evidence(&cable)
-            });
-            let at = ongoing(&cable, votes[&cable][0].1.time).unwrap_or(reroutes.len());
-            if at == reroutes.len() {
-                reroutes.push(Reroute { moves: Vec::new(), is_ambiguous });
-            }
-            latest.insert(cable, at);
-            for &(change, step) in &votes[&cable] {
-                is_explained[change] = true;
-                reroutes[at].moves.push(step);
-            }
-            votes.retain(|_, voters| {
-                voters.retain(|(change, _)| !is_explained[*change]);
-                !voters.is_empty()
-            });
+impl Reroute {
+    pub fn suspects(&self, step: Step) -> bool {
+        self.suspects.iter().any(|known| known.cable() == step.cable())
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub flow: FlowKey,
+    pub time: Timestamp,
+    pub digest: u64,
+    /// Its place in [`Burst::routes`].
+    route: usize,
+}
+
+/// The changes that one link explains, oldest first. There is at least one.
+pub struct Verdict {
+    pub moves: Vec<(Change, Step)>,
+    pub is_ambiguous: bool,
+    pub suspects: Vec<Step>,
+}
+
+/// Path changes that followed each other closely.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "SavedBurst", into = "SavedBurst")]
+pub struct Burst {
+    /// Many flows change in the same way, and are counted together.
+    routes: indexmap::IndexSet<Vec<Step>>,
+    changes: Vec<Change>,
+    last: Timestamp,
+}
+
+impl Burst {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+
+    pub fn admits(&self, time: Timestamp) -> bool {
+        self.changes.first().is_none_or(|first| {
+            (time <= self.last + BURST_GAP && time.distance_to(first.time) <= MAX_BURST_TIME)
+                && (self.changes.len() < MAX_CHANGES && self.routes.len() < MAX_ROUTES)
+        })
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        if let Body::FlowPath { flow, path, previous: Some(previous), .. } = &event.body {
+            let route = self.routes.insert_full(steps_between(previous, path)).0;
+            self.changes.push(Change { flow: *flow, time: event.time, digest: event.id.digest, route });
+            self.last = self.last.max(event.time);
         }
     }
-    reroutes
+
+    /// `has_dropped` says whether a port dropped packets about a time, and `is_known` whether a cable has an incident.
+    pub fn explain(
+        &self,
+        has_dropped: impl Fn(LinkKey, Timestamp) -> bool,
+        is_known: impl Fn(Step, Timestamp) -> bool,
+    ) -> Vec<Verdict> {
+        let mut by_route = vec![Vec::new(); self.routes.len()];
+        self.changes.iter().for_each(|change| by_route[change.route].push(*change));
+        by_route.iter_mut().for_each(|changes| changes.sort_by_key(|change| change.time));
+        // For each cable, the routes that have it and where, the earliest first.
+        let mut votes = BTreeMap::<Cable, Vec<(usize, usize)>>::new();
+        let mut routes = Vec::from_iter((0..by_route.len()).filter(|route| !by_route[*route].is_empty()));
+        routes.sort_by_key(|route| by_route[*route][0].time);
+        for route in routes {
+            for (at, step) in self.routes[route].iter().enumerate() {
+                votes.entry(step.cable()).or_default().push((route, at));
+            }
+        }
+        // Where the evidence is equal, the link at which the paths part.
+        let weigh = |voters: &[(usize, usize)]| {
+            let vote = |(route, at): (usize, usize)| (self.routes[route][at], by_route[route][0].time);
+            let (step, time) = vote(*voters.first()?);
+            let count: usize = voters.iter().map(|(route, _)| by_route[*route].len()).sum();
+            let dropped =
+                voters.iter().take(8).map(|it| vote(*it)).any(|(it, time)| has_dropped(it.from.link(), time));
+            Some(((count, dropped, is_known(step, time), step.has_left), Reverse(voters[0].1)))
+        };
+        let mut weights: HashMap<_, _> =
+            votes.iter().map(|(cable, voters)| (*cable, weigh(voters))).collect();
+        let mut ranking: BTreeSet<_> = weights.iter().map(|(cable, it)| (*it, *cable)).collect();
+        let (mut verdicts, mut is_explained) = (Vec::new(), vec![false; by_route.len()]);
+        while let Some((Some((evidence, _)), cable)) = ranking.pop_last() {
+            let voters = votes.remove(&cable).unwrap_or_default();
+            voters.iter().for_each(|(route, _)| is_explained[*route] = true);
+            let is_shared = |other: &&Step| {
+                voters
+                    .iter()
+                    .all(|(route, _)| self.routes[*route].iter().any(|it| it.cable() == other.cable()))
+            };
+            let suspects: Vec<_> = self.routes[voters[0].0].iter().filter(is_shared).copied().collect();
+            let is_ambiguous = (suspects.iter().map(|it| it.cable()))
+                .any(|other| other != cable && weights[&other].is_some_and(|(theirs, _)| theirs == evidence));
+            let moves = voters.iter().flat_map(|&(route, at)| {
+                by_route[route].iter().map(move |change| (*change, self.routes[route][at]))
+            });
+            let mut moves = Vec::from_iter(moves);
+            moves.sort_by_key(|(change, _)| change.time);
+            verdicts.push(Verdict { moves, is_ambiguous, suspects });
+
+            let others = voters.iter().flat_map(|(route, _)| &self.routes[*route]).map(|step| step.cable());
+            for other in BTreeSet::from_iter(others) {
+                let Some(voters) = votes.get_mut(&other) else { continue };
+                voters.retain(|(route, _)| !is_explained[*route]);
+                let weight = weigh(voters);
+                ranking.remove(&(weights.insert(other, weight).flatten(), other));
+                ranking.insert((weight, other));
+            }
+        }
+        verdicts
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedBurst {
+    routes: Vec<Vec<Step>>,
+    #[serde(with = "packed::bytes")]
+    changes: Vec<u8>,
+}
+
+impl From<Burst> for SavedBurst {
+    fn from(burst: Burst) -> Self {
+        let mut changes = Vec::new();
+        let rows = burst.changes.iter().map(|it| (it.flow, [it.time.0, it.digest, it.route as u64, 0]));
+        packed::pack(rows, &mut changes);
+        Self { routes: burst.routes.into_iter().collect(), changes }
+    }
+}
+
+impl From<SavedBurst> for Burst {
+    fn from(saved: SavedBurst) -> Self {
+        let routes = indexmap::IndexSet::from_iter(saved.routes);
+        let changes = packed::unpack(&saved.changes).map(|(flow, [time, digest, route, _])| Change {
+            flow,
+            time: Timestamp(time),
+            digest,
+            route: route as usize,
+        });
+        let changes = Vec::from_iter(changes.filter(|change| change.route < routes.len()));
+        Self { last: changes.iter().map(|change| change.time).max().unwrap_or_default(), routes, changes }
+    }
+}
+
+impl Verdict {
+    /// An incident at its link, with no changes yet.
+    pub fn open(&self) -> Case {
+        let (first, step) = self.moves[0];
+        let (is_ambiguous, suspects) = (self.is_ambiguous, self.suspects.clone());
+        Case {
+            far_end: step.far_end(),
+            reroute: Some(Reroute { is_ambiguous, suspects, ..Reroute::default() }),
+            ..Case::new(first.digest, IncidentKind::Reroute, step.from, first.time)
+        }
+    }
+
+    pub fn add_to(&self, case: &mut Case) {
+        for (change, step) in &self.moves {
+            case.flows.add_moves(change.flow, Moves { count: 1, is_away: step.has_left });
+            case.extend(change.time, change.time);
+            case.learn_far_port(step.from);
+        }
+        case.reroute.get_or_insert_default().changes += self.moves.len();
+    }
+}
+
+impl Case {
+    pub fn cable(&self) -> Option<Cable> {
+        let to = self.far_end.unwrap_or(self.place).node_id;
+        self.reroute.as_ref().map(|_| Step { from: self.place, to, has_left: true }.cable())
+    }
+
+    /// If its link is in doubt, keeps only the suspects that another view of the same failure has too.
+    pub fn narrow(&mut self, other: &Reroute) {
+        let cable = self.cable();
+        let Some(own) = self.reroute.as_mut().filter(|own| own.is_ambiguous) else { return };
+        let Some(&first) = own.suspects.iter().find(|step| other.suspects(**step)) else { return };
+        own.suspects.retain(|step| other.suspects(*step));
+        own.is_ambiguous = own.suspects.iter().filter(|step| step.has_left == first.has_left).count() > 1;
+        if own.suspects.iter().all(|step| Some(step.cable()) != cable) {
+            (self.place, self.far_end) = (first.from, first.far_end());
+        }
+    }
+
+    /// Only a flow in the other direction shows it.
+    pub fn learn_far_port(&mut self, port: Place) {
+        if let Some(end) = self.far_end.as_mut().filter(|end| end.node_id == port.node_id) {
+            end.egress_port = end.egress_port.or(port.egress_port);
+        }
+    }
+
+    pub fn is_flapping(&self) -> bool {
+        self.flows.members.values().any(|moves| moves.count >= FLAPPING_CHANGES)
+    }
 }

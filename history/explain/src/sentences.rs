@@ -2,6 +2,7 @@
 
 use hopscope_model::Span;
 
+use crate::case::Case;
 use crate::{Cause, Explanation, Incident, IncidentKind, Place, Victim, blame};
 
 const VICTIMS_NAMED: usize = 5;
@@ -78,6 +79,9 @@ pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl
         (Cause::Drops, _) => format!("That was at {time}. Congestion does not explain it, so no flow is blamed."),
         (Cause::Steady, _) => "That is its slowest hop. It met no congestion, and no latency rose.".to_owned(),
     });
+    if let Some((count @ 2.., total)) = answer.episodes.zip(answer.total_time) {
+        lines.push(format!("It is one of {count} episodes in a row, which lasted {} in all.", span(total)));
+    }
     if answer.drops > 0 {
         let cause = reason(answer.drop_reason.as_deref());
         lines.push(format!("The switch dropped {} there{cause}.", plural(answer.drops, "packet")));
@@ -94,8 +98,13 @@ pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl
     lines
 }
 
-pub fn of_incident(incident: &Incident, names: &impl Names) -> String {
-    let (at, flows) = (place(incident.place, names), plural(incident.flow_count as u64, "flow"));
+pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> String {
+    let (at, at_least) = (place(incident.place, names), if case.flows.is_cut { "At least " } else { "" });
+    let flows = format!("{at_least}{}", plural(incident.flow_count as u64, "flow"));
+    let episodes = match incident.episodes.zip(incident.total_time) {
+        Some((count @ 2.., total)) => format!(", in {count} episodes of {} in all", span(total)),
+        _ => String::new(),
+    };
     let link = match incident.far_end {
         Some(far_end) => format!("the link between {at} and {}", place(far_end, names)),
         None => at.clone(),
@@ -108,12 +117,20 @@ pub fn of_incident(incident: &Incident, names: &impl Names) -> String {
             format!("{flows} moved off and onto {link} {}", plural(incident.path_changes as u64, "time"))
         }
         IncidentKind::Congestion if incident.end.is_none() => {
-            format!("Congestion at {at} goes on, to a depth of at least {}", incident.peak.unwrap_or(0))
+            format!(
+                "Congestion at {at} goes on{episodes}, to a depth of at least {}",
+                incident.peak.unwrap_or(0)
+            )
         }
         IncidentKind::Congestion => {
-            format!("Congestion at {at}, to a depth of {}", incident.peak.unwrap_or(0))
+            format!("Congestion at {at}{episodes}, to a depth of {}", incident.peak.unwrap_or(0))
         }
         IncidentKind::Drops => return format!("{flows} lost {dropped} at {at}."),
+        IncidentKind::Imbalance => format!("The uplinks of {at} carried unequal loads: {}", case.detail),
+        IncidentKind::Straggler => {
+            let straggler = incident.host.map_or(link, |host| host.to_string());
+            format!("The flows of {straggler} were slower than their peers: {}", case.detail)
+        }
     };
     summary += &blame::clause(&incident.blame);
     if incident.drops > 0 {

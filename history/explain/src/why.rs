@@ -1,26 +1,27 @@
-//! Which hop added the delay, in which queue and when, who filled that queue, and who suffered.
+//! Finds the worst that happened to some flows, or at some place.
+//!
+//! Each lookup asks for the worst first and has a limit, so the work does not grow with the period or the filter.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use hopscope_model::{
-    Blame, Body, Event, EventId, EventType, FlowFilter, FlowKey, LinkKey, Reason, Span, Timestamp,
-};
-use schemars::JsonSchema;
-use serde::Serialize;
+use hopscope_model::{EventId, EventType, FlowFilter, FlowKey, Reason, Span, Timestamp};
 
-use crate::episodes::{self, Episode, MARGIN};
-use crate::history::{History, Outcome, Search};
-use crate::paths::Paths;
-use crate::{Names, Place, sentences};
+use crate::answer::answer;
+use crate::case::Case;
+use crate::episodes::{Episode, MARGIN};
+use crate::flows::Drops;
+use crate::search::Search;
+use crate::symptoms::{self, LONG_WAIT, Wait};
+use crate::{Cause, Explanation, History, IncidentId, Lookup, Names, Order, Outcome, Place, RecordKind};
 
-const MAX_VICTIMS: usize = 100;
-/// A hop latency that shows queueing even with no earlier one to compare it with.
-const LONG_WAIT: Span = Span::from_micros(50);
-/// Outside congestion, what happened at the same place within this time is part of one answer.
-const NEARBY: Span = Span::from_secs(1);
-/// A live flow's path is exported at least this often, with any usual refresh period.
-const PATH_LOOKBACK: Span = Span::from_secs(600);
+/// Of the latencies that one lookup reads.
+pub const MAX_WAITS: usize = 2000;
+/// Latencies at one node within this time share a lookup of episodes.
+const SLOT: Span = Span::from_millis(250);
+/// How many slots and incidents are looked at, beyond one for each answer.
+const SPARE_SLOTS: usize = 256;
+const SPARE_INCIDENTS: usize = 32;
 
 #[derive(Clone, Debug, Default)]
 pub struct Question {
@@ -37,355 +38,257 @@ impl Question {
         let hopscope_model::Filters { egress_port, queue_id, event, .. } = *filters;
         Self { filter: filters.flow_filter(now), until: filters.until(now), egress_port, queue_id, event }
     }
+
+    pub(crate) fn covers(&self, time: Timestamp) -> bool {
+        self.filter.matches_time(time) && self.until.is_none_or(|until| time <= until)
+    }
+
+    /// The part of a period that it asks about.
+    fn clip(&self, start: Timestamp, end: Timestamp) -> (Timestamp, Timestamp) {
+        (start.max(self.filter.since.unwrap_or_default()), end.min(self.until.unwrap_or(Timestamp::NEVER)))
+    }
+
+    fn lookup(&self, order: Order, limit: usize) -> Lookup {
+        let Self { ref filter, until, egress_port, queue_id, .. } = *self;
+        Lookup { filter: filter.clone(), until, egress_port, queue_id, order, limit, ..Lookup::default() }
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    /// A queue was congested.
-    Congestion,
-    /// A hop's latency rose, and no queue on the flow's way through it was congested.
-    SlowHop,
-    /// Packets were dropped outside congestion.
-    Drops,
-    /// Nothing changed, and this is the flow's slowest hop.
-    Steady,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Victim {
-    pub flow: FlowKey,
-    /// The highest hop latency exported, in nanoseconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delay: Option<u64>,
-    pub drops: u64,
-}
-
-/// Where delay was added or packets were dropped, by whom, and who suffered.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-#[serde(tag = "type", rename = "why")]
-#[schemars(rename = "Answer")]
-pub struct Explanation {
+/// What may become an answer.
+pub struct Candidate {
     pub cause: Cause,
-    #[serde(flatten)]
     pub place: Place,
     pub time: Timestamp,
-    /// Of congestion that has ended, in nanoseconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duration: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub peak: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub event: Option<EventId>,
-    /// Of the flows asked about, the one that fared worst.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub flow: Option<FlowKey>,
-    /// Its latency at this hop, in nanoseconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delay: Option<u64>,
-    /// Its lowest there.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub usual_delay: Option<u64>,
-    pub drops: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub drop_reason: Option<String>,
-    #[serde(flatten)]
-    pub blame: Blame,
-    /// The worst off first.
-    pub victims: Vec<Victim>,
-    /// The same in words.
-    pub sentences: Vec<String>,
+    pub episode: Option<Episode>,
+    pub case: Option<Case>,
+    /// The first of the flows asked about to lose a packet there.
+    pub dropped: Option<(FlowKey, Drops)>,
+    pub slowest: Option<Wait>,
 }
 
-/// One thing that happened to a flow.
-#[derive(Clone, Copy)]
-struct Symptom {
-    flow: FlowKey,
-    time: Timestamp,
-    place: Place,
-    /// `None` for a drop.
-    delay: Option<u64>,
-    usual: Option<u64>,
-    has_risen: bool,
-    /// A full queue could have caused it.
-    suggests_queue: bool,
-}
-
-impl Symptom {
-    /// A drop is worse than any delay.
-    fn impact(&self) -> u64 {
-        self.delay.map_or(u64::MAX, |delay| delay - self.usual.unwrap_or(0))
+impl Candidate {
+    fn new(cause: Cause, place: Place, time: Timestamp) -> Self {
+        Self { cause, place, time, episode: None, case: None, dropped: None, slowest: None }
     }
 
-    fn belongs_to(&self, episode: &Episode) -> bool {
-        let there = Place::from(episode.queue);
-        let same_port = self.place.egress_port == there.egress_port;
-        episode.covers(self.time)
-            && match self.delay {
-                None => {
-                    same_port
-                        && self.suggests_queue
-                        && self.place.queue_id.is_none_or(|id| Some(id) == there.queue_id)
-                }
-                Some(_) if episode.members().any(|flow| *flow == self.flow) => {
-                    same_port || self.place.egress_port.is_none()
-                }
-                // Otherwise the flow used another of the port's queues, or the episode would list it.
-                Some(_) => {
-                    let is_outside = !(episode.start..episode.end()).contains(&self.time);
-                    same_port
-                        && (episode.is_truncated() && self.suggests_queue || is_outside && self.has_risen)
-                }
-            }
-    }
-}
-
-struct Candidate<'a> {
-    cause: Cause,
-    place: Place,
-    time: Timestamp,
-    episode: Option<&'a Episode>,
-    worst: Option<Symptom>,
-    /// The same without drops.
-    slowest: Option<Symptom>,
-}
-
-impl<'a> Candidate<'a> {
-    fn of_episode(episode: &'a Episode) -> Self {
-        let (place, time) = (episode.queue.into(), episode.start);
-        Self { cause: Cause::Congestion, place, time, episode: Some(episode), worst: None, slowest: None }
+    fn of_episode(episode: Episode) -> Self {
+        Self { episode: Some(episode.clone()), ..Self::new(Cause::Congestion, episode.place, episode.start) }
     }
 
-    fn of_symptom(cause: Cause, symptom: Symptom) -> Self {
-        let slowest = symptom.delay.map(|_| symptom);
-        Self { cause, place: symptom.place, time: symptom.time, episode: None, worst: Some(symptom), slowest }
-    }
-
-    fn add(&mut self, symptom: Symptom) {
-        for (known, applies) in [(&mut self.worst, true), (&mut self.slowest, symptom.delay.is_some())] {
-            if applies && known.is_none_or(|known| symptom.impact() > known.impact()) {
-                *known = Some(symptom);
-            }
-        }
+    fn of_wait(cause: Cause, wait: Wait) -> Self {
+        Self { slowest: Some(wait), ..Self::new(cause, wait.place, wait.time) }
     }
 
     /// The question is about delay, so drops outside congestion come after it.
     fn severity(&self) -> impl Ord + use<> {
         let is_delay = matches!(self.cause, Cause::Congestion | Cause::SlowHop);
-        let impact = |symptom: Option<Symptom>| symptom.as_ref().map(Symptom::impact);
-        let peak = self.episode.map(|episode| episode.peak);
-        (is_delay, impact(self.worst), impact(self.slowest), peak, self.time, self.place.node_id)
+        let (impact, peak) = (self.slowest.map(|it| it.impact()), self.episode.as_ref().map(|it| it.peak));
+        (is_delay, self.dropped.is_some(), impact, peak, self.time, self.place.node_id)
     }
 }
 
-/// The worst first. With no flow filter, the answers are the episodes of congestion.
+/// Each has one answer at most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Subject {
+    Incident(IncidentId),
+    Node(u32),
+}
+
+#[derive(Default)]
+struct Candidates {
+    by_subject: BTreeMap<Subject, Candidate>,
+    /// The slowest hop at which nothing changed.
+    steady: Option<Wait>,
+    /// No latency that was passed over is higher.
+    floor: Option<u64>,
+    /// Incidents that match, and were not read.
+    more: usize,
+}
+
+/// The worst first. With no flow filter, the answers are the deepest episodes of congestion, one for each incident.
 pub fn why<H: History>(
     history: &mut H,
     question: &Question,
     names: &impl Names,
     limit: usize,
 ) -> Result<Outcome<Explanation>, H::Error> {
-    let (mut search, filter) = (Search::new(history), &question.filter);
-    let mut episodes = episodes::find(&mut search, filter, question.until)?;
+    let (mut search, mut found) = (Search::new(history), Candidates::default());
+    let is_about_flows = question.filter.selects_flows();
     if let Some(event) = question.event {
         // The digest is the same in the appliance and in a replay of its incident file. The serial is not.
-        episodes.retain(|it| [it.first_event.digest, it.last_event.digest].contains(&event.digest));
+        let filter =
+            FlowFilter { node: question.filter.node, since: question.filter.since, ..FlowFilter::default() };
+        let (kind, id) = (RecordKind::Episode, Some(event.digest));
+        for episode in
+            search.episodes(&[Lookup { kind, id, filter, ..question.lookup(Order::Newest, 1) }])?.concat()
+        {
+            found.by_subject.insert(Subject::Incident(episode.incident), Candidate::of_episode(episode));
+        }
+    } else {
+        if is_about_flows {
+            found.add_waits(&mut search, question, limit.saturating_add(SPARE_SLOTS))?;
+        }
+        found.add_incidents(&mut search, question, limit.saturating_add(SPARE_INCIDENTS))?;
     }
-    let mut candidates = match filter.selects_flows() {
-        true => candidates_of_flows(&episodes, symptoms(&mut search, question)?, filter),
-        false => episodes.iter().map(Candidate::of_episode).collect(),
-    };
-    candidates.retain(|Candidate { place, episode, .. }| {
-        question.egress_port.is_none_or(|port| place.egress_port == Some(port))
-            && question.queue_id.is_none_or(|id| place.queue_id == Some(id))
-            && (question.event.is_none() || episode.is_some())
-    });
+    let mut candidates = Vec::from_iter(found.by_subject.into_values());
+    if candidates.is_empty() {
+        candidates.extend(found.steady.map(|wait| Candidate::of_wait(Cause::Steady, wait)));
+    }
+    let places = question.lookup(Order::Newest, 0);
+    candidates.retain(|candidate| places.admits(candidate.place));
     candidates.sort_by_key(|candidate| Reverse(candidate.severity()));
-    let answers =
-        candidates.iter().take(limit).map(|candidate| answer(&mut search, candidate, filter, names));
-    let answers = answers.collect::<Result<_, _>>()?;
-    Ok(search.outcome(answers, candidates.len(), limit))
-}
-
-fn symptoms<H: History>(search: &mut Search<'_, H>, question: &Question) -> Result<Vec<Symptom>, H::Error> {
-    let (filter, until) = (&question.filter, question.until);
-    let paths = paths(search, filter, until)?;
-    let mut symptoms = delays(&search.find(EventType::HopLatency, &[], filter, until)?, &paths);
-    symptoms.extend(search.find(EventType::Drop, &[], filter, until)?.iter().filter_map(dropped));
-    Ok(symptoms)
-}
-
-fn paths<H: History>(
-    search: &mut Search<'_, H>,
-    filter: &FlowFilter,
-    until: Option<Timestamp>,
-) -> Result<Paths, H::Error> {
-    let earlier = FlowFilter { since: filter.since.map(|since| since - PATH_LOOKBACK), ..filter.clone() };
-    Ok(Paths::new(search.find(EventType::FlowPath, &[], &earlier, until)?))
-}
-
-fn delays(events: &[Event], paths: &Paths) -> Vec<Symptom> {
-    let readings = || {
-        events.iter().filter_map(|event| match event.body {
-            Body::HopLatency { flow, node_id, hop, reading, .. } => {
-                Some((event, flow, node_id, hop, reading))
-            }
-            _ => None,
-        })
-    };
-    let mut lowest = HashMap::new();
-    for (_, flow, node_id, _, reading) in readings() {
-        let low = lowest.entry((flow, node_id)).or_insert(u64::MAX);
-        *low = reading.value.min(*low).min(reading.previous.unwrap_or(u64::MAX));
+    let more = candidates.len().saturating_sub(limit).saturating_add(found.more);
+    candidates.truncate(limit);
+    // What was passed over matters only if it could have been among the answers.
+    if let Some(floor) = found.floor {
+        let is_above = |it: &&Candidate| {
+            it.episode.is_some() && it.dropped.is_some() || it.slowest.is_some_and(|wait| wait.delay >= floor)
+        };
+        search.is_partial |= candidates.iter().filter(is_above).count() < limit;
     }
-    let symptoms = readings().map(|(event, flow, node_id, hop, reading)| {
-        let has_risen = event.reason == Reason::Change && reading.previous < Some(reading.value);
-        Symptom {
-            flow,
-            time: event.time,
-            place: Place::new(paths.link(&flow, node_id, hop, event.time), None),
-            delay: Some(reading.value),
-            usual: lowest.get(&(flow, node_id)).copied().filter(|lowest| *lowest < reading.value),
-            has_risen,
-            suggests_queue: has_risen || reading.value >= LONG_WAIT.0,
+    let asked = (question, found.floor.is_some() || question.event.is_some());
+    let answers = candidates.into_iter().map(|candidate| answer(&mut search, candidate, asked, names));
+    let mut items = answers.collect::<Result<Vec<_>, _>>()?;
+    items.retain(|answer| answer.flow.is_some() || !is_about_flows);
+    Ok(Outcome { items, more, is_partial: search.is_partial })
+}
+
+impl Candidates {
+    fn read_waits<H: History>(
+        &mut self,
+        search: &mut Search<'_, H>,
+        question: &Question,
+    ) -> Result<Vec<Wait>, H::Error> {
+        let mut highest = |reasons| {
+            let asked = (&question.filter, question.until);
+            search.events((EventType::HopLatency, reasons), asked, Order::Highest, MAX_WAITS)
+        };
+        // Apart, so that a hop that is always slow does not hide one that became so.
+        let changes = highest(&[Reason::Change])?;
+        let others =
+            highest(if changes.more > 0 { &[Reason::New] } else { &[Reason::New, Reason::Refresh] })?;
+        for (found, least) in [(&changes, 0), (&others, LONG_WAIT.0)] {
+            let last = found.items.last().filter(|_| found.more > 0).and_then(|event| event.body.reading());
+            self.floor = self.floor.max(last.map(|reading| reading.value).filter(|value| *value >= least));
         }
-    });
-    symptoms.collect()
-}
-
-fn dropped(event: &Event) -> Option<Symptom> {
-    let (flow, link) = (*event.body.flow()?, event.body.link()?);
-    let place = Place::new(link, event.body.queue().map(|queue| queue.queue_id()));
-    Some(Symptom {
-        flow,
-        time: event.time,
-        place,
-        delay: None,
-        usual: None,
-        has_risen: false,
-        suggests_queue: episodes::may_be_overflow(event),
-    })
-}
-
-fn candidates_of_flows<'a>(
-    episodes: &'a [Episode],
-    symptoms: Vec<Symptom>,
-    filter: &FlowFilter,
-) -> Vec<Candidate<'a>> {
-    let mut by_node = HashMap::<_, Vec<_>>::new();
-    for (at, episode) in episodes.iter().enumerate() {
-        by_node.entry(episode.queue.link().node_id()).or_default().push(at);
+        let mut waits = Wait::among(changes.items.iter().chain(&others.items));
+        waits.sort_by_key(|wait| (Reverse((wait.suggests_queue(), wait.impact())), wait.time));
+        Ok(waits)
     }
-    let mut congested: Vec<_> = episodes.iter().map(Candidate::of_episode).collect();
-    let (mut others, mut slowest) = (BTreeMap::new(), None::<Symptom>);
-    for symptom in symptoms {
-        let here = by_node.get(&symptom.place.node_id).into_iter().flatten().copied();
-        // Of two episodes that follow each other closely, the one that had begun.
-        let nearest = here.filter(|at| symptom.belongs_to(&episodes[*at])).min_by_key(|at| {
-            episodes[*at].start.since(symptom.time).max(symptom.time.since(episodes[*at].end()))
+
+    /// Gives each of the highest latencies to the episode that explains it, or else to its node.
+    fn add_waits<H: History>(
+        &mut self,
+        search: &mut Search<'_, H>,
+        question: &Question,
+        slots: usize,
+    ) -> Result<(), H::Error> {
+        let (mut waits, mut periods) = (self.read_waits(search, question)?, indexmap::IndexMap::new());
+        let slot = |wait: &Wait| (wait.place.node_id, wait.time.0 / SLOT.0);
+        waits.retain(|wait| {
+            let has_room = periods.len() < slots || periods.contains_key(&slot(wait));
+            if has_room {
+                let (since, until) = periods.entry(slot(wait)).or_insert((wait.time, wait.time));
+                (*since, *until) = (wait.time.min(*since), wait.time.max(*until));
+            } else if wait.suggests_queue() {
+                self.floor = self.floor.max(Some(wait.delay));
+            }
+            has_room
         });
-        match (nearest, symptom.delay) {
-            (Some(at), _) => congested[at].add(symptom),
-            (None, Some(_)) if !symptom.has_risen => {
-                slowest = slowest.filter(|known| known.delay > symptom.delay).or(Some(symptom))
-            }
-            (None, delay) => {
-                let cause = if delay.is_some() { Cause::SlowHop } else { Cause::Drops };
-                let new = Candidate::of_symptom(cause, symptom);
-                let known = others.entry((symptom.place.node_id, delay.is_some()));
-                known.and_modify(|known: &mut Candidate<'_>| known.add(symptom)).or_insert(new);
+        symptoms::locate(search.history, &mut waits)?;
+        let lookups = periods.iter().map(|(&(node_id, _), &(since, until))| {
+            let node = Place { node_id, ..Place::default() };
+            Lookup::at(RecordKind::Episode, node, (since - MARGIN, until + MARGIN), MAX_WAITS)
+        });
+        let episodes = search.episodes(&Vec::from_iter(lookups))?;
+        let places = question.lookup(Order::Newest, 0);
+        for wait in waits {
+            let near =
+                periods.get_index_of(&slot(&wait)).and_then(|at| episodes.get(at)).into_iter().flatten();
+            // Of two episodes that follow each other closely, the one that had begun.
+            let nearest = (near.filter(|episode| wait.belongs_to(episode)))
+                .min_by_key(|it| (it.start.since(wait.time).max(wait.time.since(it.end())), it.start));
+            // The worst come first, so the first for a subject stays.
+            match nearest {
+                Some(episode) => {
+                    let new = || Candidate { slowest: Some(wait), ..Candidate::of_episode(episode.clone()) };
+                    self.by_subject.entry(Subject::Incident(episode.incident)).or_insert_with(new);
+                }
+                None if wait.has_risen && places.admits(wait.place) => {
+                    let new = || Candidate::of_wait(Cause::SlowHop, wait);
+                    self.by_subject.entry(Subject::Node(wait.place.node_id)).or_insert_with(new);
+                }
+                None if wait.has_risen => {}
+                None => self.steady = self.steady.filter(|known| known.delay >= wait.delay).or(Some(wait)),
             }
         }
+        Ok(())
     }
-    let lists_flow = |episode: &Episode| episode.members().any(|flow| filter.matches_key(flow));
-    congested.retain(|candidate| candidate.worst.is_some() || candidate.episode.is_some_and(lists_flow));
-    let worst_of_each =
-        others.into_values().filter_map(|it| Some(Candidate::of_symptom(it.cause, it.worst?)));
-    congested.extend(worst_of_each);
-    if congested.is_empty() {
-        congested.extend(slowest.map(|symptom| Candidate::of_symptom(Cause::Steady, symptom)));
-    }
-    congested
-}
 
-fn answer<H: History>(
-    search: &mut Search<'_, H>,
-    candidate: &Candidate<'_>,
-    asked: &FlowFilter,
-    names: &impl Names,
-) -> Result<Explanation, H::Error> {
-    let Candidate { cause, place, time, episode, worst, slowest } = *candidate;
-    let (since, until) =
-        episode.map_or((time - NEARBY, time + NEARBY), |it| (time - MARGIN, it.end() + MARGIN));
-    let there = FlowFilter { node: Some(place.node_id), since: Some(since), ..FlowFilter::default() };
-    let until = Some(until).filter(|until| *until != Timestamp::NEVER);
-    let mut find =
-        |kind, applies| if applies { search.find(kind, &[], &there, until) } else { Ok(Vec::new()) };
-    let mut drops = find(EventType::Drop, matches!(cause, Cause::Congestion | Cause::Drops))?;
-    drops.retain(|event| {
-        event.body.link() == Some(LinkKey::new(place.node_id, place.egress_port))
-            && dropped(event).is_some_and(|drop| episode.is_none_or(|episode| drop.belongs_to(episode)))
-    });
-    let latencies = find(EventType::HopLatency, matches!(cause, Cause::Congestion | Cause::SlowHop))?;
-    // Only its path tells whether a flow that the episode does not list used this port.
-    let is_truncated = episode.is_some_and(Episode::is_truncated);
-    let paths = if is_truncated { paths(search, &there, until)? } else { Paths::new(Vec::new()) };
-    let latencies = delays(&latencies, &paths);
-
-    let blame = episode.map(|episode| episode.blame.clone()).unwrap_or_default();
-    let listed: Vec<_> = match episode {
-        Some(episode) => {
-            let waited = latencies.iter().filter(|it| is_truncated && it.belongs_to(episode));
-            episode.flows.iter().copied().chain(waited.map(|it| it.flow)).collect()
+    /// Adds the congestion that lists a flow that was asked about, and the incidents in which one lost packets.
+    fn add_incidents<H: History>(
+        &mut self,
+        search: &mut Search<'_, H>,
+        question: &Question,
+        limit: usize,
+    ) -> Result<(), H::Error> {
+        let (filter, mut cases) = (&question.filter, BTreeMap::new());
+        let mut lookups = vec![question.lookup(Order::Highest, limit)];
+        if filter.selects_flows() {
+            lookups.push(Lookup { only_drops: true, ..question.lookup(Order::Highest, limit) });
+            // A link's drops can be at its far end.
+            let anywhere =
+                Lookup { egress_port: None, queue_id: None, ..question.lookup(Order::Newest, limit) };
+            lookups.push(Lookup { only_drops: true, ..anywhere });
         }
-        None => latencies.iter().filter(|it| it.has_risen).map(|it| it.flow).collect(),
-    };
-    let subject = slowest.or(worst);
-    let flow = subject.map(|it| it.flow).or_else(|| {
-        episode?.members().find(|flow| asked.selects_flows() && asked.matches_key(flow)).copied()
-    });
-    let listed = listed.into_iter().chain(flow.filter(|_| cause != Cause::Steady));
-    let mut answer = Explanation {
-        cause,
-        place,
-        time,
-        duration: episode.and_then(|episode| episode.duration).map(|duration| duration.0),
-        peak: episode.map(|episode| episode.peak),
-        event: episode.map(|episode| episode.last_event),
-        flow,
-        delay: subject.and_then(|it| it.delay),
-        usual_delay: subject.and_then(|it| it.usual),
-        drops: drops.len() as u64,
-        drop_reason: drops.first().and_then(drop_reason),
-        victims: victims(listed, &latencies, &drops, &blame),
-        blame,
-        sentences: Vec::new(),
-    };
-    let may_omit_victims = is_truncated || answer.victims.len() == MAX_VICTIMS;
-    answer.sentences = sentences::of_explanation(&answer, may_omit_victims, names);
-    Ok(answer)
-}
+        for lookup in lookups {
+            let found = search.incidents(&lookup)?;
+            self.more = self.more.max(found.more);
+            cases.extend(found.items.into_iter().map(|case| (case.id, case)));
+        }
 
-pub(crate) fn drop_reason(event: &Event) -> Option<String> {
-    if let Body::Drop { name, .. } = &event.body { Some(name.clone()) } else { None }
-}
-
-fn victims(
-    listed: impl Iterator<Item = FlowKey>,
-    latencies: &[Symptom],
-    drops: &[Event],
-    blame: &Blame,
-) -> Vec<Victim> {
-    let unaffected = |flow| Victim { flow, delay: None, drops: 0 };
-    let mut by_flow: HashMap<_, _> = listed.map(|flow| (flow, unaffected(flow))).collect();
-    for flow in drops.iter().filter_map(|event| event.body.flow()) {
-        by_flow.entry(*flow).or_insert(unaffected(*flow)).drops += 1;
+        let (mut congested, mut lookups) = (Vec::new(), Vec::new());
+        for (id, case) in cases {
+            let is_asked = |(flow, drops): &(FlowKey, Drops)| {
+                let (since, until) = question.clip(drops.first, drops.last);
+                (filter.selects_flows() && filter.matches_key(flow) && since <= until)
+                    && filter.node.is_none_or(|node| node == drops.place.node_id)
+            };
+            let dropped = case.flows.dropped.iter().map(|(flow, drops)| (*flow, *drops)).filter(is_asked);
+            let dropped = dropped.min_by_key(|(_, drops)| drops.first);
+            if let Some(known) = self.by_subject.get_mut(&Subject::Incident(id)) {
+                (known.dropped, known.case) = (dropped, Some(case));
+            } else if case.run.is_some() {
+                // The deepest episode while the flow lost packets, or else the deepest that lists it.
+                let (start, end) =
+                    dropped.map_or((case.start, case.end()), |(_, it)| (it.first - MARGIN, it.last + MARGIN));
+                let there = Lookup::at(RecordKind::Episode, case.place, question.clip(start, end), 1);
+                let whole = Lookup::at(RecordKind::Episode, case.place, (case.start, case.end()), 1);
+                let flows =
+                    FlowFilter { node: there.filter.node, since: there.filter.since, ..filter.clone() };
+                lookups.push(if dropped.is_some() { there } else { Lookup { filter: flows, ..there } });
+                lookups.extend(dropped.map(|_| whole));
+                congested.push((case, dropped));
+            } else if let Some((_, drops)) = dropped {
+                let new = Candidate::new(Cause::Drops, drops.place, question.clip(drops.first, drops.last).0);
+                self.by_subject.insert(Subject::Incident(id), Candidate { dropped, case: Some(case), ..new });
+            }
+        }
+        let mut found = search.episodes(&lookups)?.into_iter();
+        for (case, dropped) in congested {
+            let stored = found.by_ref().take(1 + usize::from(dropped.is_some())).collect::<Vec<_>>().concat();
+            // Only the collector knows how deep an open episode has become, and who has joined it.
+            let open = case.open_episode().filter(|it| question.until.is_none_or(|until| it.start <= until));
+            let open = open
+                .filter(|it| !filter.selects_flows() || it.members().any(|flow| filter.matches_key(flow)));
+            if let Some(episode) = stored.first().into_iter().chain(open).max_by_key(|it| it.peak).cloned() {
+                let subject = Subject::Incident(case.id);
+                self.by_subject.insert(
+                    subject,
+                    Candidate { dropped, case: Some(case), ..Candidate::of_episode(episode) },
+                );
+            }
+        }
+        Ok(())
     }
-    for latency in latencies {
-        by_flow.entry(latency.flow).and_modify(|victim| victim.delay = victim.delay.max(latency.delay));
-    }
-    let mut victims: Vec<_> = by_flow.into_values().filter(|victim| !blame.names(&victim.flow)).collect();
-    victims.sort_by_cached_key(|victim| (Reverse((victim.drops, victim.delay)), victim.flow.to_string()));
-    victims.truncate(MAX_VICTIMS);
-    victims
 }

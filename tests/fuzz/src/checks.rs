@@ -2,7 +2,7 @@
 
 use hopscope_api::Topology;
 use hopscope_collector::{Collector, EpochReader, FlowScan};
-use hopscope_explain::{Question, incidents, paths_at, why};
+use hopscope_explain::{Memory, Question, incidents, paths_at, why};
 use hopscope_journal::{RowEncoder, decode_row};
 use hopscope_model::ledger::Ledger;
 use hopscope_model::{Event, FlowFilter, Span, Timestamp};
@@ -47,16 +47,17 @@ pub fn events(events: &[Event]) {
 }
 
 /// Asks all that is worked out from events.
-pub fn explain(mut events: &[Event]) {
+pub fn explain(events: &[Event]) {
     let Some(last) = events.last() else { return };
     let (all, mut topology) = (FlowFilter::default(), Topology::new(Span::from_secs(10)));
+    let mut history = Memory::of(events);
     topology.observe(last.time, events);
     to_string(&topology.into_snapshot(last.time)).unwrap();
-    to_string(&incidents(&mut events, &all, None, &(), 10).unwrap()).unwrap();
-    to_string(&paths_at(&mut events, &all, last.time, 10).unwrap()).unwrap();
+    to_string(&incidents(&mut history, &all, None, &(), 10).unwrap()).unwrap();
+    to_string(&paths_at(&mut history, &all, last.time, 10).unwrap()).unwrap();
     for dst_port in [None, events.iter().find_map(|event| event.body.flow()).map(|flow| flow.dst_port())] {
         let question = Question { filter: FlowFilter { dst_port, ..all.clone() }, ..Question::default() };
-        to_string(&why(&mut events, &question, &(), 10).unwrap()).unwrap();
+        to_string(&why(&mut history, &question, &(), 10).unwrap()).unwrap();
     }
 }
 

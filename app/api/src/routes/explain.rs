@@ -1,10 +1,15 @@
 //! The routes that explain: why, incidents, past paths and the congestion that goes on.
 
-use hopscope_explain::{Downtime, Explanation, Incident, JournalHistory, Outcome, Question};
+use axum::Json;
+use axum::extract::rejection::JsonRejection;
+use hopscope_explain::{
+    Downtime, Explanation, Incident, JournalHistory, Outcome, Question, Request, Response,
+};
 use hopscope_journal::ReadError;
 use hopscope_model::{Event, EventQuery, Listing, OngoingCongestion};
 use schemars::JsonSchema;
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::context::Context;
 use crate::route::{ApiResult, LIMIT, Parameter, Route, json, routes};
@@ -29,6 +34,11 @@ pub fn routes() -> Vec<Route> {
         GET("/api/v1/paths", "paths", paths).filters(Listing::Paths).takes(&[LIMIT]),
         /// The 1,000 deepest episodes of congestion that go on, deepest first
         GET("/api/v1/congestion", "congestion", congestion),
+        /// A collector's share of an answer
+        ///
+        /// The commands `why`, `incidents` and `path` use it to join what several collectors know. It changes nothing.
+        /// Its request and answer can differ from one release to the next, so programs should use the routes above.
+        POST("/api/v1/history", "history", share).request(Map::<String, Value>::json_schema),
     ]
 }
 
@@ -41,6 +51,15 @@ struct Episodes {
 async fn congestion(context: Context, parameters: Parameters) -> ApiResult<Episodes> {
     parameters.finish()?;
     context.blocking(|appliance| json(Episodes { items: appliance.ongoing_congestion()? })).await
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline, with = "Map<String, Value>")]
+struct Share(Response);
+
+async fn share(context: Context, request: Result<Json<Request>, JsonRejection>) -> ApiResult<Share> {
+    let Json(request) = request.map_err(|rejection| ApiError::BadRequest(rejection.body_text()))?;
+    search(&context, move |history| request.ask(history).map(Share)).await
 }
 
 async fn why(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Explanation>> {
@@ -77,7 +96,7 @@ async fn search<T: Serialize + 'static>(
             let ongoing = appliance.ongoing_congestion().unwrap_or_default();
             let rules = appliance.thresholds()?.rules().map_err(ApiError::Internal)?;
             let downtime = Downtime::among(&appliance.gaps()?, rules.refresh, rules.expiry);
-            json(work(&mut JournalHistory { journal: appliance.journal()?, ongoing, downtime })?)
+            json(work(&mut JournalHistory::read(appliance.journal()?, ongoing, downtime, now())?)?)
         })
         .await
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use hopscope_explain::Outcome;
-use hopscope_model::Listing;
+use hopscope_model::{Listing, Span};
 use hopscope_settings::{Config, invalid_input};
 
 use crate::flags::{Query, filters};
@@ -55,6 +55,12 @@ impl Command {
                 let incidents = history.incidents(&filters, limit)?;
                 for incident in &incidents.items {
                     let mut lines = vec![format!("{}  {}", incident.time, incident.summary)];
+                    lines.push(match incident.duration {
+                        Some(duration) => {
+                            format!("  incident {}, lasted {}", incident.id, Span(duration).rounded())
+                        }
+                        None => format!("  incident {}, still open", incident.id),
+                    });
                     lines.extend(incident.flows.iter().take(FLOWS_SHOWN).map(|flow| format!("    {flow}")));
                     if incident.flow_count > FLOWS_SHOWN {
                         lines.push(format!("    and {} more", incident.flow_count - FLOWS_SHOWN));
@@ -80,9 +86,8 @@ fn log_omissions<T>(outcome: &Outcome<T>, if_empty: &str) {
         tracing::info!("{} more; raise --limit to see them, or narrow the filters", outcome.more);
     }
     if outcome.is_partial {
-        let most = hopscope_explain::MAX_EVENTS;
         tracing::warn!(
-            "only the newest {most} events of a kind were read; narrow the filters to reach further"
+            "something may be missing: the history lacks part of this period, or too much matched; narrow the filters"
         );
     }
 }

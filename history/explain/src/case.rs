@@ -1,0 +1,240 @@
+//! All that is known of one incident, as the builder holds it and a record stores it.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use hopscope_model::{Body, Event, LinkKey, OngoingCongestion, Span, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::episodes::{Episode, MARGIN, Run};
+use crate::flows::{Drops, Flows, Moves};
+use crate::reroutes::Reroute;
+use crate::{Place, Record, RecordKind};
+
+/// Drops, or path changes, that are further apart than this are separate bursts.
+pub const BURST_GAP: Span = Span::from_secs(1);
+/// A link or a finding that is named again within this time is still the same incident.
+pub const SAME_INCIDENT: Span = Span::from_secs(60);
+/// How long a link may drop packets before flows leave it.
+pub const CONVERGENCE: Span = Span::from_secs(10);
+const TRAFFIC_MANAGER: u8 = 71;
+
+/// The ID of an incident, as 16 hexadecimal digits.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(into = "String", try_from = "String")]
+#[schemars(with = "String", inline, extend("pattern" = "^[0-9a-f]{16}$"))]
+pub struct IncidentId(pub u64);
+
+impl fmt::Display for IncidentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl From<IncidentId> for String {
+    fn from(id: IncidentId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for IncidentId {
+    type Error = std::num::ParseIntError;
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        u64::from_str_radix(&text, 16).map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum IncidentKind {
+    /// Flows left a link.
+    Reroute,
+    /// Flows keep leaving a link and returning to it.
+    Flapping,
+    /// A queue was congested, once or in episodes that followed each other.
+    Congestion,
+    /// Drops that no other incident explains.
+    #[default]
+    Drops,
+    /// A node's uplinks carried unequal loads.
+    Imbalance,
+    /// The flows of one host or link were steadily slower than those of its peers.
+    Straggler,
+}
+
+/// Records keep this for months, so a new field needs a default.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Case {
+    pub id: IncidentId,
+    /// Flapping is kept as a reroute.
+    pub kind: IncidentKind,
+    pub place: Place,
+    pub far_end: Option<Place>,
+    pub start: Timestamp,
+    /// Its latest event.
+    pub last: Timestamp,
+    /// Known only when it is read from a record.
+    #[serde(skip)]
+    pub is_over: bool,
+    pub drops: u64,
+    pub drop_reason: Option<String>,
+    /// Its first and last drop.
+    pub dropping: Option<(Timestamp, Timestamp)>,
+    /// Of drops: whether a full queue is the reason.
+    pub overflow: Overflow,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reroute: Option<Reroute>,
+    /// Of a finding.
+    pub host: Option<IpAddr>,
+    pub detail: String,
+    #[serde(skip)]
+    pub flows: Flows,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Overflow {
+    #[default]
+    No,
+    /// A code with no known meaning may be a vendor's for it.
+    Maybe,
+    Yes,
+}
+
+impl Case {
+    pub fn new(id: u64, kind: IncidentKind, place: Place, time: Timestamp) -> Self {
+        Self { id: IncidentId(id), kind, place, start: time, last: time, ..Self::default() }
+    }
+
+    /// A burst of one.
+    pub fn of_drop(event: &Event) -> Option<Self> {
+        let Body::Drop { flow, link, code, name, .. } = &event.body else { return None };
+        let (time, place) = (event.time, event.body.queue().map_or((*link).into(), Place::from));
+        let overflow = match *code {
+            TRAFFIC_MANAGER => Overflow::Yes,
+            _ if name == "unknown" || name.starts_with("code_") => Overflow::Maybe,
+            _ => Overflow::No,
+        };
+        let mut case = Self::new(event.id.digest, IncidentKind::Drops, place, time);
+        case.flows.add_drops(*flow, Drops { count: 1, first: time, last: time, place });
+        Some(Self {
+            drops: 1,
+            drop_reason: Some(name.clone()),
+            dropping: Some((time, time)),
+            overflow,
+            ..case
+        })
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = LinkKey> + use<> {
+        [Some(self.place), self.far_end].into_iter().flatten().map(Place::link)
+    }
+
+    pub fn open_episode(&self) -> Option<&Episode> {
+        self.run.as_ref()?.open.as_ref()
+    }
+
+    /// The queue is still congested, or the link still dead.
+    pub fn goes_on(&self) -> bool {
+        self.open_episode().is_some() || self.reroute.as_ref().is_some_and(|it| it.is_dead)
+    }
+
+    pub fn end(&self) -> Timestamp {
+        if self.goes_on() { Timestamp::NEVER } else { self.last }
+    }
+
+    /// The latest that something can happen and still be part of it.
+    pub fn deadline(&self) -> Timestamp {
+        self.end()
+            + match (&self.run, self.kind) {
+                (Some(run), _) => run.pause(self.last.since(self.start)),
+                (_, IncidentKind::Drops) => BURST_GAP,
+                _ => SAME_INCIDENT,
+            }
+    }
+
+    pub fn extend(&mut self, start: Timestamp, last: Timestamp) {
+        (self.start, self.last) = (self.start.min(start), self.last.max(last));
+    }
+
+    /// Whether a burst of drops is part of it.
+    pub fn explains(&self, burst: &Self) -> bool {
+        let touches = |before, after| burst.last >= self.start - before && burst.start <= self.end() + after;
+        let is_here = self.links().any(|link| link == burst.place.link());
+        match self.kind {
+            IncidentKind::Congestion => {
+                (burst.overflow != Overflow::No && burst.place == self.place && touches(MARGIN, MARGIN))
+                    && (burst.start >= self.start - BURST_GAP && burst.last <= self.end() + BURST_GAP)
+            }
+            IncidentKind::Reroute => {
+                is_here && touches(BURST_GAP, BURST_GAP) && burst.start >= self.start - CONVERGENCE
+            }
+            // A full queue is a cause of its own, which another collector may know as congestion.
+            IncidentKind::Drops => {
+                let full_queue = |it: &Self| (it.overflow == Overflow::Yes).then_some(it.place);
+                is_here && touches(BURST_GAP, BURST_GAP) && full_queue(self) == full_queue(burst)
+            }
+            _ => false,
+        }
+    }
+
+    /// Takes the flows and the drops of another part of the same incident.
+    pub fn absorb(&mut self, other: &Self) {
+        if self.kind == IncidentKind::Drops && (self.place, self.overflow) != (other.place, other.overflow) {
+            self.overflow = Overflow::No;
+        }
+        if let Some((first, last)) = other.dropping {
+            let (own_first, own_last) = self.dropping.unwrap_or((Timestamp::NEVER, last));
+            if first < own_first {
+                self.drop_reason.clone_from(&other.drop_reason);
+            }
+            self.dropping = Some((first.min(own_first), last.max(own_last)));
+        }
+        // Congestion ends with its last episode.
+        self.extend(other.start, if self.run.is_some() { self.last } else { other.last });
+        self.drops = self.drops.saturating_add(other.drops);
+        self.flows.absorb(&other.flows);
+    }
+
+    pub fn add_members(&mut self, episode: &Episode) {
+        episode.members().for_each(|flow| self.flows.add_moves(*flow, Moves::default()));
+    }
+
+    /// Takes what the collector knows of its open episode now.
+    pub fn update(&mut self, ongoing: &[OngoingCongestion]) {
+        if let Some(episode) = self.run.as_mut().and_then(|run| run.open.as_mut()) {
+            episode.update(ongoing);
+            episode.members().for_each(|flow| self.flows.add_moves(*flow, Moves::default()));
+        }
+    }
+
+    pub fn peak(&self) -> Option<u32> {
+        self.run.as_ref().map(|run| run.open.iter().map(|it| it.peak).fold(run.peak, Ord::max))
+    }
+
+    pub fn record(&self, is_over: bool) -> Record {
+        Record {
+            kind: RecordKind::Incident,
+            id: self.id.0,
+            alias: self.id.0,
+            start: self.start,
+            end: self.end(),
+            place: self.place,
+            far_node: self.far_end.map(|end| end.node_id),
+            peak: self.peak(),
+            has_drops: self.drops > 0,
+            data: serde_json::to_string(&(is_over, self)).unwrap_or_default(),
+            flows: self.flows.pack(),
+        }
+    }
+
+    pub fn read(record: &Record) -> Option<Self> {
+        let (is_over, case) = serde_json::from_str(&record.data).ok()?;
+        Some(Self { is_over, flows: Flows::unpack(&record.flows), ..case })
+    }
+}

@@ -1,0 +1,207 @@
+//! The history of several collectors. A queue belongs to one of them, but its drops and a link's flows are spread over
+//! all, so each has only a part of an incident.
+
+use std::collections::{BTreeMap, HashSet};
+
+use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, Timestamp};
+
+use crate::case::{BURST_GAP, CONVERGENCE, Case};
+use crate::reroutes::Step;
+use crate::{Found, History, IncidentKind, Lookup, Order, Record, RecordKind, Request, Response};
+
+/// Of one incident at one collector, and of the incidents that one lookup is raised to.
+const MAX_PARTS: usize = 4096;
+/// A part leads to its neighbours, and those to theirs.
+const ROUNDS: usize = 4;
+
+/// Holds a function that sends a request to every collector, and gives the responses.
+pub struct Collectors<F>(pub F);
+
+impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> Collectors<F> {
+    /// For each lookup, what each collector found.
+    fn ask(&mut self, lookups: &[Lookup]) -> Result<Vec<Vec<Found<Record>>>, E> {
+        let mut found = vec![Vec::new(); lookups.len()];
+        if !lookups.is_empty() {
+            for response in self.0(&Request::Records(lookups.to_vec()))? {
+                found.iter_mut().zip(response.records).for_each(|(all, own)| all.push(own));
+            }
+        }
+        Ok(found)
+    }
+
+    fn events(&mut self, request: &Request) -> Result<Found<Event>, E> {
+        Ok(self.0(request)?.into_iter().filter_map(|response| response.events).collect())
+    }
+
+    /// `shares` are what each collector found for the lookup.
+    fn whole_incidents(
+        &mut self,
+        lookup: &Lookup,
+        mut shares: Vec<Found<Record>>,
+    ) -> Result<Found<Record>, E> {
+        let mut limit = lookup.limit.max(1);
+        loop {
+            // What a collector left out ranks below its last.
+            let unfinished = shares.iter().filter(|share| share.more > 0);
+            let floor = unfinished.filter_map(|share| Some(share.items.last()?.rank(lookup.order))).max();
+            let more = shares.iter().map(|share| share.more).max().unwrap_or(0);
+            let mut found = Found { more, ..shares.into_iter().collect() };
+            self.complete(&mut found)?;
+            found.items.retain(|record| Lookup { id: None, ..lookup.clone() }.matches(record));
+            let certain = found.items.iter().filter(|it| Some(it.rank(lookup.order)) >= floor).count();
+            let is_enough = floor.is_none() || certain >= lookup.limit;
+            if is_enough || limit >= MAX_PARTS {
+                found.is_partial |= !is_enough;
+                return Ok(found.top(lookup.limit, |record| record.rank(lookup.order)));
+            }
+            limit = MAX_PARTS.min(limit * 4);
+            shares = self.ask(&[Lookup { limit, ..lookup.clone() }])?.concat();
+        }
+    }
+
+    /// Replaces parts by the incidents that they belong to.
+    fn complete(&mut self, found: &mut Found<Record>) -> Result<(), E> {
+        let (mut parts, mut asked) = (BTreeMap::new(), HashSet::new());
+        let wanted = HashSet::<_>::from_iter(found.items.iter().map(|record| record.id));
+        let (mut new, mut incidents) = (std::mem::take(&mut found.items), Vec::new());
+        for round in 1..=ROUNDS {
+            for record in new {
+                parts.entry(record.id).or_insert_with(|| Case::read(&record));
+            }
+            incidents = join(parts.values().flatten());
+            incidents.retain(|(_, ids)| ids.iter().any(|id| wanted.contains(id)));
+            let cases = incidents.iter().map(|(case, _)| case).filter(|_| round < ROUNDS);
+            let grown = cases.filter(|it| asked.insert((it.id, it.start, it.end(), it.place)));
+            let lookups = Vec::from_iter(grown.flat_map(neighbours));
+            if lookups.is_empty() {
+                break;
+            }
+            let near: Found<_> = self.ask(&lookups)?.into_iter().flatten().collect();
+            found.is_partial |= near.is_partial || near.more > 0;
+            new = near.items;
+        }
+        found.is_partial |= parts.values().any(Option::is_none);
+        found.items = incidents.iter().map(|(case, _)| case.record(case.is_over)).collect();
+        Ok(())
+    }
+}
+
+/// Where the other parts of an incident can be.
+fn neighbours(case: &Case) -> Vec<Lookup> {
+    let lookup = |node, egress_port, since, until: Timestamp| Lookup {
+        filter: FlowFilter { node, since: Some(since), ..FlowFilter::default() },
+        until: Some(until).filter(|until| *until != Timestamp::NEVER),
+        egress_port,
+        limit: MAX_PARTS,
+        ..Lookup::default()
+    };
+    let pause = case.deadline().since(case.end()).max(BURST_GAP);
+    let (since, until) = (case.start - pause, case.end() + pause);
+    let at_ends = case.links().map(|link| {
+        lookup(Some(link.node_id()), link.egress_port().filter(|_| case.run.is_some()), since, until)
+    });
+    // A collector with few of the flows may have blamed another link of their paths.
+    let anywhere =
+        case.reroute.as_ref().map(|_| lookup(None, None, case.start - BURST_GAP, case.start + CONVERGENCE));
+    at_ends.chain(anywhere).collect()
+}
+
+/// The incidents, each with the IDs of its parts.
+fn join<'a>(parts: impl Iterator<Item = &'a Case>) -> Vec<(Case, Vec<u64>)> {
+    let (mut parts, mut incidents) = (Vec::from_iter(parts), Vec::<(Case, Vec<u64>)>::new());
+    // Causes come before drops, and a link that is certain before one that is not.
+    let is_ambiguous = |case: &Case| case.reroute.as_ref().is_some_and(|it| it.is_ambiguous);
+    parts.sort_by_key(|it| {
+        (it.kind == IncidentKind::Drops, it.run.is_none(), is_ambiguous(it), it.start, it.id)
+    });
+    for part in parts {
+        match incidents.iter_mut().find(|(case, _)| case.includes(part)) {
+            Some((case, ids)) => {
+                case.join(part);
+                ids.push(part.id.0);
+            }
+            None => incidents.push((part.clone(), vec![part.id.0])),
+        }
+    }
+    incidents
+}
+
+impl Case {
+    fn includes(&self, other: &Self) -> bool {
+        let overlaps = self.start <= other.deadline() && other.start <= self.deadline();
+        match other.kind {
+            IncidentKind::Drops => self.explains(other),
+            IncidentKind::Congestion => false,
+            IncidentKind::Reroute => {
+                overlaps && (self.cable() == other.cable() || self.shares_suspect(other))
+            }
+            _ => overlaps && (self.kind, self.place, self.host) == (other.kind, other.place, other.host),
+        }
+    }
+
+    fn shares_suspect(&self, other: &Self) -> bool {
+        let Some((own, theirs)) = self.reroute.as_ref().zip(other.reroute.as_ref()) else { return false };
+        let is_possible = |step: &&Step| own.is_ambiguous || Some(step.cable()) == self.cable();
+        (theirs.is_ambiguous && self.start.distance_to(other.start) <= CONVERGENCE)
+            && own.suspects.iter().filter(is_possible).any(|step| theirs.suspects(*step))
+    }
+
+    fn join(&mut self, other: &Self) {
+        if self.run.is_none() && (other.start, other.id) < (self.start, self.id) {
+            self.id = other.id;
+        }
+        self.is_over &= other.is_over;
+        self.absorb(other);
+        if let Some(theirs) = &other.reroute {
+            self.narrow(theirs);
+            other.links().for_each(|link| self.learn_far_port(link.into()));
+            let own = self.reroute.get_or_insert_default();
+            own.changes += theirs.changes;
+            own.is_dead |= theirs.is_dead;
+        }
+    }
+}
+
+impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> History for Collectors<F> {
+    type Error = E;
+
+    fn records(&mut self, lookup: &Lookup) -> Result<Found<Record>, E> {
+        Ok(self.records_of(std::slice::from_ref(lookup))?.into_iter().collect())
+    }
+
+    fn records_of(&mut self, lookups: &[Lookup]) -> Result<Vec<Found<Record>>, E> {
+        let merged = self.ask(lookups)?.into_iter().zip(lookups).map(|(shares, lookup)| match lookup.kind {
+            RecordKind::Incident if shares.len() > 1 => self.whole_incidents(lookup, shares),
+            _ => Ok(Found::from_iter(shares).top(lookup.limit, |record| record.rank(lookup.order))),
+        });
+        merged.collect()
+    }
+
+    fn events(&mut self, query: &EventQuery, order: Order, limit: usize) -> Result<Found<Event>, E> {
+        Ok(self.events(&Request::Events(query.clone(), order, limit))?.top(limit, |event| order.rank(event)))
+    }
+
+    fn paths_at(&mut self, filter: &FlowFilter, time: Timestamp, limit: usize) -> Result<Found<Event>, E> {
+        let found = self.events(&Request::PathsAt(filter.clone(), time, limit))?;
+        let (mut found, mut seen) =
+            (found.top(usize::MAX, |event| Order::Newest.rank(event)), HashSet::new());
+        // A flow that a new collector has taken over lingers at the old one.
+        found.items.retain(|event| seen.insert(event.body.flow().copied()));
+        Ok(found.top(limit, |_| ()))
+    }
+
+    fn paths_of(&mut self, flows: &[(FlowKey, Timestamp)]) -> Result<Vec<Option<Event>>, E> {
+        let mut paths = vec![None::<Event>; flows.len()];
+        for response in self.0(&Request::PathsOf(flows.to_vec()))? {
+            for (known, path) in paths.iter_mut().zip(response.paths) {
+                *known = known.take().into_iter().chain(path).max_by_key(|event| event.time);
+            }
+        }
+        Ok(paths)
+    }
+
+    fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
+        let responses = self.0(&Request::OngoingCongestion {}).unwrap_or_default();
+        responses.into_iter().flat_map(|response| response.ongoing).collect()
+    }
+}

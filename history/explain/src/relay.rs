@@ -1,0 +1,62 @@
+//! A history's methods as messages, by which a command asks collectors.
+
+use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Found, History, Lookup, Order, Record};
+
+/// Above what any question asks for.
+const MAX_ITEMS: usize = 32_768;
+const MAX_BYTES: usize = 128 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Records(Vec<Lookup>),
+    Events(EventQuery, Order, usize),
+    PathsAt(FlowFilter, Timestamp, usize),
+    PathsOf(Vec<(FlowKey, Timestamp)>),
+    OngoingCongestion {},
+}
+
+/// Only the field that the request asked for is filled.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Response {
+    pub(crate) records: Vec<Found<Record>>,
+    pub(crate) events: Option<Found<Event>>,
+    pub(crate) paths: Vec<Option<Event>>,
+    pub(crate) ongoing: Vec<OngoingCongestion>,
+}
+
+impl Request {
+    pub fn ask<H: History>(&self, history: &mut H) -> Result<Response, H::Error> {
+        let mut response = Response::default();
+        match self {
+            Self::Records(lookups) => {
+                let (mut items, mut bytes) = (0, 0);
+                for lookup in lookups {
+                    let limit = if bytes < MAX_BYTES { lookup.limit.min(MAX_ITEMS - items) } else { 0 };
+                    let mut found = history.records(&Lookup { limit, ..lookup.clone() })?;
+                    let fits = |record: &&Record| {
+                        bytes += record.data.len() + record.flows.len();
+                        bytes < MAX_BYTES
+                    };
+                    let fitting = found.items.iter().take_while(fits).count();
+                    found = found.top(fitting, |_| ());
+                    found.is_partial |= found.more > 0 && fitting < lookup.limit;
+                    items += fitting;
+                    response.records.push(found);
+                }
+            }
+            Self::Events(query, order, limit) => {
+                response.events = Some(history.events(query, *order, MAX_ITEMS.min(*limit))?);
+            }
+            Self::PathsAt(filter, time, limit) => {
+                response.events = Some(history.paths_at(filter, *time, *limit)?)
+            }
+            Self::PathsOf(flows) => response.paths = history.paths_of(flows)?,
+            Self::OngoingCongestion {} => response.ongoing = history.ongoing_congestion(),
+        }
+        Ok(response)
+    }
+}

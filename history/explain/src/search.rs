@@ -1,0 +1,93 @@
+//! A history during one question.
+
+use std::cmp::Reverse;
+
+use hopscope_model::{Event, EventQuery, EventType, FlowFilter, OngoingCongestion, Reason, Timestamp};
+
+use crate::case::Case;
+use crate::episodes::Episode;
+use crate::{Found, History, Lookup, Order, Place, RecordKind};
+
+pub struct Search<'a, H> {
+    pub history: &'a mut H,
+    /// The deepest first.
+    ongoing: Vec<OngoingCongestion>,
+    pub is_partial: bool,
+}
+
+impl<'a, H: History> Search<'a, H> {
+    pub fn new(history: &'a mut H) -> Self {
+        let mut ongoing = history.ongoing_congestion();
+        ongoing.sort_by_key(|it| Reverse(it.peak));
+        Self { history, ongoing, is_partial: false }
+    }
+
+    pub fn events(
+        &mut self,
+        (kind, reasons): (EventType, &[Reason]),
+        (filter, until): (&FlowFilter, Option<Timestamp>),
+        order: Order,
+        limit: usize,
+    ) -> Result<Found<Event>, H::Error> {
+        let (filter, types, reasons) = (filter.clone(), vec![kind], reasons.to_vec());
+        let query = EventQuery { filter, types, reasons, until, ..EventQuery::default() };
+        let found = self.history.events(&query, order, limit)?;
+        self.is_partial |= found.is_partial;
+        Ok(found)
+    }
+
+    pub fn episodes(&mut self, lookups: &[Lookup]) -> Result<Vec<Vec<Episode>>, H::Error> {
+        let mut all = Vec::new();
+        for found in self.history.records_of(lookups)? {
+            let read =
+                found.items.iter().filter_map(|record| serde_json::from_str::<Episode>(&record.data).ok());
+            let mut episodes = Vec::from_iter(read);
+            self.is_partial |= found.is_partial || episodes.len() < found.items.len();
+            episodes.iter_mut().for_each(|episode| episode.update(&self.ongoing));
+            all.push(episodes);
+        }
+        Ok(all)
+    }
+
+    pub fn incidents(&mut self, lookup: &Lookup) -> Result<Found<Case>, H::Error> {
+        let mut found = self.history.records(lookup)?;
+        let filter = &lookup.filter;
+        // Congestion that goes on may have grown deeper than its record says, and taken in more flows.
+        if lookup.id.is_none()
+            && !lookup.only_drops
+            && (filter.selects_flows() || lookup.order == Order::Highest)
+        {
+            let is_wanted = |it: &&OngoingCongestion| {
+                let place = Place::from(it.queue());
+                (lookup.admits(place) && filter.node.is_none_or(|node| node == it.node_id))
+                    && lookup.until.is_none_or(|until| it.time <= until)
+                    && it.flows.iter().chain(it.blame.flows()).any(|flow| filter.matches_key(flow))
+                    && !found
+                        .items
+                        .iter()
+                        .any(|record| record.place == place && record.end == Timestamp::NEVER)
+            };
+            let unfound = self.ongoing.iter().filter(is_wanted).take(lookup.limit);
+            let lookups =
+                unfound.map(|it| Lookup::at(RecordKind::Incident, it.queue().into(), (it.time, it.time), 1));
+            let lookups = Vec::from_iter(lookups);
+            found.items.extend(self.history.records_of(&lookups)?.into_iter().flat_map(|it| it.items));
+        }
+        let (mut cases, mut is_partial) = (Vec::new(), found.is_partial);
+        for record in &found.items {
+            let Some(mut case) = Case::read(record) else {
+                is_partial = true;
+                continue;
+            };
+            case.update(&self.ongoing);
+            match !filter.selects_flows() || case.flows.iter().any(|flow| filter.matches_key(flow)) {
+                true => cases.push(case),
+                false => is_partial |= case.flows.is_cut,
+            }
+        }
+        self.is_partial |= is_partial;
+        let rank =
+            |case: &Case| (case.peak().filter(|_| lookup.order == Order::Highest), case.start, case.id);
+        Ok(Found { items: cases, more: found.more, is_partial }.top(lookup.limit, rank))
+    }
+}
