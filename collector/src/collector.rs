@@ -12,6 +12,7 @@ use hopscope_wire::control::{self, Descriptor, ListPositions, Requester};
 use hopscope_wire::memory::{self, SizeClass, Wake};
 use hopscope_wire::{PacketBatch, Train};
 
+use crate::detector::statistics::StatisticsSink;
 use crate::detector::{Detector, PacketSink};
 use crate::drain::Drain;
 use crate::random::Random;
@@ -133,6 +134,10 @@ impl Collector {
 
     pub fn send_packets_to(&mut self, sink: PacketSink) {
         self.detector.packets.sink = Some(sink);
+    }
+
+    pub fn send_statistics_to(&mut self, sink: impl StatisticsSink + 'static) {
+        self.detector.statistics.send_to(Box::new(sink));
     }
 
     /// What to tell the translator, given the last bookmark that was stored.
@@ -295,6 +300,7 @@ impl Collector {
         self.detector.emitter.flush();
         self.detector.emitter.sorts_by_time = false;
         self.detector.end_abandoned(now, &mut self.counts);
+        self.detector.statistics.flush();
         self.detector.emitter.flush();
     }
 

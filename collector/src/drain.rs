@@ -9,7 +9,7 @@ use hopscope_wire::dta::Origin;
 use hopscope_wire::memory::{MAX_CELL_LEN, SizeClass};
 use hopscope_wire::record::{Content, Record, parse_flow_key};
 
-use crate::detector::{Detector, Refused};
+use crate::detector::{Detector, Refused, statistics};
 use crate::list::ListReader;
 use crate::slot_set::SlotSet;
 use crate::{Bookmark, CollectorConfig, KeyStore, ResponderKind};
@@ -132,6 +132,10 @@ impl Drain {
 
     /// Reads the lists together, always taking the oldest of their next entries.
     pub fn drain_lists(&mut self, now: Timestamp, detector: &mut Detector, counts: &mut CollectorLedger) {
+        if detector.statistics.note_stored() {
+            detector.begin_entry(statistics::LIST, self.lists[statistics::LIST].tail());
+            detector.emitter.end_entry();
+        }
         let next_time = |list: &mut ListReader, counts: &mut CollectorLedger| {
             list.advance(counts).then(|| Record::time_of(list.body()).unwrap_or_default())
         };
@@ -145,11 +149,11 @@ impl Drain {
                 // With many flows, each lookup would otherwise wait for memory twice.
                 detector.flows.prefetch::<ENTRY_BATCH>(list.guess_next_flows());
             }
-            detector.emitter.begin_entry().lists.tails[oldest] = list.tail();
-            match Record::parse(list.body(), &mut hops) {
-                Some(record) if record.is_ordered && !detector.emitter.bookmark.admits(oldest, &record) => {
-                    counts.records_superseded += 1
-                }
+            let record = Record::parse(list.body(), &mut hops);
+            let is_repeat = record.as_ref().is_some_and(|it| detector.is_repeat(oldest, list.tail(), it));
+            detector.begin_entry(oldest, list.tail());
+            match record {
+                Some(_) if is_repeat => counts.records_superseded += 1,
                 Some(record) => {
                     if matches!(record.content, Content::Path { .. } | Content::Expired { .. }) {
                         let progress = self.progress.of(record.origin);

@@ -19,6 +19,7 @@ pub use bookmark::Bookmark;
 pub use collector::{Collector, CollectorError};
 pub use config::{CollectorConfig, ResponderKind};
 pub use declared::{Declared, DeclaredList, DeclaredStore, Entries, ListConfig, StoreConfig};
+pub use detector::statistics::StatisticsSink;
 pub use detector::{FlowScan, Refused as RecordRefusal};
 pub use region::Region;
 pub use responder::{BuiltInResponder, QueuePairSettings, Refused as ResponderRefusal};

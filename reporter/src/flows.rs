@@ -162,6 +162,19 @@ impl Flows {
         true
     }
 
+    fn sent_of(&self, flow: &FlowKey) -> Option<&FlowState> {
+        Some(&self.table.entries()[self.table.find(self.table.hash(flow), flow)?].1.sent)
+    }
+
+    pub fn has_longer_path(&self, flow: &FlowKey, sample: FlowSample<'_>) -> bool {
+        self.sent_of(flow).is_some_and(|sent| sent.is_longer_than(sample))
+    }
+
+    /// Whether the flow's stacks tell of the node.
+    pub fn passes(&self, flow: &FlowKey, node_id: u32) -> bool {
+        self.sent_of(flow).is_some_and(|sent| sent.path().iter().any(|hop| hop.node_id == node_id))
+    }
+
     /// Looks for silent flows in the share of the table that `elapsed` stands for.
     /// Returns whether it stopped early.
     pub fn expire(&mut self, now: Timestamp, elapsed: Span, rules: &Rules, outbox: &mut Outbox) -> bool {

@@ -4,7 +4,7 @@ use hopscope_model::{FlowKey, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::{Aggregation, Flags, Header, Origin, Postcard, Primitive, Spread, Target};
 use hopscope_wire::memory::SizeClass;
-use hopscope_wire::record::{Content, MAX_KEY_LEN, Record, Shape, encode_flow_key};
+use hopscope_wire::record::{Content, MAX_KEY_LEN, Record, Shape, TRAFFIC_KEY, encode_flow_key};
 
 /// One list for all of a flow's records, however its path grows, keeps them in order.
 const FLOW_LIST: SizeClass = SizeClass::Large;
@@ -14,8 +14,6 @@ const CLASSES: usize = SizeClass::ALL.len();
 const LANES: usize = AGGREGATION_LANE + 1;
 const POSTCARD_LANE: usize = 2 * CLASSES;
 const AGGREGATION_LANE: usize = POSTCARD_LANE + 1;
-/// Sketches must all meet, so they and the counters go to the collector that owns this key.
-const TRAFFIC_KEY: &[u8] = b"traffic";
 
 /// What has gone to one collector.
 #[derive(Clone, Default)]
@@ -38,6 +36,8 @@ pub struct Outbox {
     pub key_writes: u64,
     pub appends: u64,
     pub postcards: u64,
+    /// Those of the Appends that carry statistics.
+    pub statistics: u64,
 }
 
 impl Outbox {
@@ -54,6 +54,7 @@ impl Outbox {
             key_writes: 0,
             appends: 0,
             postcards: 0,
+            statistics: 0,
         };
         outbox.deliver_to(Spread::default(), Flags::default());
         outbox
@@ -158,6 +159,16 @@ impl Outbox {
             if sample.peak > 0 && sample.occupancy == Some(sample.peak));
         let record = self.record(time, refresh, content);
         self.push_append(self.owner(&content), PORT_LIST, &record, is_urgent);
+    }
+
+    pub fn append_statistics(&mut self, time: Timestamp, rows: &[u8]) {
+        let record = self.record(time, false, Content::Statistics { rows });
+        self.statistics += 1;
+        self.push_append(self.owner_of_statistics(), SizeClass::Large, &record, false);
+    }
+
+    pub fn owner_of_statistics(&self) -> usize {
+        self.owner(&Content::Statistics { rows: &[] })
     }
 
     /// A postcard is a Key-Write of one hop, and is counted as one.

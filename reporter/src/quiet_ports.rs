@@ -6,7 +6,7 @@
 
 use std::ops::RangeInclusive;
 
-use hopscope_model::{LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_model::{LinkKey, MAX_HOPS, PathHop, QueueKey, Span, Timestamp};
 use hopscope_wire::int::{HopWords, UsualHops};
 
 const FIRST_BITS: u32 = 8;
@@ -70,6 +70,8 @@ impl Quiet {
 struct Entry {
     key: u64,
     quiet: Quiet,
+    /// Where the statistics last had the queue's row. They check it before they use it.
+    row: u32,
 }
 
 pub struct QuietPorts {
@@ -85,13 +87,17 @@ impl Default for QuietPorts {
 }
 
 #[inline(always)]
-fn key(node_id: u32, egress_port: u16, queue_id: u8) -> u64 {
+pub fn key(node_id: u32, egress_port: u16, queue_id: u8) -> u64 {
     u64::from(node_id) << 32 | u64::from(queue_id) << 24 | u64::from(egress_port)
+}
+
+pub fn queue_of_key(key: u64) -> QueueKey {
+    LinkKey::new((key >> 32) as u32, Some(key as u16)).queue((key >> 24) as u8)
 }
 
 /// Whichever queue word is absent is all ones, and so leaves the other's ID, or 0xff if both are.
 #[inline(always)]
-fn key_of(hop: &HopWords) -> u64 {
+pub fn key_of(hop: &HopWords) -> u64 {
     key(hop.node_id, hop.ports as u16, ((hop.queue & hop.congestion) >> 24) as u8)
 }
 
@@ -106,8 +112,18 @@ impl QuietPorts {
     }
 
     #[inline(always)]
+    pub fn row(&self, key: u64) -> u32 {
+        self.entries[self.index(key)].row
+    }
+
+    pub fn set_row(&mut self, key: u64, row: u32) {
+        let index = self.index(key);
+        self.entries[index].row = row;
+    }
+
+    #[inline(always)]
     pub fn covers(&self, time: Timestamp, hop: &HopWords) -> bool {
-        let Entry { key, quiet } = &self.entries[self.index(key_of(hop))];
+        let Entry { key, quiet, .. } = &self.entries[self.index(key_of(hop))];
         *key == key_of(hop)
             && quiet.queue.holds(hop.queue)
             && quiet.utilization.holds(hop.utilization)
@@ -116,7 +132,7 @@ impl QuietPorts {
     }
 
     /// Copies the hops to `path` and counts them, if all are covered and have a latency. It calls nothing, and
-    /// is a function of its own so that the loop has the registers to itself.
+    /// is a function of its own so that the loop has the registers to itself. `note` gets each hop's place and row.
     #[inline(never)]
     pub fn copy_if_covered(
         &self,
@@ -124,14 +140,17 @@ impl QuietPorts {
         hops: &UsualHops<'_>,
         nanoseconds_per_unit: u32,
         path: &mut [PathHop; MAX_HOPS],
+        mut note: impl FnMut(usize, &HopWords, u32),
     ) -> Option<u8> {
         let mut count = 0;
         for hop in hops.at_fixed_offsets()? {
             let latency = u64::from(hop.latency) * u64::from(nanoseconds_per_unit);
+            let row = self.row(key_of(&hop));
             if !self.covers(time, &hop) || latency >= u32::MAX.into() {
                 return None;
             }
             *path.get_mut(count)? = PathHop::from_words(hop.node_id, hop.ports as u16, latency as u32);
+            note(count, &hop, row);
             count += 1;
         }
         (count > 0).then_some(count as u8)
@@ -142,8 +161,9 @@ impl QuietPorts {
         let has_one_queue = hop.queue_id().is_none_or(|id| id == (key_of(hop) >> 24) as u8);
         let can_be_quiet = has_one_queue && hop.node_id != u32::MAX;
         let index = self.index(key_of(hop));
-        self.entries[index] =
-            quiet.filter(|_| can_be_quiet).map(|quiet| Entry { key: key_of(hop), quiet }).unwrap_or_default();
+        let (key, quiet) =
+            quiet.filter(|_| can_be_quiet).map(|quiet| (key_of(hop), quiet)).unwrap_or_default();
+        self.entries[index] = Entry { key, quiet, ..self.entries[index] };
     }
 
     pub fn forget(&mut self, link: LinkKey, queue_ids: impl Iterator<Item = u8>) {
@@ -212,7 +232,7 @@ mod tests {
                 Some(PathHop::new(hop.node_id, hop.egress_port(), Some(latency)))
             });
             let (expected, mut path) = (expected.collect::<Option<Vec<_>>>(), Default::default());
-            let count = ports.copy_if_covered(time, &hops, unit, &mut path);
+            let count = ports.copy_if_covered(time, &hops, unit, &mut path, |_, _, _| {});
             assert_eq!(count.map(|count| path[..count.into()].to_vec()), expected);
             copied += u32::from(count.is_some());
 

@@ -20,9 +20,10 @@ use crate::ports::Ports;
 use crate::postcards::Postcards;
 use crate::senders::{SenderFormat, Senders};
 use crate::sightings::Sightings;
+use crate::statistics::{Around, Statistics};
 use crate::time_units::{TimeUnits, Verdict};
 use crate::traffic::Meter;
-use crate::{Formats, ReporterConfig, Taps};
+use crate::{Formats, ReporterConfig, StatisticsConfig, Taps};
 
 /// Less far back than this is reports out of order, and not the clock.
 const CLOCK_STEP: Span = Span::from_secs(1);
@@ -50,6 +51,7 @@ pub struct Reporter {
     postcards: Postcards,
     outbox: Outbox,
     meter: Option<Box<Meter>>,
+    statistics: Option<Box<Statistics>>,
     pending: Sightings,
     last_tick: Timestamp,
     is_catching_up: bool,
@@ -73,6 +75,7 @@ impl Reporter {
             postcards: Postcards::new(config),
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
             meter: None,
+            statistics: None,
             pending: Sightings::default(),
             last_tick: Timestamp(0),
             is_catching_up: false,
@@ -89,6 +92,25 @@ impl Reporter {
     /// Counts traffic from now on, if the settings ask for it. `seed` should differ between reporters.
     pub fn count_traffic(&mut self, config: &TrafficConfig, seed: u64) {
         self.meter = (config.enabled == Some(true)).then(|| Meter::new(config, seed).into());
+    }
+
+    /// Keeps statistics from now on, if the settings ask for them.
+    pub fn keep_statistics(&mut self, config: &StatisticsConfig) {
+        self.statistics = config.enabled.then(Box::default);
+    }
+
+    /// Sends all the statistics that it has.
+    pub fn flush_statistics(&mut self) {
+        if let Some(statistics) = &mut self.statistics {
+            statistics.schedule.flush(&mut self.outbox);
+        }
+    }
+
+    /// Keeps statistics back while the collector that gets them is behind.
+    pub fn hold_statistics_if(&mut self, is_behind: impl FnOnce(usize) -> bool) {
+        if let Some(statistics) = &mut self.statistics {
+            statistics.schedule.is_held = is_behind(self.outbox.owner_of_statistics());
+        }
     }
 
     /// Takes a packet that holds no telemetry, which can only be counted.
@@ -279,10 +301,28 @@ impl Reporter {
         sent: impl FnOnce(&Formats) -> Option<Sent>,
     ) {
         self.counts.reports_decoded += 1;
+        if may_lack_hops && self.statistics.is_some() {
+            self.look_up_pending();
+        }
         let pending = self.pending.next();
         (pending.flow, pending.hash, pending.time) = (flow, self.flows.table.hash(&flow), time);
         (pending.has_holes, pending.may_lack_hops) = (false, may_lack_hops);
-        match self.ports.quiet.copy_if_covered(time, &hops, format.nanoseconds_per_unit, &mut pending.hops) {
+        let (quiet, unit) = (&mut self.ports.quiet, format.nanoseconds_per_unit);
+        let copied = if let Some(statistics) = &mut self.statistics {
+            let note = |at, hop: &HopWords, row| statistics.note_covered(at, hop, row);
+            let copied = quiet.copy_if_covered(time, &hops, unit, &mut pending.hops, note);
+            let (packet, outbox) = ((&pending.flow, len), &mut self.outbox);
+            if let Some(count) = copied.filter(|_| !may_lack_hops) {
+                statistics.count_path(time, packet, &pending.hops[..count.into()], quiet, outbox);
+            } else {
+                let around = Around { flows: &self.flows, hints: quiet, outbox };
+                statistics.count_stack(time, packet, (&hops, unit), may_lack_hops, around);
+            }
+            copied
+        } else {
+            quiet.copy_if_covered(time, &hops, unit, &mut pending.hops, |_, _, _| {})
+        };
+        match copied {
             Some(hop_count) => {
                 (pending.hop_count, pending.is_forwarded) = (hop_count, false);
                 self.queue_lookup();
@@ -337,6 +377,10 @@ impl Reporter {
         if let Some(cause) = report.stack_fault {
             self.stacks_unread.count(cause);
         }
+        if self.statistics.is_some() && (report.may_lack_hops() || !report.has_stack()) {
+            // Whether it is counted depends on what is known of its flow.
+            self.look_up_pending();
+        }
         let (hops, packet) =
             (report.hops(), report.packet.map(|_| Passing { flow: &report.flow, len: report.packet_len }));
         let (hole_at, mut is_forwarded) = (report.hole_at(&hops), false);
@@ -357,8 +401,16 @@ impl Reporter {
             *step = PathHop::new(hop.node_id.unwrap_or(u32::MAX), hop.egress_port, in_range)
                 .before_hole(is_before_hole);
             let hop = Hop { queue_occupancy: format.occupancy(hop), ..*hop };
+            if let Some(statistics) = &mut self.statistics {
+                statistics.note(at, &hop, &self.ports.quiet);
+            }
             is_forwarded |=
                 self.ports.observe_hop(time, packet, &hop, format.order_of(&hop), &rules, &mut self.outbox);
+        }
+        if let Some(statistics) = &mut self.statistics {
+            let around =
+                Around { flows: &self.flows, hints: &mut self.ports.quiet, outbox: &mut self.outbox };
+            statistics.count_report(time, report, (&pending.hops[..hops.len()], hole_at), around);
         }
 
         let is_named = !hops.is_empty() && hops.iter().all(|hop| hop.node_id.is_some());
@@ -431,6 +483,9 @@ impl Reporter {
         self.senders.tick(now);
         if let Some(meter) = &mut self.meter {
             meter.tick(now, &mut self.outbox);
+        }
+        if let Some(statistics) = &mut self.statistics {
+            statistics.schedule.tick(now, &mut self.outbox);
         }
         self.postcards.forget_silent(now, elapsed);
         if earlier.since(now) >= CLOCK_STEP {
@@ -510,6 +565,8 @@ impl Reporter {
             packets_watched: self.taps.packets_watched,
             key_writes: self.outbox.key_writes,
             appends: self.outbox.appends,
+            statistics_appends: self.outbox.statistics,
+            statistics_discarded: self.statistics.as_ref().map_or(0, |it| it.schedule.rows_discarded),
             aggregations: self.outbox.aggregations(),
             hops_uncounted: self.meter.as_ref().map_or(0, |meter| meter.tally.hops_uncounted),
             time_units_assumed: self.time_units.assumed_count(),

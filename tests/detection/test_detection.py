@@ -185,8 +185,9 @@ def test_paths_and_their_changes_reach_influx_from_drained_keys_alone(tmp_path, 
 
     events, ledger = replay(capture, "--shift-to-now", *influx.flags, *flags)
 
-    # Every Append was of a queue or a link.
-    assert ledger["reporter"]["appends"] == sum("flow" not in event for event in events)
+    # Every Append was of a queue or a link, or held statistics.
+    appends = ledger["reporter"]["appends"] - ledger["reporter"]["statistics_appends"]
+    assert appends == sum("flow" not in event for event in events)
     histories = defaultdict(list)
     for row in influx.rows("SELECT src_port, path, reason FROM flow_path"):
         histories[row["src_port"]].append((row["reason"], [int(node) for node in row["path"].split(",")]))

@@ -28,6 +28,9 @@ def test_metrics_keep_a_bursts_peaks_have_no_series_by_flow_and_pass_promtool(st
         return text, dict(line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
 
     send(address, *BURST)
+    eventually(
+        lambda: "hopscope_path_latency_seconds" in fetch(f"{appliance.url}/metrics")[1], "the statistics"
+    )
     _, first = scrape_after_drop(1)
     send(
         address, *(report(Flow(src_port=port), [Hop(7, occupancy=10, utilization=0)]) for port in range(100))
@@ -43,6 +46,8 @@ def test_metrics_keep_a_bursts_peaks_have_no_series_by_flow_and_pass_promtool(st
         f"hopscope_port_utilization{{{port}}}": "0",
         f"hopscope_port_utilization_peak{{{port}}}": "75",
         'hopscope_node_hop_latency_peak_seconds{node_id="7"}': "0.0003",
+        f'hopscope_hop_latency_seconds_bucket{{{port},le="0.0000005"}}': "1",
+        f'hopscope_hop_queue_depth_bucket{{{port},le="0"}}': "0",
         'hopscope_node_info{node_id="7",name="leaf \\"a\\" \\\\"}': "1",
     }
     assert expected.items() <= first.items() and expected.items() <= second.items()

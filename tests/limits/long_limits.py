@@ -76,7 +76,11 @@ def test_an_incident_file_has_512_mib_and_one_more_recording(roles):
 
 def test_the_buffers_of_essential_reports_fill_while_the_collector_is_away(roles):
     collector, translator = roles.collector(*TIMELESS), capped(roles.translator(), cpu_seconds=600)
-    reporter, sent, kept = capped(roles.reporter(), cpu_seconds=600), 600_000, 262_144
+    reporter, sent, kept = (
+        capped(roles.reporter("--set", "statistics.enabled=false"), cpu_seconds=600),
+        600_000,
+        262_144,
+    )
     collector.kill()
     feed(
         reporter,

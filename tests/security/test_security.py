@@ -190,7 +190,7 @@ def test_only_the_translator_can_release_essential_reports(roles):
     with socket.socket(type=socket.SOCK_DGRAM) as translator:
         translator.bind((roles.translator_host, 40040))
         translator.settimeout(PATIENCE)
-        reporter = roles.reporter(ready="serving")
+        reporter = roles.reporter("--set", "statistics.enabled=false", ready="serving")
         send(reporter.address_of("reports"), drop_report(Flow(), 1, 1, 0, 71))
         probes = (it for it in iter(lambda: translator.recvfrom(2000), None) if it[0][0] == 0x90)
         probe, address = next(probes)

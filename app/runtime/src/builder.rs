@@ -129,6 +129,7 @@ impl Builder {
             journal: journal.clone(),
             archive: archive.clone(),
             topology,
+            statistics_bookmark: Arc::default(),
         });
         let (mut subscriber, journal) =
             (self.subscriber.take(), router.clone().filter(|_| self.stores_events));

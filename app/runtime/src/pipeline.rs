@@ -66,6 +66,7 @@ impl Engine for Pipeline {
         translator.connect(&collector.connect(Timestamp(0), translator.requester())?);
         let mut reporter = Reporter::new(&config.reporter, rules, fastrand::Rng::with_seed(seed).u16(256..));
         reporter.count_traffic(&config.traffic, seed);
+        reporter.keep_statistics(&config.statistics);
         Ok(Self {
             reporter,
             translator,
@@ -82,7 +83,9 @@ impl Engine for Pipeline {
     }
 
     /// Has the reporter follow the archive's orders, and gives the archive the packets and the recordings.
-    fn attach(&mut self, EventRouter { archive, .. }: &EventRouter, config: &Config) {
+    fn attach(&mut self, router: &EventRouter, config: &Config) {
+        self.collector.send_statistics_to(router.clone());
+        let archive = &router.archive;
         let packets = archive.packets.clone();
         self.collector.send_packets_to(Box::new(move |batch| packets.add(batch)));
         config.start_recorder_if_enabled(&mut self.reporter.taps);
@@ -200,8 +203,9 @@ impl Pipeline {
         self.reporter.start_over(0, rules, self.now);
     }
 
-    /// Brings out every event that is due by the time of the last report.
+    /// Brings out every event that is due by the time of the last report, and all statistics.
     pub fn finish(&mut self) {
+        self.reporter.flush_statistics();
         self.settle();
         self.reporter.catch_up();
         self.tick_reporter();

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use hopscope_api::Topology;
 use hopscope_archive::Archive;
+use hopscope_collector::StatisticsSink;
 use hopscope_journal::Journal;
 use hopscope_model::Event;
+use hopscope_model::statistics::Batch;
 use parking_lot::Mutex;
 
 #[derive(Clone)]
@@ -14,6 +16,7 @@ pub struct EventRouter {
     pub archive: Arc<Archive>,
     /// Only a process that serves the console keeps one.
     pub topology: Option<Arc<Mutex<Topology>>>,
+    pub statistics_bookmark: Arc<Mutex<Option<String>>>,
 }
 
 impl EventRouter {
@@ -24,5 +27,24 @@ impl EventRouter {
         }
         self.archive.observe(&events);
         self.journal.append(events, bookmark);
+    }
+
+    pub fn submit_statistics(&self, batches: Vec<Batch>, bookmark: Option<String>) {
+        if let Some(topology) = &self.topology {
+            batches.iter().for_each(|batch| topology.lock().observe_statistics(batch));
+        }
+        if bookmark.is_some() {
+            *self.statistics_bookmark.lock() = bookmark;
+        }
+    }
+}
+
+impl StatisticsSink for EventRouter {
+    fn submit(&self, batches: Vec<Batch>, bookmark: Option<String>) {
+        self.submit_statistics(batches, bookmark);
+    }
+
+    fn bookmark(&self) -> Option<String> {
+        self.statistics_bookmark.lock().clone()
     }
 }

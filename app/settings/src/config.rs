@@ -12,7 +12,7 @@ use hopscope_fabric::FabricConfig;
 use hopscope_index::HistoryConfig;
 use hopscope_journal::JournalConfig;
 use hopscope_net::{ControlConfig, DeliveryConfig};
-use hopscope_reporter::ReporterConfig;
+use hopscope_reporter::{ReporterConfig, StatisticsConfig};
 use hopscope_sketches::TrafficConfig;
 use hopscope_translator::TranslatorConfig;
 use hopscope_wire::dta::Spread;
@@ -32,6 +32,7 @@ pub struct Config {
     pub url: Option<String>,
     pub detect: DetectConfig,
     pub reporter: ReporterConfig,
+    pub statistics: StatisticsConfig,
     pub traffic: TrafficConfig,
     pub delivery: DeliveryConfig,
     pub translator: TranslatorConfig,

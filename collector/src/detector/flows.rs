@@ -62,6 +62,12 @@ impl Flows {
         self.table.entries().len() as u64
     }
 
+    /// Empty unless the flow is live.
+    pub fn path_of(&self, flow: &FlowKey) -> &[PathHop] {
+        let position = self.table.find(self.table.hash(flow), flow);
+        position.map_or(&[], |position| self.table.entries()[position].1.exported.path())
+    }
+
     pub fn prefetch<const N: usize>(&self, flows: [Option<FlowKey>; N]) {
         let hashes = flows.map(|flow| flow.map(|flow| self.table.hash(&flow)));
         hashes.iter().flatten().for_each(|hash| self.table.prefetch_bucket(*hash));

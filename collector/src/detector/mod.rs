@@ -4,6 +4,7 @@ mod culprit_bytes;
 mod flows;
 mod packets;
 mod ports;
+pub mod statistics;
 
 use hopscope_detect::EventSink;
 use hopscope_detect::Rules;
@@ -17,6 +18,7 @@ use flows::Flows;
 pub use packets::PacketSink;
 use packets::Packets;
 use ports::Ports;
+use statistics::Statistics;
 
 hopscope_wire::refusals! {
     Refused {
@@ -44,6 +46,7 @@ pub struct Detector {
     pub ports: Ports,
     pub emitter: Emitter,
     pub packets: Packets,
+    pub statistics: Statistics,
     refused: RefusalCounts<Refused>,
     last_expiry: Timestamp,
 }
@@ -56,6 +59,7 @@ impl Detector {
             flows: Flows::new(max_flows),
             ports,
             packets,
+            statistics: Statistics::default(),
             emitter: Emitter::new(sink),
             refused,
             last_expiry,
@@ -74,11 +78,35 @@ impl Detector {
         self.refused.count(cause);
     }
 
+    /// Whether an entry has come before. `tail` is the place after it.
+    #[inline]
+    pub fn is_repeat(&mut self, list: usize, tail: u32, record: &Record<'_>) -> bool {
+        match record.content {
+            _ if !record.is_ordered => false,
+            Content::Statistics { .. } if list == statistics::LIST => {
+                !self.statistics.admits(tail.wrapping_sub(1), record)
+            }
+            _ => !self.emitter.bookmark.admits(list, record),
+        }
+    }
+
+    /// Moves the journal's bookmark up to `tail`, but not past statistics that have yet to be stored.
+    #[inline]
+    pub fn begin_entry(&mut self, list: usize, tail: u32) {
+        let unstored = self.statistics.first_unstored().filter(|_| list == statistics::LIST);
+        self.emitter.begin_entry().lists.tails[list] = unstored.unwrap_or(tail);
+    }
+
     pub fn apply(&mut self, now: Timestamp, mut record: Record<'_>, counts: &mut CollectorLedger) {
         if record.time.0 == 0 && !record.keeps_time {
             record.time = now;
         }
         let (rules, emitter) = (&self.rules, &mut self.emitter);
+        if record.origin.reporter == hopscope_wire::dta::Origin::TRANSLATOR
+            && let Content::Path { sample, .. } = record.content
+        {
+            self.statistics.learn_places(sample.hops);
+        }
         let outcome = match record.content {
             Content::Path { flow, sample } => self.flows.observe(now, &record, flow, sample, rules, emitter),
             Content::Expired { flow, .. } => Ok(self.flows.expire(&record, flow, emitter)),
@@ -93,7 +121,9 @@ impl Detector {
             }
             Content::CulpritBytes { queue, line } => self.ports.note_culprit_bytes(&record, queue, line),
             Content::Packet { flow, stamps } => self.packets.push(flow, record.time, stamps),
+            Content::Statistics { rows } => self.statistics.add_rows(record.time, rows),
             Content::Drop { flow, queue, code } => {
+                self.statistics.count_drop(record.time, self.flows.path_of(&flow));
                 let (link, queue_id, name) = (queue.link(), queue.queue_id(), drop_reasons::name(code));
                 emitter.emit(record.time, Reason::Dropped, Body::Drop { flow, link, queue_id, code, name });
                 Ok(Outcome::Applied)

@@ -134,6 +134,10 @@ impl RetransmitBuffer {
         }
     }
 
+    pub fn is_half_full(&self) -> bool {
+        2 * self.counts.essential_kept > self.config.buffer as u64
+    }
+
     pub fn ledger(&self) -> &DeliveryLedger {
         &self.counts
     }

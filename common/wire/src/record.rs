@@ -11,6 +11,7 @@ use crate::bytes::{Writer, array, be16, be32, be64};
 use crate::detail::{CountLine, Counted, PacketStamps};
 use crate::dta::Origin;
 use crate::frame::UDP;
+use crate::memory::SizeClass;
 
 const KEY_IPV4: u8 = 0x04;
 const KEY_IPV6: u8 = 0x06;
@@ -18,9 +19,15 @@ const KEY_HAS_VNI: u8 = 0x10;
 const KEY_PORT: u8 = 0x20;
 /// It implies the protocol and the destination port, so the queue pair takes their places and no key grows.
 const KEY_HAS_QP: u8 = 0x40;
+const KEY_NONE: u8 = 0x30;
 const PORT_KEY_LEN: usize = 8;
 pub const MAX_KEY_LEN: usize = 44;
 const HEADER_LEN: usize = 20;
+/// The most bytes of rows in one record.
+pub const MAX_STATISTICS_LEN: usize = SizeClass::Large.body_len() - PORT_KEY_LEN - HEADER_LEN;
+
+/// Sketches must all meet, and so must statistics. They go to the collector that owns this key.
+pub const TRAFFIC_KEY: &[u8] = b"traffic";
 
 const PATH: u8 = 1;
 const EXPIRED: u8 = 2;
@@ -31,6 +38,7 @@ const LINK: u8 = 6;
 const CULPRIT_BYTES: u8 = 8;
 const CULPRIT_GROUP: u8 = 16;
 const PACKET: u8 = 9;
+const STATISTICS: u8 = 40;
 
 const REFRESH: u8 = 0x01;
 const KEEPS_TIME: u8 = 0x02;
@@ -95,6 +103,10 @@ pub enum Content<'a> {
     Packet {
         flow: FlowKey,
         stamps: PacketStamps,
+    },
+    /// Encoded rows of the interval that holds the record's time.
+    Statistics {
+        rows: &'a [u8],
     },
 }
 
@@ -197,6 +209,7 @@ impl Content<'_> {
             | Self::QueueSilent { queue, .. }
             | Self::CulpritBytes { queue, .. } => queue.link(),
             Self::Link { link, .. } => *link,
+            Self::Statistics { .. } => return TRAFFIC_KEY,
         };
         put_port_key(&mut Writer(buffer), link.queue(0));
         &buffer[..PORT_KEY_LEN]
@@ -259,6 +272,9 @@ impl<'a> Record<'a> {
                 shape(kind, 0, PORT_KEY_LEN, line.encoded_len())
             }
             Content::Packet { flow, .. } => shape(PACKET, 0, flow_key_len(flow), PacketStamps::LEN),
+            Content::Statistics { rows } => {
+                Shape { hop_count: rows.len() as u8, ..shape(STATISTICS, 0, PORT_KEY_LEN, rows.len()) }
+            }
         }
     }
 
@@ -276,6 +292,7 @@ impl<'a> Record<'a> {
             | Content::QueueSilent { queue, .. }
             | Content::CulpritBytes { queue, .. } => put_port_key(writer, *queue),
             Content::Link { link, .. } => put_port_key(writer, link.queue(0)),
+            Content::Statistics { .. } => writer.put([KEY_NONE, 0, 0, 0, 0, 0, 0, 0]),
         }
         let first = u32::from_be_bytes([shape.kind, shape.flags, shape.hop_count, shape.hole_at]);
         let header =
@@ -316,6 +333,9 @@ impl<'a> Record<'a> {
             }
             Content::CulpritBytes { line, .. } => line.emit(writer),
             Content::Packet { stamps, .. } => stamps.emit(writer),
+            Content::Statistics { rows } => {
+                writer.column::<1>(rows.len()).as_flattened_mut().copy_from_slice(rows)
+            }
             Content::QueueSilent { peak: value, .. } | Content::Link { utilization: value, .. } => {
                 writer.put(value.to_be_bytes())
             }
@@ -331,7 +351,7 @@ impl<'a> Record<'a> {
 
     /// `None` if the body is not a record. A path is read into `hops`.
     #[inline]
-    pub fn parse(body: &[u8], hops: &'a mut [PathHop; MAX_HOPS]) -> Option<Self> {
+    pub fn parse(body: &'a [u8], hops: &'a mut [PathHop; MAX_HOPS]) -> Option<Self> {
         let flow = parse_flow_key(body);
         let header = body.get(flow.as_ref().map_or(PORT_KEY_LEN, flow_key_len)..)?;
         let [kind, flags, hop_count, hole_at] = array(header, 0)?;
@@ -387,6 +407,9 @@ impl<'a> Record<'a> {
                 line: CountLine::parse(payload, kind == CULPRIT_GROUP)?,
             },
             PACKET => Content::Packet { flow: flow?, stamps: PacketStamps::parse(payload)? },
+            STATISTICS if body[0] == KEY_NONE => {
+                Content::Statistics { rows: payload.get(..hop_count.into())? }
+            }
             _ => return None,
         };
         Some(Self {
@@ -406,7 +429,6 @@ mod tests {
     use hopscope_model::{Basis, Group, Grouping};
 
     use super::*;
-    use crate::memory::SizeClass;
 
     fn record(content: Content<'_>) -> Record<'_> {
         let origin = Origin { reporter: 1, epoch: 2 };
@@ -515,6 +537,7 @@ mod tests {
                 },
             },
             Content::Link { link: LinkKey::new(7, None), utilization: 50 },
+            Content::Statistics { rows: &[7; MAX_STATISTICS_LEN] },
         ] {
             let mut body = emitted(&record(content));
             assert_eq!(Record::parse(&body, &mut Default::default()), Some(record(content)));

@@ -1,11 +1,13 @@
 //! What `/metrics` says of the pipeline.
 
 mod families;
+mod statistics;
 
 use hopscope_model::ledger::{Amount, Entry, Ledger};
 
 pub use families::Families;
 use families::Labels;
+pub use statistics::StatisticsMetrics;
 
 fn add_entries(families: &mut Families, stage: &str, labels: &Labels, entries: &[Entry<'_>]) {
     for Entry { name, help, amount, .. } in entries {

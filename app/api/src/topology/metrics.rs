@@ -21,6 +21,7 @@ fn port_labels(link: LinkKey) -> Vec<(&'static str, String)> {
 impl Topology {
     pub(crate) fn add_metrics(mut self, now: Timestamp, families: &mut Families) {
         self.forget_old(now);
+        self.statistics.add_metrics(families);
         let (mut node_flows, mut port_flows) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
         for ((port, _), link) in &self.links {
             *node_flows.entry(port.node_id()).or_default() += link.flows;

@@ -9,10 +9,13 @@ mod tests;
 use std::hash::Hash;
 
 use hashbrown::HashMap;
+use hopscope_model::statistics::Batch;
 use hopscope_model::{Body, Event, LinkKey, PathHop, QueueKey, Reason, Span, Timestamp};
 
 use recent_peak::{ScrapePeak, ScreenPeak};
 pub use snapshot::Snapshot;
+
+use crate::metrics::StatisticsMetrics;
 
 /// The most links, and as many each of nodes, queues and port utilisations, that are kept.
 const MAX_ENTRIES: usize = 16_384;
@@ -87,6 +90,7 @@ pub struct Topology {
     links: HashMap<Step, Link>,
     queues: HashMap<QueueKey, Queue>,
     ports: HashMap<LinkKey, Port>,
+    statistics: StatisticsMetrics,
     /// Something once found no room, so flow counts may be too low from then on.
     is_truncated: bool,
     tidied: Timestamp,
@@ -119,6 +123,10 @@ impl Topology {
 
     pub fn expect_refresh_every(&mut self, refresh: Span) {
         self.max_age = Self::new(refresh).max_age;
+    }
+
+    pub fn observe_statistics(&mut self, batch: &Batch) {
+        self.statistics.observe(batch);
     }
 
     /// Must see every event of one collector, in order. Ages count from `now`, not from the reporters' clocks.

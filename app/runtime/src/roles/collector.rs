@@ -33,6 +33,7 @@ impl Engine for Collector {
     }
 
     fn attach(&mut self, router: &EventRouter, _config: &Config) {
+        self.send_statistics_to(router.clone());
         let (router, packets) = (router.clone(), router.archive.packets.clone());
         self.send_packets_to(Box::new(move |batch| packets.add(batch)));
         self.number_events_from(router.journal.end());

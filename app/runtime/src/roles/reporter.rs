@@ -41,6 +41,7 @@ impl Engine for ReporterRole {
         let mut reporter =
             Reporter::new(&settings, config.detect.rules().map_err(invalid_input)?, fastrand::u16(..));
         reporter.count_traffic(&config.traffic, seed);
+        reporter.keep_statistics(&config.statistics);
         reporter.deliver_to(config.spread(), config.delivery.flags());
         config.start_recorder_if_enabled(&mut reporter.taps);
         let mut uplinks = Vec::new();
@@ -50,6 +51,16 @@ impl Engine for ReporterRole {
             uplinks.push(uplink);
         }
         Ok(Self { reporter, uplinks })
+    }
+}
+
+impl ReporterRole {
+    fn send_last(&mut self) -> Result<()> {
+        // Under a flood, the socket was never found empty.
+        self.reporter.flush_statistics();
+        self.uplinks.iter_mut().for_each(|uplink| uplink.send(&mut self.reporter));
+        // The last probes have whatever was lost at the very end counted.
+        self.uplinks.iter_mut().try_for_each(|uplink| uplink.recover(Timestamp::NEVER))
     }
 }
 
@@ -109,9 +120,11 @@ pub fn reporter(config: &Config, reloader: Reloader) -> Result<Ledger> {
         reports.count_plain(reporter);
         if stop.is_set() && !has_received {
             reporter.finish_counting();
+            reporter.flush_statistics();
         }
         let is_tick = ticks.is_due();
         if is_tick && (has_received || reports.is_caught_up()) {
+            reporter.hold_statistics_if(|collector| uplinks[collector].is_behind());
             reporter.tick(clock);
             reports.audit_if_due(reporter);
             submit_recording(reporter, clock);
@@ -134,8 +147,7 @@ pub fn reporter(config: &Config, reloader: Reloader) -> Result<Ledger> {
     })?;
     reports.final_audit(&mut service.engine.lock().reporter);
     submit_recording(&mut service.engine.lock().reporter, Timestamp::NEVER);
-    // The last probes have whatever was lost at the very end counted.
-    service.engine.lock().uplinks.iter_mut().try_for_each(|uplink| uplink.recover(Timestamp::NEVER))?;
+    service.engine.lock().send_last()?;
     drop(controls);
     Ok(service.stop())
 }

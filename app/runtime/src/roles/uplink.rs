@@ -84,6 +84,10 @@ impl Uplink {
         self.retransmit.ledger().essential_kept > 0
     }
 
+    pub fn is_behind(&self) -> bool {
+        self.retransmit.is_half_full()
+    }
+
     pub fn delivery(&self) -> Ledger {
         Ledger { delivery: Some(self.retransmit.ledger().clone()), ..Ledger::default() }
     }

@@ -3,6 +3,7 @@
 mod aggregation;
 mod link;
 mod site;
+mod statistics;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddrV4;

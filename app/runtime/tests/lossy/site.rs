@@ -15,10 +15,12 @@ use hopscope_wire::dta::Spread;
 use hopscope_wire::roce::ROCE_PORT;
 
 use crate::link::Link;
+use crate::statistics::Store;
 
 pub const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 pub const STEP: Span = Span::from_micros(200);
 const STEPS_PER_COMMIT: u64 = 100;
+const STEPS_PER_STATISTICS: u64 = 730;
 const STEPS_PER_COUNTS: u64 = 250;
 
 /// Events and their bookmark.
@@ -45,6 +47,7 @@ pub struct Site {
     pub collector: Option<(Collector, Receiver<Batch>)>,
     pub journal: Vec<Event>,
     bookmark: Option<Bookmark>,
+    pub statistics: Store,
     pub reports: Link,
     pub receipts: Link,
     pub writes: Link,
@@ -66,6 +69,7 @@ impl Site {
             collector: None,
             journal: Vec::new(),
             bookmark: None,
+            statistics: Store::default(),
             reports: link(0, settings.dta_trouble),
             receipts: link(1, settings.dta_trouble),
             writes: link(2, settings.rdma_trouble),
@@ -85,6 +89,7 @@ impl Site {
         collector.resume(self.bookmark.clone(), move |events, bookmark| {
             sink.send((events, bookmark.to_text())).unwrap()
         });
+        collector.send_statistics_to(self.statistics.clone());
         self.collector = Some((collector, uncommitted));
         self.reconnect();
     }
@@ -92,6 +97,7 @@ impl Site {
     /// As by `kill -9`: what had not reached the journal is gone.
     pub fn kill_collector(&mut self) {
         self.collector = None;
+        self.statistics.forget_waiting();
         self.translator.disconnect();
     }
 
@@ -109,6 +115,7 @@ impl Site {
     pub fn step(&mut self) {
         (self.now, self.steps) = (self.now + STEP, self.steps + 1);
         let now = self.now;
+        self.reporter.hold_statistics_if(|_| self.retransmit.is_half_full());
         self.reporter.tick(now);
         for batch in self.reporter.output() {
             self.retransmit.note(batch);
@@ -147,6 +154,9 @@ impl Site {
                 self.journal.extend(events);
                 self.bookmark = Bookmark::parse(&bookmark);
             }
+        }
+        if self.steps.is_multiple_of(STEPS_PER_STATISTICS) {
+            self.statistics.commit();
         }
         if self.steps.is_multiple_of(STEPS_PER_COUNTS) {
             self.translator.hear_stored(now, collector.stored_by(self.bookmark.as_ref()));

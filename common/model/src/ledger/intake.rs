@@ -35,6 +35,9 @@ stage!(ReporterLedger {
         key_writes: "Key-Writes produced, postcards among them",
         postcards: "Postcards sent on for the translator to join",
         appends: "Appends produced",
+        statistics_appends: "Those of them that carry statistics",
+        #[loss("statistics discarded")]
+        statistics_discarded: "Rows of statistics that were discarded because their collector stayed too far behind",
         aggregations: "Key-Increments and reports of sketches produced",
         #[loss("hops left out of traffic")]
         hops_uncounted: "Hops left out of the counts of traffic because a table of queues or of postcard flows was full",

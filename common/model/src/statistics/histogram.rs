@@ -125,14 +125,16 @@ impl Histogram {
             seen = seen.saturating_add(*count);
             seen >= rank
         })?;
-        Some(self.middle(bucket))
+        let (least, most) = self.occupied(bucket);
+        Some(least.midpoint(most))
     }
 
     /// Adds each value to the count of the first bound that it does not pass, or else to the count after those.
     pub fn add_to_classes(&self, bounds: &[u32], counts: &mut [u64]) {
         for (bucket, count) in self.iter() {
-            let middle = self.middle(bucket);
-            let sum = &mut counts[bounds.partition_point(|bound| *bound < middle)];
+            // By the bucket's least, since coarse clocks give many values that are exactly on a bound.
+            let (least, _) = self.occupied(bucket);
+            let sum = &mut counts[bounds.partition_point(|bound| *bound < least)];
             *sum = sum.saturating_add(count);
         }
     }
@@ -145,11 +147,6 @@ impl Histogram {
             (u128::from(count) * u128::from(below) / (u128::from(most - least) + 1)) as u64
         };
         self.iter().map(part).fold(0, u64::saturating_add)
-    }
-
-    fn middle(&self, bucket: u16) -> u32 {
-        let (least, most) = self.occupied(bucket);
-        least.midpoint(most)
     }
 
     fn occupied(&self, bucket: u16) -> (u32, u32) {

@@ -168,6 +168,11 @@ impl<'a> Report<'a> {
         self.local
     }
 
+    /// Whether the packet carries hops, even if they could not be read.
+    pub fn has_stack(&self) -> bool {
+        self.stack.is_some() || self.stack_fault.is_some()
+    }
+
     pub fn is_ioam(&self) -> bool {
         self.inband.is_some_and(|inband| inband.protocol == Protocol::Ioam)
     }
