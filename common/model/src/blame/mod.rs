@@ -119,5 +119,7 @@ impl Blame {
 
 /// `next` is the bytes of the largest for which there is no room among those named.
 fn is_guilty(evidence: &Evidence, bytes: u64, next: u64, (sure, least): (f64, f64)) -> bool {
-    evidence.shows_above(evidence.fraction(bytes), sure.min(least.max(2.0 * evidence.fraction(next))))
+    // In a small sample, the rest may have been missed altogether.
+    let next = evidence.fraction(next) + 1.0 / evidence.samples();
+    evidence.shows_above(evidence.fraction(bytes), sure.min(least.max(2.0 * next)))
 }
