@@ -61,6 +61,8 @@ impl LiveFlows {
         let [first_seen, updated] = [state.first_seen, state.last_seen.max(state.first_seen)]
             .map(|time| Timestamp(time.wrapping_add(self.clock_offset)));
         FlowSummary {
+            set_id: None,
+            set: None,
             flow,
             path,
             latency: Some(state.latency).filter(|sum| *sum != u64::MAX),

@@ -304,6 +304,11 @@ impl Collector {
         self.detector.emitter.flush();
     }
 
+    /// Exports the sets of paths as they stand, for the end of a capture.
+    pub fn flush_sets(&mut self, now: Timestamp) {
+        self.detector.flush_sets(now);
+    }
+
     /// Ends the congestion that goes on. Call it last, before an orderly stop.
     pub fn end_congestion(&mut self) {
         self.detector.ports.end_every_episode(&mut self.detector.emitter);

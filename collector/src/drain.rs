@@ -155,7 +155,10 @@ impl Drain {
             match record {
                 Some(_) if is_repeat => counts.records_superseded += 1,
                 Some(record) => {
-                    if matches!(record.content, Content::Path { .. } | Content::Expired { .. }) {
+                    if matches!(
+                        record.content,
+                        Content::Path { .. } | Content::Expired { .. } | Content::Spread { .. }
+                    ) {
                         let progress = self.progress.of(record.origin);
                         progress.drained = Some(record.stamp);
                         progress.awaited.take_if(|_| record.is_ordered);

@@ -25,6 +25,7 @@ TOUCHES_NODE = f"({FROM_NODE} OR {_is_chosen('target', 'node')})"
 THROUGH_NODE = r"path =~ /\b${node:regex}\b/"
 # Whole words, so that 10.1.1.1 does not find 10.1.1.10. Empty text finds every flow.
 OF_FLOW = r"flow =~ /(\b|\W)${flow:regex}(\b|\W)/"
+OF_SET = "path_set =~ /^${set:regex}.*/"
 
 
 def _one_of(name: str, label: str, query: str) -> QueryVariable:
@@ -65,6 +66,16 @@ def drop_reason() -> QueryVariable:
 def collector() -> QueryVariable:
     return _one_of(
         "collector", "Collector", f"SHOW TAG VALUES FROM ledger WITH KEY = collector WHERE {FROM_DTA}"
+    )
+
+
+def path_set() -> TextBoxVariable:
+    return (
+        TextBoxVariable("set")
+        .label("Path set")
+        .description("The ID of a set of paths, or its beginning")
+        .default_value("")
+        .current(VariableOption(text="", value=""))
     )
 
 

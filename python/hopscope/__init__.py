@@ -3,7 +3,7 @@
 from .client import Client, EventsSkipped
 from .dta import DtaSender
 from .http import HopscopeError
-from .types import Answer, Culprit, Event, Flow, Incident, IncidentFile, LiveFlow, Packet, Victim, Watch
+from .types import Answer, Culprit, Event, Flow, Incident, IncidentFile, LiveFlow, Member, Packet, Victim, Watch
 
 __all__ = [
     "Answer",
@@ -17,6 +17,7 @@ __all__ = [
     "Incident",
     "IncidentFile",
     "LiveFlow",
+    "Member",
     "Packet",
     "Victim",
     "Watch",

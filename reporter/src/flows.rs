@@ -1,7 +1,7 @@
 //! Decides which reports of a flow go on, and drives the flow's refresh and expiry.
 
-use hopscope_detect::{FlowSample, FlowState, Rules};
-use hopscope_model::{ClockStep, FlowKey, FlowTable, Path, PathHop, Span, Timestamp};
+use hopscope_detect::{Belonging, FlowSample, FlowState, Rules, Spray};
+use hopscope_model::{ClockStep, FlowKey, FlowTable, Path, PathHop, SetId, Span, Timestamp};
 use hopscope_wire::record::{Content, Record};
 
 use crate::ReporterConfig;
@@ -15,6 +15,14 @@ pub struct Tracked {
     last_seen: Timestamp,
     refreshed: Timestamp,
     sent: FlowState,
+}
+
+impl Tracked {
+    /// Whether neither a refresh nor its expiry is due.
+    #[inline(always)]
+    fn is_steady(&self, now: Timestamp, rules: &Rules) -> bool {
+        !rules.is_refresh_due(self.refreshed, now) && now.since(self.last_seen) < rules.expiry
+    }
 }
 
 /// Lets a second's worth of refreshes through at once, and then a steady rate.
@@ -46,6 +54,7 @@ struct Resync {
 
 pub struct Flows {
     pub table: FlowTable<Tracked>,
+    pub spray: Spray,
     filter: bool,
     append: bool,
     budget: RefreshBudget,
@@ -58,6 +67,7 @@ impl Flows {
     pub fn new(config: &ReporterConfig) -> Self {
         Self {
             table: FlowTable::new(config.max_flows),
+            spray: Spray::default(),
             filter: config.filter,
             append: config.append_flow_changes,
             budget: RefreshBudget {
@@ -85,7 +95,10 @@ impl Flows {
                 quiet.iter_mut().for_each(|seen| seen.is_forwarded = self.pass_unchanged(seen, outbox));
             }
             let Some((seen, rest)) = rest.split_first_mut() else { return };
-            seen.is_forwarded |= self.observe_news(seen, rules, outbox);
+            seen.is_forwarded |= match self.slot_if_steady(seen, rules) {
+                Some(slot) => self.observe_spread(seen.guess as usize, slot, seen, rules, outbox),
+                None => self.observe_news(seen, rules, outbox),
+            };
             sightings = rest;
         }
     }
@@ -95,15 +108,53 @@ impl Flows {
     fn pass_over_quiet(&mut self, sightings: &[Sighting], rules: &Rules) -> usize {
         let mut is_quiet = |seen: &Sighting| {
             let Some(tracked) = self.table.value_if_at(seen.guess as usize, &seen.flow) else { return false };
-            let is_quiet = !rules.is_refresh_due(tracked.refreshed, seen.time)
-                && seen.time.since(tracked.last_seen) < rules.expiry
-                && tracked.sent.is_quiet(seen.sample(), rules);
+            let is_quiet = tracked.is_steady(seen.time, rules) && tracked.sent.is_quiet(seen.sample(), rules);
             if is_quiet {
                 tracked.last_seen = seen.time;
+                tracked.sent.count_report();
             }
             is_quiet
         };
         sightings.iter().position(|seen| !is_quiet(seen)).unwrap_or(sightings.len())
+    }
+
+    /// For a flow in a set, whose report needs no more than [`Self::observe_spread`]. Notes that it is alive.
+    #[inline(always)]
+    fn slot_if_steady(&mut self, seen: &Sighting, rules: &Rules) -> Option<usize> {
+        let tracked = self.table.value_if_at(seen.guess as usize, &seen.flow)?;
+        let slot =
+            tracked.sent.slot().filter(|_| tracked.is_steady(seen.time, rules) && !seen.may_lack_hops)?;
+        tracked.last_seen = seen.time;
+        Some(slot)
+    }
+
+    /// Counts a report in its flow's set. Returns whether anything was sent.
+    #[inline(never)]
+    fn observe_spread(
+        &mut self,
+        position: usize,
+        slot: usize,
+        seen: &Sighting,
+        rules: &Rules,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let (&Sighting { flow, time, .. }, sample, mut is_sent) = (seen, seen.sample(), false);
+        self.spray.advance(time, rules, |news| outbox.append_set_news(news));
+        let belonging = self.spray.observe(slot, (sample, None), time, rules, |latency| {
+            outbox.append_to_flow(time, Content::SetLatency { flow, latency });
+            is_sent = true;
+        });
+        if belonging == Belonging::SameSet && self.filter {
+            return is_sent;
+        }
+        let sent = &mut self.table.value_mut(position).sent;
+        if belonging == Belonging::Settled {
+            self.spray.leave(sent);
+            sent.observe(sample, rules, false, |_, _| {});
+        }
+        let record = outbox.record(time, false, content_of(flow, sample, self.spray.set_of(sent)));
+        outbox.send_flow(&record, self.append && belonging != Belonging::SameSet);
+        true
     }
 
     #[inline(always)]
@@ -131,12 +182,17 @@ impl Flows {
         if time.since(tracked.last_seen) >= rules.expiry {
             // Expiry must not depend on when the sweep came by.
             send_expiry(*flow, tracked, self.append, rules, outbox);
+            self.spray.leave(&mut tracked.sent);
             *tracked = fresh();
         }
-        tracked.last_seen = time;
+        let since = std::mem::replace(&mut tracked.last_seen, time);
         // Once the longer path has missed a whole refresh, the shorter one is all that there is.
         let is_current = time.since(tracked.refreshed) < rules.refresh.times(2);
-        if seen.may_lack_hops && is_current && tracked.sent.is_longer_than(sample) {
+        let is_in_set = tracked.sent.slot().is_some();
+        let is_shorter = || {
+            is_in_set && sample.hops.len() < tracked.sent.path().len() || tracked.sent.is_longer_than(sample)
+        };
+        if seen.may_lack_hops && is_current && is_shorter() {
             return false;
         }
 
@@ -150,6 +206,22 @@ impl Flows {
         }
         if refresh {
             tracked.refreshed = time;
+        }
+        let is_joining = !is_in_set && self.spray.is_spread(flow, &tracked.sent, sample.hops, (since, time));
+        if is_joining {
+            self.spray.join(&mut tracked.sent, sample.hops, time);
+        }
+        if let Some(slot) = tracked.sent.slot() {
+            if is_joining || refresh {
+                let record =
+                    outbox.record(time, refresh, content_of(*flow, sample, self.spray.set_of(&tracked.sent)));
+                outbox.send_flow(&record, self.append);
+            }
+            let is_sent = self.observe_spread(position, slot, seen, rules, outbox);
+            if refresh {
+                self.spray.refresh(&mut self.table.value_mut(position).sent, sample.hops);
+            }
+            return is_sent || is_joining || refresh;
         }
         let mut is_news = false;
         tracked.sent.observe(sample, rules, refresh, |_, _| is_news = true);
@@ -181,7 +253,10 @@ impl Flows {
         self.table.sweep(
             elapsed.0 as f64 / rules.sweep_period().0 as f64,
             |tracked| now.since(tracked.last_seen) >= rules.expiry,
-            |flow, tracked| send_expiry(flow, &tracked, self.append, rules, outbox),
+            |flow, mut tracked| {
+                send_expiry(flow, &tracked, self.append, rules, outbox);
+                self.spray.leave(&mut tracked.sent);
+            },
         )
     }
 
@@ -203,6 +278,7 @@ impl Flows {
                 self.table.value_mut(position).refreshed = now - rules.refresh;
             }
         }
+        self.spray.make_all_due();
         self.resyncs.retain(|resync| resync.collector != collector);
         self.resyncs.push(Resync { collector, starts: now + Span(rules.refresh.0 / 8), remaining: count });
     }
@@ -221,7 +297,7 @@ impl Flows {
                     if !self.budget.try_spend(now) {
                         break;
                     }
-                    send_path(*flow, tracked, self.append, outbox);
+                    send_path(*flow, tracked, self.spray.set_of(&tracked.sent), self.append, outbox);
                 }
                 resync.remaining -= 1;
             }
@@ -235,10 +311,17 @@ fn record_of<'a>(seen: &'a Sighting, refresh: bool, outbox: &mut Outbox) -> Reco
     outbox.record(seen.time, refresh, Content::Path { flow: seen.flow, sample: seen.sample() })
 }
 
-fn send_path(flow: FlowKey, tracked: &Tracked, append: bool, outbox: &mut Outbox) {
+fn content_of(flow: FlowKey, sample: FlowSample<'_>, set: Option<SetId>) -> Content<'_> {
+    match set {
+        None => Content::Path { flow, sample },
+        set => Content::Spread { flow, sample, set, fragment: None },
+    }
+}
+
+fn send_path(flow: FlowKey, tracked: &Tracked, set: Option<SetId>, append: bool, outbox: &mut Outbox) {
     let hops: Path = tracked.sent.path().iter().map(|hop| hop.with_latency(None)).collect();
     let sample = FlowSample { hops: &hops, has_holes: hops.iter().any(PathHop::is_before_hole) };
-    let record = outbox.record(tracked.last_seen, false, Content::Path { flow, sample });
+    let record = outbox.record(tracked.last_seen, false, content_of(flow, sample, set));
     outbox.send_flow(&record, append);
 }
 

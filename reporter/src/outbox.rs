@@ -1,5 +1,6 @@
 //! Numbers records, picks their collector and packs them as DTA reports.
 
+use hopscope_detect::SetNews;
 use hopscope_model::{FlowKey, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::{Aggregation, Flags, Header, Origin, Postcard, Primitive, Spread, Target};
@@ -169,6 +170,23 @@ impl Outbox {
 
     pub fn owner_of_statistics(&self) -> usize {
         self.owner(&Content::Statistics { rows: &[] })
+    }
+
+    /// Appends news of a flow that its slots do not hold.
+    pub fn append_to_flow(&mut self, time: Timestamp, content: Content<'_>) {
+        let record = self.record(time, false, content);
+        self.push_append(self.owner(&content), FLOW_LIST, &record, false);
+    }
+
+    /// Any collector may have flows of a set, so each gets it.
+    pub fn append_set_news(&mut self, news: SetNews) {
+        hopscope_wire::sets::for_each_record(&news, |time, refresh, content| {
+            let (record, owner) = (self.record(time, refresh, content), self.owner(&content));
+            let is_for_all = matches!(content, Content::SetPart { .. });
+            for collector in (0..self.routes.len()).filter(|collector| is_for_all || *collector == owner) {
+                self.push_append(collector, FLOW_LIST, &record, false);
+            }
+        });
     }
 
     /// A postcard is a Key-Write of one hop, and is counted as one.

@@ -496,6 +496,10 @@ impl Reporter {
         if now.0 / 1_000_000_000 != (now - elapsed).0 / 1_000_000_000 {
             self.ports.forget_stale_if_full(now, &self.rules);
         }
+        self.flows.spray.advance(now, &self.rules, |news| self.outbox.append_set_news(news));
+        if self.is_catching_up {
+            self.flows.spray.flush(&self.rules, |news| self.outbox.append_set_news(news));
+        }
         self.flows.resync(now, &self.rules, &mut self.outbox);
         let elapsed = if std::mem::take(&mut self.is_catching_up) { Span(u64::MAX) } else { elapsed };
         self.flows.expire(now, elapsed, &self.rules, &mut self.outbox)
@@ -561,6 +565,7 @@ impl Reporter {
             flows_untracked: self.flows.untracked + self.postcards.untracked,
             postcards: self.outbox.postcards,
             ports_untracked: self.ports.untracked,
+            paths_unlisted: self.flows.spray.unlisted,
             refreshes_deferred: self.flows.refreshes_deferred,
             packets_watched: self.taps.packets_watched,
             key_writes: self.outbox.key_writes,

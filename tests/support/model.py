@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from set_model import Sets, columns
+
 
 @dataclass
 class Episode:
@@ -21,6 +23,8 @@ class Model:
         self.episodes = {}
         self.newest = {}
         self.newest_sent = {}
+        self.runs = {}
+        self.sets = Sets(rules, self.emit, self.is_crossed)
 
     def observe(self, time, flow, hops, has_congestion, sent=None):
         """`sent` is the report's sender, and the timestamp and sequence number in its header."""
@@ -48,10 +52,19 @@ class Model:
                         self.newest_sent[key, sent[0]] = (time, *sent[1:])
                 self.follow_congestion(time, key, hop.occupancy, flow)
 
-        self.last_seen[flow] = time
-        refresh = self.take_refresh(flow, time)
+        since, self.last_seen[flow] = self.last_seen.get(flow), time
+        refresh, path = self.take_refresh(flow, time), tuple((hop.node, hop.port) for hop in hops)
+        previous = self.exported.get(("flow_path", flow))
+        if flow not in self.sets.flows and previous not in (None, path):
+            if self.sets.spreading.is_spread(flow, previous, path, self.runs[flow], since, time):
+                last_latency = self.exported.get(("hop_latency", flow, path[-1][0]))
+                self.sets.join(time, flow, previous, hops, last_latency)
+        if flow in self.sets.flows:
+            return self.sets.observe(time, flow, hops, refresh)
+
+        self.runs[flow] = self.runs[flow] + 1 if path == previous else 1
         identity = {"flow": flow.fields()}
-        self.measure_path(time, flow, [(hop.node, hop.port) for hop in hops], refresh)
+        self.measure_path(time, flow, path, refresh)
         latencies = [hop.latency for hop in hops]
         self.measure(
             time, "flow_latency", (flow,), identity, None if None in latencies else sum(latencies), refresh
@@ -79,13 +92,15 @@ class Model:
             return (newest_clock - clock) % 2**32 < 2**30
         return 0 < newest_sequence - sequence < 2**16
 
-    def pass_time(self, now):
+    def pass_time(self, now, is_last=False):
+        self.sets.pass_time(now, is_last)
         for flow, seen in list(self.last_seen.items()):
             if now - seen >= self.rules["expiry"]:
-                path = self.exported["flow_path", flow]
-                self.emit(
-                    seen + self.rules["expiry"], "flow_path", "expired", flow=flow.fields(), **columns(path)
-                )
+                path, end = self.exported["flow_path", flow], seen + self.rules["expiry"]
+                if flow in self.sets.flows:
+                    self.sets.emit_path(end, flow, "expired")
+                else:
+                    self.emit(end, "flow_path", "expired", flow=flow.fields(), **columns(path))
                 del self.last_seen[flow], self.refreshed[flow]
                 self.exported = {key: value for key, value in self.exported.items() if key[1] != flow}
         for queue, episode in list(self.episodes.items()):
@@ -108,20 +123,24 @@ class Model:
     def measure(self, time, metric, key, identity, value, refresh):
         if value is None:
             return
-        previous, width = self.exported.get((metric, *key)), self.rules[metric]
+        previous = self.exported.get((metric, *key))
         if previous is None:
             self.emit(time, metric, "new", **identity, value=value)
-        elif (
-            value // width != previous // width
-            if self.rules["mode"] == "interval"
-            else abs(value - previous) > width
-        ):
+        elif self.is_crossed(metric, previous, value):
             self.emit(time, metric, "change", **identity, value=value, previous=previous)
         elif refresh:
             self.emit(time, metric, "refresh", **identity, value=value, previous=previous)
         else:
             return
         self.exported[(metric, *key)] = value
+
+    def is_crossed(self, metric, previous, value):
+        width = self.rules[metric]
+        return (
+            value // width != previous // width
+            if self.rules["mode"] == "interval"
+            else abs(value - previous) > width
+        )
 
     def measure_path(self, time, flow, path, refresh):
         previous = self.exported.get(("flow_path", flow))
@@ -162,7 +181,3 @@ class Model:
 
     def emit(self, time, kind, reason, **fields):
         self.events.append({"time": time, "type": kind, "reason": reason} | fields)
-
-
-def columns(path, prefix=""):
-    return {f"{prefix}path": [node for node, _ in path], f"{prefix}egress_ports": [port for _, port in path]}

@@ -208,8 +208,9 @@ impl Translator {
         if !self.connection.as_ref().ok_or(DtaError::NoCollector)?.queue_pair.has_room() {
             return Err(DtaError::BacklogFull);
         }
-        if let Some(earlier) = self.postcards.take(now, &postcard)? {
-            self.write_path(now, &earlier);
+        self.postcards.take(now, &postcard)?;
+        while let Some(joined) = self.postcards.next_ready() {
+            self.write_path(now, &joined);
         }
         self.counts.key_writes += 1;
         self.counts.postcards += 1;

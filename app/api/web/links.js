@@ -1,7 +1,7 @@
 // The names of nodes, ports, queues and flows, and links to their pages.
 
 import { h } from "./dom.js";
-import { flowText } from "./format.js";
+import { flowText, plural } from "./format.js";
 import { href } from "./router.js";
 import { store } from "./store.js";
 
@@ -28,8 +28,15 @@ export const nodeLink = (id) => h("a", { href: nodeHref(id) }, nodeName(id));
 export const queueLink = (place, more) => h("a", { href: queueHref(place, more) }, placeName(place));
 export const flowLink = (flow) => h("a.flow", { href: href("flow", flow) }, flowText(flow));
 
+/** The end nodes of a set of paths, or of a flow that is spread over one. */
+export function setLinks({ members, path = members[0].path }) {
+  const between = members ? plural(members.length, "path") : "several paths";
+  return h("span.path", nodeLink(path[0]), h("span.faint", ` › ${between} › `), nodeLink(path.at(-1)));
+}
+
 /** Of a flow or a path event. Marks the nodes that were not on the previous path, and the place where hops are missing. */
-export function pathLinks({ path, previous_path = path, hole_at }) {
+export function pathLinks({ path, previous_path = path, hole_at, path_set, members }) {
+  if (path_set) return setLinks({ path, members });
   const step = (id, hop) => [
     hop > 0 && h("span.faint", " › "),
     h("a", { href: nodeHref(id), class: !previous_path.includes(id) && "differs" }, nodeName(id)),

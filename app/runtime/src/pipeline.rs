@@ -211,6 +211,7 @@ impl Pipeline {
         self.tick_reporter();
         self.translator.write_paths(self.now, Timestamp::NEVER);
         self.settle();
+        self.collector.flush_sets(self.now);
         self.follow_orders(Timestamp::NEVER);
     }
 

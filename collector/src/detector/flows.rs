@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_detect::{FlowChange, FlowSample, FlowState, Rules};
+use hopscope_detect::{Belonging, FlowChange, FlowSample, FlowState, Rules, SetLatency, Spray};
 use hopscope_model::{
-    Body, ClockStep, FlowFilter, FlowKey, FlowSummary, FlowTable, Page, Path, PathHop, Reason, Span,
-    Timestamp,
+    Body, ClockStep, FlowFilter, FlowKey, FlowSets, FlowSummary, FlowTable, Page, Path, PathHop, Reading,
+    Reason, SetId, Span, Timestamp, hole_at,
 };
-use hopscope_wire::record::Record;
+use hopscope_wire::dta::Origin;
+use hopscope_wire::record::{Content, Record};
 
+use super::sets::Sets;
 use super::{Emitter, Outcome, Refused, TRANSIT, Version, take_refresh};
 
 /// Flows looked at in one step of a scan, which holds up the drain for well under a millisecond.
@@ -28,23 +30,74 @@ struct Live {
 pub struct Flows {
     table: FlowTable<Live>,
     next_serial: u64,
+    /// Learns the sets of the flows whose reporters keep no state.
+    pub(super) spray: Spray,
+    pub(super) sets: Sets,
 }
 
 fn without_latencies(hops: &[PathHop]) -> Path {
     hops.iter().map(|hop| hop.with_latency(None)).collect()
 }
 
-fn emit_expiry(time: Timestamp, flow: FlowKey, live: &Live, emitter: &mut Emitter) {
-    emitter.emit(
-        time,
-        Reason::Expired,
-        Body::FlowPath {
-            flow,
-            path: without_latencies(live.exported.path()),
-            previous: None,
-            sets: Default::default(),
-        },
+fn end(
+    time: Timestamp,
+    (flow, mut live): (FlowKey, Live),
+    spray: &mut Spray,
+    sets: &mut Sets,
+    emitter: &mut Emitter,
+) {
+    let (path, sets) = (
+        without_latencies(live.exported.path()),
+        FlowSets { current: sets.assign(flow, None), previous: None },
     );
+    emitter.emit(time, Reason::Expired, Body::FlowPath { flow, path, previous: None, sets });
+    spray.leave(&mut live.exported);
+}
+
+pub(super) fn latency_in_set(flow: FlowKey, SetLatency { hop, reading }: SetLatency) -> Body {
+    match hop {
+        Some((hop, at)) => {
+            Body::HopLatency { flow, node_id: at.node_id, hop, egress_port: at.egress_port(), reading }
+        }
+        None => Body::FlowLatency { flow, reading },
+    }
+}
+
+/// The sum of a sample's latencies, and those of its hops from `first` on.
+fn latencies_of(sample: FlowSample<'_>, first: usize) -> impl Iterator<Item = SetLatency> {
+    let hops =
+        (0..).zip(sample.hops).skip(first).map(|(at, hop)| (Some((at, *hop)), hop.latency().map(u64::from)));
+    let all = std::iter::once((None, sample.latency())).chain(hops);
+    all.filter_map(|(hop, value)| {
+        Some(SetLatency { hop, reading: Reading { value: value?, previous: None } })
+    })
+}
+
+#[inline]
+fn export(
+    time: Timestamp,
+    (flow, sample): (FlowKey, FlowSample<'_>),
+    reason: Reason,
+    change: FlowChange,
+    emitter: &mut Emitter,
+) {
+    let body = match change {
+        FlowChange::Path { previous } => {
+            let previous = previous.as_deref().map(without_latencies).map(Box::new);
+            Body::FlowPath { flow, path: without_latencies(sample.hops), previous, sets: Default::default() }
+        }
+        FlowChange::Latency(reading) => Body::FlowLatency { flow, reading },
+        FlowChange::HopLatency { hop, node_id, reading } => {
+            Body::HopLatency { flow, node_id, hop, egress_port: None, reading }
+        }
+    };
+    emitter.emit(time, reason, body);
+}
+
+/// Whether nobody before the collector has looked for spreading.
+#[inline]
+fn is_left_to_learn(record: &Record<'_>) -> bool {
+    !record.keeps_time && record.origin.reporter != Origin::TRANSLATOR
 }
 
 /// A living reporter is silent on a flow for at most a stretched refresh period and then an expiry.
@@ -55,7 +108,7 @@ fn timeout(rules: &Rules) -> Span {
 
 impl Flows {
     pub fn new(limit: usize) -> Self {
-        Self { table: FlowTable::new(limit), next_serial: 0 }
+        Self { table: FlowTable::new(limit), next_serial: 0, spray: Spray::default(), sets: Sets::default() }
     }
 
     pub fn count(&self) -> u64 {
@@ -98,29 +151,107 @@ impl Flows {
             }
         };
         let live = self.table.value_mut(position);
-        live.version = version;
+        let since = std::mem::replace(&mut live.version, version).time;
         live.abandon_at = if record.keeps_time { now + timeout(rules) } else { now + rules.expiry };
 
         let refresh = take_refresh(record, &mut live.refreshed, rules);
-        live.exported.observe(sample, rules, refresh, |reason, change| {
-            let body = match change {
-                FlowChange::Path { previous } => {
-                    let previous = previous.as_deref().map(without_latencies).map(Box::new);
-                    Body::FlowPath {
-                        flow,
-                        path: without_latencies(sample.hops),
-                        previous,
-                        sets: Default::default(),
-                    }
-                }
-                FlowChange::Latency(reading) => Body::FlowLatency { flow, reading },
-                FlowChange::HopLatency { hop, node_id, reading } => {
-                    Body::HopLatency { flow, node_id, hop, egress_port: None, reading }
-                }
-            };
-            emitter.emit(time, reason, body);
-        });
+        let is_in_set = matches!(record.content, Content::Spread { .. }) || self.sets.id_of(&flow).is_some();
+        if is_in_set
+            || is_left_to_learn(record)
+                && self.spray.is_spread(&flow, &live.exported, sample.hops, (since, time))
+        {
+            self.advance_sets(now, rules, emitter);
+            self.observe_spread(position, &Record { refresh, ..*record }, (flow, sample), rules, emitter);
+        } else {
+            let emit = |reason, change| export(time, (flow, sample), reason, change, emitter);
+            live.exported.observe(sample, rules, refresh, emit);
+        }
         Ok(Outcome::Applied)
+    }
+
+    /// For a flow that joins a set, is in one or leaves one.
+    #[inline(never)]
+    fn observe_spread(
+        &mut self,
+        position: usize,
+        record: &Record<'_>,
+        (flow, sample): (FlowKey, FlowSample<'_>),
+        rules: &Rules,
+        emitter: &mut Emitter,
+    ) {
+        let (time, former) = (record.time, without_latencies(self.table.value_mut(position).exported.path()));
+        let mut changes = Vec::new();
+        let current = self.set_after(position, record, sample, rules, |latency| changes.push(latency));
+        let (state, left) = (&mut self.table.value_mut(position).exported, self.sets.id_of(&flow));
+        let is_new = former.is_empty();
+        if current != left || record.refresh {
+            // The last hop is the flow's own, and no part of its set.
+            let has_same_end = former.last().map(PathHop::step) == sample.hops.last().map(PathHop::step);
+            let (reason, previous, left) = match current == left && has_same_end {
+                _ if is_new => (Reason::New, None, None),
+                true => (Reason::Refresh, None, None),
+                false => (Reason::Change, Some(Box::new(former)), left),
+            };
+            self.sets.assign(flow, current);
+            let (path, sets) = (without_latencies(sample.hops), FlowSets { current, previous: left });
+            emitter.emit(time, reason, Body::FlowPath { flow, path, previous, sets });
+            if current.is_none() {
+                *state = FlowState::default();
+                return state.observe(sample, rules, false, |reason, change| {
+                    if !matches!(change, FlowChange::Path { .. }) {
+                        export(time, (flow, sample), reason, change, emitter);
+                    }
+                });
+            }
+            *state = FlowState::in_set(sample.hops, state.slot());
+        }
+        if !is_new {
+            changes.into_iter().for_each(|it| emitter.emit(time, Reason::Change, latency_in_set(flow, it)));
+        }
+        if is_new || record.refresh {
+            // The other hops are shared with the set's flows, and its members tell of them.
+            let (reason, first) =
+                if is_new { (Reason::New, 0) } else { (Reason::Refresh, sample.hops.len() - 1) };
+            latencies_of(sample, first).for_each(|it| emitter.emit(time, reason, latency_in_set(flow, it)));
+            self.spray.refresh(state, sample.hops);
+        }
+    }
+
+    /// The set that its reporter names, or else the one that the collector learns.
+    fn set_after(
+        &mut self,
+        position: usize,
+        record: &Record<'_>,
+        sample: FlowSample<'_>,
+        rules: &Rules,
+        emit: impl FnMut(SetLatency),
+    ) -> Option<SetId> {
+        let state = &mut self.table.value_mut(position).exported;
+        let (named, fragment) = match record.content {
+            Content::Spread { set, fragment, .. } => (set.map(Some), fragment),
+            _ => ((!is_left_to_learn(record)).then_some(None), None),
+        };
+        if let Some(set) = named {
+            if state.slot().is_some() {
+                let path = Path::from_slice(state.path());
+                self.spray.leave(state);
+                *state = FlowState::in_set(&path, None);
+            }
+            return set;
+        }
+        if state.slot().is_none() {
+            self.spray.join(state, sample.hops, record.time);
+        }
+        let belonging = self.spray.observe(state.slot()?, (sample, fragment), record.time, rules, emit);
+        // The translator says itself when a flow of postcards has settled.
+        if belonging == Belonging::Settled && is_left_to_learn(record) {
+            self.spray.leave(state);
+        }
+        self.spray.set_of(state)
+    }
+
+    pub(super) fn advance_sets(&mut self, now: Timestamp, rules: &Rules, emitter: &mut Emitter) {
+        self.spray.advance(now, rules, |news| self.sets.take_own(now, news, rules, emitter));
     }
 
     /// A reporter under slower rules must not be taken for dead.
@@ -138,12 +269,13 @@ impl Flows {
         if version.origin != record.origin || !version.is_replaced_by(record) {
             return Outcome::Superseded;
         }
-        emit_expiry(record.time, flow, &self.table.remove(position).1, emitter);
+        end(record.time, self.table.remove(position), &mut self.spray, &mut self.sets, emitter);
         Outcome::Applied
     }
 
     pub(super) fn follow_clock(&mut self, step: ClockStep) {
         self.table.values_mut().for_each(|live| live.abandon_at = step.carry(live.abandon_at));
+        self.sets.follow_clock(step);
     }
 
     pub(super) fn expire_abandoned(
@@ -158,7 +290,7 @@ impl Flows {
         while self.table.sweep(
             share,
             |live| now >= live.abandon_at,
-            |flow, live| emit_expiry(live.abandon_at, flow, &live, emitter),
+            |flow, live| end(live.abandon_at, (flow, live), &mut self.spray, &mut self.sets, emitter),
         ) {
             share = 0.0;
         }
@@ -175,15 +307,18 @@ impl Flows {
                 && (scan.newest.len() <= scan.limit
                     || scan.newest.first_key_value().is_some_and(|(oldest, _)| live.serial > *oldest));
             let (filter, path, updated) = (&scan.filter, live.exported.path(), live.version.time);
-            if is_on_page
-                && filter.matches_key(flow)
-                && filter.matches_path(path)
-                && filter.matches_time(updated)
-            {
-                let (latency, first_seen) = (live.exported.latency(), live.first_seen);
+            if !(is_on_page && filter.matches_key(flow) && filter.matches_time(updated)) {
+                continue;
+            }
+            let set_id = self.sets.id_of(flow);
+            let set = set_id.and_then(|id| self.sets.members_of(id));
+            if filter.matches_path(path) || set.is_some_and(|set| filter.matches_set(set)) {
+                let of_sample = || FlowSample { hops: path, has_holes: hole_at(path).is_some() }.latency();
+                let latency = set_id.map_or(live.exported.latency(), |_| of_sample());
+                let (first_seen, set) = (live.first_seen, set.cloned());
                 scan.newest.insert(
                     live.serial,
-                    FlowSummary { flow: *flow, path: path.into(), latency, first_seen, updated },
+                    FlowSummary { flow: *flow, path: path.into(), latency, first_seen, updated, set_id, set },
                 );
                 if scan.newest.len() > scan.limit + 1 {
                     scan.newest.pop_first();

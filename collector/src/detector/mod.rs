@@ -4,6 +4,7 @@ mod culprit_bytes;
 mod flows;
 mod packets;
 mod ports;
+mod sets;
 pub mod statistics;
 
 use hopscope_detect::EventSink;
@@ -25,6 +26,7 @@ hopscope_wire::refusals! {
         NotARecord = "not_a_record": "the cell is whole but holds no known kind of record",
         FlowTableFull = "flow_table_full": "there are collector.max_flows live flows already",
         NoPacketStore = "no_packet_store": "a watched packet came to a command that stores none",
+        SetTableFull = "set_table_full": "the sets of paths have too many members already",
         PortTableFull = "port_table_full": "too many queues and links are followed already",
     }
 }
@@ -103,12 +105,20 @@ impl Detector {
         }
         let (rules, emitter) = (&self.rules, &mut self.emitter);
         if record.origin.reporter == hopscope_wire::dta::Origin::TRANSLATOR
-            && let Content::Path { sample, .. } = record.content
+            && let Content::Path { sample, .. } | Content::Spread { sample, .. } = record.content
         {
             self.statistics.learn_places(sample.hops);
         }
         let outcome = match record.content {
-            Content::Path { flow, sample } => self.flows.observe(now, &record, flow, sample, rules, emitter),
+            Content::Path { flow, sample } | Content::Spread { flow, sample, .. } => {
+                self.flows.observe(now, &record, flow, sample, rules, emitter)
+            }
+            Content::SetLatency { flow, latency } => {
+                emitter.emit(record.time, Reason::Change, flows::latency_in_set(flow, latency));
+                Ok(Outcome::Applied)
+            }
+            Content::SetPart { payload } => self.flows.sets.take_part(now, &record, payload, rules, emitter),
+            Content::DeadLink { payload, .. } => self.flows.sets.take_link(record.time, payload, emitter),
             Content::Expired { flow, .. } => Ok(self.flows.expire(&record, flow, emitter)),
             Content::Queue { queue, sample } => {
                 self.ports.observe_queue(now, &record, queue, sample, rules, emitter)
@@ -146,11 +156,21 @@ impl Detector {
         let elapsed = now.since(std::mem::replace(&mut self.last_expiry, now));
         counts.flows_abandoned += self.flows.expire_abandoned(now, elapsed, &self.rules, &mut self.emitter);
         self.ports.end_abandoned(now, &self.rules, &mut self.emitter);
+        self.flows.advance_sets(now, &self.rules, &mut self.emitter);
+        self.flows.sets.expire(now, &self.rules, &mut self.emitter);
+    }
+
+    pub fn flush_sets(&mut self, now: Timestamp) {
+        let Self { flows: Flows { spray, sets, .. }, rules, emitter, .. } = self;
+        spray.flush(rules, |news| sets.take_own(now, news, rules, emitter));
+        emitter.flush();
     }
 
     pub fn ledger(&self, counts: &CollectorLedger) -> CollectorLedger {
         CollectorLedger {
             flows: self.flows.count(),
+            path_sets: self.flows.sets.count(),
+            paths_unlisted: self.flows.spray.unlisted,
             rejected: self.refused.tally(),
             events: self.emitter.tally(),
             ..counts.clone()

@@ -35,6 +35,12 @@ pub enum FlowChange {
 pub struct FlowState {
     latency: LastExported,
     path_len: u8,
+    /// The same, but zero for a flow in a set, so that the test for quiet needs no step for those.
+    single_len: u8,
+    /// The reports since the path changed.
+    run: u16,
+    /// One more than its place among the flows of a [`crate::Spray`], or zero.
+    slot: u32,
     /// The present path, then nodes of earlier paths, so that a flap back does not make them new again.
     hops: Path,
 }
@@ -50,13 +56,39 @@ impl FlowState {
         self.latency.get()
     }
 
+    /// For a flow in a set, of which only the last report that was exported is kept.
+    pub fn in_set(hops: &[PathHop], slot: Option<usize>) -> Self {
+        let slot = slot.map_or(0, |slot| slot as u32 + 1);
+        Self { path_len: hops.len() as u8, slot, hops: Path::from_slice(hops), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn slot(&self) -> Option<usize> {
+        (self.slot as usize).checked_sub(1)
+    }
+
+    pub(crate) fn run(&self) -> u32 {
+        self.run.into()
+    }
+
+    /// For a report that is not given to [`Self::observe`] because it is quiet.
+    #[inline(always)]
+    pub fn count_report(&mut self) {
+        self.run = self.run.saturating_add(1);
+    }
+
+    #[inline]
+    pub(crate) fn is_on(&self, hops: &[PathHop]) -> bool {
+        self.path().len() == hops.len() && self.path().iter().zip(hops).all(|(a, b)| a.step() == b.step())
+    }
+
     /// `true` only if [`Self::observe`] would find nothing, unless asked to refresh.
     #[inline(always)]
     pub fn is_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
-        let path = self.path();
-        if path.len() != sample.hops.len() {
+        if usize::from(self.single_len) != sample.hops.len() {
             return false;
         }
+        let path = &self.hops[..sample.hops.len()];
         let Some(distance) = rules.hop_latency.distance().filter(|_| !sample.has_holes) else {
             return self.is_quiet_in_general(sample, rules);
         };
@@ -111,8 +143,7 @@ impl FlowState {
         mut emit: impl FnMut(Reason, FlowChange),
     ) {
         let path = self.path();
-        if path.len() != sample.hops.len() || !path.iter().zip(sample.hops).all(|(a, b)| a.step() == b.step())
-        {
+        if !self.is_on(sample.hops) {
             let previous = (!path.is_empty()).then(|| Path::from_slice(path));
             emit(
                 if previous.is_some() { Reason::Change } else { Reason::New },
@@ -122,6 +153,8 @@ impl FlowState {
         } else if refresh {
             emit(Reason::Refresh, FlowChange::Path { previous: None });
         }
+
+        self.count_report();
 
         let latency = sample.latency().and_then(|ns| self.latency.observe(ns, rules.flow_latency, refresh));
         if let Some((reason, reading)) = latency {
@@ -148,7 +181,7 @@ impl FlowState {
         }
         let room = MAX_REMEMBERED_HOPS.saturating_sub(path.len());
         self.hops.extend(former.into_iter().filter(|hop| hop.latency().is_some()).take(room));
-        self.path_len = path.len() as u8;
+        (self.path_len, self.single_len, self.run) = (path.len() as u8, path.len() as u8, 0);
     }
 }
 
@@ -191,6 +224,11 @@ mod tests {
         let state = &mut FlowState::default();
         assert_eq!(observe(state, &[(1, Some(900_000)), (2, None)], false), ["path new", "1 new"]);
         assert_eq!(observe(state, &[(1, None), (2, None)], true), ["path refresh"]);
+    }
+
+    #[test]
+    fn sets_take_no_room_in_a_flow_on_a_single_path() {
+        assert_eq!(size_of::<FlowState>(), 16 + size_of::<Path>());
     }
 
     #[test]

@@ -6,12 +6,14 @@ mod episode;
 mod flow;
 mod order;
 mod rules;
+mod spray;
 
 pub use emitter::{Emitter, EventSink};
 pub use episode::{Episode, MAX_EPISODE_FLOWS};
 pub use flow::{FlowChange, FlowSample, FlowState};
 pub use order::{Newest, Observed, Sent};
 pub use rules::{BYTES_PER_CELL, DetectConfig, LastExported, Mode, Rules, Threshold};
+pub use spray::{Belonging, Fragment, MAX_SUSPECTS, Move, SetLatency, SetNews, Spray, Spreading, mix};
 
 /// The most queues and links, together, that a reporter or a collector follows.
 pub const MAX_PORT_KEYS: usize = 1 << 19;

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::path_column::PathColumn;
+use crate::path_set::MemberJson;
 use crate::{Path, PathHop, Timestamp, hole_at};
 
 /// A 5-tuple, with the VLAN and VNI where present so that tenants do not merge, and RoCEv2's queue pair.
@@ -281,6 +282,9 @@ pub struct FlowSummary {
     pub latency: Option<u64>,
     pub first_seen: Timestamp,
     pub updated: Timestamp,
+    pub set_id: Option<crate::SetId>,
+    /// It comes up to a second after its ID.
+    pub set: Option<std::sync::Arc<crate::PathSet>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -302,11 +306,20 @@ struct FlowSummaryJson<'a> {
     latency: Option<u64>,
     first_seen: Timestamp,
     updated: Timestamp,
+    /// The ID of the set of paths that it is spread over. `path` and the latencies are then those of one report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_set: Option<crate::SetId>,
+    /// The paths of that set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    members: Option<Vec<MemberJson<'a>>>,
+    /// The reports on further paths, for which the set had no room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unlisted_reports: Option<u64>,
 }
 
 impl Serialize for FlowSummary {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { flow, ref path, latency, first_seen, updated } = *self;
+        let Self { flow, ref path, latency, first_seen, updated, set_id, ref set } = *self;
         let json = FlowSummaryJson {
             flow,
             path: PathColumn::nodes(path),
@@ -316,6 +329,9 @@ impl Serialize for FlowSummary {
             latency,
             first_seen,
             updated,
+            path_set: set_id,
+            members: set.as_deref().map(MemberJson::all_of),
+            unlisted_reports: set.as_ref().map(|set| set.unlisted).filter(|reports| *reports > 0),
         };
         json.serialize(serializer)
     }

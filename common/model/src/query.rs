@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Body, Event, EventType, FlowKey, FlowSummary, MAX_QP, PathHop, Reason, Timestamp};
+use crate::{Body, Event, EventType, FlowKey, FlowSummary, MAX_QP, PathHop, PathSet, Reason, Timestamp};
 
 /// The most items that one request returns.
 pub const MAX_PAGE: usize = 1000;
@@ -82,13 +82,18 @@ impl FlowFilter {
         self.node.is_none_or(|node| path.iter().any(|hop| hop.node_id == node))
     }
 
+    pub fn matches_set(&self, set: &PathSet) -> bool {
+        self.node.is_none_or(|node| set.has_node(node))
+    }
+
     pub fn matches_time(&self, time: Timestamp) -> bool {
         self.since.is_none_or(|since| time >= since)
     }
 
     pub fn matches(&self, summary: &FlowSummary) -> bool {
         self.matches_key(&summary.flow)
-            && self.matches_path(&summary.path)
+            && (self.matches_path(&summary.path)
+                || summary.set.as_ref().is_some_and(|set| self.matches_set(set)))
             && self.matches_time(summary.updated)
     }
 }
@@ -108,7 +113,7 @@ impl EventQuery {
             Body::FlowPath { path, previous, .. } => {
                 filter.matches_path(path) || previous.as_ref().is_some_and(|path| filter.matches_path(path))
             }
-            Body::PathSet(set) => filter.node.is_none_or(|node| set.has_node(node)),
+            Body::PathSet(set) => filter.matches_set(set),
             Body::DeadLink(dead) if filter.node == dead.edge.to => true,
             _ => filter.node.is_none() || filter.node == body.node_id(),
         };

@@ -17,6 +17,7 @@ pub mod record;
 mod refusal;
 pub mod roce;
 mod sequence;
+pub mod sets;
 mod slot_hash;
 
 pub use batch::{MAX_TRAIN, PacketBatch, Train};

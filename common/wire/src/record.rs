@@ -2,16 +2,17 @@
 //! `docs/reference/wire-formats.md` has the layout.
 
 use std::net::IpAddr;
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 
-use hopscope_detect::FlowSample;
-use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, ROCE_PORT, Timestamp, hole_at};
+use hopscope_detect::{FlowSample, Fragment, SetLatency};
+use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, ROCE_PORT, SetId, Timestamp, hole_at};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
 use crate::detail::{CountLine, Counted, PacketStamps};
 use crate::dta::Origin;
 use crate::frame::UDP;
 use crate::memory::SizeClass;
+use crate::sets;
 
 const KEY_IPV4: u8 = 0x04;
 const KEY_IPV6: u8 = 0x06;
@@ -38,7 +39,13 @@ const LINK: u8 = 6;
 const CULPRIT_BYTES: u8 = 8;
 const CULPRIT_GROUP: u8 = 16;
 const PACKET: u8 = 9;
+const SPREAD: u8 = 10;
+const SET_LATENCY: u8 = 11;
+const SET_PART: u8 = 12;
+const DEAD_LINK: u8 = 13;
 const STATISTICS: u8 = 40;
+/// What a spread flow's record has before its hops.
+const SPREAD_LEN: usize = 12;
 
 const REFRESH: u8 = 0x01;
 const KEEPS_TIME: u8 = 0x02;
@@ -75,6 +82,25 @@ pub enum Content<'a> {
     Expired {
         flow: FlowKey,
         sample: FlowSample<'a>,
+    },
+    /// A report of a flow that is in a set of paths. Without `set`, the collector is to learn that.
+    Spread {
+        flow: FlowKey,
+        sample: FlowSample<'a>,
+        set: Option<SetId>,
+        fragment: Fragment,
+    },
+    SetLatency {
+        flow: FlowKey,
+        latency: SetLatency,
+    },
+    /// For every collector. [`sets`] reads its payload, and the next one's.
+    SetPart {
+        payload: &'a [u8],
+    },
+    DeadLink {
+        link: LinkKey,
+        payload: &'a [u8],
     },
     Drop {
         flow: FlowKey,
@@ -201,6 +227,8 @@ impl Content<'_> {
         let link = match self {
             Self::Path { flow, .. }
             | Self::Expired { flow, .. }
+            | Self::Spread { flow, .. }
+            | Self::SetLatency { flow, .. }
             | Self::Drop { flow, .. }
             | Self::Packet { flow, .. } => {
                 return encode_flow_key(flow, buffer);
@@ -208,8 +236,9 @@ impl Content<'_> {
             Self::Queue { queue, .. }
             | Self::QueueSilent { queue, .. }
             | Self::CulpritBytes { queue, .. } => queue.link(),
-            Self::Link { link, .. } => *link,
             Self::Statistics { .. } => return TRAFFIC_KEY,
+            Self::Link { link, .. } | Self::DeadLink { link, .. } => *link,
+            Self::SetPart { .. } => return &[],
         };
         put_port_key(&mut Writer(buffer), link.queue(0));
         &buffer[..PORT_KEY_LEN]
@@ -243,17 +272,29 @@ impl<'a> Record<'a> {
             hole_at: 0,
         };
         match &self.content {
-            Content::Path { flow, sample } | Content::Expired { flow, sample } => {
+            Content::Path { flow, sample }
+            | Content::Expired { flow, sample }
+            | Content::Spread { flow, sample, .. } => {
                 let has_latencies = sample.hops.iter().any(|hop| hop.latency().is_some());
                 let has_ports = sample.hops.iter().any(|hop| hop.egress_port().is_some());
                 let flags = flag(has_latencies, HAS_LATENCIES)
                     | flag(has_ports, HAS_PORTS)
                     | flag(sample.has_holes, HAS_HOLES);
                 let hop_len = 4 + usize::from(flag(has_latencies, 4) + flag(has_ports, 2));
-                let kind = if matches!(self.content, Content::Path { .. }) { PATH } else { EXPIRED };
-                let shape = shape(kind, flags, flow_key_len(flow), hop_len * sample.hops.len());
+                let (kind, lead) = match self.content {
+                    Content::Path { .. } => (PATH, 0),
+                    Content::Expired { .. } => (EXPIRED, 0),
+                    _ => (SPREAD, SPREAD_LEN),
+                };
+                let shape = shape(kind, flags, flow_key_len(flow), lead + hop_len * sample.hops.len());
                 let hole_at = if sample.has_holes { hole_at(sample.hops).unwrap_or(0) } else { 0 };
                 Shape { hop_count: sample.hops.len() as u8, hole_at: hole_at as u8, ..shape }
+            }
+            Content::SetLatency { flow, .. } => shape(SET_LATENCY, 0, flow_key_len(flow), sets::LATENCY_LEN),
+            Content::SetPart { payload } | Content::DeadLink { payload, .. } => {
+                let kind = if matches!(self.content, Content::SetPart { .. }) { SET_PART } else { DEAD_LINK };
+                // In the byte that only a path needs otherwise.
+                Shape { hop_count: payload.len() as u8, ..shape(kind, 0, PORT_KEY_LEN, payload.len()) }
             }
             Content::Drop { flow, .. } => shape(DROP, 0, flow_key_len(flow), PORT_KEY_LEN + 4),
             Content::Queue { sample, .. } => {
@@ -286,13 +327,19 @@ impl<'a> Record<'a> {
         match &self.content {
             Content::Path { flow, .. }
             | Content::Expired { flow, .. }
+            | Content::Spread { flow, .. }
+            | Content::SetLatency { flow, .. }
             | Content::Drop { flow, .. }
             | Content::Packet { flow, .. } => put_flow_key(writer, flow),
             Content::Queue { queue, .. }
             | Content::QueueSilent { queue, .. }
             | Content::CulpritBytes { queue, .. } => put_port_key(writer, *queue),
-            Content::Link { link, .. } => put_port_key(writer, link.queue(0)),
-            Content::Statistics { .. } => writer.put([KEY_NONE, 0, 0, 0, 0, 0, 0, 0]),
+            Content::Link { link, .. } | Content::DeadLink { link, .. } => {
+                put_port_key(writer, link.queue(0))
+            }
+            Content::Statistics { .. } | Content::SetPart { .. } => {
+                writer.put([KEY_NONE, 0, 0, 0, 0, 0, 0, 0])
+            }
         }
         let first = u32::from_be_bytes([shape.kind, shape.flags, shape.hop_count, shape.hole_at]);
         let header =
@@ -301,7 +348,13 @@ impl<'a> Record<'a> {
 
         let word = |value: Option<u32>| value.unwrap_or(u32::MAX).to_be_bytes();
         match &self.content {
-            Content::Path { sample, .. } | Content::Expired { sample, .. } => {
+            Content::Path { sample, .. }
+            | Content::Expired { sample, .. }
+            | Content::Spread { sample, .. } => {
+                if let Content::Spread { set, fragment, .. } = self.content {
+                    writer.put(set.map_or(0, |id| id.0.get()).to_be_bytes());
+                    writer.put([fragment.map_or(0, |has_moved| 1 + u8::from(has_moved)), 0, 0, 0]);
+                }
                 let column_len = |flag: u8| if shape.flags & flag == 0 { 0 } else { sample.hops.len() };
                 let nodes = writer.column(sample.hops.len());
                 let (latencies, ports) =
@@ -315,6 +368,10 @@ impl<'a> Record<'a> {
                         *port = hop.egress_port().unwrap_or(u16::MAX).to_be_bytes();
                     }
                 }
+            }
+            Content::SetLatency { latency, .. } => sets::put_latency(writer, latency),
+            Content::SetPart { payload } | Content::DeadLink { payload, .. } => {
+                writer.column::<1>(payload.len()).as_flattened_mut().copy_from_slice(payload)
             }
             Content::Drop { queue, code, .. } => {
                 put_port_key(writer, *queue);
@@ -358,13 +415,18 @@ impl<'a> Record<'a> {
         let payload = header.get(HEADER_LEN..)?;
         let known = |at| be32(payload, at).map(|word| Some(word).filter(|word| *word != u32::MAX));
         let content = match kind {
-            PATH | EXPIRED => {
+            PATH | EXPIRED | SPREAD => {
+                let (lead, payload) =
+                    payload.split_at_checked(if kind == SPREAD { SPREAD_LEN } else { 0 })?;
                 let hops = hops.get_mut(..usize::from(hop_count)).filter(|hops| !hops.is_empty())?;
                 let latencies_at = 4 * hops.len();
                 let ports_at = if flags & HAS_LATENCIES == 0 { latencies_at } else { 2 * latencies_at };
                 for (at, hop) in hops.iter_mut().enumerate() {
-                    let latency =
-                        if flags & HAS_LATENCIES == 0 { None } else { known(latencies_at + 4 * at)? };
+                    let latency = if flags & HAS_LATENCIES == 0 {
+                        None
+                    } else {
+                        Some(be32(payload, latencies_at + 4 * at)?)
+                    };
                     let port =
                         if flags & HAS_PORTS == 0 { None } else { Some(be16(payload, ports_at + 2 * at)?) };
                     *hop = PathHop::new(be32(payload, 4 * at)?, port, latency);
@@ -375,8 +437,24 @@ impl<'a> Record<'a> {
                     *before = before.before_hole(true);
                 }
                 let (flow, sample) = (flow?, FlowSample { hops, has_holes: flags & HAS_HOLES != 0 });
-                if kind == PATH { Content::Path { flow, sample } } else { Content::Expired { flow, sample } }
+                match kind {
+                    PATH => Content::Path { flow, sample },
+                    EXPIRED => Content::Expired { flow, sample },
+                    _ => {
+                        let (set, fragment) = (
+                            NonZeroU64::new(be64(lead, 0)?).map(SetId),
+                            (lead[8] > 0).then_some(lead[8] > 1),
+                        );
+                        Content::Spread { flow, sample, set, fragment }
+                    }
+                }
             }
+            SET_LATENCY => Content::SetLatency { flow: flow?, latency: sets::parse_latency(payload)? },
+            SET_PART if body[0] == KEY_NONE => Content::SetPart { payload: payload.get(..hop_count.into())? },
+            DEAD_LINK => Content::DeadLink {
+                link: parse_port_key(body)?.link(),
+                payload: payload.get(..hop_count.into())?,
+            },
             DROP => Content::Drop {
                 flow: flow?,
                 queue: parse_port_key(payload)?,
@@ -511,6 +589,16 @@ mod tests {
             Content::Path { flow: ipv6, sample },
             Content::Expired { flow: ipv4(), sample },
             Content::Path { flow: ipv6.with_transport(UDP, 1, ROCE_PORT).with_qp(0xab_cdef), sample },
+            Content::Spread { flow: ipv6, sample, set: Some(SetId(NonZeroU64::MAX)), fragment: Some(true) },
+            Content::SetLatency {
+                flow: ipv4(),
+                latency: SetLatency {
+                    hop: Some((3, hops[4])),
+                    reading: hopscope_model::Reading { value: 1, previous: None },
+                },
+            },
+            Content::SetPart { payload: &[7; 220] },
+            Content::DeadLink { link: queue.link(), payload: &[7; 20] },
             Content::Drop { flow: ipv6, queue, code: 71 },
             Content::Queue {
                 queue,

@@ -7,7 +7,7 @@ use std::fmt::{self, Display};
 
 use hopscope_journal::Entry;
 use hopscope_model::{
-    Basis, Blame, Body, Culprit, CulpritGroup, EventType, FlowKey, PathHop, Reading, Reason, hole_at,
+    Basis, Blame, Body, Culprit, CulpritGroup, EventType, FlowKey, Path, PathHop, Reading, Reason, hole_at,
 };
 
 use super::line::Lines;
@@ -89,6 +89,17 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
         Some(_) => lines.end_bounded(point_time(entry), event.id.serial),
         None => lines.end(point_time(entry)),
     }
+    if let Body::PathSet(set) = body
+        && event.reason != Reason::Expired
+    {
+        // A member's number makes its series, so that sets share them.
+        for (number, (member, share)) in set.shares().enumerate() {
+            lines.begin("path_member").tag("late", late(entry)).tag("member", Some(number));
+            write_path(lines.string("path_set", set.id), ["path", "egress_ports"], &member.path);
+            lines.float("share", share.into()).integer("reports", member.reports);
+            lines.integer_if_known("latency", member.latency).end(point_time(entry));
+        }
+    }
 }
 
 fn write_episode(lines: &mut Lines, peak: u32, duration: u64, flows: &[FlowKey], blame: &Blame) {
@@ -158,14 +169,23 @@ fn late(entry: &Entry) -> Option<u8> {
     entry.offset.late.then_some(1)
 }
 
+fn paths_in_use(entry: &Entry) -> impl Iterator<Item = &Path> {
+    let (own, members) = match &entry.event.body {
+        _ if entry.event.reason == Reason::Expired => (None, &[][..]),
+        Body::FlowPath { path, .. } => (Some(path), &[][..]),
+        Body::PathSet(set) => (None, &set.members[..]),
+        _ => (None, &[][..]),
+    };
+    own.into_iter().chain(members.iter().map(|member| &member.path))
+}
+
 /// Sums the paths of one journal row by node and by edge, for each second.
 ///
 /// A row is the same at every retry, however batches are cut. Each sum takes the time of its first
 /// path, which no other path has, so sums do not overwrite each other.
 pub fn write_topology(lines: &mut Lines, row: &[Entry]) {
     let (mut nodes, mut edges) = (BTreeMap::new(), BTreeMap::new());
-    for entry in row.iter().filter(|entry| entry.event.reason != Reason::Expired) {
-        let Body::FlowPath { path, .. } = &entry.event.body else { continue };
+    for (entry, path) in row.iter().flat_map(|entry| paths_in_use(entry).map(move |path| (entry, path))) {
         let second = entry.event.time.0 / 1_000_000_000;
         let number = |at: u64| entry.event.id.serial.wrapping_mul(NUMBERS_PER_PATH).wrapping_add(at);
         for (at, hop) in (0..).zip(path) {

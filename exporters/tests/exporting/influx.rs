@@ -8,7 +8,7 @@ use hopscope_model::*;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use crate::support::events::{NOON, event, flow, samples, tied};
+use crate::support::events::{NOON, event, flow, of_sets, samples, tied};
 use crate::support::proxy::Proxy;
 use crate::support::{Setup, TIMEOUT, eventually, service, sink};
 
@@ -75,6 +75,26 @@ fn every_type_reads_back() {
         json!({"time": 0, "id": "2-3", "source": "2", "target": "3", "sum": 2}),
     ];
     assert_eq!(database.rows("SELECT sum(paths) FROM path_edge GROUP BY id, source, target"), edges);
+}
+
+#[test]
+fn a_set_has_a_point_for_each_member() {
+    let Some((setup, database)) = prepare() else { return };
+    let dir = tempdir().unwrap();
+    let exporters = setup.start(dir.path());
+    exporters.submit(of_sets());
+    exporters.flush(TIMEOUT).unwrap();
+
+    assert_eq!(database.events(), 4);
+    let set = "0000000000000001";
+    let members = [
+        json!({"time": NOON, "path_set": set, "path": "1,7,2", "share": 0.75, "latency": 900}),
+        json!({"time": NOON, "path_set": set, "path": "1,8,2", "share": 0}),
+    ];
+    assert_eq!(database.rows("SELECT path_set, path, share, latency FROM path_member"), members);
+    assert_eq!(database.rows("SELECT path_set FROM flow_path")[0]["path_set"], set);
+    assert_eq!(database.total("SELECT flow_count FROM dead_link WHERE egress_port = '7'", "flow_count"), 40);
+    assert_eq!(database.total("SELECT sum(paths) FROM path_edge WHERE id = '1-8'", "sum"), 1);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::support::events::samples;
+use crate::support::events::{of_sets, samples};
 
 fn schema() -> Value {
     serde_json::from_str(include_str!("../../../docs/event.schema.json")).unwrap()
@@ -22,6 +22,7 @@ fn assert_declared(value: &Value, rule: &Value, schema: &Value) {
             "array"
         }
         Value::String(_) => "string",
+        Value::Number(number) if number.is_f64() => "number",
         Value::Number(_) => "integer",
         _ => "null",
     };
@@ -34,7 +35,11 @@ fn every_field_is_declared() {
     let schema = schema();
     samples()
         .iter()
+        .chain(&of_sets())
         .for_each(|event| assert_declared(&serde_json::to_value(event).unwrap(), &schema, &schema));
+    for event in of_sets() {
+        assert_eq!(serde_json::from_value(serde_json::to_value(&event).unwrap()).ok(), Some(event));
+    }
 }
 
 #[test]

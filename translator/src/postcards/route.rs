@@ -3,6 +3,7 @@
 //! Switches thin their postcards, so those at hand are seldom of one packet. A path is therefore kept from
 //! packet to packet: a hop stays until another takes its place, or until it has long been silent.
 
+use hopscope_detect::{Move, mix};
 use hopscope_model::{MAX_HOPS, Path, PathHop, Span, Timestamp};
 use hopscope_wire::dta::Postcard;
 use smallvec::SmallVec;
@@ -24,6 +25,8 @@ struct Stop {
     heard: Timestamp,
     is_heard_once: bool,
     former_port: Option<u16>,
+    /// Its postcards since it joined or turned.
+    run: u16,
     /// When it pushed another node off the path.
     replaced: Option<Timestamp>,
     /// Since when the flow has left the node before it by a new way, which may not lead here.
@@ -52,6 +55,8 @@ pub struct Route {
     stops: SmallVec<[Stop; 3]>,
     departures: Vec<Departure>,
     last_turn: Option<Timestamp>,
+    /// The highest hop limit at which the flow has moved. What follows further on is the same move.
+    fork_limit: u8,
     /// Until they do, equal fingerprints prove little.
     fingerprints_vary: bool,
     is_written: bool,
@@ -69,6 +74,52 @@ pub struct TooLong;
 impl Route {
     pub fn is_written(&self) -> bool {
         self.is_written
+    }
+
+    /// The hop limit, hop and fingerprint of each node.
+    pub fn hops(&self) -> impl Iterator<Item = (u8, PathHop, u32)> {
+        self.stops.iter().map(|stop| (stop.hop_limit, stop.hop, stop.fingerprint))
+    }
+
+    /// The one node that the postcard's would replace, and its run.
+    pub fn displaced(&self, postcard: &Postcard) -> Option<(u32, u16)> {
+        let mut level = self.stops.iter().filter(|stop| stop.hop_limit == postcard.hop_limit);
+        let only =
+            level.next().filter(|stop| stop.hop.node_id != postcard.hop.node_id && level.next().is_none())?;
+        Some((only.hop.node_id, only.run))
+    }
+
+    /// Counts a postcard that is yet to be taken, and returns the flow's move if it shows one.
+    pub fn count(&mut self, now: Timestamp, postcard: &Postcard) -> Option<Move> {
+        let (at, fork) =
+            match self.find(postcard).filter(|at| self.stops[*at].hop_limit == postcard.hop_limit) {
+                Some(at) => (at, postcard.hop.node_id),
+                // Where there are ports, the node before has told of it.
+                None if postcard.hop.egress_port().is_some() || self.is_beside_rivals(now, postcard) => {
+                    return None;
+                }
+                None => {
+                    let at = self.stops.iter().position(|stop| stop.hop_limit == postcard.hop_limit)?;
+                    (at, self.stops[at.checked_sub(1)?].hop.node_id)
+                }
+            };
+        let stop = &mut self.stops[at];
+        let (run, has_moved) =
+            (stop.run.saturating_add(postcard.skipped.into()), stop.hop.step() != postcard.hop.step());
+        stop.run = if has_moved { 1 } else { run.saturating_add(1) };
+        (has_moved && postcard.hop_limit >= self.fork_limit).then(|| {
+            self.fork_limit = postcard.hop_limit;
+            let paths = [stop.hop, postcard.hop].map(|hop| mix(mix(0, hop.step()), 0));
+            Move {
+                fork,
+                paths,
+                exits: paths,
+                has_same_ends: true,
+                run: run.into(),
+                since: stop.heard,
+                time: now,
+            }
+        })
     }
 
     /// Whether the rest of a reroute's postcards may still be on their way.
@@ -220,6 +271,7 @@ impl Route {
             heard: now,
             is_heard_once: true,
             former_port: None,
+            run: 1,
             replaced: has_replaced.then_some(now),
             doubted: None,
             is_shown: false,

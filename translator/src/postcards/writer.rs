@@ -37,7 +37,10 @@ impl PathWriter {
             refresh: false,
             keeps_time: false,
             is_ordered: false,
-            content: Content::Path { flow: joined.flow, sample },
+            content: match joined.spread {
+                None => Content::Path { flow: joined.flow, sample },
+                Some(fragment) => Content::Spread { flow: joined.flow, sample, set: None, fragment },
+            },
         };
         let (shape, mut buffer) = (record.shape(), [0; MAX_CELL_LEN]);
         let body = &mut buffer[..shape.len];
@@ -49,6 +52,10 @@ impl PathWriter {
         if joined.append {
             self.last_append = self.stamp;
             write(Primitive::Append, SizeClass::Large);
+            if joined.spread.is_some() {
+                // One packet's path is no current value.
+                return;
+            }
         }
         let key_write = Primitive::KeyWrite {
             copies: joined.copies,

@@ -22,9 +22,8 @@ impl Topology {
     pub(crate) fn add_metrics(mut self, now: Timestamp, families: &mut Families) {
         self.forget_old(now);
         self.statistics.add_metrics(families);
-        let (mut node_flows, mut port_flows) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
+        let (node_flows, mut port_flows) = (self.count_sets(), BTreeMap::<_, u64>::new());
         for ((port, _), link) in &self.links {
-            *node_flows.entry(port.node_id()).or_default() += link.flows;
             *port_flows.entry(*port).or_default() += link.flows;
         }
         for (node_id, flows) in node_flows {

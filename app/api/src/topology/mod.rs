@@ -6,11 +6,13 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use hopscope_model::statistics::Batch;
-use hopscope_model::{Body, Event, LinkKey, PathHop, QueueKey, Reason, Span, Timestamp};
+use hopscope_model::{Body, Event, LinkKey, PathHop, PathSet, QueueKey, Reason, SetId, Span, Timestamp};
 
 use recent_peak::{ScrapePeak, ScreenPeak};
 pub use snapshot::Snapshot;
@@ -19,6 +21,7 @@ use crate::metrics::StatisticsMetrics;
 
 /// The most links, and as many each of nodes, queues and port utilisations, that are kept.
 const MAX_ENTRIES: usize = 16_384;
+const MAX_SETS: usize = 1 << 18;
 /// How long a link stays without a flow, and a queue or port without an event.
 const IDLE_TIMEOUT: Span = Span::from_secs(600);
 const PRUNE_INTERVAL: Span = Span::from_secs(10);
@@ -31,6 +34,14 @@ struct Link {
     flows: u64,
     has_begun_a_path: bool,
     touched: Timestamp,
+}
+
+/// A flow in a set counts on each of the set's links.
+#[derive(Clone, Default)]
+struct Set {
+    flows: u64,
+    /// In order. Without the last hops, which are each flow's own.
+    steps: Arc<[Step]>,
 }
 
 /// A value and when it came.
@@ -88,6 +99,7 @@ pub struct Topology {
     max_age: Span,
     nodes: HashMap<u32, Node>,
     links: HashMap<Step, Link>,
+    sets: HashMap<SetId, Set>,
     queues: HashMap<QueueKey, Queue>,
     ports: HashMap<LinkKey, Port>,
     statistics: StatisticsMetrics,
@@ -137,11 +149,13 @@ impl Topology {
         let max_age = self.max_age;
         for event in events {
             match (&event.body, event.reason) {
-                (Body::FlowPath { path, .. }, Reason::Expired) => self.leave(now, path),
-                (Body::FlowPath { path, previous, .. }, Reason::New | Reason::Change) => {
-                    self.leave(now, previous.as_ref().map_or(&[], |path| path));
-                    self.enter(now, path);
+                (Body::FlowPath { path, sets, .. }, Reason::Expired) => self.leave(now, path, sets.current),
+                (Body::FlowPath { path, previous, sets, .. }, Reason::New | Reason::Change) => {
+                    self.leave(now, previous.as_ref().map_or(&[], |path| path), sets.previous);
+                    self.enter(now, path, sets.current);
                 }
+                (Body::PathSet(set), Reason::Expired) => _ = self.sets.remove(&set.id),
+                (Body::PathSet(set), _) => self.describe(now, set),
                 (Body::QueueOccupancy { queue, reading, .. }, _) => {
                     if let Some(queue) = self.queue(now, *queue) {
                         let highest = queue.depth.replace(now, reading.value, max_age);
@@ -188,19 +202,65 @@ impl Topology {
         Some(node)
     }
 
-    fn enter(&mut self, now: Timestamp, path: &[PathHop]) {
+    fn set(&mut self, id: SetId) -> Option<&mut Set> {
+        let has_room = self.sets.len() < MAX_SETS || self.sets.contains_key(&id);
+        self.is_truncated |= !has_room;
+        has_room.then(|| self.sets.entry(id).or_default())
+    }
+
+    fn describe(&mut self, now: Timestamp, set: &PathSet) {
+        let mut all = Vec::new();
+        for member in &set.members {
+            self.count(now, &member.path, 0, |(_, next)| next.is_some());
+            all.extend(steps(&member.path).filter(|(_, next)| next.is_some()));
+        }
+        all.sort_unstable();
+        all.dedup();
+        if let Some(known) = self.set(set.id) {
+            known.steps = all.into();
+        }
+    }
+
+    /// Adds the sets' flows to their links, in a copy that is about to be published. Returns each node's flows.
+    fn count_sets(&mut self) -> BTreeMap<u32, u64> {
+        let mut nodes = BTreeMap::new();
+        self.links
+            .iter()
+            .for_each(|((port, _), link)| *nodes.entry(port.node_id()).or_default() += link.flows);
+        for Set { flows, steps } in std::mem::take(&mut self.sets).into_values() {
+            for of_node in steps.chunk_by(|a, b| a.0.node_id() == b.0.node_id()) {
+                *nodes.entry(of_node[0].0.node_id()).or_default() += flows;
+            }
+            steps
+                .iter()
+                .for_each(|step| self.links.get_mut(step).into_iter().for_each(|link| link.flows += flows));
+        }
+        nodes
+    }
+
+    fn enter(&mut self, now: Timestamp, path: &[PathHop], set: Option<SetId>) {
+        if let Some(set) = set.and_then(|id| self.set(id)) {
+            set.flows += 1;
+        }
+        self.count(now, path, 1, |(_, next)| set.is_none() || next.is_none());
+    }
+
+    fn count(&mut self, now: Timestamp, path: &[PathHop], flows: u64, is_counted: impl Fn(&Step) -> bool) {
         let has_first_step = path.first().is_some_and(|first| !first.is_before_hole());
-        for (hop, step) in steps(path).enumerate() {
+        for (hop, step) in steps(path).enumerate().filter(|(_, step)| is_counted(step)) {
             if let Some(link) = admit(&mut self.links, step, &mut self.is_truncated) {
-                link.flows += 1;
+                link.flows += flows;
                 link.has_begun_a_path |= hop == 0 && has_first_step;
                 link.touched = now;
             }
         }
     }
 
-    fn leave(&mut self, now: Timestamp, path: &[PathHop]) {
-        for step in steps(path) {
+    fn leave(&mut self, now: Timestamp, path: &[PathHop], set: Option<SetId>) {
+        if let Some(set) = set.and_then(|id| self.sets.get_mut(&id)) {
+            set.flows = set.flows.saturating_sub(1);
+        }
+        for step in steps(path).filter(|(_, next)| set.is_none() || next.is_none()) {
             if let Some(link) = self.links.get_mut(&step) {
                 link.flows = link.flows.saturating_sub(1);
                 link.touched = now;
@@ -212,6 +272,7 @@ impl Topology {
         self.tidied = now;
         let is_recent = |touched| now.since(touched) < IDLE_TIMEOUT;
         self.links.retain(|_, link| link.flows > 0 || is_recent(link.touched));
+        self.sets.retain(|_, set| set.flows > 0 || !set.steps.is_empty());
         self.queues.retain(|_, queue| queue.congested_since.is_some() || is_recent(queue.touched));
         self.nodes.retain(|_, node| is_recent(node.touched));
         self.ports.retain(|_, port| is_recent(port.touched));

@@ -39,7 +39,7 @@ struct Link {
     /// Absent at the end of a path.
     #[serde(skip_serializing_if = "Option::is_none")]
     next_node_id: Option<u32>,
-    /// The live flows over it, and 0 when it is idle.
+    /// The live flows over it, those whose set of paths has it included, and 0 when it is idle.
     flows: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     utilization: Option<u64>,
@@ -68,11 +68,12 @@ fn node(nodes: &mut BTreeMap<u32, Node>, node_id: u32) -> &mut Node {
 impl Topology {
     /// Takes a copy, so that the sorting does not hold up the events.
     pub fn into_snapshot(mut self, now: Timestamp) -> Snapshot {
+        let node_flows = self.count_sets();
         self.forget_old(now);
         let (mut nodes, mut links, mut queues) = (BTreeMap::new(), Vec::new(), Vec::new());
         for ((port, next_node_id), link) in BTreeMap::from_iter(self.links) {
             let from = node(&mut nodes, port.node_id());
-            from.flows += link.flows;
+            from.flows = node_flows.get(&port.node_id()).copied().unwrap_or(0);
             from.edge |= link.has_begun_a_path || next_node_id.is_none();
             if let Some(next) = next_node_id {
                 node(&mut nodes, next);

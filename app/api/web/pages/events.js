@@ -15,7 +15,7 @@ const REASON_CHOICES = [["", "No refreshes"], ["all", "All reasons"], ...REASONS
 function kinds({ type, reason }) {
   const usual = type ? REASONS.filter((name) => name !== "refresh").join(",") : "start,end,dropped,change";
   return {
-    type: type === "all" ? undefined : (type ?? "congestion,drop,flow_path"),
+    type: type === "all" ? undefined : (type ?? "congestion,drop,flow_path,dead_link"),
     reason: reason === "all" ? undefined : (reason ?? usual),
   };
 }

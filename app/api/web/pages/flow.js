@@ -6,6 +6,7 @@ import { dropCause } from "../event_table.js";
 import { EventList, follow, hasLoaded } from "../feed.js";
 import { count, duration, flowText, plural, protocol } from "../format.js";
 import { nodeLink, nodeName, pathLinks, portName, queueHref, queueLink } from "../links.js";
+import { memberTable } from "../path_set.js";
 import { href, pick } from "../router.js";
 import { ago, badge, bar, card, empty, figure, heading, incomplete, quiet, refusal, table, time, timeRange } from "../widgets.js";
 
@@ -70,7 +71,7 @@ function latencyCharts({ paths, hopLatencies, latencies }, path, span, endedAt) 
 
 function pathHistory({ items }) {
   const row = (event) =>
-    h("tr", { key: event.id }, h("td", time(event)), h("td", badge(...PATH_BADGES[event.reason])), h("td.grow", pathLinks(event)));
+    h("tr", { key: event.id }, h("td", time(event)), h("td", badge(...(event.reason === "change" && event.path_set ? ["plain", "Spread"] : PATH_BADGES[event.reason]))), h("td.grow", pathLinks(event)));
   return items.length ? table(["Time", "Event", "Path"], items.slice(0, SHOWN_ROWS).map(row)) : quiet("The journal holds no change of path.");
 }
 
@@ -112,6 +113,13 @@ export function flow(parameters, signal) {
     const { items } = await get("flows", { ...filter, limit: 1000 }, signal);
     return items.find((summary) => isSameTenant(summary.flow)) ?? null;
   });
+  // Events name only the set, whose members are in events of its own.
+  const pastSet = poll(3000, signal, async () => {
+    const [last] = lists.paths.items;
+    if (live.value || !last?.path_set) return null;
+    const { items } = await get("events", { type: "path_set", node: last.path[0], limit: 1000 }, signal);
+    return items.find((event) => event.path_set === last.path_set) ?? null;
+  });
 
   function body() {
     const summary = live.value ?? lastKnown(lists.paths, lists.hopLatencies);
@@ -119,7 +127,8 @@ export function flow(parameters, signal) {
       return h("section.card", empty("This flow is not live, and the journal holds nothing of it."));
     }
     const endedAt = live.value ? undefined : (lists.paths.items[0]?.at ?? 0);
-    const reroutes = lists.paths.items.filter(({ reason }) => reason === "change").length;
+    const reroutes = lists.paths.items.filter(({ reason, path_set }) => reason === "change" && !path_set).length;
+    const set = live.value ?? pastSet.value;
     const atLeast = (list, number) => `${count(number)}${list.older && number ? "+" : ""}`;
     return [
       h("div.figures",
@@ -127,7 +136,8 @@ export function flow(parameters, signal) {
         figure("Latency", duration(live.value?.latency ?? lists.latencies.items[0]?.value), summary && `over ${plural(summary.path.length, "hop")}`),
         figure("Path changes", atLeast(lists.paths, reroutes), "in the journal"),
         figure("Packets dropped", atLeast(lists.drops, lists.drops.items.length), "in the journal")),
-      summary && card(live.value ? "Latency by hop now" : "Last known path", live.value && ["reported ", ago(summary.updated)], hops(summary)),
+      set?.members && card(`Spread over ${plural(set.members.length, "path")}`, "shares of all flows in the set", memberTable(set)),
+      summary && card(summary.path_set ? "One packet's path" : live.value ? "Latency by hop now" : "Last known path", live.value && ["reported ", ago(summary.updated)], hops(summary)),
       latencyCharts(lists, summary?.path ?? [], span, endedAt),
       h("div.columns.even", card("Path history", null, pathHistory(lists.paths)), card("Congestion and drops", null, troubles(lists))),
     ];

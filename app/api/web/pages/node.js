@@ -29,7 +29,7 @@ export function node(parameters, signal) {
   if (!/^\d+$/.test(parameters.node)) return incomplete("Node", "The address of a node needs its ID, as in node=101.");
   const id = Number(parameters.node);
   const topology = watchTopology(signal);
-  const notable = new EventList({ type: "congestion,drop,flow_path", reason: "start,end,dropped,change" }, SHOWN_EVENTS);
+  const notable = new EventList({ type: "congestion,drop,flow_path,dead_link", reason: "start,end,dropped,change" }, SHOWN_EVENTS);
   const feed = follow({ node: id }, [notable], signal);
   const draw = eventTable();
 

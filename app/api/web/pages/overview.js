@@ -3,7 +3,7 @@ import { bursts, dropBursts, episodes, flowsSeen } from "../bursts.js";
 import { sparkline } from "../chart.js";
 import { findings } from "../diagnosis.js";
 import { h } from "../dom.js";
-import { dropCause } from "../event_table.js";
+import { dropCause, eventBadge } from "../event_table.js";
 import { EventList, follow, hasLoaded } from "../feed.js";
 import { count, duration, plural, rate } from "../format.js";
 import { flowLink, nodeLink, queueKey, queueLink } from "../links.js";
@@ -70,12 +70,23 @@ function describeReroutes(burst, newerBursts) {
   return { first, cells: [badge("info", "Reroute"), ...cells] };
 }
 
-function happenings({ congestion, drops, reroutes }) {
+function describeDeadLink(first) {
+  return { first, cells: [eventBadge(first), queueLink(first), `${plural(first.flow_count, "flow")} shared it`] };
+}
+
+/** Until a node is known to spread flows, their moves there are exported as changes of path. */
+function withoutSpreading(list) {
+  const spreaders = new Set(list.items.filter((event) => event.path_set).map((event) => event.path[0]));
+  return { older: list.older, items: list.items.filter((event) => !event.previous_path_set && !spreaders.has(event.path[0])) };
+}
+
+function happenings({ congestion, drops, reroutes, deadLinks }) {
   const latest = (all, describe) => all.slice(0, SHOWN_HAPPENINGS).map(describe);
   const all = [
     ...latest(episodes(congestion.items), describeEpisode),
     ...latest(dropBursts(drops), describeDrops),
-    ...latest(bursts(reroutes, () => ""), describeReroutes),
+    ...latest(bursts(withoutSpreading(reroutes), () => ""), describeReroutes),
+    ...latest(deadLinks.items, describeDeadLink),
   ];
   const row = ({ first, cells }) => h("tr", { key: first.id }, [time(first), ...cells].map((cell) => h("td", cell)));
   const rows = all.sort((a, b) => b.first.at - a.first.at).slice(0, SHOWN_HAPPENINGS).map(row);
@@ -90,6 +101,7 @@ export function overview(_, signal) {
     congestion: new EventList({ type: "congestion", reason: "start,end" }, 50),
     drops: new EventList({ type: "drop", reason: "dropped" }, 2000),
     reroutes: new EventList({ type: "flow_path", reason: "change" }, 1000),
+    deadLinks: new EventList({ type: "dead_link", reason: "start,end" }, SHOWN_HAPPENINGS),
   };
   const feed = follow({ since: "24h" }, Object.values(lists), signal);
 

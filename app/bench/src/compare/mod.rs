@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use crate::Finding;
 use anyhow::Result;
 use hopscope_fabric::WorkloadKind;
+use hopscope_model::EventType;
 use hopscope_reporter::{Formats, SenderConfig, TimeUnits};
 use serde_json::json;
 
@@ -76,7 +77,15 @@ pub fn run(options: &Options, config: &Config, output: Output<'_>) -> Result<()>
             "with so few reports, the pipeline's cost is largely that of first touching its memory"
         );
     }
-    output(Finding { text: figures.to_string(), figures: json!(figures) })
+    let mut text = figures.to_string();
+    let is_spread = figures.events_only_pipeline.contains_key(EventType::PathSet.name());
+    if is_spread {
+        text += "\n\nThis traffic spreads flows over paths. The XDP collector follows single paths only, and exports \
+            each move, where the pipeline learns sets of paths. Their events of flows therefore differ.";
+    }
+    let mut figures = json!(figures);
+    figures["has_path_sets"] = is_spread.into();
+    output(Finding { text, figures })
 }
 
 /// States every sender's unit. Each side would otherwise learn it at its own moment, and their events would differ.

@@ -6,6 +6,7 @@ mod ledger;
 mod rows;
 pub mod traffic;
 
+use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 
 use hopscope_model::ledger::Ledger;
@@ -24,11 +25,13 @@ pub struct Printer {
     out: BufWriter<io::Stdout>,
     style: Style,
     rows: usize,
+    /// The sets of paths whose members have been listed.
+    sets: HashSet<String>,
 }
 
 impl Printer {
     pub fn new(style: Style) -> Self {
-        Self { out: BufWriter::with_capacity(1 << 16, io::stdout()), style, rows: 0 }
+        Self { out: BufWriter::with_capacity(1 << 16, io::stdout()), style, rows: 0, sets: HashSet::new() }
     }
 
     pub fn row(&mut self, table: Table, item: &impl Serialize) -> io::Result<()> {
@@ -37,7 +40,14 @@ impl Printer {
             if printer.rows == 1 {
                 writeln!(printer.out, "{}", table.heading())?;
             }
-            writeln!(printer.out, "{}", table.row(item).trim_end())
+            writeln!(printer.out, "{}", table.row(item).trim_end())?;
+            if item["flow"].is_object()
+                && item["members"].is_array()
+                && printer.sets.insert(text(&item["path_set"]))
+            {
+                rows::members(item).try_for_each(|line| writeln!(printer.out, "    {line}"))?;
+            }
+            Ok(())
         })
     }
 

@@ -85,8 +85,33 @@ fn chain(mut steps: Vec<String>, hole_at: &Value) -> String {
     steps.join(" > ")
 }
 
+fn percent(share: &Value) -> String {
+    format!("{:.1}%", 100.0 * share.as_f64().unwrap_or(0.0))
+}
+
+/// A line for each path of a set.
+pub(super) fn members(item: &Value) -> impl Iterator<Item = String> {
+    let line = |member: &Value| {
+        format!("{:>6}  {:>8}  {}", percent(&member["share"]), latency(&member["latency"]), path(member, ""))
+    };
+    let unlisted =
+        item["unlisted_reports"].as_u64().map(|reports| format!("and {reports} reports on further paths"));
+    list(&item["members"]).iter().map(line).chain(unlisted)
+}
+
 /// Of the fields whose names begin with `prefix`.
 fn path(item: &Value, prefix: &str) -> String {
+    if let set @ Value::String(_) = &item[format!("{prefix}path_set")] {
+        let members = list(&item[format!("{prefix}members")]);
+        let nodes = list(members.first().map_or(&item[format!("{prefix}path")], |member| &member["path"]));
+        let [first, last] = [nodes.first(), nodes.last()].map(|node| text(node.unwrap_or(&Value::Null)));
+        let count = match members.len() {
+            0 => "several paths".to_owned(),
+            1 => "1 path".to_owned(),
+            count => format!("{count} paths"),
+        };
+        return format!("{first} > {count} > {last}, set {}", text(set));
+    }
     let [nodes, ports, hole_at] =
         ["path", "egress_ports", "hole_at"].map(|key| &item[format!("{prefix}{key}")]);
     chain(list(nodes).iter().enumerate().map(|(at, node)| step(node, &ports[at])).collect(), hole_at)
@@ -128,6 +153,10 @@ fn detail(event: &Value) -> String {
     };
     match event["type"].as_str().unwrap_or_default() {
         "flow_path" => path(event, "") + &was(&event["previous_path"], path(event, "previous_")),
+        "path_set" => path(event, ""),
+        "dead_link" => {
+            format!("to node {}, last seen {}", text(&event["next_node_id"]), text(&event["last_seen"]))
+        }
         "flow_latency" => reading(latency),
         "hop_latency" => format!("{} at {}", reading(latency), place(event)),
         "congestion" if event["reason"] == "start" => format!("depth {}", text(&event["peak"])),

@@ -30,6 +30,7 @@ stage!(ReporterLedger {
         flows_untracked: "Reports sent on unfiltered because the flow table was full",
         #[loss("queue and link values skipped")]
         ports_untracked: "Queue and link values skipped because their table was full",
+        paths_unlisted: "Reports of spread flows on paths for which their set had no room",
         refreshes_deferred: "Reports whose refresh was put off by the refresh budget",
         packets_watched: "Packets of watched flows, each of which was Appended",
         key_writes: "Key-Writes produced, postcards among them",

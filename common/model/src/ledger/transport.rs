@@ -88,6 +88,7 @@ stage!(CollectorLedger {
         records_applied: "Entries and slots that went through detection",
         records_superseded: "Entries and slots no newer than what was known, such as second copies",
         flows_abandoned: "Flows expired by the collector because their reporter never did",
+        paths_unlisted: "Samples of spread flows, from postcards or a P4 reporter, on paths for which their set had no room",
         wakeups: "Writes with immediate data, each of which had the lists drained at once",
         epochs_read: "Merged sketches that were turned into answers",
         epochs_partial: "Those of them that lacked some reporter's part",
@@ -100,6 +101,7 @@ stage!(CollectorLedger {
     }
     gauges {
         flows: "Live flows",
+        path_sets: "Live sets of paths",
     }
     tallies {
         #[loss("rejected")]

@@ -11,6 +11,7 @@ use crate::record::{MAX_KEY_LEN, encode_flow_key, parse_flow_key};
 const KEY_AT: usize = BASE_LEN + 32;
 const IS_NEWS: u8 = 0x01;
 const APPENDS: u8 = 0x02;
+const IS_EXTRA: u8 = 0x04;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Postcard {
@@ -26,6 +27,10 @@ pub struct Postcard {
     pub time: Timestamp,
     /// The hop differs from what was last sent, so this value must reach the collector.
     pub is_news: bool,
+    /// It is sent only because its flow may be spread over paths, whose packets are then to be joined.
+    pub is_extra: bool,
+    /// The postcards of this node and flow that were held back since the last.
+    pub skipped: u8,
     /// Changes of the path are Appended as well as written to its slots.
     pub appends: bool,
     pub copies: u8,
@@ -42,13 +47,15 @@ impl Postcard {
 
     /// `packet` has [`Self::LEN`] bytes.
     pub fn emit(&self, origin: Origin, sequence: u32, packet: &mut [u8]) {
-        let flags = if self.is_news { IS_NEWS } else { 0 } | if self.appends { APPENDS } else { 0 };
+        let flags = if self.is_news { IS_NEWS } else { 0 }
+            | if self.appends { APPENDS } else { 0 }
+            | if self.is_extra { IS_EXTRA } else { 0 };
         let mut writer = Writer(packet);
         let words = [
             u32::from_be_bytes([POSTCARD, VERSION, 0, 0]),
             origin.to_bits(),
             sequence,
-            u32::from_be_bytes([self.copies, flags, self.hop_limit, 0]),
+            u32::from_be_bytes([self.copies, flags, self.hop_limit, self.skipped]),
             self.hop.node_id,
             u32::from(self.hop.egress_port().unwrap_or(u16::MAX)) << 16,
             self.hop.latency().unwrap_or(u32::MAX),
@@ -65,7 +72,7 @@ impl Postcard {
     pub fn parse(packet: &[u8]) -> Result<Self, DtaError> {
         let (fixed, key) = packet.split_at_checked(KEY_AT).ok_or(DtaError::Truncated)?;
         let word = |index: usize| be32(fixed, BASE_LEN + 4 * index).unwrap_or(u32::MAX);
-        let [copies, flags, hop_limit, _] = word(0).to_be_bytes();
+        let [copies, flags, hop_limit, skipped] = word(0).to_be_bytes();
         if fixed[1] != VERSION {
             return Err(DtaError::UnknownVersion);
         }
@@ -80,6 +87,8 @@ impl Postcard {
             clock: reported(word(5)),
             time: Timestamp(be64(fixed, BASE_LEN + 24).unwrap_or(0)),
             is_news: flags & IS_NEWS != 0,
+            is_extra: flags & IS_EXTRA != 0,
+            skipped,
             appends: flags & APPENDS != 0,
             copies,
         })

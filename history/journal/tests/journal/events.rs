@@ -79,3 +79,36 @@ pub fn samples() -> Vec<Event> {
     }
     events
 }
+
+/// A flow that goes from one set to another, and what else there is to say of sets.
+pub fn of_sets() -> Vec<Event> {
+    let [id, former] = [1, u64::MAX].map(|id| SetId(id.try_into().unwrap()));
+    let path = |spine: u32| -> Path {
+        [(1, Some(spine as u16)), (spine, Some(2)), (2, None)]
+            .iter()
+            .map(|it| PathHop::new(it.0, it.1, None))
+            .collect()
+    };
+    let members = [(7, 3, Some(900)), (8, 0, None)].map(|(spine, reports, latency)| Member {
+        path: path(spine),
+        reports,
+        latency,
+    });
+    let edge = |to| Edge { from: LinkKey::new(1, Some(7)), to };
+    let (flow, sets) = (flow(1), FlowSets { current: Some(id), previous: Some(former) });
+    let dead = DeadLink {
+        edge: edge(Some(7)),
+        last_seen: Timestamp(NOON - 5),
+        suspects: vec![edge(None)],
+        flows: vec![flow],
+        flow_count: 40,
+    };
+    let reading = Reading { value: 1900, previous: Some(1000) };
+    let bodies = [
+        (Reason::Change, Body::FlowPath { flow, path: path(7), previous: Some(path(8).into()), sets }),
+        (Reason::Change, Body::HopLatency { flow, node_id: 7, hop: 1, egress_port: Some(2), reading }),
+        (Reason::Refresh, Body::PathSet(PathSet { id, members: members.into(), unlisted: 1 }.into())),
+        (Reason::End, Body::DeadLink(dead.into())),
+    ];
+    (0..).zip(bodies).map(|(serial, (reason, body))| event(serial, NOON, reason, body)).collect()
+}

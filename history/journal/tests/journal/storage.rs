@@ -7,7 +7,7 @@ use hopscope_journal::{Journal, JournalConfig, JournalError, ReadError};
 use hopscope_model::*;
 use tempfile::tempdir;
 
-use crate::events::{NOON, event, samples, tied};
+use crate::events::{NOON, event, of_sets, samples, tied};
 use crate::support::{database, eventually, read_all};
 use crate::{journal_of, open, open_one_mib};
 
@@ -83,6 +83,11 @@ fn blame_keeps_its_groups_and_evidence() {
         ),
     ];
     assert_eq!(read_all(&open(journal_of(events.clone()).path()).reader()), (events, 0));
+}
+
+#[test]
+fn format_3_holds_sets_of_paths_and_dead_links() {
+    assert_eq!(read_all(&open(journal_of(of_sets()).path()).reader()), (of_sets(), 0));
 }
 
 #[test]

@@ -1,0 +1,257 @@
+//! Finds the links that sets have stopped using, by counting the moves that should have come their way.
+
+use hashbrown::{HashMap, HashSet};
+use hopscope_model::{DeadLink, Edge, LinkKey, Span, Timestamp};
+
+use super::SetNews;
+use super::set::{Kind, Set, Way, bit};
+use crate::MAX_PORT_KEYS;
+
+/// A link in use misses this many of its expected moves with a chance of one in a billion.
+const PROOF: f64 = 21.0;
+/// Another link explains a silence as well if it has missed no fewer by this many.
+const DOUBT: f64 = 7.0;
+/// Two silences reach a sum more easily than one does.
+const POOLING_COST: f64 = 3.5;
+/// The two directions of a cable that has died were last seen within this of each other.
+const TOGETHER: Span = Span::from_secs(5);
+/// The busy rounds that a silence must last: at least, where postcards may be thinned, and at most.
+const PATIENCE: u32 = 4;
+const PATIENCE_WITH_FRAGMENTS: u32 = 10;
+const MAX_PATIENCE: u32 = 20;
+/// Each looks through all sets.
+const MAX_VERDICTS_PER_ROUND: usize = 16;
+pub const MAX_SUSPECTS: usize = 8;
+const FORGET_AFTER: Span = Span::from_secs(600);
+const FORGET_DEAD_AFTER: Span = Span::from_secs(30 * 86_400);
+
+/// Since a link or a member was last seen.
+#[derive(Clone, Copy, Default)]
+pub struct Silence {
+    /// The moves that it should have had.
+    missed: f64,
+    rounds: u32,
+}
+
+struct Link {
+    edge: Edge,
+    /// On the first path that had it.
+    place: usize,
+    is_of_fragment: bool,
+    last_seen: Timestamp,
+    silence: Silence,
+    /// The last round that it had a part in, whether it was seen in that, and what it missed.
+    round: Timestamp,
+    is_seen: bool,
+    missed_now: f64,
+    /// Another link's death has taken its traffic.
+    is_excused: bool,
+    is_dead: bool,
+    verdict: Option<Box<DeadLink>>,
+}
+
+#[derive(Default)]
+pub struct Links {
+    links: HashMap<Edge, Link>,
+    /// Of the nodes that have avoided a link for a while and come back to it, as adaptive routing does.
+    patience: HashMap<u32, (u32, Timestamp)>,
+    /// The link from one node to another, or `None` if there are several.
+    between: HashMap<(u32, u32), Option<Edge>>,
+    touched: Vec<Edge>,
+    swept: Timestamp,
+}
+
+/// A port is one link, whether or not a path tells where it leads.
+fn key(edge: Edge) -> Edge {
+    Edge { to: edge.to.filter(|_| edge.from.egress_port().is_none()), ..edge }
+}
+
+impl Links {
+    /// Takes the round of a set that had reports in it. `now` is the round's end.
+    pub fn count(&mut self, now: Timestamp, set: &mut Set) {
+        let round = std::mem::take(&mut set.round);
+        let is_dead = |edge| self.links.get(&key(edge)).is_some_and(|link| link.is_dead);
+        for way in set.ways.iter_mut().filter(|way| way.is_live && !way.is_seen) {
+            if way.edges().any(is_dead) {
+                // Halved, so that a link which keeps coming back for a packet or two is soon not missed.
+                (way.is_live, way.arrivals, set.is_urgent) = (false, way.arrivals / 2, true);
+            }
+        }
+        let arrivals = set.live().map(|(_, way)| way.arrivals).sum::<u64>().max(1);
+        // Of two paths, the survivor leaves nowhere to move to. Fragments show each path twice.
+        let pair = if set.live().any(|(_, way)| way.kind == Kind::Holed) { 4 } else { 2 };
+        let draws = round.moves + if set.live().count() <= pair { round.stays } else { 0 };
+        let draws = if set.is_settled() { f64::from(draws) } else { 0.0 };
+        set.busy_rounds = set.busy_rounds.saturating_add((round.moves > 0).into());
+        for (place, way) in set.ways.iter_mut().enumerate().filter(|(_, way)| way.is_live) {
+            let missed = draws * way.arrivals as f64 / arrivals as f64;
+            let is_expected = missed > 0.0 && round.users & bit(place) != 0;
+            if way.is_seen || is_expected {
+                set.is_urgent |= self.note(now, way, missed);
+            }
+            if std::mem::take(&mut way.is_seen) {
+                way.silence = Silence::default();
+            } else if missed > 0.0 {
+                way.silence = Silence { missed: way.silence.missed + missed, rounds: way.silence.rounds + 1 };
+                // Its links live on in other paths.
+                way.is_live = way.silence.missed < 2.0 * PROOF || way.silence.rounds < 2 * MAX_PATIENCE;
+            }
+        }
+    }
+
+    /// Returns whether the member has a link that is back.
+    fn note(&mut self, now: Timestamp, way: &Way, missed: f64) -> bool {
+        let mut is_back = false;
+        for (place, edge) in way.edges().enumerate() {
+            if self.links.len() >= MAX_PORT_KEYS && !self.links.contains_key(&key(edge)) {
+                continue;
+            }
+            let link =
+                self.links.entry(key(edge)).or_insert_with(|| Link::new(Edge { to: None, ..edge }, place));
+            if std::mem::replace(&mut link.round, now) != now {
+                (link.is_seen, link.missed_now) = (false, 0.0);
+                self.touched.push(key(edge));
+            }
+            if let Some(to) = edge.to.filter(|_| link.edge.to != edge.to) {
+                link.edge.to = edge.to;
+                let only = self.between.entry((edge.from.node_id(), to)).or_insert(Some(key(edge)));
+                only.take_if(|only| *only != key(edge));
+            }
+            link.is_of_fragment = way.kind != Kind::Whole;
+            if way.is_seen {
+                link.last_seen = if link.is_seen { link.last_seen.max(way.last_seen) } else { way.last_seen };
+                (link.is_seen, is_back) = (true, is_back || link.is_dead);
+            } else {
+                link.last_seen = link.last_seen.max(way.last_seen);
+                link.missed_now += missed;
+            }
+        }
+        is_back
+    }
+
+    /// Ends a round whose sets have been counted.
+    pub fn judge<'a>(
+        &mut self,
+        now: Timestamp,
+        sets: impl Iterator<Item = &'a Set> + Clone,
+        emit: &mut impl FnMut(SetNews),
+    ) {
+        let mut silent = Vec::new();
+        for edge in self.touched.drain(..) {
+            let Some(link) = self.links.get_mut(&edge) else { continue };
+            let node = edge.from.node_id();
+            let Silence { missed, rounds } = link.silence;
+            if link.is_seen {
+                if let Some(link_was) = link.verdict.take() {
+                    emit(SetNews::Link { time: link.last_seen, link: link_was, is_dead: false });
+                } else if missed >= PROOF && !link.is_dead {
+                    let known = self.patience.entry(node).or_default();
+                    *known = (known.0.max(3 * rounds).min(MAX_PATIENCE), now);
+                }
+                (link.silence, link.is_dead, link.is_excused) = Default::default();
+                continue;
+            }
+            link.silence = Silence { missed: missed + link.missed_now, rounds: rounds + 1 };
+            silent.push(edge);
+        }
+        let proof = |edge: Edge| {
+            let (link, missed) = (&self.links[&edge], self.evidence(&self.links[&edge]).0);
+            let least = if link.is_of_fragment { PATIENCE_WITH_FRAGMENTS } else { PATIENCE };
+            let patience = self.patience.get(&edge.from.node_id()).map_or(least, |known| known.0.max(least));
+            (missed >= PROOF && link.silence.rounds >= patience).then_some((missed, link.place, edge))
+        };
+        let mut silent: Vec<_> = silent.into_iter().filter_map(proof).collect();
+        // Where the evidence is equal, the link at which the paths part.
+        silent.sort_by(|a, b| b.0.total_cmp(&a.0).then((a.1, a.2).cmp(&(b.1, b.2))));
+        let verdicts = silent.into_iter().filter_map(|(.., edge)| self.condemn(edge, sets.clone()));
+        verdicts
+            .take(MAX_VERDICTS_PER_ROUND)
+            .for_each(|link| emit(SetNews::Link { time: now, link, is_dead: true }));
+
+        if now.distance_to(self.swept) >= FORGET_AFTER {
+            self.swept = now;
+            let lifetime = |link: &Link| if link.is_dead { FORGET_DEAD_AFTER } else { FORGET_AFTER };
+            self.links.retain(|_, link| now.distance_to(link.round) < lifetime(link));
+            let pairs: HashSet<_> =
+                self.links.values().map(|link| (link.edge.from.node_id(), link.edge.to)).collect();
+            self.between.retain(|(from, to), _| pairs.contains(&(*from, Some(*to))));
+            self.patience.retain(|_, (_, time)| now.distance_to(*time) < FORGET_AFTER.times(6));
+        }
+    }
+
+    /// The moves that a link has missed, and when it was last seen. A cable that fell silent both ways counts as one.
+    fn evidence(&self, link: &Link) -> (f64, Timestamp) {
+        let back = link.edge.to.and_then(|to| *self.between.get(&(to, link.edge.from.node_id()))?);
+        let back = back.and_then(|back| self.links.get(&back)).filter(|back| {
+            back.silence.missed.min(link.silence.missed) > POOLING_COST
+                && back.last_seen.distance_to(link.last_seen) < TOGETHER
+        });
+        back.map_or((link.silence.missed, link.last_seen), |back| {
+            (link.silence.missed + back.silence.missed - POOLING_COST, link.last_seen.max(back.last_seen))
+        })
+    }
+
+    /// `None` if a link that was condemned before explains its silence.
+    fn condemn<'a>(&mut self, dead: Edge, sets: impl Iterator<Item = &'a Set>) -> Option<Box<DeadLink>> {
+        let (missed, last_seen) = Some(self.evidence(self.links.get(&dead)?)).filter(|it| it.0 >= PROOF)?;
+        let link = self.links.get_mut(&dead)?;
+        link.is_dead = true;
+        let Link { mut edge, is_of_fragment, is_excused, .. } = *link;
+        if is_excused {
+            return None;
+        }
+        let has_it = |way: &Way| way.edges().any(|edge| key(edge) == dead);
+        // Fragments do not tell which other links lay on the lost paths, so any of the set's may have.
+        let ways = sets.filter(|set| set.live().any(|(_, way)| has_it(way))).flat_map(Set::live);
+        let mut others: Vec<_> = ways
+            .filter(|(_, way)| is_of_fragment || has_it(way))
+            .flat_map(|(_, way)| way.edges().map(key))
+            .collect();
+        others.sort_unstable();
+        others.dedup();
+        let least = if is_of_fragment { missed * 0.6 } else { missed - DOUBT };
+        let alive = others.iter().filter_map(|other| self.links.get(other).filter(|other| !other.is_dead));
+        let mut suspects: Vec<_> =
+            alive.filter(|other| self.evidence(other).0 >= least).map(|other| other.edge).collect();
+        for other in others {
+            let Some(other) = self.links.get_mut(&other).filter(|other| !other.is_dead) else { continue };
+            match is_of_fragment {
+                true => other.is_excused = other.silence.rounds > 0,
+                false => other.silence = Silence::default(),
+            }
+        }
+        // One node's postcards tell the port, and the next one's where it led.
+        let is_other_half = |other: &Edge| {
+            other.from.node_id() == edge.from.node_id()
+                && other.from.egress_port().is_some() != edge.from.egress_port().is_some()
+        };
+        if let Some(half) = suspects.iter().position(is_other_half).map(|at| suspects.remove(at)) {
+            let port = edge.from.egress_port().or(half.from.egress_port());
+            edge = Edge { from: LinkKey::new(edge.from.node_id(), port), to: edge.to.or(half.to) };
+        }
+        suspects.truncate(MAX_SUSPECTS);
+        let verdict = Box::new(DeadLink { edge, last_seen, suspects, flows: Vec::new(), flow_count: 0 });
+        self.links.get_mut(&dead)?.verdict = Some(verdict.clone());
+        Some(verdict)
+    }
+}
+
+impl Link {
+    fn new(edge: Edge, place: usize) -> Self {
+        let (last_seen, silence, round, missed_now, verdict) = Default::default();
+        let [is_of_fragment, is_seen, is_excused, is_dead] = [false; 4];
+        Self {
+            edge,
+            place,
+            is_of_fragment,
+            last_seen,
+            silence,
+            round,
+            is_seen,
+            missed_now,
+            is_excused,
+            is_dead,
+            verdict,
+        }
+    }
+}
