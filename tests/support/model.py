@@ -55,10 +55,10 @@ class Model:
         since, self.last_seen[flow] = self.last_seen.get(flow), time
         refresh, path = self.take_refresh(flow, time), tuple((hop.node, hop.port) for hop in hops)
         previous = self.exported.get(("flow_path", flow))
-        if flow not in self.sets.flows and previous not in (None, path):
-            if self.sets.spreading.is_spread(flow, previous, path, self.runs[flow], since, time):
-                last_latency = self.exported.get(("hop_latency", flow, path[-1][0]))
-                self.sets.join(time, flow, previous, hops, last_latency)
+        has_moved = flow not in self.sets.flows and previous not in (None, path)
+        if has_moved and self.sets.spreading.is_spread(flow, previous, path, self.runs[flow], since, time):
+            last_latency = self.exported.get(("hop_latency", flow, path[-1][0]))
+            self.sets.join(time, flow, previous, hops, last_latency)
         if flow in self.sets.flows:
             return self.sets.observe(time, flow, hops, refresh)
 

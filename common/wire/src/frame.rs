@@ -193,8 +193,10 @@ impl<'a> IpPacket<'a> {
         let transport = self.transport.unwrap_or_default();
         let (sequence, checksum) = match self.flow.protocol() {
             TCP => (be32(transport, 4), be16(transport, 16)),
-            // RoCEv2 has no checksum, but a sequence number.
-            UDP if self.flow.dst_port() == crate::roce::ROCE_PORT => (be32(transport, UDP_LEN + 8), None),
+            // RoCEv2's checksum is zero, but it has a sequence number.
+            UDP if self.flow.dst_port() == crate::roce::ROCE_PORT => {
+                (be32(transport, UDP_LEN + 8), be16(transport, 6))
+            }
             UDP => (None, be16(transport, 6)),
             _ => (be32(transport, 4), None),
         };
