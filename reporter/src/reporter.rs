@@ -91,6 +91,7 @@ impl Reporter {
 
     /// Counts traffic from now on, if the settings ask for it. `seed` should differ between reporters.
     pub fn count_traffic(&mut self, config: &TrafficConfig, seed: u64) {
+        self.taps.is_every_packet_reported = config.every_packet_reported;
         self.meter = (config.enabled == Some(true)).then(|| Meter::new(config, seed).into());
     }
 
@@ -244,8 +245,8 @@ impl Reporter {
 
     #[inline(never)]
     fn tap(&mut self, captured: CapturedReport<'_>) {
-        if let Some((_, format)) = self.look_up(&captured) {
-            self.taps.see(captured, &self.formats, format.unit(), &mut self.outbox);
+        if let Some((index, format)) = self.look_up(&captured) {
+            self.taps.see(captured, &self.formats, format.unit(), (&self.senders, index), &mut self.outbox);
         }
     }
 

@@ -56,6 +56,8 @@ pub struct Sender {
     pub rejected: RefusalCounts<ReportError>,
     pub last_seen: Timestamp,
     lost: u64,
+    /// The gaps in its sequences, whether or not they were filled later. It wraps.
+    gaps: u16,
     /// Reports that are missing but may yet come: since the last look, and since the one before.
     awaited: [u64; 2],
     /// Most senders have one stream, which saves them a lookup.
@@ -81,6 +83,14 @@ fn key_and_place(address: IpAddr) -> (u128, usize) {
         IpAddr::V6(address) => address.to_bits(),
     };
     (key, ((key as u32).wrapping_mul(0x9e37_79b1) >> 24) as usize)
+}
+
+#[inline(always)]
+fn stream_key(index: usize, source: Source) -> u64 {
+    (index as u64) << 40
+        | (source.version as u64) << 38
+        | u64::from(source.hw_id) << 32
+        | u64::from(source.node_id.unwrap_or(u32::MAX))
 }
 
 impl Senders {
@@ -154,10 +164,7 @@ impl Senders {
 
     #[inline(always)]
     pub fn note_sequence(&mut self, index: usize, source: Source) {
-        let key = (index as u64) << 40
-            | (source.version as u64) << 38
-            | u64::from(source.hw_id) << 32
-            | u64::from(source.node_id.unwrap_or(u32::MAX));
+        let key = stream_key(index, source);
         let is_next = self.senders[index].first_stream.as_mut().is_some_and(|(first, tracker)| {
             *first == key && tracker.take_if_next(source.sequence, source.version.sequence_bits())
         });
@@ -179,13 +186,25 @@ impl Senders {
             },
         };
         match tracker.advance(sequence, bits) {
-            Step::Missing(count) => sender.awaited[0] += u64::from(count),
+            Step::Missing(count) => {
+                sender.awaited[0] += u64::from(count);
+                sender.gaps = sender.gaps.wrapping_add(1);
+            }
             Step::Late => match sender.awaited.iter_mut().rfind(|count| **count > 0) {
                 Some(count) => (*count, self.reordered) = (*count - 1, self.reordered + 1),
                 None => self.late += 1,
             },
             Step::Plain => {}
         }
+    }
+
+    /// The sender's count of gaps, with any that ends at this report, which is yet to be noted.
+    pub fn gaps_up_to(&self, index: usize, source: Source) -> u16 {
+        let (sender, key) = (&self.senders[index], stream_key(index, source));
+        let first = sender.first_stream.filter(|(first, _)| *first == key).map(|(_, tracker)| tracker);
+        let mut tracker = first.or_else(|| self.other_streams.get(&key).copied()).unwrap_or_default();
+        let step = tracker.advance(source.sequence, source.version.sequence_bits());
+        sender.gaps.wrapping_add(matches!(step, Step::Missing(_)).into())
     }
 
     /// Counts as lost what has been missing for long enough, and has the learned units checked.
@@ -236,6 +255,7 @@ impl Sender {
             rejected,
             last_seen,
             lost: 0,
+            gaps: 0,
             awaited: [0; 2],
             first_stream: None,
         }

@@ -3,7 +3,7 @@
 
 use hopscope_model::{FlowFilter, Timestamp};
 use hopscope_wire::detail::PacketStamps;
-use hopscope_wire::int::{Format, Report, TimeUnit, UsualReport};
+use hopscope_wire::int::{Format, Report, TimeUnit, UsualReport, source_of};
 use hopscope_wire::orders::{Orders, RecordedReport, Recording};
 use hopscope_wire::record::Content;
 
@@ -11,6 +11,7 @@ use crate::Formats;
 use crate::capture::CapturedReport;
 use crate::outbox::Outbox;
 use crate::recorder::Recorder;
+use crate::senders::Senders;
 
 #[derive(Default)]
 pub struct Taps {
@@ -21,6 +22,7 @@ pub struct Taps {
     filters: Vec<FlowFilter>,
     recorder: Option<Recorder>,
     pub(crate) packets_watched: u64,
+    pub(crate) is_every_packet_reported: bool,
 }
 
 impl Taps {
@@ -60,6 +62,7 @@ impl Taps {
         captured: CapturedReport<'_>,
         formats: &Formats,
         unit: Option<TimeUnit>,
+        (senders, sender_index): (&Senders, usize),
         outbox: &mut Outbox,
     ) {
         let CapturedReport { time, sender, payload, link, .. } = captured;
@@ -70,7 +73,10 @@ impl Taps {
             return;
         }
         let is_watched = |flow| self.filters.iter().any(|filter| filter.matches_key(&flow));
-        let usual = link.is_none().then(|| UsualReport::parse(payload)).flatten();
+        let usual = link
+            .is_none()
+            .then(|| UsualReport::parse(payload).or_else(|| UsualReport::parse_roce(payload)))
+            .flatten();
         if usual.as_ref().is_some_and(|usual| !is_watched(usual.flow)) {
             return;
         }
@@ -87,11 +93,13 @@ impl Taps {
                 && is_watched(report.flow)
             {
                 self.packets_watched += 1;
-                outbox.append(
-                    time,
-                    false,
-                    Content::Packet { flow: report.flow, stamps: stamps(&report, format, unit) },
-                );
+                let source = source_of(payload).filter(|_| link.is_none());
+                let stamps = PacketStamps {
+                    report_gaps: source.map_or(0, |source| senders.gaps_up_to(sender_index, source)),
+                    is_every_packet_reported: self.is_every_packet_reported,
+                    ..stamps(&report, format, unit)
+                };
+                outbox.append(time, false, Content::Packet { flow: report.flow, stamps });
             }
         });
     }
@@ -117,6 +125,7 @@ fn stamps(report: &Report<'_>, format: &Format, unit: Option<TimeUnit>) -> Packe
         residence: residence.and_then(|sum| sum.try_into().ok()),
         len,
         numbering,
+        ..PacketStamps::default()
     };
     match (source.ioam_time(), sink.ioam_time()) {
         (None, None) => stamps,

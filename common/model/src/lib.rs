@@ -33,7 +33,7 @@ pub use flow::{FlowKey, FlowSummary, MAX_QP, ROCE_PORT};
 pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
 pub use ongoing::{CongestionSoFar, OngoingCongestion};
-pub use packet::Packet;
+pub use packet::{LossUnknown, Packet};
 pub use path_set::{DeadLink, Edge, FlowSets, MAX_MEMBERS, Member, PathSet, SetId, fork};
 pub use prefetch::prefetch;
 pub use query::{

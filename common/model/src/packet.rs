@@ -40,7 +40,34 @@ pub struct Packet {
     /// Packets missing just before this one, or -1 if it is one that was missing. The sum is the loss.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<i64>,
+    /// Why `lost` is absent although the packet has a number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss_unknown: Option<LossUnknown>,
     /// It came after a packet with a later number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reordered: Option<bool>,
+    /// It is a RoCEv2 request that was sent again, which is neither loss nor reordering.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retransmitted: Option<bool>,
+}
+
+/// Why a gap in the sequence numbers does not show loss.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LossUnknown {
+    /// So many numbers are missing that the switches must be sampling or filtering their reports.
+    Sampled,
+    /// Reports of the same switch went missing at the same time.
+    ReportsLost,
+}
+
+impl LossUnknown {
+    pub const ALL: [Self; 2] = [Self::Sampled, Self::ReportsLost];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sampled => "sampled",
+            Self::ReportsLost => "reports_lost",
+        }
+    }
 }

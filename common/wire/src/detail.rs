@@ -8,6 +8,7 @@ use hopscope_model::{
 };
 
 use crate::bytes::{Writer, array, be16, be32, be64};
+use crate::int::reported;
 use crate::record::{MAX_KEY_LEN, encode_flow_key, parse_flow_key};
 
 /// Whose bytes a line counts.
@@ -159,6 +160,16 @@ pub enum Numbering {
     Packets { number: u32, bits: u8 },
     /// Counts bytes, as TCP does. `slack` is how many more the packet has if its IP length leaves INT out.
     Bytes { number: u32, len: u16, slack: u16 },
+    /// Of a RoCEv2 request.
+    Psn { number: u32, takes: Takes },
+}
+
+/// How many sequence numbers a RoCEv2 request takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takes {
+    One,
+    /// One for each packet of an answer of this many bytes, if the report reaches the length.
+    Read(Option<u32>),
 }
 
 /// What the switches said of one packet of a watched flow.
@@ -178,10 +189,16 @@ pub struct PacketStamps {
     /// As its IP header states it.
     pub len: u16,
     pub numbering: Option<Numbering>,
+    /// Counts the gaps in the sequence of its sender's reports, and wraps.
+    pub report_gaps: u16,
+    /// The user has said so.
+    pub is_every_packet_reported: bool,
 }
 
 /// Where another value gives the width of a packet count.
 const COUNTS_BYTES: u8 = u8::MAX;
+const ROCE_REQUEST: u8 = 254;
+const ROCE_READ: u8 = 253;
 
 impl PacketStamps {
     pub(crate) const LEN: usize = 40;
@@ -192,21 +209,31 @@ impl PacketStamps {
             None => (0, 0, 0, 0),
             Some(Numbering::Packets { number, bits }) => (bits, number, 0, 0),
             Some(Numbering::Bytes { number, len, slack }) => (COUNTS_BYTES, number, len, slack),
+            Some(Numbering::Psn { number, takes: Takes::One }) => (ROCE_REQUEST, number, 0, 0),
+            Some(Numbering::Psn { number, takes: Takes::Read(len) }) => {
+                let len = len.unwrap_or(u32::MAX);
+                (ROCE_READ, number, (len >> 16) as u16, len as u16)
+            }
         };
         writer.put(self.source.unwrap_or(u64::MAX).to_be_bytes());
         writer.put(self.sink.unwrap_or(u64::MAX).to_be_bytes());
         writer.put(self.nanoseconds_per_tick.to_be_bytes());
         writer.put(self.residence.unwrap_or(u32::MAX).to_be_bytes());
-        writer.put([self.clock_bits.unwrap_or(0), self.has_shared_clock.into(), kind, 0]);
+        writer.put([
+            self.clock_bits.unwrap_or(0),
+            self.has_shared_clock.into(),
+            kind,
+            self.is_every_packet_reported.into(),
+        ]);
         writer.put(number.to_be_bytes());
-        [len, slack, self.len, 0].into_iter().for_each(|half| writer.put(half.to_be_bytes()));
+        [len, slack, self.len, self.report_gaps].into_iter().for_each(|half| writer.put(half.to_be_bytes()));
     }
 
     #[inline]
     pub(crate) fn parse(payload: &[u8]) -> Option<Self> {
         let payload = payload.get(..Self::LEN)?;
         let time = |at| be64(payload, at).filter(|time| *time != u64::MAX);
-        let ([clock_bits, flags, kind], number) = (array(payload, 24)?, be32(payload, 28)?);
+        let ([clock_bits, flags, kind, coverage], number) = (array(payload, 24)?, be32(payload, 28)?);
         Some(Self {
             source: time(0),
             sink: time(8),
@@ -215,7 +242,13 @@ impl PacketStamps {
             clock_bits: Some(clock_bits).filter(|bits| (1..=64).contains(bits)),
             has_shared_clock: flags & 1 != 0,
             len: be16(payload, 36)?,
+            report_gaps: be16(payload, 38)?,
+            is_every_packet_reported: coverage & 1 != 0,
             numbering: match kind {
+                ROCE_REQUEST => Some(Numbering::Psn { number, takes: Takes::One }),
+                ROCE_READ => {
+                    Some(Numbering::Psn { number, takes: Takes::Read(be32(payload, 32).and_then(reported)) })
+                }
                 bits @ 1..=32 => Some(Numbering::Packets { number, bits }),
                 COUNTS_BYTES => {
                     Some(Numbering::Bytes { number, len: be16(payload, 32)?, slack: be16(payload, 34)? })

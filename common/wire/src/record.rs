@@ -229,10 +229,11 @@ impl Content<'_> {
             | Self::Expired { flow, .. }
             | Self::Spread { flow, .. }
             | Self::SetLatency { flow, .. }
-            | Self::Drop { flow, .. }
-            | Self::Packet { flow, .. } => {
+            | Self::Drop { flow, .. } => {
                 return encode_flow_key(flow, buffer);
             }
+            // One collector must see all of a queue pair's numbers.
+            Self::Packet { flow, .. } => return encode_flow_key(&flow.queue_pair(), buffer),
             Self::Queue { queue, .. }
             | Self::QueueSilent { queue, .. }
             | Self::CulpritBytes { queue, .. } => queue.link(),

@@ -42,5 +42,9 @@ fn write_packet(lines: &mut Lines, packet: &Packet) {
         .signed_if_known("residence", packet.residence)
         .signed_if_known("sequence", packet.sequence)
         .signed_if_known("lost", packet.lost)
-        .signed_if_known("reordered", packet.reordered.map(i64::from));
+        .signed_if_known("reordered", packet.reordered.map(i64::from))
+        .signed_if_known("retransmitted", packet.retransmitted.map(i64::from));
+    if let Some(cause) = packet.loss_unknown {
+        lines.string("loss_unknown", cause.name());
+    }
 }

@@ -10,6 +10,7 @@ import { ago, badge, card, figure, heading, number, quiet, refusal, table } from
 const TUPLE = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port"];
 const LABELS = { src_ip: "Source", dst_ip: "Destination", protocol: "Protocol", src_port: "Source port", dst_port: "Destination port", qp: "Queue pair" };
 const CONDITIONS = Object.keys(LABELS);
+const LOSS_UNKNOWN = { sampled: "the reports are sampled or filtered", reports_lost: "reports went missing too" };
 const RANGES = ["1s", "1m", "1h"];
 const SHOWN_PACKETS = 100;
 const LEAST_PERIOD = 10n;
@@ -76,7 +77,8 @@ function packetTable({ packets }, delayName) {
       ["delay", "delay_variation", "inter_arrival"].map((field) => h("td.number", exact(packet[field]))),
       h("td.number", count(packet.length)),
       h("td.number", packet.sequence ?? count()),
-      h("td.grow", packet.lost > 0 && badge("warn", `${count(packet.lost)} missing before it`), packet.reordered && badge("info", "Out of order")));
+      h("td.grow", packet.lost > 0 && badge("warn", `${count(packet.lost)} missing before it`), packet.reordered && badge("info", "Out of order"),
+        packet.retransmitted && badge("info", "Sent again"), packet.loss_unknown === "reports_lost" && badge("plain", "Reports missing before it")));
   const columns = ["Left the sink", ...[delayName, "Delay variation", "Inter-arrival", "Bytes", "Sequence"].map(number), ""];
   return card("Single packets", packets.length > SHOWN_PACKETS && `the first ${SHOWN_PACKETS}`, table(columns, packets.slice(0, SHOWN_PACKETS).map(row)));
 }
@@ -90,13 +92,15 @@ function plotted(plot, zoom) {
         card(`${name} histogram`, plot.is_summarised && "estimated from samples", histogramChart(`Histogram of ${name.toLowerCase()}`, plot[field].histogram)))
       : card(name, null, quiet("The switches' timestamps do not give it."));
   const { least, most } = plot.delay.histogram ?? {};
-  const unnumbered = plot.lost === null && "the packets carry no number";
+  const unnumbered = plot.reordered === null && "the packets carry no number";
+  const doubt = plot.loss_unknown && `${plot.lost === null ? "unknown" : "or more"}: ${LOSS_UNKNOWN[plot.loss_unknown]}`;
   return [
     h("div.figures",
       figure("Packets", count(plot.count), `in ${duration(Number(parseNanos(plot.until) - parseNanos(plot.since)))}`),
       figure(`Highest ${delayName.toLowerCase()}`, signed(most), least !== undefined && `lowest ${signed(least)}`),
-      figure("Lost", count(plot.lost), unnumbered),
-      figure("Out of order", count(plot.reordered), unnumbered)),
+      figure("Lost", count(plot.lost), unnumbered || doubt),
+      figure("Out of order", count(plot.reordered), unnumbered),
+      plot.retransmitted !== null && figure("Sent again", count(plot.retransmitted))),
     pair(delayName, "delay", plot.delay_is_relative ? "against the flow's first packet: the clocks are not known to be synchronised" : "drag or click to zoom"),
     pair("Inter-arrival time", "inter_arrival", null),
     plot.packets ? packetTable(plot, delayName) : quiet(`Zoom in to see single packets. Each column holds the extremes of ${duration(plot.step)}.`),

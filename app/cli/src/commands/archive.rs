@@ -108,10 +108,18 @@ impl Packets {
         }
         let ((filters, mut source), mut printer, mut printed) =
             (self.query.open(config)?, Printer::new(style), 0);
+        let mut is_sampled = false;
         let has_more = source.packets(&filters, self.query.limit(), &mut |packet| {
             printed += 1;
+            is_sampled |= packet["loss_unknown"] == "sampled";
             print_packet(&packet, &mut printer)
         })?;
+        if is_sampled {
+            tracing::warn!(
+                "loss is unknown: so many sequence numbers are missing that the switches must be sampling or filtering \
+                 their reports; if they are not, set traffic.every_packet_reported"
+            );
+        }
         if printed == 0 {
             tracing::info!("no stored packet matches; `hopscope watch` says which flows are stored");
         } else if has_more {
@@ -141,6 +149,10 @@ fn print_packet(packet: &Value, printer: &mut Printer) -> Result<()> {
     line.extend(
         packet["lost"].as_i64().filter(|lost| *lost > 0).map(|lost| format!("  {lost} missing before it")),
     );
+    line.extend(
+        (packet["loss_unknown"] == "reports_lost").then_some("  loss unknown: reports are missing before it"),
+    );
+    line.extend((packet["retransmitted"] == true).then_some("  sent again"));
     line.extend((packet["reordered"] == true).then_some("  out of order"));
     Ok(printer.line(packet, &line)?)
 }

@@ -160,6 +160,10 @@ pub fn header_clock(version: ReportVersion, datagram: &[u8]) -> Option<NonZeroU3
     be32(datagram, at).and_then(reported).and_then(NonZeroU32::new)
 }
 
+pub fn source_of(datagram: &[u8]) -> Option<Source> {
+    envelope::parse_source(datagram).ok().map(|(source, _)| source)
+}
+
 /// Calls `visit` once for each report in a datagram, and at least once.
 /// The datagram's source is returned if that much could be read.
 pub fn parse_datagram<'a>(

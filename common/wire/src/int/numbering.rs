@@ -3,14 +3,14 @@
 use super::layout::Block;
 use super::{Carrier, Format, Protocol, Quirk, Report, UsualHops, UsualReport, Variant, reported};
 use crate::bytes::{be16, be32};
-use crate::detail::{Numbering, PacketStamps};
+use crate::detail::{Numbering, PacketStamps, Takes};
 use crate::frame::{TCP_LEN, UDP, UDP_LEN};
 use crate::roce::Role;
 
 impl UsualReport<'_> {
     /// A short cut for a sender whose format is plain. `None` for a packet that may have a number.
     pub fn unnumbered_stamps(self, nanoseconds_per_tick: u32) -> Option<PacketStamps> {
-        if self.flow.protocol() != UDP {
+        if self.flow.protocol() != UDP || self.bth.is_some() {
             return None;
         }
         let UsualHops { rest, layout, stride, .. } = self.hops;
@@ -25,7 +25,7 @@ impl UsualReport<'_> {
             has_shared_clock: rest.len() == stride,
             residence: ticks.and_then(|ticks| (ticks * u64::from(nanoseconds_per_tick)).try_into().ok()),
             len: self.packet_len,
-            numbering: None,
+            ..PacketStamps::default()
         })
     }
 }
@@ -34,8 +34,12 @@ impl Report<'_> {
     /// RoCEv2's, or else the one in GÉANT's INT header or TCP's. In a tunnel, only RoCEv2's is looked for.
     pub fn numbering(&self, format: &Format) -> Option<Numbering> {
         if let Some(bth) = self.bth {
-            return (bth.role == Role::Request)
-                .then_some(Numbering::Packets { number: bth.psn.number(), bits: 24 });
+            let takes = match bth.role {
+                Role::Request => Takes::One,
+                Role::Read { len } => Takes::Read(len),
+                _ => return None,
+            };
+            return Some(Numbering::Psn { number: bth.psn.number(), takes });
         }
         let (inband, transport) = (self.inband?, self.transport);
         let header_len = match inband.carrier {

@@ -5,7 +5,7 @@ mod reported;
 
 pub use hopscope_model::ROCE_PORT;
 pub use icrc::{IcrcPath, icrc};
-pub use reported::{Bth, Role};
+pub use reported::{Bth, MAX_STEP_BACK, Role, SAME_PACKET_WITHIN};
 
 use crate::bytes::{Writer, array, be32, be64};
 

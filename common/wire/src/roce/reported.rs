@@ -1,9 +1,14 @@
 //! What the headers of a user's RoCEv2 packet say, as far as a report holds them.
 
-use hopscope_model::FlowKey;
+use hopscope_model::{FlowKey, Span};
 
 use super::{ACKNOWLEDGE, ATOMIC_ACKNOWLEDGE, BTH_LEN, Psn, syndrome};
 use crate::bytes::be32;
+
+/// No sender goes further back to send again. A number that does is that of a new connection.
+pub const MAX_STEP_BACK: i32 = 1 << 16;
+/// The same number twice in a row within this time is one packet that was reported twice.
+pub const SAME_PACKET_WITHIN: Span = Span::from_micros(100);
 
 // The top three bits of an opcode.
 const RELIABLE: u8 = 0;

@@ -1,7 +1,10 @@
-//! Delay, inter-arrival time, loss and reordering, from one packet of a flow to the next.
+//! Delay, inter-arrival time, loss and reordering, from one packet of a flow to the next. The numbers of RoCEv2 are
+//! left to [`super::queue_pairs`].
 
-use hopscope_model::{FlowKey, Packet, Span, Timestamp};
+use hopscope_model::{FlowKey, LossUnknown, Packet, Span, Timestamp};
 use hopscope_wire::detail::{Numbering, PacketStamps};
+
+use super::coverage::Coverage;
 
 /// A sink's clock that is this far from the reports' times has been set, or has drifted. It is set again.
 const MAX_CLOCK_ERROR: Span = Span::from_secs(1);
@@ -15,6 +18,7 @@ pub struct Analysis {
     highest: Option<Numbering>,
     /// Counted as lost, and not seen since.
     missing: i64,
+    coverage: Coverage,
 }
 
 /// The shorter way from one reading of a counter of `bits` to another, forward or back.
@@ -62,7 +66,8 @@ impl Analysis {
                 before.zip(delay_variation).map_or(0, |(before, variation)| before.saturating_add(variation))
             }),
         };
-        let order = stamps.numbering.map(|numbering| self.check_order(numbering));
+        let counted = stamps.numbering.filter(|numbering| !matches!(numbering, Numbering::Psn { .. }));
+        let order = counted.map(|numbering| self.check_order(numbering, stamps));
         let packet = Packet {
             time,
             received,
@@ -75,9 +80,14 @@ impl Analysis {
             residence: stamps.residence.map(i64::from),
             source_clock: stamps.source.map(u64::cast_signed),
             sink_clock: stamps.sink.map(u64::cast_signed),
-            sequence: (stamps.numbering)
-                .map(|(Numbering::Packets { number, .. } | Numbering::Bytes { number, .. })| number.into()),
-            lost: order.map(|(lost, _)| lost),
+            sequence: (stamps.numbering).map(
+                |(Numbering::Packets { number, .. }
+                 | Numbering::Bytes { number, .. }
+                 | Numbering::Psn { number, .. })| number.into(),
+            ),
+            lost: order.and_then(|(lost, _)| lost.ok()),
+            loss_unknown: order.and_then(|(lost, _)| lost.err()),
+            retransmitted: None,
             reordered: order.map(|(_, is_reordered)| is_reordered),
         };
         self.last = Some((packet, *stamps));
@@ -85,7 +95,11 @@ impl Analysis {
     }
 
     /// The change in the number of packets lost, and whether this one is out of order.
-    fn check_order(&mut self, numbering: Numbering) -> (i64, bool) {
+    fn check_order(
+        &mut self,
+        numbering: Numbering,
+        stamps: &PacketStamps,
+    ) -> (Result<i64, LossUnknown>, bool) {
         // How many packets it is ahead of the highest: 1 for the very next.
         let ahead = match (self.highest, numbering) {
             (Some(Numbering::Packets { number: highest, .. }), Numbering::Packets { number, bits }) => {
@@ -106,13 +120,21 @@ impl Analysis {
             }
             _ => 1,
         };
-        if (-MAX_REORDERING..=0).contains(&ahead) {
-            let was_missing = ahead < 0 && self.missing > 0;
-            self.missing -= i64::from(was_missing);
-            return (-i64::from(was_missing), ahead < 0);
+        let is_late = (-MAX_REORDERING..0).contains(&ahead);
+        let missing = if is_late { -1 } else { (ahead - 1).max(0) };
+        if !is_late && ahead != 0 {
+            self.highest = Some(numbering);
         }
-        let lost = (ahead - 1).max(0);
-        (self.highest, self.missing) = (Some(numbering), self.missing.saturating_add(lost));
-        (lost, false)
+        self.coverage.add(missing.signum(), missing);
+        let are_reports_lost =
+            self.last.as_ref().is_some_and(|(_, last)| last.report_gaps != stamps.report_gaps);
+        let lost = match missing.max(-self.missing) {
+            -1 => Ok(-1),
+            _ if !stamps.is_every_packet_reported && !self.coverage.is_whole() => Err(LossUnknown::Sampled),
+            1.. if are_reports_lost => Err(LossUnknown::ReportsLost),
+            lost => Ok(lost),
+        };
+        self.missing = self.missing.saturating_add(lost.unwrap_or(0));
+        (lost, is_late)
     }
 }

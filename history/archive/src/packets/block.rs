@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Index;
 use std::sync::Arc;
 
-use hopscope_model::{FlowKey, Packet, Timestamp};
+use hopscope_model::{FlowKey, LossUnknown, Packet, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// A block is a row group. Smaller ones would make wide plots finer, and files and the index larger.
@@ -12,7 +12,7 @@ pub const BLOCK_ROWS: usize = 16_384;
 pub const ABSENT: i64 = i64::MIN;
 const SAMPLES: usize = 16;
 
-/// In the order of a file's first columns.
+/// In the order of a file's columns. Those of the flow come before the last two, which older files lack.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Column {
     Time,
@@ -28,10 +28,14 @@ pub enum Column {
     Received,
     SourceClock,
     SinkClock,
+    Retransmitted,
+    /// Its place in [`LossUnknown::ALL`].
+    LossUnknown,
 }
 
-pub const COLUMNS: usize = Column::SinkClock as usize + 1;
-/// A plot needs only this many, from the first on.
+pub const COLUMNS: usize = Column::LossUnknown as usize + 1;
+pub const COLUMNS_BEFORE_FLOW: usize = Column::Retransmitted as usize;
+/// A plot needs only this many from the first on, and those behind the flow.
 pub const PLOTTED_COLUMNS: usize = Column::Reordered as usize + 1;
 
 #[derive(Clone)]
@@ -59,6 +63,10 @@ pub struct Summary {
     pub inter_arrival: Option<Spread>,
     pub lost: Option<i64>,
     pub reordered: Option<i64>,
+    pub retransmitted: Option<i64>,
+    /// The packets with each of [`LossUnknown::ALL`].
+    #[serde(default)]
+    pub loss_unknown: [u64; 2],
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -133,6 +141,8 @@ impl Block {
             time(packet.received),
             packet.source_clock,
             packet.sink_clock,
+            packet.retransmitted.map(i64::from),
+            packet.loss_unknown.map(|cause| cause as i64),
         ];
         self.columns.iter_mut().zip(values).for_each(|(column, value)| column.push(value.unwrap_or(ABSENT)));
     }
@@ -154,6 +164,9 @@ impl Block {
             sequence: value(Column::Sequence),
             lost: value(Column::Lost),
             reordered: value(Column::Reordered).map(|flag| flag == 1),
+            retransmitted: value(Column::Retransmitted).map(|flag| flag == 1),
+            loss_unknown: value(Column::LossUnknown)
+                .and_then(|at| LossUnknown::ALL.get(at as usize).copied()),
         }
     }
 
@@ -169,6 +182,10 @@ impl Block {
             inter_arrival: Spread::of(&self[Column::InterArrival]),
             lost: sum(known(&self[Column::Lost])),
             reordered: sum(known(&self[Column::Reordered])),
+            retransmitted: sum(known(&self[Column::Retransmitted])),
+            loss_unknown: LossUnknown::ALL.map(|cause| {
+                known(&self[Column::LossUnknown]).filter(|at| *at == cause as i64).count() as u64
+            }),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use hopscope_model::{FlowKey, Packet};
+use hopscope_model::{FlowKey, LossUnknown, Packet};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::column::writer::ColumnWriter;
@@ -19,7 +19,7 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 
-use super::block::{ABSENT, BLOCK_ROWS, Block, Summary, known};
+use super::block::{ABSENT, BLOCK_ROWS, Block, COLUMNS_BEFORE_FLOW, Summary, known};
 
 const FORMAT: &str = "1";
 const FORMAT_KEY: &str = "hopscope.format";
@@ -50,7 +50,10 @@ const SCHEMA: &str = "message packet {
     optional int64 vlan;
     optional int64 vni;
     optional int64 qp;
+    optional boolean retransmitted;
+    optional binary loss_unknown (STRING);
 }";
+const FLOW_COLUMNS: usize = 8;
 
 /// Where a row group's bytes end, and the CRC-32 of those since the last one's end.
 type Checksum = (u64, u32);
@@ -96,8 +99,10 @@ pub fn write<'a>(
     let (mut summaries, mut checksums) = (Vec::new(), Vec::<Checksum>::new());
     for (block, summary) in blocks {
         let mut group = file.next_row_group()?;
-        block.columns.iter().try_for_each(|values| write_numbers(&mut group, values))?;
+        let (before, behind) = block.columns.split_at(COLUMNS_BEFORE_FLOW);
+        before.iter().try_for_each(|values| write_numbers(&mut group, values))?;
         write_flow(&mut group, &block.flow, block.rows())?;
+        behind.iter().try_for_each(|values| write_numbers(&mut group, values))?;
         group.close()?;
         summaries.push(summary);
         file.flush()?;
@@ -133,6 +138,14 @@ fn write_numbers(group: &mut SerializedRowGroupWriter<'_, impl Write + Send>, va
         }
         ColumnWriter::BoolColumnWriter(writer) => {
             writer.write_batch(&known(values).map(|flag| flag == 1).collect::<Vec<_>>(), Some(&levels), None)
+        }
+        ColumnWriter::ByteArrayColumnWriter(writer) => {
+            let names = LossUnknown::ALL.map(|cause| ByteArray::from(cause.name()));
+            writer.write_batch(
+                &known(values).map(|at| names[at as usize].clone()).collect::<Vec<_>>(),
+                Some(&levels),
+                None,
+            )
         }
         _ => Err(mismatch()),
     }?;
@@ -228,7 +241,7 @@ impl Reader {
         }
     }
 
-    /// Reads the first `columns` and leaves the others empty.
+    /// Of the columns before the flow's, it reads the first `columns` and leaves the others empty.
     pub fn block(&self, group: usize, summary: &Summary, columns: usize) -> Result<Block> {
         if group >= self.parquet.num_row_groups() {
             return Err(mismatch());
@@ -236,13 +249,25 @@ impl Reader {
         self.verify(group)?;
         let (group, mut block, rows) =
             (self.parquet.get_row_group(group)?, Block::new(summary.flow), summary.rows as usize);
-        if group.num_columns() < columns || rows > BLOCK_ROWS {
+        if group.num_columns() < COLUMNS_BEFORE_FLOW || rows > BLOCK_ROWS {
             return Err(mismatch());
         }
-        for (at, values) in block.columns.iter_mut().enumerate().take(columns) {
-            *values = match group.get_column_reader(at)? {
-                ColumnReader::Int64ColumnReader(reader) => read_numbers(reader, rows),
-                ColumnReader::BoolColumnReader(reader) => read_numbers(reader, rows),
+        let cause =
+            |name: ByteArray| LossUnknown::ALL.into_iter().find(|it| it.name().as_bytes() == name.data());
+        for (at, values) in block
+            .columns
+            .iter_mut()
+            .enumerate()
+            .filter(|(at, _)| !(columns..COLUMNS_BEFORE_FLOW).contains(at))
+        {
+            let at = if at < COLUMNS_BEFORE_FLOW { at } else { at + FLOW_COLUMNS };
+            *values = match (at < group.num_columns()).then(|| group.get_column_reader(at)).transpose()? {
+                None => Ok(vec![ABSENT; rows]),
+                Some(ColumnReader::Int64ColumnReader(reader)) => read_numbers(reader, rows, i64::from),
+                Some(ColumnReader::BoolColumnReader(reader)) => read_numbers(reader, rows, i64::from),
+                Some(ColumnReader::ByteArrayColumnReader(reader)) => {
+                    read_numbers(reader, rows, |name| cause(name).map_or(ABSENT, |cause| cause as i64))
+                }
                 _ => Err(mismatch()),
             }?;
         }
@@ -250,10 +275,14 @@ impl Reader {
     }
 }
 
-fn read_numbers<T: DataType<T: Into<i64>>>(mut reader: ColumnReaderImpl<T>, rows: usize) -> Result<Vec<i64>> {
+fn read_numbers<T: DataType>(
+    mut reader: ColumnReaderImpl<T>,
+    rows: usize,
+    number: impl Fn(T::T) -> i64,
+) -> Result<Vec<i64>> {
     let (mut levels, mut values) = (Vec::new(), Vec::new());
     let (read, ..) = reader.read_records(rows, Some(&mut levels), None, &mut values)?;
-    let mut values = values.into_iter().map(Into::into);
+    let mut values = values.into_iter().map(number);
     match read == rows {
         true if values.len() == rows => Ok(values.collect()),
         true => Ok(levels

@@ -2,8 +2,10 @@
 
 mod analysis;
 mod block;
+mod coverage;
 mod file;
 mod plot;
+mod queue_pairs;
 mod select;
 mod spool;
 mod store;

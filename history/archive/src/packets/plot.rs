@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hopscope_model::{Packet, Timestamp};
+use hopscope_model::{LossUnknown, Packet, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -25,7 +25,10 @@ pub struct Plot {
     pub step: u64,
     pub count: u64,
     pub lost: Option<i64>,
+    /// Why `lost` is null, or else why it may be too low.
+    pub loss_unknown: Option<LossUnknown>,
     pub reordered: Option<i64>,
+    pub retransmitted: Option<i64>,
     pub delay_is_relative: bool,
     /// A block's extremes then fill each column that it spans, and the histograms are estimates.
     pub is_summarised: bool,
@@ -129,12 +132,21 @@ impl PacketStore {
         let period = Selection { until: Some(until), ..selection.clone() };
         let single =
             (count <= MAX_SINGLE).then(|| self.packets(&period, MAX_SINGLE as usize, Cursor::default()));
+        let unknown = |cause: LossUnknown| {
+            let read =
+                source.values(Column::LossUnknown).filter(|(_, at)| *at == cause as i64).count() as u64;
+            source.summaries.iter().fold(read, |all, it| all.saturating_add(it.loss_unknown[cause as usize]))
+        };
         Ok(Plot {
             since,
             until,
             step,
             count,
-            lost: source.total(Column::Lost, |summary| summary.lost),
+            lost: source
+                .total(Column::Lost, |summary| summary.lost)
+                .filter(|_| unknown(LossUnknown::Sampled) <= count / 2),
+            loss_unknown: LossUnknown::ALL.into_iter().find(|cause| unknown(*cause) > 0),
+            retransmitted: source.total(Column::Retransmitted, |summary| summary.retransmitted),
             reordered: source.total(Column::Reordered, |summary| summary.reordered),
             delay_is_relative: summaries().any(|it| it.delay_is_relative),
             is_summarised,

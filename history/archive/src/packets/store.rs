@@ -1,7 +1,7 @@
 //! Takes packets in, and writes them out.
 //!
-//! A packet is in exactly one place: its flow's open block, the closed blocks, the blocks being written, or a file.
-//! The spool has a copy of the closed blocks, which only the next run reads.
+//! A packet is in exactly one place: among the RoCEv2 requests that wait to be judged, in its flow's open block, the
+//! closed blocks, the blocks being written, or a file. The spool has a copy of the closed blocks, which only the next run reads.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 
 use hopscope_model::ledger::ArchiveLedger;
 use hopscope_model::{FlowKey, Packet, Span, Timestamp};
-use hopscope_wire::detail::PacketStamps;
+use hopscope_wire::detail::{Numbering, PacketStamps};
+use hopscope_wire::roce::Psn;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::analysis::Analysis;
 use super::block::{BLOCK_ROWS, Block, Summary, joined};
 use super::file::{self, Reader};
+use super::queue_pairs::{HOLD, QueuePairs};
 use super::spool::Spool;
 use crate::file_index::{self, FileIndex, IndexedFile};
 use crate::{ArchiveError, WatchConfig};
@@ -45,6 +47,9 @@ pub struct FlowState {
 #[derive(Default)]
 pub struct State {
     pub flows: HashMap<FlowKey, FlowState>,
+    queue_pairs: QueuePairs,
+    /// When the last packets came.
+    added: Option<Instant>,
     /// The first of them may be being written.
     pub closed: Vec<Arc<Block>>,
     /// How many of `closed`, from the first on, are in the spool.
@@ -68,7 +73,43 @@ pub struct PacketStore {
     changed: Condvar,
 }
 
+impl FlowState {
+    fn new(flow: FlowKey) -> Self {
+        Self { analysis: Analysis::default(), open: Block::new(flow) }
+    }
+
+    fn push(&mut self, packet: &Packet, closed: &mut Vec<Arc<Block>>) {
+        self.open.push(packet);
+        if self.open.rows() == BLOCK_ROWS {
+            let next =
+                Block { flow: packet.flow, columns: std::array::from_fn(|_| Vec::with_capacity(BLOCK_ROWS)) };
+            closed.push(Arc::new(std::mem::replace(&mut self.open, next)));
+        }
+    }
+}
+
 impl State {
+    fn in_blocks(&self) -> u64 {
+        self.counts.packets_held - self.queue_pairs.held() as u64
+    }
+
+    /// Puts into blocks the RoCEv2 requests that have waited for long enough by `now`, and adds them to `released`.
+    fn release(&mut self, now: Timestamp, released: &mut Vec<Packet>) {
+        while let Some(packet) = self.queue_pairs.release(now) {
+            self.flows
+                .entry(packet.flow)
+                .or_insert_with(|| FlowState::new(packet.flow))
+                .push(&packet, &mut self.closed);
+            released.push(packet);
+        }
+    }
+
+    /// For when the blocks are being saved.
+    fn take_unsaved_since(&mut self) -> Option<Timestamp> {
+        let still = (self.queue_pairs.held() > 0).then(|| Timestamp::now() - HOLD);
+        std::mem::replace(&mut self.unsaved_since, still)
+    }
+
     fn processed(&self) -> u64 {
         self.counts.packets_received - self.counts.packets_held
     }
@@ -115,27 +156,27 @@ impl PacketStore {
                 state.counts.packets_untracked += run.len() as u64;
                 continue;
             }
-            let new = || FlowState { analysis: Analysis::default(), open: Block::new(flow) };
-            let entry = state.flows.entry(flow).or_insert_with(new);
+            state.release(run[0].1, &mut for_sink);
+            let entry = state.flows.entry(flow).or_insert_with(|| FlowState::new(flow));
             state.counts.packets_held += run.len() as u64;
             for (_, received, stamps) in run {
                 let packet = entry.analysis.next(flow, *received, stamps);
-                entry.open.push(&packet);
+                if let Some(Numbering::Psn { number, takes }) = stamps.numbering {
+                    state.queue_pairs.hold(packet, Psn::new(number), takes, stamps);
+                    continue;
+                }
+                entry.push(&packet, &mut state.closed);
                 if self.sink.is_some() {
                     for_sink.push(packet);
                 }
-                if entry.open.rows() == BLOCK_ROWS {
-                    let next =
-                        Block { flow, columns: std::array::from_fn(|_| Vec::with_capacity(BLOCK_ROWS)) };
-                    state.closed.push(Arc::new(std::mem::replace(&mut entry.open, next)));
-                }
             }
         }
+        state.added = Some(Instant::now());
         let is_first_unsaved = state.unsaved_since.is_none() && state.counts.packets_held > held_before;
         if is_first_unsaved {
             state.unsaved_since = Some(Timestamp::now());
         }
-        if is_first_unsaved || state.counts.packets_held >= FILE_ROWS {
+        if is_first_unsaved || state.in_blocks() >= FILE_ROWS {
             self.changed.notify_all();
         }
         drop(guard);
@@ -151,10 +192,17 @@ impl PacketStore {
                 file_index::remove(outdated);
             });
             let is_urgent = state.is_stopping || state.processed() < state.flush_to;
-            let is_due = state.counts.packets_held >= FILE_ROWS || last_file.elapsed() >= FILE_PERIOD;
+            let is_idle = state.added.is_some_and(|added| added.elapsed() >= HOLD.into());
+            if state.queue_pairs.held() > 0 && (is_urgent || is_idle) {
+                let mut released = Vec::new();
+                state.release(Timestamp::NEVER, &mut released);
+                MutexGuard::unlocked(&mut state, || self.sink.iter().for_each(|sink| sink.send(&released)));
+                continue;
+            }
+            let is_due = state.in_blocks() >= FILE_ROWS || last_file.elapsed() >= FILE_PERIOD;
             if state.unsaved_since != unsaved_since {
                 continue;
-            } else if state.counts.packets_held > 0 && (is_urgent || is_due) {
+            } else if state.in_blocks() > 0 && (is_urgent || is_due) {
                 (last_file, last_save) = (Instant::now(), Instant::now());
                 self.write_file(&mut state, &mut spool);
             } else if state.is_stopping {
@@ -176,7 +224,7 @@ impl PacketStore {
     /// A failure loses nothing yet: the packets are still held, and are tried again.
     fn write_part(state: &mut MutexGuard<'_, State>, spool: &mut Spool) {
         state.close_all();
-        let (blocks, since) = (state.closed[state.spooled..].to_vec(), state.unsaved_since.take());
+        let (blocks, since) = (state.closed[state.spooled..].to_vec(), state.take_unsaved_since());
         match MutexGuard::unlocked(state, || spool.save(&blocks)) {
             Ok(()) => state.spooled += blocks.len(),
             Err(error) => {
@@ -188,7 +236,8 @@ impl PacketStore {
 
     fn write_file(&self, state: &mut MutexGuard<'_, State>, spool: &mut Spool) {
         state.close_all();
-        (state.spooled, state.unsaved_since) = (0, None);
+        state.spooled = 0;
+        state.take_unsaved_since();
         let blocks = state.closed.clone();
         let written = MutexGuard::unlocked(state, || {
             let (path, blocks) =
