@@ -15,6 +15,7 @@ pub mod probe;
 mod quiet_ports;
 mod recorder;
 mod reporter;
+mod roce;
 mod senders;
 mod sightings;
 mod socket_options;

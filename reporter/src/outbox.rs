@@ -1,7 +1,7 @@
 //! Numbers records, picks their collector and packs them as DTA reports.
 
 use hopscope_detect::SetNews;
-use hopscope_model::{FlowKey, Timestamp};
+use hopscope_model::{Counts, FlowKey, LinkKey, Timestamp};
 use hopscope_wire::PacketBatch;
 use hopscope_wire::dta::{Aggregation, Flags, Header, Origin, Postcard, Primitive, Spread, Target};
 use hopscope_wire::memory::SizeClass;
@@ -187,6 +187,16 @@ impl Outbox {
                 self.push_append(collector, FLOW_LIST, &record, false);
             }
         });
+    }
+
+    pub fn append_counts(&mut self, time: Timestamp, refresh: bool, counts: &Counts) {
+        let numbers = &Vec::from_iter(counts.numbers().into_iter().map(u64::to_be_bytes));
+        let Some(&flow) = counts.flow() else {
+            let queue = counts.link().unwrap_or(LinkKey::new(u32::MAX, None)).queue(0);
+            return self.append(time, refresh, Content::PortCounts { queue, numbers });
+        };
+        let record = self.record(time, refresh, Content::FlowCounts { flow, numbers });
+        self.push_append(self.owner(&record.content), FLOW_LIST, &record, false);
     }
 
     /// A postcard is a Key-Write of one hop, and is counted as one.

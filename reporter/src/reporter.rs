@@ -9,6 +9,7 @@ use hopscope_model::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Times
 use hopscope_sketches::TrafficConfig;
 use hopscope_wire::dta::{Flags, Origin, Spread};
 use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, TimeUnit, UsualHops, UsualReport};
+use hopscope_wire::pfc::Pause;
 use hopscope_wire::record::Content;
 use hopscope_wire::{PacketBatch, RefusalCounts};
 
@@ -18,6 +19,7 @@ use crate::flows::Flows;
 use crate::outbox::Outbox;
 use crate::ports::Ports;
 use crate::postcards::Postcards;
+use crate::roce::RoceCounter;
 use crate::senders::{SenderFormat, Senders};
 use crate::sightings::Sightings;
 use crate::statistics::{Around, Statistics};
@@ -49,6 +51,7 @@ pub struct Reporter {
     flows: Flows,
     ports: Ports,
     postcards: Postcards,
+    roce: RoceCounter,
     outbox: Outbox,
     meter: Option<Box<Meter>>,
     statistics: Option<Box<Statistics>>,
@@ -73,6 +76,7 @@ impl Reporter {
             flows: Flows::new(config),
             ports: Ports::default(),
             postcards: Postcards::new(config),
+            roce: RoceCounter::new(config.max_flows),
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
             meter: None,
             statistics: None,
@@ -122,6 +126,16 @@ impl Reporter {
         }
     }
 
+    /// Takes a pause frame that came with no report around it.
+    pub fn receive_pause(&mut self, time: Timestamp, pause: &Pause) {
+        self.roce.take_pause(time, pause, &self.rules, &mut self.outbox);
+    }
+
+    /// Ends the periods in which RoCEv2's signs of trouble are being counted, for when no more reports will come.
+    pub fn end_periods(&mut self) {
+        self.roce.finish(&self.rules, &mut self.outbox);
+    }
+
     /// Sends what has been counted of this epoch, and counts no more.
     pub fn finish_counting(&mut self) {
         if let Some(meter) = &mut self.meter {
@@ -150,7 +164,7 @@ impl Reporter {
     #[inline(always)]
     fn receive_if_usual(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
         if let Some(report) = UsualReport::parse(datagram)
-            && self.take_if_plain(time, sender, datagram, report)
+            && self.take_if_plain::<false>(time, sender, datagram, report)
         {
             return;
         }
@@ -161,7 +175,7 @@ impl Reporter {
     #[inline(never)]
     fn receive_unusual(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
         if !UsualReport::parse_roce(datagram)
-            .is_some_and(|report| self.take_if_plain(time, sender, datagram, report))
+            .is_some_and(|report| self.take_if_plain::<true>(time, sender, datagram, report))
         {
             self.receive_any(CapturedReport { frame: 0, time, sender, payload: datagram, link: None })
         }
@@ -169,7 +183,7 @@ impl Reporter {
 
     /// Returns `false`, having done nothing, if the sender's reports cannot take the fast path.
     #[inline(always)]
-    fn take_if_plain(
+    fn take_if_plain<const IS_ROCE: bool>(
         &mut self,
         time: Timestamp,
         sender: IpAddr,
@@ -184,6 +198,9 @@ impl Reporter {
         account.received += 1;
         account.last_seen = time;
         self.senders.note_sequence(index, report.source);
+        if IS_ROCE {
+            self.roce.take_usual(time, &report, &self.rules, &mut self.outbox);
+        }
         self.take_usual_path(time, format, (report.flow, report.packet_len), report.hops, false, |formats| {
             formats.get(format.index as usize).order_of_datagram(sender, datagram)
         });
@@ -267,6 +284,11 @@ impl Reporter {
             account.last_seen = time;
             match report {
                 Ok(report) => {
+                    if report.flow.is_roce() {
+                        self.roce.take_report(time, &report, format, &self.rules, &mut self.outbox);
+                    } else if let Some(pause) = &report.pause {
+                        self.receive_pause(time, pause);
+                    }
                     match report.usual_hops().filter(|_| sender_format.is_plain && report.has_whole_path()) {
                         Some(hops) => self.take_usual_path(
                             time,
@@ -489,6 +511,7 @@ impl Reporter {
             statistics.schedule.tick(now, &mut self.outbox);
         }
         self.postcards.forget_silent(now, elapsed);
+        self.roce.tick(now, &self.rules, &mut self.outbox);
         if earlier.since(now) >= CLOCK_STEP {
             self.flows.turn_back_to(now);
             self.ports.turn_back_to(now);
@@ -565,6 +588,7 @@ impl Reporter {
             stacks_unread: self.stacks_unread.tally(),
             flows_untracked: self.flows.untracked + self.postcards.untracked,
             postcards: self.outbox.postcards,
+            roce_uncounted: self.roce.uncounted(),
             ports_untracked: self.ports.untracked,
             paths_unlisted: self.flows.spray.unlisted,
             refreshes_deferred: self.flows.refreshes_deferred,

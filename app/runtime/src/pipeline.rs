@@ -208,6 +208,7 @@ impl Pipeline {
         self.reporter.flush_statistics();
         self.settle();
         self.reporter.catch_up();
+        self.reporter.end_periods();
         self.tick_reporter();
         self.translator.write_paths(self.now, Timestamp::NEVER);
         self.settle();

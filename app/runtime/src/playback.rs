@@ -12,6 +12,7 @@ use anyhow::Result;
 use hopscope_model::Timestamp;
 use hopscope_reporter::capture::{Capture, CapturedReport, Frame};
 use hopscope_wire::int::TimeUnit;
+use hopscope_wire::pfc::Pause;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::clocks::{Clocks, log_time_units};
@@ -73,6 +74,7 @@ impl Playback {
     }
 
     /// The same, visiting every frame with the telemetry that it holds.
+    #[inline]
     pub fn read_frames(
         &mut self,
         mut visit: impl FnMut(&Frame<'_>, Option<CapturedReport<'_>>),
@@ -99,9 +101,17 @@ impl Playback {
         let mut clocks = SenderClocks::new();
         self.examine_clocks(&mut clocks);
         let mut lookahead = Lookahead::new(pipeline, !self.can_be_read_twice());
-        while self.read_more(|report| {
-            lookahead.feed(pipeline, CapturedReport { time: retime(report.time), ..report })
-        })? {
+        while self.read_frames(
+            #[inline(always)]
+            |frame, report| match report {
+                Some(report) => {
+                    lookahead.feed(pipeline, CapturedReport { time: retime(report.time), ..report })
+                }
+                None => {
+                    frame.pause().iter().for_each(|pause| feed_pause(pipeline, retime(frame.time), pause))
+                }
+            },
+        )? {
             log_time_units(&mut pipeline.reporter.time_units);
             between(pipeline)?;
             self.examine_clocks(&mut clocks);
@@ -177,6 +187,15 @@ impl Playback {
             }
         }
     }
+}
+
+#[cold]
+fn feed_pause(pipeline: &mut Pipeline, time: Timestamp, pause: &Pause) {
+    // The clock must not pass reports that are held back.
+    if !pipeline.reporter.has_declined {
+        pipeline.advance(time);
+    }
+    pipeline.reporter.receive_pause(time, pause);
 }
 
 /// Numbers read in the wrong unit or from the wrong place look as good as right ones.

@@ -10,7 +10,7 @@ pub mod statistics;
 use hopscope_detect::EventSink;
 use hopscope_detect::Rules;
 use hopscope_model::ledger::CollectorLedger;
-use hopscope_model::{Body, ClockStep, Reason, Span, Timestamp, drop_reasons};
+use hopscope_model::{Body, ClockStep, Counts, FlowKey, Reason, Span, Timestamp, drop_reasons};
 use hopscope_wire::RefusalCounts;
 use hopscope_wire::record::{Content, Record};
 
@@ -132,6 +132,8 @@ impl Detector {
             Content::CulpritBytes { queue, line } => self.ports.note_culprit_bytes(&record, queue, line),
             Content::Packet { flow, stamps } => self.packets.push(flow, record.time, stamps),
             Content::Statistics { rows } => self.statistics.add_rows(record.time, rows),
+            Content::FlowCounts { flow, numbers } => emit_counts(&record, Some(flow), numbers, emitter),
+            Content::PortCounts { numbers, .. } => emit_counts(&record, None, numbers, emitter),
             Content::Drop { flow, queue, code } => {
                 self.statistics.count_drop(record.time, self.flows.path_of(&flow));
                 let (link, queue_id, name) = (queue.link(), queue.queue_id(), drop_reasons::name(code));
@@ -176,6 +178,23 @@ impl Detector {
             ..counts.clone()
         }
     }
+}
+
+/// The reporter has chosen the periods, and those of several reporters add up, so there is nothing to keep.
+fn emit_counts(
+    record: &Record<'_>,
+    flow: Option<FlowKey>,
+    numbers: &[[u8; 8]],
+    emitter: &mut Emitter,
+) -> Result<Outcome, Refused> {
+    let numbers = Vec::from_iter(numbers.iter().copied().map(u64::from_be_bytes));
+    let counts = Counts::from_numbers(flow, &numbers).ok_or(Refused::NotARecord)?;
+    emitter.emit(
+        record.time,
+        if record.refresh { Reason::Refresh } else { Reason::New },
+        Body::Counts(counts.into()),
+    );
+    Ok(Outcome::Applied)
 }
 
 /// The record that a key was last updated from.

@@ -3,6 +3,7 @@
 mod blame;
 mod cancel;
 mod clock;
+mod counts;
 pub mod drop_reasons;
 mod event;
 mod filter;
@@ -27,6 +28,7 @@ pub use blame::{
 };
 pub use cancel::{Cancellation, is_cancelled};
 pub use clock::{ClockStep, ClockWatch};
+pub use counts::{Counted, Counts, Direction, FlowCounts, MAX_MARKING_QUEUES, Mac, Marks, PausePort};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, parse_number};
 pub use flow::{FlowKey, FlowSummary, MAX_QP, ROCE_PORT};

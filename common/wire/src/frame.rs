@@ -12,7 +12,7 @@ pub(crate) const SCTP: u8 = 132;
 
 pub(crate) const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
-const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
+pub(crate) const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 const MPLS: [u16; 2] = [0x8847, 0x8848];
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;

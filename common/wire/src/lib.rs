@@ -13,6 +13,7 @@ pub mod int;
 pub mod memory;
 pub mod orders;
 pub mod pcap;
+pub mod pfc;
 pub mod record;
 mod refusal;
 pub mod roce;

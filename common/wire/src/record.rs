@@ -44,6 +44,7 @@ const SET_LATENCY: u8 = 11;
 const SET_PART: u8 = 12;
 const DEAD_LINK: u8 = 13;
 const STATISTICS: u8 = 40;
+const COUNTS: u8 = 20;
 /// What a spread flow's record has before its hops.
 const SPREAD_LEN: usize = 12;
 
@@ -133,6 +134,16 @@ pub enum Content<'a> {
     /// Encoded rows of the interval that holds the record's time.
     Statistics {
         rows: &'a [u8],
+    },
+    /// A period's [`hopscope_model::Counts::numbers`], big-endian.
+    FlowCounts {
+        flow: FlowKey,
+        numbers: &'a [[u8; 8]],
+    },
+    /// The same of a queue or port.
+    PortCounts {
+        queue: QueueKey,
+        numbers: &'a [[u8; 8]],
     },
 }
 
@@ -229,13 +240,15 @@ impl Content<'_> {
             | Self::Expired { flow, .. }
             | Self::Spread { flow, .. }
             | Self::SetLatency { flow, .. }
-            | Self::Drop { flow, .. } => {
+            | Self::Drop { flow, .. }
+            | Self::FlowCounts { flow, .. } => {
                 return encode_flow_key(flow, buffer);
             }
             // One collector must see all of a queue pair's numbers.
             Self::Packet { flow, .. } => return encode_flow_key(&flow.queue_pair(), buffer),
             Self::Queue { queue, .. }
             | Self::QueueSilent { queue, .. }
+            | Self::PortCounts { queue, .. }
             | Self::CulpritBytes { queue, .. } => queue.link(),
             Self::Statistics { .. } => return TRAFFIC_KEY,
             Self::Link { link, .. } | Self::DeadLink { link, .. } => *link,
@@ -317,6 +330,13 @@ impl<'a> Record<'a> {
             Content::Statistics { rows } => {
                 Shape { hop_count: rows.len() as u8, ..shape(STATISTICS, 0, PORT_KEY_LEN, rows.len()) }
             }
+            Content::FlowCounts { flow, numbers } => Shape {
+                hop_count: numbers.len() as u8,
+                ..shape(COUNTS, 0, flow_key_len(flow), 8 * numbers.len())
+            },
+            Content::PortCounts { numbers, .. } => {
+                Shape { hop_count: numbers.len() as u8, ..shape(COUNTS, 0, PORT_KEY_LEN, 8 * numbers.len()) }
+            }
         }
     }
 
@@ -331,9 +351,11 @@ impl<'a> Record<'a> {
             | Content::Spread { flow, .. }
             | Content::SetLatency { flow, .. }
             | Content::Drop { flow, .. }
+            | Content::FlowCounts { flow, .. }
             | Content::Packet { flow, .. } => put_flow_key(writer, flow),
             Content::Queue { queue, .. }
             | Content::QueueSilent { queue, .. }
+            | Content::PortCounts { queue, .. }
             | Content::CulpritBytes { queue, .. } => put_port_key(writer, *queue),
             Content::Link { link, .. } | Content::DeadLink { link, .. } => {
                 put_port_key(writer, link.queue(0))
@@ -393,6 +415,9 @@ impl<'a> Record<'a> {
             Content::Packet { stamps, .. } => stamps.emit(writer),
             Content::Statistics { rows } => {
                 writer.column::<1>(rows.len()).as_flattened_mut().copy_from_slice(rows)
+            }
+            Content::FlowCounts { numbers, .. } | Content::PortCounts { numbers, .. } => {
+                writer.column(numbers.len()).copy_from_slice(numbers)
             }
             Content::QueueSilent { peak: value, .. } | Content::Link { utilization: value, .. } => {
                 writer.put(value.to_be_bytes())
@@ -489,6 +514,10 @@ impl<'a> Record<'a> {
             STATISTICS if body[0] == KEY_NONE => {
                 Content::Statistics { rows: payload.get(..hop_count.into())? }
             }
+            COUNTS => match (flow, payload.as_chunks().0.get(..hop_count.into())?) {
+                (Some(flow), numbers) => Content::FlowCounts { flow, numbers },
+                (None, numbers) => Content::PortCounts { queue: parse_port_key(body)?, numbers },
+            },
             _ => return None,
         };
         Some(Self {
@@ -613,6 +642,8 @@ mod tests {
                 },
             },
             Content::QueueSilent { queue, peak: 6 },
+            Content::FlowCounts { flow: ipv6, numbers: &[[7; 8]; 18] },
+            Content::PortCounts { queue, numbers: &[[7; 8]; 6] },
             culprit(Counted::Flow(ipv6)),
             culprit(Counted::Group(Group::new(Grouping::Destination, ipv4().dst_ip()))),
             culprit(Counted::Group(Group::new(Grouping::SourcePrefix, ipv6.src_ip()))),

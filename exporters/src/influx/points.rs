@@ -7,7 +7,8 @@ use std::fmt::{self, Display};
 
 use hopscope_journal::Entry;
 use hopscope_model::{
-    Basis, Blame, Body, Culprit, CulpritGroup, EventType, FlowKey, Path, PathHop, Reading, Reason, hole_at,
+    Basis, Blame, Body, Counted, Counts, Culprit, CulpritGroup, EventType, FlowKey, Path, PathHop, Reading,
+    Reason, hole_at,
 };
 
 use super::line::Lines;
@@ -81,6 +82,7 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
             lines.integer("suspects", dead.suspects.len() as u64).integer("flow_count", dead.flow_count);
             lines.string("flows", joined(&dead.flows, ", ", |flow, f| flow.fmt(f)));
         }
+        Body::Counts(counts) => write_counts(lines, counts),
         Body::FlowLatency { flow: _, reading: _ }
         | Body::QueueCongestion { queue: _, reading: _ }
         | Body::LinkUtilization { link: _, reading: _ } => {}
@@ -121,6 +123,29 @@ fn write_episode(lines: &mut Lines, peak: u32, duration: u64, flows: &[FlowKey],
     if let Some(evidence) = evidence {
         let basis = if evidence.basis == Basis::Standing { "standing" } else { "filling" };
         lines.string("basis", basis).integer("reports", evidence.reports);
+    }
+}
+
+fn write_counts(lines: &mut Lines, Counts { duration, of }: &Counts) {
+    lines.integer("duration_ns", duration.0);
+    match of {
+        Counted::Flow { flow: _, counts, marks } => {
+            counts.named().into_iter().for_each(|(name, count)| _ = lines.integer(name, count));
+            if let Some(most) = marks.first() {
+                lines
+                    .integer("marking_node_id", most.node_id)
+                    .integer_if_known("marking_egress_port", most.egress_port);
+                lines
+                    .integer_if_known("marking_queue_id", most.queue_id)
+                    .integer("marked_there", most.ecn_marked);
+            }
+        }
+        Counted::Marks(marks) => _ = lines.integer("ecn_marked", marks.ecn_marked),
+        &Counted::Pauses { port, priority, pauses, quanta } => {
+            lines.string("direction", port.direction().name()).integer("priority", priority);
+            lines.integer("pauses", pauses).integer("pause_quanta", quanta);
+            port.mac().into_iter().for_each(|mac| _ = lines.string("mac", mac));
+        }
     }
 }
 

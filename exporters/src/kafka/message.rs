@@ -22,11 +22,13 @@ impl Message {
     pub fn of_event(event: &Event) -> Self {
         let [flows, queues, links, congestion, drops] = EVENT_TOPICS;
         let topic = match event.body.event_type() {
-            EventType::FlowPath | EventType::FlowLatency | EventType::HopLatency | EventType::PathSet => {
-                flows
-            }
-            EventType::QueueOccupancy | EventType::QueueCongestion => queues,
-            EventType::LinkUtilization | EventType::DeadLink => links,
+            EventType::FlowPath
+            | EventType::FlowLatency
+            | EventType::HopLatency
+            | EventType::PathSet
+            | EventType::Roce => flows,
+            EventType::QueueOccupancy | EventType::QueueCongestion | EventType::EcnMarks => queues,
+            EventType::LinkUtilization | EventType::DeadLink | EventType::PfcPause => links,
             EventType::Congestion => congestion,
             EventType::Drop => drops,
         };

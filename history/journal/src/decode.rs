@@ -4,9 +4,9 @@ use std::num::NonZeroU64;
 use std::sync::{Arc, LazyLock};
 
 use hopscope_model::{
-    Basis, Blame, Body, CongestionSoFar, Culprit, CulpritGroup, Culprits, DeadLink, Edge, Event, EventId,
-    EventType, Evidence, FlowCount, FlowKey, FlowSets, Group, GroupCount, Grouping, LinkKey, Member, Path,
-    PathHop, PathSet, QueueKey, Reading, Reason, SetId, Share, Span, Timestamp,
+    Basis, Blame, Body, CongestionSoFar, Counts, Culprit, CulpritGroup, Culprits, DeadLink, Edge, Event,
+    EventId, EventType, Evidence, FlowCount, FlowKey, FlowSets, Group, GroupCount, Grouping, LinkKey, Member,
+    Path, PathHop, PathSet, QueueKey, Reading, Reason, SetId, Share, Span, Timestamp,
 };
 
 use crate::row::{
@@ -99,6 +99,14 @@ impl Decoder<'_> {
                 let (queue, CongestionSoFar { peak, duration, flows, blame }) =
                     (self.queue()?, self.episode()?);
                 Body::Congestion { queue, peak, duration: Span(duration), flows, blame }
+            }
+            EventType::Roce | EventType::EcnMarks | EventType::PfcPause => {
+                let flow = if event_type == EventType::Roce { Some(self.own_flow(same_flow)?) } else { None };
+                let numbers: Vec<_> =
+                    (0..self.number::<usize>()?).map(|_| self.number()).collect::<Option<_>>()?;
+                Body::Counts(
+                    Counts::from_numbers(flow, &numbers).filter(|it| it.event_type() == event_type)?.into(),
+                )
             }
             EventType::Drop => Body::Drop {
                 flow: self.own_flow(same_flow)?,

@@ -110,6 +110,11 @@ impl RowEncoder {
                 self.number(name.len() as u64);
                 self.row.data.extend_from_slice(name.as_bytes());
             }
+            Body::Counts(counts) => {
+                let numbers = counts.numbers();
+                self.number(numbers.len() as u64);
+                numbers.into_iter().for_each(|number| self.number(number));
+            }
             Body::PathSet(set) => {
                 self.bytes(set.id.0.get().to_le_bytes());
                 self.number(set.unlisted);

@@ -82,6 +82,9 @@ pub fn kind(event_type: EventType, reason: Reason) -> u8 {
         EventType::Drop => 7,
         EventType::PathSet => return REASON_FOLLOWS,
         EventType::DeadLink => return 1 << 3 | REASON_FOLLOWS,
+        EventType::Roce => return 5 << 3 | REASON_FOLLOWS,
+        EventType::EcnMarks => return 6 << 3 | REASON_FOLLOWS,
+        EventType::PfcPause => return 7 << 3 | REASON_FOLLOWS,
     };
     event_type << 3 | reason_code(reason)
 }

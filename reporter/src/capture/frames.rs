@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hopscope_model::{FlowKey, Timestamp, prefetch};
 use hopscope_wire::frame::{IpPacket, Link, UDP_LEN, UdpDatagram};
+use hopscope_wire::pfc::Pause;
 use hopscope_wire::roce::Bth;
 
 use super::format::{Fault, Format};
@@ -35,6 +36,10 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub fn udp(&self) -> Option<UdpDatagram<'a>> {
         UdpDatagram::parse(self.link?, self.bytes)
+    }
+
+    pub fn pause(&self) -> Option<Pause> {
+        Pause::parse(self.link?, self.bytes)
     }
 
     /// The flow and the length of its IP packet.

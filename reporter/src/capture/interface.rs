@@ -19,7 +19,7 @@ use crate::socket_options;
 const SNAP_LEN: usize = 16 << 10;
 const SOCKET_BUFFER_LEN: usize = 32 << 20;
 const FRAMES_PER_CALL: usize = 64;
-/// Room to put back the VLAN tag that the kernel takes out. It overwrites part of a MAC address.
+/// Room to put back the VLAN tag that the kernel takes out.
 const HEADROOM: usize = 4;
 
 pub struct Interface {
@@ -90,6 +90,7 @@ impl Interface {
             }
             let (kind, start) = match link.hatype() {
                 libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => {
+                    self.buffer.copy_within(HEADROOM..HEADROOM + ETHERNET_LEN - 2, 0);
                     self.buffer[ETHERNET_LEN - 2..][..HEADROOM]
                         .copy_from_slice([[0x81, 0], vlan.to_be_bytes()].as_flattened());
                     (Link::Ethernet, 0)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use hopscope_model::ledger::Tally;
-use hopscope_model::{Event, EventType};
+use hopscope_model::{Body, Event, EventType};
 
 /// Past this many events without a twin, those waiting are counted as differing.
 const MAX_WAITING: usize = 1 << 22;
@@ -21,7 +21,8 @@ pub struct Agreement {
 impl Agreement {
     pub fn note(&mut self, from_xdp: &[Event], from_pipeline: &[Event]) {
         for (events, step) in [(from_xdp, 1), (from_pipeline, -1)] {
-            for event in events {
+            // The XDP collector does not count marks, NAKs or pauses.
+            for event in events.iter().filter(|event| !matches!(event.body, Body::Counts(_))) {
                 match self.waiting.entry(event.id.digest) {
                     Entry::Occupied(twin) if twin.get().1 == -step => drop(twin.remove()),
                     entry => entry.or_insert((event.body.event_type(), 0)).1 += step,

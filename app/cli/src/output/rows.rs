@@ -141,7 +141,11 @@ pub(super) fn place(event: &Value) -> String {
 }
 
 fn subject(event: &Value) -> String {
-    if event["flow"].is_null() { place(event) } else { flow(&event["flow"]) }
+    match (&event["flow"], &event["mac"]) {
+        (Value::Null, Value::Null) => place(event),
+        (Value::Null, mac) => text(mac),
+        (fields, _) => flow(fields),
+    }
 }
 
 fn detail(event: &Value) -> String {
@@ -169,6 +173,29 @@ fn detail(event: &Value) -> String {
             )
         }
         "drop" => format!("{} at {}", text(&event["drop_reason"]), place(event)),
+        "roce" | "ecn_marks" | "pfc_pause" => counts(event),
         _ => reading(text),
     }
+}
+
+fn counts(event: &Value) -> String {
+    let words = [
+        ("packets", "packets"),
+        ("ecn_marked", "marked"),
+        ("retransmissions", "sent again"),
+        ("naks", "NAKs"),
+        ("cnps", "CNPs"),
+        ("unmatched_naks", "NAKs for the other direction"),
+        ("unmatched_cnps", "CNPs for the other direction"),
+    ];
+    let known = words.into_iter().filter(|(key, _)| !event[key].is_null());
+    let mut parts = Vec::from_iter(known.map(|(key, word)| format!("{} {word}", text(&event[key]))));
+    parts.extend(
+        list(&event["marks"]).iter().map(|it| format!("{} by {}", text(&it["ecn_marked"]), place(it))),
+    );
+    let [pauses, direction, priority] = ["pauses", "direction", "priority"].map(|key| text(&event[key]));
+    parts.extend(
+        event["pauses"].is_number().then(|| format!("{pauses} pauses {direction} for priority {priority}")),
+    );
+    format!("in {}: {}", latency(&event["duration"]), parts.join(", "))
 }

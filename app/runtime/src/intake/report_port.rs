@@ -10,6 +10,7 @@ use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::{CapturedReport, Classifier, Frame, Interface};
 use hopscope_wire::frame::IpPacket;
 use hopscope_wire::int::ReportError;
+use hopscope_wire::pfc::Pause;
 use hopscope_wire::{Refusal, Train};
 use ipnet::IpNet;
 
@@ -53,6 +54,8 @@ pub struct ReportPort {
     frames_skipped: u64,
     /// The interface's packets without telemetry, with their lengths, if traffic is counted.
     plain: Option<Vec<(Timestamp, FlowKey, u32)>>,
+    /// The interface's pause frames.
+    pauses: Vec<(Timestamp, Pause)>,
     audit: Interval,
     explained: HashSet<&'static str>,
 }
@@ -74,7 +77,18 @@ impl ReportPort {
         let plain = (config.traffic.enabled == Some(true)).then(Vec::new);
         let allowlist = Allowlist { allowed: config.reporter.allowed_senders.clone(), refused: 0 };
         let (clock, explained) = Default::default();
-        Ok(Self { receivers, address, allowlist, clock, mirror, frames_skipped: 0, plain, audit, explained })
+        Ok(Self {
+            receivers,
+            address,
+            allowlist,
+            clock,
+            mirror,
+            frames_skipped: 0,
+            plain,
+            pauses: Vec::new(),
+            audit,
+            explained,
+        })
     }
 
     /// Visits some of what is waiting, and returns whether anything was.
@@ -101,6 +115,7 @@ impl ReportPort {
                 Some(report) => visit(CapturedReport { time: self.clock.vet(report.time), ..report }),
                 None => {
                     self.frames_skipped += 1;
+                    self.pauses.extend(frame.pause().map(|pause| (self.clock.vet(frame.time), pause)));
                     self.plain.iter_mut().for_each(|plain| {
                         plain.extend(frame.ip_packet().map(|(flow, bytes)| (frame.time, flow, bytes)))
                     });
@@ -122,6 +137,7 @@ impl ReportPort {
 
     /// Hands over what the last [`Self::receive`] found besides telemetry, and returns when the last of it came.
     pub fn count_plain(&mut self, reporter: &mut Reporter) -> Option<Timestamp> {
+        self.pauses.drain(..).for_each(|(time, pause)| reporter.receive_pause(time, &pause));
         self.plain.as_mut()?.drain(..).fold(None, |_, (time, flow, bytes)| {
             reporter.receive_plain(&flow, bytes);
             Some(time)

@@ -119,6 +119,7 @@ pub fn reporter(config: &Config, reloader: Reloader) -> Result<Ledger> {
         })?;
         reports.count_plain(reporter);
         if stop.is_set() && !has_received {
+            reporter.end_periods();
             reporter.finish_counting();
             reporter.flush_statistics();
         }

@@ -176,6 +176,11 @@ pub fn digest(time: Timestamp, reason: Reason, body: &Body) -> u64 {
             digest.number(8, *code);
             digest.text(name.as_bytes());
         }
+        Body::Counts(counts) => {
+            digest.word(16);
+            counts.flow().into_iter().for_each(|flow| digest.flow(flow));
+            counts.numbers().into_iter().for_each(|number| digest.word(number));
+        }
         Body::PathSet(set) => {
             digest.word(8);
             digest.word(set.id.0.get());

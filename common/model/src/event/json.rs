@@ -11,9 +11,9 @@ use serde_json::json;
 use crate::path_column::{PathColumn, path_of};
 use crate::path_set::MemberJson;
 use crate::{
-    Blame, Body, CongestionSoFar, CulpritGroup, Culprits, DeadLink, Edge, Event, EventId, EventType,
-    Evidence, FlowKey, FlowSets, LinkKey, PathHop, PathSet, QueueKey, Reading, Reason, SCHEMA_VERSION, SetId,
-    Span, Timestamp, hole_at,
+    Blame, Body, CongestionSoFar, Counted, Counts, CulpritGroup, Culprits, DeadLink, Direction, Edge, Event,
+    EventId, EventType, Evidence, FlowCounts, FlowKey, FlowSets, LinkKey, Mac, Marks, PathHop, PathSet,
+    PausePort, QueueKey, Reading, Reason, SCHEMA_VERSION, SetId, Span, Timestamp, hole_at,
 };
 
 /// An event is the same on standard output, in Kafka and over HTTP. What a switch did not report is absent.
@@ -95,7 +95,7 @@ pub(super) struct EventJson<'a> {
     /// The highest occupancy seen in the congestion, in the units of `value`.
     #[serde(skip_serializing_if = "Option::is_none")]
     peak: Option<u32>,
-    /// Nanoseconds since the congestion began.
+    /// Nanoseconds since the congestion began, or the length of the period that was counted, which ends at `time`.
     #[serde(skip_serializing_if = "Option::is_none")]
     duration: Option<u64>,
     /// The first flows seen in the congestion, or some of those that shared the dead link.
@@ -126,6 +126,48 @@ pub(super) struct EventJson<'a> {
     /// The value exported before this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     previous: Option<u64>,
+    /// The flow's packets that were reported in the period.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    packets: Option<u64>,
+    /// How many reported packets had ECN's mark of congestion. This and the next six are absent if none was seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ecn_marked: Option<u64>,
+    /// The requests that the flow's sender sent again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retransmissions: Option<u64>,
+    /// The NAKs that answered the flow's packets, "receiver not ready" among them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    naks: Option<u64>,
+    /// Those of the NAKs that said that a packet was missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sequence_naks: Option<u64>,
+    /// The congestion notifications that told the flow's sender to slow down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cnps: Option<u64>,
+    /// The NAKs that this flow carried, for data of the other direction whose queue pair is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unmatched_naks: Option<u64>,
+    /// The congestion notifications that this flow carried, likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unmatched_cnps: Option<u64>,
+    /// The queues that are known to have marked the flow, at most four, the one with the most marks first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    marks: Option<Cow<'a, [Marks]>>,
+    /// `received` if the port had to stop, and `sent` if it stopped its neighbour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    direction: Option<Direction>,
+    /// The address that sent the pause frames, where no report names their port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mac: Option<Mac>,
+    /// The priority that was paused, from 0 to 7.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<u8>,
+    /// The pause frames, without those that end a pause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pauses: Option<u64>,
+    /// The sum of the pauses that they asked for, in units of 512 bit times. A later frame cuts a pause short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pause_quanta: Option<u64>,
 }
 
 /// The schema's rule for one type: the fields that it always has, and the reasons that it can have.
@@ -141,6 +183,9 @@ fn rule_for(event_type: EventType) -> serde_json::Value {
         LinkUtilization => (&["node_id", "value"], of_metric),
         Congestion => (&["node_id", "queue_id", "peak", "duration", "flows"], &[Start, End]),
         EventType::Drop => (&["flow", "node_id", "drop_reason"], &[Dropped]),
+        Roce => (&["flow", "duration", "packets"], &[New, Refresh]),
+        EcnMarks => (&["node_id", "duration", "ecn_marked"], &[New, Refresh]),
+        PfcPause => (&["direction", "priority", "duration", "pauses", "pause_quanta"], &[New, Refresh]),
         PathSet => (&["path_set", "members"], &[New, Change, Refresh, Expired]),
         DeadLink => (&["node_id", "last_seen", "flows", "flow_count"], &[Start, End]),
     };
@@ -209,6 +254,7 @@ impl<'a> From<&'a Event> for EventJson<'a> {
                 (json.flows, json.flow_count) = (Some(flows.into()), Some(*flow_count));
                 json.suspects = (!suspects.is_empty()).then(|| suspects.into());
             }
+            Body::Counts(counts) => json.set_counts(counts),
             Body::FlowLatency { flow: _, reading: _ }
             | Body::QueueCongestion { queue: _, reading: _ }
             | Body::LinkUtilization { link: _, reading: _ } => {}
@@ -228,9 +274,66 @@ fn columns_of(path: &[PathHop]) -> Columns<'_> {
     )
 }
 
-impl EventJson<'_> {
+impl<'a> EventJson<'a> {
+    fn set_counts(&mut self, Counts { duration, of }: &'a Counts) {
+        self.duration = Some(duration.0);
+        match of {
+            Counted::Flow { flow: _, counts, marks } => {
+                let values = self.flow_counts().into_iter().zip(counts.named());
+                values.for_each(|(field, (_, count))| *field = (count > 0).then_some(count));
+                (self.packets, self.marks) =
+                    (Some(counts.packets), (!marks.is_empty()).then(|| marks.into()));
+            }
+            Counted::Marks(marks) => self.ecn_marked = Some(marks.ecn_marked),
+            &Counted::Pauses { port, priority, pauses, quanta } => {
+                (self.direction, self.mac, self.priority) =
+                    (Some(port.direction()), port.mac(), Some(priority));
+                (self.pauses, self.pause_quanta) = (Some(pauses), Some(quanta));
+            }
+        }
+    }
+
+    /// In the order of [`FlowCounts::named`].
+    fn flow_counts(&mut self) -> [&mut Option<u64>; 8] {
+        let Self {
+            packets,
+            ecn_marked,
+            retransmissions,
+            naks,
+            sequence_naks,
+            cnps,
+            unmatched_naks,
+            unmatched_cnps,
+            ..
+        } = self;
+        [packets, ecn_marked, retransmissions, naks, sequence_naks, cnps, unmatched_naks, unmatched_cnps]
+    }
+
+    fn take_counts(&mut self, link: Option<LinkKey>) -> Option<Counts> {
+        let of = match self.r#type {
+            EventType::Roce => Counted::Flow {
+                flow: self.flow?,
+                counts: FlowCounts::of(self.flow_counts().map(|count| count.unwrap_or(0))),
+                marks: self.marks.take().unwrap_or_default().into_owned(),
+            },
+            EventType::EcnMarks => {
+                Counted::Marks(Marks::new(link?.queue(self.queue_id.unwrap_or(u8::MAX)), self.ecn_marked?))
+            }
+            _ => {
+                let port = match (link, self.direction?) {
+                    (Some(link), Direction::Received) => PausePort::Received(link),
+                    (Some(link), Direction::Sent) => PausePort::Sent(link),
+                    (None, _) => PausePort::SentBy(self.mac?),
+                };
+                let priority = self.priority.filter(|priority| *priority < 8)?;
+                Counted::Pauses { port, priority, pauses: self.pauses?, quanta: self.pause_quanta? }
+            }
+        };
+        Some(Counts { duration: Span(self.duration?), of })
+    }
+
     /// `None` if a field that its type needs is absent.
-    fn into_event(self) -> Option<Event> {
+    fn into_event(mut self) -> Option<Event> {
         let (flow, link) = (self.flow, self.node_id.map(|node| LinkKey::new(node, self.egress_port)));
         let queue = link.zip(self.queue_id).map(|(link, id)| link.queue(id));
         let reading = self.value.map(|value| Reading { value, previous: self.previous });
@@ -268,6 +371,9 @@ impl EventJson<'_> {
                     evidence: self.evidence.map(|it| it.into_owned().into()),
                 },
             },
+            EventType::Roce | EventType::EcnMarks | EventType::PfcPause => {
+                Body::Counts(self.take_counts(link)?.into())
+            }
             EventType::Drop => Body::Drop {
                 flow: flow?,
                 link: link?,

@@ -15,7 +15,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blame, CongestionSoFar, DeadLink, FlowKey, FlowSets, LinkKey, Path, PathSet, QueueKey, Span, Timestamp,
+    Blame, CongestionSoFar, Counts, DeadLink, FlowKey, FlowSets, LinkKey, Path, PathSet, QueueKey, Span,
+    Timestamp,
 };
 
 /// The `schema` field of every event.
@@ -101,6 +102,8 @@ pub enum Body {
         code: u8,
         name: String,
     },
+    /// The types `roce`, `ecn_marks` and `pfc_pause`.
+    Counts(Box<Counts>),
     PathSet(Arc<PathSet>),
     DeadLink(Box<DeadLink>),
 }
@@ -162,6 +165,12 @@ named_enum!(EventType {
     Congestion = "congestion",
     /// A packet that a switch reported dropping.
     Drop = "drop",
+    /// A RoCEv2 flow's ECN marks, retransmissions, NAKs and congestion notifications, in a period that had any.
+    Roce = "roce",
+    /// The RoCEv2 packets that a queue marked by ECN, in a period that had any.
+    EcnMarks = "ecn_marks",
+    /// A port's PFC pause frames for one priority, in a period that had any.
+    PfcPause = "pfc_pause",
     /// The paths over which the network spreads single flows between two nodes, with the share of each.
     PathSet = "path_set",
     /// The start or the end of a time in which sets of paths do not use a link.
@@ -169,12 +178,12 @@ named_enum!(EventType {
 });
 
 named_enum!(Reason {
-    /// This is the first path or value of its flow, queue or link.
+    /// This is the first path or value of its flow, queue or link, or the first of a row of periods with counts.
     #[default]
     New = "new",
     /// The path differs, or the value has crossed its threshold.
     Change = "change",
-    /// Nothing changed, and `detect.refresh` has passed.
+    /// Nothing changed, and `detect.refresh` has passed. For counts, a further period has.
     Refresh = "refresh",
     /// The flow or set has had no report for `detect.expiry`.
     Expired = "expired",
@@ -205,6 +214,7 @@ impl Body {
             Self::LinkUtilization { .. } => EventType::LinkUtilization,
             Self::Congestion { .. } => EventType::Congestion,
             Self::Drop { .. } => EventType::Drop,
+            Self::Counts(counts) => counts.event_type(),
             Self::PathSet(_) => EventType::PathSet,
             Self::DeadLink(_) => EventType::DeadLink,
         }
@@ -217,6 +227,7 @@ impl Body {
             | Self::FlowLatency { flow, .. }
             | Self::HopLatency { flow, .. }
             | Self::Drop { flow, .. } => Some(flow),
+            Self::Counts(counts) => counts.flow(),
             _ => None,
         }
     }
@@ -231,6 +242,7 @@ impl Body {
             | Self::QueueCongestion { queue, .. }
             | Self::Congestion { queue, .. } => Some(*queue),
             Self::Drop { link, queue_id, .. } if *queue_id != u8::MAX => Some(link.queue(*queue_id)),
+            Self::Counts(counts) => counts.queue(),
             _ => None,
         }
     }
@@ -238,6 +250,7 @@ impl Body {
     pub fn link(&self) -> Option<LinkKey> {
         match self {
             Self::LinkUtilization { link, .. } | Self::Drop { link, .. } => Some(*link),
+            Self::Counts(counts) => counts.link(),
             Self::HopLatency { node_id, egress_port: port @ Some(_), .. } => {
                 Some(LinkKey::new(*node_id, *port))
             }

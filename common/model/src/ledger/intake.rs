@@ -42,6 +42,8 @@ stage!(ReporterLedger {
         aggregations: "Key-Increments and reports of sketches produced",
         #[loss("hops left out of traffic")]
         hops_uncounted: "Hops left out of the counts of traffic because a table of queues or of postcard flows was full",
+        #[loss("RoCEv2 packets left out of counts")]
+        roce_uncounted: "Reports of RoCEv2 packets and pauses left out of their counts because a table was full",
         #[loss("DTA not sent")]
         dta_send_failed: "DTA reports that the socket refused",
     }

@@ -1,6 +1,6 @@
 //! What is known of one packet, from a report of it or from the packet itself.
 
-use hopscope_model::{FlowKey, MAX_HOPS};
+use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PausePort};
 
 use super::carrier::{self, Found};
 use super::envelope::Envelope;
@@ -8,6 +8,7 @@ use super::header::Context;
 use super::stack::{Hops, Stack, UsualHops};
 use super::{Carrier, Flags, Format, Hop, Protocol, Quirk, Quirks, ReportError, Variant};
 use crate::frame::{IpPacket, Link};
+use crate::pfc::Pause;
 use crate::roce::Bth;
 
 /// The telemetry header that a packet carries.
@@ -40,6 +41,8 @@ pub struct Report<'a> {
     pub inband: Option<Inband>,
     /// Of a RoCEv2 packet, if the report reaches that far.
     pub bth: Option<Bth>,
+    /// A report of a pause frame tells nothing else.
+    pub pause: Option<Pause>,
     pub quirks: Quirks,
     /// Why the packet's stack was left unread, in a report that stands without it.
     pub stack_fault: Option<ReportError>,
@@ -74,7 +77,10 @@ impl<'a> Report<'a> {
                 Err(ReportError::UnsupportedType)
             };
         };
-        let packet = IpPacket::parse(link, bytes)?;
+        let packet = match IpPacket::parse(link, bytes) {
+            Ok(packet) => packet,
+            Err(error) => return Ok(Self::of_pause(Pause::parse(link, bytes).ok_or(error)?, local)),
+        };
         report.describe(&packet).ok_or(ReportError::Truncated)?;
         report.is_unmistakable = link == Link::Ethernet || packet.has_credible_header();
         let context = Context { format, quirks, is_wary: local.is_some(), is_reported: true };
@@ -96,6 +102,17 @@ impl<'a> Report<'a> {
         } else {
             report.within_limit()
         }
+    }
+
+    /// A switch consumes the pause frames that it receives, so one with no ingress port is its own.
+    #[cold]
+    fn of_pause(pause: Pause, local: Option<Hop>) -> Self {
+        let port = match local.map(|hop| (hop.node_id, hop.ingress_port, hop.egress_port)) {
+            Some((Some(node), port @ Some(_), _)) => PausePort::Received(LinkKey::new(node, port)),
+            Some((Some(node), None, port @ Some(_))) => PausePort::Sent(LinkKey::new(node, port)),
+            _ => pause.port,
+        };
+        Self { pause: Some(Pause { port, ..pause }), is_unmistakable: true, ..Self::default() }
     }
 
     /// Reads INT or IOAM straight from a data packet. `None` if it shows no sign of either.

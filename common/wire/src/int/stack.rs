@@ -97,6 +97,12 @@ pub struct UsualHops<'a> {
 }
 
 impl<'a> UsualHops<'a> {
+    /// The last node, if the hops begin with their node, and how many there are.
+    #[inline]
+    pub fn end(&self) -> (u32, u8) {
+        (be32(self.rest, 0).unwrap_or(u32::MAX), (self.rest.len() / self.stride) as u8)
+    }
+
     /// `None` unless the layout [is usual](Layout::is_usual).
     #[inline(always)]
     pub fn at_fixed_offsets(&self) -> Option<FixedHops<'a>> {

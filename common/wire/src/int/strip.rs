@@ -11,6 +11,7 @@ use super::envelope::{self, Envelope};
 use super::header::Context;
 use super::{Format, Quirks, ReportError, ReportVersion};
 use crate::frame::{FrameError, IpPacket, Link, SCTP, TCP, TCP_LEN, UDP, UDP_LEN};
+use crate::pfc::{self, Pause};
 
 /// How far behind the transport header the cause of a refusal is looked for.
 const MAX_FAULT_DEPTH: usize = 1024;
@@ -67,7 +68,7 @@ fn kept_len(link: Link, frame: &[u8], context: Context<'_>) -> usize {
         Ok(packet) => packet,
         // Its EtherType is known, and it ends within its headers.
         Err(FrameError::Truncated) if link == Link::Ethernet => return frame.len(),
-        Err(_) => return 0,
+        Err(_) => return Pause::parse(link, frame).map_or(0, |_| frame.len().min(pfc::MAX_LEN)),
     };
     let payload = match find(&packet, context) {
         None => payload_of(&packet),
