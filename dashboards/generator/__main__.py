@@ -9,7 +9,7 @@ from grafana_foundation_sdk.models import table
 from grafana_foundation_sdk.models.dashboard import AnnotationQuery, DashboardLink, VariableModel
 
 from . import alerts
-from .boards import baseline, drops, latency, links, overview, packets, paths, pipeline, queues, traffic
+from .boards import baseline, drops, latency, links, overview, packets, paths, pipeline, queues, roce, traffic
 
 # What the SDK writes unasked. A placement hides its control in a menu, and Grafana's schema refuses the rest.
 UNWANTED: dict[type, tuple[str, ...]] = {
@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Writes Grafana's dashboards and alert rules.")
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).resolve().parent.parent)
     folder: Path = parser.parse_args().folder
-    for module in (overview, paths, latency, queues, links, drops, traffic, packets, pipeline, baseline):
+    for module in (overview, paths, latency, queues, links, drops, roce, traffic, packets, pipeline, baseline):
         write(folder / "json" / f"{module.__name__.rpartition('.')[2]}.json", module.build())
     write(folder / "provisioning/alerting/hopscope.json", alerts.build())
 

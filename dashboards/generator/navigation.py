@@ -17,6 +17,7 @@ class Board(StrEnum):
     QUEUES = "Queues and congestion"
     LINKS = "Links"
     DROPS = "Drops"
+    ROCE = "RoCEv2"
     TRAFFIC = "Traffic"
     PACKETS = "Watched flows"
     PIPELINE = "Pipeline health"

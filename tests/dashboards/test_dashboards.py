@@ -44,12 +44,13 @@ from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
 from test_collectors import Cluster
 from test_packets import WATCH, rocev2
+from test_roce_counts import troubled
 from xdp_link import start_baseline, xdp_link
 
 each_board = pytest.mark.parametrize("name", BOARDS)
-# The demo has no XDP baseline, and watches no flow.
+# The demo has no XDP baseline and no RoCEv2, and watches no flow.
 each_board_of_the_demo = pytest.mark.parametrize(
-    "name", [name for name in BOARDS if name not in ("baseline", "packets")]
+    "name", [name for name in BOARDS if name not in ("baseline", "packets", "roce")]
 )
 
 
@@ -187,6 +188,13 @@ def test_the_panels_of_watched_flows_have_data_with_either_kind_of_clock(influx,
         asked = settings({"watch.influx": "true", "reporter.shared_clock": is_shared})
         replay(capture, "--shift-to-now", *WATCH, *asked, *influx.flags)
     check_panels(View(influx, time.time_ns() + SECOND), "packets")
+
+
+def test_the_panels_of_rocev2_have_data(influx, tmp_path):
+    replay(troubled(tmp_path), "--shift-to-now", *influx.flags)
+    check_panels(View(influx, time.time_ns() + SECOND), "roce")
+    (row,) = influx.rows("SELECT sum(ecn_marked) AS marked, sum(cnps) AS cnps FROM roce WHERE qp = 45")
+    assert (row["marked"], row["cnps"]) == (120, 40)
 
 
 @each_board_of_the_demo

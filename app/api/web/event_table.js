@@ -6,6 +6,7 @@ import { h, redraw } from "./dom.js";
 import { count, duration, plural, words } from "./format.js";
 import { flowLink, nodeLink, pathLinks, queueLink } from "./links.js";
 import { shareRange } from "./path_set.js";
+import { COUNT_TYPES, countsDetail, markingQueues } from "./roce.js";
 import { ago, badge, table, time } from "./widgets.js";
 
 const HOLD_MS = 2000;
@@ -21,10 +22,12 @@ export const TYPE_NAMES = {
   link_utilization: "Utilisation",
   path_set: "Path set",
   dead_link: "Dead link",
+  ...COUNT_TYPES,
 };
 
 export function eventBadge({ type, reason, path_set }) {
   if (type === "congestion") return reason === "start" ? badge("bad", "Congestion") : badge("good", "Congestion over");
+  if (type in COUNT_TYPES) return badge("warn", COUNT_TYPES[type]);
   if (type === "drop") return badge("warn", "Drop");
   if (type === "dead_link") return reason === "start" ? badge("bad", "Dead link") : badge("good", "Link in use");
   if (type === "flow_path" && reason === "change" && path_set) return badge("plain", "Spread");
@@ -35,12 +38,14 @@ export function eventBadge({ type, reason, path_set }) {
 export const dropCause = ({ drop_reason, drop_code }) => (drop_code === undefined ? "reason not reported" : `${words(drop_reason)} (${drop_code})`);
 
 function place(event) {
+  if (event.marks || event.mac) return event.mac ?? markingQueues(event);
   if (event.type === "flow_path" || event.type === "path_set") return pathLinks(event);
   if (event.type === "hop_latency") return nodeLink(event.node_id);
   return "node_id" in event && queueLink(event, event.type === "congestion" ? { episode: event.id } : {});
 }
 
 function detail(event) {
+  if (event.type in COUNT_TYPES) return countsDetail(event);
   if (event.type === "drop") return dropCause(event);
   if (event.type === "congestion") {
     if (event.reason === "start") return `depth ${count(event.peak)}`;

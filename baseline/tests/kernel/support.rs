@@ -74,6 +74,7 @@ fn in_short(event: &Event) -> String {
         Body::FlowPath { path, .. } => format!("path {reason} {}", route(path)),
         Body::FlowLatency { .. } => format!("total {reason} {reading}"),
         Body::PathSet(_) | Body::DeadLink(_) => panic!("the baseline knows no sets"),
+        Body::Counts(_) => panic!("the baseline counts no marks or pauses"),
         Body::HopLatency { .. } => format!("hop {node} {reason} {reading}"),
         Body::QueueOccupancy { .. } => format!("queue {node} {reason} {reading}"),
         Body::QueueCongestion { .. } => format!("status {node} {reason} {reading}"),

@@ -26,8 +26,8 @@ pub enum Counted {
     Pauses { port: PausePort, priority: u8, pauses: u64, quanta: u64 },
 }
 
-/// Of reported packets. `EventJson` describes each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Of reported packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct FlowCounts {
     pub packets: u64,
     pub ecn_marked: u64,
@@ -170,6 +170,14 @@ impl Counts {
 
     pub fn queue(&self) -> Option<QueueKey> {
         if let Counted::Marks(marks) = &self.of { marks.queue_id.map(|_| marks.queue()) } else { None }
+    }
+
+    /// A flow's counts name the nodes that marked it.
+    pub fn names_node(&self, node_id: u32) -> bool {
+        match &self.of {
+            Counted::Flow { marks, .. } => marks.iter().any(|it| it.node_id == node_id),
+            _ => self.link().is_some_and(|link| link.node_id() == node_id),
+        }
     }
 
     /// All but the flow. DTA records, the journal and event IDs hold these numbers, so they must not change.

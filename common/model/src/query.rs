@@ -6,9 +6,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{
-    Body, Counted, Event, EventType, FlowKey, FlowSummary, MAX_QP, PathHop, PathSet, Reason, Timestamp,
-};
+use crate::{Body, Event, EventType, FlowKey, FlowSummary, MAX_QP, PathHop, PathSet, Reason, Timestamp};
 
 /// The most items that one request returns.
 pub const MAX_PAGE: usize = 1000;
@@ -111,18 +109,14 @@ impl EventQuery {
             Body::DeadLink(dead) => dead.flows.iter().any(|flow| filter.matches_key(flow)),
             _ => body.flow().is_some_and(|flow| filter.matches_key(flow)),
         };
-        let node_matches = || {
-            match body {
+        let node_matches = || match body {
             Body::FlowPath { path, previous, .. } => {
                 filter.matches_path(path) || previous.as_ref().is_some_and(|path| filter.matches_path(path))
             }
             Body::PathSet(set) => filter.matches_set(set),
             Body::DeadLink(dead) if filter.node == dead.edge.to => true,
-            Body::Counts(counts) if counts.flow().is_some() => filter.node.is_none_or(|node| {
-                matches!(&counts.of, Counted::Flow { marks, .. } if marks.iter().any(|it| it.node_id == node))
-            }),
+            Body::Counts(counts) => filter.node.is_none_or(|node| counts.names_node(node)),
             _ => filter.node.is_none() || filter.node == body.node_id(),
-        }
         };
         (self.types.is_empty() || self.types.contains(&body.event_type()))
             && (self.reasons.is_empty() || self.reasons.contains(&event.reason))

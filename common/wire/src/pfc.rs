@@ -49,6 +49,12 @@ mod tests {
         let pause =
             Pause { port: PausePort::SentBy(Mac([2, 0, 0, 0, 0, 9])), quanta: [0, 0, 0, 256, 0, 0, 0, 0] };
         assert_eq!(Pause::parse(Link::Ethernet, &frame), Some(pause));
+        let cooked = [&[0; 6], &frame[6..12], &[0; 2], &frame[12..]].concat();
+        let cooked_v2 = [&frame[12..14], &[0; 10], &frame[6..12], &[0; 2], &frame[14..]].concat();
+        assert_eq!(
+            [Pause::parse(Link::LinuxCooked, &cooked), Pause::parse(Link::LinuxCookedV2, &cooked_v2)],
+            [Some(pause); 2]
+        );
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let (mut damaged, at) = (frame[..random.usize(1..=frame.len())].to_vec(), random.usize(..));
@@ -56,7 +62,6 @@ mod tests {
             damaged[at] ^= random.u8(1..);
             let is_pause = damaged.len() == frame.len() && !(12..16).contains(&at);
             assert_eq!(Pause::parse(Link::Ethernet, &damaged).is_some(), is_pause);
-            [Link::LinuxCooked, Link::LinuxCookedV2].map(|link| Pause::parse(link, &damaged));
         }
     }
 }

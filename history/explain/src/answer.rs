@@ -11,13 +11,13 @@ use crate::flows::Drops;
 use crate::search::Search;
 use crate::symptoms::{self, Wait};
 use crate::why::{Candidate, MAX_WAITS};
-use crate::{History, IncidentId, Lookup, Names, Order, Place, Question, sentences};
+use crate::{History, IncidentId, Lookup, Names, Order, Place, Question, RoceEvidence, sentences};
 
 const MAX_VICTIMS: usize = 100;
 /// Outside congestion, latencies that rose at the same node within this time are part of one answer.
 const NEARBY: Span = Span::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// A queue was congested.
@@ -26,7 +26,12 @@ pub enum Cause {
     SlowHop,
     /// Packets were dropped outside congestion.
     Drops,
+    /// Nothing else went wrong, but a queue marked RoCEv2 packets by ECN.
+    EcnMarks,
+    /// Nothing else went wrong, but a port was paused by PFC.
+    PfcPauses,
     /// Nothing changed, and this is the flow's slowest hop.
+    #[default]
     Steady,
 }
 
@@ -40,7 +45,7 @@ pub struct Victim {
 }
 
 /// Where delay was added or packets were dropped, by whom, and who suffered.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[serde(tag = "type", rename = "why")]
 #[schemars(rename = "Answer")]
 pub struct Explanation {
@@ -80,6 +85,8 @@ pub struct Explanation {
     pub blame: Blame,
     /// The worst off first.
     pub victims: Vec<Victim>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roce: Option<RoceEvidence>,
     /// The same in words.
     pub sentences: Vec<String>,
 }
@@ -170,6 +177,7 @@ pub fn answer<H: History>(
         drop_reason: case.as_ref().and_then(|case| case.drop_reason.clone()),
         victims: victims(listed, waits.iter().chain(slowest.as_ref()), &drops, &blame),
         blame,
+        roce: None,
         sentences: Vec::new(),
     };
     let may_omit_victims =

@@ -23,7 +23,7 @@ impl Names for () {
     }
 }
 
-fn place(Place { node_id, egress_port, queue_id }: Place, names: &impl Names) -> String {
+pub fn place(Place { node_id, egress_port, queue_id }: Place, names: &impl Names) -> String {
     let node =
         names.node(node_id).map_or(format!("node {node_id}"), |name| format!("{name} (node {node_id})"));
     let port = egress_port.map(|port| match names.port(node_id, port) {
@@ -77,6 +77,7 @@ pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl
              queue stayed below detect.congestion_high."
         ),
         (Cause::Drops, _) => format!("That was at {time}. Congestion does not explain it, so no flow is blamed."),
+        (Cause::EcnMarks | Cause::PfcPauses, _) => return lines,
         (Cause::Steady, _) => "That is its slowest hop. It met no congestion, and no latency rose.".to_owned(),
     });
     if let Some((count @ 2.., total)) = answer.episodes.zip(answer.total_time) {

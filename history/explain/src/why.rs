@@ -48,7 +48,7 @@ impl Question {
         (start.max(self.filter.since.unwrap_or_default()), end.min(self.until.unwrap_or(Timestamp::NEVER)))
     }
 
-    fn lookup(&self, order: Order, limit: usize) -> Lookup {
+    pub(crate) fn lookup(&self, order: Order, limit: usize) -> Lookup {
         let Self { ref filter, until, egress_port, queue_id, .. } = *self;
         Lookup { filter: filter.clone(), until, egress_port, queue_id, order, limit, ..Lookup::default() }
     }
@@ -150,6 +150,7 @@ pub fn why<H: History>(
     let answers = candidates.into_iter().map(|candidate| answer(&mut search, candidate, asked, names));
     let mut items = answers.collect::<Result<Vec<_>, _>>()?;
     items.retain(|answer| answer.flow.is_some() || !is_about_flows);
+    crate::roce::add_to(&mut items, &mut search, question, names)?;
     Ok(Outcome { items, more, is_partial: search.is_partial })
 }
 

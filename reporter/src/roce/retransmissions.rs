@@ -69,7 +69,8 @@ mod tests {
 
     fn count(numbers: impl IntoIterator<Item = u32>) -> u32 {
         let mut requests = Retransmissions::default();
-        let observe = |(at, number)| requests.observe(Timestamp(1000 * at), Psn::new(0xff_fff0 + number));
+        let observe =
+            |(at, number): (u64, u32)| requests.observe(Timestamp(1000 * at), Psn::new(0xff_fff0 + number));
         (0..).zip(numbers).map(observe).sum()
     }
 

@@ -7,11 +7,13 @@ import { EventList, follow, hasLoaded } from "../feed.js";
 import { count, duration, flowText, plural, protocol } from "../format.js";
 import { nodeLink, nodeName, pathLinks, portName, queueHref, queueLink } from "../links.js";
 import { memberTable } from "../path_set.js";
+import { roceCard } from "../roce.js";
 import { href, pick } from "../router.js";
 import { ago, badge, bar, card, empty, figure, heading, incomplete, quiet, refusal, table, time, timeRange } from "../widgets.js";
 
 const TUPLE = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port"];
 const SHOWN_ROWS = 50;
+const ROCE_PORT = 4791;
 const PATH_BADGES = { new: ["plain", "First seen"], change: ["info", "Rerouted"], expired: ["plain", "Ended"] };
 
 /** One text for a 5-tuple, as a typed URL may name the protocol or spell an IPv6 address another way. */
@@ -107,6 +109,7 @@ export function flow(parameters, signal) {
     latencies: new EventList({ type: "flow_latency", since }, 2000, isOurs),
     congestion: new EventList({ type: "congestion" }, SHOWN_ROWS, listsUs),
     drops: new EventList({ type: "drop" }, 1000, isOurs),
+    roce: new EventList({ type: "roce" }, SHOWN_ROWS, isOurs),
   };
   const feed = follow(filter, Object.values(lists), signal);
   const live = poll(1000, signal, async () => {
@@ -136,6 +139,7 @@ export function flow(parameters, signal) {
         figure("Latency", duration(live.value?.latency ?? lists.latencies.items[0]?.value), summary && `over ${plural(summary.path.length, "hop")}`),
         figure("Path changes", atLeast(lists.paths, reroutes), "in the journal"),
         figure("Packets dropped", atLeast(lists.drops, lists.drops.items.length), "in the journal")),
+      Number(identity.dst_port) === ROCE_PORT && roceCard(lists.roce.items.slice(0, SHOWN_ROWS)),
       set?.members && card(`Spread over ${plural(set.members.length, "path")}`, "shares of all flows in the set", memberTable(set)),
       summary && card(summary.path_set ? "One packet's path" : live.value ? "Latency by hop now" : "Last known path", live.value && ["reported ", ago(summary.updated)], hops(summary)),
       latencyCharts(lists, summary?.path ?? [], span, endedAt),

@@ -9,7 +9,7 @@ import { card, heading, number, quiet, refusal, table } from "../widgets.js";
 
 const SHOWN_ANSWERS = 5;
 const SHOWN_VICTIMS = 15;
-const TITLES = { congestion: "Congestion", slow_hop: "A slow hop", drops: "Drops", steady: "Nothing changed" };
+const TITLES = { congestion: "Congestion", slow_hop: "A slow hop", drops: "Drops", ecn_marks: "ECN marks", pfc_pauses: "PFC pauses", steady: "Nothing changed" };
 
 function answerCard(answer) {
   // The sentences that lead a list, and its items, are drawn as tables instead.
