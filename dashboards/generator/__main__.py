@@ -38,7 +38,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Writes Grafana's dashboards and alert rules.")
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).resolve().parent.parent)
     folder: Path = parser.parse_args().folder
-    for module in (overview, paths, latency, queues, links, drops, roce, traffic, packets, pipeline, baseline):
+    for module in (
+        overview,
+        paths,
+        latency,
+        queues,
+        links,
+        drops,
+        roce,
+        traffic,
+        packets,
+        pipeline,
+        baseline,
+    ):
         write(folder / "json" / f"{module.__name__.rpartition('.')[2]}.json", module.build())
     write(folder / "provisioning/alerting/hopscope.json", alerts.build())
 

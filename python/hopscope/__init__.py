@@ -3,7 +3,19 @@
 from .client import Client, EventsSkipped
 from .dta import DtaSender
 from .http import HopscopeError
-from .types import Answer, Culprit, Event, Flow, Incident, IncidentFile, LiveFlow, Member, Packet, Victim, Watch
+from .types import (
+    Answer,
+    Culprit,
+    Event,
+    Flow,
+    Incident,
+    IncidentFile,
+    LiveFlow,
+    Member,
+    Packet,
+    Victim,
+    Watch,
+)
 
 __all__ = [
     "Answer",

@@ -18,7 +18,9 @@ OF_FLOWS = [
 
 
 def _by_switch(title: str, description: str, field: str, measurement: str) -> timeseries.Panel:
-    query = f"SELECT sum({field}) FROM {measurement} {where(AT_NODE)} GROUP BY {EACH_INTERVAL}, node_id fill(0)"
+    query = (
+        f"SELECT sum({field}) FROM {measurement} {where(AT_NODE)} GROUP BY {EACH_INTERVAL}, node_id fill(0)"
+    )
     return panels.counts(title, description, series(query, "$tag_node_id"))
 
 

@@ -3,6 +3,7 @@ import { h } from "../dom.js";
 import { TYPE_NAMES, eventTable } from "../event_table.js";
 import { EventList, follow, hasLoaded } from "../feed.js";
 import { EVENT_FILTERS, filterForm, select } from "../filters.js";
+import { COUNT_TYPES } from "../roce.js";
 import { href, navigate, pick } from "../router.js";
 import { empty, heading, pager, quiet, refusal } from "../widgets.js";
 
@@ -11,9 +12,9 @@ const REASONS = ["new", "change", "refresh", "expired", "start", "end", "dropped
 const TYPE_CHOICES = [["", "Notable"], ["all", "All types"], ...Object.entries(TYPE_NAMES)];
 const REASON_CHOICES = [["", "No refreshes"], ["all", "All reasons"], ...REASONS.map((reason) => [reason, reason])];
 
-/** Notable events are congestion, drops and path changes. */
+/** Notable events are congestion, drops and path changes. A refresh of counts has new ones, and so is shown. */
 function kinds({ type, reason }) {
-  const usual = type ? REASONS.filter((name) => name !== "refresh").join(",") : "start,end,dropped,change";
+  const usual = type ? REASONS.filter((name) => name !== "refresh" || type in COUNT_TYPES).join(",") : "start,end,dropped,change";
   return {
     type: type === "all" ? undefined : (type ?? "congestion,drop,flow_path,dead_link"),
     reason: reason === "all" ? undefined : (reason ?? usual),

@@ -107,7 +107,8 @@ impl<'a> Report<'a> {
     /// A switch consumes the pause frames that it receives, so one with no ingress port is its own.
     #[cold]
     fn of_pause(pause: Pause, local: Option<Hop>) -> Self {
-        let port = match local.map(|hop| (hop.node_id, hop.ingress_port, hop.egress_port)) {
+        let known = |port: Option<u16>| port.filter(|port| *port != u16::MAX);
+        let port = match local.map(|hop| (hop.node_id, known(hop.ingress_port), known(hop.egress_port))) {
             Some((Some(node), port @ Some(_), _)) => PausePort::Received(LinkKey::new(node, port)),
             Some((Some(node), None, port @ Some(_))) => PausePort::Sent(LinkKey::new(node, port)),
             _ => pause.port,
