@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Arg, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command};
 use hopscope_fabric::Scenario;
 use hopscope_settings::Sources;
 use hopscope_wire::int::Dialect;
@@ -104,7 +104,10 @@ pub fn simulation() -> [Arg; 4] {
             "Decides the flows, and the times and places of incidents [default: 1]",
         ),
         flag("sampling", "N", "fabric.sampling", "Send one report in this many [default: 1]"),
-        flag("postcards", "BOOL", "fabric.postcards", postcards).num_args(0).default_missing_value("true"),
+        flag("postcards", "BOOL", "fabric.postcards", postcards)
+            .action(ArgAction::Set)
+            .num_args(0)
+            .default_missing_value("true"),
     ]
     .map(|flag| flag.help_heading("Simulation"))
 }
