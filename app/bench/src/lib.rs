@@ -1,6 +1,7 @@
 //! `hopscope bench`. `docs/internals/performance.md` says what each figure includes.
 
 pub mod compare;
+pub mod detection;
 mod in_memory;
 pub mod keys;
 mod live;

@@ -1,12 +1,14 @@
 //! `hopscope bench` and `compare`.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
 use hopscope_bench::compare::Options;
-use hopscope_bench::{BenchName, Finding, Size};
-use hopscope_fabric::WorkloadKind;
+use hopscope_bench::{BenchName, Finding, Size, detection};
+use hopscope_fabric::{Scenario, WorkloadKind};
+use hopscope_model::Span;
 use hopscope_settings::Config;
 
 use crate::flags::CaptureFlags;
@@ -17,7 +19,7 @@ use crate::output::{Printer, Style};
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Bench {
     #[command(subcommand)]
-    generate: Option<BenchCommand>,
+    command: Option<BenchCommand>,
     /// The benchmarks to run [default: all, which takes a few minutes, 2 GiB of memory and 1 GiB of disk]
     names: Vec<BenchName>,
     /// The number of reports in each workload
@@ -41,18 +43,50 @@ enum BenchCommand {
         #[arg(long, default_value_t = 3_000_000)]
         reports: u64,
     },
+    /// Score the incidents found in the simulator's scenarios against those that were staged
+    ///
+    /// Each scenario runs with every report and with one in 100. The result is a Markdown table.
+    Detection {
+        /// The scenarios to run, as for `fabric --scenario` [default: all]
+        scenarios: Vec<Scenario>,
+        /// The seeds to run each with: one, or a range such as 1-50
+        #[arg(long, default_value = "1", value_name = "FIRST-LAST", value_parser = seed_range)]
+        seeds: RangeInclusive<u64>,
+        /// How long to run a scenario that stages nothing
+        #[arg(long, default_value = "12s", value_name = "DURATION")]
+        healthy: Span,
+        /// After the table, describe each missed cause and each wrong incident
+        #[arg(long)]
+        explain: bool,
+    },
+}
+
+fn seed_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
+    range.filter(|range| !range.is_empty()).ok_or("give a number, or the first and the last, such as 1-50")
 }
 
 impl Bench {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
-        let Self { generate, names, reports, rounds } = self;
-        if let Some(BenchCommand::Generate { file, workload, reports }) = generate {
-            return hopscope_bench::generate(&file, workload, config, reports);
+        let (Self { command, names, reports, rounds }, mut printer) = (self, Printer::new(style));
+        match command {
+            Some(BenchCommand::Generate { file, workload, reports }) => {
+                return hopscope_bench::generate(&file, workload, config, reports);
+            }
+            Some(BenchCommand::Detection { scenarios, seeds, healthy, explain }) => {
+                let mut print = |Finding { figures, text }| Ok(printer.line(&figures, &text)?);
+                return detection::run(
+                    &detection::Options { scenarios, seeds, healthy, explain },
+                    config,
+                    &mut print,
+                );
+            }
+            None => {}
         }
         warn_of_debug_build();
         let by_default =
             BenchName::value_variants().iter().copied().filter(|name| *name != BenchName::Receive);
-        let mut printer = Printer::new(style);
         for name in if names.is_empty() { by_default.collect() } else { names } {
             for Finding { figures, text } in hopscope_bench::run(name, Size { reports, rounds }, config)? {
                 printer.line(

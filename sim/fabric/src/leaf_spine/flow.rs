@@ -118,6 +118,7 @@ impl Flow {
     pub fn key(&self, content: Content) -> FlowKey {
         let (src, dst) = self.ends(content);
         FlowKey::v4(*src.ip(), *dst.ip(), self.protocol, src.port(), dst.port())
+            .with_qp(self.queue_pair.as_ref().map_or(0, |it| it.destination(content)))
     }
 
     pub fn hashed_spine(&self, content: Content, spines: u16) -> u16 {

@@ -35,7 +35,7 @@ pub enum Content {
 
 pub struct QueuePair {
     /// The receiver's, which data is addressed to, and the sender's.
-    pub numbers: [u32; 2],
+    numbers: [u32; 2],
     first_psn: u32,
     pub sender: Requester,
     pub receiver: Responder,
@@ -84,24 +84,28 @@ impl QueuePair {
         }
     }
 
+    pub fn destination(&self, content: Content) -> u32 {
+        self.numbers[usize::from(!matches!(content, Content::Data(_)))]
+    }
+
     /// The base transport header, and the AETH of an ACK or NAK.
     pub fn headers<'a>(&self, content: Content, out: &'a mut [u8; 16]) -> &'a [u8] {
         const BECN: u32 = 1 << 30;
         let psn = |frame: u64| self.first_psn.wrapping_add(frame as u32) & 0xff_ffff;
         let aeth =
             |syndrome: u8, frames| u32::from(syndrome) << 24 | (frames / MESSAGE_FRAMES) as u32 & 0xff_ffff;
-        let [receiver, sender] = self.numbers;
-        let (opcode, destination, psn, aeth) = match content {
+        let (opcode, psn, aeth) = match content {
             Content::Data(frame) => match frame % MESSAGE_FRAMES {
-                0 => (0x06, receiver, psn(frame), None),
-                last if last == MESSAGE_FRAMES - 1 => (0x08, receiver, 1 << 31 | psn(frame), None),
-                _ => (0x07, receiver, psn(frame), None),
+                0 => (0x06, psn(frame), None),
+                last if last == MESSAGE_FRAMES - 1 => (0x08, 1 << 31 | psn(frame), None),
+                _ => (0x07, psn(frame), None),
             },
-            Content::Ack(frames) => (0x11, sender, psn(frames - 1), Some(aeth(syndrome::ACK, frames))),
-            Content::Nak(frames) => (0x11, sender, psn(frames), Some(aeth(syndrome::SEQUENCE_ERROR, frames))),
-            Content::Cnp => (0x81, BECN | sender, 0, None),
+            Content::Ack(frames) => (0x11, psn(frames - 1), Some(aeth(syndrome::ACK, frames))),
+            Content::Nak(frames) => (0x11, psn(frames), Some(aeth(syndrome::SEQUENCE_ERROR, frames))),
+            Content::Cnp => (0x81, 0, None),
         };
-        let words = [opcode << 24 | 0xffff, destination, psn, aeth.unwrap_or(0)];
+        let flags = if content == Content::Cnp { BECN } else { 0 };
+        let words = [opcode << 24 | 0xffff, flags | self.destination(content), psn, aeth.unwrap_or(0)];
         out.copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
         &out[..if aeth.is_some() { 16 } else { 12 }]
     }

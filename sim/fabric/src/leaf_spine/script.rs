@@ -63,8 +63,8 @@ impl Script {
         Some(match scenario {
             Scenario::FatTree => return None,
             Scenario::Ai => Self {
-                queue_pairs: 60,
-                connections: 20,
+                queue_pairs: 30,
+                connections: 10,
                 short_flows_per_second: 10.0,
                 job: TRAINING,
                 incidents: &[

@@ -1,0 +1,53 @@
+//! Reports in, incidents out: all three roles and the incident builder, with nothing stored.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use hopscope_explain::{Incident, Memory};
+use hopscope_model::{FlowFilter, Timestamp};
+use hopscope_runtime::{Builder, Pipeline};
+use hopscope_settings::Config;
+use parking_lot::Mutex;
+
+pub struct Detector {
+    pipeline: Pipeline,
+    builder: Arc<Mutex<hopscope_explain::Builder>>,
+}
+
+pub struct Seen {
+    /// Oldest first.
+    pub incidents: Vec<Incident>,
+    pub reports: u64,
+    pub events: u64,
+}
+
+impl Detector {
+    pub fn new(config: &Config) -> Result<Self> {
+        let builder = Arc::new(Mutex::new(hopscope_explain::Builder::default()));
+        let observer = builder.clone();
+        let runtime = Builder::offline(config).subscribe(move |events| {
+            let mut builder = observer.lock();
+            events.iter().for_each(|event| builder.observe(event));
+        });
+        Ok(Self { pipeline: runtime.build::<Pipeline>()?.engine, builder })
+    }
+
+    pub fn receive(&mut self, time: Timestamp, sender: Ipv4Addr, report: &[u8]) {
+        self.pipeline.receive(time, sender.into(), report);
+    }
+
+    pub fn finish(mut self, end: Timestamp) -> Result<Seen> {
+        self.pipeline.advance(end);
+        self.pipeline.finish();
+        let ledger = self.pipeline.ledger();
+        let statement = ledger.statement();
+        ensure!(statement.balanced, "the ledger does not balance");
+        let mut history = Memory::default();
+        history.apply(self.builder.lock().changes(Timestamp::NEVER));
+        let Ok(mut found) =
+            hopscope_explain::incidents(&mut history, &FlowFilter::default(), None, &(), usize::MAX);
+        found.items.reverse();
+        Ok(Seen { incidents: found.items, reports: statement.reports_received, events: statement.events })
+    }
+}
