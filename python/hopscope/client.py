@@ -45,7 +45,7 @@ class Client:
     def _findings(self, route: str, **parameters: object) -> list[Any]:
         outcome = self._http.get(route, **parameters)
         if outcome["is_partial"]:
-            warnings.warn("only the newest events were read; narrow the filters", stacklevel=3)
+            warnings.warn("something may be missing; narrow the filters or the period", stacklevel=3)
         return list(outcome["items"])
 
     def ledger(self) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class Client:
         return self._findings("why", event=event, limit=limit, **filters)
 
     def incidents(self, limit: int = 100, **filters: Unpack[types.PeriodFilters]) -> list[types.Incident]:
-        """One for each cause, newest first."""
+        """One for each cause, newest first. Each keeps its `id`, and has a `duration` once it is over."""
         return self._findings("incidents", limit=limit, **filters)
 
     def paths_at(

@@ -7,9 +7,9 @@ from ipaddress import ip_address
 
 import pytest
 from harness import eventually, fetch, run, run_json
-from packets import Flow, Hop, report, send
+from packets import Flow, Hop, drop_report, report, send
 from roles import Roles
-from test_why import VICTIM, assert_explains_the_episode, episode
+from test_why import VICTIM, assert_explains_the_episode, episode, routed
 from traffic import TIMELESS, feed, histories, journal_of, replayed, reports, wait_until_settled
 
 TOPICS = ["flows", "queues", "links", "congestion", "drops"]
@@ -127,6 +127,26 @@ def test_why_and_watched_packets_span_the_collectors(start, tmp_path):
 
     assert_explains_the_episode(*eventually(answer, "the episode's end, and its flows' latencies"))
     assert len({owner(Flow(src_port=port), names) for port in range(1, 7)}) > 1
+
+
+def test_one_cause_is_one_incident_across_the_collectors(start, tmp_path):
+    cluster = Cluster(start, tmp_path, "abc")
+    reporter, config = cluster.reporter("abc"), cluster.config("abc")
+    drops = [drop_report(Flow(src_port=100 + at), 2, 5, 3, 71) for at in range(30)]
+    failure = [routed(number, is_up) for is_up in (True, False) for number in range(200, 260)]
+    send(reporter.address_of("reports"), *failure, *episode()[:600], *drops, *episode()[600:])
+
+    def found():
+        return {
+            (it["kind"], it["node_id"], it["drops"] or it["flow_count"])
+            for it in run_json("incidents", *config)
+        }
+
+    eventually(lambda: found() == {("reroute", 10, 60), ("congestion", 2, 30)}, "the two incidents")
+    assert len(run_json("incidents", *config)) == 2
+    (answer,) = run_json("why", "--src-port", 101, "--limit", 5, *config)
+    assert (answer["cause"], answer["drops"]) == ("congestion", 30)
+    assert sum(len(it.get("/api/v1/incidents")["items"]) for it in cluster.collectors.values()) == 6
 
 
 def test_killing_one_leaves_the_others_flows_untouched(start, tmp_path):

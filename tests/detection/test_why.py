@@ -155,17 +155,29 @@ def test_an_orderly_stop_keeps_what_was_known_of_it(start, tmp_path):
     assert_explains_it_so_far(answer)
 
 
-def test_congestion_that_goes_on_is_found_behind_more_events_than_are_read(tmp_path):
+def test_congestion_that_goes_on_is_found_behind_a_flood_of_episodes(tmp_path):
     flapping = [crossing(LATE, 1000, queue=0), crossing(LATE, 5, queue=0)] * 10_050
     assert_explains_it_so_far(*ask(tmp_path, standing_congestion() + flapping, "why"))
 
 
-def test_until_reaches_congestion_behind_more_events_than_are_read(tmp_path):
+def test_until_reaches_an_episode_behind_a_flood_of_others(tmp_path):
     first = ramp(HEAVY, 260, 2000, 10) + [crossing(HEAVY, 5)]
     later = [crossing(LATE, 1000), crossing(LATE, 5)] * 10_050
     # The period closes in the middle of the episode.
     (answer,) = ask(tmp_path, first + later, "why", "--until", "2026-01-05T10:00:00.100Z", step=1_000_000)
     assert (blamed(answer), answer["peak"]) == ([HEAVY.src_port], 1990)
+
+
+def test_episodes_in_a_row_are_one_incident_with_the_blame_of_all(tmp_path):
+    surges = [ramp(flow, 260, 2000, 10) + [crossing(flow, 5)] for flow in (HEAVY, HEAVY, HEAVY, LIGHT)]
+    capture = capture_of(tmp_path / "surges.pcap", [it for surge in surges for it in surge], step=1_000_000)
+    (incident,) = run_json("incidents", "--from", capture)
+    assert (incident["episodes"], incident["total_time"]) == (4, 400_000_000)
+    assert [it["share"] for it in incident["culprits"]] == pytest.approx([0.75, 0.25], abs=0.01)
+    text = run("incidents", "--from", capture).stdout
+    assert "in 4 episodes of 400 ms in all" in text and f"incident {incident['id']}, lasted 625 ms" in text
+    (answer,) = run_json("why", "--from", capture, "--src-port", LIGHT.src_port, "--limit", 5)
+    assert (answer["incident"], blamed(answer)) == (incident["id"], [LIGHT.src_port])
 
 
 def test_only_their_owner_can_read_incident_files(tmp_path):
@@ -218,6 +230,9 @@ def test_a_flapping_path_is_one_incident(start):
     appliance = start("run", *LOCAL)
     send(appliance.address_of("reports"), *(routed(0, at % 2 == 0) for at in range(41)))
     eventually(lambda: len(appliance.get("/api/v1/events", reason="change")["items"]) == 40, "the changes")
+    eventually(
+        lambda: [it["path_changes"] for it in run_json("incidents", "--url", appliance.url)] == [40], "all"
+    )
     (incident,) = run_json("incidents", "--url", appliance.url)
     assert (incident["kind"], incident["path_changes"], incident["is_ambiguous"]) == ("flapping", 40, True)
     assert appliance.get("/api/v1/incidents")["items"] == [incident]

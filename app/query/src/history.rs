@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use hopscope_api::Names;
-use hopscope_explain::{Collectors, Explanation, Incident, Outcome, Question, Request, Response};
-use hopscope_model::{Event, Filters, Timestamp};
+use hopscope_explain::{Collectors, Explanation, Incident, Outcome, PathAt, Question, Request, Response};
+use hopscope_model::{Filters, Timestamp};
 
 use crate::cluster::Cluster;
 
@@ -29,7 +29,7 @@ impl History {
         hopscope_explain::incidents(&mut self.keeper.history(), &filter, until, &self.names, limit)
     }
 
-    pub fn paths(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<Event>> {
+    pub fn paths(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<PathAt>> {
         let (filter, time) = (filters.flow_filter(self.now), filters.at(self.now).unwrap_or(self.now));
         hopscope_explain::paths_at(&mut self.keeper.history(), &filter, time, limit)
     }

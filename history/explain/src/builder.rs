@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hopscope_model::{Body, Event, FlowKey, Reason, Span, Timestamp};
+use hopscope_model::{Body, Event, FlowKey, FlowSets, Reason, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::case::{BURST_GAP, Case, SAME_INCIDENT};
@@ -21,6 +21,8 @@ use crate::{IncidentId, IncidentKind, Place, Record};
 const VERSION: u32 = 1;
 /// How far an event may be behind the others, and still be waited for.
 const LATENESS: Span = Span::from_secs(1);
+/// Path changes that look like spreading are not shown for as long as that takes to learn.
+const LEARNING: Span = Span::from_secs(4);
 /// This many events in a row that are this far behind show that the clock stepped back.
 const CLOCK_STEP: (u32, Span) = (4096, Span::from_secs(600));
 /// A link that is dead for longer has been taken out of use.
@@ -68,7 +70,7 @@ pub struct Builder {
     burst: Burst,
     /// The time when the burst last grew.
     burst_touched: Timestamp,
-    has_burst_grown: bool,
+    is_preview_stale: bool,
     events_behind: u32,
     since_sweep: u32,
     swept: Timestamp,
@@ -85,13 +87,20 @@ impl Builder {
     /// Takes every event, in the journal's order.
     pub fn observe(&mut self, event: &Event) {
         self.keep_time(event.time);
+        if self.cases.spreading.learn(event, self.cases.clock) {
+            self.cases.withdraw_spreading();
+            self.is_preview_stale = true;
+        }
         match &event.body {
-            Body::FlowPath { previous: Some(_), .. } if event.reason == Reason::Change => {
+            Body::DeadLink(dead) => self.cases.add_dead_link(event, dead),
+            Body::FlowPath { previous: Some(_), sets, .. }
+                if event.reason == Reason::Change && *sets == FlowSets::default() =>
+            {
                 if !self.burst.admits(event.time) {
                     self.settle_burst();
                 }
                 self.burst.add(event);
-                (self.burst_touched, self.has_burst_grown) = (self.cases.clock, true);
+                (self.burst_touched, self.is_preview_stale) = (self.cases.clock, true);
             }
             Body::Congestion { queue, peak, duration, flows, blame } => {
                 let episodes = self.cases.add_episode(Episode {
@@ -153,12 +162,13 @@ impl Builder {
 
     fn settle_burst(&mut self) {
         self.cases.add_burst(&std::mem::take(&mut self.burst));
-        self.has_burst_grown = true;
+        self.is_preview_stale = true;
     }
 
     /// Lets go of those that can no longer grow, and of the quietest if there are too many.
     fn sweep(&mut self) {
         (self.since_sweep, self.swept) = (0, self.cases.clock);
+        self.cases.spreading.forget(self.swept);
         let is_done = |Held { case, touched }: &Held| {
             touched.distance_to(self.swept)
                 > match (&case.run, case.goes_on()) {
@@ -183,6 +193,7 @@ impl Builder {
     }
 
     fn close(&mut self, id: IncidentId) {
+        self.is_preview_stale = true;
         if let Some(place) = self.cases.held.get(&id).and_then(|held| Some(held.case.open_episode()?.place)) {
             let ended = self.cases.update_episode(place, |episode| episode.has_ended = true);
             self.give_out(ended);
@@ -190,7 +201,7 @@ impl Builder {
         let is_stale =
             self.cases.changed.remove(&id) | self.previewed.remove(&id) | self.open.remove(&id).is_some();
         if let Some(mut case) = self.cases.release(id).filter(|_| is_stale).map(Arc::unwrap_or_clone) {
-            case.reroute.iter_mut().for_each(|reroute| reroute.is_dead = false);
+            case.give_up();
             self.closed.insert(id, case.record(true));
         }
     }
@@ -201,7 +212,11 @@ impl Builder {
         let is_due = |time: Timestamp| time <= now && time != Timestamp::NEVER;
         ids.extend(self.open.extract_if(.., |_, time| is_due(*time)).map(|(id, _)| id));
         let mut preview = None;
-        if std::mem::take(&mut self.has_burst_grown) || !ids.is_empty() {
+        let is_young = self.burst.start().is_some_and(|start| now.distance_to(start) < LEARNING);
+        if is_young && self.burst.looks_spread() {
+            ids.retain(|id| !self.previewed.contains(id));
+            self.is_preview_stale = true;
+        } else if std::mem::take(&mut self.is_preview_stale) || !ids.is_empty() {
             ids.append(&mut self.previewed);
             if !self.burst.is_empty() {
                 let cases = preview.insert(self.cases.clone());
@@ -230,20 +245,28 @@ impl Builder {
 
     pub fn save(&self) -> Vec<u8> {
         let held = Vec::from_iter(self.cases.held.values().map(|it| (it.case.record(false), it.touched)));
-        serde_json::to_vec(&(VERSION, self, self.cases.clock, &self.cases.changed, held)).unwrap_or_default()
+        serde_json::to_vec(&(
+            VERSION,
+            self,
+            self.cases.clock,
+            &self.cases.changed,
+            &self.cases.spreading,
+            held,
+        ))
+        .unwrap_or_default()
     }
 
     pub fn restore(saved: &[u8]) -> Result<Self, String> {
         let unreadable =
             |cause: &dyn std::fmt::Display| format!("the state of open incidents cannot be read: {cause}");
-        let (version, mut builder, clock, changed, held): (u32, Self, _, _, Vec<(Record, _)>) =
+        let (version, mut builder, clock, changed, spreading, held): (u32, Self, _, _, _, Vec<(Record, _)>) =
             serde_json::from_slice(saved).map_err(|error| unreadable(&error))?;
         if version != VERSION {
             return Err(unreadable(&format_args!(
                 "it has version {version}, and this release knows {VERSION}"
             )));
         }
-        (builder.cases.clock, builder.cases.changed) = (clock, changed);
+        (builder.cases.clock, builder.cases.changed, builder.cases.spreading) = (clock, changed, spreading);
         for (record, touched) in held {
             let case = Case::read(&record);
             builder

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::episodes::{Episode, MARGIN, Run};
 use crate::flows::{Drops, Flows, Moves};
-use crate::reroutes::Reroute;
+use crate::links::Reroute;
 use crate::{Place, Record, RecordKind};
 
 /// Drops, or path changes, that are further apart than this are separate bursts.
@@ -141,7 +141,8 @@ impl Case {
 
     /// The queue is still congested, or the link still dead.
     pub fn goes_on(&self) -> bool {
-        self.open_episode().is_some() || self.reroute.as_ref().is_some_and(|it| it.is_dead)
+        self.open_episode().is_some()
+            || self.reroute.as_ref().is_some_and(|it| it.is_dead() && !it.is_given_up)
     }
 
     pub fn end(&self) -> Timestamp {
@@ -199,6 +200,7 @@ impl Case {
         self.extend(other.start, if self.run.is_some() { self.last } else { other.last });
         self.drops = self.drops.saturating_add(other.drops);
         self.flows.absorb(&other.flows);
+        self.join_link(other);
     }
 
     pub fn add_members(&mut self, episode: &Episode) {

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hopscope_model::{LinkKey, Span, Timestamp};
+use hopscope_model::{DeadLink, Event, LinkKey, Reason, Span, Timestamp};
 
 use crate::case::{BURST_GAP, Case, SAME_INCIDENT};
 use crate::episodes::{Episode, MARGIN};
+use crate::links::Reroute;
 use crate::reroutes::{Burst, Step};
+use crate::spreading::Spreading;
 use crate::{Finding, IncidentId, IncidentKind, Place};
 
 #[derive(Clone)]
@@ -26,6 +28,7 @@ pub struct Cases {
     pub changed: BTreeSet<IncidentId>,
     /// The time of the newest event.
     pub clock: Timestamp,
+    pub spreading: Spreading,
 }
 
 impl Cases {
@@ -61,6 +64,10 @@ impl Cases {
 
     fn at(&self, link: LinkKey) -> impl Iterator<Item = &Case> {
         self.within(link, link)
+    }
+
+    fn at_node(&self, node_id: u32) -> impl Iterator<Item = &Case> {
+        self.within(LinkKey::new(node_id, Some(0)), LinkKey::new(node_id, None))
     }
 
     /// Takes out the latest at a link that is wanted.
@@ -133,21 +140,77 @@ impl Cases {
     }
 
     fn reroute_of(&self, step: Step, time: Timestamp) -> Option<IncidentId> {
-        let node_id = step.from.node_id;
-        let here = self.within(LinkKey::new(node_id, Some(0)), LinkKey::new(node_id, None));
-        let same = here.filter(|case| case.cable() == Some(step.cable()));
+        let same = self.at_node(step.from.node_id).filter(|case| case.cable() == Some(step.cable()));
         let recent = same.filter(|case| (case.start - SAME_INCIDENT..=case.deadline()).contains(&time));
         recent.max_by_key(|case| case.start).map(|case| case.id)
     }
 
-    pub fn add_burst(&mut self, burst: &Burst) {
-        let has_dropped = |link, time| {
-            let periods = self.at(link).filter(|case| case.run.is_none()).filter_map(|case| case.dropping);
-            periods.into_iter().any(|(first, last)| (first..=last + BURST_GAP).contains(&time))
+    /// Whether a port dropped packets in the period, outside congestion.
+    fn has_dropped(&self, link: LinkKey, since: Timestamp, until: Timestamp) -> bool {
+        let mut periods = self.at(link).filter(|case| case.run.is_none()).filter_map(|case| case.dropping);
+        periods.any(|(first, last)| first <= until && last >= since)
+    }
+
+    /// Takes back the reroutes that were only flows being spread, before that was known.
+    pub fn withdraw_spreading(&mut self) {
+        let is_spreading = |case: &&Case| {
+            let is_doubtful = |it: &Reroute| !it.is_certain && self.spreading.has_any(&it.deciders);
+            case.drops == 0 && case.reroute.as_ref().is_some_and(is_doubtful)
         };
+        let withdrawn = self.held.values().map(|held| &*held.case).filter(is_spreading).map(|case| case.id);
+        Vec::from_iter(withdrawn).into_iter().for_each(|id| _ = self.take(id));
+    }
+
+    /// Each direction of a cable has its own events.
+    pub fn add_dead_link(&mut self, event: &Event, dead: &DeadLink) {
+        let is_repair = event.reason == Reason::End;
+        let around = (dead.last_seen - BURST_GAP, dead.last_seen + BURST_GAP);
+        let part =
+            Case::of_dead_link(event, dead, |link| !is_repair && self.has_dropped(link, around.0, around.1));
+        let is_same = |case: &&Case| match is_repair {
+            true => case.goes_on() && case.meets(&part),
+            false => case.reroute.is_some() && part.start <= case.deadline() && case.has_link_of(&part),
+        };
+        let nodes =
+            [&dead.edge].into_iter().chain(&dead.suspects).flat_map(|it| [Some(it.from.node_id()), it.to]);
+        let known = nodes.flatten().flat_map(|node| self.at_node(node)).filter(is_same);
+        let known = known.max_by_key(|case| (case.cable() == part.cable(), case.start)).map(|case| case.id);
+        let mut case = match (known.and_then(|id| self.take(id)), is_repair) {
+            (Some(mut case), true) => {
+                case.repair(event.time);
+                case
+            }
+            (Some(mut case), false) => {
+                case.absorb(&part);
+                self.adopt_drops(&mut case);
+                case
+            }
+            (None, false) => {
+                let mut case = part;
+                case.id = self.adopt_drops(&mut case).unwrap_or(case.id);
+                case
+            }
+            (None, true) => return,
+        };
+        // Users know a link by the uplink at which flows are spread.
+        let is_uplink = |end: &Place| end.egress_port.is_some() && self.spreading.has_any(&[end.node_id]);
+        if let Some(uplink) = case.far_end.filter(is_uplink).filter(|_| !is_uplink(&case.place)) {
+            (case.place, case.far_end) = (uplink, Some(case.place));
+        }
+        self.put(case);
+    }
+
+    pub fn add_burst(&mut self, burst: &Burst) {
+        let has_dropped = |link, time| self.has_dropped(link, time - BURST_GAP, time);
         for verdict in burst.explain(has_dropped, |step, time| self.reroute_of(step, time).is_some()) {
             let (change, step) = verdict.moves[0];
             let known = self.reroute_of(step, change.time).and_then(|id| self.take(id));
+            if known.is_none()
+                && !verdict.is_certain
+                && verdict.deciders.iter().all(|it| self.spreading.has_any(it))
+            {
+                continue;
+            }
             let (is_new, mut case) = (known.is_none(), known.unwrap_or_else(|| verdict.open()));
             verdict.add_to(&mut case);
             // The drops were shown first, so their ID is the one that users know.

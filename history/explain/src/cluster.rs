@@ -3,16 +3,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, Timestamp};
+use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, SetId, Timestamp};
 
 use crate::case::{BURST_GAP, CONVERGENCE, Case};
-use crate::reroutes::Step;
+use crate::paths::set_of;
 use crate::{Found, History, IncidentKind, Lookup, Order, Record, RecordKind, Request, Response};
 
 /// Of one incident at one collector, and of the incidents that one lookup is raised to.
 const MAX_PARTS: usize = 4096;
 /// A part leads to its neighbours, and those to theirs.
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 12;
 
 /// Holds a function that sends a request to every collector, and gives the responses.
 pub struct Collectors<F>(pub F);
@@ -64,13 +64,13 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> Collectors<F> {
         let (mut parts, mut asked) = (BTreeMap::new(), HashSet::new());
         let wanted = HashSet::<_>::from_iter(found.items.iter().map(|record| record.id));
         let (mut new, mut incidents) = (std::mem::take(&mut found.items), Vec::new());
-        for round in 1..=ROUNDS {
-            for record in new {
+        for _ in 0..ROUNDS {
+            for record in new.drain(..) {
                 parts.entry(record.id).or_insert_with(|| Case::read(&record));
             }
             incidents = join(parts.values().flatten());
             incidents.retain(|(_, ids)| ids.iter().any(|id| wanted.contains(id)));
-            let cases = incidents.iter().map(|(case, _)| case).filter(|_| round < ROUNDS);
+            let cases = incidents.iter().map(|(case, _)| case);
             let grown = cases.filter(|it| asked.insert((it.id, it.start, it.end(), it.place)));
             let lookups = Vec::from_iter(grown.flat_map(neighbours));
             if lookups.is_empty() {
@@ -80,7 +80,7 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> Collectors<F> {
             found.is_partial |= near.is_partial || near.more > 0;
             new = near.items;
         }
-        found.is_partial |= parts.values().any(Option::is_none);
+        found.is_partial |= !new.is_empty() || parts.values().any(Option::is_none);
         found.items = incidents.iter().map(|(case, _)| case.record(case.is_over)).collect();
         Ok(())
     }
@@ -95,7 +95,10 @@ fn neighbours(case: &Case) -> Vec<Lookup> {
         limit: MAX_PARTS,
         ..Lookup::default()
     };
-    let pause = case.deadline().since(case.end()).max(BURST_GAP);
+    // Drops that trickle are many short bursts at each collector, so the search for them widens fast.
+    let reach =
+        if case.kind == IncidentKind::Drops { case.last.since(case.start).times(2) } else { BURST_GAP };
+    let pause = case.deadline().since(case.end()).max(reach);
     let (since, until) = (case.start - pause, case.end() + pause);
     let at_ends = case.links().map(|link| {
         lookup(Some(link.node_id()), link.egress_port().filter(|_| case.run.is_some()), since, until)
@@ -132,18 +135,9 @@ impl Case {
         match other.kind {
             IncidentKind::Drops => self.explains(other),
             IncidentKind::Congestion => false,
-            IncidentKind::Reroute => {
-                overlaps && (self.cable() == other.cable() || self.shares_suspect(other))
-            }
+            IncidentKind::Reroute => overlaps && self.has_link_of(other),
             _ => overlaps && (self.kind, self.place, self.host) == (other.kind, other.place, other.host),
         }
-    }
-
-    fn shares_suspect(&self, other: &Self) -> bool {
-        let Some((own, theirs)) = self.reroute.as_ref().zip(other.reroute.as_ref()) else { return false };
-        let is_possible = |step: &&Step| own.is_ambiguous || Some(step.cable()) == self.cable();
-        (theirs.is_ambiguous && self.start.distance_to(other.start) <= CONVERGENCE)
-            && own.suspects.iter().filter(is_possible).any(|step| theirs.suspects(*step))
     }
 
     fn join(&mut self, other: &Self) {
@@ -152,13 +146,6 @@ impl Case {
         }
         self.is_over &= other.is_over;
         self.absorb(other);
-        if let Some(theirs) = &other.reroute {
-            self.narrow(theirs);
-            other.links().for_each(|link| self.learn_far_port(link.into()));
-            let own = self.reroute.get_or_insert_default();
-            own.changes += theirs.changes;
-            own.is_dead |= theirs.is_dead;
-        }
     }
 }
 
@@ -198,6 +185,14 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> History for Collectors<F
             }
         }
         Ok(paths)
+    }
+
+    fn sets_at(&mut self, sets: &[SetId], time: Timestamp) -> Result<Vec<Event>, E> {
+        let mut all = self.events(&Request::SetsAt(sets.to_vec(), time))?.items;
+        // Each collector knows a set from its own flows, and the one that has seen most speaks for all.
+        all.sort_by_key(|event| std::cmp::Reverse(set_of(event).map(|set| (set.id, set.reports()))));
+        all.dedup_by_key(|event| set_of(event).map(|set| set.id));
+        Ok(all)
     }
 
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {

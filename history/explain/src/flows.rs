@@ -10,6 +10,8 @@ use crate::packed::{self, Row};
 pub const MAX_MEMBERS: usize = 131_072;
 /// Fewer, since drops can go on for months and their incident is stored again each time that it grows.
 pub const MAX_DROPPED: usize = 32_768;
+const CUT: u8 = 1;
+const UNLISTED: u8 = 2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moves {
@@ -33,6 +35,8 @@ pub struct Flows {
     pub dropped: IndexMap<FlowKey, Drops>,
     /// There were more than it holds.
     pub is_cut: bool,
+    /// Sets of paths have flows that their events do not list.
+    pub has_unlisted: bool,
 }
 
 impl Flows {
@@ -62,6 +66,7 @@ impl Flows {
         other.members.iter().for_each(|(flow, moves)| self.add_moves(*flow, *moves));
         other.dropped.iter().for_each(|(flow, drops)| self.add_drops(*flow, *drops));
         self.is_cut |= other.is_cut;
+        self.has_unlisted |= other.has_unlisted;
     }
 
     /// Each once, the members first.
@@ -74,20 +79,21 @@ impl Flows {
         self.members.len() + self.dropped.len()
     }
 
-    /// A byte for `is_cut`, and then rows. A member's has no drops.
+    /// A byte of flags, and then rows. A member's has no drops.
     pub fn pack(&self) -> Vec<u8> {
         let members = self.members.iter().map(|(flow, it)| (*flow, [0, it.count, it.is_away.into(), 0]));
         let dropped = self.dropped.iter().map(|(flow, it)| {
             let place = it.place.link().queue(it.place.queue_id.unwrap_or(u8::MAX));
             (*flow, [it.count, it.first.0, it.last.since(it.first).0, place.word()])
         });
-        let mut bytes = vec![self.is_cut.into()];
+        let mut bytes = vec![(u8::from(self.is_cut) * CUT) | (u8::from(self.has_unlisted) * UNLISTED)];
         packed::pack(members.chain(dropped), &mut bytes);
         bytes
     }
 
     pub fn unpack(bytes: &[u8]) -> Self {
-        let mut flows = Self { is_cut: is_cut(bytes), ..Self::default() };
+        let mut flows =
+            Self { is_cut: has_flag(bytes, CUT), has_unlisted: has_flag(bytes, UNLISTED), ..Self::default() };
         for (flow, values) in rows(bytes) {
             match values {
                 [0, count, is_away, _] => flows.add_moves(flow, Moves { count, is_away: is_away != 0 }),
@@ -103,8 +109,8 @@ impl Flows {
     }
 }
 
-fn is_cut(packed: &[u8]) -> bool {
-    packed.first().is_some_and(|is_cut| *is_cut != 0)
+fn has_flag(packed: &[u8], flag: u8) -> bool {
+    packed.first().is_some_and(|flags| flags & flag != 0)
 }
 
 fn rows(packed: &[u8]) -> impl Iterator<Item = Row> {
@@ -113,6 +119,6 @@ fn rows(packed: &[u8]) -> impl Iterator<Item = Row> {
 
 /// Whether one of these flows matches, or one that was left out might.
 pub fn may_match(packed: &[u8], filter: &FlowFilter, only_drops: bool) -> bool {
-    is_cut(packed)
+    has_flag(packed, if only_drops { CUT } else { CUT | UNLISTED })
         || rows(packed).any(|(flow, [drops, ..])| (drops > 0 || !only_drops) && filter.matches_key(&flow))
 }

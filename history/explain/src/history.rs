@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use hopscope_model::ledger::Gap;
-use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, Span, Timestamp};
+use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, SetId, Span, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,9 @@ pub trait History {
 
     /// The same for each of these flows, at its own time.
     fn paths_of(&mut self, flows: &[(FlowKey, Timestamp)]) -> Result<Vec<Option<Event>>, Self::Error>;
+
+    /// For each of the sets that is known, the event that gave its paths at `time`, or else the first after it.
+    fn sets_at(&mut self, sets: &[SetId], time: Timestamp) -> Result<Vec<Event>, Self::Error>;
 
     /// Without it, an episode that goes on is known only as it started.
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
@@ -125,15 +128,4 @@ pub struct Outcome<T> {
     pub more: usize,
     /// Something may be missing, because the history lacks part of the period or too much matched.
     pub is_partial: bool,
-}
-
-/// For each flow that was live at `time`, the event that gave its path then. The newest come first.
-pub fn paths_at<H: History>(
-    history: &mut H,
-    filter: &FlowFilter,
-    time: Timestamp,
-    limit: usize,
-) -> Result<Outcome<Event>, H::Error> {
-    let Found { items, more, is_partial } = history.paths_at(filter, time, limit)?;
-    Ok(Outcome { items, more, is_partial })
 }

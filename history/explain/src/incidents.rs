@@ -22,7 +22,7 @@ pub struct Incident {
     pub id: IncidentId,
     pub kind: IncidentKind,
     pub time: Timestamp,
-    /// Its last event, or nothing while congestion goes on.
+    /// Its last event, or nothing while a queue is congested or a link is dead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<Timestamp>,
     /// From `time` to `end` in nanoseconds, once it is over.
@@ -65,11 +65,13 @@ pub struct Incident {
 impl Incident {
     fn new(case: &Case, names: &impl Names) -> Self {
         let (run, reroute) = (case.run.as_ref().map(|run| run.so_far()), case.reroute.as_ref());
+        let moved = || case.flows.members.values().filter(|moves| moves.count > 0);
+        let spread = reroute.map_or(0, |it| it.spread_flows);
         let mut incident = Self {
             id: case.id,
             kind: if case.is_flapping() { IncidentKind::Flapping } else { case.kind },
             time: case.start,
-            end: case.open_episode().is_none().then_some(case.last),
+            end: (!case.goes_on()).then_some(case.last),
             duration: case.is_over.then(|| case.last.since(case.start).0),
             place: case.place,
             far_end: case.far_end,
@@ -77,7 +79,10 @@ impl Incident {
             is_ambiguous: reroute.is_some_and(|it| it.is_ambiguous),
             summary: String::new(),
             path_changes: reroute.map_or(0, |it| it.changes),
-            returned: case.flows.members.values().filter(|moves| moves.count > 0 && !moves.is_away).count(),
+            returned: moved()
+                .filter(|moves| !moves.is_away)
+                .count()
+                .saturating_add(if reroute.is_some_and(|it| it.is_dead()) { 0 } else { spread }),
             drops: case.drops,
             drop_reason: case.drop_reason.clone(),
             episodes: run.as_ref().map(|run| run.count),
@@ -85,7 +90,7 @@ impl Incident {
             peak: run.as_ref().map(|run| run.peak),
             event: run.as_ref().map(|run| run.event),
             blame: run.map(|run| run.blame).unwrap_or_default(),
-            flow_count: case.flows.iter().count(),
+            flow_count: case.flows.iter().count().max(moved().count().saturating_add(spread)),
             flows: case.flows.iter().take(MAX_FLOWS).copied().collect(),
         };
         incident.summary = sentences::of_incident(&incident, case, names);

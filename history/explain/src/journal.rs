@@ -49,6 +49,10 @@ impl History for JournalHistory {
         self.0.paths_at(filter, time, limit).map_err(|never| match never {})
     }
 
+    fn sets_at(&mut self, sets: &[hopscope_model::SetId], time: Timestamp) -> Result<Vec<Event>, ReadError> {
+        self.0.sets_at(sets, time).map_err(|never| match never {})
+    }
+
     fn paths_of(&mut self, flows: &[(FlowKey, Timestamp)]) -> Result<Vec<Option<Event>>, ReadError> {
         self.0.paths_of(flows).map_err(|never| match never {})
     }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 
-use hopscope_model::{Body, Event, EventQuery, EventType, FlowFilter, FlowKey, Reason, Timestamp};
+use hopscope_model::{Body, Event, EventQuery, FlowFilter, FlowKey, Reason, SetId, Timestamp};
 
+use crate::paths::set_of;
 use crate::{Builder, Changes, Downtime, Found, History, Lookup, Order, Record, RecordKind};
 
 #[derive(Debug, Default)]
@@ -13,6 +14,7 @@ pub struct Memory {
     events: Vec<Event>,
     /// Oldest first.
     paths: HashMap<FlowKey, Vec<Event>>,
+    sets: HashMap<SetId, Vec<Event>>,
     pub downtime: Vec<Downtime>,
 }
 
@@ -26,9 +28,10 @@ impl Memory {
         let (mut memory, mut builder) = (Self::default(), Builder::default());
         for event in events {
             builder.observe(event);
-            match event.body.flow().filter(|_| event.body.event_type() == EventType::FlowPath) {
-                Some(flow) => memory.paths.entry(*flow).or_default().push(event.clone()),
-                None => memory.events.push(event.clone()),
+            match &event.body {
+                Body::FlowPath { flow, .. } => memory.paths.entry(*flow).or_default().push(event.clone()),
+                Body::PathSet(set) => memory.sets.entry(set.id).or_default().push(event.clone()),
+                _ => memory.events.push(event.clone()),
             }
         }
         memory.paths.values_mut().for_each(|events| events.sort_by_key(|event| event.time));
@@ -41,6 +44,18 @@ impl Memory {
             self.records.remove(&(RecordKind::Incident, id));
         }
         self.records.extend(records.into_iter().map(|record| ((record.kind, record.id), record)));
+    }
+
+    fn set(&self, id: SetId, time: Timestamp) -> Option<&Event> {
+        let events = self.sets.get(&id)?;
+        let (before, after) = events.split_at(events.partition_point(|event| event.time <= time));
+        before.last().filter(|event| event.reason != Reason::Expired).or(after.first())
+    }
+
+    fn passes(&self, event: &Event, node: u32, time: Timestamp) -> bool {
+        let set = event.body.flow_sets().current.and_then(|id| set_of(self.set(id, time)?));
+        set.is_some_and(|set| set.has_node(node))
+            || matches!(&event.body, Body::FlowPath { path, .. } if path.iter().any(|hop| hop.node_id == node))
     }
 
     fn path(&self, flow: &FlowKey, time: Timestamp) -> Option<&Event> {
@@ -74,9 +89,13 @@ impl History for Memory {
         let found = flows.filter_map(|flow| self.path(flow, time)).filter(|event| {
             !self.downtime.iter().any(|stop| stop.hides_expiry(event.time, time))
                 && filter.matches_time(event.time)
-                && matches!(&event.body, Body::FlowPath { path, .. } if filter.matches_path(path))
+                && filter.node.is_none_or(|node| self.passes(event, node, time))
         });
         Ok(Found::all(found.cloned().collect()).top(limit, |event| Order::Newest.rank(event)))
+    }
+
+    fn sets_at(&mut self, sets: &[SetId], time: Timestamp) -> Result<Vec<Event>, Infallible> {
+        Ok(sets.iter().filter_map(|id| self.set(*id, time)).cloned().collect())
     }
 
     fn paths_of(&mut self, flows: &[(FlowKey, Timestamp)]) -> Result<Vec<Option<Event>>, Infallible> {

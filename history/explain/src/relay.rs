@@ -1,6 +1,6 @@
 //! A history's methods as messages, by which a command asks collectors.
 
-use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, Timestamp};
+use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, SetId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{Found, History, Lookup, Order, Record};
@@ -16,6 +16,7 @@ pub enum Request {
     Events(EventQuery, Order, usize),
     PathsAt(FlowFilter, Timestamp, usize),
     PathsOf(Vec<(FlowKey, Timestamp)>),
+    SetsAt(Vec<SetId>, Timestamp),
     OngoingCongestion {},
 }
 
@@ -55,6 +56,7 @@ impl Request {
                 response.events = Some(history.paths_at(filter, *time, *limit)?)
             }
             Self::PathsOf(flows) => response.paths = history.paths_of(flows)?,
+            Self::SetsAt(sets, time) => response.events = Some(Found::all(history.sets_at(sets, *time)?)),
             Self::OngoingCongestion {} => response.ongoing = history.ongoing_congestion(),
         }
         Ok(response)

@@ -1,22 +1,23 @@
 //! Finds the fewest links that explain a burst of path changes.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use hopscope_model::{Body, Event, FlowKey, LinkKey, PathHop, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::case::{BURST_GAP, Case};
-use crate::flows::Moves;
-use crate::{IncidentKind, Place, packed};
+use crate::case::BURST_GAP;
+use crate::{Place, packed, spreading};
 
 /// A burst that goes on is explained in parts of this length and size.
 pub const MAX_BURST_TIME: Span = Span::from_secs(10);
 const MAX_CHANGES: usize = 131_072;
 /// Of the different ways in which paths changed.
 const MAX_ROUTES: usize = 16_384;
-/// Away and back is a failure and its repair. More is flapping.
-const FLAPPING_CHANGES: u64 = 3;
+/// Spreading moves flows onto a link as often as off it, and never this many one way only.
+const EXODUS: usize = 12;
+/// No failure and repair make flows both leave and join this many ports of one node.
+const SCATTER: usize = 3;
 
 /// Two nodes, the lower first. A cable fails in both directions.
 pub type Cable = (u32, u32);
@@ -63,22 +64,11 @@ fn steps_between(previous: &[PathHop], path: &[PathHop]) -> Vec<Step> {
     steps
 }
 
-/// What an incident knows of its link.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Reroute {
-    pub changes: usize,
-    pub is_ambiguous: bool,
-    /// The link, and the others that all of its first changes had in common. Other collectors may tell them apart.
-    pub suspects: Vec<Step>,
-    /// Sprayed flows stopped using it, and none has used it since.
-    pub is_dead: bool,
-}
-
-impl Reroute {
-    pub fn suspects(&self, step: Step) -> bool {
-        self.suspects.iter().any(|known| known.cable() == step.cable())
-    }
+/// A way in which paths changed.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Route {
+    steps: Vec<Step>,
+    deciders: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +85,10 @@ pub struct Verdict {
     pub moves: Vec<(Change, Step)>,
     pub is_ambiguous: bool,
     pub suspects: Vec<Step>,
+    /// For each way in which its paths changed, the nodes whose spreading would explain that.
+    pub deciders: Vec<Vec<u32>>,
+    /// Spreading would not: the link dropped packets, or many flows left it and none joined it.
+    pub is_certain: bool,
 }
 
 /// Path changes that followed each other closely.
@@ -102,7 +96,7 @@ pub struct Verdict {
 #[serde(from = "SavedBurst", into = "SavedBurst")]
 pub struct Burst {
     /// Many flows change in the same way, and are counted together.
-    routes: indexmap::IndexSet<Vec<Step>>,
+    routes: indexmap::IndexSet<Route>,
     changes: Vec<Change>,
     last: Timestamp,
 }
@@ -110,6 +104,21 @@ pub struct Burst {
 impl Burst {
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty()
+    }
+
+    pub fn start(&self) -> Option<Timestamp> {
+        self.changes.first().map(|change| change.time)
+    }
+
+    /// Whether flows scatter as they do before their spreading is learned.
+    pub fn looks_spread(&self) -> bool {
+        let steps = HashSet::<_>::from_iter(self.routes.iter().flat_map(|route| route.steps.iter().copied()));
+        let mut ports = HashMap::<_, usize>::new();
+        for step in steps.iter().filter(|it| it.has_left && steps.contains(&Step { has_left: false, ..**it }))
+        {
+            *ports.entry(step.from.node_id).or_default() += 1;
+        }
+        ports.values().any(|count| *count >= SCATTER)
     }
 
     pub fn admits(&self, time: Timestamp) -> bool {
@@ -121,7 +130,13 @@ impl Burst {
 
     pub fn add(&mut self, event: &Event) {
         if let Body::FlowPath { flow, path, previous: Some(previous), .. } = &event.body {
-            let route = self.routes.insert_full(steps_between(previous, path)).0;
+            let route = self
+                .routes
+                .insert_full(Route {
+                    steps: steps_between(previous, path),
+                    deciders: spreading::deciders(previous, path),
+                })
+                .0;
             self.changes.push(Change { flow: *flow, time: event.time, digest: event.id.digest, route });
             self.last = self.last.max(event.time);
         }
@@ -141,13 +156,18 @@ impl Burst {
         let mut routes = Vec::from_iter((0..by_route.len()).filter(|route| !by_route[*route].is_empty()));
         routes.sort_by_key(|route| by_route[*route][0].time);
         for route in routes {
-            for (at, step) in self.routes[route].iter().enumerate() {
+            for (at, step) in self.routes[route].steps.iter().enumerate() {
                 votes.entry(step.cable()).or_default().push((route, at));
             }
         }
+        let (mut joined, mut moves_at) = (HashSet::new(), HashMap::<_, usize>::new());
+        for (route, changes) in self.routes.iter().zip(&by_route) {
+            joined.extend(route.steps.iter().filter(|step| !step.has_left).map(|step| step.cable()));
+            *moves_at.entry(route.deciders.first()).or_default() += changes.len();
+        }
         // Where the evidence is equal, the link at which the paths part.
         let weigh = |voters: &[(usize, usize)]| {
-            let vote = |(route, at): (usize, usize)| (self.routes[route][at], by_route[route][0].time);
+            let vote = |(route, at): (usize, usize)| (self.routes[route].steps[at], by_route[route][0].time);
             let (step, time) = vote(*voters.first()?);
             let count: usize = voters.iter().map(|(route, _)| by_route[*route].len()).sum();
             let dropped =
@@ -164,19 +184,31 @@ impl Burst {
             let is_shared = |other: &&Step| {
                 voters
                     .iter()
-                    .all(|(route, _)| self.routes[*route].iter().any(|it| it.cable() == other.cable()))
+                    .all(|(route, _)| self.routes[*route].steps.iter().any(|it| it.cable() == other.cable()))
             };
-            let suspects: Vec<_> = self.routes[voters[0].0].iter().filter(is_shared).copied().collect();
+            let suspects: Vec<_> = self.routes[voters[0].0].steps.iter().filter(is_shared).copied().collect();
             let is_ambiguous = (suspects.iter().map(|it| it.cable()))
                 .any(|other| other != cable && weights[&other].is_some_and(|(theirs, _)| theirs == evidence));
             let moves = voters.iter().flat_map(|&(route, at)| {
-                by_route[route].iter().map(move |change| (*change, self.routes[route][at]))
+                by_route[route].iter().map(move |change| (*change, self.routes[route].steps[at]))
             });
             let mut moves = Vec::from_iter(moves);
             moves.sort_by_key(|(change, _)| change.time);
-            verdicts.push(Verdict { moves, is_ambiguous, suspects });
+            let deciders =
+                Vec::from_iter(voters.iter().map(|(route, _)| self.routes[*route].deciders.clone()));
+            let (count, has_dropped, ..) = evidence;
+            let is_exodus =
+                count >= EXODUS && !joined.contains(&cable) && 2 * count >= moves_at[&deciders[0].first()];
+            verdicts.push(Verdict {
+                moves,
+                is_ambiguous,
+                suspects,
+                deciders,
+                is_certain: has_dropped || is_exodus,
+            });
 
-            let others = voters.iter().flat_map(|(route, _)| &self.routes[*route]).map(|step| step.cable());
+            let others =
+                voters.iter().flat_map(|(route, _)| &self.routes[*route].steps).map(|step| step.cable());
             for other in BTreeSet::from_iter(others) {
                 let Some(voters) = votes.get_mut(&other) else { continue };
                 voters.retain(|(route, _)| !is_explained[*route]);
@@ -191,7 +223,7 @@ impl Burst {
 
 #[derive(Serialize, Deserialize)]
 struct SavedBurst {
-    routes: Vec<Vec<Step>>,
+    routes: Vec<Route>,
     #[serde(with = "packed::bytes")]
     changes: Vec<u8>,
 }
@@ -216,57 +248,5 @@ impl From<SavedBurst> for Burst {
         });
         let changes = Vec::from_iter(changes.filter(|change| change.route < routes.len()));
         Self { last: changes.iter().map(|change| change.time).max().unwrap_or_default(), routes, changes }
-    }
-}
-
-impl Verdict {
-    /// An incident at its link, with no changes yet.
-    pub fn open(&self) -> Case {
-        let (first, step) = self.moves[0];
-        let (is_ambiguous, suspects) = (self.is_ambiguous, self.suspects.clone());
-        Case {
-            far_end: step.far_end(),
-            reroute: Some(Reroute { is_ambiguous, suspects, ..Reroute::default() }),
-            ..Case::new(first.digest, IncidentKind::Reroute, step.from, first.time)
-        }
-    }
-
-    pub fn add_to(&self, case: &mut Case) {
-        for (change, step) in &self.moves {
-            case.flows.add_moves(change.flow, Moves { count: 1, is_away: step.has_left });
-            case.extend(change.time, change.time);
-            case.learn_far_port(step.from);
-        }
-        case.reroute.get_or_insert_default().changes += self.moves.len();
-    }
-}
-
-impl Case {
-    pub fn cable(&self) -> Option<Cable> {
-        let to = self.far_end.unwrap_or(self.place).node_id;
-        self.reroute.as_ref().map(|_| Step { from: self.place, to, has_left: true }.cable())
-    }
-
-    /// If its link is in doubt, keeps only the suspects that another view of the same failure has too.
-    pub fn narrow(&mut self, other: &Reroute) {
-        let cable = self.cable();
-        let Some(own) = self.reroute.as_mut().filter(|own| own.is_ambiguous) else { return };
-        let Some(&first) = own.suspects.iter().find(|step| other.suspects(**step)) else { return };
-        own.suspects.retain(|step| other.suspects(*step));
-        own.is_ambiguous = own.suspects.iter().filter(|step| step.has_left == first.has_left).count() > 1;
-        if own.suspects.iter().all(|step| Some(step.cable()) != cable) {
-            (self.place, self.far_end) = (first.from, first.far_end());
-        }
-    }
-
-    /// Only a flow in the other direction shows it.
-    pub fn learn_far_port(&mut self, port: Place) {
-        if let Some(end) = self.far_end.as_mut().filter(|end| end.node_id == port.node_id) {
-            end.egress_port = end.egress_port.or(port.egress_port);
-        }
-    }
-
-    pub fn is_flapping(&self) -> bool {
-        self.flows.members.values().any(|moves| moves.count >= FLAPPING_CHANGES)
     }
 }

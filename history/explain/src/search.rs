@@ -2,11 +2,16 @@
 
 use std::cmp::Reverse;
 
-use hopscope_model::{Event, EventQuery, EventType, FlowFilter, OngoingCongestion, Reason, Timestamp};
+use hopscope_model::{
+    Event, EventQuery, EventType, FlowFilter, MAX_PAGE, OngoingCongestion, Reason, Timestamp,
+};
 
 use crate::case::Case;
 use crate::episodes::Episode;
 use crate::{Found, History, Lookup, Order, Place, RecordKind};
+
+/// Of the dead links whose flows are looked up, because they do not list them all.
+const MAX_DOUBTS: usize = 8;
 
 pub struct Search<'a, H> {
     pub history: &'a mut H,
@@ -50,8 +55,10 @@ impl<'a, H: History> Search<'a, H> {
     }
 
     pub fn incidents(&mut self, lookup: &Lookup) -> Result<Found<Case>, H::Error> {
-        let mut found = self.history.records(lookup)?;
-        let filter = &lookup.filter;
+        let (filter, mut doubts) = (&lookup.filter, 0);
+        let spare = if filter.selects_flows() { MAX_DOUBTS } else { 0 };
+        let mut found =
+            self.history.records(&Lookup { limit: lookup.limit.saturating_add(spare), ..lookup.clone() })?;
         // Congestion that goes on may have grown deeper than its record says, and taken in more flows.
         if lookup.id.is_none()
             && !lookup.only_drops
@@ -80,9 +87,18 @@ impl<'a, H: History> Search<'a, H> {
                 continue;
             };
             case.update(&self.ongoing);
-            match !filter.selects_flows() || case.flows.iter().any(|flow| filter.matches_key(flow)) {
-                true => cases.push(case),
-                false => is_partial |= case.flows.is_cut,
+            if !filter.selects_flows() || case.flows.iter().any(|flow| filter.matches_key(flow)) {
+                cases.push(case);
+            } else if case.flows.has_unlisted && doubts < MAX_DOUBTS {
+                doubts += 1;
+                let flows = FlowFilter { node: Some(case.place.node_id), since: None, ..filter.clone() };
+                let then = crate::paths_at(self.history, &flows, case.start, MAX_PAGE)?;
+                match then.items.iter().any(|flow| case.links().any(|link| flow.is_spread_over(link))) {
+                    true => cases.push(case),
+                    false => is_partial |= then.is_partial || then.more > 0,
+                }
+            } else {
+                is_partial |= case.flows.is_cut || case.flows.has_unlisted;
             }
         }
         self.is_partial |= is_partial;

@@ -111,7 +111,17 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
         None => at.clone(),
     };
     let dropped = format!("{}{}", plural(incident.drops, "packet"), reason(incident.drop_reason.as_deref()));
+    let outages = case.reroute.as_ref().map_or(0, |it| it.outages);
     let mut summary = match incident.kind {
+        IncidentKind::Reroute | IncidentKind::Flapping if outages > 0 => {
+            let times = if outages > 1 { format!(" {outages} times") } else { String::new() };
+            let state = if case.reroute.as_ref().is_some_and(|it| it.is_dead()) {
+                "it has not been seen in use since"
+            } else {
+                "it is in use again"
+            };
+            format!("{flows} stopped being spread over {link}{times}, and {state}")
+        }
         IncidentKind::Reroute if incident.returned == 0 => format!("{flows} left {link}"),
         IncidentKind::Reroute => format!("{flows} left {link}, and {} came back", incident.returned),
         IncidentKind::Flapping => {

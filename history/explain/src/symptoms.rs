@@ -98,7 +98,10 @@ pub fn locate<H: History>(history: &mut H, waits: &mut [Wait]) -> Result<(), H::
     }
     let paths = history.paths_of(&Vec::from_iter(unplaced.iter().map(|wait| (wait.flow, wait.time))))?;
     for (wait, path) in unplaced.iter_mut().zip(paths) {
-        if let Some(Body::FlowPath { path, .. }) = path.map(|event| event.body) {
+        // In a set, the path is only that of one report.
+        if let Some(Body::FlowPath { path, sets, .. }) = path.map(|event| event.body)
+            && sets.current.is_none()
+        {
             let hop = path.get(usize::from(wait.hop)).filter(|hop| hop.node_id == wait.place.node_id);
             wait.place.egress_port = hop.and_then(|hop| hop.egress_port());
         }

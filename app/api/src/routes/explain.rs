@@ -6,7 +6,7 @@ use hopscope_explain::{
     Downtime, Explanation, Incident, JournalHistory, Outcome, Question, Request, Response,
 };
 use hopscope_journal::ReadError;
-use hopscope_model::{Event, EventQuery, Listing, OngoingCongestion};
+use hopscope_model::{EventQuery, Listing, OngoingCongestion};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -79,7 +79,7 @@ async fn incidents(context: Context, mut parameters: Parameters) -> ApiResult<Ou
     .await
 }
 
-async fn paths(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Event>> {
+async fn paths(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<hopscope_explain::PathAt>> {
     let filters = parameters.filters(Listing::Paths)?;
     let (filter, time) = (filters.flow_filter(now()), filters.at(now()).unwrap_or_else(now));
     let limit = parameters.limit()?.unwrap_or(100);

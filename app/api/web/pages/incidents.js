@@ -1,23 +1,29 @@
 import { download, get, hasSettled, poll } from "../api.js";
 import { h, redraw } from "../dom.js";
-import { bytes, count, parseTime, plural, sentence, words } from "../format.js";
+import { age, bytes, count, duration, parseTime, plural, sentence, words } from "../format.js";
 import { flowLink, queueHref } from "../links.js";
 import { href } from "../router.js";
 import { badge, card, heading, number, quiet, refusal, table, time, timeRange } from "../widgets.js";
 
 const SHOWN = 50;
 const SHOWN_FLOWS = 100;
-const BADGES = { congestion: ["bad", "Congestion"], drops: ["warn", "Drops"], reroute: ["info", "Reroute"], flapping: ["warn", "Flapping"] };
+const BADGES = { congestion: ["bad", "Congestion"], drops: ["warn", "Drops"], reroute: ["info", "Reroute"], flapping: ["warn", "Flapping"], imbalance: ["warn", "Imbalance"], straggler: ["warn", "Straggler"] };
 const when = (item) => time({ time: item.time, at: parseTime(item.time) });
 
+function lasted(nanoseconds) {
+  if (nanoseconds === undefined) return badge("info", "Open");
+  return nanoseconds < 120e9 ? duration(nanoseconds) : age(nanoseconds / 1e6);
+}
+
 function incidentRow(incident) {
-  const { kind, summary, flows, flow_count, event } = incident;
+  const { id, kind, summary, flows, flow_count, event } = incident;
   const rest = flow_count > SHOWN_FLOWS && h("li.faint", `and ${count(flow_count - SHOWN_FLOWS)} more`);
-  return h("tr.incident", { key: `${kind} ${incident.time} ${incident.node_id}` },
+  return h("tr.incident", { key: id },
     h("td", when(incident)),
     h("td", badge(...BADGES[kind])),
+    h("td.number", lasted(incident.duration)),
     h("td.grow", h("details",
-      h("summary", summary, h("span.faint", ` ${plural(flow_count, "flow")}`)),
+      h("summary", summary, h("span.faint", ` ${plural(flow_count, "flow")}, incident ${id}`)),
       h("ul.flow-list", flows.slice(0, SHOWN_FLOWS).map((flow) => h("li", flowLink(flow))), rest))),
     h("td", event ? h("a", { href: href("why", { event }) }, "Why") : h("a", { href: queueHref(incident) }, "Port")));
 }
@@ -41,9 +47,9 @@ export function incidents(parameters, signal) {
   const render = () => [
     heading("Incidents", "One item for each cause, with its flows under it.", picker),
     refusal(found) || refusal(saving),
-    found.value?.is_partial && h("p.notice.warn", "There were too many events in this time, and only the newest were read."),
+    found.value?.is_partial && h("p.notice.warn", "Some incidents may be missing, because the history lacks part of this time."),
     found.value && card("Causes", found.value.more > 0 && `the latest ${SHOWN}`,
-      found.value.items.length ? table(["Began", "Kind", "What happened", ""], found.value.items.map(incidentRow)) : quiet("No congestion, drop or path change in this time.")),
+      found.value.items.length ? table(["Began", "Kind", number("Lasted"), "What happened", ""], found.value.items.map(incidentRow)) : quiet("No congestion, drop or path change in this time.")),
     files.value && card("Incident files", ["open one with ", h("code", "hopscope open FILE")],
       files.value.length ? table(["Time", "Cause", number("Reports"), number("Size"), ""], files.value.map(fileRow)) : quiet("The flight recorder has written no file.")),
   ];

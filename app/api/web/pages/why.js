@@ -26,7 +26,8 @@ export function why(parameters, signal) {
   const render = () => [
     heading("Why", "Where the delay was added, and by whom. The worst comes first.", h("a.button", { href: href("incidents") }, "All incidents")),
     refusal(answers),
-    answers.value?.items.length === 0 && h("section.card", quiet("The journal holds no congestion, latency or drop that matches.")),
+    answers.value?.is_partial && h("p.notice.warn", "Something may be missing: the history lacks part of this time, or too much matches."),
+    answers.value?.items.length === 0 && h("section.card", quiet("The history holds no congestion, latency or drop that matches.")),
     answers.value?.items.map(answerCard),
   ];
   return { title: "Why", isReady: () => hasSettled(answers), render };

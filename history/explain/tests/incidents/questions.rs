@@ -1,0 +1,46 @@
+use hopscope_explain::{Cause, Question, why};
+use hopscope_model::FlowFilter;
+
+use crate::events::{Events, FULL_QUEUE, OTHER_CODE, flow, link};
+
+fn about(filter: FlowFilter) -> Question {
+    Question { filter, ..Question::default() }
+}
+
+#[test]
+fn the_worst_is_found_behind_a_flood_and_what_may_be_missing_is_admitted() {
+    let mut events = Events::default();
+    events.appear(0, 0, [1, 100, 2], None);
+    events.episode((1000, 1010), link(1, 100), 1200, 0);
+    events.wait(1005, 0, (1, None), [1000, 900_000]);
+    events.wait(1500, 1, (3, None), [1000, 60_000]);
+    for number in 2..22_000 {
+        events.wait(2000 + u64::from(number), number, (4, None), [1000, 70_000 + u64::from(number)]);
+    }
+    let (mut memory, all) = (events.memory(), FlowFilter { protocol: Some(17), ..FlowFilter::default() });
+    let mut ask = |filter: &FlowFilter, limit| {
+        let Ok(found) = why(&mut memory, &about(filter.clone()), &(), limit);
+        (Vec::from_iter(found.items.iter().map(|it| (it.cause, it.place.node_id))), found.is_partial)
+    };
+    let worst = vec![(Cause::Congestion, 1), (Cause::SlowHop, 4)];
+    assert_eq!(ask(&all, 2), (worst.clone(), false));
+    assert_eq!(ask(&all, 3), (worst, true));
+    assert_eq!(ask(&FlowFilter { node: Some(3), ..all }, 3), (vec![(Cause::SlowHop, 3)], false));
+}
+
+#[test]
+fn each_incident_has_one_answer_which_is_the_episode_that_hurt() {
+    let mut events = Events::default();
+    (0..100).for_each(|at| events.episode((100 * at, 100 * at + 10), link(1, 1), 2000 + at as u32, 0));
+    events.drop(505, 5, link(1, 1), FULL_QUEUE);
+    events.episode((50, 60), link(2, 1), 1000, 0);
+    (0..3).for_each(|at| events.drop(at, 6, link(3, 1), OTHER_CODE));
+    let mut memory = events.memory();
+    let mut ask = |filter| {
+        let Ok(found) = why(&mut memory, &about(filter), &(), 5);
+        Vec::from_iter(found.items.iter().map(|it| (it.peak, it.episodes, it.drops)))
+    };
+    assert_eq!(ask(FlowFilter::default()), [(Some(2099), Some(100), 1), (Some(1000), Some(1), 0)]);
+    assert_eq!(ask(FlowFilter::of(&flow(5))), [(Some(2005), Some(100), 1)]);
+    assert_eq!(ask(FlowFilter::of(&flow(6))), [(None, None, 3)]);
+}
