@@ -13,6 +13,8 @@ from .types import (
     LiveFlow,
     Member,
     Packet,
+    Stats,
+    StatsRow,
     Victim,
     Watch,
 )
@@ -31,6 +33,8 @@ __all__ = [
     "LiveFlow",
     "Member",
     "Packet",
+    "Stats",
+    "StatsRow",
     "Victim",
     "Watch",
 ]

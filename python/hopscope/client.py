@@ -7,6 +7,7 @@ import time
 import urllib.parse
 import warnings
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
@@ -95,6 +96,19 @@ class Client:
     ) -> list[types.Event]:
         """For each flow that was live then, the `flow_path` event that stood."""
         return self._findings("paths", at=at, limit=limit, **filters)
+
+    def stats(
+        self,
+        by: str = "port",
+        slo: str | timedelta | None = None,
+        against: str | timedelta | None = None,
+        limit: int = 1000,
+        **filters: Unpack[types.StatsFilters],
+    ) -> types.Stats:
+        """Percentiles by port, queue, node, pair or uplinks, worst first, and the period that they cover."""
+        return cast(
+            types.Stats, self._http.get("stats", by=by, slo=slo, against=against, limit=limit, **filters)
+        )
 
     def incident_files(self) -> list[types.IncidentFile]:
         return list(self._http.get("incident-files")["items"])

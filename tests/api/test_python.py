@@ -34,7 +34,12 @@ def demo(tmp_path_factory):
 
 
 def test_the_examples_run_on_the_demo(demo):
-    expected = ["these flows filled it", "10 paths of a second ago", "Name: delay, dtype: Int64"]
+    expected = [
+        "these flows filled it",
+        "10 paths of a second ago",
+        "seconds were observed",
+        "Name: delay, dtype: Int64",
+    ]
     for code, words in zip(ON_THE_DEMO, expected, strict=True):
         assert words in run_example(code, HOPSCOPE_URL=demo.url)
 

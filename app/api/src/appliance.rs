@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
 use hopscope_detect::DetectConfig;
+use hopscope_index::stats::StatsReader;
 use hopscope_journal::JournalReader;
 use hopscope_model::ledger::{Gap, Ledger};
 use hopscope_model::{FlowFilter, FlowSummary, OngoingCongestion, Page};
@@ -40,6 +41,10 @@ pub trait Appliance: Send + Sync + 'static {
     }
 
     fn journal(&self) -> Result<JournalReader, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    fn statistics(&self) -> Result<StatsReader, ApiError> {
         Err(ApiError::NotACollector)
     }
 

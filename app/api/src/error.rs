@@ -4,6 +4,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use hopscope_archive::{ArchiveError, WatchError};
+use hopscope_index::stats::StatsError;
 use hopscope_journal::ReadError;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -43,6 +44,12 @@ impl From<ReadError> for ApiError {
 
 impl From<ArchiveError> for ApiError {
     fn from(error: ArchiveError) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
+impl From<StatsError> for ApiError {
+    fn from(error: StatsError) -> Self {
         Self::Internal(error.to_string())
     }
 }

@@ -12,6 +12,7 @@ import { overview } from "./pages/overview.js";
 import { packets } from "./pages/packets.js";
 import { pipeline } from "./pages/pipeline.js";
 import { queue } from "./pages/queue.js";
+import { statistics } from "./pages/statistics.js";
 import { traffic } from "./pages/traffic.js";
 import { why } from "./pages/why.js";
 import { currentRoute, startRouter } from "./router.js";
@@ -19,7 +20,7 @@ import { header, tokenForm } from "./shell.js";
 import { isCollector, keepFresh, refresh, store } from "./store.js";
 import { refreshTooltip } from "./tooltip.js";
 
-const VIEWS = { "": overview, events, flows, flow, queue, node, incidents, why, packets, traffic, pipeline };
+const VIEWS = { "": overview, events, flows, flow, queue, node, incidents, why, packets, statistics, traffic, pipeline };
 /** The former view stays up for this long while the next one loads, so that nothing flashes. */
 const HANDOVER_MS = 400;
 

@@ -39,11 +39,13 @@ export function clock(time, isFine = false) {
 }
 
 /** With the day, unless it is today. */
-export function moment(time) {
+export function dayAndClock(time, isFine = false) {
   const date = new Date(time);
   const isToday = date.toDateString() === new Date().toDateString();
-  return `${isToday ? "" : `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} `}${clock(time, true)}`;
+  return `${isToday ? "" : `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} `}${clock(time, isFine)}`;
 }
+
+export const moment = (time) => dayAndClock(time, true);
 
 export const protocol = (number) => PROTOCOLS[number] ?? `proto${number}`;
 export const endpoint = (address, port) => (address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`);

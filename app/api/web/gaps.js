@@ -34,7 +34,7 @@ export function gapList() {
     h("tr", { key: `${gap.start} ${gap.stage} ${gap.cause}` },
       h("td", moment(gap.from)),
       h("td.number", age(Math.max(1000, gap.to - gap.from + 500))),
-      h("td", sentence(gap.stage)),
+      h("td", sentence(words(gap.stage))),
       h("td", words(gap.cause)),
       h("td.number", count(gap.count)),
       h("td.grow.faint", meaning(gap)));

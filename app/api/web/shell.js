@@ -6,7 +6,7 @@ import { age, clock } from "./format.js";
 import { href } from "./router.js";
 import { isCollector, lastHeard, now, store } from "./store.js";
 
-const TABS = { "": "Overview", incidents: "Incidents", events: "Events", flows: "Flows", packets: "Packets", traffic: "Traffic", pipeline: "Pipeline" };
+const TABS = { "": "Overview", incidents: "Incidents", events: "Events", flows: "Flows", packets: "Packets", statistics: "Statistics", traffic: "Traffic", pipeline: "Pipeline" };
 const PARENTS = { why: "incidents", flow: "flows", queue: "", node: "" };
 const CONNECTION = {
   connecting: ["plain", "Connecting"],

@@ -14,7 +14,8 @@ export function tip(title, rows) {
 export function refreshTooltip() {
   let owner = pointer?.target.isConnected ? pointer.target : null;
   while (owner && !owner.ontip) owner = owner.parentElement;
-  const content = owner?.ontip(pointer.x - owner.getBoundingClientRect().left);
+  const corner = owner?.getBoundingClientRect();
+  const content = owner?.ontip(pointer.x - corner.left, pointer.y - corner.top);
   box.hidden = !content;
   if (!content) return;
   patch(box, content);

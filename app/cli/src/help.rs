@@ -5,7 +5,7 @@ use clap::Command;
 pub const GROUPS: &[(&str, &[&str])] = &[
     ("Try it", &["demo", "fabric"]),
     ("Run it", &["run", "reporter", "translator", "collector", "resend"]),
-    ("Ask it", &["flows", "events", "why", "incidents", "path", "top", "lookup", "entries"]),
+    ("Ask it", &["flows", "events", "why", "incidents", "path", "stats", "top", "lookup", "entries"]),
     ("Keep packets", &["watch", "packets", "incident-files"]),
     ("Work with captures", &["open", "replay", "decode"]),
     ("Diagnose", &["status", "doctor", "probe"]),

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use hopscope_api::Names;
+use hopscope_index::stats::{Answer, Question};
 use hopscope_model::{Filters, MAX_PAGE, Timestamp};
 use hopscope_settings::{invalid_input, is_invalid_input};
 use hopscope_sketches::Rank;
@@ -56,6 +57,10 @@ impl Source for Cluster {
                 "no traffic has been counted yet: give the reporters `--set traffic.enabled=true`, and wait for an epoch to end",
             ),
         }
+    }
+
+    fn statistics(&mut self, question: &Question, names: Names) -> Result<Answer> {
+        Cluster::statistics(self, question, names)
     }
 
     fn status(&mut self) -> Result<Vec<Status>> {

@@ -9,6 +9,7 @@ use hopscope_api::Names;
 use hopscope_archive::Selection;
 use hopscope_collector::FlowScan;
 use hopscope_explain::JournalHistory;
+use hopscope_index::stats::{Answer, Question};
 use hopscope_model::{Filters, MAX_PAGE, Span, Timestamp, When};
 use hopscope_runtime::{Builder, Pipeline, Playback, Runtime};
 use hopscope_settings::{Config, invalid_input};
@@ -125,6 +126,13 @@ impl Source for Capture<'_> {
         }
         let report = traffic::count(self.file, self.ports, self.config)?;
         Ok(serde_json::to_value(report.narrowed(&filters.flow_filter(Timestamp::NEVER), rank, limit))?)
+    }
+
+    fn statistics(&mut self, question: &Question, names: Names) -> Result<Answer> {
+        let config = Config { watch: Default::default(), ..self.config.clone() };
+        let runtime = self.replay_to_disk(Builder::offline(&config).without_journal())?;
+        let question = Question { reach: Span(u64::MAX), ..question.clone() };
+        Ok(runtime.storage()?.statistics.reader().answer(&question, runtime.engine.now())?.named(&names))
     }
 
     fn status(&mut self) -> Result<Vec<Status>> {

@@ -10,6 +10,7 @@ mod follow;
 mod history;
 mod remote;
 mod source;
+mod stats;
 mod traffic;
 
 use std::path::Path;

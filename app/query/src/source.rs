@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use hopscope_api::Names;
+use hopscope_index::stats::{Answer, Question};
 use hopscope_model::{Event, Filters, FlowSummary};
 use hopscope_sketches::Rank;
 use serde::Serialize;
@@ -43,6 +44,9 @@ pub trait Source {
 
     /// An appliance's epoch, or the whole of a capture.
     fn traffic(&mut self, filters: &Filters, rank: Rank, limit: usize) -> Result<Value>;
+
+    /// `names` take precedence over an appliance's own.
+    fn statistics(&mut self, question: &Question, names: Names) -> Result<Answer>;
 
     /// One for each collector.
     fn status(&mut self) -> Result<Vec<Status>>;

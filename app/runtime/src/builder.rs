@@ -97,6 +97,7 @@ impl Builder {
 
     pub fn build<E: Engine>(mut self) -> Result<Runtime<E>> {
         let storage = self.open_storage()?;
+        storage.iter().for_each(|storage| storage.statistics.wait_for_room());
         Ok(Runtime { engine: self.build_engine(storage.as_ref(), None)?, storage })
     }
 
@@ -125,11 +126,11 @@ impl Builder {
         storage: Option<&Storage>,
         topology: Option<Arc<Mutex<Topology>>>,
     ) -> Result<E> {
-        let router = storage.map(|Storage { journal, archive, .. }| EventRouter {
+        let router = storage.map(|Storage { journal, archive, statistics, .. }| EventRouter {
             journal: journal.clone(),
             archive: archive.clone(),
+            statistics: statistics.clone(),
             topology,
-            statistics_bookmark: Arc::default(),
         });
         let (mut subscriber, journal) =
             (self.subscriber.take(), router.clone().filter(|_| self.stores_events));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hopscope_api::Topology;
 use hopscope_archive::Archive;
 use hopscope_collector::StatisticsSink;
+use hopscope_index::stats::StatsStore;
 use hopscope_journal::Journal;
 use hopscope_model::Event;
 use hopscope_model::statistics::Batch;
@@ -14,9 +15,9 @@ use parking_lot::Mutex;
 pub struct EventRouter {
     pub journal: Arc<Journal>,
     pub archive: Arc<Archive>,
+    pub statistics: Arc<StatsStore>,
     /// Only a process that serves the console keeps one.
     pub topology: Option<Arc<Mutex<Topology>>>,
-    pub statistics_bookmark: Arc<Mutex<Option<String>>>,
 }
 
 impl EventRouter {
@@ -33,9 +34,7 @@ impl EventRouter {
         if let Some(topology) = &self.topology {
             batches.iter().for_each(|batch| topology.lock().observe_statistics(batch));
         }
-        if bookmark.is_some() {
-            *self.statistics_bookmark.lock() = bookmark;
-        }
+        self.statistics.submit(batches, bookmark);
     }
 }
 
@@ -45,6 +44,6 @@ impl StatisticsSink for EventRouter {
     }
 
     fn bookmark(&self) -> Option<String> {
-        self.statistics_bookmark.lock().clone()
+        self.statistics.bookmark()
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use hopscope_archive::{Archive, ArchiveSettings, Heartbeat, make_private};
 use hopscope_exporters::{Exporters, PacketExport};
+use hopscope_index::stats::StatsStore;
 use hopscope_journal::{Journal, JournalConfig};
 use hopscope_model::ledger::{Ledger, SinkLedger};
 use tempfile::TempDir;
@@ -20,6 +21,7 @@ pub struct Storage {
     pub archive: Arc<Archive>,
     pub packet_export: Arc<PacketExport>,
     pub exporters: Exporters,
+    pub statistics: Arc<StatsStore>,
     pub journal: Arc<Journal>,
     /// Dropped, and so removed, after the journal.
     _scratch: Option<TempDir>,
@@ -43,6 +45,8 @@ impl Storage {
         let scratch = folder.is_none().then(make_scratch).transpose()?;
         let folder = folder.or(scratch.as_ref().map(TempDir::path)).context("no data folder")?;
         let journal = Arc::new(Journal::open(folder, &journal).map_err(invalid_input)?);
+        let statistics = StatsStore::open(folder, &config.history, scratch.is_some());
+        let statistics = Arc::new(statistics.map_err(invalid_input)?);
         let Config { collector, watch, recorder, influx, kafka, .. } = config;
         let exporters =
             Exporters::start(&journal, folder, &collector.name, influx, kafka).map_err(invalid_input)?;
@@ -63,7 +67,15 @@ impl Storage {
         if scratch.is_none() {
             tracing::info!("keeping the journal in {}", std::path::absolute(folder)?.display());
         }
-        Ok(Self { folder: folder.into(), archive, packet_export, exporters, journal, _scratch: scratch })
+        Ok(Self {
+            folder: folder.into(),
+            archive,
+            packet_export,
+            exporters,
+            statistics,
+            journal,
+            _scratch: scratch,
+        })
     }
 
     /// What keeps the process from doing its job.
@@ -91,7 +103,7 @@ impl Storage {
             trouble.into_iter().chain(discarded)
         });
         let files = self.archive.errors().into_iter().chain(self.archive.unreadable_files());
-        sinks.chain(self.journal.damage()).chain(files).collect()
+        sinks.chain(self.journal.damage()).chain(files).chain(self.statistics.warnings()).collect()
     }
 
     /// Waits until all that was submitted to a storage without sinks can be read.
@@ -100,11 +112,12 @@ impl Storage {
         self.flush_archive()
     }
 
-    /// Fails if any packet or recording since the start did not get where it should.
+    /// Fails if any packet, recording or batch of statistics since the start did not get where it should.
     pub fn flush_archive(&self) -> Result<()> {
         self.archive.flush();
         let ledger = self.archive.ledger().unwrap_or_default();
         let mut problems = self.archive.errors();
+        problems.extend(self.statistics.flush().err().map(|error| error.to_string()));
         for (count, what) in [
             (ledger.packets_failed, "packets were not written"),
             (ledger.packets_untracked, "packets were of more flows than watch.max_flows"),
@@ -120,7 +133,8 @@ impl Storage {
     /// Adds the journal's and the sinks' accounts.
     pub fn complete(&self, ledger: Ledger) -> Ledger {
         let (journal, sinks) = (self.journal.ledger(), self.exporters.ledger());
-        Ledger { journal: Some(journal), archive: self.archive.ledger(), sinks, ..ledger }
+        let stats_store = Some(self.statistics.ledger());
+        Ledger { journal: Some(journal), stats_store, archive: self.archive.ledger(), sinks, ..ledger }
     }
 }
 

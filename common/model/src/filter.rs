@@ -21,6 +21,7 @@ pub enum Listing {
     Paths,
     Packets,
     Traffic,
+    Stats,
     Gaps,
     /// The conditions of a watch.
     Watch,
@@ -132,17 +133,17 @@ filters! {
     node: u32 {
         name: "node", label: "Node", value_name: "ID", kind: U32, parse: parse_number,
         help: "A switch that the flow passes through, or at which the event happened",
-        listings: [Flows, Events, Why, Incidents, Paths, Traffic],
+        listings: [Flows, Events, Why, Incidents, Paths, Traffic, Stats],
     }
     egress_port: u16 {
         name: "egress_port", label: "Egress port", value_name: "PORT", kind: U16, parse: parse_number,
         help: "The switch's egress port",
-        listings: [Events, Why],
+        listings: [Events, Why, Stats],
     }
     queue_id: u8 {
         name: "queue_id", label: "Queue", value_name: "ID", kind: U8, parse: parse_number,
         help: "The egress port's queue",
-        listings: [Events, Why],
+        listings: [Events, Why, Stats],
     }
     types: NameList<EventType> {
         name: "type", label: "Type", value_name: "TYPE", kind: FilterKind::Names, parse: str::parse,
@@ -162,12 +163,12 @@ filters! {
     since: When {
         name: "since", label: "Since", value_name: "WHEN", kind: FilterKind::Time, parse: str::parse,
         help: "The start of the period: a time, or a duration before now such as 5m",
-        listings: [Flows, Events, Why, Incidents, Paths, Packets, Gaps],
+        listings: [Flows, Events, Why, Incidents, Paths, Packets, Stats, Gaps],
     }
     until: When {
         name: "until", label: "Until", value_name: "WHEN", kind: FilterKind::Time, parse: str::parse,
         help: "The end of the period: a time, or a duration before now such as 5m",
-        listings: [Events, Why, Incidents, Packets, Gaps],
+        listings: [Events, Why, Incidents, Packets, Stats, Gaps],
     }
     at: When {
         name: "at", label: "At", value_name: "WHEN", kind: FilterKind::Time, parse: str::parse,

@@ -11,8 +11,18 @@ const GROUP_AND_OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
 /// How the names of hopscope's own files and folders begin.
-const OWN_NAMES: [&str; 9] =
-    ["journal.", "gaps.", "heartbeat.", "watches.", "packets", "incidents", "refused", "spool", "series"];
+const OWN_NAMES: [&str; 10] = [
+    "journal.",
+    "stats.",
+    "gaps.",
+    "heartbeat.",
+    "watches.",
+    "packets",
+    "incidents",
+    "refused",
+    "spool",
+    "series",
+];
 
 /// Covers what is in `data_dir` already, and every file that this process makes from now on.
 pub fn make_private(data_dir: &Path) {

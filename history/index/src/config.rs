@@ -61,4 +61,28 @@ pub struct HistoryConfig {
     #[default = 512]
     #[schemars(range(min = 1, max = 1 << 22))]
     pub counts_max_mib: u64,
+    /// How long the statistics of 10 seconds are kept.
+    #[default(Span::from_secs(86_400))]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub stats_10s_max_age: Span,
+    /// The MiB for the statistics of 10 seconds.
+    #[default = 1024]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub stats_10s_max_mib: u64,
+    /// How long the statistics of 5 minutes are kept.
+    #[default(Span::from_secs(30 * 86_400))]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub stats_5m_max_age: Span,
+    /// The MiB for the statistics of 5 minutes.
+    #[default = 2048]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub stats_5m_max_mib: u64,
+    /// How long the statistics of an hour are kept.
+    #[default(THIRTEEN_MONTHS)]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub stats_1h_max_age: Span,
+    /// The MiB for the statistics of an hour.
+    #[default = 4096]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub stats_1h_max_mib: u64,
 }

@@ -4,6 +4,7 @@
 
 mod config;
 mod reach;
+pub mod stats;
 
 pub use config::HistoryConfig;
 pub use reach::Reach;

@@ -39,5 +39,5 @@ pub use error::{JournalError, ReadError};
 pub use journal::Journal;
 pub use reader::{EventRange, Hole, JournalReader};
 pub use row::Entry;
-pub use salvage::{remove_database, with_suffix};
+pub use salvage::{finish as finish_rebuild, open_damaged, rebuild, remove_database, with_suffix};
 pub use time_offset::{TIME_WINDOW, TimeOffset, offset_in_window};

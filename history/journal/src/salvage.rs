@@ -25,19 +25,29 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 
 /// `known` is the extent, if the file was in use. Nobody may have the file open. Returns the events saved.
 pub fn salvage(path: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>> {
+    // A start must not depend on there being room for a copy.
+    rebuild(path, known.is_some(), |new| copy(path, new, known))
+}
+
+/// Puts the file that `copy` makes in the place of a damaged one, which is kept beside it. Unless `needs_copy`, it is
+/// set aside even if that fails. Returns the count that `copy` gives.
+pub fn rebuild(
+    path: &Path,
+    needs_copy: bool,
+    copy: impl FnOnce(&Path) -> Result<u64, Box<dyn Error>>,
+) -> Result<u64, Box<dyn Error>> {
     let new = with_suffix(path, ".new");
     remove_database(&new)?;
     // Only the latest is kept, so that they cannot fill the disk.
     remove_database(&with_suffix(path, ".damaged"))?;
-    let saved = match copy(path, &new, known) {
+    let saved = match copy(&new) {
         Ok(saved) => saved,
         Err(error) => {
             remove_database(&new)?;
-            if known.is_some() {
+            if needs_copy {
                 return Err(error);
             }
-            // A start must not depend on there being room for a copy.
-            tracing::error!("cannot copy the damaged journal: {error}");
+            tracing::error!("cannot copy the damaged {}: {error}", path.display());
             0
         }
     };
@@ -66,35 +76,37 @@ pub fn remove_database(path: &Path) -> std::io::Result<()> {
         .try_for_each(|suffix| unless_absent(fs::remove_file(with_suffix(path, suffix))))
 }
 
-fn open_damaged(path: &Path) -> rusqlite::Result<Connection> {
-    let db = Connection::open(path)?;
-    // This has SQLite read a file that is shorter than its header says.
-    db.execute_batch("PRAGMA writable_schema = ON")?;
-    db.prepare("SELECT * FROM batches")?;
-    Ok(db)
-}
-
-/// Every journal has the same first page, but for its counts.
-fn restore_first_page(path: &Path, model: &Path) -> std::io::Result<()> {
-    let mut page = vec![0; PAGE_BYTES as usize];
-    File::open(model)?.read_exact_at(&mut page, 0)?;
-    page[PAGE_COUNT].fill(0);
-    File::options().write(true).open(path)?.write_all_at(&page, 0)
+/// `model` is a new file with the same tables. It lends its first page, which differs only in its counts, if that
+/// of the damaged file is unreadable. If this does not help, the result has no tables.
+pub fn open_damaged(
+    path: &Path,
+    model: &Path,
+    page_bytes: usize,
+    table: &str,
+) -> Result<Connection, Box<dyn Error>> {
+    let open = || {
+        let db = Connection::open(path)?;
+        // This has SQLite read a file that is shorter than its header says.
+        db.execute_batch("PRAGMA writable_schema = ON")?;
+        db.prepare(&format!("SELECT * FROM {table}"))?;
+        Ok(db)
+    };
+    let old = match open() {
+        Err(error) if is_damage(&error) => {
+            let mut page = vec![0; page_bytes];
+            File::open(model)?.read_exact_at(&mut page, 0)?;
+            page[PAGE_COUNT].fill(0);
+            File::options().write(true).open(path)?.write_all_at(&page, 0)?;
+            open()
+        }
+        old => old,
+    };
+    Ok(old.or_else(|error| if is_damage(&error) { Connection::open_in_memory() } else { Err(error) })?)
 }
 
 fn copy(path: &Path, new: &Path, known: Option<Extent>) -> Result<u64, Box<dyn Error>> {
     tables::create(&Connection::open(new)?)?;
-    let old = match open_damaged(path) {
-        Err(error) if is_damage(&error) => {
-            restore_first_page(path, new)?;
-            open_damaged(path)
-        }
-        old => old,
-    };
-    let old = match old {
-        Err(error) if is_damage(&error) => Connection::open_in_memory()?,
-        old => old?,
-    };
+    let old = open_damaged(path, new, PAGE_BYTES as usize, "batches")?;
     let mut db = Connection::open(new)?;
     // Nothing is lost if this is cut short, so the rows need not go through a log too.
     db.execute_batch("PRAGMA journal_mode = OFF")?;

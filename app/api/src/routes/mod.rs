@@ -7,6 +7,7 @@ mod incident_files;
 mod ledger;
 mod packets;
 mod process;
+mod stats;
 mod traffic;
 
 use std::sync::LazyLock;
@@ -34,6 +35,7 @@ fn all() -> Vec<Route> {
     let subjects = [
         events::routes,
         explain::routes,
+        stats::routes,
         packets::routes,
         incident_files::routes,
         traffic::routes,

@@ -18,7 +18,7 @@ from typing import NotRequired, TypedDict
 When = str | datetime | timedelta
 "#;
 
-const FILTER_SETS: [(&str, Listing); 7] = [
+const FILTER_SETS: [(&str, Listing); 8] = [
     ("Conditions", Listing::Watch),
     ("FlowFilters", Listing::Flows),
     ("EventFilters", Listing::Events),
@@ -26,10 +26,12 @@ const FILTER_SETS: [(&str, Listing); 7] = [
     ("PeriodFilters", Listing::Incidents),
     ("PathFilters", Listing::Paths),
     ("PacketFilters", Listing::Packets),
+    ("StatsFilters", Listing::Stats),
 ];
 /// The client's methods take these as arguments of their own.
 const POSITIONAL: [&str; 2] = ["event", "at"];
-const RETURNED: [&str; 7] = ["Event", "LiveFlow", "Answer", "Incident", "IncidentFile", "Watch", "Packet"];
+const RETURNED: [&str; 8] =
+    ["Event", "LiveFlow", "Answer", "Incident", "IncidentFile", "Watch", "Packet", "Stats"];
 
 fn filter_set(name: &str, listing: Listing) -> String {
     let fields = listing.filters().filter(|filter| !POSITIONAL.contains(&filter.name)).map(|filter| {

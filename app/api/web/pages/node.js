@@ -35,6 +35,7 @@ export function node(parameters, signal) {
 
   const render = () => [
     heading(nodeName(id), `Node ${id}`,
+      h("a.button", { href: href("statistics", { node: id }) }, "Statistics"),
       h("a.button", { href: href("flows", { node: id }) }, "Flows"),
       h("a.button", { href: href("events", { type: "hop_latency", node: id }) }, "Hop latencies")),
     refusal(feed) || refusal(topology),

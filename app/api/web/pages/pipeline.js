@@ -16,6 +16,7 @@ const STAGES = {
   collector: { unit: "records", input: (own) => own.entries_drained + own.slots_drained, shown: ["records_applied", "records_superseded"] },
   baseline: { unit: "reports", input: (own) => own.reports_received, shown: ["reports_decoded", "flows"] },
   journal: { unit: "events", input: (own) => own.events_written, shown: ["events_queued", "bytes"] },
+  stats_store: { unit: "batches", input: (own) => own.batches_written, shown: ["batches_waiting", "bytes"] },
   archive: { unit: "packets", input: (own) => own.packets_received, shown: ["packet_bytes", "incident_bytes"] },
   sinks: { unit: "events", input: (own) => own.events_delivered, shown: ["events_pending", "retries"] },
 };
@@ -29,7 +30,7 @@ function stages() {
   const isAwaited = (kind) => store.status.command === "collector" && ["reporter", "translator"].includes(kind);
   const own = Object.keys(STAGES).filter((kind) => kind !== "sinks" && (store.ledger[kind] || isAwaited(kind)));
   return [
-    ...own.map((kind) => ({ kind, title: sentence(kind), find: (ledger) => ledger[kind] })),
+    ...own.map((kind) => ({ kind, title: label(kind), find: (ledger) => ledger[kind] })),
     ...Object.keys(store.ledger.sinks ?? {}).map((name) => ({ kind: "sinks", title: `${sentence(name)} sink`, find: (ledger) => ledger.sinks?.[name] })),
   ];
 }

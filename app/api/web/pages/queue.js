@@ -124,7 +124,9 @@ export function queue(parameters, signal) {
     const next = topology.value?.links.find((link) => isHere(link) && "next_node_id" in link);
     const subtitle = [queue_id === undefined ? "Queues" : `Queue ${queue_id}`, " of ", nodeLink(node_id), next && [", toward ", nodeLink(next.next_node_id)]];
     return [
-      heading(placeName(place), subtitle, picker, h("a.button", { href: href("events", { type: "all", ...filter }) }, "Events")),
+      heading(placeName(place), subtitle, picker,
+        h("a.button", { href: href("statistics", { by: "queue", ...filter }) }, "Statistics"),
+        h("a.button", { href: href("events", { type: "all", ...filter }) }, "Events")),
       refusal(feed) || refusal(topology) || (topology.value && body()),
     ];
   }

@@ -13,6 +13,7 @@ mod query;
 mod replay;
 mod resend;
 mod roles;
+mod stats;
 mod top;
 
 use anyhow::Result;
@@ -33,6 +34,7 @@ pub enum Command {
     Status(query::Status),
     #[command(flatten)]
     Explain(explain::Command),
+    Stats(stats::Stats),
     Top(top::Top),
     Lookup(declared::Lookup),
     Entries(declared::Entries),
@@ -65,6 +67,7 @@ impl Command {
             Self::Events(command) => command.run(config, style),
             Self::Status(command) => command.run(config, style),
             Self::Explain(command) => command.run(config, style),
+            Self::Stats(command) => command.run(config, style),
             Self::Top(command) => command.run(config, style),
             Self::Lookup(command) => command.run(config, style),
             Self::Entries(command) => command.run(config, style),

@@ -9,8 +9,17 @@ use serde_json::Value;
 
 use super::text;
 
-const STAGES: [&str; 8] =
-    ["reporter", "delivery", "translator", "responder", "collector", "baseline", "journal", "archive"];
+const STAGES: [&str; 9] = [
+    "reporter",
+    "delivery",
+    "translator",
+    "responder",
+    "collector",
+    "baseline",
+    "journal",
+    "stats_store",
+    "archive",
+];
 const MAX_SENDER_LINES: usize = 20;
 
 fn count(value: &Value) -> String {

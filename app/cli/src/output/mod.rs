@@ -4,6 +4,7 @@
 
 mod ledger;
 mod rows;
+pub mod stats;
 pub mod traffic;
 
 use std::collections::HashSet;

@@ -5,7 +5,7 @@ use hopscope_model::{FILTERS, Filter, FilterKind, Listing};
 use crate::assert_current;
 
 /// With its command and its routes.
-const LISTINGS: [(Listing, &str, &str); 9] = [
+const LISTINGS: [(Listing, &str, &str); 10] = [
     (Listing::Flows, "`flows`", "`/flows`"),
     (Listing::Events, "`events`", "`/events`, `/events/live`"),
     (Listing::Why, "`why`", "`/why`"),
@@ -13,6 +13,7 @@ const LISTINGS: [(Listing, &str, &str); 9] = [
     (Listing::Paths, "`path`", "`/paths`"),
     (Listing::Packets, "`packets`", "`/packets`, `/packets/flows`, `/packets/plot`"),
     (Listing::Traffic, "`top`", "`/traffic`"),
+    (Listing::Stats, "`stats`", "`/stats`, `/stats/heatmap`, `/stats/histograms`"),
     (Listing::Watch, "`watch add`", "the body of `POST /watches`"),
     (Listing::Gaps, "none", "`/gaps`"),
 ];
@@ -36,7 +37,8 @@ const TAIL: &str = "
 ## How they match
 
 - A duration counts back from the appliance's clock. With `--from`, it counts back from the capture's end.
-- Both ends of a period are included. For a live flow, `since` applies to its last update.
+- Both ends of a period are included. For a live flow, `since` applies to its last update. Statistics cover
+  [whole intervals](../guides/statistics.md#choose-the-period), and not the one that begins at `until`.
 - A congestion event matches the filters of a flow through any flow that was seen in it. An event that is only about
   a queue or a port never matches them.
 - A path change matches `node` through its new path or its previous one.

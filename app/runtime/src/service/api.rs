@@ -6,6 +6,7 @@ use hopscope_api::{ApiError, Appliance, Health, Topology};
 use hopscope_archive::Archive;
 use hopscope_collector::{Collector, Declared, Traffic};
 use hopscope_detect::DetectConfig;
+use hopscope_index::stats::StatsReader;
 use hopscope_journal::JournalReader;
 use hopscope_model::ledger::{Gap, Ledger};
 use hopscope_model::{FlowFilter, FlowSummary, OngoingCongestion, Page};
@@ -92,6 +93,10 @@ impl<E: LiveEngine> Appliance for ApiHandle<E> {
 
     fn journal(&self) -> Result<JournalReader, ApiError> {
         self.with_history(|_, storage, _| storage.journal.reader())
+    }
+
+    fn statistics(&self) -> Result<StatsReader, ApiError> {
+        self.with_history(|_, storage, _| storage.statistics.reader())
     }
 
     fn thresholds(&self) -> Result<DetectConfig, ApiError> {

@@ -32,3 +32,24 @@ stage!(ArchiveLedger {
         [packets_received] = [packets_written, packets_held, packets_untracked, packets_failed],
     }
 });
+
+stage!(StatsStoreLedger {
+    counters {
+        batches_received: "Batches of statistics that reached the store",
+        batches_written: "Batches committed to disk",
+        #[loss("statistics not written")]
+        batches_failed: "Batches given up because too many were waiting for the disk",
+        #[loss("stored statistics damaged")]
+        slices_damaged: "Stored intervals that could not be read; another resolution may still hold their counts",
+        slices_retired: "Stored intervals removed for their age or for room",
+        repairs: "Times that a damaged file was copied to a new one",
+    }
+    gauges {
+        batches_waiting: "Batches in memory, waiting for the disk",
+        bytes: "The size of the stored statistics",
+    }
+    tallies {}
+    balances {
+        [batches_received] = [batches_written, batches_waiting, batches_failed],
+    }
+});

@@ -67,6 +67,7 @@ ledger! {
     collector: CollectorLedger, "The collector reads its memory and detects events.",
     baseline: BaselineLedger, "The XDP collector does the work of every stage before the journal.",
     journal: JournalLedger, "The journal stores events for the sinks and for queries.",
+    stats_store: StatsStoreLedger, "The store of statistics keeps them on disk, at three resolutions.",
     archive: ArchiveLedger, "The archive stores watched packets and incident files. It appears once it has something to count.",
 }
 

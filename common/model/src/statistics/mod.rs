@@ -7,7 +7,7 @@ pub mod varint;
 use std::collections::BTreeMap;
 
 pub use histogram::Histogram;
-pub use uplinks::uplinks;
+pub use uplinks::{links_and_distances, uplinks};
 use varint::{put, take};
 
 use crate::{FlowKey, LinkKey, QueueKey, Span, Timestamp};

@@ -6,12 +6,23 @@ use super::QueueStats;
 use crate::{LinkKey, QueueKey};
 
 /// The ports that lead to a node farther from the edge than their own, each with that node.
-///
-/// A node is at the edge if at least half of its packets left by queues where paths begin or end. Give it the
-/// rows of the whole network, since a node's distance depends on its neighbours'.
 pub fn uplinks<'a>(
     queues: impl IntoIterator<Item = (&'a QueueKey, &'a QueueStats)>,
 ) -> BTreeMap<LinkKey, u32> {
+    let (mut next_nodes, distances) = links_and_distances(queues);
+    next_nodes.retain(|link, next| {
+        link.egress_port().is_some() && distances.get(next) > distances.get(&link.node_id())
+    });
+    next_nodes
+}
+
+/// The node that each port leads to, and each node's distance from the edge.
+///
+/// A node is at the edge if at least half of its packets left by queues where paths begin or end. Give it the
+/// rows of the whole network, since a node's distance depends on its neighbours'.
+pub fn links_and_distances<'a>(
+    queues: impl IntoIterator<Item = (&'a QueueKey, &'a QueueStats)>,
+) -> (BTreeMap<LinkKey, u32>, BTreeMap<u32, u32>) {
     let (mut next_nodes, mut lean_to_edge) = (BTreeMap::new(), BTreeMap::<u32, i128>::new());
     for (queue, stats) in queues.into_iter().filter(|(_, stats)| stats.packets > 0) {
         next_nodes.extend(stats.next_node.map(|next| (queue.link(), next)));
@@ -33,10 +44,7 @@ pub fn uplinks<'a>(
             distance
         });
     }
-    next_nodes.retain(|link, next| {
-        link.egress_port().is_some() && distances.get(next) > distances.get(&link.node_id())
-    });
-    next_nodes
+    (next_nodes, distances)
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod packets;
 mod reports;
 mod roce;
 mod sketches;
+mod stored_stats;
 mod text;
 
-targets!(captures, control, dta, journal, packets, reports, roce, sketches, text);
+targets!(captures, control, dta, journal, packets, reports, roce, sketches, stored_stats, text);
