@@ -16,6 +16,7 @@ class Conditions(TypedDict, total=False):
     dst_ip: str
     dst_port: int
     protocol: int | str
+    qp: int
 
 
 class FlowFilters(TypedDict, total=False):
@@ -24,6 +25,7 @@ class FlowFilters(TypedDict, total=False):
     dst_ip: str
     dst_port: int
     protocol: int | str
+    qp: int
     node: int
     type: str | list[str]
     reason: str | list[str]
@@ -36,6 +38,7 @@ class EventFilters(TypedDict, total=False):
     dst_ip: str
     dst_port: int
     protocol: int | str
+    qp: int
     node: int
     egress_port: int
     queue_id: int
@@ -51,6 +54,7 @@ class QueueFilters(TypedDict, total=False):
     dst_ip: str
     dst_port: int
     protocol: int | str
+    qp: int
     node: int
     egress_port: int
     queue_id: int
@@ -64,6 +68,7 @@ class PeriodFilters(TypedDict, total=False):
     dst_ip: str
     dst_port: int
     protocol: int | str
+    qp: int
     node: int
     since: When
     until: When
@@ -75,6 +80,7 @@ class PathFilters(TypedDict, total=False):
     dst_ip: str
     dst_port: int
     protocol: int | str
+    qp: int
     node: int
     since: When
 
@@ -85,8 +91,17 @@ class PacketFilters(TypedDict, total=False):
     dst_ip: str
     dst_port: int
     protocol: int | str
+    qp: int
     vlan: int
     vni: int
+    since: When
+    until: When
+
+
+class StatsFilters(TypedDict, total=False):
+    node: int
+    egress_port: int
+    queue_id: int
     since: When
     until: When
 
@@ -99,11 +114,70 @@ class Flow(TypedDict):
     dst_port: int
     vlan: NotRequired[int]
     vni: NotRequired[int]
+    qp: NotRequired[int]
+
+
+class Member(TypedDict):
+    path: list[int]
+    egress_ports: NotRequired[list[int | None]]
+    hole_at: NotRequired[int]
+    share: float
+    reports: int
+    latency: NotRequired[int]
+
+
+class Suspect(TypedDict):
+    node_id: int
+    egress_port: NotRequired[int]
+    next_node_id: NotRequired[int]
 
 
 class Culprit(TypedDict):
     flow: Flow
     share: float
+
+
+class CulpritGroup(TypedDict):
+    by: str
+    prefix: str
+    share: float
+
+
+class FlowCount(TypedDict):
+    flow: Flow
+    bytes: int
+
+
+class GroupCount(TypedDict):
+    by: str
+    prefix: str
+    bytes: int
+
+
+class Evidence(TypedDict):
+    basis: str
+    since: str
+    reports: int
+    bytes: int
+    largest_packet: int
+    flows: NotRequired[list[FlowCount]]
+    groups: NotRequired[list[GroupCount]]
+
+
+class CongestionSoFar(TypedDict):
+    peak: int
+    duration: int
+    flows: list[Flow]
+    culprits: list[Culprit]
+    culprit_groups: NotRequired[list[CulpritGroup]]
+    evidence: NotRequired[Evidence]
+
+
+class Marks(TypedDict):
+    node_id: int
+    egress_port: NotRequired[int]
+    queue_id: NotRequired[int]
+    ecn_marked: int
 
 
 class Event(TypedDict):
@@ -122,15 +196,40 @@ class Event(TypedDict):
     previous_path: NotRequired[list[int]]
     previous_egress_ports: NotRequired[list[int | None]]
     previous_hole_at: NotRequired[int]
+    path_set: NotRequired[str]
+    previous_path_set: NotRequired[str]
+    members: NotRequired[list[Member]]
+    unlisted_reports: NotRequired[int]
+    next_node_id: NotRequired[int]
+    last_seen: NotRequired[str]
+    suspects: NotRequired[list[Suspect]]
+    flow_count: NotRequired[int]
     hop: NotRequired[int]
     peak: NotRequired[int]
     duration: NotRequired[int]
     flows: NotRequired[list[Flow]]
     culprits: NotRequired[list[Culprit]]
+    culprit_groups: NotRequired[list[CulpritGroup]]
+    evidence: NotRequired[Evidence]
+    congestion: NotRequired[CongestionSoFar]
     drop_code: NotRequired[int]
     drop_reason: NotRequired[str]
     value: NotRequired[int]
     previous: NotRequired[int]
+    packets: NotRequired[int]
+    ecn_marked: NotRequired[int]
+    retransmissions: NotRequired[int]
+    naks: NotRequired[int]
+    sequence_naks: NotRequired[int]
+    cnps: NotRequired[int]
+    unmatched_naks: NotRequired[int]
+    unmatched_cnps: NotRequired[int]
+    marks: NotRequired[list[Marks]]
+    direction: NotRequired[str]
+    mac: NotRequired[str]
+    priority: NotRequired[int]
+    pauses: NotRequired[int]
+    pause_quanta: NotRequired[int]
 
 
 class LiveFlow(TypedDict):
@@ -142,12 +241,39 @@ class LiveFlow(TypedDict):
     latency: NotRequired[int]
     first_seen: str
     updated: str
+    path_set: NotRequired[str]
+    members: NotRequired[list[Member]]
+    unlisted_reports: NotRequired[int]
 
 
 class Victim(TypedDict):
     flow: Flow
     delay: NotRequired[int]
     drops: int
+
+
+class PairEvidence(TypedDict):
+    flow: Flow
+    since: str
+    until: str
+    packets: int
+    ecn_marked: int
+    retransmissions: int
+    naks: int
+    sequence_naks: int
+    cnps: int
+    unmatched_naks: int
+    unmatched_cnps: int
+    marks: list[Marks]
+
+
+class RoceEvidence(TypedDict):
+    pair: NotRequired[PairEvidence]
+    unmatched_naks: int
+    unmatched_cnps: int
+    ecn_marked: int
+    pauses_received: int
+    pauses_sent: int
 
 
 class Answer(TypedDict):
@@ -159,13 +285,19 @@ class Answer(TypedDict):
     duration: NotRequired[int]
     peak: NotRequired[int]
     event: NotRequired[str]
+    incident: NotRequired[str]
+    episodes: NotRequired[int]
+    total_time: NotRequired[int]
     flow: NotRequired[Flow]
     delay: NotRequired[int]
     usual_delay: NotRequired[int]
     drops: int
     drop_reason: NotRequired[str]
     culprits: list[Culprit]
+    culprit_groups: NotRequired[list[CulpritGroup]]
+    evidence: NotRequired[Evidence]
     victims: list[Victim]
+    roce: NotRequired[RoceEvidence]
     sentences: list[str]
 
 
@@ -176,22 +308,29 @@ class Place(TypedDict):
 
 
 class Incident(TypedDict):
+    id: str
     kind: str
     time: str
     end: NotRequired[str]
+    duration: NotRequired[int]
     node_id: int
     egress_port: NotRequired[int]
     queue_id: NotRequired[int]
     far_end: NotRequired[Place]
+    host: NotRequired[str]
     is_ambiguous: bool
     summary: str
     path_changes: int
     returned: int
     drops: int
     drop_reason: NotRequired[str]
+    episodes: NotRequired[int]
+    total_time: NotRequired[int]
     peak: NotRequired[int]
     event: NotRequired[str]
     culprits: list[Culprit]
+    culprit_groups: NotRequired[list[CulpritGroup]]
+    evidence: NotRequired[Evidence]
     flow_count: int
     flows: list[Flow]
 
@@ -215,6 +354,7 @@ class Watch(TypedDict):
     src_port: NotRequired[int]
     dst_port: NotRequired[int]
     protocol: NotRequired[int | str]
+    qp: NotRequired[int]
 
 
 class Packet(TypedDict):
@@ -231,4 +371,81 @@ class Packet(TypedDict):
     sink_clock: NotRequired[int]
     sequence: NotRequired[int]
     lost: NotRequired[int]
+    loss_unknown: NotRequired[str]
     reordered: NotRequired[bool]
+    retransmitted: NotRequired[bool]
+
+
+class Interval(TypedDict):
+    since: str
+    until: str
+
+
+class StatsPeriod(TypedDict):
+    since: str
+    until: str
+    resolution: int
+    observed: int
+    unobserved: list[Interval]
+    damaged: int
+
+
+class Percentiles(TypedDict):
+    p50: int
+    p99: int
+    p999: int
+    max: int
+
+
+class Slo(TypedDict):
+    latency: int
+    packet_share: float
+    minute_share: float
+    minutes: int
+    minutes_within: int
+
+
+class Uplink(TypedDict):
+    egress_port: NotRequired[int]
+    next_node_id: int
+    packets: int
+    bytes: int
+    share: float
+
+
+class StatsFigures(TypedDict):
+    packets: int
+    bytes: NotRequired[int]
+    drops: int
+    hop_latency: NotRequired[Percentiles]
+    depth: NotRequired[Percentiles]
+    path_latency: NotRequired[Percentiles]
+    slo: NotRequired[Slo]
+    imbalance: NotRequired[float]
+    uplinks: NotRequired[list[Uplink]]
+
+
+class StatsRow(TypedDict):
+    node_id: NotRequired[int]
+    egress_port: NotRequired[int]
+    queue_id: NotRequired[int]
+    src_node_id: NotRequired[int]
+    dst_node_id: NotRequired[int]
+    name: NotRequired[str]
+    packets: int
+    bytes: NotRequired[int]
+    drops: int
+    hop_latency: NotRequired[Percentiles]
+    depth: NotRequired[Percentiles]
+    path_latency: NotRequired[Percentiles]
+    slo: NotRequired[Slo]
+    imbalance: NotRequired[float]
+    uplinks: NotRequired[list[Uplink]]
+    against: NotRequired[StatsFigures]
+
+
+class Stats(TypedDict):
+    period: StatsPeriod
+    against: NotRequired[StatsPeriod]
+    items: list[StatsRow]
+    more: int

@@ -117,6 +117,28 @@ def test_a_start_on_a_full_disk_serves_what_is_there_and_stores_the_rest_once_it
     assert dropped_ports(start(*command)) == [*stored, 3]
 
 
+@pytest.mark.parametrize("is_full_at_start", [False, True])
+def test_statistics_wait_for_room_and_outlive_a_kill(disk, start, is_full_at_start):
+    def packets():
+        return sum(row["packets"] for row in appliance.get("/api/v1/stats")["items"])
+
+    command = ("run", *LOCAL, "--data-dir", disk.data)
+    if is_full_at_start:
+        disk.fill()
+    appliance = start(*command)
+    appliance.wait_for("serving")
+    if not is_full_at_start:
+        disk.fill()
+    feed(appliance, [report(Flow(), [Hop(1)])] * 70)
+    eventually(lambda: "statistics are not being stored" in str(health(appliance)), "the warning")
+    assert packets() == 0
+    disk.free()
+    eventually(lambda: packets() == 70 and not lasting_problems(appliance), "the statistics that waited")
+    appliance.kill()
+    appliance = start(*command)
+    assert packets() == 70
+
+
 def test_essential_reports_outlive_a_collector_that_is_killed_on_a_full_disk(disk, start):
     roles = Roles(start, disk.data)
     collector, _, reporter = roles.collector(), roles.translator(), roles.reporter()

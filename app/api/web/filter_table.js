@@ -6,6 +6,7 @@ export const FILTERS = {
   dst_ip: { label: "Destination", kind: "prefix" },
   dst_port: { label: "Dest. port", kind: "number" },
   protocol: { label: "Protocol", kind: "protocol" },
+  qp: { label: "Queue pair", kind: "number" },
   vlan: { label: "VLAN", kind: "number" },
   vni: { label: "VNI", kind: "number" },
   node: { label: "Node", kind: "number" },
@@ -20,7 +21,7 @@ export const FILTERS = {
 };
 
 export const LISTINGS = {
-  flows: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "node", "type", "reason", "since"],
-  events: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "node", "egress_port", "queue_id", "type", "reason", "since", "until"],
-  why: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "node", "egress_port", "queue_id", "event", "since", "until"],
+  flows: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "type", "reason", "since"],
+  events: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "egress_port", "queue_id", "type", "reason", "since", "until"],
+  why: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "egress_port", "queue_id", "event", "since", "until"],
 };

@@ -1,7 +1,7 @@
 import { get, hasSettled, poll } from "../api.js";
 import { h } from "../dom.js";
 import { filterForm, select } from "../filters.js";
-import { age, count, dayAndClock, duration, parseTime, plural } from "../format.js";
+import { age, clock, count, dayAndClock, duration, parseTime, plural } from "../format.js";
 import { heatMap } from "../heat_map.js";
 import { nodeHref, nodeLink, nodeName, placeName, portName, queueHref } from "../links.js";
 import { href, navigate, pick } from "../router.js";
@@ -19,7 +19,7 @@ const SHOWN = 40;
 const MOST_SHOWN = 250;
 const PERCENTILES = ["p50", "p99", "p999", "max"];
 
-const share = (value) => (value === undefined ? count(value) : `${Math.floor(value * 1e4) / 100}%`);
+const share = (value) => (value === undefined ? count(value) : `${(Math.floor(value * 1e4 + 1e-9) / 100).toFixed(2)}%`);
 
 function placeText(place, by) {
   if (by === "pair") return `${nodeName(place.src_node_id)} → ${nodeName(place.dst_node_id)}`;
@@ -36,7 +36,9 @@ function placeHref(place, parameters) {
 function coverage({ since, until, resolution, observed }) {
   const [from, to] = [since, until].map(parseTime);
   const missed = to - from - observed / 1e6;
-  return `Every report from ${dayAndClock(from)} to ${dayAndClock(to)}, in intervals of up to ${age(resolution / 1e6)}.${missed > 0 ? ` ${age(missed)} of it went unobserved.` : ""}`;
+  const [first, last] = [from, to].map((at) => dayAndClock(at));
+  const today = first !== clock(from) && last === clock(to) ? "today " : "";
+  return `Every report from ${first} to ${today}${last}, in intervals of up to ${age(resolution / 1e6)}.${missed > 0 ? ` ${age(missed)} of it went unobserved.` : ""}`;
 }
 
 function heatMaps(map, parameters, by, metric) {
@@ -125,7 +127,7 @@ export function statistics(given, signal) {
   function body({ rows, map }) {
     if (!rows.items.length) {
       const text = rows.period.observed > 0 ? `No ${by === "uplinks" ? "uplink" : by} that matches had traffic in this period.` : "No statistics are kept for this period.";
-      return h("section.card", empty(`${text} New ones come every 10 seconds.`));
+      return h("section.card", empty(text));
     }
     return [
       rows.period.damaged > 0 && h("p.notice.warn", `${plural(rows.period.damaged, "stored interval")} could not be read.`),

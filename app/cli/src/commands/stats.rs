@@ -39,7 +39,7 @@ pub struct Stats {
 /// The filters of flows are taken only to say why they are refused.
 fn refused_flags() -> impl Iterator<Item = Arg> {
     let of_flows = Listing::Watch.filters().filter(|filter| !filter.listings.contains(&Listing::Stats));
-    of_flows.map(|filter| Arg::new(filter.name).long(&*filter.flag().leak()).hide(true))
+    of_flows.map(|filter| Arg::new(filter.name).long(&*filter.flag().leak()).help(filter.help).hide(true))
 }
 
 impl Stats {
