@@ -21,6 +21,7 @@ PCAP_HEADER, RECORD_HEADER, FRAME_HEADERS = 24, 16, 42
 
 # Small enough that every table, ring and folder turns over many times.
 CAPS_MIB = {"journal.max_mib": 16, "watch.max_mib": 8, "recorder.max_mib": 8}
+CAPS_MIB |= {"history.paths_max_mib": 8, "history.latencies_max_mib": 8}
 TIGHT = settings(
     CAPS_MIB
     | {
@@ -32,8 +33,8 @@ TIGHT = settings(
         "watch.flows": "[{dst_port = 53}]",
     }
 )
-# What docs/reference/limits.md allows the journal beyond its cap, and one file being written in each folder.
-DISK_LIMIT_MIB = sum(CAPS_MIB.values()) + 1 + 17 + 4
+# What docs/reference/limits.md allows the journal and the index beyond their caps, and one file being written in each folder.
+DISK_LIMIT_MIB = sum(CAPS_MIB.values()) + 1 + 17 + 4 + 8
 GROWTH_LIMIT_MIB = 4
 
 

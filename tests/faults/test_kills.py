@@ -9,6 +9,7 @@ from http.client import HTTPException
 import pytest
 from harness import eventually, fetch, settings
 from packets import Flow, Hop, report
+from past import answers, journal_alone, routes
 from traffic import feed, journal_of
 from verdicts import Truth, check_found, check_nothing_is_invented, check_sinks, settled_journal
 
@@ -26,6 +27,29 @@ def newest_ids(url):
         return set()
     assert status == 200, body
     return {event["id"] for event in json.loads(body)["items"]}
+
+
+def check_index(appliance, journal, journal_alone, chance):
+    """The index that lived through the kills says what one says that is built from the journal in one go."""
+    for moment in range(3):
+        at, questions = chance.choice(journal)["time"], ("path",) if moment else ("path", "incidents")
+        kept, built = (
+            answers(*source, *LOAD, at=at, questions=questions)
+            for source in (("--url", appliance.url), ("--from", journal_alone))
+        )
+        assert routes(kept["path"]) == routes(built["path"]) != {}
+        if not moment:
+            incidents = kept["incidents"]
+            # Statistics are not in the journal, and one that has just ended may yet grow.
+            kept, built = (
+                [it | {"duration": None} for it in found if it["kind"] not in ("imbalance", "straggler")]
+                for found in (incidents, built["incidents"])
+            )
+            assert kept == built and len({it["id"] for it in incidents}) == len(incidents)
+            assert sum(it["drops"] for it in incidents) == sum(event["type"] == "drop" for event in journal)
+    index = appliance.get("/api/v1/ledger")["index"]
+    assert (index["events_missed"], index["rebuilds"]) == (0, 0)
+    assert "index" not in {gap["stage"] for gap in appliance.get("/api/v1/gaps")["items"]}
 
 
 @pytest.mark.parametrize("victims", ["reporter translator collector", "translator collector", "run"])
@@ -76,7 +100,9 @@ def test_kills_lose_nothing_journalled_and_invent_nothing(victims, roles, start,
         )
     ledgers = [process.stop() for process in processes.values()]
     # With no reports, a new process adds no event while the sinks are compared.
-    journal = settled_journal(launch(with_journal))
+    last = launch(with_journal)
+    journal = settled_journal(last)
+    check_index(last, journal, journal_alone(roles.folder, tmp_path / "journal-alone"), chance)
 
     assert all(ledger["balanced"] for ledger in ledgers)
     assert len(seen - {event["id"] for event in journal}) == 0, "events have left the journal"

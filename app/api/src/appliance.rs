@@ -6,8 +6,9 @@ use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
 use hopscope_detect::DetectConfig;
 use hopscope_index::stats::StatsReader;
+use hopscope_index::{Holdings, IndexReader};
 use hopscope_journal::JournalReader;
-use hopscope_model::ledger::{Gap, Ledger};
+use hopscope_model::ledger::Ledger;
 use hopscope_model::{FlowFilter, FlowSummary, OngoingCongestion, Page};
 
 use crate::{ApiError, Topology};
@@ -57,8 +58,12 @@ pub trait Appliance: Send + Sync + 'static {
         Err(ApiError::NotACollector)
     }
 
-    /// The periods of incomplete telemetry.
-    fn gaps(&self) -> Result<Vec<Gap>, ApiError> {
+    fn index(&self) -> Result<IndexReader, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    /// It reads the disk.
+    fn holdings(&self) -> Result<Holdings, ApiError> {
         Err(ApiError::NotACollector)
     }
 

@@ -1,15 +1,15 @@
 //! What the handlers of all routes share.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use hopscope_model::{Span, Timestamp};
 use tokio::sync::Semaphore;
 
 use crate::access::Access;
 use crate::lanes::Lanes;
-use crate::{ApiError, Appliance, Health, Names, now};
+use crate::{ApiError, Appliance, Health, Names, Topology, now};
 
 /// Long polls for events at once.
 const MAX_WAITING: usize = 64;
@@ -31,6 +31,8 @@ pub struct Context {
     pub profile: Arc<Profile>,
     pub access: Arc<Access>,
     pub started: Timestamp,
+    /// As the run before left it, once that has been read.
+    pub earlier_topology: Arc<OnceLock<Arc<Topology>>>,
     pub waiting: Arc<Semaphore>,
     pub connections_refused: Arc<AtomicU64>,
 }
@@ -43,6 +45,7 @@ impl Context {
             profile: Arc::new(profile),
             access: Arc::new(access),
             started: now(),
+            earlier_topology: Arc::default(),
             waiting: Arc::new(Semaphore::new(MAX_WAITING)),
             connections_refused: Arc::default(),
         }

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use hopscope_archive::{ArchiveError, WatchError};
+use hopscope_index::IndexError;
 use hopscope_index::stats::StatsError;
 use hopscope_journal::ReadError;
 use schemars::JsonSchema;
@@ -39,6 +40,12 @@ impl From<ReadError> for ApiError {
             ReadError::BadCursor(_) => Self::BadRequest(format!("cursor: {error}")),
             ReadError::Journal(_) => Self::Internal(error.to_string()),
         }
+    }
+}
+
+impl From<IndexError> for ApiError {
+    fn from(error: IndexError) -> Self {
+        Self::Internal(error.to_string())
     }
 }
 

@@ -72,3 +72,45 @@ impl Lanes {
         outcome.map_err(|_| ApiError::TooSlow(self.query_timeout))?
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use axum::Router;
+    use hopscope_model::is_cancelled;
+
+    use super::*;
+    use crate::connections::accept;
+
+    #[test]
+    fn queries_without_end_hold_up_no_other_lane_and_stop_when_their_clients_go() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (address, lanes) = (listener.local_addr().unwrap(), Arc::new(Lanes::new(Span::from_secs(3600))));
+        let ((tell, told), own) = (mpsc::channel(), lanes.clone());
+        let endless = move || {
+            tell.send("began").unwrap();
+            while !is_cancelled() {
+                thread::sleep(Duration::from_millis(1));
+            }
+            tell.send("stopped").unwrap();
+        };
+        let routes = Router::new().fallback(async move || own.query(endless).await);
+        let handle = runtime.handle().clone();
+        thread::spawn(move || runtime.block_on(accept(listener, routes, Arc::default())));
+
+        let ask = |_| {
+            let mut client = std::net::TcpStream::connect(address).unwrap();
+            client.write_all(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n").map(|()| client).unwrap()
+        };
+        let hear = || [(); WORKERS].map(|()| told.recv_timeout(Duration::from_secs(60)).unwrap());
+        let clients = [(); WORKERS].map(ask);
+        assert_eq!(hear(), ["began"; WORKERS]);
+        assert_eq!(handle.block_on(lanes.brief(|| 7)).unwrap(), 7);
+        drop(clients);
+        assert_eq!(hear(), ["stopped"; WORKERS]);
+    }
+}

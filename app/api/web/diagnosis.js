@@ -94,7 +94,7 @@ function sinks({ ledger, glossary }) {
 
 /** The appliance's own warnings about its files, which no count of the ledger explains. */
 function files({ status }) {
-  const aboutFiles = status.warnings.filter((warning) => /^(the journal|packets|an incident file|a file) /.test(warning));
+  const aboutFiles = status.warnings.filter((warning) => /^(the journal|the index|packets|an incident file|a file) /.test(warning));
   return aboutFiles.map((warning) => finding("warn", "Stored data needs attention", `${sentence(warning)}.`));
 }
 

@@ -11,7 +11,7 @@ const SHOWN = 20;
 const MEANINGS = {
   down: "The collector was not running",
   disconnected: "It was not connected to the collector",
-  damaged: "Events that damage took from the journal",
+  damaged: "What damage took from the journal or the index",
   packets_unsaved: "Watched packets that were in memory when the process was killed",
   clock_step: "The clock was stepped, so times before and after do not fit together",
 };

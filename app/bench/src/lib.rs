@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod detection;
+mod history;
 mod in_memory;
 pub mod keys;
 mod live;
@@ -55,6 +56,10 @@ pub enum BenchName {
     Receive,
     /// One watched flow at 1.5 million packets a second into Parquet, and one second of it plotted
     Packets,
+    /// One day and ten of 50,000 flows beside a journal of 16 MiB: the history's size, and the time of queries
+    History,
+    /// Live intake and /healthz while 16 clients ask the heaviest queries
+    Readers,
     /// The share of keys still found as a store fills
     Survival,
     /// Each sketch with sampled updates, against the same unsampled
@@ -90,6 +95,8 @@ pub fn run(name: BenchName, size: Size, config: &Config) -> Result<Vec<Finding>>
         BenchName::Receive => live::receive(config)?,
         BenchName::Sketch => sketch::sketches(size.rounds)?,
         BenchName::Packets => vec![packets::packets(config)?],
+        BenchName::History => history::history(size, config)?,
+        BenchName::Readers => vec![live::readers(size, config)?],
         BenchName::Survival => keys::survival_table()?,
     })
 }

@@ -70,6 +70,11 @@ impl Source for Cluster {
             Ok(Status {
                 url: are_several.then(|| remote.url.clone()),
                 ledger,
+                // A reporter and a translator store nothing, and why a collector cannot tell is among its problems.
+                storage: remote
+                    .get("/api/v1/storage", &[])
+                    .ok()
+                    .and_then(|it| serde_json::from_value(it).ok()),
                 problems: Vec::deserialize(&health["problems"]).unwrap_or_default(),
                 is_failing: health["status"] == "failing",
             })

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use hopscope_api::Names;
-use hopscope_archive::Selection;
 use hopscope_collector::FlowScan;
-use hopscope_explain::JournalHistory;
+use hopscope_explain::Request;
 use hopscope_index::stats::{Answer, Question};
-use hopscope_model::{Filters, MAX_PAGE, Span, Timestamp, When};
+use hopscope_model::{Filters, Span, Timestamp, When};
 use hopscope_runtime::{Builder, Pipeline, Playback, Runtime};
 use hopscope_settings::{Config, invalid_input};
 use hopscope_sketches::Rank;
@@ -20,7 +19,7 @@ use serde_json::Value;
 
 use crate::history::{History, Keeper};
 use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
-use crate::traffic;
+use crate::{stored, traffic};
 
 pub struct Capture<'a> {
     pub file: &'a Path,
@@ -51,6 +50,15 @@ impl Capture<'_> {
 
 impl Source for Capture<'_> {
     fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
+        if filters.at.is_some() {
+            let runtime = self.replay_events()?;
+            return stored::flows(
+                &runtime.storage()?.index_reader()?,
+                (filters, runtime.engine.now()),
+                limit,
+                visit,
+            );
+        }
         // The flows of a capture are all that it holds, however long before its end they fell silent.
         let mut config = self.config.clone();
         config.detect.expiry.get_or_insert(Span(u64::MAX));
@@ -67,38 +75,32 @@ impl Source for Capture<'_> {
     }
 
     fn events(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
-        let events = if let Some(When::Ago(_)) = filters.until {
+        if let Some(When::Ago(_)) = filters.until {
             // Which events are the newest of the period is known only at the capture's end.
-            let (runtime, mut events, mut cursor) = (self.replay_events()?, VecDeque::new(), None);
-            let (journal, query) =
-                (runtime.storage()?.journal.reader(), filters.event_query(runtime.engine.now()));
-            loop {
-                let page = journal.page(&query, MAX_PAGE.min(limit + 1 - events.len()), cursor.as_deref())?;
-                events.extend(page.items);
-                cursor = page.next;
-                if cursor.is_none() || events.len() > limit {
-                    break events;
+            let runtime = self.replay_events()?;
+            return stored::events(
+                &runtime.storage()?.journal.reader(),
+                (filters, runtime.engine.now()),
+                limit,
+                visit,
+            );
+        }
+        // `since` may count back from the capture's end, so it is applied once that is known.
+        let wanted = Filters { since: None, ..filters.clone() }.event_query(Timestamp::NEVER);
+        let newest = Arc::new(Mutex::new(VecDeque::new()));
+        let builder = Builder::offline(self.config).subscribe({
+            let newest = newest.clone();
+            move |events| {
+                let mut newest = newest.lock();
+                for event in events.iter().filter(|event| wanted.matches(event)) {
+                    newest.push_front(event.clone());
                 }
+                newest.truncate(limit + 1);
             }
-        } else {
-            // `since` may count back from the capture's end, so it is applied once that is known.
-            let wanted = Filters { since: None, ..filters.clone() }.event_query(Timestamp::NEVER);
-            let newest = Arc::new(Mutex::new(VecDeque::new()));
-            let builder = Builder::offline(self.config).subscribe({
-                let newest = newest.clone();
-                move |events| {
-                    let mut newest = newest.lock();
-                    for event in events.iter().filter(|event| wanted.matches(event)) {
-                        newest.push_front(event.clone());
-                    }
-                    newest.truncate(limit + 1);
-                }
-            });
-            let filter = filters.flow_filter(self.replay(builder)?.engine.now());
-            let mut newest = std::mem::take(&mut *newest.lock());
-            newest.retain(|event| filter.matches_time(event.time));
-            newest
-        };
+        });
+        let filter = filters.flow_filter(self.replay(builder)?.engine.now());
+        let mut events = std::mem::take(&mut *newest.lock());
+        events.retain(|event| filter.matches_time(event.time));
         events.iter().take(limit).try_for_each(|event| visit(Item::Event(event)))?;
         Ok(events.len() > limit)
     }
@@ -109,15 +111,7 @@ impl Source for Capture<'_> {
             config.watch.flows = vec![Watch::of(String::new(), &flows).checked().map_err(invalid_input)?];
         }
         let runtime = self.replay_to_disk(Builder::offline(&config).without_journal())?;
-        let (archive, selection) =
-            (&runtime.storage()?.archive, Selection::of(filters, runtime.engine.now()));
-        let (mut cursor, mut wanted) = (Some(Default::default()), limit);
-        while let Some(start) = cursor.filter(|_| wanted > 0) {
-            let (page, next) = archive.packets.packets(&selection, wanted.min(100 * MAX_PAGE), start)?;
-            page.iter().try_for_each(|packet| visit(serde_json::to_value(packet)?))?;
-            (cursor, wanted) = (next, wanted.saturating_sub(page.len()));
-        }
-        Ok(cursor.is_some())
+        stored::packets(&runtime.storage()?.archive.packets, (filters, runtime.engine.now()), limit, visit)
     }
 
     fn traffic(&mut self, filters: &Filters, rank: Rank, limit: usize) -> Result<Value> {
@@ -142,11 +136,14 @@ impl Source for Capture<'_> {
 
     fn into_history(self: Box<Self>, names: Names) -> Result<History> {
         let runtime = self.replay_events()?;
-        let (journal, ongoing) =
-            (runtime.storage()?.journal.reader(), runtime.engine.collector.ongoing_congestion());
-        let mut history = JournalHistory::read(journal, ongoing, Vec::new(), Timestamp::NEVER)?;
-        let keeper = Keeper::Local(Box::new(move |request| Ok(request.ask(&mut history)?)));
-        Ok(History { keeper, now: runtime.engine.now(), names })
+        let mut past = runtime.storage()?.index_reader()?.past(runtime.engine.collector.ongoing_congestion());
+        let now = runtime.engine.now();
+        let ask = move |request: &Request| {
+            // The folder goes with it.
+            let _ = &runtime;
+            Ok(request.ask(&mut past)?)
+        };
+        Ok(History { keeper: Keeper::Local(Box::new(ask)), now, names })
     }
 
     fn finish(&self) -> Result<()> {

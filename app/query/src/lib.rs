@@ -1,4 +1,4 @@
-//! Asks a running appliance, several collectors or a capture. [`open`] decides which, and gives a [`Source`].
+//! Asks a running appliance, several collectors, a data directory or a capture. [`open`] decides which, and gives a [`Source`].
 //! What only an appliance can answer, such as watches and declared stores, is asked of a [`Cluster`].
 
 mod appliance;
@@ -6,11 +6,13 @@ mod capture;
 mod cluster;
 mod declared;
 mod decode;
+mod directory;
 mod follow;
 mod history;
 mod remote;
 mod source;
 mod stats;
+mod stored;
 mod traffic;
 
 use std::path::Path;
@@ -20,17 +22,20 @@ use hopscope_settings::Config;
 
 pub use cluster::Cluster;
 pub use decode::{DecodedReport, decode};
+pub use directory::Directory;
 pub use history::History;
+pub use hopscope_archive::IncidentFile;
 pub use remote::Remote;
 pub use source::{Item, Source, Status};
 
-/// The capture, if there is one, and otherwise the appliance or the collectors that the settings name.
+/// The capture or data directory, if there is one, and otherwise the appliance or the collectors that the settings name.
 pub fn open<'a>(
     file: Option<&'a Path>,
     ports: &'a [u16],
     config: &'a Config,
 ) -> Result<Box<dyn Source + 'a>> {
     Ok(match file {
+        Some(folder) if folder.is_dir() => Box::new(Directory::open(folder, config)?),
         Some(file) => Box::new(capture::Capture { file, ports, config }),
         None => Box::new(Cluster::new(config)?),
     })

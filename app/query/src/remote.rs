@@ -14,6 +14,10 @@ const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
 pub type Parameters = [(&'static str, String)];
 
+pub fn warn_of_partial_answer() {
+    tracing::warn!("some may be missing: the index lacks part of that time, or has yet to read it");
+}
+
 pub struct Remote {
     agent: ureq::Agent,
     /// May hold a user and password for a proxy, which `url` leaves out.
@@ -134,6 +138,7 @@ impl Remote {
                 &[filters, &[("limit", wanted.min(MAX_PAGE).to_string()), ("cursor", cursor)]].concat(),
             )?;
             let items = self.items_of(&page)?;
+            (page["is_partial"] == true && wanted == limit).then(warn_of_partial_answer);
             items.iter().take(wanted).try_for_each(&mut visit)?;
             wanted = wanted.saturating_sub(items.len());
             match page["next"].as_str() {

@@ -1,7 +1,8 @@
-//! The questions that both an appliance and a capture answer.
+//! The questions that an appliance, a data directory and a capture all answer.
 
 use anyhow::Result;
 use hopscope_api::Names;
+use hopscope_index::Holdings;
 use hopscope_index::stats::{Answer, Question};
 use hopscope_model::{Event, Filters, FlowSummary};
 use hopscope_sketches::Rank;
@@ -26,7 +27,9 @@ pub type ItemVisitor<'a> = &'a mut dyn FnMut(Item<'_>) -> Result<()>;
 pub struct Status {
     /// Set if it is one of several collectors.
     pub url: Option<String>,
+    /// Null for a data directory.
     pub ledger: Value,
+    pub storage: Option<Holdings>,
     pub problems: Vec<String>,
     pub is_failing: bool,
 }

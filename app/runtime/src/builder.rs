@@ -13,7 +13,7 @@ use crate::engine::{Engine, LiveEngine};
 use crate::router::EventRouter;
 use crate::service::{GapMonitor, Service};
 use crate::sockets::bind_api;
-use crate::storage::Storage;
+use crate::storage::{Indexing, Storage};
 
 /// Where the journal and the archive are kept.
 pub enum History {
@@ -37,6 +37,7 @@ pub struct Builder {
     history: History,
     seed: u64,
     stores_events: bool,
+    indexing: Indexing,
     subscriber: Option<Subscriber>,
 }
 
@@ -61,13 +62,14 @@ impl Builder {
             history: History::None,
             seed: 0,
             stores_events: true,
+            indexing: Indexing::Replay,
             subscriber: None,
         }
     }
 
     /// For a network's reports: it keeps its history from one run to the next.
     pub fn live(config: &Config) -> Self {
-        Self { seed: fastrand::u64(..), ..Self::new(config) }
+        Self { seed: fastrand::u64(..), indexing: Indexing::Live, ..Self::new(config) }
             .history(History::Folder(config.data_dir().into()))
     }
 
@@ -87,7 +89,12 @@ impl Builder {
 
     /// Only watched packets and recordings reach the history.
     pub fn without_journal(self) -> Self {
-        Self { stores_events: false, ..self }
+        Self { stores_events: false, ..self.without_index() }
+    }
+
+    /// For a history that nobody will ask.
+    pub fn without_index(self) -> Self {
+        Self { indexing: Indexing::None, ..self }
     }
 
     /// Sees each batch of events before it is stored.
@@ -116,8 +123,8 @@ impl Builder {
     fn open_storage(&self) -> Result<Option<Storage>> {
         match &self.history {
             History::None => Ok(None),
-            History::Temporary => Storage::open(&self.config, None).map(Some),
-            History::Folder(folder) => Storage::open(&self.config, Some(folder)).map(Some),
+            History::Temporary => Storage::open(&self.config, None, self.indexing).map(Some),
+            History::Folder(folder) => Storage::open(&self.config, Some(folder), self.indexing).map(Some),
         }
     }
 

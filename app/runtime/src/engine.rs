@@ -1,5 +1,7 @@
 //! What a [`Builder`](crate::Builder) can assemble: all three roles, one of them, or the XDP collector.
 
+use std::time::Instant;
+
 use anyhow::Result;
 use hopscope_api::ApiError;
 use hopscope_collector::{Collector, FlowScan};
@@ -35,11 +37,21 @@ pub trait LiveEngine: Engine + Send + 'static {
         cursor: Option<&str>,
     ) -> Result<Page<FlowSummary>, ApiError> {
         let mut scan = FlowScan::new(filter, limit, cursor).ok_or_else(bad_flow_cursor)?;
-        while engine.lock().collector().is_some_and(|collector| collector.scan_flows(&mut scan)) {}
+        while look_into(engine, |collector| collector.scan_flows(&mut scan)) == Some(true) {}
         Ok(scan.into_page())
     }
 }
 
 pub fn bad_flow_cursor() -> ApiError {
     ApiError::BadRequest("cursor: no page of flows gave that".to_owned())
+}
+
+/// For a request that takes a while. Together these hold the engine for at most a quarter of the time.
+pub fn look_into<E: LiveEngine, T>(engine: &FairMutex<E>, look: impl FnOnce(&Collector) -> T) -> Option<T> {
+    static TURN: FairMutex<()> = FairMutex::new(());
+    let (_turn, engine, began) = (TURN.lock(), engine.lock(), Instant::now());
+    let seen = engine.collector().map(look);
+    drop(engine);
+    std::thread::sleep(3 * began.elapsed());
+    seen
 }

@@ -4,6 +4,7 @@ pub mod baseline;
 mod builder;
 pub mod clocks;
 mod engine;
+mod holdings;
 mod intake;
 mod interval;
 mod lookahead;
@@ -23,6 +24,7 @@ mod storage;
 
 pub use builder::{Builder, History, Runtime};
 pub use engine::Engine;
+pub use holdings::Stores;
 pub use intake::open_interface;
 pub use pipeline::Pipeline;
 pub use playback::Playback;

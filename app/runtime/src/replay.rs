@@ -52,6 +52,7 @@ pub fn run(options: &Options, config: &Config, output: impl Output) -> Result<()
             }
         }
     });
+    let builder = if config.data_dir.is_some() { builder } else { builder.without_index() };
     let mut runtime = builder.build::<Pipeline>()?;
     runtime.storage()?.journal.hold_for_cursors(options.sink_timeout.into());
     runtime.storage()?.packet_export.wait_for_slow_sinks();
@@ -81,11 +82,13 @@ pub fn run(options: &Options, config: &Config, output: impl Output) -> Result<()
     let (ledger, storage) = (runtime.engine.ledger(), runtime.storage()?);
     let archiving = storage.flush_archive();
     let delivery = storage.exporters.flush(options.sink_timeout.into());
+    let indexing = storage.finish_index();
     let (printer, outcome) = &mut *output.lock();
     let printing =
         std::mem::replace(outcome, Ok(())).and_then(|()| printer.finish(&storage.complete(ledger)));
     delivery?;
     archiving?;
+    indexing?;
     Ok(printing?)
 }
 

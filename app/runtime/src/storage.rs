@@ -1,14 +1,16 @@
-//! The data folder, and the journal, the archive and the exporters that work from it.
+//! The data folder, and the journal, the index, the archive and the exporters that work from it.
 
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hopscope_archive::{Archive, ArchiveSettings, Heartbeat, make_private};
 use hopscope_exporters::{Exporters, PacketExport};
 use hopscope_index::stats::StatsStore;
+use hopscope_index::{Index, IndexReader, IndexSettings};
 use hopscope_journal::{Journal, JournalConfig};
 use hopscope_model::ledger::{Ledger, SinkLedger};
 use tempfile::TempDir;
@@ -16,12 +18,25 @@ use tempfile::TempDir;
 use hopscope_settings::Config;
 use hopscope_settings::invalid_input;
 
+/// How long a replay waits for a sink that takes nothing, unless it is told otherwise.
+const SINK_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How the events reach the index, if there is one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Indexing {
+    None,
+    /// The input waits for the index.
+    Replay,
+    Live,
+}
+
 pub struct Storage {
     pub folder: PathBuf,
     pub archive: Arc<Archive>,
     pub packet_export: Arc<PacketExport>,
     pub exporters: Exporters,
     pub statistics: Arc<StatsStore>,
+    pub index: Option<Arc<Index>>,
     pub journal: Arc<Journal>,
     /// Dropped, and so removed, after the journal.
     _scratch: Option<TempDir>,
@@ -29,7 +44,7 @@ pub struct Storage {
 
 impl Storage {
     /// With no folder, the journal is temporary.
-    pub(crate) fn open(config: &Config, folder: Option<&Path>) -> Result<Self> {
+    pub(crate) fn open(config: &Config, folder: Option<&Path>, indexing: Indexing) -> Result<Self> {
         let make_scratch = || {
             tempfile::Builder::new()
                 .prefix("hopscope-")
@@ -41,12 +56,22 @@ impl Storage {
             make_private(folder);
             Heartbeat::resume_retention(folder);
         }
-        let journal = JournalConfig { is_temporary: folder.is_none(), ..config.journal.clone() };
+        let (is_temporary, is_indexed) = (folder.is_none(), indexing != Indexing::None);
+        let journal = JournalConfig { is_temporary, is_indexed, ..config.journal.clone() };
         let scratch = folder.is_none().then(make_scratch).transpose()?;
         let folder = folder.or(scratch.as_ref().map(TempDir::path)).context("no data folder")?;
         let journal = Arc::new(Journal::open(folder, &journal).map_err(invalid_input)?);
-        let statistics = StatsStore::open(folder, &config.history, scratch.is_some());
+        let statistics = StatsStore::open(folder, &config.history, is_temporary);
         let statistics = Arc::new(statistics.map_err(invalid_input)?);
+        if indexing == Indexing::Replay {
+            journal.hold_for_cursors(SINK_TIMEOUT);
+        }
+        let (periods, is_live) = (config.periods()?, indexing == Indexing::Live);
+        let settings = IndexSettings { config: &config.history, periods, is_live, is_temporary };
+        let index = is_indexed
+            .then(|| Index::start(folder, &journal, settings).map(Arc::new))
+            .transpose()
+            .map_err(invalid_input)?;
         let Config { collector, watch, recorder, influx, kafka, .. } = config;
         let exporters =
             Exporters::start(&journal, folder, &collector.name, influx, kafka).map_err(invalid_input)?;
@@ -73,6 +98,7 @@ impl Storage {
             packet_export,
             exporters,
             statistics,
+            index,
             journal,
             _scratch: scratch,
         })
@@ -103,13 +129,29 @@ impl Storage {
             trouble.into_iter().chain(discarded)
         });
         let files = self.archive.errors().into_iter().chain(self.archive.unreadable_files());
-        sinks.chain(self.journal.damage()).chain(files).chain(self.statistics.warnings()).collect()
+        let index = self.index.iter().flat_map(|index| index.warnings());
+        sinks
+            .chain(self.journal.damage())
+            .chain(index)
+            .chain(files)
+            .chain(self.statistics.warnings())
+            .collect()
     }
 
     /// Waits until all that was submitted to a storage without sinks can be read.
     pub fn flush(&self) -> Result<()> {
         self.journal.flush()?;
+        self.finish_index()?;
         self.flush_archive()
+    }
+
+    /// At the end of a capture.
+    pub fn finish_index(&self) -> Result<()> {
+        Ok(self.index.iter().try_for_each(|index| index.finish())?)
+    }
+
+    pub fn index_reader(&self) -> Result<IndexReader> {
+        Ok(self.index.as_ref().context("this pipeline keeps no index")?.reader())
     }
 
     /// Fails if any packet, recording or batch of statistics since the start did not get where it should.
@@ -134,7 +176,8 @@ impl Storage {
     pub fn complete(&self, ledger: Ledger) -> Ledger {
         let (journal, sinks) = (self.journal.ledger(), self.exporters.ledger());
         let stats_store = Some(self.statistics.ledger());
-        Ledger { journal: Some(journal), stats_store, archive: self.archive.ledger(), sinks, ..ledger }
+        let index = self.index.as_ref().map(|index| index.ledger());
+        Ledger { journal: Some(journal), index, stats_store, archive: self.archive.ledger(), sinks, ..ledger }
     }
 }
 

@@ -9,7 +9,7 @@ use hopscope_collector::CollectorConfig;
 use hopscope_detect::DetectConfig;
 use hopscope_exporters::{InfluxConfig, KafkaConfig};
 use hopscope_fabric::FabricConfig;
-use hopscope_index::HistoryConfig;
+use hopscope_index::{HistoryConfig, Periods};
 use hopscope_journal::JournalConfig;
 use hopscope_net::{ControlConfig, DeliveryConfig};
 use hopscope_reporter::{ReporterConfig, StatisticsConfig};
@@ -18,6 +18,8 @@ use hopscope_translator::TranslatorConfig;
 use hopscope_wire::dta::Spread;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::error::invalid_input;
 
 /// The defaults, serialised, are also the list of keys that exist: no field may be skipped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +74,14 @@ impl Config {
     /// Where a process that keeps its history from one run to the next has it.
     pub fn data_dir(&self) -> &Path {
         self.data_dir.as_deref().unwrap_or(Path::new("hopscope-data"))
+    }
+
+    /// What the index needs to know of `[detect]`.
+    pub fn periods(&self) -> anyhow::Result<Periods> {
+        self.detect
+            .rules()
+            .map(|rules| Periods { refresh: rules.refresh, expiry: rules.expiry })
+            .map_err(invalid_input)
     }
 
     /// The simulated network is there to show everything.

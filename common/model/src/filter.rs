@@ -23,6 +23,7 @@ pub enum Listing {
     Traffic,
     Stats,
     Gaps,
+    Topology,
     /// The conditions of a watch.
     Watch,
 }
@@ -173,7 +174,7 @@ filters! {
     at: When {
         name: "at", label: "At", value_name: "WHEN", kind: FilterKind::Time, parse: str::parse,
         help: "The moment to look at: a time, or a duration before now such as 5m",
-        listings: [Paths, Traffic],
+        listings: [Flows, Paths, Traffic, Topology],
     }
 }
 

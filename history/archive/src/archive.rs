@@ -10,6 +10,7 @@ use hopscope_model::{Event, Timestamp};
 use hopscope_wire::orders::{Orders, Recording, Watch};
 use serde_json::Value;
 
+use crate::file_index::{Usage, remove_drafts};
 use crate::incidents::IncidentStore;
 use crate::packets::Spool;
 use crate::watches::Watches;
@@ -42,6 +43,7 @@ impl Archive {
         let ArchiveSettings { watch, recorder, records, settings, sink } = settings;
         let watches =
             Watches::open(folder, watch.watches().map_err(|cause| ArchiveError::new(folder, cause))?);
+        ["packets", "incidents"].into_iter().for_each(|name| remove_drafts(&folder.join(name)));
         let (spool, packets_unsaved_since) = Spool::recover(folder.join("spool"), &folder.join("packets"));
         let packets = Arc::new(PacketStore::open(folder.join("packets"), watch, sink)?);
         let incidents = Arc::new(IncidentStore::open(folder.join("incidents"), recorder, records, settings)?);
@@ -116,6 +118,11 @@ impl Archive {
         self.incidents.files()
     }
 
+    /// Of the packet files, and of the incident files.
+    pub fn usage(&self) -> [Usage; 2] {
+        [self.packets.usage(), self.incidents.usage()]
+    }
+
     /// Waits until all that was handed in is in files.
     pub fn flush(&self) {
         self.packets.flush();
@@ -145,6 +152,25 @@ impl Archive {
         ledger.absorb(&self.incidents.ledger());
         ledger.files_unreadable = self.unreadable().len() as u64;
         Some(ledger).filter(|ledger| *ledger != ArchiveLedger::default())
+    }
+}
+
+/// The files of another process's archive, or of a backup.
+pub struct StoredFiles {
+    pub packets: PacketStore,
+    pub incident_files: Vec<IncidentFile>,
+    /// As [`Archive::usage`].
+    pub usage: [Usage; 2],
+}
+
+impl StoredFiles {
+    /// Nothing in the folder changes.
+    pub fn open(folder: &Path) -> Result<Self, ArchiveError> {
+        let packets = PacketStore::open(folder.join("packets"), &WatchConfig::default(), None)?;
+        packets.add_spooled(folder.join("spool"))?;
+        let incidents =
+            IncidentStore::open(folder.join("incidents"), &RecorderConfig::default(), false, Value::Null)?;
+        Ok(Self { usage: [packets.usage(), incidents.usage()], incident_files: incidents.files(), packets })
     }
 }
 

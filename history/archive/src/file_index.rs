@@ -33,6 +33,13 @@ pub struct FileIndex<T> {
     left_out: Vec<PathBuf>,
 }
 
+/// When the oldest of a folder's files was written, and the size of them all.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub oldest: Option<Timestamp>,
+    pub bytes: u64,
+}
+
 impl<T> IndexedFile<T> {
     fn of(path: PathBuf, contents: T) -> std::io::Result<Self> {
         let file = fs::metadata(&path)?;
@@ -70,9 +77,7 @@ impl<T: Default> FileIndex<T> {
         };
         let (mut files, mut left_out) = (Vec::new(), Vec::new());
         for path in entries.into_iter().flatten().flatten().map(|entry| entry.path()) {
-            if path.extension().is_some_and(|own| own == UNFINISHED) {
-                let _ = fs::remove_file(&path);
-            } else if path.extension().is_some_and(|own| own == extension) {
+            if path.extension().is_some_and(|own| own == extension) {
                 match read(&path).and_then(|it| Ok(IndexedFile::of(path.clone(), it)?)) {
                     Ok(file) => files.push(Arc::new(file)),
                     Err(cause) => {
@@ -92,6 +97,10 @@ impl<T: Default> FileIndex<T> {
             left_out,
             ..Self::default()
         })
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage { oldest: self.files.front().map(|file| file.written), bytes: self.bytes }
     }
 
     /// The files that are left out in whole or in part.
@@ -120,6 +129,14 @@ impl<T: Default> FileIndex<T> {
         }
         outdated
     }
+}
+
+/// Those that a kill left.
+pub fn remove_drafts(folder: &Path) {
+    let paths = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|own| own == UNFINISHED))
+        .for_each(|path| drop(fs::remove_file(path)));
 }
 
 pub fn remove<T>(files: Vec<Arc<IndexedFile<T>>>) {

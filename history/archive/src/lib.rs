@@ -13,8 +13,9 @@ mod packets;
 mod permissions;
 mod watches;
 
-pub use archive::{Archive, ArchiveSettings};
+pub use archive::{Archive, ArchiveSettings, StoredFiles};
 pub use config::{RecorderConfig, WatchConfig};
+pub use file_index::Usage;
 pub use heartbeat::{Heartbeat, HeartbeatFiles};
 pub use incidents::{Description, IncidentFile};
 pub use packets::{Cursor, PacketSink, PacketStore, Plot, Selection, StoredFlow, parquet_of};

@@ -11,8 +11,9 @@ const GROUP_AND_OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
 /// How the names of hopscope's own files and folders begin.
-const OWN_NAMES: [&str; 10] = [
+const OWN_NAMES: &[&str] = &[
     "journal.",
+    "index.",
     "stats.",
     "gaps.",
     "heartbeat.",

@@ -13,14 +13,22 @@ const THIRTEEN_MONTHS: Span = Span::from_secs(397 * 86_400);
 #[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HistoryConfig {
-    /// How long an incident is kept.
+    /// How long an incident of another kind than `drops` is kept.
     #[default(THIRTEEN_MONTHS)]
     #[schemars(extend("formatMinimum" = "1s"))]
     pub incidents_max_age: Span,
-    /// The MiB for incidents, which include bursts of drops.
+    /// The MiB for incidents of other kinds than `drops`.
     #[default = 512]
     #[schemars(range(min = 1, max = 1 << 22))]
     pub incidents_max_mib: u64,
+    /// How long a burst of drops is kept.
+    #[default(THIRTEEN_MONTHS)]
+    #[schemars(extend("formatMinimum" = "1s"))]
+    pub drops_max_age: Span,
+    /// The MiB for bursts of drops.
+    #[default = 256]
+    #[schemars(range(min = 1, max = 1 << 22))]
+    pub drops_max_mib: u64,
     /// How long an episode of congestion is kept.
     #[default(THIRTEEN_MONTHS)]
     #[schemars(extend("formatMinimum" = "1s"))]

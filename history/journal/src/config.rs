@@ -21,4 +21,7 @@ pub struct JournalConfig {
     /// Not a setting. A journal that is removed at the end need not reach the disk.
     #[serde(skip)]
     pub is_temporary: bool,
+    /// Not a setting. No event is removed before the index has said how far it has read.
+    #[serde(skip)]
+    pub is_indexed: bool,
 }

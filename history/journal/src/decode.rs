@@ -25,23 +25,40 @@ static KINDS: LazyLock<[Option<(EventType, Reason)>; 64]> = LazyLock::new(|| {
 /// `None` unless `data` is exactly `count` events.
 pub fn decode(data: &[u8], count: u64) -> Option<Vec<Entry>> {
     let count = usize::try_from(count).ok().filter(|count| (1..=ROW_EVENTS).contains(count))?;
-    let mut decoder = Decoder { rest: data, serial: 0, time: 0, flow: None };
+    let mut decoder = Decoder::new(data);
     let mut entries = Vec::with_capacity(count);
     for _ in 0..count {
         entries.push(decoder.entry()?);
     }
-    decoder.rest.is_empty().then_some(entries)
+    decoder.is_at_end().then_some(entries)
 }
 
-struct Decoder<'a> {
+/// Reads what a [`crate::RowEncoder`] wrote.
+pub struct Decoder<'a> {
     rest: &'a [u8],
     serial: u64,
     time: u64,
     flow: Option<FlowKey>,
 }
 
-impl Decoder<'_> {
-    fn entry(&mut self) -> Option<Entry> {
+impl<'a> Decoder<'a> {
+    #[inline]
+    pub fn new(data: &'a [u8]) -> Self {
+        Self { rest: data, serial: 0, time: 0, flow: None }
+    }
+
+    #[inline]
+    pub fn is_at_end(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    #[inline]
+    pub fn counted(&mut self) -> Option<&'a [u8]> {
+        let length: usize = self.number()?;
+        self.rest.split_off(..length)
+    }
+
+    pub fn entry(&mut self) -> Option<Entry> {
         let first = self.byte()?;
         let (event_type, mut reason) = KINDS[usize::from(first & !(HAS_OFFSET | SAME_FLOW))]?;
         if first & REASON_FOLLOWS == REASON_FOLLOWS {
@@ -179,7 +196,7 @@ impl Decoder<'_> {
         self.flow
     }
 
-    fn flow(&mut self) -> Option<FlowKey> {
+    pub fn flow(&mut self) -> Option<FlowKey> {
         let [flags, protocol] = self.bytes()?;
         let addresses = if flags & FLOW_IPV6 == 0 {
             FlowKey::v4(self.bytes::<4>()?.into(), self.bytes::<4>()?.into(), 0, 0, 0)
@@ -193,7 +210,7 @@ impl Decoder<'_> {
         Some(addresses.with_transport(protocol, src_port, dst_port).with_vlan(vlan).with_vni(vni).with_qp(qp))
     }
 
-    fn path(&mut self) -> Option<Path> {
+    pub fn path(&mut self) -> Option<Path> {
         let mut path = Path::new();
         for _ in 0..self.number::<usize>()? {
             let (node_id, port, latency) = (self.number()?, self.optional()?, self.optional()?);
@@ -221,8 +238,7 @@ impl Decoder<'_> {
     }
 
     fn text(&mut self) -> Option<String> {
-        let length: usize = self.number()?;
-        Some(str::from_utf8(self.rest.split_off(..length)?).ok()?.to_owned())
+        Some(str::from_utf8(self.counted()?).ok()?.to_owned())
     }
 
     /// The outer `None` is damage, the inner one an absent value.
@@ -230,13 +246,13 @@ impl Decoder<'_> {
         self.number::<u64>()?.checked_sub(1).map(T::try_from).transpose().ok()
     }
 
-    fn difference(&mut self, base: u64) -> Option<u64> {
+    pub fn difference(&mut self, base: u64) -> Option<u64> {
         let zigzag: u64 = self.number()?;
         Some(base.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg()))
     }
 
     #[inline]
-    fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+    pub fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
         let mut value = 0;
         for group in 0..10 {
             let byte = self.byte()?;
@@ -249,7 +265,7 @@ impl Decoder<'_> {
     }
 
     #[inline]
-    fn byte(&mut self) -> Option<u8> {
+    pub fn byte(&mut self) -> Option<u8> {
         self.rest.split_off_first().copied()
     }
 

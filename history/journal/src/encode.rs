@@ -33,6 +33,24 @@ impl RowEncoder {
         self.row.count >= ROW_EVENTS || self.row.data.len() >= ROW_BYTES
     }
 
+    /// The index packs its blocks with the same parts.
+    #[inline]
+    pub fn data(&self) -> &[u8] {
+        &self.row.data
+    }
+
+    /// Of an encoder that holds only such parts, and no event.
+    pub fn clear(&mut self) {
+        self.row.data.clear();
+    }
+
+    /// Behind their length.
+    #[inline]
+    pub fn counted(&mut self, bytes: &[u8]) {
+        self.number(bytes.len() as u64);
+        self.row.data.extend_from_slice(bytes);
+    }
+
     pub fn finish(self, watermark: Timestamp) -> Row {
         Row { end: self.row.end + self.row.count as u64, watermark: watermark.0, ..self.row }
     }
@@ -107,8 +125,7 @@ impl RowEncoder {
             Body::Drop { flow: _, link, queue_id, code, name } => {
                 self.queue(link.queue(*queue_id));
                 self.bytes([*code]);
-                self.number(name.len() as u64);
-                self.row.data.extend_from_slice(name.as_bytes());
+                self.counted(name.as_bytes());
             }
             Body::Counts(counts) => {
                 let numbers = counts.numbers();
@@ -182,7 +199,7 @@ impl RowEncoder {
         }
     }
 
-    fn flow(&mut self, flow: &FlowKey) {
+    pub fn flow(&mut self, flow: &FlowKey) {
         let flags = if flow.is_ipv6() { FLOW_IPV6 } else { 0 }
             | flow.vlan().map_or(0, |_| FLOW_VLAN)
             | flow.vni().map_or(0, |_| FLOW_VNI)
@@ -203,7 +220,7 @@ impl RowEncoder {
         }
     }
 
-    fn path(&mut self, path: &[PathHop]) {
+    pub fn path(&mut self, path: &[PathHop]) {
         self.number(path.len() as u64);
         for hop in path {
             self.number(hop.node_id);
@@ -249,14 +266,14 @@ impl RowEncoder {
 
     /// Zigzag, so that a small step back is as short as a small step forward.
     #[inline]
-    fn difference(&mut self, value: u64, base: u64) {
+    pub fn difference(&mut self, value: u64, base: u64) {
         let step = value.wrapping_sub(base) as i64;
         self.number((step << 1 ^ step >> 63) as u64);
     }
 
     /// LEB128.
     #[inline]
-    fn number(&mut self, value: impl Into<u64>) {
+    pub fn number(&mut self, value: impl Into<u64>) {
         let mut value = value.into();
         while value >= 0x80 {
             self.row.data.push(value as u8 | 0x80);
@@ -266,7 +283,7 @@ impl RowEncoder {
     }
 
     #[inline]
-    fn bytes<const N: usize>(&mut self, bytes: [u8; N]) {
+    pub fn bytes<const N: usize>(&mut self, bytes: [u8; N]) {
         self.row.data.extend_from_slice(&bytes);
     }
 }

@@ -31,6 +31,7 @@ impl Journal {
         *shared.lock() = State {
             start: store.extent.start,
             end: store.extent.end,
+            unindexed: config.is_indexed.then_some(0),
             bookmark: store.bookmark(),
             write_error: (store.disk_full())
                 .map(|cause| format!("{}: {cause}", store.path.display()))
@@ -94,9 +95,8 @@ impl Journal {
         let began = Instant::now();
         self.shared.announce(|state| state.flushing += 1);
         let mut state = self.shared.lock();
-        let handled = |state: &State| state.ledger.events_written + state.ledger.events_failed;
-        let appended = handled(&state) + state.ledger.events_queued;
-        self.shared.progress.wait_while(&mut state, |state| handled(state) < appended);
+        let appended = state.handled() + state.ledger.events_queued;
+        self.shared.progress.wait_while(&mut state, |state| state.handled() < appended);
 
         let end = state.end;
         let time_left = |(_, left): (u64, Option<Duration>)| left.max(timeout.checked_sub(began.elapsed()));
@@ -110,13 +110,28 @@ impl Journal {
         }
     }
 
+    /// Unlike a flush, it hurries nothing and makes no failing write give up. Returns the end.
+    pub fn await_written(&self, timeout: Duration) -> u64 {
+        let mut state = self.shared.lock();
+        let appended = state.handled() + state.ledger.events_queued;
+        let is_under_way = |state: &mut State| state.handled() < appended && state.write_error.is_none();
+        self.shared.progress.wait_while_for(&mut state, is_under_way, timeout);
+        state.end
+    }
+
+    /// Where the index has got to. The journal outgrows its limits a little, rather than remove what follows.
+    pub fn keep_from(&self, position: Option<u64>) {
+        self.shared.lock().unindexed = position;
+        self.shared.progress.notify_all();
+    }
+
     /// Once for each name. It resumes where the last run left it, or else begins with the oldest event.
     pub fn cursor(&self, name: &'static str, batching: Batching) -> Cursor {
         let position = self.saved_cursors.get(name).copied().unwrap_or(self.saved_start);
         Cursor::new(self.shared.clone(), self.reader(), name, position, batching)
     }
 
-    /// For replays: rather than retire events that a cursor has yet to pass, make `append` wait.
+    /// For replays: rather than retire events that a cursor or the index has yet to pass, make `append` wait.
     /// A cursor that has made no progress for `timeout` is not waited for.
     pub fn hold_for_cursors(&self, timeout: Duration) {
         self.shared.announce(|state| state.hold = Some(timeout));

@@ -9,7 +9,7 @@ use rusqlite::Connection;
 use crate::damage::{Damage, valid_row_after};
 use crate::readers::{Opener, Readers, open_untouched};
 use crate::search::search;
-use crate::tables::{self, Extent, FILE_NAME, FORMAT};
+use crate::tables::{self, Extent, FILE_NAME, FORMAT, INDEX_CURSOR};
 use crate::{Entry, JournalError, ReadError};
 
 #[derive(Clone)]
@@ -67,6 +67,25 @@ impl JournalReader {
     /// The position that the next event will get: where a live feed begins.
     pub fn end(&self) -> Result<u64, ReadError> {
         Ok(self.snapshot(Extent::read)?.end)
+    }
+
+    /// The position of the oldest event that is kept.
+    pub fn start(&self) -> Result<u64, ReadError> {
+        Ok(self.snapshot(Extent::read)?.start)
+    }
+
+    pub fn bytes(&self) -> Result<u64, ReadError> {
+        Ok(self.snapshot(tables::bytes)?)
+    }
+
+    /// Whether an index has ever followed it.
+    pub fn was_indexed(&self) -> bool {
+        self.snapshot(tables::cursors).is_ok_and(|cursors| cursors.contains_key(INDEX_CURSOR))
+    }
+
+    /// The time of the last event written.
+    pub fn newest(&self) -> Option<Timestamp> {
+        Some(self.page(&EventQuery::default(), 1, None).ok()?.items.first()?.time)
     }
 
     /// When the first events that are kept happened.
@@ -133,7 +152,7 @@ impl JournalReader {
     }
 
     /// The rows from the one that holds `position`, until they hold `enough` events from there on.
-    pub(crate) fn rows_from(&self, position: u64, enough: usize) -> rusqlite::Result<Rows> {
+    pub fn rows_from(&self, position: u64, enough: usize) -> rusqlite::Result<Rows> {
         self.snapshot(|db| {
             let (end, mut events) = (Extent::read(db)?.end, 0);
             let mut found = Rows { rows: Vec::new(), next: position };

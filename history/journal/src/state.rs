@@ -55,6 +55,8 @@ pub struct State {
     pub save_cursors_by: Option<Instant>,
     /// Retention keeps what a cursor has yet to pass, until that has been stalled this long.
     pub hold: Option<Duration>,
+    /// The index has yet to read the events from here on.
+    pub unindexed: Option<u64>,
     /// Callers waiting in `flush`, for whom nobody lingers to gather a larger batch.
     pub flushing: usize,
     pub is_closing: bool,
@@ -88,6 +90,11 @@ impl Shared {
 impl State {
     pub fn queue_limit(&self, has_bookmark: bool) -> u64 {
         if has_bookmark && self.write_error.is_some() { QUEUE_BOOKMARKED_EVENTS } else { QUEUE_EVENTS }
+    }
+
+    /// The events that were written or given up.
+    pub fn handled(&self) -> u64 {
+        self.ledger.events_written + self.ledger.events_failed
     }
 
     /// The position of each cursor before `end`, and how much longer it may go without progress.

@@ -16,7 +16,7 @@ use crate::disk_full::{disk_full, open_on_full_disk};
 use crate::readers::open_beside_writer;
 use crate::row::Row;
 use crate::salvage::{self, salvage, with_suffix};
-use crate::tables::{self, Extent, FILE_NAME, FORMAT, PAGE_BYTES};
+use crate::tables::{self, Extent, FILE_NAME, FORMAT};
 
 /// A higher number is damage, and not the work of a later hopscope.
 const HIGHEST_FORMAT: i64 = 255;
@@ -170,11 +170,8 @@ impl Store {
         tables::bookmark(&self.db)
     }
 
-    /// The pages in use. Freed ones stay in the file and are filled first.
     pub fn bytes(&self) -> rusqlite::Result<u64> {
-        let ask = |pragma| self.db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0));
-        let pages = ask("PRAGMA page_count")?.saturating_sub(ask("PRAGMA freelist_count")?);
-        Ok(u64::from(pages) * PAGE_BYTES)
+        tables::bytes(&self.db)
     }
 
     /// Adds the rows and saves the cursors and the bookmark, all or nothing. Returns whether there were any.

@@ -9,6 +9,8 @@ use crate::row::{Row, checksum};
 
 pub const FILE_NAME: &str = "journal.sqlite";
 pub const FORMAT: i64 = 3;
+/// Among the sinks' cursors. The index keeps its own position, so this only shows that there is one.
+pub const INDEX_CURSOR: &str = "index";
 
 /// SQLite's integers are signed: unsigned ones are stored with the same bits, and compared in Rust.
 const SCHEMA: &str = "
@@ -59,6 +61,13 @@ impl Extent {
 
 pub fn format_of(db: &Connection) -> rusqlite::Result<i64> {
     db.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+/// The pages in use. Freed ones stay in the file and are filled first.
+pub fn bytes(db: &Connection) -> rusqlite::Result<u64> {
+    let ask = |pragma| db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0));
+    let pages = ask("PRAGMA page_count")?.saturating_sub(ask("PRAGMA freelist_count")?);
+    Ok(u64::from(pages) * PAGE_BYTES)
 }
 
 /// Unsynchronised, since there is nothing to lose yet and every replay pays for this.

@@ -11,6 +11,7 @@ use crate::encode::RowEncoder;
 use crate::row::Row;
 use crate::state::{Append, Shared, State};
 use crate::store::Store;
+use crate::tables::INDEX_CURSOR;
 use crate::time_offset::OffsetAllocator;
 
 /// The least time between commits. An event after a quiet period is written at once.
@@ -38,6 +39,9 @@ const TRANSACTION_BYTES: u64 = 1 << 20;
 /// The longest that a row outlives `max_age`.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How far the journal outgrows `max_mib` for the sake of events that are not yet indexed.
+const ROOM_FOR_INDEX: u64 = 64 << 20;
+
 pub struct Writer {
     store: Store,
     config: JournalConfig,
@@ -49,12 +53,15 @@ pub struct Writer {
     sync_by: Option<Instant>,
     unsynced_bookmark: Option<String>,
     retention: RetentionClock,
+    /// The size past which events go though they are not yet indexed.
+    ceiling: u64,
 }
 
 impl Writer {
     pub fn new(store: Store, config: &JournalConfig, shared: Arc<Shared>) -> Self {
         Self {
             offsets: OffsetAllocator::resume(store.extent.watermark, store.extent.end),
+            ceiling: (config.max_mib << 20).max(store.bytes().unwrap_or(0)) + ROOM_FOR_INDEX,
             store,
             config: config.clone(),
             shared,
@@ -178,7 +185,10 @@ impl Writer {
             let cursors: Vec<_> = {
                 let mut state = self.shared.lock();
                 state.save_cursors_by = None;
-                state.cursors.iter().map(|cursor| (cursor.name, cursor.position())).collect()
+                let sinks = state.cursors.iter().map(|cursor| (cursor.name, cursor.position()));
+                sinks
+                    .chain(state.unindexed.filter(|_| !rows.is_empty()).map(|at| (INDEX_CURSOR, at)))
+                    .collect()
             };
             let now = Timestamp::now();
             let outcome = self.store.resume().and_then(|has_resumed| {
@@ -283,10 +293,11 @@ impl Writer {
         }
         while self.store.disk_full().is_none() {
             let bytes = self.store.bytes()?;
-            let keep_from = {
+            let (keep_from, unindexed, may_wait) = {
                 let mut state = self.shared.lock();
                 state.ledger.bytes = bytes;
-                awaited(&state).map(|(position, _)| position).min().unwrap_or(u64::MAX)
+                let keep_from = awaited(&state).map(|(position, _)| position).min().unwrap_or(u64::MAX);
+                (keep_from, state.unindexed.unwrap_or(u64::MAX), state.hold.is_some())
             };
             // Freeing a little more than needed keeps a full journal from deleting at every commit.
             let slack = TRANSACTION_BYTES.min(self.max_bytes() / 16);
@@ -295,13 +306,25 @@ impl Writer {
                 return Ok(());
             }
 
-            let retired = self.store.retire(excess, cutoff, keep_from)?;
+            let mut retired = self.store.retire(excess, cutoff, keep_from.min(unindexed))?;
+            if retired == 0 && bytes > self.ceiling && !may_wait {
+                retired = self.store.retire(bytes - self.ceiling + slack, Timestamp(0), keep_from)?;
+            }
             let mut state = self.shared.lock();
             state.start = self.store.extent.start;
             state.ledger.events_retired += retired;
             if retired == 0 {
-                if excess == 0 || keep_from == u64::MAX || state.is_closing {
+                let is_for_index = unindexed < keep_from;
+                let must_wait =
+                    if is_for_index { may_wait && bytes > self.ceiling } else { keep_from < u64::MAX };
+                if excess == 0 || !must_wait || state.is_closing {
                     return Ok(());
+                }
+                if is_for_index {
+                    self.shared
+                        .progress
+                        .wait_while(&mut state, |it| it.unindexed == Some(unindexed) && !it.is_closing);
+                    continue;
                 }
                 // If the slowest cursor has moved or stalled meanwhile, there is nothing to wait for.
                 let slowest = awaited(&state).find(|(position, _)| *position == keep_from);

@@ -1,15 +1,14 @@
-//! Events, live flows and the topology.
+//! The journal's events.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hopscope_journal::ReadError;
-use hopscope_model::{Event, FlowSummary, Listing, Page};
+use hopscope_model::{Event, Listing, Page};
 
 use crate::context::Context;
 use crate::live_feed::{self, LiveEvents};
-use crate::route::{ApiResult, CURSOR, LIMIT, Parameter, Route, json, routes, single_page};
-use crate::topology::Snapshot;
+use crate::route::{ApiResult, CURSOR, LIMIT, Parameter, Route, json, routes};
 use crate::{ApiError, Parameters, now};
 
 /// The journal commits every 20 ms at most, so polling more often would gain little.
@@ -31,18 +30,6 @@ pub fn routes() -> Vec<Route> {
         /// get every event once. The same cursor given to `/api/v1/events` yields all that came before. Past 64
         /// waiting requests, the answer is 429.
         GET("/api/v1/events/live", "liveEvents", live_events).filters(Listing::Events).takes(&[LIMIT, CURSOR, WAIT]),
-        /// Live flows, the last to appear first
-        ///
-        /// A live flow counts as having the types `flow_path`, `flow_latency` and `hop_latency`, and the reasons
-        /// `new`, `change` and `refresh`. Asking only for others gives an empty list.
-        GET("/api/v1/flows", "flows", flows).filters(Listing::Flows).takes(&[LIMIT, CURSOR]),
-        /// Nodes, links and queues
-        ///
-        /// Each collector learns the topology from its own events, starting empty. It holds counts by link and
-        /// nothing by flow. A flow counts until it expires. An idle link, and a queue or utilisation with no event,
-        /// is forgotten after 10 minutes. A depth or utilisation that no refresh has confirmed for two refresh
-        /// periods is absent.
-        GET("/api/v1/topology", "topology", topology),
     ]
 }
 
@@ -78,21 +65,4 @@ async fn live_events(context: Context, mut parameters: Parameters) -> ApiResult<
         position = Some(found.next);
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-}
-
-async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Page<FlowSummary>> {
-    let (filters, paging) = (parameters.filters(Listing::Flows)?, parameters.paging()?);
-    parameters.finish()?;
-    context
-        .blocking(move |appliance| {
-            let page =
-                appliance.flows(&filters.flow_filter(now()), paging.limit, paging.cursor.as_deref())?;
-            if filters.admits_live_flows() { json(page) } else { single_page(Vec::new()) }
-        })
-        .await
-}
-
-async fn topology(context: Context, parameters: Parameters) -> ApiResult<Snapshot> {
-    parameters.finish()?;
-    context.blocking(|appliance| json(appliance.topology()?.into_snapshot(now()))).await
 }

@@ -2,10 +2,8 @@
 
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
-use hopscope_explain::{
-    Downtime, Explanation, Incident, JournalHistory, Outcome, Question, Request, Response,
-};
-use hopscope_journal::ReadError;
+use hopscope_explain::{Explanation, Incident, Outcome, Question, Request, Response};
+use hopscope_index::{IndexError, Past};
 use hopscope_model::{EventQuery, Listing, OngoingCongestion};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -89,14 +87,9 @@ async fn paths(context: Context, mut parameters: Parameters) -> ApiResult<Outcom
 
 async fn search<T: Serialize + 'static>(
     context: &Context,
-    work: impl FnOnce(&mut JournalHistory) -> Result<T, ReadError> + Send + 'static,
+    work: impl FnOnce(&mut Past) -> Result<T, IndexError> + Send + 'static,
 ) -> ApiResult<T> {
-    context
-        .blocking(|appliance| {
-            let ongoing = appliance.ongoing_congestion().unwrap_or_default();
-            let rules = appliance.thresholds()?.rules().map_err(ApiError::Internal)?;
-            let downtime = Downtime::among(&appliance.gaps()?, rules.refresh, rules.expiry);
-            json(work(&mut JournalHistory::read(appliance.journal()?, ongoing, downtime, now())?)?)
-        })
-        .await
+    let ongoing =
+        context.blocking(|appliance| Ok(appliance.ongoing_congestion().unwrap_or_default())).await?;
+    context.query(|appliance| json(work(&mut appliance.index()?.past(ongoing))?)).await
 }

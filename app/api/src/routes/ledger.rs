@@ -1,6 +1,7 @@
-//! The ledger, what its counts mean, and when telemetry was lost.
+//! The ledger, what its counts mean, when telemetry was lost, and what is stored.
 
 use hopscope_collector::{RecordRefusal, ResponderRefusal};
+use hopscope_index::Holdings;
 use hopscope_model::ledger::{Amount, Entry, Gap, Ledger, Statement};
 use hopscope_model::{Listing, Page};
 use hopscope_wire::Refusal;
@@ -15,7 +16,7 @@ use crate::route::{ApiResult, LIMIT, Parameter, Route, json, routes, single_page
 use crate::{Parameters, now};
 
 const GAP_LIMIT: Parameter =
-    Parameter { help: "The most gaps to give: 1 to 1,000, and all unless given", ..LIMIT };
+    Parameter { help: "The most gaps to give: 1 to 1,000, and the latest 10,000 unless given", ..LIMIT };
 
 pub fn routes() -> Vec<Route> {
     routes![
@@ -25,6 +26,8 @@ pub fn routes() -> Vec<Route> {
         GET("/api/v1/glossary", "glossary", async || json(glossary())),
         /// The periods in which telemetry is incomplete, the latest to end first
         GET("/api/v1/gaps", "gaps", gaps).filters(Listing::Gaps).takes(&[GAP_LIMIT]),
+        /// How far back each kind of history goes, and how long the disk will last
+        GET("/api/v1/storage", "storage", storage),
     ]
 }
 
@@ -35,11 +38,16 @@ async fn ledger(context: Context) -> ApiResult<Statement> {
 async fn gaps(context: Context, mut parameters: Parameters) -> ApiResult<Page<Gap>> {
     let (period, limit) = (parameters.filters(Listing::Gaps)?.event_query(now()), parameters.limit()?);
     parameters.finish()?;
-    let gaps = context.blocking(|appliance| appliance.gaps()).await?.into_iter().rev();
-    let overlaps = |gap: &Gap| {
-        period.filter.matches_time(gap.end) && period.until.is_none_or(|until| gap.start <= until)
-    };
-    single_page(gaps.filter(overlaps).take(limit.unwrap_or(usize::MAX)).collect())
+    context
+        .query(move |appliance| {
+            let gaps = appliance.index()?.gaps(period.filter.since, period.until)?;
+            single_page(gaps.into_iter().rev().take(limit.unwrap_or(usize::MAX)).collect())
+        })
+        .await
+}
+
+async fn storage(context: Context) -> ApiResult<Holdings> {
+    context.query(|appliance| json(appliance.holdings()?)).await
 }
 
 /// Each field holds texts by stage and then by name. Any sink's come under `sinks`.

@@ -3,6 +3,7 @@
 mod declared;
 mod events;
 mod explain;
+mod flows;
 mod incident_files;
 mod ledger;
 mod packets;
@@ -34,6 +35,7 @@ fn all() -> Vec<Route> {
     ];
     let subjects = [
         events::routes,
+        flows::routes,
         explain::routes,
         stats::routes,
         packets::routes,

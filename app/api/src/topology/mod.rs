@@ -1,6 +1,7 @@
 //! The network as its events describe it: which links flows use, and how full the queues are.
 
 mod metrics;
+mod past;
 mod recent_peak;
 mod snapshot;
 #[cfg(test)]
@@ -105,6 +106,8 @@ pub struct Topology {
     statistics: StatisticsMetrics,
     /// Something once found no room, so flow counts may be too low from then on.
     is_truncated: bool,
+    /// Some of it came from an index that lacks part of that time.
+    is_partial: bool,
     tidied: Timestamp,
 }
 

@@ -17,6 +17,8 @@ pub struct Snapshot {
     peak_window: u64,
     /// There were more than 16,384 nodes, links, queues or utilisations. It then stays true, and flow counts may be low.
     truncated: bool,
+    /// The index lacks some of that time, or has yet to read it.
+    is_partial: bool,
     nodes: Vec<Node>,
     links: Vec<Link>,
     queues: Vec<Queue>,
@@ -103,6 +105,7 @@ impl Topology {
             time: now,
             peak_window: Span::from_secs(WINDOW_SECONDS).0,
             truncated: self.is_truncated,
+            is_partial: self.is_partial,
             nodes: nodes.into_values().collect(),
             links,
             queues,

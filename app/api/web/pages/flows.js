@@ -1,6 +1,6 @@
 import { get, hasSettled, poll } from "../api.js";
 import { h } from "../dom.js";
-import { FLOW_FILTERS, filterForm } from "../filters.js";
+import { EVENT_FILTERS, FLOW_FILTERS, filterForm } from "../filters.js";
 import { flowTable } from "../flow_table.js";
 import { plural } from "../format.js";
 import { href, pick } from "../router.js";
@@ -20,15 +20,16 @@ export function flows(parameters, signal) {
 
   function body({ items }) {
     if (items.length) return flowTable(items);
-    if (!detector().flows) return empty("There are no live flows.");
-    const past = h("a", { href: href("events", { ...filter, type: "flow_path" }) }, "Look for one that has ended.");
+    if (!detector().flows && !filter.at) return empty("There are no live flows.");
+    const past = h("a", { href: href("events", { ...pick(filter, EVENT_FILTERS), type: "flow_path" }) }, "Look for one that has ended.");
     return h("p.empty", "No live flow matches. ", past);
   }
 
   const render = () => [
-    heading("Flows", `${plural(detector().flows, "live flow")} in all, the newest first.`),
+    heading("Flows", filter.at ? "Those that were live then, the newest first." : `${plural(detector().flows, "live flow")} in all, the newest first.`),
     form,
     refusal(page),
+    page.value?.is_partial && h("p.empty", "Some may be missing: the index lacks part of that time, or has yet to read it."),
     page.value && h("section.card", body(page.value)),
     pager("flows", parameters, page.value?.next),
   ];

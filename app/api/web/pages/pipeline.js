@@ -17,6 +17,7 @@ const STAGES = {
   baseline: { unit: "reports", input: (own) => own.reports_received, shown: ["reports_decoded", "flows"] },
   journal: { unit: "events", input: (own) => own.events_written, shown: ["events_queued", "bytes"] },
   stats_store: { unit: "batches", input: (own) => own.batches_written, shown: ["batches_waiting", "bytes"] },
+  index: { unit: "events", input: (own) => own.events_indexed, shown: ["events_pending", "bytes"] },
   archive: { unit: "packets", input: (own) => own.packets_received, shown: ["packet_bytes", "incident_bytes"] },
   sinks: { unit: "events", input: (own) => own.events_delivered, shown: ["events_pending", "retries"] },
 };

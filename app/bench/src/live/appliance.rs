@@ -20,7 +20,7 @@ const SETTLING: Duration = Duration::from_millis(2000);
 
 pub struct Appliance {
     child: Child,
-    api: Remote,
+    pub api: Remote,
     pub reports: SocketAddr,
     _data: TempDir,
 }
@@ -38,7 +38,11 @@ pub struct Counts {
 
 impl Appliance {
     pub fn start(listen: &str, options: &[&str]) -> Result<Self> {
-        let (data, mut command) = (tempfile::tempdir()?, own_command()?);
+        Self::start_on(tempfile::tempdir()?, listen, options)
+    }
+
+    pub fn start_on(data: TempDir, listen: &str, options: &[&str]) -> Result<Self> {
+        let mut command = own_command()?;
         command
             .args(["run", "--http", "127.0.0.1:0", "--listen", listen, "--data-dir"])
             .arg(data.path())

@@ -1,6 +1,7 @@
 //! The whole appliance on a real socket, sharing the machine with its sender.
 
 mod appliance;
+mod readers;
 mod sender;
 
 use std::process::Command;
@@ -9,6 +10,7 @@ use std::sync::mpsc;
 use anyhow::{Context, Result, anyhow, ensure};
 use appliance::Appliance;
 use nix::sched::{CloneFlags, unshare};
+pub use readers::readers;
 use sender::Sender;
 use serde_json::json;
 

@@ -1,13 +1,15 @@
 //! `hopscope watch`, `packets` and `incident-files`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use hopscope_model::{FlowKey, Listing, Span, Timestamp};
-use hopscope_query::Cluster;
+use hopscope_query::{Cluster, Directory, IncidentFile};
 use hopscope_settings::{Config, invalid_input};
 use hopscope_wire::orders::Watch;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::flags::filters::{self, FilterFlags};
 use crate::flags::{Query, settings};
@@ -70,16 +72,30 @@ impl Watches {
 /// Each line has the address to download the file from. `hopscope open` shows a downloaded file.
 #[derive(Args)]
 #[command(arg = settings::url())]
-pub struct IncidentFiles;
+pub struct IncidentFiles {
+    /// List those of this data directory or backup, with their paths
+    #[arg(long, value_name = "DIR", conflicts_with = "setting:url")]
+    from: Option<PathBuf>,
+}
 
 impl IncidentFiles {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let (mut cluster, mut printer) = (Cluster::new(config)?, Printer::new(style));
-        let files = cluster.incident_files()?;
+        let with_path = |file: &IncidentFile| {
+            let mut item = json!(file);
+            item["path"] = file.path.to_string_lossy().into();
+            item
+        };
+        let (files, place) = match &self.from {
+            Some(folder) => {
+                (Directory::open(folder, config)?.incident_files()?.iter().map(with_path).collect(), "path")
+            }
+            None => (cluster.incident_files()?, "url"),
+        };
         for file in &files {
-            let [time, cause, reports, url] =
-                ["time", "cause", "reports", "url"].map(|field| text(&file[field]));
-            printer.line(file, &format!("{time}  {cause:<11} {reports:>8} reports  {url}"))?;
+            let [time, cause, reports, place] =
+                ["time", "cause", "reports", place].map(|field| text(&file[field]));
+            printer.line(file, &format!("{time}  {cause:<11} {reports:>8} reports  {place}"))?;
         }
         if files.is_empty() {
             tracing::info!("there is no incident file");
@@ -90,7 +106,7 @@ impl IncidentFiles {
 
 /// List the packets of watched flows, oldest first
 ///
-/// With --from, no watch is needed: it lists the packets of any flows that the filters name.
+/// With a capture, no watch is needed: it lists the packets of any flows that the filters name.
 #[derive(Args)]
 #[command(args = filters::flags(Listing::Packets))]
 pub struct Packets {

@@ -1,6 +1,7 @@
 //! Each command's flags, help and printing. A new command also needs a place in `help::GROUPS` and an example.
 
 mod archive;
+mod backup;
 mod bench;
 mod config;
 mod declared;
@@ -29,6 +30,7 @@ pub enum Command {
     Role(roles::Role),
     Fabric(fabric::Fabric),
     Resend(resend::Resend),
+    Backup(backup::Backup),
     Flows(query::Flows),
     Events(query::Events),
     Status(query::Status),
@@ -63,6 +65,7 @@ impl Command {
             Self::Role(role) => role.run(config, Reloader::install(sources, config)?, style),
             Self::Fabric(command) => command.run(config),
             Self::Resend(command) => command.run(config, style),
+            Self::Backup(command) => command.run(config, style),
             Self::Flows(command) => command.run(config, style),
             Self::Events(command) => command.run(config, style),
             Self::Status(command) => command.run(config, style),

@@ -5,14 +5,14 @@ use clap::Args;
 use hopscope_model::Listing;
 use hopscope_query::Cluster;
 use hopscope_settings::Config;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::flags::{Query, SourceFlags, filters, settings};
-use crate::output::{Printer, Style, Table};
+use crate::output::{Printer, Style, Table, storage};
 
 /// List live flows, newest first
 ///
-/// With --from, no flow expires unless detect.expiry is set.
+/// With --at, it lists those that were live then. Otherwise no flow of a capture expires unless detect.expiry is set.
 #[derive(Args)]
 #[command(args = filters::flags(Listing::Flows))]
 pub struct Flows {
@@ -71,7 +71,8 @@ fn end_listing(mut printer: Printer, has_more: bool) -> Result<()> {
 
 /// Show what each stage took in, passed on and dropped
 ///
-/// It prints the ledger, and logs the appliance's problems. The exit status is 1 if the appliance is failing.
+/// It prints the ledger, how far back each kind of history goes and how long the disk will last, and logs the
+/// appliance's problems. The exit status is 1 if the appliance is failing.
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
@@ -86,7 +87,20 @@ impl Status {
             if let Some(url) = &status.url {
                 printer.line(&json!({"type": "collector", "url": url}), &format!("\n== {url}"))?;
             }
-            printer.ledger(&status.ledger)?;
+            let stored = status.storage.as_ref().map(|it| (it, storage::render(it)));
+            match (status.ledger.clone(), stored) {
+                (Value::Null, Some((holdings, text))) => printer.line(holdings, &text)?,
+                (mut ledger, Some((holdings, _))) if style == Style::Json => {
+                    ledger["storage"] = json!(holdings);
+                    printer.ledger(&ledger)?;
+                }
+                (ledger, stored) => {
+                    printer.ledger(&ledger)?;
+                    stored
+                        .iter()
+                        .try_for_each(|(holdings, text)| printer.line(holdings, &format!("\n{text}")))?;
+                }
+            }
             status.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
         }
         anyhow::ensure!(!collectors.iter().any(|status| status.is_failing), "the appliance is failing");

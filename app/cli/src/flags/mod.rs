@@ -24,8 +24,8 @@ pub struct CaptureFlags {
 #[derive(Args)]
 #[command(arg = settings::url().conflicts_with(settings::CAPTURE))]
 pub struct SourceFlags {
-    /// Replay this capture and ask it instead of an appliance; its end counts as now
-    #[arg(id = settings::CAPTURE, long = "from", value_name = "FILE")]
+    /// Ask this capture, data directory or backup instead of an appliance; its end counts as now
+    #[arg(id = settings::CAPTURE, long = "from", value_name = "PATH")]
     from: Option<PathBuf>,
     #[command(flatten)]
     capture: CaptureFlags,

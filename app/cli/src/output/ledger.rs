@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::text;
 
-const STAGES: [&str; 9] = [
+const STAGES: [&str; 10] = [
     "reporter",
     "delivery",
     "translator",
@@ -18,6 +18,7 @@ const STAGES: [&str; 9] = [
     "baseline",
     "journal",
     "stats_store",
+    "index",
     "archive",
 ];
 const MAX_SENDER_LINES: usize = 20;

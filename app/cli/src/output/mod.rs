@@ -5,6 +5,7 @@
 mod ledger;
 mod rows;
 pub mod stats;
+pub mod storage;
 pub mod traffic;
 
 use std::collections::HashSet;

@@ -5,7 +5,7 @@ use hopscope_model::{FILTERS, Filter, FilterKind, Listing};
 use crate::assert_current;
 
 /// With its command and its routes.
-const LISTINGS: [(Listing, &str, &str); 10] = [
+const LISTINGS: [(Listing, &str, &str); 11] = [
     (Listing::Flows, "`flows`", "`/flows`"),
     (Listing::Events, "`events`", "`/events`, `/events/live`"),
     (Listing::Why, "`why`", "`/why`"),
@@ -15,6 +15,7 @@ const LISTINGS: [(Listing, &str, &str); 10] = [
     (Listing::Traffic, "`top`", "`/traffic`"),
     (Listing::Stats, "`stats`", "`/stats`, `/stats/heatmap`, `/stats/histograms`"),
     (Listing::Watch, "`watch add`", "the body of `POST /watches`"),
+    (Listing::Topology, "none", "`/topology`"),
     (Listing::Gaps, "none", "`/gaps`"),
 ];
 

@@ -17,6 +17,7 @@ use crate::playback::Playback;
 use crate::service::Service;
 use crate::signals::{Reloader, StopSignal};
 use crate::simulation::PacedFabric;
+use crate::storage::Storage;
 
 pub fn run(config: &Config, reloader: Reloader) -> Result<Ledger> {
     let (stop, mut reports, mut dta) =
@@ -91,6 +92,7 @@ pub fn open(
     };
     playback.feed(&mut service.engine.lock(), follow_clock, |_| stop.check())?;
     service.storage().map(|storage| storage.exporters.flush(IDLE_WAIT)).transpose()?;
+    service.storage().map(Storage::finish_index).transpose()?;
     on_ready(&service.serve(None)?.unwrap_or_default())?;
     while !stop.is_set() {
         std::thread::sleep(50 * IDLE_WAIT);

@@ -7,16 +7,22 @@ use hopscope_archive::Archive;
 use hopscope_collector::{Collector, Declared, Traffic};
 use hopscope_detect::DetectConfig;
 use hopscope_index::stats::StatsReader;
+use hopscope_index::{Holdings, IndexReader};
 use hopscope_journal::JournalReader;
-use hopscope_model::ledger::{Gap, Ledger};
+use hopscope_model::ledger::Ledger;
 use hopscope_model::{FlowFilter, FlowSummary, OngoingCongestion, Page};
 use hopscope_net::ControlServer;
 
-use super::{GapMonitor, Service};
-use crate::engine::LiveEngine;
+use super::Service;
+use crate::engine::{LiveEngine, look_into};
+use crate::holdings::Stores;
 use crate::storage::Storage;
 
 pub struct ApiHandle<E>(pub Weak<Service<E>>);
+
+fn internal(error: anyhow::Error) -> ApiError {
+    ApiError::Internal(format!("{error:#}"))
+}
 
 impl<E: LiveEngine> ApiHandle<E> {
     fn service(&self) -> Result<Arc<Service<E>>, ApiError> {
@@ -24,21 +30,15 @@ impl<E: LiveEngine> ApiHandle<E> {
     }
 
     /// A reporter and a translator have none.
-    fn with_history<T>(
-        &self,
-        read: impl FnOnce(&Service<E>, &Storage, &GapMonitor) -> T,
-    ) -> Result<T, ApiError> {
+    fn with_history<T>(&self, read: impl FnOnce(&Service<E>, &Storage) -> T) -> Result<T, ApiError> {
         let service = self.service()?;
-        let (storage, gaps) = service.history.as_ref().ok_or(ApiError::NotACollector)?;
-        Ok(read(&service, storage, gaps))
+        Ok(read(&service, service.storage().ok_or(ApiError::NotACollector)?))
     }
 
     /// Nor has the XDP baseline one of these.
     fn with_collector<T>(&self, read: impl FnOnce(&Collector, &Storage) -> T) -> Result<T, ApiError> {
-        self.with_history(|service, storage, _| {
-            service.engine.lock().collector().map(|it| read(it, storage))
-        })?
-        .ok_or(ApiError::NoSuchRoute)
+        self.with_history(|service, storage| service.engine.lock().collector().map(|it| read(it, storage)))?
+            .ok_or(ApiError::NoSuchRoute)
     }
 }
 
@@ -72,11 +72,12 @@ impl<E: LiveEngine> Appliance for ApiHandle<E> {
         limit: usize,
         cursor: Option<&str>,
     ) -> Result<Page<FlowSummary>, ApiError> {
-        self.with_history(|service, _, _| E::flows(&service.engine, filter, limit, cursor))?
+        self.with_history(|service, _| E::flows(&service.engine, filter, limit, cursor))?
     }
 
     fn ongoing_congestion(&self) -> Result<Vec<OngoingCongestion>, ApiError> {
-        self.with_collector(|collector, _| collector.ongoing_congestion())
+        self.with_history(|service, _| look_into(&service.engine, Collector::ongoing_congestion))?
+            .ok_or(ApiError::NoSuchRoute)
     }
 
     fn declared(&self) -> Result<Arc<Declared>, ApiError> {
@@ -92,25 +93,40 @@ impl<E: LiveEngine> Appliance for ApiHandle<E> {
     }
 
     fn journal(&self) -> Result<JournalReader, ApiError> {
-        self.with_history(|_, storage, _| storage.journal.reader())
+        self.with_history(|_, storage| storage.journal.reader())
     }
 
     fn statistics(&self) -> Result<StatsReader, ApiError> {
-        self.with_history(|_, storage, _| storage.statistics.reader())
+        self.with_history(|_, storage| storage.statistics.reader())
     }
 
     fn thresholds(&self) -> Result<DetectConfig, ApiError> {
-        self.with_history(|service, _, _| {
+        self.with_history(|service, _| {
             let cell_size = service.engine.lock().collector().map_or(1, Collector::largest_cell_size);
             service.thresholds.lock().with_depths_for(cell_size)
         })
     }
 
-    fn gaps(&self) -> Result<Vec<Gap>, ApiError> {
-        self.with_history(|_, _, monitor| monitor.gaps())
+    fn index(&self) -> Result<IndexReader, ApiError> {
+        self.with_history(|_, storage| storage.index_reader())?.map_err(internal)
+    }
+
+    fn holdings(&self) -> Result<Holdings, ApiError> {
+        let holdings = |service: &Service<E>, storage: &Storage| {
+            let (journal, index) = (&storage.journal.reader(), &storage.index_reader()?);
+            let stores = Stores {
+                folder: &storage.folder,
+                journal,
+                index,
+                statistics: &storage.statistics.reader(),
+                files: storage.archive.usage(),
+            };
+            stores.holdings(&service.config, hopscope_api::now())
+        };
+        self.with_history(holdings)?.map_err(internal)
     }
 
     fn topology(&self) -> Result<Topology, ApiError> {
-        self.with_history(|service, _, _| service.topology.lock().clone())
+        self.with_history(|service, _| service.topology.lock().clone())
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hopscope_archive::Heartbeat;
 use hopscope_journal::{Hole, Journal};
 use hopscope_model::ledger::{Gap, GapLog, Ledger, Loss};
-use hopscope_model::{ClockWatch, EventQuery, RetentionClock, Span, Timestamp};
+use hopscope_model::{ClockWatch, RetentionClock, Span, Timestamp};
 use hopscope_net::PeerStatus;
 
 pub const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -46,8 +46,7 @@ impl Gaps {
     pub fn resume(log: GapLog, last_run: Option<Heartbeat>, journal: &Journal) -> Self {
         let mut gaps =
             Self { log, oldest_event: last_run.and_then(|run| run.oldest_event), ..Self::default() };
-        let newest = journal.reader().page(&EventQuery::default(), 1, None).ok();
-        let newest = newest.and_then(|page| Some(page.items.first()?.time));
+        let newest = journal.reader().newest();
         let Some(alive) = last_run.map(|run| run.alive).or(newest) else { return gaps };
         let (now, _) = gaps.clock.read();
         gaps.add(alive, now, "collector", "down", None);
@@ -89,7 +88,10 @@ impl Gaps {
         let silent_since = self.follow_senders(ledger);
         let was_oldest = std::mem::replace(&mut self.oldest_event, journal.reader().oldest());
         // The first look only learns where the counts stand.
-        for Loss { stage, cause, count } in losses.into_iter().filter(|_| !is_first) {
+        // The index dates its own losses, which concern no sink.
+        for Loss { stage, cause, count } in
+            losses.into_iter().filter(|loss| !is_first && loss.stage != "index")
+        {
             let began = time_of(self.failing_since.get(&stage).map_or(since, |failing| since.min(*failing)));
             let no_later_than = |earlier: Option<Timestamp>| earlier.map_or(began, |it| it.min(began));
             // A sink loses events that may be long past.

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hopscope_api::{Profile, Topology};
 use hopscope_detect::{DetectConfig, Rules};
+use hopscope_index::Periods;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Ledger, LossTracker};
 use hopscope_net::{ControlClient, ControlServer};
@@ -103,6 +104,11 @@ impl<E: LiveEngine> Service<E> {
         OnReload::Apply(Box::new(move |detect| {
             let (service, rules) = (service.upgrade().ok_or("the appliance is stopping")?, detect.rules()?);
             adopt(&mut service.engine.lock(), rules);
+            let periods = Periods { refresh: rules.refresh, expiry: rules.expiry };
+            service
+                .storage()
+                .and_then(|storage| storage.index.as_ref())
+                .inspect(|index| index.expect(periods));
             service.thresholds.lock().clone_from(detect);
             service.topology.lock().expect_refresh_every(detect.refresh);
             service
@@ -165,6 +171,7 @@ impl<E: LiveEngine> Service<E> {
                 .collector()
                 .map(|it| it.oldest_episode_start().unwrap_or(Timestamp::NEVER));
             monitor.record(&ledger, losses, peers, open_since, &storage.journal);
+            storage.index.iter().for_each(|index| index.record_gaps(monitor.gaps()));
             storage.exporters.record_ledger(Timestamp::now(), &ledger, monitor.gaps());
         }
         ledger

@@ -1,4 +1,4 @@
-//! The accounts of the journal and the sinks.
+//! The accounts of the journal, the index and the sinks.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,20 @@ stage!(JournalLedger {
     gauges {
         events_queued: "Events on their way to the journal",
         bytes: "Size of the journal",
+    }
+    tallies {}
+});
+
+stage!(IndexLedger {
+    counters {
+        events_indexed: "Events that the index has read from the journal",
+        #[loss("events missed")]
+        events_missed: "Events retired from the journal, or unreadable in it, before they were indexed",
+        rebuilds: "Times that a damaged or removed index was built again",
+    }
+    gauges {
+        events_pending: "Events in the journal that have yet to be indexed",
+        bytes: "Size of the history in the index",
     }
     tallies {}
 });

@@ -68,6 +68,7 @@ ledger! {
     baseline: BaselineLedger, "The XDP collector does the work of every stage before the journal.",
     journal: JournalLedger, "The journal stores events for the sinks and for queries.",
     stats_store: StatsStoreLedger, "The store of statistics keeps them on disk, at three resolutions.",
+    index: IndexLedger, "The index keeps incidents, paths and latencies for longer than the journal keeps their events.",
     archive: ArchiveLedger, "The archive stores watched packets and incident files. It appears once it has something to count.",
 }
 

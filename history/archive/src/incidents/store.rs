@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::causes::{Cause, Causes};
 use super::pcapng::{self, Description};
-use crate::file_index::{self, FileIndex, IndexedFile};
+use crate::file_index::{self, FileIndex, IndexedFile, Usage};
 use crate::{ArchiveError, RecorderConfig};
 
 /// Recordings that wait for the disk may take this much memory.
@@ -82,6 +82,10 @@ impl IncidentStore {
         let Some(config) = &self.config else { return false };
         let State { causes, counts, .. } = &mut *self.state.lock();
         events.iter().filter(|event| causes.observe(event, config, counts)).count() > 0
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.state.lock().file_index.usage()
     }
 
     pub fn freezes(&self) -> Vec<Freeze> {

@@ -38,8 +38,8 @@ impl Spool {
     pub fn recover(folder: PathBuf, packets: &Path) -> (Self, Option<Timestamp>) {
         for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
             let own = path.file_name().unwrap_or_default().to_string_lossy();
-            match own.strip_suffix(".parquet").and_then(|stem| stem.rsplit_once('-')) {
-                Some((name, _)) if packets.join(format!("{name}.parquet")).exists() => durable::remove(&path),
+            match Self::file_of(&path) {
+                Some(name) if packets.join(&name).exists() => durable::remove(&path),
                 Some(_) => {
                     if let Err(error) = durable::rename(&path, &packets.join(&*own)) {
                         tracing::warn!("cannot move {} to {}: {error}", path.display(), packets.display());
@@ -54,6 +54,12 @@ impl Spool {
             .flatten()
             .map(|Marker { since }| since);
         (Self { folder, name: None, parts: Vec::new(), marked: since }, since)
+    }
+
+    /// The name of the file that a part waits for.
+    pub fn file_of(part: &Path) -> Option<String> {
+        let (name, _) = part.file_name()?.to_str()?.strip_suffix(".parquet")?.rsplit_once('-')?;
+        Some(format!("{name}.parquet"))
     }
 
     /// Notes since when packets have been only in memory. A full disk is for their file to report.

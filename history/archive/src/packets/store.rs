@@ -19,7 +19,7 @@ use super::block::{BLOCK_ROWS, Block, Summary, joined};
 use super::file::{self, Reader};
 use super::queue_pairs::{HOLD, QueuePairs};
 use super::spool::Spool;
-use crate::file_index::{self, FileIndex, IndexedFile};
+use crate::file_index::{self, FileIndex, IndexedFile, Usage};
 use crate::{ArchiveError, WatchConfig};
 
 /// A file is begun once this many packets wait, or the oldest has waited this long.
@@ -279,6 +279,23 @@ impl PacketStore {
     pub(crate) fn stop(&self) {
         self.state.lock().is_stopping = true;
         self.changed.notify_all();
+    }
+
+    /// For a store that only reads: the parts whose file it does not have.
+    pub(crate) fn add_spooled(&self, spool: PathBuf) -> Result<(), ArchiveError> {
+        let parts = Self::open(spool, &WatchConfig::default(), None)?.state.into_inner().file_index.files;
+        let files = &mut self.state.lock().file_index.files;
+        let is_unfiled = |part: &Arc<IndexedFile<_>>| {
+            Spool::file_of(&part.path)
+                .is_some_and(|name| !files.iter().any(|file| file.path.ends_with(&name)))
+        };
+        let unfiled = Vec::from_iter(parts.into_iter().filter(is_unfiled));
+        files.extend(unfiled);
+        Ok(())
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.state.lock().file_index.usage()
     }
 
     pub(crate) fn unreadable(&self) -> Vec<PathBuf> {

@@ -1,0 +1,102 @@
+//! Answers from a data directory or a backup. Nothing in it changes, and a collector may be running on it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use hopscope_api::Names;
+use hopscope_archive::{HeartbeatFiles, IncidentFile, StoredFiles};
+use hopscope_index::stats::{Answer, Question, StatsReader};
+use hopscope_index::{IndexReader, UNFINISHED_BACKUP};
+use hopscope_journal::JournalReader;
+use hopscope_model::ledger::Gap;
+use hopscope_model::{Filters, Timestamp};
+use hopscope_runtime::Stores;
+use hopscope_settings::{Config, invalid_input};
+use hopscope_sketches::Rank;
+use serde_json::Value;
+
+use crate::history::{History, Keeper};
+use crate::source::{ItemVisitor, Source, Status, Visitor};
+use crate::stored;
+
+pub struct Directory<'a> {
+    folder: &'a Path,
+    config: &'a Config,
+    journal: JournalReader,
+    gaps: Vec<Gap>,
+    /// When its collector last ran, or its last event.
+    now: Timestamp,
+}
+
+impl<'a> Directory<'a> {
+    pub fn open(folder: &'a Path, config: &'a Config) -> Result<Self> {
+        if folder.join(UNFINISHED_BACKUP).exists() {
+            return Err(invalid_input(format!("{} is a backup that was not finished", folder.display())));
+        }
+        let journal = JournalReader::open_untouched(folder).map_err(invalid_input)?;
+        let (_, heartbeat, gaps) = HeartbeatFiles::open(folder);
+        let now = heartbeat.map(|it| it.alive).max(journal.newest()).unwrap_or_else(Timestamp::now);
+        Ok(Self { folder, config, journal, gaps: gaps.0, now })
+    }
+
+    fn index(&self) -> Result<IndexReader> {
+        let settings = (&self.config.history, self.config.periods()?);
+        Ok(IndexReader::open_untouched(self.folder, &self.journal, settings, self.gaps.clone())?)
+    }
+
+    /// Newest first.
+    pub fn incident_files(&self) -> Result<Vec<IncidentFile>> {
+        let mut files = StoredFiles::open(self.folder)?.incident_files;
+        files.sort_by_key(|file| std::cmp::Reverse(file.description.time));
+        Ok(files)
+    }
+}
+
+impl Source for Directory<'_> {
+    fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
+        stored::flows(&self.index()?, (filters, self.now), limit, visit)
+    }
+
+    fn events(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
+        stored::events(&self.journal, (filters, self.now), limit, visit)
+    }
+
+    fn packets(&mut self, filters: &Filters, limit: usize, visit: Visitor<Value>) -> Result<bool> {
+        stored::packets(&StoredFiles::open(self.folder)?.packets, (filters, self.now), limit, visit)
+    }
+
+    fn traffic(&mut self, _: &Filters, _: Rank, _: usize) -> Result<Value> {
+        Err(invalid_input(
+            "--from: the counts of `top` are not stored; ask a running hopscope, or give a capture",
+        ))
+    }
+
+    fn statistics(&mut self, question: &Question, names: Names) -> Result<Answer> {
+        Ok(StatsReader::open(self.folder).answer(question, self.now)?.named(&names))
+    }
+
+    fn status(&mut self) -> Result<Vec<Status>> {
+        let Self { folder, ref journal, .. } = *self;
+        let stores = Stores {
+            folder,
+            journal,
+            index: &self.index()?,
+            statistics: &StatsReader::open(folder),
+            files: StoredFiles::open(folder)?.usage,
+        };
+        Ok(vec![Status { storage: Some(stores.holdings(self.config, self.now)?), ..Status::default() }])
+    }
+
+    fn into_history(self: Box<Self>, names: Names) -> Result<History> {
+        let mut past = self.index()?.past(Vec::new());
+        Ok(History {
+            keeper: Keeper::Local(Box::new(move |request| Ok(request.ask(&mut past)?))),
+            now: self.now,
+            names,
+        })
+    }
+
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
+}

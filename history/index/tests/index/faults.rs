@@ -1,0 +1,100 @@
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use hopscope_explain::{History, Lookup, Memory, RecordKind};
+use hopscope_index::{HistoryConfig, Index, IndexError, IndexSettings};
+use hopscope_model::{FlowFilter, Span};
+
+use crate::support::{PERIODS, START, Site, all, open_journal, story};
+
+#[test]
+fn events_that_left_the_journal_unread_are_counted_and_dated() {
+    let (folder, events, config) =
+        (tempfile::tempdir().unwrap(), story(6, 300, 100), HistoryConfig::default());
+    Site::open(folder.path(), &config).add(&events[..1000]);
+    let journal = open_journal(folder.path(), false);
+    events[1000..].chunks(2000).for_each(|batch| journal.append(batch.to_vec(), None));
+    drop(journal);
+
+    let site = Site::open(folder.path(), &config);
+    assert!(site.index.finish().unwrap_err().to_string().contains("missed"));
+    let (reader, missed) = (site.index.reader(), site.index.ledger().events_missed);
+    let [gap] = &reader.gaps(None, None).unwrap()[..] else { panic!("not one gap") };
+    assert_eq!(
+        (gap.start, gap.end, gap.count),
+        (events[999].time, events[1000 + missed as usize].time, Some(missed))
+    );
+    let is_partial =
+        |time| reader.past(Vec::new()).paths_at(&FlowFilter::default(), time, 1).unwrap().is_partial;
+    assert_eq!([START, gap.start + Span(1), gap.end + Span(1)].map(is_partial), [false, true, false]);
+}
+
+#[test]
+fn a_damaged_index_is_rebuilt_from_the_journal_and_from_what_can_be_read_of_it() {
+    let (folder, events, config) =
+        (tempfile::tempdir().unwrap(), story(7, 300, 100), HistoryConfig::default());
+    let (path, expected) =
+        (folder.path().join("index.sqlite"), all(&mut Memory::of(&events), RecordKind::Episode));
+    let site = Site::open(folder.path(), &config);
+    site.add(&events);
+    site.await_retirement();
+    let horizon = site.journal.reader().oldest().unwrap();
+    drop(site);
+    // One letter of the oldest episode, which SQLite does not notice.
+    let (lost, bytes) = (expected.last().unwrap(), fs::read(&path).unwrap());
+    let file = fs::File::options().write(true).open(&path).unwrap();
+    for (at, _) in bytes.windows(lost.data.len()).enumerate().filter(|(_, it)| *it == lost.data.as_bytes()) {
+        file.write_all_at(b"X", at as u64 + 3).unwrap();
+    }
+
+    let site = Site::open(folder.path(), &config);
+    let lookup = Lookup { kind: RecordKind::Episode, limit: 9999, ..Lookup::default() };
+    assert!(matches!(site.add(&[]).records(&lookup), Err(IndexError::Damaged(_))));
+    let mut past = site.add(&[]);
+    let found = past.records(&lookup).unwrap();
+    assert!(lost.end < horizon && found.is_partial);
+    assert_eq!(found.items, expected[..expected.len() - 1]);
+    assert!(
+        past.paths_at(&FlowFilter::default(), START + Span::from_secs(20), 999).unwrap().items.len() > 200
+    );
+    let gaps = Vec::from_iter(
+        site.index.reader().gaps(None, None).unwrap().into_iter().map(|gap| (gap.cause, gap.end)),
+    );
+    assert_eq!((gaps, site.index.ledger().rebuilds), (vec![("damaged".into(), horizon)], 1));
+}
+
+#[test]
+fn damage_anywhere_is_survived() {
+    let (folder, events, config) = (tempfile::tempdir().unwrap(), story(8, 40, 30), HistoryConfig::default());
+    let (path, mut random) = (folder.path().join("index.sqlite"), fastrand::Rng::with_seed(9));
+    let expected = all(&mut Site::open(folder.path(), &config).add(&events), RecordKind::Incident);
+    let (whole, mut rebuilds) = (fs::read(&path).unwrap(), 0);
+    for page in (0..whole.len()).step_by(4096) {
+        let mut bytes = whole.clone();
+        random.fill(&mut bytes[page..page + 4096]);
+        fs::write(&path, bytes).unwrap();
+        let site = Site::open(folder.path(), &config);
+        let ask = || {
+            let _ = site.index.finish();
+            let mut past = site.index.reader().past(Vec::new());
+            past.flows_at(&FlowFilter::default(), START + Span::from_secs(290), 0, 99)?;
+            past.records(&Lookup { limit: 9999, ..Lookup::default() })
+        };
+        assert_eq!(ask().or_else(|_| ask()).unwrap().items, expected, "at {page}");
+        rebuilds += site.index.ledger().rebuilds;
+    }
+    assert!(rebuilds >= 10, "{rebuilds}");
+}
+
+#[test]
+fn a_later_format_is_refused_and_left_alone() {
+    let (folder, config) = (tempfile::tempdir().unwrap(), &HistoryConfig::default());
+    rusqlite::Connection::open(folder.path().join("index.sqlite"))
+        .unwrap()
+        .pragma_update(None, "user_version", 2)
+        .unwrap();
+    let settings = IndexSettings { config, periods: PERIODS, is_live: true, is_temporary: true };
+    let outcome = Index::start(folder.path(), &open_journal(folder.path(), true), settings);
+    assert!(matches!(outcome, Err(IndexError::NewerFormat { found: 2, .. })));
+    assert!(!folder.path().join("index.sqlite.damaged").exists());
+}

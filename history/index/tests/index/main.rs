@@ -1,0 +1,5 @@
+//! The index, against a history that searches a list of events.
+
+mod answers;
+mod faults;
+mod support;
