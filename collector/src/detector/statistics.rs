@@ -79,6 +79,7 @@ impl Statistics {
 
     pub(super) fn add_rows(&mut self, time: Timestamp, rows: &[u8]) -> Result<Outcome, Refused> {
         let batch = self.batch_at(time);
+        batch.until = batch.until.max(time);
         let (before, outcome) = (batch.rows(), batch.add_rows(rows));
         self.rows += batch.rows() - before;
         self.flush_if_full();

@@ -8,12 +8,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use hopscope_model::statistics::Batch;
 use hopscope_model::{Body, Event, FlowKey, FlowSets, Reason, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::case::{BURST_GAP, Case, SAME_INCIDENT};
 use crate::cases::{Cases, Held};
 use crate::episodes::{Episode, LONG_PAUSE};
+use crate::findings::Findings;
 use crate::reroutes::{Burst, MAX_BURST_TIME};
 use crate::{IncidentId, IncidentKind, Place, Record};
 
@@ -50,7 +52,7 @@ pub struct Finding {
 impl Finding {
     /// FNV-1a, which no release of Rust changes.
     pub(crate) fn id(&self) -> u64 {
-        let key = serde_json::to_vec(&(self.kind, self.place, self.host, self.start)).unwrap_or_default();
+        let key = serde_json::to_vec(&(self.kind, self.place, self.start)).unwrap_or_default();
         key.iter()
             .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
     }
@@ -67,6 +69,9 @@ pub struct Changes {
 pub struct Builder {
     #[serde(skip)]
     cases: Cases,
+    /// Not saved. What still holds after a restart is found again, and continues its incident.
+    #[serde(skip)]
+    findings: Findings,
     burst: Burst,
     /// The time when the burst last grew.
     burst_touched: Timestamp,
@@ -87,6 +92,8 @@ impl Builder {
     /// Takes every event, in the journal's order.
     pub fn observe(&mut self, event: &Event) {
         self.keep_time(event.time);
+        self.judge_statistics(event.time);
+        self.findings.observe_event(event);
         if self.cases.spreading.learn(event, self.cases.clock) {
             self.cases.withdraw_spreading();
             self.is_preview_stale = true;
@@ -128,6 +135,16 @@ impl Builder {
             _ => return,
         }
         self.count_growth();
+    }
+
+    /// Takes every batch, no later than the events that follow it.
+    pub fn observe_statistics(&mut self, batch: &Batch) {
+        self.findings.observe(batch);
+        self.judge_statistics(self.cases.clock);
+    }
+
+    fn judge_statistics(&mut self, now: Timestamp) {
+        self.findings.pass_time(now).into_iter().for_each(|finding| self.observe_finding(finding));
     }
 
     pub fn observe_finding(&mut self, finding: Finding) {
@@ -208,6 +225,7 @@ impl Builder {
 
     /// What has changed since the last call. An incident is over once nothing that happens after `now` can be part of it.
     pub fn changes(&mut self, now: Timestamp) -> Changes {
+        self.judge_statistics(now);
         let mut ids = std::mem::take(&mut self.cases.changed);
         let is_due = |time: Timestamp| time <= now && time != Timestamp::NEVER;
         ids.extend(self.open.extract_if(.., |_, time| is_due(*time)).map(|(id, _)| id));

@@ -223,9 +223,7 @@ impl Cases {
         let id = finding.id();
         let Finding { kind, place, far_end, host, start, end, flows, detail } = finding;
         let continues = |case: &Case| {
-            (case.kind, case.place, case.host) == (kind, place, host)
-                && start <= case.deadline()
-                && end >= case.start
+            (case.kind, case.place) == (kind, place) && start <= case.deadline() && end >= case.start
         };
         let mut case =
             self.take_at(place.link(), continues).unwrap_or_else(|| Case::new(id, kind, place, start));

@@ -8,6 +8,7 @@ mod case;
 mod cases;
 mod cluster;
 mod episodes;
+mod findings;
 mod flows;
 mod history;
 mod incidents;

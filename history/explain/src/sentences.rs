@@ -137,10 +137,11 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
             format!("Congestion at {at}{episodes}, to a depth of {}", incident.peak.unwrap_or(0))
         }
         IncidentKind::Drops => return format!("{flows} lost {dropped} at {at}."),
-        IncidentKind::Imbalance => format!("The uplinks of {at} carried unequal loads: {}", case.detail),
+        IncidentKind::Imbalance => format!("The uplink at {at} had more than its part: {}", case.detail),
         IncidentKind::Straggler => {
-            let straggler = incident.host.map_or(link, |host| host.to_string());
-            format!("The flows of {straggler} were slower than their peers: {}", case.detail)
+            let straggler =
+                incident.host.map_or(format!("through {link}"), |host| format!("to {host}, at {at},"));
+            format!("The flows {straggler} were steadily slower than their peers: {}", case.detail)
         }
     };
     summary += &blame::clause(&incident.blame);

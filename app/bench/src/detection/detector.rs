@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use hopscope_collector::StatisticsSink;
 use hopscope_explain::{Incident, Memory};
+use hopscope_model::statistics::Batch;
 use hopscope_model::{FlowFilter, Timestamp};
 use hopscope_runtime::{Builder, Pipeline};
 use hopscope_settings::Config;
@@ -22,6 +24,24 @@ pub struct Seen {
     pub events: u64,
 }
 
+struct ToBuilder {
+    builder: Arc<Mutex<hopscope_explain::Builder>>,
+    bookmark: Mutex<Option<String>>,
+}
+
+impl StatisticsSink for ToBuilder {
+    fn submit(&self, batches: Vec<Batch>, bookmark: Option<String>) {
+        batches.iter().for_each(|batch| self.builder.lock().observe_statistics(batch));
+        if bookmark.is_some() {
+            *self.bookmark.lock() = bookmark;
+        }
+    }
+
+    fn bookmark(&self) -> Option<String> {
+        self.bookmark.lock().clone()
+    }
+}
+
 impl Detector {
     pub fn new(config: &Config) -> Result<Self> {
         let builder = Arc::new(Mutex::new(hopscope_explain::Builder::default()));
@@ -30,7 +50,11 @@ impl Detector {
             let mut builder = observer.lock();
             events.iter().for_each(|event| builder.observe(event));
         });
-        Ok(Self { pipeline: runtime.build::<Pipeline>()?.engine, builder })
+        let mut pipeline = runtime.build::<Pipeline>()?.engine;
+        pipeline
+            .collector
+            .send_statistics_to(ToBuilder { builder: builder.clone(), bookmark: Mutex::default() });
+        Ok(Self { pipeline, builder })
     }
 
     pub fn receive(&mut self, time: Timestamp, sender: Ipv4Addr, report: &[u8]) {

@@ -52,6 +52,8 @@ pub fn lane_of(flow: &FlowKey) -> usize {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Batch {
     pub start: Timestamp,
+    /// The time of its last report. It is not stored, and is zero in a batch that was read back.
+    pub until: Timestamp,
     pub queues: BTreeMap<QueueKey, QueueStats>,
     pub pairs: BTreeMap<NodePair, PairStats>,
 }
@@ -180,6 +182,7 @@ impl Batch {
 
     /// Keeps its own `start`.
     pub fn merge(&mut self, other: &Self) {
+        self.until = self.until.max(other.until);
         other.queues.iter().for_each(|(key, stats)| self.queues.entry(*key).or_default().merge(stats));
         other.pairs.iter().for_each(|(key, stats)| self.pairs.entry(*key).or_default().merge(stats));
     }

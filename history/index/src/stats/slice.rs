@@ -64,7 +64,12 @@ pub fn batch_of(start: Timestamp, [queues, pairs]: [Table; 2]) -> Batch {
         (NodePair { first: node_of(key), last: key as u32 }, stats)
     };
     let queues = queues.into_iter().map(|(key, series)| (queue_of(key), series.stats));
-    Batch { start, queues: queues.collect(), pairs: pairs.into_iter().map(pair).collect() }
+    Batch {
+        start,
+        until: Default::default(),
+        queues: queues.collect(),
+        pairs: pairs.into_iter().map(pair).collect(),
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,0 +1,50 @@
+//! Where each port leads. It is remembered, since an idle uplink is in no batch.
+
+use std::collections::BTreeMap;
+
+use hopscope_detect::MAX_PORT_KEYS;
+use hopscope_model::statistics::{Batch, QueueStats, uplinks};
+use hopscope_model::{LinkKey, QueueKey, Span, Timestamp};
+
+/// A port that has been idle for this long is taken for out of use.
+const MEMORY: Span = Span::from_secs(600);
+
+#[derive(Default)]
+pub struct Network {
+    /// Each queue's latest row without its histograms, and the time of that row.
+    queues: BTreeMap<QueueKey, (QueueStats, Timestamp)>,
+    /// With the node behind each.
+    pub uplinks: BTreeMap<LinkKey, u32>,
+}
+
+impl Network {
+    pub fn learn(&mut self, batch: &Batch) {
+        self.queues.retain(|_, (_, seen)| seen.distance_to(batch.until) < MEMORY);
+        for (queue, &QueueStats { packets, next_node, is_first, is_last, .. }) in &batch.queues {
+            if packets > 0 && (self.queues.len() < MAX_PORT_KEYS || self.queues.contains_key(queue)) {
+                let row = QueueStats { packets, next_node, is_first, is_last, ..QueueStats::default() };
+                self.queues.insert(*queue, (row, batch.until));
+            }
+        }
+        self.uplinks = uplinks(self.queues.iter().map(|(queue, (row, _))| (queue, row)));
+    }
+
+    fn next_node(&self, link: LinkKey) -> Option<u32> {
+        self.queues.range(link.queue(0)..=link.queue(u8::MAX)).find_map(|(_, (row, _))| row.next_node)
+    }
+
+    pub fn face_each_other(&self, one: LinkKey, other: LinkKey) -> bool {
+        self.next_node(one) == Some(other.node_id()) && self.next_node(other) == Some(one.node_id())
+    }
+
+    /// With its port, if only one leads back.
+    pub fn far_end(&self, link: LinkKey) -> Option<LinkKey> {
+        let node = self.next_node(link)?;
+        let rows =
+            self.queues.range(LinkKey::new(node, Some(0)).queue(0)..=LinkKey::new(node, None).queue(u8::MAX));
+        let mut back =
+            rows.filter(|(_, (row, _))| row.next_node == Some(link.node_id())).map(|(it, _)| it.link());
+        let only = back.next().filter(|first| back.all(|other| other == *first));
+        Some(only.unwrap_or(LinkKey::new(node, None)))
+    }
+}

@@ -1,0 +1,141 @@
+//! Ports at which packets take far longer than at their peers, and not because more of them come.
+//!
+//! It compares latencies at one hop, so the length of a path does not matter.
+
+use std::collections::BTreeMap;
+
+use hopscope_model::statistics::{Batch, QueueStats};
+use hopscope_model::{QueueKey, Span};
+
+use super::network::Network;
+use super::streak::{Figures, Verdict};
+use super::{Sign, Symptom};
+
+/// A slow queue's median latency is this many times its peers', and longer by this many nanoseconds.
+const SLOW: (u32, u32) = (3, 20_000);
+/// With the queue itself.
+const LEAST_PEERS: usize = 3;
+/// The default `detect.congestion_low`, in cells.
+const CONGESTED: u32 = 500;
+const LEAST_REPORTS: u64 = 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    ToHost,
+    Up,
+    Other,
+}
+
+struct Row<'a> {
+    queue: QueueKey,
+    stats: &'a QueueStats,
+    role: Role,
+    latency: u32,
+}
+
+/// The medians of the queues that have one role and one ID.
+struct Peers {
+    latency: u32,
+    bytes: u64,
+    depth: u32,
+    /// Nanoseconds for each unit of depth, if any of them has queued enough to show it.
+    drain_time: Option<u64>,
+}
+
+fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut values = Vec::from_iter(values);
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable(middle).1)
+}
+
+fn is_slow(latency: u32, usual: u32) -> bool {
+    latency >= usual.saturating_mul(SLOW.0).max(usual.saturating_add(SLOW.1))
+}
+
+impl Peers {
+    fn of(rows: &[&Row<'_>]) -> Option<Self> {
+        let stats = || rows.iter().map(|row| row.stats);
+        let drain_time = |stats: &QueueStats| {
+            let (least, most) = stats.hop_latency.min().zip(stats.hop_latency.max())?;
+            (most - least >= SLOW.1)
+                .then(|| (u64::from(most) * 1000).checked_div(stats.depth.max()?.into()))?
+        };
+        let drain_times = Vec::from_iter(stats().filter_map(drain_time));
+        Some(Self {
+            latency: median(rows.iter().map(|row| row.latency)).filter(|_| rows.len() >= LEAST_PEERS)?,
+            bytes: median(stats().map(|it| it.bytes))?,
+            depth: median(stats().filter_map(|it| it.depth.quantile(0.5))).unwrap_or(0),
+            drain_time: median(drain_times.iter().copied()).filter(|_| drain_times.len() >= LEAST_PEERS),
+        })
+    }
+
+    /// Whether any of the peers would be as slow under this queue's load.
+    fn would_be_as_slow(&self, stats: &QueueStats) -> bool {
+        let has_more_traffic = stats.bytes / 2 > self.bytes;
+        match (self.drain_time, stats.depth.mean().zip(stats.hop_latency.mean())) {
+            (Some(drain_time), Some((depth, latency))) => 1000.0 * latency < 2.0 * drain_time as f64 * depth,
+            (None, Some((depth, _))) => {
+                depth >= CONGESTED.into() || has_more_traffic && depth > 2.0 * f64::from(self.depth)
+            }
+            (_, None) => has_more_traffic,
+        }
+    }
+}
+
+pub fn signs(batch: &Batch, network: &Network) -> Vec<Sign> {
+    let rows = Vec::from_iter(batch.queues.iter().filter_map(|(queue, stats)| {
+        let role = match stats.next_node {
+            None if stats.is_last => Role::ToHost,
+            _ if network.uplinks.contains_key(&queue.link()) => Role::Up,
+            _ => Role::Other,
+        };
+        queue.link().egress_port()?;
+        Some(Row { queue: *queue, stats, role, latency: stats.hop_latency.quantile(0.5)? })
+    }));
+    let (mut by_role, mut by_node) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    for row in &rows {
+        by_role.entry((row.role, row.queue.queue_id())).or_default().push(row);
+        by_node.entry((row.queue.link().node_id(), row.queue.queue_id())).or_default().push(row);
+    }
+    let peers: BTreeMap<_, _> =
+        by_role.iter().filter_map(|(key, rows)| Some((*key, Peers::of(rows)?))).collect();
+    let peers_of = |row: &Row<'_>| peers.get(&(row.role, row.queue.queue_id()));
+    let at = |node, row: &Row<'_>| by_node.get(&(node, row.queue.queue_id())).into_iter().flatten();
+
+    let usual_if_straggling = |row: &Row<'_>| {
+        let peers = peers_of(row).filter(|peers| is_slow(row.latency, peers.latency))?;
+        let node = row.queue.link().node_id();
+        // A switch that is slower at all its ports is of another model, or has a fault of its own.
+        let beside = median(at(node, row).filter(|it| it.queue != row.queue).map(|it| it.latency));
+        // Flow control passes a wait back to the ports that feed it.
+        let is_held_back = row.stats.next_node.into_iter().flat_map(|next| at(next, row)).any(|ahead| {
+            ahead.stats.next_node != Some(node)
+                && is_slow(ahead.latency, peers_of(ahead).unwrap_or(peers).latency)
+        });
+        let is_own =
+            is_slow(row.latency, beside.unwrap_or(0)) && !is_held_back && !peers.would_be_as_slow(row.stats);
+        is_own.then_some(peers.latency)
+    };
+    let sign = |row: &Row<'_>| {
+        let figures = usual_if_straggling(row).map(|usual_latency| Figures {
+            packets: row.stats.hop_latency.count(),
+            latency: row.stats.hop_latency.clone(),
+            usual_latency,
+            ..Figures::default()
+        });
+        (Symptom::Slowness, row.queue, figures)
+    };
+    rows.iter().filter(|row| peers_of(row).is_some()).map(sign).collect()
+}
+
+pub fn describe(figures: &Figures) -> Verdict {
+    if figures.packets < LEAST_REPORTS {
+        return Verdict::TooFewReports;
+    }
+    let [own, usual] = [figures.latency.quantile(0.5).unwrap_or(0), figures.usual_latency]
+        .map(|it| Span(it.into()).rounded());
+    let packets = figures.packets;
+    Verdict::Real(format!(
+        "the median packet spent {own} there, against {usual} at such ports ({packets} reports)"
+    ))
+}
