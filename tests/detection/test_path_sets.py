@@ -68,7 +68,9 @@ def second_of(time):
     ],
 )
 def test_healthy_spreading_is_quiet(write, form, fabric):
-    events, ledger = replay(write(fabric.packets(), form))
+    path = write(fabric.packets(), form)
+    events, ledger = replay(path)
+    assert run_json("incidents", "--from", path) == []
     assert len(events) < 0.05 * ledger["reports_received"], Counter(event["type"] for event in events)
     assert verdicts(events) == []
     assert (
@@ -99,7 +101,15 @@ def test_flows_show_each_member_with_its_share(write, form):
     ],
 )
 def test_a_dead_cable_is_named_and_dated_in_each_direction_and_so_is_its_repair(write, form, fabric):
-    events, _ = replay(write(replace(fabric, outages=[(2, 1, 8.3, 16.6)]).packets(), form))
+    path = write(replace(fabric, outages=[(2, 1, 8.3, 16.6)]).packets(), form)
+    (incident,) = run_json("incidents", "--from", path)
+    assert (incident["kind"], incident["node_id"], incident["egress_port"]) == (
+        "reroute",
+        2,
+        FIRST_UPLINK + 1,
+    )
+    assert [second_of(incident[key]) for key in ("time", "end")] == pytest.approx([8.3, 16.6], abs=1)
+    events, _ = replay(path)
     directions = [(2, FIRST_UPLINK + 1, FIRST_SPINE + 1), (FIRST_SPINE + 1, 2, 2)]
     assert sorted(verdicts(events)) == [(reason, *link) for reason in ("end", "start") for link in directions]
     for event in of_type(events, "dead_link"):

@@ -63,7 +63,7 @@ pub struct Explanation {
     /// The `id` of the incident that it is part of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incident: Option<IncidentId>,
-    /// How many episodes of congestion that incident has. The answer is about one, but `drops` counts those of all.
+    /// How many episodes of congestion that incident has in this queue. The answer is about one, but `drops` counts those of all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episodes: Option<u64>,
     /// The sum of their durations, in nanoseconds.
@@ -160,6 +160,8 @@ pub fn answer<H: History>(
     let listed = listed.chain(flow.filter(|_| cause != Cause::Steady));
     let blame = episode.map(|episode| episode.blame.clone()).unwrap_or_default();
     let run = case.as_ref().and_then(|case| case.run.as_ref()).map(|run| run.so_far());
+    let root = case.clone().filter(|it| it.next_node.is_some()).map(|it| search.whole(it)).transpose()?;
+    let root = root.map(|(root, _)| root).filter(|root| root.place != place);
     let mut answer = Explanation {
         cause,
         place,
@@ -167,7 +169,7 @@ pub fn answer<H: History>(
         duration: episode.filter(|episode| episode.has_ended).map(|episode| episode.length),
         peak: episode.map(|episode| episode.peak),
         event: episode.map(|episode| episode.last_event),
-        incident: case.as_ref().map(|case| case.id),
+        incident: root.as_ref().or(case.as_ref()).map(|case| case.id),
         episodes: run.as_ref().map(|run| run.count),
         total_time: run.map(|run| run.total_time),
         flow,
@@ -183,6 +185,7 @@ pub fn answer<H: History>(
     let may_omit_victims =
         has_more_waits || episode.is_some_and(|it| it.is_truncated()) || answer.victims.len() == MAX_VICTIMS;
     answer.sentences = sentences::of_explanation(&answer, may_omit_victims, names);
+    answer.sentences.extend(root.map(|root| sentences::of_root(root.place, names)));
     Ok(answer)
 }
 

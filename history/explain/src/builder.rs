@@ -12,6 +12,7 @@ use hopscope_model::statistics::Batch;
 use hopscope_model::{Body, Event, FlowKey, FlowSets, Reason, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::backpressure::NextNodes;
 use crate::case::{BURST_GAP, Case, SAME_INCIDENT};
 use crate::cases::{Cases, Held};
 use crate::episodes::{Episode, LONG_PAUSE};
@@ -72,6 +73,7 @@ pub struct Builder {
     /// Not saved. What still holds after a restart is found again, and continues its incident.
     #[serde(skip)]
     findings: Findings,
+    next_nodes: NextNodes,
     burst: Burst,
     /// The time when the burst last grew.
     burst_touched: Timestamp,
@@ -94,6 +96,7 @@ impl Builder {
         self.keep_time(event.time);
         self.judge_statistics(event.time);
         self.findings.observe_event(event);
+        self.next_nodes.learn(event);
         if self.cases.spreading.learn(event, self.cases.clock) {
             self.cases.withdraw_spreading();
             self.is_preview_stale = true;
@@ -110,18 +113,21 @@ impl Builder {
                 (self.burst_touched, self.is_preview_stale) = (self.cases.clock, true);
             }
             Body::Congestion { queue, peak, duration, flows, blame } => {
-                let episodes = self.cases.add_episode(Episode {
-                    incident: IncidentId::default(),
-                    place: (*queue).into(),
-                    start: event.time - *duration,
-                    length: duration.0,
-                    has_ended: event.reason == Reason::End,
-                    peak: *peak,
-                    flows: flows.clone(),
-                    blame: blame.clone(),
-                    first_event: event.id,
-                    last_event: event.id,
-                });
+                let episodes = self.cases.add_episode(
+                    self.next_nodes.after(queue.link()),
+                    Episode {
+                        incident: IncidentId::default(),
+                        place: (*queue).into(),
+                        start: event.time - *duration,
+                        length: duration.0,
+                        has_ended: event.reason == Reason::End,
+                        peak: *peak,
+                        flows: flows.clone(),
+                        blame: blame.clone(),
+                        first_event: event.id,
+                        last_event: event.id,
+                    },
+                );
                 self.give_out(episodes);
             }
             Body::QueueOccupancy { queue, congestion: Some(now), .. } => {

@@ -90,6 +90,8 @@ pub struct Case {
     pub run: Option<Run>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reroute: Option<Reroute>,
+    /// Of congestion: where its port leads, if that is known.
+    pub next_node: Option<u32>,
     /// Of a finding.
     pub host: Option<IpAddr>,
     pub detail: String,

@@ -100,7 +100,7 @@ impl Cases {
     }
 
     /// Takes an episode's start or its end, and returns the episodes that changed.
-    pub fn add_episode(&mut self, mut episode: Episode) -> Vec<Episode> {
+    pub fn add_episode(&mut self, next_node: Option<u32>, mut episode: Episode) -> Vec<Episode> {
         let (place, mut changed) = (episode.place, Vec::new());
         let mut known =
             self.take_at(place.link(), |case| case.place == place && case.open_episode().is_some());
@@ -123,6 +123,7 @@ impl Cases {
             Case::new(episode.first_event.digest, IncidentKind::Congestion, place, episode.start)
         });
         changed.push(case.add_episode(episode));
+        case.next_node = next_node.or(case.next_node);
         self.adopt_drops(&mut case);
         self.put(case);
         changed

@@ -1,5 +1,6 @@
 //! One cause, one incident: path changes, congestion and drops, gathered under the link or queue behind them.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use hopscope_model::{Blame, EventId, FlowFilter, FlowKey, Timestamp};
@@ -12,6 +13,8 @@ use crate::{Found, History, IncidentId, IncidentKind, Lookup, Names, Outcome, Pl
 
 /// An incident lists this many of its flows, and counts them all.
 const MAX_FLOWS: usize = 10_000;
+/// Of records, in place of those that are part of others.
+const MAX_READ: usize = 16_384;
 
 /// The path changes, congestion and drops that have one cause.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -53,6 +56,9 @@ pub struct Incident {
     pub total_time: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak: Option<u32>,
+    /// The queues before it that filled while they waited for it, as those of a lossless network do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub backed_up: Vec<Place>,
     /// The last event of its deepest episode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<EventId>,
@@ -63,7 +69,7 @@ pub struct Incident {
 }
 
 impl Incident {
-    fn new(case: &Case, names: &impl Names) -> Self {
+    fn new(case: &Case, parts: &[Case], names: &impl Names) -> Self {
         let (run, reroute) = (case.run.as_ref().map(|run| run.so_far()), case.reroute.as_ref());
         let moved = || case.flows.members.values().filter(|moves| moves.count > 0);
         let spread = reroute.map_or(0, |it| it.spread_flows);
@@ -88,11 +94,13 @@ impl Incident {
             episodes: run.as_ref().map(|run| run.count),
             total_time: run.as_ref().map(|run| run.total_time),
             peak: run.as_ref().map(|run| run.peak),
+            backed_up: parts.iter().map(|part| part.place).collect(),
             event: run.as_ref().map(|run| run.event),
             blame: run.map(|run| run.blame).unwrap_or_default(),
             flow_count: case.flows.iter().count().max(moved().count().saturating_add(spread)),
             flows: case.flows.iter().take(MAX_FLOWS).copied().collect(),
         };
+        incident.backed_up.dedup();
         incident.summary = sentences::of_incident(&incident, case, names);
         incident
     }
@@ -106,7 +114,26 @@ pub fn incidents<H: History>(
     names: &impl Names,
     limit: usize,
 ) -> Result<Outcome<Incident>, H::Error> {
-    let lookup = Lookup { filter: filter.clone(), until, limit, ..Lookup::default() };
-    let Found { items, more, is_partial } = Search::new(history).incidents(&lookup)?;
-    Ok(Outcome { items: items.iter().map(|case| Incident::new(case, names)).collect(), more, is_partial })
+    let mut lookup = Lookup { filter: filter.clone(), until, limit, ..Lookup::default() };
+    let (mut search, mut items, mut seen) = (Search::new(history), Vec::new(), HashSet::new());
+    loop {
+        let Found { items: cases, more, .. } = search.incidents(&lookup)?;
+        for case in cases {
+            if !seen.contains(&case.id) {
+                let id = case.id;
+                let (root, parts) = search.whole(case)?;
+                items.extend(seen.insert(root.id).then(|| Incident::new(&root, &parts, names)));
+                seen.extend(parts.iter().map(|part| part.id).chain([id]));
+            }
+        }
+        // The queues that backed up take the place of incidents.
+        let is_short = items.len() < limit && more > 0;
+        if !is_short || lookup.limit >= MAX_READ {
+            let more = if lookup.limit > limit { more.min(1) } else { more };
+            let Found { items, more, .. } =
+                Found { items, more, is_partial: false }.top(limit, |it| (it.time, it.id));
+            return Ok(Outcome { items, more, is_partial: search.is_partial || is_short });
+        }
+        lookup.limit = MAX_READ.min(4 * lookup.limit);
+    }
 }

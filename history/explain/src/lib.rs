@@ -2,6 +2,7 @@
 //! and [`why`], [`incidents`] and [`paths_at`] ask it. Nothing here reads a clock.
 
 mod answer;
+mod backpressure;
 mod blame;
 mod builder;
 mod case;

@@ -99,6 +99,13 @@ pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl
     lines
 }
 
+pub fn of_root(root: Place, names: &impl Names) -> String {
+    format!(
+        "That congestion had backed up from {}, to which most of its traffic went on.",
+        place(root, names)
+    )
+}
+
 pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> String {
     let (at, at_least) = (place(incident.place, names), if case.flows.is_cut { "At least " } else { "" });
     let flows = format!("{at_least}{}", plural(incident.flow_count as u64, "flow"));
@@ -145,6 +152,9 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
         }
     };
     summary += &blame::clause(&incident.blame);
+    if !incident.backed_up.is_empty() {
+        summary += &format!("; it backed up into {}", plural(incident.backed_up.len() as u64, "other queue"));
+    }
     if incident.drops > 0 {
         summary += &format!("; it dropped {dropped}");
     }

@@ -8,6 +8,8 @@ use hopscope_model::{
 
 pub const FULL_QUEUE: u8 = 71;
 pub const OTHER_CODE: u8 = 80;
+/// From this number on, flows are RoCEv2 and each goes to a host of its own.
+pub const ROCE: u32 = 2_000_000;
 pub const SET: SetId = SetId(std::num::NonZeroU64::MIN);
 
 pub fn at(millis: u64) -> Timestamp {
@@ -15,7 +17,8 @@ pub fn at(millis: u64) -> Timestamp {
 }
 
 pub fn flow(number: u32) -> FlowKey {
-    FlowKey::v4((0x0a00_0000 + number).into(), [192, 0, 2, 9].into(), 17, 4000, 80)
+    let (host, port) = if number < ROCE { (9, 80) } else { ((number - ROCE) as u8, 4791) };
+    FlowKey::v4((0x0a00_0000 + number).into(), [192, 0, 2, host].into(), 17, 4000, port).with_qp(1)
 }
 
 pub fn link(node_id: u32, port: u32) -> LinkKey {

@@ -1,7 +1,7 @@
 use hopscope_explain::{Cause, Question, why};
 use hopscope_model::FlowFilter;
 
-use crate::events::{Events, FULL_QUEUE, OTHER_CODE, flow, link};
+use crate::events::{Events, FULL_QUEUE, OTHER_CODE, ROCE, flow, link, list};
 
 fn about(filter: FlowFilter) -> Question {
     Question { filter, ..Question::default() }
@@ -43,4 +43,25 @@ fn each_incident_has_one_answer_which_is_the_episode_that_hurt() {
     assert_eq!(ask(FlowFilter::default()), [(Some(2099), Some(100), 1), (Some(1000), Some(1), 0)]);
     assert_eq!(ask(FlowFilter::of(&flow(5))), [(Some(2005), Some(100), 1)]);
     assert_eq!(ask(FlowFilter::of(&flow(6))), [(None, None, 3)]);
+}
+
+#[test]
+fn queues_that_wait_for_a_full_one_are_part_of_its_incident() {
+    let mut events = Events::default();
+    events.set(0);
+    events.episode((500, 510), link(7, 1), 1000, ROCE);
+    events.episode((2002, 2100), link(2, 0), 2000, ROCE);
+    (100..107).for_each(|spine| events.episode((1900 + u64::from(spine), 2090), link(spine, 2), 3000, ROCE));
+    events.episode((2010, 2080), link(1, 100), 1500, ROCE);
+    // Its traffic goes to another host.
+    events.episode((1990, 2090), link(107, 2), 1500, ROCE + 1);
+    let mut memory = events.memory();
+    let mut places = |node, limit| {
+        let found = list(&mut memory, &FlowFilter { node, ..FlowFilter::default() }, limit);
+        Vec::from_iter(found.iter().map(|it| (it.place.link(), it.backed_up.len())))
+    };
+    assert_eq!(places(None, 3), [(link(2, 0), 8), (link(107, 2), 0), (link(7, 1), 0)]);
+    assert_eq!(places(Some(1), 3), [(link(2, 0), 8)]);
+    let Ok(found) = why(&mut memory, &Question::default(), &(), 1);
+    assert_eq!(found.items[0].incident, Some(list(&mut memory, &FlowFilter::default(), 1)[0].id));
 }
