@@ -176,7 +176,7 @@ def test_episodes_in_a_row_are_one_incident_with_the_blame_of_all(tmp_path):
     assert [it["share"] for it in incident["culprits"]] == pytest.approx([0.75, 0.25], abs=0.01)
     text = run("incidents", "--from", capture).stdout
     assert "in 4 episodes of 400 ms in all" in text and f"incident {incident['id']}, lasted 625 ms" in text
-    (answer,) = run_json("why", "--from", capture, "--src-port", LIGHT.src_port, "--limit", 5)
+    (answer,) = run_json("why", "--from", capture, "--src-port", LIGHT.src_port)
     assert (answer["incident"], blamed(answer)) == (incident["id"], [LIGHT.src_port])
 
 
@@ -228,12 +228,13 @@ def test_a_failed_link_is_one_incident_with_its_thousands_of_flows(tmp_path):
 
 def test_a_flapping_path_is_one_incident(start):
     appliance = start("run", *LOCAL)
-    send(appliance.address_of("reports"), *(routed(0, at % 2 == 0) for at in range(41)))
-    eventually(lambda: len(appliance.get("/api/v1/events", reason="change")["items"]) == 40, "the changes")
-    eventually(
-        lambda: [it["path_changes"] for it in run_json("incidents", "--url", appliance.url)] == [40], "all"
-    )
-    (incident,) = run_json("incidents", "--url", appliance.url)
-    assert (incident["kind"], incident["path_changes"], incident["is_ambiguous"]) == ("flapping", 40, True)
+    # With fewer reports between the changes, the flow would be spread over two paths.
+    send(appliance.address_of("reports"), *(routed(0, at // 20 % 2 == 0) for at in range(140)))
+
+    def whole():
+        return [it for it in run_json("incidents", "--url", appliance.url) if it["path_changes"] == 6]
+
+    (incident,) = eventually(whole, "every change")
+    assert (incident["kind"], incident["is_ambiguous"]) == ("flapping", True)
     assert appliance.get("/api/v1/incidents")["items"] == [incident]
     assert appliance.get("/api/v1/paths")["items"] == run_json("path", "--url", appliance.url) != []
