@@ -13,6 +13,7 @@ from browser import Tab, launch
 from harness import Process, eventually, fetch, run, settings
 from packets import Flow, Hop, drop_report, report, send
 from playwright.sync_api import expect
+from spray import Fabric, capture, stacks
 from telemetry import hop, int_1_0, report_1_0, shim_1_0, udp_frame
 
 MARKUP = '<img src=x onerror="document.title=1"><b>&amp;'
@@ -387,3 +388,16 @@ def test_incomplete_telemetry_is_marked_on_charts_and_listed(idle, visit):
     page = visit(idle, "/queue?node=1&egress_port=1&queue_id=0")
     expect(page.locator(".chart .gaps rect").first).to_be_visible()
     expect(page.locator(".legend").first).to_contain_text("incomplete telemetry")
+
+
+def test_a_spread_flow_shows_its_paths_with_their_shares_and_the_overview_its_dead_link(
+    start, visit, tmp_path
+):
+    fabric = Fabric(leaves=3, spines=4, flows=12, reports=6000, seconds=12, outages=[(1, 0, 9, 99)])
+    appliance = start("open", capture(tmp_path / "spray.pcap", stacks(fabric.packets())), "--http", ANY_PORT)
+    page = visit(appliance)
+    expect(card(page, "Notable events")).to_contain_text("Dead link")
+    expect(card(page, "Notable events")).not_to_contain_text("Reroute")
+    page.goto(f"{appliance.url}/flows")
+    page.get_by_role("row").filter(has_text="4 paths").first.get_by_role("link").first.click()
+    expect(card(page, "Spread over 4 paths").locator("tbody tr")).to_have_text([re.compile(r"2\d\.\d%")] * 4)

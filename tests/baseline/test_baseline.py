@@ -23,6 +23,7 @@ from harness import (
 )
 from packets import START, Flow, Hop, capture_of, drop_report, frame, pcap, report
 from playwright.sync_api import expect
+from spray import Fabric, capture, stacks
 from telemetry import write
 from test_captures import NAMES
 from test_detection import detect_flags, traffic
@@ -52,6 +53,13 @@ def assert_same_events(figures):
     assert figures["events_differing"] == 0
     assert figures["xdp_events"] == figures["pipeline_events"] > 0
     assert figures["xdp_rejected"] == figures["pipeline_rejected"]
+
+
+def test_compare_says_that_the_baseline_knows_no_sets_of_paths(tmp_path):
+    path = capture(tmp_path / "spray.pcap", stacks(Fabric(flows=4, reports=1000, seconds=3).packets()))
+    figures = compare(path)
+    assert figures["has_path_sets"] and figures["events_only_xdp"]["flow_path"] > 700
+    assert "single paths only" in run("compare", path).stdout
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -42,6 +42,7 @@ from harness import (
 from packets import Flow, Hop, capture_of, drop_report, frame, report, send
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
+from spray import Fabric, capture, stacks
 from test_collectors import Cluster
 from test_packets import WATCH, rocev2
 from test_roce_counts import troubled
@@ -180,6 +181,17 @@ def test_a_standing_queue_is_shown_with_its_flows_hosts_and_reports(influx, tmp_
     panels = [it for it in BOARDS["queues"]["panels"] if it["title"] in ("Congestion", "Standing queues")]
     assert len(panels) == 2
     check_panels(View(influx, time.time_ns() + SECOND), "queues", panels=panels)
+
+
+def test_a_set_is_shown_with_its_shares_and_its_dead_link(influx, tmp_path):
+    packets = Fabric(leaves=3, spines=4, flows=12, reports=4000, seconds=8, outages=[(1, 0, 4, 99)]).packets()
+    replay(capture(tmp_path / "spray.pcap", stacks(packets)), "--shift-to-now", *influx.flags)
+    view, titles = View(influx, time.time_ns() + SECOND), ("Latest paths", "Path sets", "Dead links")
+    check_panels(view, "paths", panels=[panel_titled("paths", title) for title in titles])
+    (flow,) = influx.rows("SELECT last(path_set) FROM flow_path")
+    rows = view.panel(panel_titled("paths", "Path sets"), {"node": None, "set": flow["last"]}).rows
+    first = [row["share"] for row in rows if row["time"] == rows[-1]["time"]]
+    assert {row["path_set"] for row in rows} == {flow["last"]} and sum(first) == pytest.approx(1, abs=0.001)
 
 
 def test_the_panels_of_watched_flows_have_data_with_either_kind_of_clock(influx, tmp_path):

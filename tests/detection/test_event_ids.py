@@ -8,6 +8,7 @@ from harness import ROOT, nanoseconds, replay
 
 MASK = 2**64 - 1
 BLOCK_KEY, TEXT_KEY = 0xC0AC29B7C97C50DD, 0x3F84D5B5B5470917
+SET_TYPES = ["path_set", "dead_link"]
 REASONS = ["new", "change", "refresh", "expired", "start", "end", "dropped"]
 TYPES = ["flow_path", "flow_latency", "hop_latency", "queue_occupancy", "queue_congestion"]
 TYPES += ["link_utilization", "congestion", "drop"]
@@ -71,11 +72,18 @@ class Digest:
 
 def digest_of(event):
     digest, kind = Digest(), event["type"]
-    for number in (nanoseconds(event["time"]), REASONS.index(event["reason"]), TYPES.index(kind)):
+    for number in (
+        nanoseconds(event["time"]),
+        REASONS.index(event["reason"]),
+        (TYPES + SET_TYPES).index(kind),
+    ):
         digest.number(number)
     if "flow" in event:
         digest.flow(event["flow"])
-    if kind == "flow_path":
+    if kind == "path_set":
+        digest.number(int(event["path_set"], 16))
+        digest.number(sum(it["reports"] for it in event["members"]) + event.get("unlisted_reports", 0))
+    elif kind == "flow_path":
         digest.path(event)
         digest.number("previous_path" in event)
         if "previous_path" in event:
@@ -97,6 +105,8 @@ def digest_of(event):
         digest.number(len(event["flows"]))
         for flow in event["flows"]:
             digest.flow(flow)
+    if kind == "dead_link":
+        digest.number(nanoseconds(event["last_seen"]))
     if kind == "drop":
         digest.number(event.get("queue_id"), 8)
         digest.number(event.get("drop_code"), 8)
@@ -108,5 +118,5 @@ def digest_of(event):
 def test_the_documented_algorithm_gives_the_vectors_and_what_a_replay_gives(tmp_path):
     vectors = [json.loads(line) for line in (ROOT / "docs/event-ids.jsonl").read_text().splitlines()]
     for events in (vectors, replay(story.capture(tmp_path / "story.pcap"))[0]):
-        assert {event["type"] for event in events} == set(TYPES)
+        assert {event["type"] for event in events} == set(TYPES + SET_TYPES * (events is vectors))
         assert [digest_of(event) for event in events] == [event["id"][:16] for event in events]

@@ -60,6 +60,7 @@ def second_of(time):
         ("stacks", Fabric(spines=2, latency_step=300_000)),
         ("stacks", Fabric(flowlet=20)),
         ("stacks", Fabric(spines=2, flowlet=10)),
+        ("stacks", Fabric(leaves=2, spines=4, flows=16, flowlet=150, reports=30_000, seconds=40)),
         ("stacks", Fabric(spines=4, weights=[40, 4, 2, 1])),
         ("postcards", Fabric(spines=64, leaves=2, flows=20, reports=10_000, latency_step=10_000)),
         ("postcards", replace(SMALL, flowlet=8)),
@@ -97,6 +98,7 @@ def test_flows_show_each_member_with_its_share(write, form):
         ("stacks", Fabric(flowlet=10, spines=6)),
         ("stacks", Fabric(lifetime=5)),
         ("postcards", Fabric(reports=8000)),
+        ("unnumbered postcards", Fabric(reports=8000)),
         ("sampled postcards", Fabric(reports=25_000)),
     ],
 )
@@ -125,6 +127,14 @@ def test_a_link_that_cannot_be_told_from_the_next_has_a_suspect(write):
         1,
         [{"node_id": 101, "egress_port": 2, "next_node_id": 2}],
     )
+
+
+def test_links_that_adaptive_routing_avoids_for_a_while_are_not_dead(write):
+    chance, outages = random.Random(3), []
+    for leaf in (1, 2, 3):
+        for start in range(2, 24):
+            outages.append((leaf, chance.randrange(8), start / 2, start / 2 + (0.8 if start < 8 else 2.5)))
+    assert verdicts(replay(write(replace(SMALL, reports=15_000, outages=outages).packets()))[0]) == []
 
 
 def test_flows_that_pause_or_end_kill_no_link(write):

@@ -149,15 +149,16 @@ def losses_of_absent_stages():
 
 
 def usual_panels(name):
-    """Leaves out the one that needs congestion to last until a refresh, as the demo's seldom does."""
-    return [panel for panel in BOARDS[name]["panels"] if panel["title"] != "Standing queues"]
+    """Leaves out those that need spread flows, or congestion that lasts until a refresh, as the demo's seldom does."""
+    unusual = ("Standing queues", "Path sets", "Dead links")
+    return [panel for panel in BOARDS[name]["panels"] if panel["title"] not in unusual]
 
 
 def check_panels(view, name, unknown=frozenset(), panels=None):
     """`unknown` holds columns that the input cannot fill."""
     values, unknown = defaults(view, BOARDS[name]), unknown | set(losses_of_absent_stages().values())
     # The demo's queues are filled by a few flows each.
-    unknown |= set() if panels else {"culprit_groups"}
+    unknown |= set() if panels else {"culprit_groups", "path_set"}
     for panel in panels or usual_panels(name):
         result, (target,), title = view.panel(panel, values), panel["targets"], panel["title"]
         # A sink's error is empty while all is well.

@@ -39,6 +39,8 @@ class Fork:
     unrest: int = 0
     exits: list = field(default_factory=list)
     scatter: int = 0
+    lone_moves: int = 0
+    loners: set = field(default_factory=set)
 
 
 class Spreading:
@@ -85,14 +87,20 @@ class Spreading:
                 fork = self.forks[node] = Fork()
             fork.exits += [way for way in exits if way not in fork.exits]
             fork.scatter += bool(before) and max(run, before["run"]) <= 2 and before["old"] != new
+            if before:
+                fork.lone_moves = max(
+                    0, fork.lone_moves + (-2 if since <= fork.instant else -1 if gap < 100 * MS else 1)
+                )
+                fork.loners = fork.loners | {flow} if fork.lone_moves else set()
             if since > fork.instant or len(fork.exits) == 2 and exits[0] == fork.exit:
                 fork.unrest = max(0, fork.unrest + (gap if gap < QUICK else -2 * QUICK))
                 fork.instant, fork.exit, fork.longest = (
                     time,
                     exits[1],
-                    max(run, fork.longest * (fork.unrest > 0)),
+                    max(run, fork.longest * (fork.unrest + fork.lone_moves > 0)),
                 )
             is_shown |= fork.unrest >= 1500 * MS or fork.scatter >= 8 and len(fork.exits) >= 4
+            is_shown |= fork.lone_moves >= 12 and len(fork.loners) >= 4
         if is_shown or is_usual:
             fork.spreads, fork.longest = (
                 True,
@@ -154,7 +162,7 @@ class Sets:
     def __init__(self, rules, emit, is_crossed):
         self.rules, self.emit, self.is_crossed = rules, emit, is_crossed
         self.spreading, self.flows, self.sets = Spreading(), {}, {}
-        self.round, self.silences, self.dead, self.patience = 0, {}, {}, defaultdict(lambda: 4)
+        self.round, self.silences, self.dead, self.avoided = 0, {}, {}, defaultdict(set)
 
     def join(self, time, flow, previous, hops, last_latency):
         path = tuple((hop.node, hop.port) for hop in hops)
@@ -234,7 +242,7 @@ class Sets:
             self.send_sets()
 
     def judge_links(self, end):
-        seen, missed = {}, Counter()
+        seen, sources, missed = {}, {}, Counter()
         for shared in (shared for shared in self.sets.values() if shared.seen):
             for way, member in shared.live().items():
                 if self.dead.keys() & links(way):
@@ -250,16 +258,19 @@ class Sets:
                     if way in shared.seen:
                         seen[link] = max(seen.get(link, 0), member.last_seen)
                     elif draws and shared.users & {way, "all"}:
+                        sources[link] = way[0][0]
                         missed[link] += draws * member.arrivals / sum(it.arrivals for it in live.values())
             shared.busy_rounds += shared.draws["moves"] > 0
             shared.is_unsent, shared.seen, shared.users, shared.draws = True, set(), set(), Counter()
 
         for link, time in seen.items():
             _, evidence = self.silences.get(link, (0, []))
+            if sum(evidence) >= 14 and (
+                link not in self.dead or time - self.dead[link]["last_seen"] < 3 * SECOND
+            ):
+                self.avoided[link[0]].add(link)
             if link in self.dead:
                 self.emit(time, "dead_link", "end", **self.dead.pop(link))
-            elif sum(evidence) >= 21:
-                self.patience[link[0]] = min(20, max(self.patience[link[0]], 3 * len(evidence)))
             self.silences[link] = (time, [])
         for link in missed.keys() - seen.keys():
             self.silences[link][1].append(missed[link])
@@ -267,7 +278,8 @@ class Sets:
         place = {link: at for path in paths for at, link in enumerate(path)}
         for link in sorted(missed, key=lambda link: (-self.evidence(link)[0], place[link], link)):
             evidence, last_seen = self.evidence(link)
-            if evidence >= 21 and len(self.silences[link][1]) >= self.patience[link[0]]:
+            adapts = any(len(self.avoided[node]) > 1 for node in (link[0], sources[link]))
+            if evidence >= 21 and len(self.silences[link][1]) >= (20 if adapts else 4):
                 others = sorted(
                     {other for path in paths if link in path for other in path} - {link, *self.dead}
                 )

@@ -15,10 +15,13 @@ const DOUBT: f64 = 7.0;
 const POOLING_COST: f64 = 3.5;
 /// The two directions of a cable that has died were last seen within this of each other.
 const TOGETHER: Span = Span::from_secs(5);
-/// The busy rounds that a silence must last: at least, where postcards may be thinned, and at most.
+/// The busy rounds that a silence must last: usually, where postcards may be thinned, and where routing adapts.
 const PATIENCE: u32 = 4;
 const PATIENCE_WITH_FRAGMENTS: u32 = 10;
-const MAX_PATIENCE: u32 = 20;
+const PATIENCE_WITH_ADAPTATION: u32 = 20;
+/// A link that comes back after missing this many, or this soon after it fell silent, was being avoided.
+const SURPRISE: f64 = 14.0;
+const BRIEF: Span = Span::from_secs(3);
 /// Each looks through all sets.
 const MAX_VERDICTS_PER_ROUND: usize = 16;
 pub const MAX_SUSPECTS: usize = 8;
@@ -37,6 +40,8 @@ struct Link {
     edge: Edge,
     /// On the first path that had it.
     place: usize,
+    /// Of the last path that had it.
+    source: u32,
     is_of_fragment: bool,
     last_seen: Timestamp,
     silence: Silence,
@@ -53,8 +58,8 @@ struct Link {
 #[derive(Default)]
 pub struct Links {
     links: HashMap<Edge, Link>,
-    /// Of the nodes that have avoided a link for a while and come back to it, as adaptive routing does.
-    patience: HashMap<u32, (u32, Timestamp)>,
+    /// The nodes that have avoided links, and when. One link may be flapping; several, `None`, are adaptive routing.
+    avoiders: HashMap<u32, (Option<Edge>, Timestamp)>,
     /// The link from one node to another, or `None` if there are several.
     between: HashMap<(u32, u32), Option<Edge>>,
     touched: Vec<Edge>,
@@ -94,7 +99,8 @@ impl Links {
             } else if missed > 0.0 {
                 way.silence = Silence { missed: way.silence.missed + missed, rounds: way.silence.rounds + 1 };
                 // Its links live on in other paths.
-                way.is_live = way.silence.missed < 2.0 * PROOF || way.silence.rounds < 2 * MAX_PATIENCE;
+                way.is_live =
+                    way.silence.missed < 2.0 * PROOF || way.silence.rounds < 2 * PATIENCE_WITH_ADAPTATION;
             }
         }
     }
@@ -117,7 +123,7 @@ impl Links {
                 let only = self.between.entry((edge.from.node_id(), to)).or_insert(Some(key(edge)));
                 only.take_if(|only| *only != key(edge));
             }
-            link.is_of_fragment = way.kind != Kind::Whole;
+            (link.source, link.is_of_fragment) = (way.hops[0].node_id, way.kind != Kind::Whole);
             if way.is_seen {
                 link.last_seen = if link.is_seen { link.last_seen.max(way.last_seen) } else { way.last_seen };
                 (link.is_seen, is_back) = (true, is_back || link.is_dead);
@@ -139,14 +145,15 @@ impl Links {
         let mut silent = Vec::new();
         for edge in self.touched.drain(..) {
             let Some(link) = self.links.get_mut(&edge) else { continue };
-            let node = edge.from.node_id();
             let Silence { missed, rounds } = link.silence;
             if link.is_seen {
+                let was_brief = |dead: &DeadLink| link.last_seen.since(dead.last_seen) < BRIEF;
+                if missed >= SURPRISE && link.verdict.as_deref().map_or(!link.is_dead, was_brief) {
+                    let node = self.avoiders.entry(edge.from.node_id()).or_insert((Some(edge), now));
+                    *node = (node.0.filter(|only| *only == edge), now);
+                }
                 if let Some(link_was) = link.verdict.take() {
                     emit(SetNews::Link { time: link.last_seen, link: link_was, is_dead: false });
-                } else if missed >= PROOF && !link.is_dead {
-                    let known = self.patience.entry(node).or_default();
-                    *known = (known.0.max(3 * rounds).min(MAX_PATIENCE), now);
                 }
                 (link.silence, link.is_dead, link.is_excused) = Default::default();
                 continue;
@@ -156,8 +163,12 @@ impl Links {
         }
         let proof = |edge: Edge| {
             let (link, missed) = (&self.links[&edge], self.evidence(&self.links[&edge]).0);
-            let least = if link.is_of_fragment { PATIENCE_WITH_FRAGMENTS } else { PATIENCE };
-            let patience = self.patience.get(&edge.from.node_id()).map_or(least, |known| known.0.max(least));
+            let adapts = |node| self.avoiders.get(&node).is_some_and(|(only, _)| only.is_none());
+            let patience = match link.is_of_fragment {
+                _ if adapts(edge.from.node_id()) || adapts(link.source) => PATIENCE_WITH_ADAPTATION,
+                true => PATIENCE_WITH_FRAGMENTS,
+                false => PATIENCE,
+            };
             (missed >= PROOF && link.silence.rounds >= patience).then_some((missed, link.place, edge))
         };
         let mut silent: Vec<_> = silent.into_iter().filter_map(proof).collect();
@@ -175,7 +186,7 @@ impl Links {
             let pairs: HashSet<_> =
                 self.links.values().map(|link| (link.edge.from.node_id(), link.edge.to)).collect();
             self.between.retain(|(from, to), _| pairs.contains(&(*from, Some(*to))));
-            self.patience.retain(|_, (_, time)| now.distance_to(*time) < FORGET_AFTER.times(6));
+            self.avoiders.retain(|_, (_, time)| now.distance_to(*time) < FORGET_AFTER.times(6));
         }
     }
 
@@ -196,7 +207,7 @@ impl Links {
         let (missed, last_seen) = Some(self.evidence(self.links.get(&dead)?)).filter(|it| it.0 >= PROOF)?;
         let link = self.links.get_mut(&dead)?;
         link.is_dead = true;
-        let Link { mut edge, is_of_fragment, is_excused, .. } = *link;
+        let Link { mut edge, silence, is_of_fragment, is_excused, .. } = *link;
         if is_excused {
             return None;
         }
@@ -209,10 +220,13 @@ impl Links {
             .collect();
         others.sort_unstable();
         others.dedup();
-        let least = if is_of_fragment { missed * 0.6 } else { missed - DOUBT };
+        let is_suspect = |other: &&Link| match is_of_fragment {
+            // Their shares are measured apart, and so agree only roughly.
+            true => other.silence.missed >= 0.5 * silence.missed,
+            false => self.evidence(other).0 >= missed - DOUBT,
+        };
         let alive = others.iter().filter_map(|other| self.links.get(other).filter(|other| !other.is_dead));
-        let mut suspects: Vec<_> =
-            alive.filter(|other| self.evidence(other).0 >= least).map(|other| other.edge).collect();
+        let mut suspects: Vec<_> = alive.filter(is_suspect).map(|other| other.edge).collect();
         for other in others {
             let Some(other) = self.links.get_mut(&other).filter(|other| !other.is_dead) else { continue };
             match is_of_fragment {
@@ -238,11 +252,12 @@ impl Links {
 
 impl Link {
     fn new(edge: Edge, place: usize) -> Self {
-        let (last_seen, silence, round, missed_now, verdict) = Default::default();
+        let (source, last_seen, silence, round, missed_now, verdict) = Default::default();
         let [is_of_fragment, is_seen, is_excused, is_dead] = [false; 4];
         Self {
             edge,
             place,
+            source,
             is_of_fragment,
             last_seen,
             silence,

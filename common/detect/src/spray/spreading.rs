@@ -1,6 +1,8 @@
 //! Tells a flow that the network spreads over paths from one that it reroutes, and remembers the nodes that spread.
 //! `docs/internals/algorithms.md` gives the reasons for the rules.
 
+use std::hash::BuildHasher;
+
 use hashbrown::HashMap;
 use hopscope_model::{FlowKey, Span, Timestamp};
 
@@ -15,6 +17,10 @@ const POINTS: u8 = 14;
 const MANY_PATHS: usize = 5;
 /// Quick moves that go on at a node for this long are no convergence.
 const UNREST: Span = Span::from_millis(1500);
+/// Moves this far apart, by this many flows and this many in a row, are not of one cause.
+const APART: Span = Span::from_millis(100);
+const LONERS: usize = 4;
+const LONE_MOVES: u8 = 12;
 /// A flow's or a node's moves are forgotten after this long without one.
 const CALM: Span = Span::from_secs(30);
 /// How long a node is known to spread after the last flow that it was seen to.
@@ -61,6 +67,9 @@ struct Fork {
     exits: Distinct,
     /// Moves to a flow's third path in as few reports.
     scatter: u32,
+    /// By how many the moves that came alone outweigh those in concert, and whose they were.
+    lone_moves: u8,
+    loners: Distinct,
 }
 
 #[derive(Default)]
@@ -116,7 +125,7 @@ impl Mover {
 
 impl Fork {
     /// Returns whether the moves of all flows together now show that it spreads.
-    fn note(&mut self, step: &Move, before: Option<Mover>) -> bool {
+    fn note(&mut self, flow: u64, step: &Move, before: Option<Mover>) -> bool {
         // The first move of an old flow is what a reroute looks like.
         if !step.has_same_ends || before.is_none() && step.run > LONG_RUN {
             return false;
@@ -129,6 +138,17 @@ impl Fork {
         let is_scatter =
             |before: Mover| before.run.max(step.run) <= SHORT_RUN && before.left != step.paths[1];
         self.scatter += u32::from(before.is_some_and(is_scatter));
+        if before.is_some() {
+            let gain = if step.since <= self.instant {
+                -2
+            } else if gap < APART {
+                -1
+            } else {
+                1
+            };
+            self.lone_moves = self.lone_moves.saturating_add_signed(gain);
+            self.loners = if self.lone_moves == 0 { Distinct::default() } else { self.loners.with(flow) };
+        }
         // One change of routing explains all moves that straddle it, but between two exits only those one way.
         if step.since > self.instant || self.exits.count == 2 && step.exits[0] == self.exit {
             self.unrest = Span(if gap < QUICK {
@@ -137,9 +157,15 @@ impl Fork {
                 self.unrest.0.saturating_sub(2 * QUICK.0)
             });
             (self.instant, self.exit) = (step.time, step.exits[1]);
-            self.longest = if self.unrest.0 == 0 { step.run } else { self.longest.max(step.run) };
+            self.longest = if self.unrest.0 == 0 && self.lone_moves == 0 {
+                step.run
+            } else {
+                self.longest.max(step.run)
+            };
         }
-        self.unrest >= UNREST || self.scatter >= 8 && self.exits.count >= 4
+        self.unrest >= UNREST
+            || self.scatter >= 8 && self.exits.count >= 4
+            || self.lone_moves >= LONE_MOVES && self.loners.count >= LONERS
     }
 }
 
@@ -154,7 +180,8 @@ impl Spreading {
         let mut is_spread = mover.points >= POINTS || is_usual;
         if self.forks.len() < MAX_NODES || self.forks.contains_key(&step.fork) {
             let fork = self.forks.entry(step.fork).or_default();
-            is_spread |= fork.spread.is_none() && fork.note(step, before);
+            is_spread |=
+                fork.spread.is_none() && fork.note(self.movers.hasher().hash_one(flow), step, before);
             if is_spread {
                 let earlier = before.filter(|_| !is_usual).map_or(0, |before| before.run);
                 fork.longest = fork.longest.max(step.run).max(earlier);
