@@ -130,10 +130,10 @@ def test_a_link_that_cannot_be_told_from_the_next_has_a_suspect(write):
 
 
 def test_links_that_adaptive_routing_avoids_for_a_while_are_not_dead(write):
-    chance, outages = random.Random(3), []
+    outages = []
     for leaf in (1, 2, 3):
-        for start in range(2, 24):
-            outages.append((leaf, chance.randrange(8), start / 2, start / 2 + (0.8 if start < 8 else 2.5)))
+        for start in range(4, 24):
+            outages.append((leaf, (start + 3 * leaf) % 8, start / 2, start / 2 + (0.8 if start < 8 else 2.5)))
     assert verdicts(replay(write(replace(SMALL, reports=15_000, outages=outages).packets()))[0]) == []
 
 

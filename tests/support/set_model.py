@@ -162,7 +162,7 @@ class Sets:
     def __init__(self, rules, emit, is_crossed):
         self.rules, self.emit, self.is_crossed = rules, emit, is_crossed
         self.spreading, self.flows, self.sets = Spreading(), {}, {}
-        self.round, self.silences, self.dead, self.avoided = 0, {}, {}, defaultdict(set)
+        self.round, self.silences, self.dead, self.returns = 0, {}, {}, defaultdict(list)
 
     def join(self, time, flow, previous, hops, last_latency):
         path = tuple((hop.node, hop.port) for hop in hops)
@@ -265,10 +265,8 @@ class Sets:
 
         for link, time in seen.items():
             _, evidence = self.silences.get(link, (0, []))
-            if sum(evidence) >= 14 and (
-                link not in self.dead or time - self.dead[link]["last_seen"] < 3 * SECOND
-            ):
-                self.avoided[link[0]].add(link)
+            if link not in self.dead or time - self.dead[link]["last_seen"] < 3 * SECOND:
+                self.returns[link[0]].append((link, sum(evidence)))
             if link in self.dead:
                 self.emit(time, "dead_link", "end", **self.dead.pop(link))
             self.silences[link] = (time, [])
@@ -278,7 +276,7 @@ class Sets:
         place = {link: at for path in paths for at, link in enumerate(path)}
         for link in sorted(missed, key=lambda link: (-self.evidence(link)[0], place[link], link)):
             evidence, last_seen = self.evidence(link)
-            adapts = any(len(self.avoided[node]) > 1 for node in (link[0], sources[link]))
+            adapts = evidence >= 21 and (self.adapts(link[0]) or self.adapts(sources[link]))
             if evidence >= 21 and len(self.silences[link][1]) >= (20 if adapts else 4):
                 others = sorted(
                     {other for path in paths if link in path for other in path} - {link, *self.dead}
@@ -294,6 +292,19 @@ class Sets:
                 self.emit(end, "dead_link", "start", **self.dead[link])
                 for other in others:
                     self.silences[other][1].clear()
+
+    def adapts(self, node):
+        points, last = 0, None
+        for link, missed in self.returns[node]:
+            if missed < 6:
+                points = max(0, points - 2)
+                continue
+            if last and last[0] != link:
+                points += 400 if min(missed, last[1]) >= 14 else 100
+            if points >= 400:
+                return True
+            last = link, missed
+        return False
 
     def evidence(self, link):
         last_seen, missed = self.silences[link]

@@ -4,6 +4,7 @@ use hashbrown::{HashMap, HashSet};
 use hopscope_model::{DeadLink, Edge, LinkKey, Span, Timestamp};
 
 use super::SetNews;
+use super::avoidance::Avoidance;
 use super::set::{Kind, Set, Way, bit};
 use crate::MAX_PORT_KEYS;
 
@@ -19,8 +20,7 @@ const TOGETHER: Span = Span::from_secs(5);
 const PATIENCE: u32 = 4;
 const PATIENCE_WITH_FRAGMENTS: u32 = 10;
 const PATIENCE_WITH_ADAPTATION: u32 = 20;
-/// A link that comes back after missing this many, or this soon after it fell silent, was being avoided.
-const SURPRISE: f64 = 14.0;
+/// A dead link that is back this soon after it fell silent was only being avoided.
 const BRIEF: Span = Span::from_secs(3);
 /// Each looks through all sets.
 const MAX_VERDICTS_PER_ROUND: usize = 16;
@@ -58,8 +58,7 @@ struct Link {
 #[derive(Default)]
 pub struct Links {
     links: HashMap<Edge, Link>,
-    /// The nodes that have avoided links, and when. One link may be flapping; several, `None`, are adaptive routing.
-    avoiders: HashMap<u32, (Option<Edge>, Timestamp)>,
+    avoidance: Avoidance,
     /// The link from one node to another, or `None` if there are several.
     between: HashMap<(u32, u32), Option<Edge>>,
     touched: Vec<Edge>,
@@ -148,9 +147,8 @@ impl Links {
             let Silence { missed, rounds } = link.silence;
             if link.is_seen {
                 let was_brief = |dead: &DeadLink| link.last_seen.since(dead.last_seen) < BRIEF;
-                if missed >= SURPRISE && link.verdict.as_deref().map_or(!link.is_dead, was_brief) {
-                    let node = self.avoiders.entry(edge.from.node_id()).or_insert((Some(edge), now));
-                    *node = (node.0.filter(|only| *only == edge), now);
+                if link.verdict.as_deref().map_or(!link.is_dead, was_brief) {
+                    self.avoidance.note(now, edge, missed);
                 }
                 if let Some(link_was) = link.verdict.take() {
                     emit(SetNews::Link { time: link.last_seen, link: link_was, is_dead: false });
@@ -163,9 +161,10 @@ impl Links {
         }
         let proof = |edge: Edge| {
             let (link, missed) = (&self.links[&edge], self.evidence(&self.links[&edge]).0);
-            let adapts = |node| self.avoiders.get(&node).is_some_and(|(only, _)| only.is_none());
             let patience = match link.is_of_fragment {
-                _ if adapts(edge.from.node_id()) || adapts(link.source) => PATIENCE_WITH_ADAPTATION,
+                _ if [edge.from.node_id(), link.source].iter().any(|node| self.avoidance.adapts(*node)) => {
+                    PATIENCE_WITH_ADAPTATION
+                }
                 true => PATIENCE_WITH_FRAGMENTS,
                 false => PATIENCE,
             };
@@ -186,7 +185,7 @@ impl Links {
             let pairs: HashSet<_> =
                 self.links.values().map(|link| (link.edge.from.node_id(), link.edge.to)).collect();
             self.between.retain(|(from, to), _| pairs.contains(&(*from, Some(*to))));
-            self.avoiders.retain(|_, (_, time)| now.distance_to(*time) < FORGET_AFTER.times(6));
+            self.avoidance.forget_old(now);
         }
     }
 

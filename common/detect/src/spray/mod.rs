@@ -2,6 +2,7 @@
 //!
 //! A reporter runs this for its own flows, and the collector for those whose reporter keeps no state.
 
+mod avoidance;
 mod latency;
 mod links;
 mod set;
