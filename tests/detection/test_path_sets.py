@@ -129,6 +129,26 @@ def test_a_link_that_cannot_be_told_from_the_next_has_a_suspect(write):
     )
 
 
+def three_tiers():
+    """128 paths between any two of four edge switches."""
+    chance = random.Random(1)
+    flows = [(Flow(src_port=port), *chance.sample(range(4), 2)) for port in range(12)]
+    for tick in range(8000):
+        (flow, first, last), (plane, core, cable) = chance.choice(flows), map(chance.randrange, (8, 8, 2))
+        steps = [(1 + first, plane), (100 + 10 * first + plane, 20 + core), (200 + 8 * plane + core, last)]
+        steps += [(100 + 10 * last + plane, 40 + cable), (1 + last, 9)]
+        yield START + tick * 10**6, flow, [Hop(*step) for step in steps]
+
+
+@pytest.mark.parametrize("form", ["stacks", "postcards", "sampled postcards"])
+def test_three_tiers_are_learned_and_are_no_incident(write, form):
+    path = write(three_tiers(), form)
+    assert run_json("incidents", "--from", path) == []
+    for flow in run_json("flows", "--from", path):
+        assert len(flow["members"]) > 100
+        assert all(len(member["path"]) == 5 for member in flow["members"]) == (form != "sampled postcards")
+
+
 def test_links_that_adaptive_routing_avoids_for_a_while_are_not_dead(write):
     outages = []
     for leaf in (1, 2, 3):
@@ -163,7 +183,9 @@ def test_flows_between_the_same_nodes_on_different_paths_have_different_sets(wri
 
 @pytest.mark.parametrize("form", ["stacks", "postcards"])
 def test_short_flows_inherit_what_their_node_is_known_to_do(write, form):
-    events, _ = replay(write(Fabric(lifetime=4, flows=100, reports=8000).packets(), form))
+    path = write(Fabric(lifetime=4, flows=100, reports=8000).packets(), form)
+    events, _ = replay(path)
+    assert run_json("incidents", "--from", path) == []
     assert 0 < len(reroutes(events)) < 200
     assert max(second_of(event["time"]) for event in reroutes(events)) < 2
 

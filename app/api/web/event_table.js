@@ -7,7 +7,7 @@ import { count, duration, plural, words } from "./format.js";
 import { flowLink, nodeLink, pathLinks, queueLink } from "./links.js";
 import { shareRange } from "./path_set.js";
 import { COUNT_TYPES, countsDetail, markingQueues } from "./roce.js";
-import { ago, badge, table, time } from "./widgets.js";
+import { badge, table, time } from "./widgets.js";
 
 const HOLD_MS = 2000;
 
@@ -51,7 +51,7 @@ function detail(event) {
     if (event.reason === "start") return `depth ${count(event.peak)}`;
     return `peak ${count(event.peak)}, lasted ${duration(event.duration)}`;
   }
-  if (event.type === "dead_link") return ["next_node_id" in event && ["to ", nodeLink(event.next_node_id), ", "], "last seen ", ago(event.last_seen)];
+  if (event.type === "dead_link") return ["next_node_id" in event && ["to ", nodeLink(event.next_node_id), ", "], `silent for ${duration(1e6 * (Date.parse(event.time) - Date.parse(event.last_seen)))}`];
   if (event.type === "path_set") return shareRange(event.members);
   if (event.type === "flow_path") {
     if (event.path_set) return "in a set of paths";

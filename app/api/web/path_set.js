@@ -1,5 +1,6 @@
 // The paths over which a flow is spread, with their shares.
 
+import { seriesClass } from "./chart.js";
 import { percent } from "./culprits.js";
 import { h } from "./dom.js";
 import { count, duration, plural } from "./format.js";
@@ -19,7 +20,7 @@ export function memberTable({ members, unlisted_reports }) {
     h("tr",
       h("td", pathLinks(member)),
       h("td", ports(member)),
-      h("td.grow", h("span.gauge", h("span", percent(member.share)), bar(member.share / largest))),
+      h("td.grow", h("span.gauge", h("span", percent(member.share)), bar(member.share / largest, seriesClass(0)))),
       [count(member.reports), duration(member.latency)].map((cell) => h("td.number", cell)));
   return [
     table(["Path", "Ports", "Share", number("Reports"), number("Mean latency")], members.map(row), { class: "members" }),

@@ -23,6 +23,10 @@ impl Spreading {
             }
         };
         match &event.body {
+            // Members made of single postcards do not show where they part.
+            Body::PathSet(set) if set.members.iter().any(|member| hole_at(&member.path).is_some()) => {
+                set.members.iter().flat_map(|member| &member.path).map(|hop| hop.node_id).for_each(note)
+            }
             Body::PathSet(set) => set.forks().for_each(note),
             Body::FlowPath { path, previous: Some(previous), sets, .. } if sets.current.is_some() => {
                 fork(previous, path).filter(|_| sets.previous.is_none()).into_iter().for_each(note)
