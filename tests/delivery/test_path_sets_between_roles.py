@@ -4,9 +4,9 @@ import random
 import struct
 from itertools import count
 
-from harness import eventually, run_json
+from harness import eventually, replay, run_json
 from packets import Flow, Hop, report, send
-from spray import FIRST_SPINE, FIRST_UPLINK
+from spray import FIRST_SPINE, FIRST_UPLINK, Fabric, capture, stacks
 from test_collectors import Cluster
 from traffic import feed
 
@@ -84,3 +84,13 @@ def test_the_collector_learns_the_set_of_a_switch_that_sends_each_change_of_path
         )
     eventually(lambda: spines_by_flow(collector) == [SPINES], "the set")
     assert len(collector.get("/api/v1/events", type="flow_path")["items"]) < 12
+
+
+def test_kafka_has_sets_beside_their_flows_and_dead_links_beside_links(kafka, tmp_path):
+    packets = Fabric(leaves=3, spines=4, flows=12, reports=4000, seconds=8, outages=[(1, 0, 4, 99)]).packets()
+    events, _ = replay(capture(tmp_path / "spray.pcap", stacks(packets)), *kafka.flags)
+    for topic, kind in [("flows", "path_set"), ("links", "dead_link")]:
+        expected = {event["id"]: event for event in events if event["type"] == kind}
+        assert (
+            {event["id"]: event for event in kafka.events(topic) if event["type"] == kind} == expected != {}
+        )
