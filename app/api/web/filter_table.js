@@ -21,7 +21,7 @@ export const FILTERS = {
 };
 
 export const LISTINGS = {
-  flows: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "type", "reason", "since"],
+  flows: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "type", "reason", "since", "at"],
   events: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "egress_port", "queue_id", "type", "reason", "since", "until"],
   why: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "egress_port", "queue_id", "event", "since", "until"],
 };
