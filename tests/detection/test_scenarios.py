@@ -37,7 +37,7 @@ def test_each_staged_cause_is_one_incident(scenario):
 def test_the_score_counts_what_wrong_thresholds_miss_and_invent():
     blind, _, remarks = scores("incast", "--set", "detect.congestion_high=100000")
     assert (blind["staged"], blind["found"]) == (1, 0) and remarks[0].startswith("missed Incast at node")
-    jumpy, _, _ = scores("short-flows", "--healthy", "2s", "--set", "detect.congestion_high=10")
+    jumpy, _, _ = scores("spray", "--healthy", "1s", "--set", "detect.congestion_high=10")
     assert jumpy["unmatched"] > 0
 
 

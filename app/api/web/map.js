@@ -10,6 +10,8 @@ import { depthLevel } from "./widgets.js";
 
 const MAX_NODES = 200;
 const MAX_LINKS = 2000;
+/** With more links between nodes than this, a link that has lost its flows would be hidden among them. */
+const DENSE_LINKS = 80;
 const NODE_HEIGHT = 26;
 const LEAST_COLUMN = 58;
 const STUB = 26;
@@ -78,6 +80,7 @@ function linkTip(link, seconds) {
 
 function drawLinks(links, places, rowGap, seconds) {
   const bundles = Map.groupBy(links, (link) => `${link.node_id} ${link.next_node_id}`);
+  const isDense = links.filter((link) => places.has(link.next_node_id)).length > DENSE_LINKS;
   const draw = (link) => {
     const [from, to] = [places.get(link.node_id), places.get(link.next_node_id)];
     const bundle = bundles.get(`${link.node_id} ${link.next_node_id}`);
@@ -88,7 +91,7 @@ function drawLinks(links, places, rowGap, seconds) {
       : `M${xy({ x: from.x + offset, y: from.y + NODE_HEIGHT / 2 })}v${STUB}`;
     const attributes = {
       key: `${portKey(link)} ${link.next_node_id}`,
-      class: link.level,
+      class: isDense && to ? `${link.level} dense` : link.level,
       href: queueHref({ ...link, queue_id: link.queue?.queue_id }),
       "aria-label": `${placeName(link)}: ${link.level}`,
       // The node's page lists every port, so the keyboard need not stop at the calm ones.
