@@ -45,9 +45,10 @@ def test_its_incident_file_replays_with_the_settings_that_it_carries(roles, data
     # The id's second half numbers the events, of which there may be more in time.
     facts = {f"{event['time']} {event['type']} {event['reason']} {event['id'][:16]}" for event in events}
     (answer,) = run_json("why", "--from", file)
-    check(
-        f"{data}-replay", {*facts, *values("why", answer["culprits"]), f"{ledger['reports_decoded']} reports"}
-    )
+    # Its one congested report names no culprit, but is counted for the flow that the release blamed.
+    evidence = answer["evidence"]
+    counted = [{"flow": it["flow"], "share": it["bytes"] / evidence["bytes"]} for it in evidence["flows"]]
+    check(f"{data}-replay", {*facts, *values("why", counted), f"{ledger['reports_decoded']} reports"})
 
 
 def test_its_bookmark_tells_the_translator_where_to_go_on_and_keeps_out_repeats(roles, data):

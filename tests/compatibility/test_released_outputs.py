@@ -29,7 +29,7 @@ PASSING = re.compile(
 
 
 def test_the_json_lines_of_commands(tmp_path):
-    capture = story.capture(tmp_path / "story.pcap")
+    capture = story.capture(tmp_path / "story.pcap", reports=story.WITH_CULPRIT)
     events, ledger = replay(capture, *story.WATCH)
     facts = {*shape("ledger", ledger)}
     for event in events:
@@ -57,7 +57,7 @@ def site(roles):
 
         def tell():
             # More in every other second, so that there are heavy changes; and a loss, so that there is a gap.
-            send(address, *story.REPORTS * (1 + int(time.time()) % 2), b"no report")
+            send(address, *story.WITH_CULPRIT * (1 + int(time.time()) % 2), b"no report")
             send(
                 address, report(Flow(), [Hop(1), Hop(2), Hop(3)], sequence=next(skipping)), source="127.0.0.9"
             )

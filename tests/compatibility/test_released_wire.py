@@ -16,7 +16,7 @@ from telemetry import hop, report_1_0, udp_frame
 
 KEY_WRITE, APPEND, POSTCARD, AGGREGATION = 0x81, 0x82, 0x85, 0x86
 COLUMN = 3
-QUEUE, HAS_CLOCK = 4, 0x80
+QUEUE, CULPRIT, HAS_CLOCK = 4, 8, 0x80
 COUNTING = settings({"traffic.enabled": "true", "traffic.epoch": "1h"})
 
 
@@ -38,19 +38,21 @@ def released_dta():
 def fact(packet):
     """Without the numbers that depend on what else was sent: the sequence, `after` and the stamp.
 
-    A queue record may add its clock in what was padding, which is left out too.
+    A queue record may add its clock in what was padding, and a culprit record its evidence. Those are left out too.
     """
     packet = bytearray(packet)
     packet[8:12] = bytes(4)
     if packet[0] in (KEY_WRITE, APPEND):
         body = 12 if packet[0] == APPEND else 20
-        stamp = body + {0x04: 16, 0x06: 40, 0x20: 8}[packet[body]] + 8
+        stamp = body + {0x04: 16, 0x06: 40, 0x20: 8}.get(packet[body], 0) + 8
         packet[stamp : stamp + 4] = bytes(4)
         packet[16:body] = bytes(max(0, body - 16))
         if packet[stamp - 8] == QUEUE and packet[stamp - 7] & HAS_CLOCK:
             # After an IPv4 flow.
             packet[stamp + 40 : stamp + 44] = bytes(4)
             packet[stamp - 7] ^= HAS_CLOCK
+        if packet[stamp - 8] == CULPRIT:
+            packet[stamp + 48 : stamp + 68] = bytes(20)
     if packet[0] == AGGREGATION and packet[12] == COLUMN:
         return f"column {int.from_bytes(packet[24:28]):05} {hashlib.sha256(packet).hexdigest()[:16]}"
     return f"{packet.rstrip(bytes(1)).hex()} padded to {len(packet)}"
