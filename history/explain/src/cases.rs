@@ -238,6 +238,10 @@ impl Case {
     /// Returns it as part of this incident.
     fn add_episode(&mut self, episode: Episode) -> Episode {
         let episode = Episode { incident: self.id, ..episode };
+        // An episode's end lists all that its start did, and in their order.
+        if self.run.as_ref().is_some_and(|run| run.count == 0) {
+            self.flows.members.clear();
+        }
         self.add_members(&episode);
         self.extend(episode.start, episode.start + Span(episode.length));
         let run = self.run.get_or_insert_default();

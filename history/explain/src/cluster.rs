@@ -13,6 +13,8 @@ use crate::{Found, History, IncidentKind, Lookup, Order, Record, RecordKind, Req
 const MAX_PARTS: usize = 4096;
 /// A part leads to its neighbours, and those to theirs.
 const ROUNDS: usize = 12;
+/// Well within the size of a request.
+const LOOKUPS_AT_ONCE: usize = 2048;
 
 /// Holds a function that sends a request to every collector, and gives the responses.
 pub struct Collectors<F>(pub F);
@@ -21,7 +23,7 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> Collectors<F> {
     /// For each lookup, what each collector found.
     fn ask(&mut self, lookups: &[Lookup]) -> Result<Vec<Vec<Found<Record>>>, E> {
         let mut found = vec![Vec::new(); lookups.len()];
-        if !lookups.is_empty() {
+        for (lookups, found) in lookups.chunks(LOOKUPS_AT_ONCE).zip(found.chunks_mut(LOOKUPS_AT_ONCE)) {
             for response in self.0(&Request::Records(lookups.to_vec()))? {
                 found.iter_mut().zip(response.records).for_each(|(all, own)| all.push(own));
             }

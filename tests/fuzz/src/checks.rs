@@ -2,7 +2,7 @@
 
 use hopscope_api::Topology;
 use hopscope_collector::{Collector, EpochReader, FlowScan};
-use hopscope_explain::{Memory, Question, incidents, paths_at, why};
+use hopscope_explain::{Builder, Memory, Question, incidents, paths_at, why};
 use hopscope_journal::{RowEncoder, decode_row};
 use hopscope_model::ledger::Ledger;
 use hopscope_model::{Event, FlowFilter, Span, Timestamp};
@@ -50,7 +50,10 @@ pub fn events(events: &[Event]) {
 pub fn explain(events: &[Event]) {
     let Some(last) = events.last() else { return };
     let (all, mut topology) = (FlowFilter::default(), Topology::new(Span::from_secs(10)));
-    let mut history = Memory::of(events);
+    let (mut history, mut builder) = (Memory::of(events), Builder::default());
+    events.iter().for_each(|event| builder.observe(event));
+    let restored = Builder::restore(&builder.save()).unwrap().changes(Timestamp::NEVER);
+    assert!(restored.records.iter().eq(history.records.values()));
     topology.observe(last.time, events);
     to_string(&topology.into_snapshot(last.time)).unwrap();
     to_string(&incidents(&mut history, &all, None, &(), 10).unwrap()).unwrap();
