@@ -9,7 +9,20 @@ from grafana_foundation_sdk.models import table
 from grafana_foundation_sdk.models.dashboard import AnnotationQuery, DashboardLink, VariableModel
 
 from . import alerts
-from .boards import baseline, drops, latency, links, overview, packets, paths, pipeline, queues, roce, traffic
+from .boards import (
+    baseline,
+    drops,
+    latency,
+    links,
+    overview,
+    packets,
+    paths,
+    pipeline,
+    queues,
+    roce,
+    statistics,
+    traffic,
+)
 
 # What the SDK writes unasked. A placement hides its control in a menu, and Grafana's schema refuses the rest.
 UNWANTED: dict[type, tuple[str, ...]] = {
@@ -42,6 +55,7 @@ def main() -> None:
         overview,
         paths,
         latency,
+        statistics,
         queues,
         links,
         drops,

@@ -14,6 +14,7 @@ class Board(StrEnum):
     OVERVIEW = "Overview"
     PATHS = "Flow paths"
     LATENCY = "Latency"
+    STATISTICS = "Percentiles"
     QUEUES = "Queues and congestion"
     LINKS = "Links"
     DROPS = "Drops"

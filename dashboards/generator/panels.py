@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Protocol, Self, TypeVar
 
 from grafana_foundation_sdk.builders import common as options
-from grafana_foundation_sdk.builders import nodegraph, stat, table, timeseries
+from grafana_foundation_sdk.builders import heatmap, nodegraph, stat, table, timeseries
 from grafana_foundation_sdk.builders.dashboard import DashboardLink, FieldColor, ThresholdsConfig
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.cog.variants import Dataquery
@@ -81,6 +81,20 @@ def counts(title: str, description: str, query: Query) -> timeseries.Panel:
         .fill_opacity(80)
         .show_points(common.VisibilityMode.NEVER)
         .stacking(options.StackingConfig().mode(common.StackingMode.NORMAL).group("A"))
+    )
+
+
+def heat_map(title: str, description: str, query: Query, unit: str) -> heatmap.Panel:
+    """For sum() of counts by class. Each column is named for the upper end of its class."""
+    return (
+        _begin(heatmap.Panel(), title, description, query)
+        .height(9)
+        .interval(REFRESH)
+        .max_data_points(150)
+        .calculate(False)
+        .rows_frame(heatmap.RowsHeatmapOptions().layout(common.HeatmapCellLayout.LE))
+        .y_axis(heatmap.YAxisConfig().unit(unit))
+        .filter_values(heatmap.FilterValueRange().le(0))
     )
 
 

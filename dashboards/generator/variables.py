@@ -54,8 +54,8 @@ def port(measurement: str) -> QueryVariable:
     return _any_of("port", "Egress port", query)
 
 
-def queue() -> QueryVariable:
-    query = f"SHOW TAG VALUES FROM queue_occupancy WITH KEY = queue_id WHERE {AT_NODE} AND {AT_PORT}"
+def queue(measurement: str = "queue_occupancy") -> QueryVariable:
+    query = f"SHOW TAG VALUES FROM {measurement} WITH KEY = queue_id WHERE {AT_NODE} AND {AT_PORT}"
     return _any_of("queue", "Queue", query)
 
 

@@ -67,8 +67,8 @@ pub struct InfluxConfig {
     #[schemars(extend("formatMinimum" = "1h"))]
     pub retention: Option<Span>,
     /// The most series that name a node, port or queue. Further points go to overflow series, and count as
-    /// `points_overflowed`.
-    #[default = 200_000]
+    /// `points_overflowed`. Statistics take a third of them at most.
+    #[default = 300_000]
     #[schemars(range(min = 1, max = 10_000_000))]
     pub max_series: usize,
 }

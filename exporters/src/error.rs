@@ -24,6 +24,8 @@ pub enum ExportError {
         "{count} events were retired from the journal, or damaged in it, before {sink} at {address} got them"
     )]
     Missed { sink: &'static str, address: String, count: u64 },
+    #[error("influx at {address} lacks some statistics: {reason}")]
+    Statistics { address: String, reason: String },
     #[error(transparent)]
     Journal(#[from] JournalError),
 }

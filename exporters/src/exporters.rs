@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hopscope_index::stats::StatsStore;
 use hopscope_journal::Journal;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Gap, Ledger, SinkLedger};
@@ -22,6 +23,7 @@ pub struct Exporters {
     pub(crate) influx: Option<(Arc<Sink>, Arc<influx::Series>)>,
     pub(crate) kafka: Option<Arc<Sink>>,
     ledger_sender: Option<influx::LedgerSender>,
+    statistics: Option<(Arc<StatsStore>, Arc<influx::StatisticsExport>)>,
 }
 
 impl Exporters {
@@ -38,7 +40,13 @@ impl Exporters {
             Sink::new(name, address, collector, journal.cursor(name, batching), dead_letters.clone())
         };
         // An early return drops this, and so stops the threads already started.
-        let mut exporters = Self { journal: journal.clone(), influx: None, kafka: None, ledger_sender: None };
+        let mut exporters = Self {
+            journal: journal.clone(),
+            influx: None,
+            kafka: None,
+            ledger_sender: None,
+            statistics: None,
+        };
         if let Some(url) = &influx.url {
             let series = Arc::new(influx::Series::open(data_dir, influx)?);
             let (sink, series) =
@@ -51,6 +59,20 @@ impl Exporters {
         Ok(exporters)
     }
 
+    /// Has InfluxDB, if there is one, follow the stored statistics.
+    pub fn follow(
+        &mut self,
+        store: &Arc<StatsStore>,
+        data_dir: &Path,
+        config: &InfluxConfig,
+    ) -> Result<(), ExportError> {
+        if let Some(sink) = &self.influx {
+            let export = influx::StatisticsExport::start(sink, config, store.reader(), data_dir)?;
+            self.statistics = Some((store.clone(), export));
+        }
+        Ok(())
+    }
+
     fn sinks(&self) -> impl Iterator<Item = &Arc<Sink>> {
         self.influx.iter().map(|(sink, _)| sink).chain(&self.kafka)
     }
@@ -60,6 +82,7 @@ impl Exporters {
         let mut sinks = BTreeMap::from_iter(self.sinks().map(|sink| (sink.name.to_owned(), sink.ledger())));
         if let Some((sink, (_, series))) = sinks.get_mut("influx").zip(self.influx.as_ref()) {
             (sink.counts.series, sink.counts.points_overflowed) = series.counts();
+            self.statistics.iter().for_each(|(_, export)| export.add_to(sink));
         }
         sinks
     }
@@ -80,7 +103,15 @@ impl Exporters {
     /// Also fails if any event since the start was unwritten, refused or missed.
     pub fn flush(&self, timeout: Duration) -> Result<(), ExportError> {
         let end = self.journal.flush_cursors(timeout)?;
-        self.sinks().try_for_each(|sink| sink.check_delivered(end, timeout))
+        let delivered = self.sinks().try_for_each(|sink| sink.check_delivered(end, timeout));
+        let is_stalled = matches!(delivered, Err(ExportError::Stalled { sink: "influx", .. }));
+        let statistics =
+            self.statistics.as_ref().filter(|_| !is_stalled).map_or(Ok(()), |(store, export)| {
+                // The store's owner reports what it could not write.
+                let _ = store.flush();
+                export.flush(timeout)
+            });
+        delivered.and(statistics)
     }
 }
 

@@ -189,10 +189,7 @@ impl Flows {
         // Once the longer path has missed a whole refresh, the shorter one is all that there is.
         let is_current = time.since(tracked.refreshed) < rules.refresh.times(2);
         let is_in_set = tracked.sent.slot().is_some();
-        let is_shorter = || {
-            is_in_set && sample.hops.len() < tracked.sent.path().len() || tracked.sent.is_longer_than(sample)
-        };
-        if seen.may_lack_hops && is_current && is_shorter() {
+        if seen.may_lack_hops && is_current && is_longer(&tracked.sent, sample) {
             return false;
         }
 
@@ -239,7 +236,7 @@ impl Flows {
     }
 
     pub fn has_longer_path(&self, flow: &FlowKey, sample: FlowSample<'_>) -> bool {
-        self.sent_of(flow).is_some_and(|sent| sent.is_longer_than(sample))
+        self.sent_of(flow).is_some_and(|sent| is_longer(sent, sample))
     }
 
     /// Whether the flow's stacks tell of the node.
@@ -304,6 +301,11 @@ impl Flows {
             resync.remaining > 0
         });
     }
+}
+
+/// Whether a report shows only part of a flow's path. In a set, it may be part of any member.
+fn is_longer(sent: &FlowState, sample: FlowSample<'_>) -> bool {
+    sent.slot().is_some() && sample.hops.len() < sent.path().len() || sent.is_longer_than(sample)
 }
 
 #[inline(always)]

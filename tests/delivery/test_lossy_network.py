@@ -113,10 +113,13 @@ def test_every_event_arrives_once_and_the_ledger_counts_what_nftables_dropped(st
         assert dropped <= sent["dta_lost"] <= dropped + overflowed(second)
         assert ledger["balanced"] and sent["appends_written"] == ledger["reporter"]["appends"]
         assert (sent["essential_abandoned"], sent["rdma_lost"], sent["rejected"]) == (0, 0, {})
-        eventually(
-            lambda: collector.get("/api/v1/ledger")["responder"]["writes"] == sent["rdma_sent"],
-            "the last write",
-        )
+
+        def has_every_write():
+            """By one ledger, since statistics still follow."""
+            latest = collector.get("/api/v1/ledger")
+            return latest["responder"]["writes"] == latest["translator"]["rdma_sent"] >= sent["rdma_sent"]
+
+        eventually(has_every_write, "the last write")
 
         def responder_counts_what_reached_it():
             reached = (

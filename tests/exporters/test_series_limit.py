@@ -1,7 +1,7 @@
 """Reports with ever new node, port and queue numbers, against the real InfluxDB."""
 
 from harness import LOCAL, eventually, replay, settings
-from packets import START, Flow, Hop, frame, pcap, report
+from packets import START, Flow, Hop, capture_of, frame, pcap, report
 from traffic import feed
 
 LIMIT = 50
@@ -34,6 +34,15 @@ def test_series_stay_bounded_across_restarts_and_every_event_is_kept(tmp_path, i
     assert len(influx.rows("SHOW SERIES")) < LIMIT + 20
     assert [row["sum"] for row in influx.rows("SELECT sum(paths) FROM path_edge, path_node")] == [600, 1200]
     assert overflowed == len(influx.rows("SELECT * FROM /./ WHERE overflow != ''"))
+
+
+def test_statistics_leave_most_series_to_events_and_count_what_they_omit(tmp_path, influx):
+    # Without depths or utilisations, each of the 60 ports makes no series of events.
+    reports = [report(Flow(), [Hop(1, port, occupancy=None, utilization=None)]) for port in range(60)]
+    _, ledger = replay(capture_of(tmp_path / "a.pcap", reports), *influx.flags, *LIMITED)
+    written = [key for key in network_series(influx) if "_statistics," in key]
+    assert len(written) == 15 and ledger["sinks"]["influx"]["statistics_omitted"] == 2 + 60 + 60 + 1 - 15
+    assert [row["packets"] for row in influx.rows("SELECT packets FROM node_statistics")] == [60]
 
 
 def test_the_rates_of_ports_share_the_limit(start, influx):

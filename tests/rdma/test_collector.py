@@ -74,6 +74,11 @@ def test_essential_reports_arrive_once_through_loss_and_a_killed_collector(site)
         collector = site.collector(*TIMELESS)
         wait_until_settled(reporter, collector)
     assert drops(collector) == list(range(300))
+
+    def packets_by_pair():
+        return sum(row["packets"] for row in collector.get("/api/v1/stats", by="pair")["items"])
+
+    eventually(lambda: packets_by_pair() == 1200, "the statistics of every report, once")
     assert translator.stop()["translator"]["resynchronisations"] > 0
 
 

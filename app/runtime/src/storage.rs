@@ -73,8 +73,9 @@ impl Storage {
             .transpose()
             .map_err(invalid_input)?;
         let Config { collector, watch, recorder, influx, kafka, .. } = config;
-        let exporters =
+        let mut exporters =
             Exporters::start(&journal, folder, &collector.name, influx, kafka).map_err(invalid_input)?;
+        exporters.follow(&statistics, folder, influx).map_err(invalid_input)?;
         let packet_export = PacketExport::start(
             &collector.name,
             watch.influx.then_some(influx),

@@ -49,6 +49,11 @@ impl Lines {
         &self.text
     }
 
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn clear(&mut self) {
         self.text.clear();
     }
@@ -153,6 +158,16 @@ impl Lines {
             self.string(&format!("tag_{key}"), value.replace('\0', ","));
         }
         self.end(spread(time, number));
+    }
+
+    /// For a point of statistics that has its tags. If there is no series for it, it is taken back.
+    pub fn admit_statistics(&mut self) -> bool {
+        let has_room =
+            self.series.as_ref().is_none_or(|series| series.admit_statistics(&self.text[self.start..]));
+        if !has_room {
+            self.text.truncate(self.start);
+        }
+        has_room
     }
 
     fn field(&mut self, key: &str) -> &mut String {

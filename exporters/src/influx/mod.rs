@@ -11,6 +11,8 @@ mod points;
 pub mod reply;
 pub mod resend;
 mod series;
+mod statistics;
+mod statistics_points;
 mod traffic_points;
 
 use std::collections::HashSet;
@@ -26,6 +28,7 @@ pub use self::client::Client;
 use self::database::Version;
 use self::line::Lines;
 pub use self::series::Series;
+pub use self::statistics::StatisticsExport;
 pub use self::traffic_points::traffic_points;
 use crate::InfluxConfig;
 use crate::error::ExportError;

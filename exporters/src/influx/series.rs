@@ -24,6 +24,8 @@ pub struct Series {
 struct Known {
     of_network: HashSet<Box<str>>,
     of_ledger: HashSet<Box<str>>,
+    /// How many of the network's are of statistics.
+    of_statistics: usize,
     /// The lines that have yet to go to the file.
     added: String,
     points_overflowed: u64,
@@ -68,6 +70,8 @@ impl Series {
         let mut known = Known::default();
         for key in keys.lines() {
             known.pool(key, 0).0.insert(key.into());
+            known.of_statistics +=
+                usize::from(key.split(',').next().is_some_and(|it| it.ends_with("_statistics")));
         }
         let file = ListFile { path, length, unwritten, is_failing: false };
         Ok(Self { limit: config.max_series, known: Mutex::new(known), file: Mutex::new(file) })
@@ -93,6 +97,22 @@ impl Series {
             );
         }
         false
+    }
+
+    /// Statistics leave most of the series to events, and the last of their own share to nodes.
+    pub fn admit_statistics(&self, key: &str) -> bool {
+        let mut known = self.known.lock();
+        if known.of_network.contains(key) {
+            return true;
+        }
+        let share = if key.starts_with("node_") { self.limit / 3 } else { self.limit * 3 / 10 };
+        let has_room = known.of_statistics < share && known.of_network.len() < self.limit;
+        if has_room {
+            known.of_network.insert(key.into());
+            known.of_statistics += 1;
+            known.added.extend([key, "\n"]);
+        }
+        has_room
     }
 
     /// Comes before the points are sent, so that a repeat after a crash puts each in the same series.

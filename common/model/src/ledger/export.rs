@@ -45,6 +45,11 @@ stage!(SinkCounts {
         batches_set_aside: "Batches of refused events, or of traffic, that were kept in the folder `refused`",
         batches_discarded: "Files that were removed from the folder `refused` to make room, and so never sent again",
         points_overflowed: "Points that went to an overflow series, because InfluxDB had its limit of series",
+        #[loss("statistics refused")]
+        statistics_refused: "Points of statistics that InfluxDB refused",
+        #[loss("statistics missed")]
+        statistics_missed: "Times that intervals of statistics were retired before they reached InfluxDB",
+        statistics_omitted: "Points of statistics that were not written, because they had used their share of influx.max_series",
         retries: "Deliveries that failed and were tried again",
     }
     gauges {
