@@ -106,6 +106,8 @@ impl Reporter {
 
     /// Sends all the statistics that it has.
     pub fn flush_statistics(&mut self) {
+        // The lists are merged by time, so older records of flows must not end up behind these.
+        self.look_up_pending();
         if let Some(statistics) = &mut self.statistics {
             statistics.schedule.flush(&mut self.outbox);
         }

@@ -205,12 +205,13 @@ impl Pipeline {
 
     /// Brings out every event that is due by the time of the last report, and all statistics.
     pub fn finish(&mut self) {
-        self.reporter.flush_statistics();
         self.settle();
         self.reporter.catch_up();
         self.reporter.end_periods();
         self.tick_reporter();
         self.translator.write_paths(self.now, Timestamp::NEVER);
+        // After the last joined paths, which tell the collector where the ports of postcards lead.
+        self.reporter.flush_statistics();
         self.settle();
         self.collector.flush_sets(self.now);
         self.follow_orders(Timestamp::NEVER);
