@@ -59,10 +59,10 @@ class Client:
         return self._list("events", limit, **filters)
 
     def flows(
-        self, limit: int | None = None, **filters: Unpack[types.FlowFilters]
+        self, limit: int | None = None, at: types.When | None = None, **filters: Unpack[types.FlowFilters]
     ) -> Iterator[types.LiveFlow]:
-        """The live ones, newest first."""
-        return self._list("flows", limit, **filters)
+        """Those that are live, or were at a time, newest first."""
+        return self._list("flows", limit, at=at, **filters)
 
     def subscribe(
         self, seconds: float | None = None, **filters: Unpack[types.EventFilters]

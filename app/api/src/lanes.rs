@@ -10,8 +10,8 @@ use crate::ApiError;
 
 /// Requests for what is in memory that are worked on at once, and as many queries of the disk.
 pub const WORKERS: usize = 4;
-/// Against a busy intake thread, this leaves a query about a thirtieth of the core.
-const QUERY_NICENESS: i32 = 15;
+/// Against a busy intake thread, this leaves a query about a tenth of the core.
+const QUERY_NICENESS: i32 = 10;
 
 pub struct Lanes {
     brief: Arc<Semaphore>,

@@ -133,9 +133,10 @@ impl Builder {
         storage: Option<&Storage>,
         topology: Option<Arc<Mutex<Topology>>>,
     ) -> Result<E> {
-        let router = storage.map(|Storage { journal, archive, statistics, .. }| EventRouter {
+        let router = storage.map(|Storage { journal, archive, index, statistics, .. }| EventRouter {
             journal: journal.clone(),
             archive: archive.clone(),
+            index: index.clone(),
             statistics: statistics.clone(),
             topology,
         });

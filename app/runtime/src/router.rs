@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hopscope_api::Topology;
 use hopscope_archive::Archive;
 use hopscope_collector::StatisticsSink;
+use hopscope_index::Index;
 use hopscope_index::stats::StatsStore;
 use hopscope_journal::Journal;
 use hopscope_model::Event;
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 pub struct EventRouter {
     pub journal: Arc<Journal>,
     pub archive: Arc<Archive>,
+    pub index: Option<Arc<Index>>,
     pub statistics: Arc<StatsStore>,
     /// Only a process that serves the console keeps one.
     pub topology: Option<Arc<Mutex<Topology>>>,
@@ -33,6 +35,10 @@ impl EventRouter {
     pub fn submit_statistics(&self, batches: Vec<Batch>, bookmark: Option<String>) {
         if let Some(topology) = &self.topology {
             batches.iter().for_each(|batch| topology.lock().observe_statistics(batch));
+        }
+        if let Some(index) = self.index.as_ref().filter(|_| !batches.is_empty()) {
+            let batches = batches.clone();
+            index.amend(move |builder| batches.iter().for_each(|batch| builder.observe_statistics(batch)));
         }
         self.statistics.submit(batches, bookmark);
     }

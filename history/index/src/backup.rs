@@ -4,9 +4,10 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use hopscope_journal::JournalReader;
 use hopscope_journal::readers::open_untouched;
+use hopscope_journal::{JournalReader, with_suffix};
 use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 
@@ -21,23 +22,38 @@ const FOLDERS: [&str; 4] = ["spool", "packets", "incidents", "refused"];
 pub const UNFINISHED_BACKUP: &str = "backup.unfinished";
 
 /// A SQLite file as it was at one moment.
-pub struct Snapshot(Connection, PathBuf);
+pub struct Snapshot {
+    db: Connection,
+    path: PathBuf,
+    /// When a file that has no writer was last written. No lock keeps one from starting.
+    at_rest_since: Option<SystemTime>,
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
+}
 
 impl Snapshot {
     pub fn of(path: &Path) -> Result<Self, IndexError> {
+        let at_rest_since = modified(path).filter(|_| !with_suffix(path, "-wal").exists());
         let begin = |db: Connection| db.execute_batch("BEGIN; PRAGMA schema_version").map(|()| db);
         let db = open_untouched(path).and_then(begin).map_err(|error| IndexError::unusable(path, error))?;
-        Ok(Self(db, path.into()))
+        Ok(Self { db, path: path.into(), at_rest_since })
     }
 
     /// Page by page, so that a damaged part is copied as it is.
     pub fn copy_to(self, path: &Path) -> Result<(), IndexError> {
         create(path).map_err(|error| IndexError::unusable(path, error))?;
-        let copied = Connection::open(path).and_then(|mut copy| Backup::new(&self.0, &mut copy)?.step(-1));
+        let copied = Connection::open(path).and_then(|mut copy| Backup::new(&self.db, &mut copy)?.step(-1));
         match copied {
+            Ok(_) if self.at_rest_since.is_some_and(|time| Some(time) != modified(&self.path)) => {
+                Err(IndexError::unusable(self.path, "hopscope was started while it was copied; try again"))
+            }
             Ok(StepResult::Done) => Ok(()),
-            Ok(_) => Err(IndexError::unusable(self.1, "it is locked")),
-            Err(error) => Err(IndexError::unusable(path, format!("copying {}: {error}", self.1.display()))),
+            Ok(_) => Err(IndexError::unusable(self.path, "it is locked")),
+            Err(error) => {
+                Err(IndexError::unusable(path, format!("copying {}: {error}", self.path.display())))
+            }
         }
     }
 }

@@ -28,7 +28,8 @@ const WAIT_FOR_JOURNAL: Duration = Duration::from_secs(2);
 const WAIT_FOR_READERS: Duration = Duration::from_secs(1);
 /// What a stop cannot index in this time waits for the next start.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_AMENDMENTS: usize = 1024;
+/// Each may hold a batch of statistics.
+const MAX_AMENDMENTS: usize = 256;
 
 pub struct IndexSettings<'a> {
     pub config: &'a HistoryConfig,
@@ -93,6 +94,10 @@ impl Index {
     /// For incidents that the journal's events do not show. It waits while too many others have yet to be applied.
     pub fn amend(&self, amendment: impl FnOnce(&mut Builder) + Send + 'static) {
         let mut state = self.shared.lock();
+        if state.amendments.len() >= MAX_AMENDMENTS / 2 {
+            state.tickets += 1;
+            self.shared.asked.notify_one();
+        }
         self.shared
             .answered
             .wait_while(&mut state, |it| it.amendments.len() >= MAX_AMENDMENTS && !it.is_failing);
@@ -213,7 +218,7 @@ impl Worker {
             self.next_rebuild = Instant::now() + REBUILD_INTERVAL;
         }
 
-        let mut state = self.shared.lock();
+        let state = self.shared.lock();
         let (ticket, periods, gaps) = (state.tickets, state.periods, state.gaps.clone());
         let (is_awaited, has_input_ended) =
             (ticket > state.served || state.stop_by.is_some(), state.has_input_ended);

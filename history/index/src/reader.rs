@@ -104,15 +104,20 @@ impl IndexReader {
     /// Those that overlap the period, the latest to end last.
     pub fn gaps(&self, since: Option<Timestamp>, until: Option<Timestamp>) -> Result<Vec<Gap>, IndexError> {
         let mut gaps = self.checked(records::gaps(&self.shared.readers, since, until, MAX_GAPS))?;
-        let recent = self.shared.lock().gaps.clone();
+        let recent = self.recent_gaps(since, until);
         let names: hashbrown::HashSet<_> =
             recent.iter().map(|gap| (gap.start, &gap.stage, &gap.cause)).collect();
         gaps.retain(|gap| !names.contains(&(gap.start, &gap.stage, &gap.cause)));
-        let overlaps =
-            |gap: &&Gap| since.is_none_or(|it| gap.end >= it) && until.is_none_or(|it| gap.start <= it);
-        gaps.extend(recent.iter().filter(overlaps).cloned());
+        gaps.extend(recent.iter().cloned());
         gaps.sort_by_key(|gap| gap.end);
         Ok(gaps)
+    }
+
+    /// Only those that the process has on record, which takes no reading.
+    pub fn recent_gaps(&self, since: Option<Timestamp>, until: Option<Timestamp>) -> Vec<Gap> {
+        let overlaps =
+            |gap: &&Gap| since.is_none_or(|it| gap.end >= it) && until.is_none_or(|it| gap.start <= it);
+        self.shared.lock().gaps.iter().filter(overlaps).cloned().collect()
     }
 
     /// The last stop of the collector, if its flows still count as live at `now`, though the collector has forgotten them.

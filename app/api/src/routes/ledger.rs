@@ -38,9 +38,11 @@ async fn ledger(context: Context) -> ApiResult<Statement> {
 async fn gaps(context: Context, mut parameters: Parameters) -> ApiResult<Page<Gap>> {
     let (period, limit) = (parameters.filters(Listing::Gaps)?.event_query(now()), parameters.limit()?);
     parameters.finish()?;
+    // The console cannot do without it, so it waits for no query and does not fail with the index.
     context
-        .query(move |appliance| {
-            let gaps = appliance.index()?.gaps(period.filter.since, period.until)?;
+        .blocking(move |appliance| {
+            let (index, since, until) = (appliance.index()?, period.filter.since, period.until);
+            let gaps = index.gaps(since, until).unwrap_or_else(|_| index.recent_gaps(since, until));
             single_page(gaps.into_iter().rev().take(limit.unwrap_or(usize::MAX)).collect())
         })
         .await

@@ -36,6 +36,8 @@ impl Days {
     pub fn begin(folder: &Path, size: Size, config: &Config) -> Result<Self> {
         let mut config = config.clone().in_nanoseconds();
         (config.detect.refresh, config.detect.expiry) = (Span(ROUND.0 / 30 * 29), Some(ROUND.times(2)));
+        // A report in half an hour is no sample of a flow's packets.
+        config.statistics.enabled = false;
         let runtime =
             Builder::offline(&config).without_recorder().history(History::Folder(folder.into())).build()?;
         Ok(Self {

@@ -36,6 +36,7 @@ fn heavy_questions() -> Vec<(&'static str, Vec<(&'static str, String)>)> {
 pub fn readers(size: Size, config: &Config) -> Result<Finding> {
     let folder = tempfile::tempdir()?;
     Days::begin(folder.path(), size, config)?.run_until(1)?;
+    hopscope_index::stats::simulated::fill(folder.path(), &config.history, START, DAY)?;
     let appliance = Appliance::start_on(folder, LOOPBACK, &[])?;
     let (mut sender, is_over) = (Sender::new(LOOPBACK.parse()?, config.fabric.seed)?, AtomicBool::new(false));
     let (connect, questions) =
