@@ -71,7 +71,9 @@ def test_openapi_describes_the_parameters_and_the_answers(demo):
     eventually(lambda: client.incident_files() and list(client.packets(limit=1)), "a file and a packet")
     assert client.packets_arrow(until="1s").num_rows <= len(client.packets_frame())
     shared = description["components"]["parameters"]
-    gets = {route: operations["get"] for route, operations in description["paths"].items()}
+    gets = {
+        route: operations["get"] for route, operations in description["paths"].items() if "get" in operations
+    }
     takes = {
         route: {it.get("name") or shared[it["$ref"].rpartition("/")[2]]["name"] for it in get["parameters"]}
         for route, get in gets.items()
