@@ -245,9 +245,9 @@ def test_why_tells_who_marked_a_pair_and_what_followed(tmp_path, depth, cause):
     text = run("why", "--from", capture, "--qp", 45).stdout
     for words in [
         "queue 3 marked 12% of this pair's packets, and its sender was slowed by 40 congestion notifications",
-        "1 NAK, 1 of them for a missing packet",
+        "1 NAK for packets that were lost or late",
         "at least 10 packets again",
-        "stopped that port with 1 PFC pause frame",
+        "node 2 port 32 stopped it with 1 PFC pause frame",
         MAC,
     ]:
         assert words in " ".join(text.split())

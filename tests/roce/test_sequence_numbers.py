@@ -76,6 +76,12 @@ def test_going_back_is_retransmission_and_only_what_never_came_is_lost(tmp_path,
     assert totals(stored(tmp_path, writes(numbers), step=step)) == (len(dropped), 0, 30)
 
 
+def test_a_packet_that_was_sent_again_only_for_being_slow_is_not_lost(tmp_path):
+    numbers = [*range(90), *range(91, 120), *range(90, 120)]
+    assert totals(stored(tmp_path, writes([*numbers, 120, 90, *range(121, 200)]))) == (0, 1, 30)
+    assert totals(stored(tmp_path, writes([*numbers, *range(90, 200)]))) == (1, 0, 60)
+
+
 def sampled(kind):
     chance = random.Random(1)
     return {

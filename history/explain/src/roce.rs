@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::search::Search;
 use crate::sentences::{place, plural};
-use crate::{Cause, Explanation, History, Names, Order, Place, Question};
+use crate::{Cause, Explanation, History, Names, Order, Place, Question, blame};
 
 const MAX_EVENTS: usize = 5000;
 /// An event comes at the end of its period, which is at most this long with any usual `detect.refresh`.
@@ -128,9 +128,10 @@ pub fn add_to<H: History>(
         let flow = troubled.or(answer.flow).filter(FlowKey::is_roce);
         let (evidence, unplaced) = gather(search, flow, answer.place, period)?;
         let lines = sentences(&evidence, &unplaced, answer, names);
-        // Before the lists of culprits and victims, each of which has a sentence that ends in a colon.
-        let at =
-            answer.sentences.iter().position(|line| line.ends_with(':')).unwrap_or(answer.sentences.len());
+        // Before the blame, and before the sentence that leads the list of victims.
+        let blame = blame::lines(&answer.blame, answer.duration.is_some());
+        let is_behind = |line: &String| blame.first() == Some(line) || line.ends_with(':');
+        let at = answer.sentences.iter().position(is_behind).unwrap_or(answer.sentences.len());
         answer.sentences.splice(at..at, lines);
         answer.roce = Some(evidence).filter(|evidence| *evidence != RoceEvidence::default());
     }
@@ -273,8 +274,11 @@ fn of_pair(pair: &PairEvidence, subject: Option<FlowKey>, names: &impl Names) ->
     if counts.naks > 0 {
         let naks = plural(counts.naks, "NAK");
         lines.push(match counts.sequence_naks {
-            0 => format!("Its receiver sent {naks} because it was not ready or refused a request, and none for a missing packet."),
-            missing => format!("Its receiver sent {naks}, {missing} of them for a missing packet."),
+            0 => format!("Its receiver sent {naks} because it was not ready or refused a request."),
+            all if all == counts.naks => {
+                format!("Its receiver sent {naks} for packets that were lost or late.")
+            }
+            some => format!("Its receiver sent {naks}, {some} of them for packets that were lost or late."),
         });
     }
     if counts.retransmissions > 0 {
@@ -324,12 +328,16 @@ fn sentences(
     let frames = |count| plural(count, "PFC pause frame");
     if evidence.pauses_received > 0 {
         lines.push(format!(
-            "Its neighbour stopped that port with {}, so look for the cause beyond it.",
+            "The far end of {} stopped it with {}, so look for the cause beyond that port.",
+            place(answer.place.link().into(), names),
             frames(evidence.pauses_received)
         ));
     }
     if evidence.pauses_sent > 0 {
-        lines.push(format!("That switch stopped its neighbours with {}.", frames(evidence.pauses_sent)));
+        lines.push(format!(
+            "The switch at {at} stopped its neighbours with {}.",
+            frames(evidence.pauses_sent)
+        ));
     }
     if let Some((mac, most)) =
         unplaced.iter().max_by_key(|(_, pauses)| **pauses).filter(|_| answer.cause != Cause::Steady)

@@ -39,16 +39,25 @@ impl Retransmissions {
         let (last, last_time) = std::mem::replace(&mut self.last, (psn, time));
         let ahead =
             self.highest.map(|highest| psn.distance_from(highest)).filter(|ahead| *ahead >= -MAX_STEP_BACK);
-        if let Some(..=0) = ahead {
+        if let Some(behind @ ..=0) = ahead {
             if psn == last && (!self.has_advanced || time.distance_to(last_time) < SAME_PACKET_WITHIN) {
                 return 0;
             }
             if psn.distance_from(last) <= 0 {
                 (self.late_run, self.is_resending) = (0, false);
             }
-            self.is_resending |= ahead > Some(-(WINDOW as i32)) && self.set(psn, true);
-            self.late_run = self.late_run.saturating_add(1);
-            return if self.is_resending { std::mem::take(&mut self.late_run) } else { 0 };
+            let room = WINDOW.saturating_sub(behind.unsigned_abs() as usize);
+            let is_repeat = room > 0 && self.set(psn, true);
+            (self.is_resending, self.late_run) =
+                (self.is_resending || is_repeat, self.late_run.saturating_add(1));
+            if !self.is_resending {
+                return 0;
+            }
+            // The packets first sent with the late numbers may still come, and are then no repeats.
+            for back in usize::from(is_repeat)..room.min(self.late_run as usize) {
+                self.set(psn.plus(back.wrapping_neg()), false);
+            }
+            return std::mem::take(&mut self.late_run);
         }
         match self.highest.zip(ahead).filter(|(_, ahead)| *ahead < WINDOW as i32) {
             Some((highest, ahead)) => {
@@ -78,6 +87,8 @@ mod tests {
     fn going_back_counts_what_is_sent_again_whether_or_not_it_had_arrived() {
         assert_eq!(count((0..40).chain(10..60)), 30);
         assert_eq!(count((0..10).chain(13..40).chain(10..60)), 30);
+        assert_eq!(count((0..10).chain(11..40).chain(10..60).chain([10])), 30);
+        assert_eq!(count((0..10).chain(11..40).chain(10..40).chain(10..60)), 60);
         assert_eq!(count((0..5000).chain(1000..6000)), 4000);
     }
 

@@ -110,6 +110,14 @@ impl QueuePair {
         let is_taken = |(at, it): (i64, Request)| {
             place == at || place < highest && it.numbers(MTUS[4]) > Some(place - at)
         };
+        // Unless the sender is going back once more, the packet that was taken for lost was only slow.
+        if let Some(resent) =
+            self.requests.get_mut(&place).filter(|it| it.was_resent && !it.is_judged && !self.is_resending)
+        {
+            resent.was_resent = false;
+            self.late_run.push(place);
+            return Arrival::Again;
+        }
         if before.is_some_and(is_taken) || after.is_some_and(|(_, it)| it.is_judged) {
             self.is_resending = true;
             for place in self.late_run.drain(..) {
