@@ -80,6 +80,7 @@ def test_a_packet_that_was_sent_again_only_for_being_slow_is_not_lost(tmp_path):
     numbers = [*range(90), *range(91, 120), *range(90, 120)]
     assert totals(stored(tmp_path, writes([*numbers, 120, 90, *range(121, 200)]))) == (0, 1, 30)
     assert totals(stored(tmp_path, writes([*numbers, *range(90, 200)]))) == (1, 0, 60)
+    assert totals(stored(tmp_path, writes([*numbers[:119], 70, 90, *range(71, 80)]))) == (0, 1, 10)
 
 
 def sampled(kind):

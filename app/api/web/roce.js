@@ -1,7 +1,7 @@
 // RoCEv2's counts: ECN marks, retransmissions, NAKs, congestion notifications and PFC pauses.
 
 import { h } from "./dom.js";
-import { count, duration, plural } from "./format.js";
+import { count, duration, plural, sentence } from "./format.js";
 import { queueLink } from "./links.js";
 import { card, number, quiet, table, time } from "./widgets.js";
 
@@ -19,7 +19,8 @@ export function countsDetail(event) {
   const parts = Object.entries(NOUNS).map(([field, noun]) => event[field] && plural(event[field], noun));
   if (event.ecn_marked) parts.unshift(`${event.flow ? share(event.ecn_marked, event.packets) : count(event.ecn_marked)} marked`);
   if (event.pauses) parts.push(`${plural(event.pauses, "pause")} ${event.direction} for priority ${event.priority}`);
-  return [parts.filter(Boolean).join(", "), h("span.faint", ` in ${duration(event.duration)}`)];
+  const [text, period] = [parts.filter(Boolean).join(", "), ` in ${duration(event.duration)}`];
+  return h("span", { title: text + period }, text, h("span.faint", period));
 }
 
 /** Of one flow's `roce` events. */
@@ -35,6 +36,6 @@ export function roceCard(events) {
       h("td.number", event.ecn_marked ? share(event.ecn_marked, event.packets) : count()),
       h("td.grow", event.marks ? markingQueues(event) : event.ecn_marked && h("span.faint", "not known")),
       fields.map((field) => h("td.number", count(event[field]))));
-  const columns = ["Until", ...["Period", "Packets", "Marked"].map(number), "Marked by", ...fields.map((field) => number(`${NOUNS[field]}s`))];
+  const columns = ["Until", ...["Period", "Packets", "Marked"].map(number), "Marked by", ...fields.map((field) => number(sentence(`${NOUNS[field]}s`)))];
   return card(title, "of reported packets", table(columns, events.map(row)));
 }

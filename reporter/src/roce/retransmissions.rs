@@ -16,7 +16,7 @@ pub struct Retransmissions {
     last: (Psn, Timestamp),
     /// Some generators never count.
     has_advanced: bool,
-    /// Late numbers that have come in a rising row.
+    /// Late numbers that have come one after the other.
     late_run: u32,
     is_resending: bool,
 }
@@ -43,7 +43,7 @@ impl Retransmissions {
             if psn == last && (!self.has_advanced || time.distance_to(last_time) < SAME_PACKET_WITHIN) {
                 return 0;
             }
-            if psn.distance_from(last) <= 0 {
+            if psn != last.next() {
                 (self.late_run, self.is_resending) = (0, false);
             }
             let room = WINDOW.saturating_sub(behind.unsigned_abs() as usize);
@@ -89,6 +89,7 @@ mod tests {
         assert_eq!(count((0..10).chain(13..40).chain(10..60)), 30);
         assert_eq!(count((0..10).chain(11..40).chain(10..60).chain([10])), 30);
         assert_eq!(count((0..10).chain(11..40).chain(10..40).chain(10..60)), 60);
+        assert_eq!(count((0..30).chain(31..40).chain([10, 30]).chain(11..20)), 10);
         assert_eq!(count((0..5000).chain(1000..6000)), 4000);
     }
 

@@ -189,13 +189,13 @@ fn counts(event: &Value) -> String {
         ("unmatched_cnps", "CNPs for the other direction"),
     ];
     let known = words.into_iter().filter(|(key, _)| !event[key].is_null());
-    let mut parts = Vec::from_iter(known.map(|(key, word)| format!("{} {word}", text(&event[key]))));
+    let mut parts = Vec::from_iter(known.map(|(key, word)| format!("{word} {}", text(&event[key]))));
     parts.extend(
-        list(&event["marks"]).iter().map(|it| format!("{} by {}", text(&it["ecn_marked"]), place(it))),
+        list(&event["marks"]).iter().map(|it| format!("{} marked by {}", text(&it["ecn_marked"]), place(it))),
     );
     let [pauses, direction, priority] = ["pauses", "direction", "priority"].map(|key| text(&event[key]));
     parts.extend(
-        event["pauses"].is_number().then(|| format!("{pauses} pauses {direction} for priority {priority}")),
+        event["pauses"].is_number().then(|| format!("pauses {direction} {pauses}, for priority {priority}")),
     );
     format!("in {}: {}", latency(&event["duration"]), parts.join(", "))
 }

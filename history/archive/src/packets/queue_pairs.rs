@@ -51,7 +51,7 @@ struct QueuePair {
     highest: (i64, Psn),
     lowest: i64,
     last: (i64, Timestamp),
-    /// Late places that have come in a rising row. If one that came before follows, the sender has gone back.
+    /// Late places that have come one after the other. If one that came before follows, the sender has gone back.
     late_run: Vec<i64>,
     is_resending: bool,
     /// The most numbers by which a packet has been overtaken.
@@ -98,7 +98,10 @@ impl QueuePair {
         if place == last && time.distance_to(last_time) < SAME_PACKET_WITHIN {
             return Arrival::Copy;
         }
-        if place > highest || place <= last {
+        // A slow packet may land among those that are sent again, so only the very next number goes on with a run.
+        let is_next = place > last
+            && self.requests.get(&last).map_or(place == last + 1, |it| it.missing_before(place - last) == 0);
+        if place > highest || !is_next {
             self.overtaken_by =
                 self.overtaken_by.max(self.late_run.first().map_or(0, |first| highest - first));
             self.late_run.clear();
