@@ -91,6 +91,7 @@ pub fn open(
         time
     };
     playback.feed(&mut service.engine.lock(), follow_clock, |_| stop.check())?;
+    service.storage().into_iter().for_each(|storage| storage.archive.flush());
     service.storage().map(|storage| storage.exporters.flush(IDLE_WAIT)).transpose()?;
     service.storage().map(Storage::finish_index).transpose()?;
     on_ready(&service.serve(None)?.unwrap_or_default())?;

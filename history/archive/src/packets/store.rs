@@ -48,8 +48,8 @@ pub struct FlowState {
 pub struct State {
     pub flows: HashMap<FlowKey, FlowState>,
     queue_pairs: QueuePairs,
-    /// When the last packets came.
-    added: Option<Instant>,
+    /// When to stop waiting for more packets, and judge those that are held.
+    idle_at: Option<Instant>,
     /// The first of them may be being written.
     pub closed: Vec<Arc<Block>>,
     /// How many of `closed`, from the first on, are in the spool.
@@ -171,7 +171,9 @@ impl PacketStore {
                 }
             }
         }
-        state.added = Some(Instant::now());
+        // A replay that is held up has not fallen silent, and the packets that explain a gap are yet to come.
+        let is_live = packets.last().is_some_and(|(_, time, _)| Timestamp::now().distance_to(*time) < HOLD);
+        state.idle_at = Some(Instant::now() + if is_live { HOLD.into() } else { FILE_PERIOD });
         let is_first_unsaved = state.unsaved_since.is_none() && state.counts.packets_held > held_before;
         if is_first_unsaved {
             state.unsaved_since = Some(Timestamp::now());
@@ -192,7 +194,7 @@ impl PacketStore {
                 file_index::remove(outdated);
             });
             let is_urgent = state.is_stopping || state.processed() < state.flush_to;
-            let is_idle = state.added.is_some_and(|added| added.elapsed() >= HOLD.into());
+            let is_idle = state.idle_at.is_some_and(|at| Instant::now() >= at);
             if state.queue_pairs.held() > 0 && (is_urgent || is_idle) {
                 let mut released = Vec::new();
                 state.release(Timestamp::NEVER, &mut released);
