@@ -48,7 +48,10 @@ impl Spreading {
 /// The nodes whose spreading would explain a change of path.
 pub fn deciders(previous: &[PathHop], path: &[PathHop]) -> Vec<u32> {
     // Postcards of different packets join into fragments, which do not show where the packets parted.
-    if previous.len() == path.len() && hole_at(previous).or(hole_at(path)).is_none() {
+    // Nor does a path whose first hop went unheard.
+    let [start_before, start] = [previous, path].map(|hops| hops.first().map(|hop| hop.node_id));
+    if start_before == start && previous.len() == path.len() && hole_at(previous).or(hole_at(path)).is_none()
+    {
         return Vec::from_iter(fork(previous, path));
     }
     previous.iter().chain(path).map(|hop| hop.node_id).collect()
