@@ -1,5 +1,6 @@
 // Grafana's published types, tightened so that they also check each panel's own options.
 import type * as schema from "@grafana/schema";
+import type * as heatmap from "@grafana/schema/dist/esm/raw/composable/heatmap/panelcfg/x/HeatmapPanelCfg_types.gen";
 import type * as nodeGraph from "@grafana/schema/dist/esm/raw/composable/nodegraph/panelcfg/x/NodeGraphPanelCfg_types.gen";
 import type * as stat from "@grafana/schema/dist/esm/raw/composable/stat/panelcfg/x/StatPanelCfg_types.gen";
 import type * as table from "@grafana/schema/dist/esm/raw/composable/table/panelcfg/x/TablePanelCfg_types.gen";
@@ -49,6 +50,7 @@ export type Dashboard = AsJson<
   Omit<schema.Dashboard, "panels" | "annotations"> & {
     annotations: { list: schema.AnnotationQuery<AnnotationTarget>[] };
     panels: (
+      | Panel<"heatmap", heatmap.Options, heatmap.FieldConfig>
       | Panel<"nodeGraph", nodeGraph.Options, unknown>
       | Panel<"stat", stat.Options, unknown>
       | Panel<"table", table.Options, table.FieldConfig>
