@@ -153,7 +153,7 @@ def test_links_that_adaptive_routing_avoids_for_a_while_are_not_dead(write):
     outages = []
     for leaf in (1, 2, 3):
         for start in range(4, 24):
-            outages.append((leaf, (start + 3 * leaf) % 8, start / 2, start / 2 + (0.8 if start < 8 else 2.5)))
+            outages.append((leaf, (start + 3 * leaf) % 8, start / 2, start / 2 + (0.8 if start < 10 else 1.45)))
     assert verdicts(replay(write(replace(SMALL, reports=15_000, outages=outages).packets()))[0]) == []
 
 

@@ -47,6 +47,7 @@ class Fabric:
             dead = {s for leaf, s, down, up in self.outages if leaf in (first, last) and down <= second < up}
             if chance.random() < 1 / self.flowlet:
                 spine = None
+            assert len(dead) < self.spines
             while spine is None or spine in dead:
                 (spine,) = chance.choices(range(self.spines), self.weights)
             flows[at][3] = spine
