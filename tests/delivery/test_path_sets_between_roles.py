@@ -44,8 +44,11 @@ def test_each_collector_knows_the_set_of_its_flows_and_learns_it_again_after_a_r
     eventually(is_known, "the sets of quiet flows")
     assert 0 < len(cluster.ports("a")) < 10
 
-    topology = cluster.collectors["a"].get("/api/v1/topology")
-    flows = len(cluster.ports("a"))
+    def topology_if_counted():
+        topology = cluster.collectors["a"].get("/api/v1/topology")
+        return all(link["flows"] for link in topology["links"]) and topology
+
+    topology, flows = eventually(topology_if_counted, "the flows on the set's links"), len(cluster.ports("a"))
     assert {node["node_id"]: node["flows"] for node in topology["nodes"]} == dict.fromkeys(
         [1, 2, *SPINES], flows
     )
