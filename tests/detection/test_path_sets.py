@@ -153,7 +153,9 @@ def test_links_that_adaptive_routing_avoids_for_a_while_are_not_dead(write):
     outages = []
     for leaf in (1, 2, 3):
         for start in range(4, 24):
-            outages.append((leaf, (start + 3 * leaf) % 8, start / 2, start / 2 + (0.8 if start < 10 else 1.45)))
+            outages.append(
+                (leaf, (start + 3 * leaf) % 8, start / 2, start / 2 + (0.8 if start < 10 else 1.45))
+            )
     assert verdicts(replay(write(replace(SMALL, reports=15_000, outages=outages).packets()))[0]) == []
 
 
@@ -306,3 +308,15 @@ def test_sets_and_dead_links_equal_the_naive_models(tmp_path, seed, extra):
     schema = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/event.schema.json").read_text()))
     for sample in samples.values():
         schema.validate(json.loads(sample))
+
+
+def test_a_link_that_is_repaired_while_hopscope_is_down_does_not_stay_dead(tmp_path):
+    data = tmp_path / "data"
+    for hour, outages in enumerate([[(2, 1, 5, 99)], [], [(2, 1, 5, 99)]]):
+        packets = replace(SMALL, reports=12_000, seed=hour, outages=outages).packets()
+        later = ((time + hour * 3600 * SECOND, flow, hops) for time, flow, hops in packets)
+        replay(capture(tmp_path / "in.pcap", stacks(later)), "--data-dir", data)
+    second, first = run_json("incidents", "--from", data)
+    for hour, incident in [(0, first), (2, second)]:
+        assert abs(nanoseconds(incident["time"]) - START - (hour * 3600 + 5) * SECOND) < SECOND
+    assert nanoseconds(first["end"]) < START + 3605 * SECOND

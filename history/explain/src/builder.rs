@@ -103,6 +103,7 @@ impl Builder {
         }
         match &event.body {
             Body::DeadLink(dead) => self.cases.add_dead_link(event, dead),
+            Body::PathSet(set) if event.reason == Reason::New => self.cases.add_new_set(event.time, set),
             Body::FlowPath { previous: Some(_), sets, .. }
                 if event.reason == Reason::Change && *sets == FlowSets::default() =>
             {

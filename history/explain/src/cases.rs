@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hopscope_model::{DeadLink, Event, LinkKey, Reason, Span, Timestamp};
+use hopscope_model::{DeadLink, Event, LinkKey, PathSet, Reason, Span, Timestamp};
 
 use crate::case::{BURST_GAP, Case, SAME_INCIDENT};
 use crate::episodes::{Episode, MARGIN};
@@ -199,6 +199,17 @@ impl Cases {
             (case.place, case.far_end) = (uplink, Some(case.place));
         }
         self.put(case);
+    }
+
+    /// A collector that has restarted knows of no dead link, and so tells of no repair.
+    pub fn add_new_set(&mut self, time: Timestamp, set: &PathSet) {
+        for hop in set.members.iter().flat_map(|member| &member.path) {
+            let link = LinkKey::new(hop.node_id, hop.egress_port());
+            if let Some(mut case) = self.take_at(link, |case| case.is_revived_by(link, time)) {
+                case.repair(time);
+                self.put(case);
+            }
+        }
     }
 
     pub fn add_burst(&mut self, burst: &Burst) {

@@ -1,6 +1,6 @@
 //! The incident of a link, from flows that left it or from sets of paths that stopped using it.
 
-use hopscope_model::{DeadLink, Edge, Event, LinkKey, Timestamp};
+use hopscope_model::{DeadLink, Edge, Event, LinkKey, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::case::{CONVERGENCE, Case};
@@ -10,6 +10,8 @@ use crate::{IncidentKind, Place};
 
 /// Away and back is a failure and its repair. More is flapping.
 const FLAPPING_CHANGES: u64 = 3;
+/// More than a new set's reports can be older than its event.
+const SET_LAG: Span = Span::from_secs(5);
 const MAX_DECIDERS: usize = 32;
 
 /// What an incident knows of its link.
@@ -105,6 +107,14 @@ impl Case {
         dead.flows.iter().for_each(|flow| case.flows.add_moves(*flow, Moves::default()));
         case.flows.has_unlisted = spread_flows > dead.flows.len();
         case
+    }
+
+    /// Whether traffic that left by this port at about this time shows the link to be in use again.
+    pub fn is_revived_by(&self, link: LinkKey, time: Timestamp) -> bool {
+        self.reroute.as_ref().is_some_and(|own| {
+            (own.is_dead() && own.died.is_some_and(|died| time.since(died) >= SET_LAG))
+                && own.suspects.first().is_some_and(|step| step.from.link() == link)
+        })
     }
 
     pub fn repair(&mut self, time: Timestamp) {
