@@ -102,6 +102,11 @@ impl Findings {
     fn finding(&mut self, key: (QueueKey, Symptom)) -> Option<Finding> {
         let (link, is_slow) = (key.0.link(), key.1 == Symptom::Slowness);
         let streak = self.streaks.get(&key).filter(|streak| streak.detail.is_some())?;
+        // An uplink with too much traffic is slow for that reason.
+        let is_overloaded = self.streaks.contains_key(&(link.queue(0), Symptom::Collision));
+        if is_slow && streak.blamed.is_none() && is_overloaded {
+            return None;
+        }
         // A slow cable shows in each of its queues and at both ends, and a skewed node at all its heavy uplinks.
         let is_same_cause = |other: LinkKey, symptom| match is_slow {
             true => {
