@@ -49,6 +49,12 @@ impl Topology {
                 link.touched = link.touched.max(started);
             }
         }
+        for (id, known) in earlier.sets.iter().filter(|_| has_live_flows) {
+            if let Some(set) = self.set(*id) {
+                set.flows = set.flows.max(known.flows);
+                set.steps = if set.steps.is_empty() { known.steps.clone() } else { set.steps.clone() };
+            }
+        }
         self.is_partial = earlier.is_partial;
     }
 }
