@@ -65,7 +65,7 @@ def by_flow(events):
 
 def test_a_topic_with_a_small_limit_gets_every_event_once_and_in_order(tmp_path, kafka):
     create_topic(kafka, "flows", {"max.message.bytes": 3000})
-    changing = (report(Flow(src_port=n % 30), [Hop(1), Hop(2 + n // 30 % 2)]) for n in range(3000))
+    changing = (report(Flow(src_port=n % 30), [Hop(1, latency=10**6 * (n // 30))]) for n in range(3000))
     events, ledger = replay(capture_of(tmp_path / "a.pcap", changing), *kafka.flags, *LONG_TIMEOUT)
     assert ledger["sinks"]["kafka"]["events_delivered"] == len(events) > 3000
     assert by_flow(kafka.events("flows")) == by_flow(event for event in events if "flow" in event)
