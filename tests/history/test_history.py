@@ -158,6 +158,21 @@ def test_a_backup_of_a_running_appliance_answers_as_it_did_and_opens_as_a_data_d
     assert restored.get("/healthz") == {"status": "ok", "problems": []}
 
 
+def test_a_damaged_index_is_rebuilt_in_a_private_backup_and_an_unfinished_one_is_refused(running, tmp_path):
+    data, backup = tmp_path / "data", tmp_path / "backup"
+    expected = run_json("incidents", "--url", running.url)
+    running.stop()
+    with (data / "index.sqlite").open("r+b") as index:
+        index.write(bytes(100))
+    backup.mkdir(mode=0o755)
+    run("backup", backup, "--data-dir", data, umask=0o022)
+    assert [it["id"] for it in run_json("incidents", "--from", backup)] == [it["id"] for it in expected] != []
+    assert [it for it in (backup, *backup.rglob("*")) if it.stat().st_mode & 0o077] == []
+
+    (backup / "backup.unfinished").touch()
+    assert "not finished" in run("run", *LOCAL, "--data-dir", backup, status=2).stderr
+
+
 @pytest.mark.parametrize("state", ["stopped", "killed", "killed, and without the logs' indexes"])
 def test_a_directory_is_asked_without_changing_a_byte(running, tmp_path, state):
     data, expected = tmp_path / "data", everything("--url", running.url)

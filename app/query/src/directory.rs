@@ -6,7 +6,7 @@ use anyhow::Result;
 use hopscope_api::Names;
 use hopscope_archive::{HeartbeatFiles, IncidentFile, StoredFiles};
 use hopscope_index::stats::{Answer, Question, StatsReader};
-use hopscope_index::{IndexReader, UNFINISHED_BACKUP};
+use hopscope_index::{IndexReader, check_finished};
 use hopscope_journal::JournalReader;
 use hopscope_model::ledger::Gap;
 use hopscope_model::{Filters, Timestamp};
@@ -29,10 +29,14 @@ pub struct Directory<'a> {
 }
 
 impl<'a> Directory<'a> {
+    /// Copies it to a folder that is empty or does not exist.
+    pub fn back_up(&self, to: &Path) -> Result<()> {
+        hopscope_archive::make_private(to);
+        Ok(hopscope_index::back_up(self.folder, to, &self.config.history, self.config.periods()?)?)
+    }
+
     pub fn open(folder: &'a Path, config: &'a Config) -> Result<Self> {
-        if folder.join(UNFINISHED_BACKUP).exists() {
-            return Err(invalid_input(format!("{} is a backup that was not finished", folder.display())));
-        }
+        check_finished(folder).map_err(invalid_input)?;
         let journal = JournalReader::open_untouched(folder).map_err(invalid_input)?;
         let (_, heartbeat, gaps) = HeartbeatFiles::open(folder);
         let now = heartbeat.map(|it| it.alive).max(journal.newest()).unwrap_or_else(Timestamp::now);

@@ -53,6 +53,7 @@ impl Storage {
                 .context("cannot make a temporary folder; give --data-dir")
         };
         if let Some(folder) = folder {
+            hopscope_index::check_finished(folder).map_err(invalid_input)?;
             make_private(folder);
             Heartbeat::resume_retention(folder);
         }

@@ -22,7 +22,7 @@ const OWN_NAMES: &[&str] = &[
     "incidents",
     "refused",
     "spool",
-    "series",
+    "influx-series",
 ];
 
 /// Covers what is in `data_dir` already, and every file that this process makes from now on.

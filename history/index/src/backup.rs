@@ -19,7 +19,15 @@ const JOURNAL: &str = "journal.sqlite";
 /// In this order, since packets move from the spool to their file.
 const FOLDERS: [&str; 4] = ["spool", "packets", "incidents", "refused"];
 /// Marks a backup that was cut short.
-pub const UNFINISHED_BACKUP: &str = "backup.unfinished";
+const UNFINISHED_BACKUP: &str = "backup.unfinished";
+
+/// Refuses a backup that was cut short, which would pass for a data directory with less in it.
+pub fn check_finished(folder: &Path) -> Result<(), IndexError> {
+    match folder.join(UNFINISHED_BACKUP).exists() {
+        true => Err(IndexError::unusable(folder, "it is a backup that was not finished")),
+        false => Ok(()),
+    }
+}
 
 /// A SQLite file as it was at one moment.
 pub struct Snapshot {
@@ -112,8 +120,19 @@ pub fn back_up(from: &Path, to: &Path, config: &HistoryConfig, periods: Periods)
         .try_for_each(copy)?;
     let names =
         [FILE_NAME, crate::stats::FILE_NAME, JOURNAL].into_iter().filter(|name| from.join(name).exists());
-    let snapshots =
-        names.map(|name| Ok((Snapshot::of(&from.join(name))?, name))).collect::<Result<Vec<_>, _>>()?;
+    let mut snapshots = Vec::new();
+    for name in names {
+        match Snapshot::of(&from.join(name)) {
+            Ok(snapshot) => snapshots.push((snapshot, name)),
+            Err(error) if name == JOURNAL => return Err(error),
+            Err(error) => {
+                tracing::warn!("{error}; it is copied as it is, and what can be read of it is kept");
+                let kept =
+                    if name == FILE_NAME { with_suffix(&to.join(name), ".damaged") } else { to.join(name) };
+                copy_tree(&from.join(name), &kept)?;
+            }
+        }
+    }
     // The journal is written most, and its log grows for as long as its snapshot is held.
     snapshots.into_iter().rev().try_for_each(|(snapshot, name)| snapshot.copy_to(&to.join(name)))?;
     FOLDERS.into_iter().try_for_each(copy)?;

@@ -28,7 +28,7 @@ mod shared;
 pub mod stats;
 mod tables;
 
-pub use backup::{UNFINISHED_BACKUP, back_up};
+pub use backup::{back_up, check_finished};
 pub use config::HistoryConfig;
 pub use error::IndexError;
 pub use index::{Index, IndexSettings};

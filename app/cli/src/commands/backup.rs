@@ -26,7 +26,7 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let (from, to) = (config.data_dir(), &self.to);
-        Directory::open(from, config)?;
+        let directory = Directory::open(from, config)?;
         if to.read_dir().is_ok_and(|entries| entries.flatten().any(|entry| entry.file_name() != "lost+found"))
         {
             return Err(invalid_input(format!(
@@ -34,7 +34,7 @@ impl Backup {
                 to.display()
             )));
         }
-        hopscope_index::back_up(from, to, &config.history, config.periods()?)?;
+        directory.back_up(to)?;
         let (from, to) = (from.display().to_string(), to.display().to_string());
         let text = format!("Copied {from} to {to}.");
         Ok(Printer::new(style).line(&json!({"type": "backup", "from": from, "to": to}), &text)?)
