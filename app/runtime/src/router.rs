@@ -36,7 +36,9 @@ impl EventRouter {
         if let Some(topology) = &self.topology {
             batches.iter().for_each(|batch| topology.lock().observe_statistics(batch));
         }
-        if let Some(index) = self.index.as_ref().filter(|_| !batches.is_empty()) {
+        if let Some(index) =
+            self.index.as_ref().filter(|_| batches.iter().any(|batch| !batch.queues.is_empty()))
+        {
             let batches = batches.clone();
             index.amend(move |builder| batches.iter().for_each(|batch| builder.observe_statistics(batch)));
         }

@@ -43,6 +43,7 @@ pub struct IndexSettings<'a> {
 pub struct Index {
     shared: Arc<Shared>,
     journal: Arc<Journal>,
+    is_live: bool,
     worker: Option<JoinHandle<()>>,
 }
 
@@ -75,7 +76,7 @@ impl Index {
         }
         let worker = thread::Builder::new().name("index".into()).spawn(|| worker.run());
         let worker = Some(worker.map_err(|error| IndexError::unusable(path, error))?);
-        Ok(Self { shared, journal: journal.clone(), worker })
+        Ok(Self { shared, journal: journal.clone(), is_live, worker })
     }
 
     pub fn reader(&self) -> IndexReader {
@@ -91,18 +92,20 @@ impl Index {
         self.shared.lock().periods = periods;
     }
 
-    /// For incidents that the journal's events do not show. It waits while too many others have yet to be applied.
+    /// For incidents that the journal's events do not show. If too many others have yet to be applied, a replay
+    /// waits. Live intake must not, and goes without.
     pub fn amend(&self, amendment: impl FnOnce(&mut Builder) + Send + 'static) {
         let mut state = self.shared.lock();
         if state.amendments.len() >= MAX_AMENDMENTS / 2 {
             state.tickets += 1;
             self.shared.asked.notify_one();
         }
-        self.shared
-            .answered
-            .wait_while(&mut state, |it| it.amendments.len() >= MAX_AMENDMENTS && !it.is_failing);
-        if state.amendments.len() < MAX_AMENDMENTS {
-            state.amendments.push(Box::new(amendment));
+        self.shared.answered.wait_while(&mut state, |it| {
+            it.amendments.len() >= MAX_AMENDMENTS && !it.is_failing && !self.is_live
+        });
+        match state.amendments.len() < MAX_AMENDMENTS {
+            true => state.amendments.push(Box::new(amendment)),
+            false => state.ledger.statistics_unjudged += 1,
         }
     }
 

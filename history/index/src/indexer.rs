@@ -120,10 +120,13 @@ impl Setup {
             if let Ok(old) = open_untouched(&self.damaged) {
                 salvage(&old, db, if position > 0 { horizon } else { Timestamp(0) })?;
             }
+            let start = if since < horizon || position == 0 { since.min(horizon) } else { Timestamp(0) };
             if position > 0 {
-                let start = if since < horizon { since } else { Timestamp(0) };
                 records::write_gap(db, &own_gap((start, horizon), "damaged", None), now)?;
             }
+            // Imbalances and stragglers are found in the statistics as they arrive, and are in no event.
+            let findings = own_gap((start, self.journal.newest().unwrap_or(now)), "damaged", None);
+            records::write_gap(db, &Gap { stage: "findings".into(), ..findings }, now)?;
         }
         Ok(transaction.commit()?)
     }

@@ -58,9 +58,11 @@ fn a_damaged_index_is_rebuilt_from_the_journal_and_from_what_can_be_read_of_it()
         past.paths_at(&FlowFilter::default(), START + Span::from_secs(20), 999).unwrap().items.len() > 200
     );
     let gaps = Vec::from_iter(
-        site.index.reader().gaps(None, None).unwrap().into_iter().map(|gap| (gap.cause, gap.end)),
+        site.index.reader().gaps(None, None).unwrap().into_iter().map(|gap| (gap.stage, gap.end)),
     );
-    assert_eq!((gaps, site.index.ledger().rebuilds), (vec![("damaged".into(), horizon)], 1));
+    assert_eq!((gaps.len(), site.index.ledger().rebuilds), (2, 1));
+    assert!(gaps.contains(&("index".into(), horizon)));
+    assert!(gaps.iter().any(|(stage, end)| stage == "findings" && *end > horizon));
 }
 
 #[test]
