@@ -327,6 +327,7 @@ class Incident(TypedDict):
     episodes: NotRequired[int]
     total_time: NotRequired[int]
     peak: NotRequired[int]
+    backed_up: NotRequired[list[Place]]
     event: NotRequired[str]
     culprits: list[Culprit]
     culprit_groups: NotRequired[list[CulpritGroup]]
