@@ -108,8 +108,18 @@ fn set_id(hops: &[PathHop], part: u64) -> SetId {
     SetId(NonZeroU64::new(mix(mix(0, first << 32 | last), part)).unwrap_or(NonZeroU64::MAX))
 }
 
+/// Whether a path is another with hops left out: at its end, or anywhere if it has a hole.
+fn is_part_of(part: &[PathHop], whole: &[PathHop]) -> bool {
+    let reach = if part.iter().any(|hop| hop.is_before_hole()) { whole.len() } else { 1 };
+    let (mut rest, place) = (whole.iter(), |hop: &PathHop| (hop.node_id, hop.egress_port()));
+    part.iter().all(|hop| rest.by_ref().take(reach).any(|other| place(other) == place(hop)))
+}
+
 impl Move {
     fn between(paths: [&[PathHop]; 2], run: u32, since: Timestamp, time: Timestamp) -> Option<Self> {
+        if is_part_of(paths[0], paths[1]) || is_part_of(paths[1], paths[0]) {
+            return None;
+        }
         let fork = fork(paths[0], paths[1])?;
         let exit = |hops: &[PathHop]| {
             let mut onward = hops.iter().skip_while(|hop| hop.node_id != fork);
