@@ -366,8 +366,8 @@ def test_the_topology_counts_the_live_flows(idle):
 
 def test_flows_take_type_and_reason(demo):
     assert demo.get("/api/v1/flows", type="flow_path", reason="new")["items"]
-    assert demo.get("/api/v1/flows", type="congestion") == {"items": [], "next": None}
-    assert demo.get("/api/v1/flows", reason="expired") == {"items": [], "next": None}
+    assert demo.get("/api/v1/flows", type="congestion") == {"items": [], "next": None, "is_partial": False}
+    assert demo.get("/api/v1/flows", reason="expired") == {"items": [], "next": None, "is_partial": False}
 
 
 @pytest.mark.parametrize(

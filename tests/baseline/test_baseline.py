@@ -120,8 +120,9 @@ def test_both_export_the_same_events_from_paths_with_holes_and_queue_reports(tmp
     flags, int_flags = 3, 62
     chance, frames = random.Random(7), []
     for step in range(3000):
+        # Paths change seldom enough not to be taken for a set, which the baseline does not know.
         hops = [
-            Hop(node, chance.choice([1] * 30 + [2]), chance.choice([100] * 9 + [200])) for node in (1, 2, 3)
+            Hop(node, 1 + (node == step // 450 % 4), chance.choice([100] * 9 + [200])) for node in (1, 2, 3)
         ]
         is_partial = chance.random() < (1 if 1000 < step < 2000 else 0.2)
         payload = bytearray(

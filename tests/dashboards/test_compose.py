@@ -82,10 +82,12 @@ def test_a_plain_start_fills_every_panel_or_the_panel_says_what_to_start(start, 
     ):
         eventually(lambda query=query: influx.rows(query), query, 2 * PATIENCE, pause=0.5)
     view = View(influx, time.time_ns())
-    for name in sorted(BOARDS.keys() - {"baseline"}):
+    for name in sorted(BOARDS.keys() - {"baseline", "roce"}):
         # The fabric does not number its packets.
         check_panels(view, name, unknown={"lost", "reordered"} if name == "packets" else set())
 
+    for panel in BOARDS["roce"]["panels"]:
+        assert "HOPSCOPE_FABRIC_SCENARIO=ai" in panel["fieldConfig"]["defaults"]["noValue"], panel["title"]
     (profile,) = services()["baseline"]["profiles"]
     for panel in BOARDS["baseline"]["panels"]:
         needs_profile = panel["title"].startswith("XDP")

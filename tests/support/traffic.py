@@ -1,7 +1,7 @@
 """Live traffic for the roles as separate processes, and the events that it must cause."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from harness import eventually, replay, settings
 from packets import Flow, Hop, capture_of, drop_report, report, send
@@ -12,14 +12,16 @@ TIMELESS = settings({"detect.refresh": "1h", "detect.expiry": "3h", "detect.cong
 
 def reports(seed, count, flows=60):
     """Flows that change path and latency, queues that fill and empty, and drops that each have a port of their own."""
-    chance = random.Random(seed)
+    chance, seen = random.Random(seed), Counter()
     for number in range(count):
         if number % 5 == 0:
             yield drop_report(Flow(dst_port=number // 5), 99, 1, 0, 71)
             continue
         port = chance.randrange(flows)
         flow = Flow(src_port=port) if port % 4 else Flow("2001:db8::1", "2001:db8::2", src_port=port)
-        nodes = [1 + port % 5, 10 + (chance.random() < 0.1), *range(20, 20 + port % 9)]
+        seen[port] += 1
+        # Only once, since the clock would decide whether further moves count as spreading.
+        nodes = [1 + port % 5, 10 + (seen[port] > 6 + port % 7), *range(20, 20 + port % 9)]
         unusual = [chance.random() < 0.05 for _ in nodes]
         yield report(
             flow,
@@ -59,11 +61,11 @@ def journal_of(collector, **filters):
 def histories(events):
     """Each key's events in order, without what depends on the clock."""
     by_key = defaultdict(list)
+    # Whether a queue counts as standing, and so who is blamed, goes by the time between its reports.
+    timed = ("id", "time", "duration", "culprits", "culprit_groups", "evidence")
     for event in events:
         key = str([event.get(field) for field in ("type", "flow", "node_id", "egress_port", "queue_id")])
-        by_key[key].append(
-            {name: value for name, value in event.items() if name not in ("id", "time", "duration")}
-        )
+        by_key[key].append({name: value for name, value in event.items() if name not in timed})
     return by_key
 
 

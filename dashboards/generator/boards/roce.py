@@ -64,7 +64,10 @@ def build() -> Dashboard:
         [TIME, FLOW, *OF_FLOWS, Column("marking_node_id", "Most marks by")],
         largest_first=TIME,
     )
-    panels.when_empty("A healthy RoCEv2 fabric has none.", reactions, marks, pauses, queues, ports, flows)
+    advice = (
+        "A healthy RoCEv2 fabric has none. To simulate one with trouble, set HOPSCOPE_FABRIC_SCENARIO=ai."
+    )
+    panels.when_empty(advice, reactions, marks, pauses, queues, ports, flows)
     return page(
         Board.ROCE,
         "Which queues marked, which ports were paused, and whose senders were slowed.",
