@@ -19,7 +19,7 @@ def reports(seed, count, flows=60):
             continue
         port = chance.randrange(flows)
         flow = Flow(src_port=port) if port % 4 else Flow("2001:db8::1", "2001:db8::2", src_port=port)
-        seen[port] += 1
+        seen[port] += chance.random() < 0.9
         # Only once, since the clock would decide whether further moves count as spreading.
         nodes = [1 + port % 5, 10 + (seen[port] > 6 + port % 7), *range(20, 20 + port % 9)]
         unusual = [chance.random() < 0.05 for _ in nodes]

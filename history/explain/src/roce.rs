@@ -257,9 +257,9 @@ fn of_pair(pair: &PairEvidence, subject: Option<FlowKey>, names: &impl Names) ->
         Some((most, others)) => {
             let at = |marks| place(place_of(marks), names);
             lines.push(format!("At {} marked {} of this pair's packets{slowed}.", with_comma(most, names), share(most.ecn_marked)));
-            lines.extend(others.iter().map(|it| format!("Another {} were marked at {}.", share(it.ecn_marked), at(it))));
+            lines.extend(others.iter().map(|it| format!("In addition, {} were marked at {}.", share(it.ecn_marked), at(it))));
             let unknown = if listed.len() < MAX_MARKING_QUEUES { "where the reports do not show" } else { "elsewhere" };
-            lines.extend((rest > 0).then(|| format!("Another {} were marked {unknown}.", share(rest))));
+            lines.extend((rest > 0).then(|| format!("In addition, {} were marked {unknown}.", share(rest))));
         }
         None if rest > 0 => lines.push(format!(
             "ECN marked {} of this pair's packets{slowed}. The reports do not show which queue did it.",
