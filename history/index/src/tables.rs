@@ -86,9 +86,9 @@ pub fn open_empty(_: &Path) -> Result<Connection> {
     Ok(db)
 }
 
-/// What a power cut takes from the log is read from the journal again.
+/// Each commit reaches the disk, since the journal may then retire its events, and findings are in no event.
 pub fn open_for_writing(path: &Path, is_temporary: bool) -> Result<Connection> {
-    let (db, synchronous) = (Connection::open(path)?, if is_temporary { "OFF" } else { "NORMAL" });
+    let (db, synchronous) = (Connection::open(path)?, if is_temporary { "OFF" } else { "FULL" });
     db.set_prepared_statement_cache_capacity(64);
     db.execute_batch(&format!(
         "PRAGMA synchronous = {synchronous}; PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = {MAX_LOG_BYTES};"
