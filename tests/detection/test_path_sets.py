@@ -320,3 +320,16 @@ def test_a_link_that_is_repaired_while_hopscope_is_down_does_not_stay_dead(tmp_p
     for hour, incident in [(0, first), (2, second)]:
         assert abs(nanoseconds(incident["time"]) - START - (hour * 3600 + 5) * SECOND) < SECOND
     assert nanoseconds(first["end"]) < START + 3605 * SECOND
+
+
+def test_many_flows_that_are_each_rerouted_now_and_then_stay_on_single_paths(write):
+    chance, spines, packets = random.Random(1), [0] * 600, []
+    # Twelve moves a second, so each flow has one in 50 s.
+    for move in range(300):
+        flow = chance.randrange(len(spines))
+        for step in range(8):
+            spines[flow] ^= step == 7
+            hops = [Hop(1, FIRST_UPLINK + spines[flow]), Hop(FIRST_SPINE + spines[flow]), Hop(2)]
+            packets.append((START + move * SECOND // 12 + step * 10**6, Flow(src_port=flow), hops))
+    events = replay(write(packets))[0]
+    assert len(reroutes(events)) == 300 and of_type(events, "path_set") == []

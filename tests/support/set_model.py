@@ -81,13 +81,16 @@ class Spreading:
         (node, exits), has_same_ends = fork_of(old, new), ends(old) == ends(new)
         is_usual = sum(fork.spreads for fork in self.forks.values()) >= 2 and has_same_ends and run <= 2
         fork, is_shown = self.forks[node], self.points(moves) >= 14
-        if not fork.spreads and has_same_ends and (before or run <= 4):
+        recent = before if before and time - before["time"] < 10_000 * MS else None
+        if not fork.spreads and has_same_ends and not recent and run > 4:
+            fork.lone_moves = max(0, fork.lone_moves - 1)
+        elif not fork.spreads and has_same_ends:
             gap = time - fork.instant
             if gap >= CALM:
                 fork = self.forks[node] = Fork()
             fork.exits += [way for way in exits if way not in fork.exits]
-            fork.scatter += bool(before) and max(run, before["run"]) <= 2 and before["old"] != new
-            if before:
+            fork.scatter += bool(recent) and max(run, recent["run"]) <= 2 and recent["old"] != new
+            if recent:
                 fork.lone_moves = max(
                     0, fork.lone_moves + (-2 if since <= fork.instant else -1 if gap < 100 * MS else 1)
                 )

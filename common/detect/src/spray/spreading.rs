@@ -21,6 +21,8 @@ const UNREST: Span = Span::from_millis(1500);
 const APART: Span = Span::from_millis(100);
 const LONERS: usize = 4;
 const LONE_MOVES: u8 = 12;
+/// Among many flows that are each rerouted now and then, few move again this soon.
+const SETTLED: Span = Span::from_secs(10);
 /// A flow's or a node's moves are forgotten after this long without one.
 const CALM: Span = Span::from_secs(30);
 /// How long a node is known to spread after the last flow that it was seen to.
@@ -127,7 +129,11 @@ impl Fork {
     /// Returns whether the moves of all flows together now show that it spreads.
     fn note(&mut self, flow: u64, step: &Move, before: Option<Mover>) -> bool {
         // The first move of an old flow is what a reroute looks like.
-        if !step.has_same_ends || before.is_none() && step.run > LONG_RUN {
+        let before = before.filter(|before| step.time.distance_to(before.moved) < SETTLED);
+        if !step.has_same_ends {
+            return false;
+        } else if before.is_none() && step.run > LONG_RUN {
+            self.lone_moves = self.lone_moves.saturating_sub(1);
             return false;
         }
         let gap = step.time.distance_to(self.instant);
