@@ -140,7 +140,7 @@ impl StatsReader {
                 Ok(Reach {
                     kind: kind.into(),
                     oldest,
-                    bytes: bytes_at(db, level as usize)? + if level == 1 { bytes_at(db, 0)? } else { 0 },
+                    bytes: bytes_at(db, level as usize)?,
                     max_bytes,
                     max_age,
                 })
