@@ -88,12 +88,13 @@ def eventually(probe, what, patience=PATIENCE, pause=0.05):
     return answer
 
 
-def fetch(url, token=None):
+def fetch(url, token=None, method="GET"):
     """The status and the body."""
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
-        with _http.open(urllib.request.Request(url, headers=headers), timeout=PATIENCE) as response:
-            return response.status, response.read().decode()
+        request = urllib.request.Request(url, headers=headers, method=method)
+        with _http.open(request, timeout=PATIENCE) as response:
+            return response.status, response.read().decode(errors="replace")
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()
 

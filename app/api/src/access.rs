@@ -1,4 +1,4 @@
-//! Who may use the API: those with the token or, where none is set, anyone but the pages of other sites, which a
+//! Who may use the API: those with a token or, where none is set, anyone but the pages of other sites, which a
 //! browser on this host would let in.
 
 use std::net::IpAddr;
@@ -6,21 +6,46 @@ use std::net::IpAddr;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Uri, header};
 use hopscope_net::Secret;
+use serde::Serialize;
 
 use crate::ApiError;
 
+/// Each may do all that those before it may. Every route names the least that it needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Without a token, and whatever the `Host`.
+    Anyone,
+    /// For routes that change nothing and give no packets.
+    Reader,
+    Operator,
+}
+
 pub struct Access {
     pub token: Option<Secret>,
+    pub read_token: Option<Secret>,
     pub allowed_hosts: Vec<String>,
 }
 
 impl Access {
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), ApiError> {
-        // A page of another site cannot know the token.
+    pub fn check(&self, headers: &HeaderMap, needed: Role) -> Result<(), ApiError> {
+        if needed == Role::Anyone {
+            return Ok(());
+        }
+        // A page of another site cannot know a token.
         let Some(token) = &self.token else { return check_origin(headers, &self.allowed_hosts) };
         let offered =
             headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        token.matches(offered.unwrap_or("")).then_some(()).ok_or(ApiError::Unauthorized)
+        let is = |token: &Secret| token.matches(offered.unwrap_or(""));
+        match (is(token), self.read_token.as_ref().is_some_and(is)) {
+            (false, false) => Err(ApiError::Unauthorized),
+            (false, true) if needed == Role::Operator => Err(ApiError::ReadOnly),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn allows(&self, headers: &HeaderMap, role: Role) -> bool {
+        self.check(headers, role).is_ok()
     }
 }
 

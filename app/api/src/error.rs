@@ -16,6 +16,8 @@ pub enum ApiError {
     BadRequest(String),
     #[error("this needs the header `Authorization: Bearer` with http.token")]
     Unauthorized,
+    #[error("http.read_token only lets you look: changes and packets need http.token")]
+    ReadOnly,
     #[error("the {0} header names another site: set http.token, or list that name in http.allowed_hosts")]
     CrossSite(&'static str),
     #[error("there is no such route")]
@@ -81,7 +83,7 @@ impl IntoResponse for ApiError {
         let code = match self {
             Self::BadRequest(_) => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
-            Self::CrossSite(_) => StatusCode::FORBIDDEN,
+            Self::CrossSite(_) | Self::ReadOnly => StatusCode::FORBIDDEN,
             Self::NoSuchRoute | Self::NotFound(_) | Self::NotACollector => StatusCode::NOT_FOUND,
             Self::TooManyWaiting => StatusCode::TOO_MANY_REQUESTS,
             Self::Stopping | Self::TooSlow(_) => StatusCode::SERVICE_UNAVAILABLE,

@@ -9,11 +9,14 @@ use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
+use crate::access::Role;
 use crate::error::ErrorBody;
 use crate::route::Route;
 
 const DESCRIPTION: &str = "Durations are nanoseconds. What a switch did not report is absent. Fields may be added. \
     Where no token is set, a Host that is not an address, localhost or one of http.allowed_hosts gets 403.";
+
+const TOKEN: &str = "Needed if http.token is set. Where x-role is `reader`, http.read_token will do too.";
 
 pub fn document(routes: &[Route]) -> Value {
     let settings =
@@ -37,7 +40,7 @@ pub fn document(routes: &[Route]) -> Value {
         "paths": paths,
         "components": {
             "securitySchemes": {
-                "token": {"type": "http", "scheme": "bearer", "description": "Needed if http.token is set."},
+                "token": {"type": "http", "scheme": "bearer", "description": TOKEN},
             },
             "responses": {"Error": {"description": "Refused or failed.", "content": error}},
             "parameters": Value::from_iter(FILTERS.iter().map(|it| (it.name, filter_parameter(it)))),
@@ -80,6 +83,7 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, responses: &mut Sche
         "operationId": route.operation_id,
         "summary": summary,
         "description": description,
+        "x-role": route.role,
         "parameters": parameters,
         "responses": {"200": done, "default": {"$ref": "#/components/responses/Error"}},
     });
@@ -87,7 +91,7 @@ fn operation(route: &Route, requests: &mut SchemaGenerator, responses: &mut Sche
         operation["requestBody"] =
             json!({"required": true, "content": {"application/json": {"schema": schema(requests)}}});
     }
-    if route.is_public {
+    if route.role == Role::Anyone {
         operation["security"] = json!([]);
     }
     operation

@@ -16,6 +16,7 @@ use hopscope_model::{Listing, Page};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 
+use crate::access::Role;
 use crate::context::Context;
 use crate::{ApiError, Parameters};
 
@@ -28,7 +29,8 @@ pub struct Route {
     pub handler: MethodRouter<Context>,
     /// The lines of its doc comment in [`routes!`]: a summary, and perhaps Markdown after it.
     pub doc: &'static [&'static str],
-    pub is_public: bool,
+    /// The least that may use it.
+    pub role: Role,
     pub listing: Option<Listing>,
     pub parameters: &'static [Parameter],
     pub request: Option<SchemaFn>,
@@ -59,16 +61,17 @@ pub const LIMIT: Parameter =
     Parameter::optional::<u32>("limit", "The most items to give: 1 to 1,000, and 100 unless given");
 pub const CURSOR: Parameter = Parameter::optional::<String>("cursor", "The `next` of the page before");
 
-/// Lists routes as `method(path, operation ID, handler)`, each under a doc comment that users will read.
+/// Lists routes as `role method(path, operation ID, handler)`, each under a doc comment that users will read.
 macro_rules! routes {
-    ($($(#[doc = $doc:literal])+ $method:ident($path:literal, $id:literal, $handler:expr) $(.$more:ident($($with:tt)*))*,)*) => {
-        vec![$(Route::new(axum::http::Method::$method, $path, $id, &[$($doc),+], $handler)$(.$more($($with)*))*),*]
+    ($($(#[doc = $doc:literal])+ $role:ident $method:ident($path:literal, $id:literal, $handler:expr) $(.$more:ident($($with:tt)*))*,)*) => {
+        vec![$(Route::new($crate::access::Role::$role, axum::http::Method::$method, $path, $id, &[$($doc),+], $handler)$(.$more($($with)*))*),*]
     };
 }
 pub(crate) use routes;
 
 impl Route {
     pub fn new<Extractors: 'static, Arguments, H: Handler<Extractors, Context> + Returns<Arguments>>(
+        role: Role,
         method: Method,
         path: &'static str,
         operation_id: &'static str,
@@ -85,18 +88,13 @@ impl Route {
             path,
             operation_id,
             doc,
-            is_public: false,
+            role,
             listing: None,
             parameters: &[],
             request: None,
             response: SchemaGenerator::subschema_for::<H::Body>,
             file_type: None,
         }
-    }
-
-    /// It answers without the token, and whatever the `Host`.
-    pub fn public(self) -> Self {
-        Self { is_public: true, ..self }
     }
 
     pub fn filters(self, listing: Listing) -> Self {

@@ -30,6 +30,9 @@ pub struct HttpConfig {
     /// The token that requests must carry as `Authorization: Bearer TOKEN`. The query commands send it. It is printable
     /// ASCII without spaces.
     pub token: Option<Secret>,
+    /// A second token, for [those who may look](../guides/security.md#let-people-look) but not change anything or
+    /// download packets. A server needs `http.token` beside it. The query commands send it if they have no other.
+    pub read_token: Option<Secret>,
     /// The host names under which the server is reached [without a token](../guides/security.md), besides addresses and
     /// `localhost`. Each is a name alone, such as `hopscope.example.org`.
     pub allowed_hosts: Vec<String>,
@@ -40,6 +43,21 @@ pub struct HttpConfig {
 }
 
 impl HttpConfig {
+    /// What a server needs of its tokens. The error names the key at fault.
+    pub fn check_tokens(&self) -> Result<(), String> {
+        Secret::check(self.token.as_ref(), "http", self.listen.unwrap_or(DEFAULT_ADDRESS))?;
+        match (&self.read_token, &self.token) {
+            (None, _) => Ok(()),
+            (Some(_), None) => {
+                Err("http.read_token needs http.token, without which anyone may do anything".into())
+            }
+            (Some(read), Some(token)) if token.matches(read.expose()) => {
+                Err("http.read_token must differ from http.token".into())
+            }
+            (Some(read), _) => read.check_token("http.read_token"),
+        }
+    }
+
     /// The error names the key at fault.
     pub fn check(&self) -> Result<(), String> {
         let is_bare = |name: &String| name.parse::<Authority>().is_ok_and(|it| it.host() == name);
@@ -65,7 +83,8 @@ pub fn serve(
         .max_blocking_threads(2 * WORKERS)
         .build()?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-    let access = Access { token: config.token.clone(), allowed_hosts: config.allowed_hosts.clone() };
+    let HttpConfig { token, read_token, allowed_hosts, .. } = config.clone();
+    let access = Access { token, read_token, allowed_hosts };
     let context = Context::new(appliance, profile, access, config.query_timeout);
     let (refused, routes) = (context.connections_refused.clone(), router(context));
     thread::Builder::new()

@@ -5,13 +5,18 @@ use std::process::ExitCode;
 
 use hopscope_settings::is_invalid_input;
 
-pub fn report(error: anyhow::Error) -> ExitCode {
+use crate::log::Format;
+
+pub fn report(error: anyhow::Error, format: Format) -> ExitCode {
     // Whoever reads the output, such as `head`, has had enough.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     // It may quote a file or another host, whose control characters could steer a terminal.
     let text = format!("{error:#}").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
-    let _ = writeln!(io::stderr(), "hopscope: {text}");
+    match format {
+        Format::Text => _ = writeln!(io::stderr(), "hopscope: {text}"),
+        Format::Json => tracing::error!("{text}"),
+    }
     ExitCode::from(if is_invalid_input(&error) { 2 } else { 1 })
 }

@@ -4,6 +4,7 @@ mod commands;
 mod failure;
 mod flags;
 pub mod help;
+mod log;
 mod output;
 
 use std::io::Write;
@@ -35,6 +36,10 @@ pub struct Arguments {
     /// Also log debug messages
     #[arg(long, short, global = true, help_heading = "Every command")]
     verbose: bool,
+    /// The form of the log on standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(env = "HOPSCOPE_LOG_FORMAT", help_heading = "Every command")]
+    log_format: log::Format,
 }
 
 impl Arguments {
@@ -73,11 +78,7 @@ impl Arguments {
 pub fn main() -> ExitCode {
     let matches = help::add_to(Arguments::command()).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO })
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    arguments.run(&matches).map_or_else(failure::report, |()| ExitCode::SUCCESS)
+    let format = arguments.log_format;
+    log::start(format, arguments.verbose);
+    arguments.run(&matches).map_or_else(|error| failure::report(error, format), |()| ExitCode::SUCCESS)
 }

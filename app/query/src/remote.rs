@@ -50,7 +50,8 @@ impl Remote {
             agent,
             address,
             url,
-            authorization: config.http.token.as_ref().map(|token| format!("Bearer {}", token.expose())),
+            authorization: (config.http.token.as_ref().or(config.http.read_token.as_ref()))
+                .map(|token| format!("Bearer {}", token.expose())),
         })
     }
 

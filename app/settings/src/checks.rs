@@ -1,6 +1,5 @@
 //! What the settings must meet: at every start, and before a role listens beyond loopback.
 
-use hopscope_api::DEFAULT_ADDRESS;
 use hopscope_net::Secret;
 
 use crate::{Config, schema};
@@ -31,7 +30,7 @@ impl Config {
     }
 
     pub fn check_http_listener(&self) -> Result<(), String> {
-        Secret::check(self.http.token.as_ref(), "http", self.http.listen.unwrap_or(DEFAULT_ADDRESS))
+        self.http.check_tokens()
     }
 
     pub fn check_control_listener(&self) -> Result<(), String> {

@@ -25,10 +25,15 @@ impl Secret {
             None if !listen.ip().is_loopback() => {
                 Err(format!("{section}.token must be set to listen on {listen}, which is not loopback"))
             }
-            Some(Self(text)) if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                Err(format!("{section}.token must be printable ASCII, without spaces and not empty"))
-            }
-            _ => Ok(()),
+            _ => token.map_or(Ok(()), |token| token.check_token(&format!("{section}.token"))),
+        }
+    }
+
+    /// Whether it can go into a header.
+    pub fn check_token(&self, key: &str) -> Result<(), String> {
+        match !self.0.is_empty() && self.0.bytes().all(|byte| byte.is_ascii_graphic()) {
+            true => Ok(()),
+            false => Err(format!("{key} must be printable ASCII, without spaces and not empty")),
         }
     }
 }

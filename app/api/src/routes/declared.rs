@@ -19,16 +19,16 @@ const AGREE: Parameter =
 pub fn routes() -> Vec<Route> {
     routes![
         /// The declared stores
-        GET("/api/v1/stores", "stores", stores),
+        Reader GET("/api/v1/stores", "stores", stores),
         /// A key's value in a store
         ///
         /// It reads all four of the key's slots and gives the value that most of them hold, or the earliest
         /// copy's among equals.
-        GET("/api/v1/stores/{name}", "lookUp", look_up).takes(&[KEY, AGREE]),
+        Reader GET("/api/v1/stores/{name}", "lookUp", look_up).takes(&[KEY, AGREE]),
         /// The declared lists
-        GET("/api/v1/lists", "lists", lists),
+        Reader GET("/api/v1/lists", "lists", lists),
         /// A list's entries, oldest first
-        GET("/api/v1/lists/{name}", "entries", entries).takes(&[LIMIT, CURSOR]),
+        Reader GET("/api/v1/lists/{name}", "entries", entries).takes(&[LIMIT, CURSOR]),
     ]
 }
 

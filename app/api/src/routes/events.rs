@@ -22,14 +22,14 @@ pub fn routes() -> Vec<Route> {
         ///
         /// A page can be short, or even empty, and still have a `next`. A congestion event matches a flow filter
         /// through any flow seen in it, and a path change matches `node` through either of its paths.
-        GET("/api/v1/events", "events", events).filters(Listing::Events).takes(&[LIMIT, CURSOR]),
+        Reader GET("/api/v1/events", "events", events).filters(Listing::Events).takes(&[LIMIT, CURSOR]),
         /// New events, by long poll
         ///
         /// Without a `cursor`, it answers at once with the present position in `next`. With one, it answers as
         /// soon as there are matching events after that position, or when `wait` is over. Pass each `next` on to
         /// get every event once. The same cursor given to `/api/v1/events` yields all that came before. Past 64
         /// waiting requests, the answer is 429.
-        GET("/api/v1/events/live", "liveEvents", live_events).filters(Listing::Events).takes(&[LIMIT, CURSOR, WAIT]),
+        Reader GET("/api/v1/events/live", "liveEvents", live_events).filters(Listing::Events).takes(&[LIMIT, CURSOR, WAIT]),
     ]
 }
 

@@ -22,21 +22,21 @@ pub fn routes() -> Vec<Route> {
         ///
         /// With flow filters, it explains the worst that happened to those flows. With `event`, it explains that
         /// episode of congestion. With neither, it explains the deepest episode.
-        GET("/api/v1/why", "why", why).filters(Listing::Why).takes(&[WHY_LIMIT]),
+        Reader GET("/api/v1/why", "why", why).filters(Listing::Why).takes(&[WHY_LIMIT]),
         /// One incident for each cause, newest first
-        GET("/api/v1/incidents", "incidents", incidents).filters(Listing::Incidents).takes(&[LIMIT]),
+        Reader GET("/api/v1/incidents", "incidents", incidents).filters(Listing::Incidents).takes(&[LIMIT]),
         /// The paths of the flows that were live at a time
         ///
         /// For each flow it gives the `flow_path` event that stood at `at`, which is now unless given. A flow that
         /// is not heard again after a restart counts as live for `detect.expiry` more.
-        GET("/api/v1/paths", "paths", paths).filters(Listing::Paths).takes(&[LIMIT]),
+        Reader GET("/api/v1/paths", "paths", paths).filters(Listing::Paths).takes(&[LIMIT]),
         /// The 1,000 deepest episodes of congestion that go on, deepest first
-        GET("/api/v1/congestion", "congestion", congestion),
+        Reader GET("/api/v1/congestion", "congestion", congestion),
         /// A collector's share of an answer
         ///
         /// The commands `why`, `incidents` and `path` use it to join what several collectors know. It changes nothing.
         /// Its request and answer can differ from one release to the next, so programs should use the routes above.
-        POST("/api/v1/history", "history", share).request(Map::<String, Value>::json_schema),
+        Reader POST("/api/v1/history", "history", share).request(Map::<String, Value>::json_schema),
     ]
 }
 

@@ -22,7 +22,7 @@ pub fn routes() -> Vec<Route> {
         ///
         /// With `at`, and for `detect.expiry` after a stop, the flows come from the index. It stores few refreshes,
         /// so `updated` can then be long before a flow's last report.
-        GET("/api/v1/flows", "flows", flows).filters(Listing::Flows).takes(&[LIMIT, CURSOR]),
+        Reader GET("/api/v1/flows", "flows", flows).filters(Listing::Flows).takes(&[LIMIT, CURSOR]),
         /// Nodes, links and queues
         ///
         /// Each collector learns the topology from its own events, starting with the links that it knew when it
@@ -32,7 +32,7 @@ pub fn routes() -> Vec<Route> {
         ///
         /// With `at`, it has the links in use then, and the queues that were congested within `peak_window`, each
         /// with its episode's peak.
-        GET("/api/v1/topology", "topology", topology).filters(Listing::Topology),
+        Reader GET("/api/v1/topology", "topology", topology).filters(Listing::Topology),
     ]
 }
 

@@ -14,9 +14,9 @@ const PCAPNG: &str = "application/x-pcapng";
 pub fn routes() -> Vec<Route> {
     routes![
         /// The flight recorder's files, newest first
-        GET("/api/v1/incident-files", "incidentFiles", list),
+        Reader GET("/api/v1/incident-files", "incidentFiles", list),
         /// Download an incident file
-        GET("/api/v1/incident-files/{name}", "incidentFile", download).file(PCAPNG),
+        Operator GET("/api/v1/incident-files/{name}", "incidentFile", download).file(PCAPNG),
     ]
 }
 

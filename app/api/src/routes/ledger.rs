@@ -21,13 +21,13 @@ const GAP_LIMIT: Parameter =
 pub fn routes() -> Vec<Route> {
     routes![
         /// What each stage took in, passed on and dropped
-        GET("/api/v1/ledger", "ledger", ledger),
+        Reader GET("/api/v1/ledger", "ledger", ledger),
         /// What the ledger's counts and causes of rejection mean
-        GET("/api/v1/glossary", "glossary", async || json(glossary())),
+        Reader GET("/api/v1/glossary", "glossary", async || json(glossary())),
         /// The periods in which telemetry is incomplete, the latest to end first
-        GET("/api/v1/gaps", "gaps", gaps).filters(Listing::Gaps).takes(&[GAP_LIMIT]),
+        Reader GET("/api/v1/gaps", "gaps", gaps).filters(Listing::Gaps).takes(&[GAP_LIMIT]),
         /// How far back each kind of history goes, and how long the disk will last
-        GET("/api/v1/storage", "storage", storage),
+        Reader GET("/api/v1/storage", "storage", storage),
     ]
 }
 

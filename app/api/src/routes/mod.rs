@@ -16,7 +16,6 @@ use std::sync::LazyLock;
 use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{self, Next};
-use axum::response::Response;
 pub use declared::parse_key;
 pub use ledger::{Glossary, glossary};
 use serde_json::{Map, Value};
@@ -31,7 +30,7 @@ pub static OPENAPI: LazyLock<Value> = LazyLock::new(|| openapi::document(&all())
 fn all() -> Vec<Route> {
     let own = routes![
         /// This description, as OpenAPI 3.1
-        GET("/api/v1/openapi.json", "openapi", description).public(),
+        Anyone GET("/api/v1/openapi.json", "openapi", description),
     ];
     let subjects = [
         events::routes,
@@ -53,15 +52,13 @@ async fn description() -> ApiResult<Map<String, Value>> {
 }
 
 pub fn router(context: Context) -> Router {
-    let add = |router: Router<Context>, route: Route| router.route(route.path, route.handler);
-    let (public, guarded): (Vec<_>, Vec<_>) = all().into_iter().partition(|route| route.is_public);
-    let guarded = guarded.into_iter().fold(Router::new(), add);
-    let guarded = guarded.route_layer(middleware::from_fn_with_state(context.clone(), authorize));
-    let api = public.into_iter().fold(guarded, add);
+    let add = |router: Router<Context>, Route { path, handler, role, .. }| {
+        let authorize = move |context: Context, request: Request, next: Next| async move {
+            context.access.check(request.headers(), role)?;
+            Ok::<_, ApiError>(next.run(request).await)
+        };
+        router.route(path, handler.route_layer(middleware::from_fn_with_state(context.clone(), authorize)))
+    };
+    let api = all().into_iter().fold(Router::new(), add);
     api.fallback(async || ApiError::NoSuchRoute).with_state(context).merge(page::router())
-}
-
-async fn authorize(context: Context, request: Request, next: Next) -> Result<Response, ApiError> {
-    context.access.check(request.headers())?;
-    Ok(next.run(request).await)
 }

@@ -2,12 +2,13 @@
 
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
-use axum::http::header;
+use axum::http::{HeaderMap, header};
 use hopscope_archive::{Plot, Selection, StoredFlow, parquet_of};
 use hopscope_model::{Listing, MAX_PAGE, Packet, Page};
 use hopscope_wire::orders::Watch;
 use schemars::{SchemaGenerator, json_schema};
 
+use crate::access::Role;
 use crate::context::Context;
 use crate::openapi::NEXT_HEADER;
 use crate::route::{ApiResult, CURSOR, LIMIT, Parameter, Route, custom, json, routes, single_page};
@@ -34,24 +35,26 @@ const COLUMNS: Parameter =
 pub fn routes() -> Vec<Route> {
     routes![
         /// The watches: the filters under which every packet is stored
-        GET("/api/v1/watches", "watches", watches),
+        Reader GET("/api/v1/watches", "watches", watches),
         /// Add a watch, or replace one of the same name
         ///
         /// The watch outlasts a restart. The request must have `Content-Type: application/json`.
-        POST("/api/v1/watches", "addWatch", add_watch).request(SchemaGenerator::subschema_for::<Watch>),
+        Operator POST("/api/v1/watches", "addWatch", add_watch).request(SchemaGenerator::subschema_for::<Watch>),
         /// End a watch
-        DELETE("/api/v1/watches", "removeWatch", remove_watch).takes(&[NAME]),
+        Operator DELETE("/api/v1/watches", "removeWatch", remove_watch).takes(&[NAME]),
         /// Packets of watched flows, oldest first
         ///
         /// With `format=parquet` the answer is a Parquet file, and any next cursor is in the header `hopscope-next`.
-        GET("/api/v1/packets", "packets", packets)
+        Operator GET("/api/v1/packets", "packets", packets)
             .filters(Listing::Packets)
             .takes(&[FORMAT, PACKET_LIMIT, CURSOR])
             .file(PARQUET),
         /// The flows that have packets stored
-        GET("/api/v1/packets/flows", "storedFlows", flows).filters(Listing::Packets).takes(&[FLOW_LIMIT]),
+        Reader GET("/api/v1/packets/flows", "storedFlows", flows).filters(Listing::Packets).takes(&[FLOW_LIMIT]),
         /// A period's extremes by column, and its histograms
-        GET("/api/v1/packets/plot", "plot", plot).filters(Listing::Packets).takes(&[COLUMNS]),
+        ///
+        /// With `http.read_token`, it leaves out `packets`.
+        Reader GET("/api/v1/packets/plot", "plot", plot).filters(Listing::Packets).takes(&[COLUMNS]),
     ]
 }
 
@@ -110,9 +113,15 @@ async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Page<S
     single_page(flows.into_iter().take(limit).collect())
 }
 
-async fn plot(context: Context, mut parameters: Parameters) -> ApiResult<Plot> {
+async fn plot(context: Context, headers: HeaderMap, mut parameters: Parameters) -> ApiResult<Plot> {
     let selection = selection(&mut parameters)?;
     let columns = parameters.count("columns", MAX_COLUMNS)?.unwrap_or(1000);
     parameters.finish()?;
-    context.blocking(move |appliance| json(appliance.archive()?.packets.plot(&selection, columns)?)).await
+    let may_have_packets = context.access.allows(&headers, Role::Operator);
+    context
+        .blocking(move |appliance| {
+            let plot = appliance.archive()?.packets.plot(&selection, columns)?;
+            json(Plot { packets: plot.packets.filter(|_| may_have_packets), ..plot })
+        })
+        .await
 }

@@ -9,6 +9,7 @@ use hopscope_model::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::access::Role;
 use crate::context::Context;
 use crate::names::NameLists;
 use crate::route::{ApiResult, Route, custom, json, routes};
@@ -20,7 +21,7 @@ pub fn routes() -> Vec<Route> {
         ///
         /// The answer is 503 when the status is `failing`, and otherwise 200. It needs no token, so that probes can
         /// use it, but it lists the problems only to those who may read the other routes.
-        GET("/healthz", "health", health).public(),
+        Anyone GET("/healthz", "health", health),
         /// The ledger and telemetry, for Prometheus
         ///
         /// Each count of the ledger is `hopscope_STAGE_COUNT`, with `_total` after a counter. A collector adds the
@@ -37,13 +38,13 @@ pub fn routes() -> Vec<Route> {
         /// A peak is the highest value exported in the last 63 to 70 seconds. A scrape resets nothing, and scraping
         /// at least once a minute misses no peak. A value that no refresh has confirmed for two refresh periods is
         /// left out. The limits are those of `/api/v1/topology`.
-        GET("/metrics", "metrics", metrics).file("text/plain"),
+        Reader GET("/metrics", "metrics", metrics).file("text/plain"),
         /// What the process is, and what is wrong with it
-        GET("/api/v1/status", "status", status),
+        Reader GET("/api/v1/status", "status", status),
         /// The names of nodes and ports
-        GET("/api/v1/names", "names", names),
+        Reader GET("/api/v1/names", "names", names),
         /// The `detect` thresholds and periods in force, by their keys
-        GET("/api/v1/thresholds", "thresholds", thresholds),
+        Reader GET("/api/v1/thresholds", "thresholds", thresholds),
     ]
 }
 
@@ -67,7 +68,7 @@ struct HealthReport {
 }
 
 async fn health(context: Context, headers: HeaderMap) -> ApiResult<HealthReport> {
-    let is_trusted = context.access.check(&headers).is_ok();
+    let is_trusted = context.access.allows(&headers, Role::Reader);
     let Health { faults, warnings, .. } = context.health().await?;
     let (code, status) = match (&faults[..], &warnings[..]) {
         ([], []) => (StatusCode::OK, HealthStatus::Ok),
@@ -108,6 +109,8 @@ struct Status {
     faults: Vec<String>,
     /// What is wrong around it, which a restart would not mend.
     warnings: Vec<String>,
+    /// The request came with `http.read_token`.
+    is_read_only: bool,
     /// Where it listens for reports, if it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     report_address: Option<SocketAddr>,
@@ -116,7 +119,7 @@ struct Status {
     translator_connected: Option<bool>,
 }
 
-async fn status(context: Context) -> ApiResult<Status> {
+async fn status(context: Context, headers: HeaderMap) -> ApiResult<Status> {
     let Health { faults, warnings, translator_connected } = context.health().await?;
     json(Status {
         command: context.profile.command,
@@ -125,6 +128,7 @@ async fn status(context: Context) -> ApiResult<Status> {
         started: context.started,
         faults,
         warnings,
+        is_read_only: !context.access.allows(&headers, Role::Operator),
         report_address: context.profile.report_address,
         translator_connected,
     })

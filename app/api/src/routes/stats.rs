@@ -36,13 +36,13 @@ pub fn routes() -> Vec<Route> {
         ///
         /// Without `since`, the period is the last day for which there are statistics. With `by=pair`, `node` is either
         /// end. [Statistics](../guides/statistics.md) explains the rows.
-        GET("/api/v1/stats", "stats", stats).filters(Listing::Stats).takes(&[BY, SLO, AGAINST, ROWS]),
+        Reader GET("/api/v1/stats", "stats", stats).filters(Listing::Stats).takes(&[BY, SLO, AGAINST, ROWS]),
         /// The same period in up to 150 columns
-        GET("/api/v1/stats/heatmap", "statsHeatMap", heat_map).filters(Listing::Stats).takes(&[BY, METRIC, LIMIT]),
+        Reader GET("/api/v1/stats/heatmap", "statsHeatMap", heat_map).filters(Listing::Stats).takes(&[BY, METRIC, LIMIT]),
         /// The histograms behind the percentiles
         ///
         /// Unlike percentiles, those of several collectors can be added up.
-        GET("/api/v1/stats/histograms", "statsHistograms", histograms).filters(Listing::Stats).takes(&[BY, SLO]),
+        Reader GET("/api/v1/stats/histograms", "statsHistograms", histograms).filters(Listing::Stats).takes(&[BY, SLO]),
     ]
 }
 

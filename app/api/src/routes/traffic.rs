@@ -46,13 +46,13 @@ pub fn routes() -> Vec<Route> {
         ///
         /// It gives the last epoch, unless `at` is a time within another of the last 120. A field that ends in
         /// `_error` says how far the truth may lie from the estimate beside it, with 99% confidence.
-        GET("/api/v1/traffic", "traffic", traffic).filters(Listing::Traffic).takes(&[BY, LIMIT]),
+        Reader GET("/api/v1/traffic", "traffic", traffic).filters(Listing::Traffic).takes(&[BY, LIMIT]),
         /// The summaries of the epochs that are kept
-        GET("/api/v1/traffic/epochs", "epochs", epochs),
+        Reader GET("/api/v1/traffic/epochs", "epochs", epochs),
         /// One flow's packets and bytes since the collector started
-        GET("/api/v1/traffic/flow", "flowTotals", flow).takes(ONE_FLOW),
+        Reader GET("/api/v1/traffic/flow", "flowTotals", flow).takes(ONE_FLOW),
         /// A Key-Increment counter of the store that is open to other systems
-        GET("/api/v1/counters", "counter", counter).takes(ONE_COUNTER),
+        Reader GET("/api/v1/counters", "counter", counter).takes(ONE_COUNTER),
     ]
 }
 

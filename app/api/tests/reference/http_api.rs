@@ -16,6 +16,7 @@ curl 'http://127.0.0.1:7470/api/v1/events?type=flow_path&reason=change&dst_ip=10
 
 - With `http.token` set, a request needs the header `Authorization: Bearer TOKEN`. Without a token, hopscope
   [checks `Host` and `Origin`](../guides/security.md).
+- `http.read_token` does as well, except for the routes that need an `operator`. Those answer it with 403.
 - An error is `{"error": "…"}`. A route that takes parameters refuses an unknown or unreadable one by name.
 - A list is `{"items": [...], "next": cursor}`. Pass `next` as `cursor` until it is `null`.
 - Times are RFC 3339 text, and durations are nanoseconds. What a switch did not report is absent. Fields may be added.
@@ -74,10 +75,14 @@ fn describe(title: &str, operation: &Value) -> Vec<String> {
 fn reference_http_api() {
     let index = operations().map(|(title, operation)| {
         let anchor = anchor(&title.replace(['/', '{', '}', '.'], "").replace(' ', "-"));
-        [format!("[`{title}`]({anchor})"), text(&operation["summary"]).to_owned()]
+        [
+            format!("[`{title}`]({anchor})"),
+            text(&operation["summary"]).to_owned(),
+            text(&operation["x-role"]).to_owned(),
+        ]
     });
     let mut blocks =
-        vec![INTRODUCTION.to_owned(), "## Routes".to_owned(), table(["Route", "Purpose"], index)];
+        vec![INTRODUCTION.to_owned(), "## Routes".to_owned(), table(["Route", "Purpose", "Who may"], index)];
     blocks.extend(operations().flat_map(|(title, operation)| describe(&title, operation)));
 
     let mut types = Vec::new();
