@@ -193,7 +193,7 @@ impl Reporter {
         report: UsualReport<'_>,
     ) -> bool {
         let (index, format) = self.senders.look_up(sender, &self.formats);
-        if !format.is_plain || self.meter.is_some() {
+        if !format.is_plain {
             return false;
         }
         let account = self.senders.get_mut(index);
@@ -202,6 +202,10 @@ impl Reporter {
         self.senders.note_sequence(index, report.source);
         if IS_ROCE {
             self.roce.take_usual(time, &report, &self.rules, &mut self.outbox);
+        }
+        if let Some(meter) = &mut self.meter {
+            let queues = report.hops.clone().filter_map(|hop| hop.queue_key());
+            meter.count_stack(&report.flow, report.packet_len.into(), queues, &mut self.outbox);
         }
         self.take_usual_path(time, format, (report.flow, report.packet_len), report.hops, false, |formats| {
             formats.get(format.index as usize).order_of_datagram(sender, datagram)
@@ -274,9 +278,6 @@ impl Reporter {
         let Some((index, sender_format)) = self.look_up(&captured) else { return };
         let (formats, time) = (self.formats.clone(), captured.time);
         let format = formats.get(sender_format.index as usize);
-        if let Some(meter) = &mut self.meter {
-            meter.count_telemetry(&captured, format, &mut self.outbox);
-        }
         let sent = || {
             captured.link.is_none().then(|| format.order_of_datagram(captured.sender, captured.payload))?
         };
@@ -286,6 +287,9 @@ impl Reporter {
             account.last_seen = time;
             match report {
                 Ok(report) => {
+                    if let Some(meter) = &mut self.meter {
+                        meter.count_report(&captured, &report, &mut self.outbox);
+                    }
                     if report.flow.is_roce() {
                         self.roce.take_report(time, &report, format, &self.rules, &mut self.outbox);
                     } else if let Some(pause) = &report.pause {

@@ -42,7 +42,7 @@ pub fn count(file: &Path, ports: &[u16], config: &Config) -> Result<TrafficRepor
             first_half = Some(tally.sketch.take_image());
         }
         match telemetry {
-            Some(captured) => tally.count_telemetry(&captured, formats.of(captured.sender), |_, _| {}),
+            Some(captured) => tally.count_telemetry(&captured, formats.of(captured.sender)),
             None => frame.ip_packet().iter().for_each(|(flow, bytes)| tally.sketch.add(flow, *bytes)),
         }
     })? {}

@@ -17,12 +17,13 @@ pub struct TrafficConfig {
     #[default(Span::from_secs(5))]
     #[schemars(extend("formatMinimum" = "1s", "formatMaximum" = "1h"))]
     pub epoch: Span,
-    /// The packets a second up to which every counter is updated. Above it, the reporter samples.
+    /// The packets a second up to which every counter is updated. Above it, the reporter samples. With `count_flows`,
+    /// the packets of 65,536 flows are always counted exactly, and do not count towards it.
     #[default = 1_000_000]
     #[schemars(range(min = 1000))]
     pub exact_rate: u64,
-    /// Also keeps each flow's totals by Key-Increment. That costs a table lookup for each packet and four FETCH_ADDs a
-    /// second for each flow, so turn it off on a busy link.
+    /// Also keeps each flow's totals by Key-Increment. That costs four FETCH_ADDs a second for each flow, and beyond
+    /// 65,536 flows a second, a report for each packet. Turn it off on a link with that many.
     #[default = true]
     pub count_flows: bool,
     /// Says that the switches neither sample nor filter their reports, so that a count of reports is a count of

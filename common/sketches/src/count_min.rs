@@ -11,7 +11,7 @@ use crate::packet::{BATCH, Packet};
 use crate::sampler::{ROWS, Sampler};
 use crate::statistics::{coarse_rank, quantiles};
 use crate::top_keys::TopKeys;
-use crate::{Estimate, HeavyHitter};
+use crate::{Estimate, HeavyHitter, Volume};
 
 const WIDTH: usize = 1 << 14;
 /// Wider than for any one flow, because those that are listed tend to be those that were sampled too often.
@@ -84,6 +84,16 @@ impl CountMin {
             to_rank().for_each(|packet| self.cells.prefetch_rows(packet.hash()));
             to_rank().for_each(|packet| self.rank(packet, packet.hash()));
         }
+    }
+
+    /// Adds many packets of one flow to every row, whatever the sampling.
+    pub(crate) fn add_volume(&mut self, packet: &impl Packet, volume: Volume) {
+        let hash = packet.hash();
+        for row in 0..ROWS {
+            let cell = &mut self.cells.sums[place(hash, row)];
+            *cell = [cell[PACKETS].wrapping_add(volume.packets), cell[BYTES].wrapping_add(volume.bytes)];
+        }
+        self.rank(packet, hash);
     }
 
     #[inline(always)]

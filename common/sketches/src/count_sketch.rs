@@ -127,6 +127,12 @@ impl CountSketch {
         Self::add_among(std::array::from_mut(self), &[Hashed(hash)], |_| 0);
     }
 
+    /// Adds many packets of one flow to every row, whatever the sampling.
+    pub(crate) fn add_many(&mut self, hash: u64, packets: u64) {
+        (0..ROWS).for_each(|row| update(&mut self.counters, hash & ID, row, packets));
+        self.rank(hash & ID);
+    }
+
     #[inline(always)]
     fn rank(&mut self, id: u64) {
         // Among a million mice, many share three counters with large flows, but hardly any four.

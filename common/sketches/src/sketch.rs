@@ -11,7 +11,7 @@ use crate::sampler::shift_for;
 use crate::spreaders::Spreaders;
 use crate::{
     Basis, CountMin, Epoch, FlowHash, HeavyChange, HeavyHitter, Rank, Summary, TrafficReport, UnivMon,
-    hyper_log_log,
+    Volume, hyper_log_log,
 };
 
 /// Long enough that a burst of a quiet link is still counted exactly.
@@ -95,6 +95,19 @@ impl Sketch {
         }
     }
 
+    /// Adds packets of one flow that were summed elsewhere. They cost what one packet does, so they are not sampled.
+    pub fn add_volume(&mut self, flow: &FlowKey, volume: Volume) {
+        let FlowHash { flow: hash, pair, .. } = FlowHash::of(flow);
+        hyper_log_log::add_seldom_new(&mut self.flows, hash);
+        self.packets += volume.packets;
+        self.bytes += volume.bytes;
+        self.measured.1 = self.measured.1.wrapping_add(volume.packets);
+        let packet = Waiting { flow: *flow, hash, bytes: 0, pair_rank: hyper_log_log::rank(pair) };
+        self.spreaders.add(&[packet], |packet| packet.pair_rank);
+        self.volumes.add_volume(&packet, volume);
+        self.sizes.add_many(hash, volume.packets);
+    }
+
     #[inline(never)]
     fn flush(&mut self) {
         let batch = &self.batch[..std::mem::take(&mut self.waiting)];
@@ -103,7 +116,7 @@ impl Sketch {
         self.sizes.add(batch);
     }
 
-    /// Says that the last packet added is known only from a report that may be one of a sample.
+    /// Says that a packet of this epoch is known only from a report that may be one of a sample.
     #[inline]
     pub fn note_report(&mut self) {
         self.reports += 1;

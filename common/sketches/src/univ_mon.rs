@@ -105,6 +105,10 @@ impl UnivMon {
         }
     }
 
+    pub(crate) fn add_many(&mut self, hash: u64, packets: u64) {
+        self.levels[level_of(hash)].add_many(hash, packets);
+    }
+
     #[cold]
     fn note_deep(&mut self, hash: u64) {
         self.levels[level_of(hash)].prefetch_rows(hash);

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use fastrand::Rng;
 use hopscope_model::{FlowKey, Span, Timestamp};
-use hopscope_sketches::{Epoch, Sketch, TrafficReport, merge_images};
+use hopscope_sketches::{Epoch, Sketch, TrafficReport, Volume, merge_images};
 
 const PACKETS: u64 = 10_000_000;
 const FLOWS: usize = 1_000_000;
@@ -120,6 +120,39 @@ fn zipf_traffic_meets_the_targets_at_every_sampling_rate() {
         assert!(entropy_error <= 0.05 && flows_error <= 0.05 && truth.flows.len() == FLOWS);
         assert!(answer.superspreaders.is_empty());
         truth.assert_within_bounds(&answer);
+    }
+}
+
+/// As in a reporter, the flows that come first are summed, and the rest are added packet by packet.
+#[test]
+fn flows_that_are_summed_first_stay_within_the_bounds() {
+    let (flows, packets) = (Vec::from_iter((0..200_000).map(flow)), zipf(8, 200_000, 1_000_000));
+    for (room, shift) in [(usize::MAX, 6), (65_536, 0), (20_000, 3)] {
+        let (mut sketch, mut truth, mut summed) = (Sketch::new(1), Truth::default(), Vec::new());
+        sketch.sample(shift);
+        let mut is_summed = vec![false; flows.len()];
+        for number in packets.iter().map(|number| *number as usize) {
+            let count = truth.flows.entry(flows[number]).or_default();
+            if count[0] == 0 && summed.len() < room {
+                is_summed[number] = true;
+                summed.push(flows[number]);
+            }
+            *count = [count[0] + 1, count[1] + 700];
+            truth.packets += 1;
+            if !is_summed[number] {
+                sketch.add(&flows[number], 700);
+            }
+        }
+        for flow in &summed {
+            let [packets, bytes] = truth.flows[flow];
+            sketch.add_volume(flow, Volume { packets, bytes });
+        }
+        let answer = answer(&Sketch::from_image(&sketch.take_image()).unwrap());
+        truth.assert_within_bounds(&answer);
+        assert_eq!(answer.summary.sampled_one_in, if room == usize::MAX { 1 } else { 1 << shift });
+        let is_listed = |flow: &FlowKey| answer.heavy_hitters.iter().any(|hitter| hitter.flow == *flow);
+        let heavy: Vec<_> = truth.flows.iter().filter(|(_, count)| count[0] > 1000).collect();
+        assert!(heavy.len() > 50 && heavy.iter().filter(|(flow, _)| !is_listed(flow)).count() <= 2);
     }
 }
 

@@ -2,9 +2,9 @@
 
 use hashbrown::HashMap;
 use hopscope_model::{FlowKey, QueueKey, Span, Timestamp};
-use hopscope_sketches::{LAYOUT, TrafficConfig, Volume, column_merges};
+use hopscope_sketches::{LAYOUT, Sketch, TrafficConfig, Volume, column_merges};
 use hopscope_wire::dta::{Aggregation, COLUMN_LEN, KeyIncrement, SketchShape};
-use hopscope_wire::int::Format;
+use hopscope_wire::int::Report;
 use hopscope_wire::memory::{CounterStore, queue_counter_key};
 use hopscope_wire::record::{MAX_KEY_LEN, encode_flow_key};
 
@@ -16,7 +16,7 @@ use crate::outbox::Outbox;
 const PACE: Span = Span::from_micros(16);
 /// Also how often it joins its epoch again, for a translator that has restarted.
 const SEND_FLOWS_EVERY: Span = Span::from_secs(1);
-/// Past it, a new flow's packets are sent one by one.
+/// Past it, a new flow's packets are sent and sketched one by one.
 const MAX_FLOWS: usize = 1 << 16;
 
 /// An epoch that has ended, and what is left to send of it.
@@ -28,7 +28,8 @@ struct EndedEpoch {
     columns_sent: u32,
 }
 
-/// Flows' packets since they were last sent.
+/// Flows' packets since they were last sent. The sketch also gets them as sums, which costs far less than each
+/// packet would.
 struct Flows {
     is_wanted: bool,
     gathering: HashMap<FlowKey, Volume>,
@@ -61,20 +62,26 @@ fn increment_flow(outbox: &mut Outbox, flow: &FlowKey, volume: Volume) {
 }
 
 impl Flows {
-    #[inline]
-    fn add(&mut self, flow: &FlowKey, bytes: u32, outbox: &mut Outbox) {
-        if !self.is_wanted {
-        } else if self.gathering.len() < MAX_FLOWS || self.gathering.contains_key(flow) {
-            add_packet(self.gathering.entry(*flow).or_default(), bytes);
+    #[inline(never)]
+    fn add_new(&mut self, flow: &FlowKey, bytes: u32, sketch: &mut Sketch, outbox: &mut Outbox) {
+        let volume = Volume { packets: 1, bytes: bytes.into() };
+        if self.gathering.len() < MAX_FLOWS {
+            self.gathering.insert(*flow, volume);
         } else {
-            increment_flow(outbox, flow, Volume { packets: 1, bytes: bytes.into() });
+            sketch.add(flow, bytes);
+            increment_flow(outbox, flow, volume);
         }
     }
 
-    fn take_gathered(&mut self) {
+    fn take_gathered(&mut self, sketch: &mut Sketch, outbox: &mut Outbox) {
+        // Short epochs can bring flows faster than the pace takes them.
+        self.send(self.leaving.len().saturating_sub(MAX_FLOWS), outbox);
+        let earlier = self.leaving.len();
         self.leaving.extend(self.gathering.drain());
+        let gathered = &mut self.leaving[earlier..];
         // The table's order differs from run to run, and a replay's packets must not.
-        self.leaving.sort_by_cached_key(|(flow, _)| hopscope_sketches::FlowHash::of(flow).flow);
+        gathered.sort_by_cached_key(|(flow, _)| hopscope_sketches::FlowHash::of(flow).flow);
+        gathered.iter().for_each(|(flow, volume)| sketch.add_volume(flow, *volume));
     }
 
     fn send(&mut self, most: usize, outbox: &mut Outbox) {
@@ -126,12 +133,33 @@ impl Meter {
 
     #[inline]
     pub fn count_packet(&mut self, flow: &FlowKey, bytes: u32, outbox: &mut Outbox) {
-        self.tally.sketch.add(flow, bytes);
-        self.flows.add(flow, bytes, outbox);
+        if !self.flows.is_wanted {
+            self.tally.sketch.add(flow, bytes);
+        } else if let Some(volume) = self.flows.gathering.get_mut(flow) {
+            add_packet(volume, bytes);
+        } else {
+            self.flows.add_new(flow, bytes, &mut self.tally.sketch, outbox);
+        }
     }
 
-    pub fn count_telemetry(&mut self, captured: &CapturedReport<'_>, format: &Format, outbox: &mut Outbox) {
-        self.tally.count_telemetry(captured, format, |flow, bytes| self.flows.add(flow, bytes, outbox));
+    pub fn count_report(&mut self, captured: &CapturedReport<'_>, report: &Report<'_>, outbox: &mut Outbox) {
+        if self.tally.count_report(captured, report) {
+            self.count_packet(&report.flow, report.packet_len.into(), outbox);
+        }
+    }
+
+    /// Does what [`Self::count_report`] would for a report of a whole path, with the queues of its named hops.
+    #[inline(never)]
+    pub fn count_stack(
+        &mut self,
+        flow: &FlowKey,
+        bytes: u32,
+        queues: impl Iterator<Item = QueueKey>,
+        outbox: &mut Outbox,
+    ) {
+        self.count_packet(flow, bytes, outbox);
+        queues.for_each(|queue| self.tally.count_queue(queue, bytes));
+        self.tally.note_report();
     }
 
     pub fn tick(&mut self, now: Timestamp, outbox: &mut Outbox) {
@@ -150,7 +178,7 @@ impl Meter {
             self.flows_taken = now;
             self.join(now, outbox);
             if self.flows.leaving.is_empty() {
-                self.flows.take_gathered();
+                self.flows.take_gathered(&mut self.tally.sketch, outbox);
             }
         }
         let allowance = (now.distance_to(self.paced_until).0 / PACE.0) as usize;
@@ -164,7 +192,7 @@ impl Meter {
     pub fn finish(&mut self, outbox: &mut Outbox) {
         if !std::mem::replace(&mut self.is_finished, true) {
             self.end_epoch(self.paced_until, outbox);
-            self.flows.take_gathered();
+            self.flows.take_gathered(&mut self.tally.sketch, outbox);
             self.send(usize::MAX, outbox);
         }
     }
@@ -182,6 +210,7 @@ impl Meter {
             unsent.send(usize::MAX, outbox);
         }
         self.join(now, outbox);
+        self.flows.take_gathered(&mut self.tally.sketch, outbox);
         let (queues, image) = (self.tally.take_queues(), self.tally.sketch.take_image());
         self.ended = Some(EndedEpoch { start, queues, image, next_column: 0, columns_sent: 0 });
     }

@@ -29,6 +29,7 @@ pub struct Tally {
     every_packet_reported: bool,
 }
 
+#[inline(always)]
 pub(super) fn add_packet(volume: &mut Volume, bytes: u32) {
     volume.packets += 1;
     volume.bytes += u64::from(bytes);
@@ -47,26 +48,50 @@ impl Tally {
     }
 
     /// Counts the packets that a datagram reports, or a data packet that carries telemetry.
-    pub fn count_telemetry(
-        &mut self,
-        captured: &CapturedReport<'_>,
-        format: &Format,
-        mut counted: impl FnMut(&FlowKey, u32),
-    ) {
+    pub fn count_telemetry(&mut self, captured: &CapturedReport<'_>, format: &Format) {
         captured.parse(format, |report| {
-            let Some(report) = report.as_ref().ok().filter(|report| report.packet.is_some()) else { return };
-            let bytes = report.packet_len.into();
-            if self.count_hops(report, bytes, captured.time) {
-                self.sketch.add(&report.flow, bytes);
-                if captured.link.is_none() && !self.every_packet_reported {
-                    self.sketch.note_report();
-                }
-                counted(&report.flow, bytes);
+            if let Ok(report) = report
+                && self.count_report(captured, &report)
+            {
+                self.sketch.add(&report.flow, report.packet_len.into());
             }
         });
     }
 
-    /// Returns whether this is the one report of its packet that counts for the flow.
+    /// Counts the hops, and returns whether this is the one report of its packet that counts for the flow.
+    pub(super) fn count_report(&mut self, captured: &CapturedReport<'_>, report: &Report<'_>) -> bool {
+        let counts =
+            report.packet.is_some() && self.count_hops(report, report.packet_len.into(), captured.time);
+        if counts && captured.link.is_none() {
+            self.note_report();
+        }
+        counts
+    }
+
+    #[inline]
+    pub(super) fn note_report(&mut self) {
+        if !self.every_packet_reported {
+            self.sketch.note_report();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_queue(&mut self, queue: QueueKey, bytes: u32) {
+        match self.queues.get_mut(&queue) {
+            Some(volume) => add_packet(volume, bytes),
+            None => self.count_new_queue(queue, bytes),
+        }
+    }
+
+    #[cold]
+    fn count_new_queue(&mut self, queue: QueueKey, bytes: u32) {
+        if self.queues.len() < MAX_QUEUES {
+            add_packet(self.queues.entry(queue).or_default(), bytes);
+        } else {
+            self.hops_uncounted += 1;
+        }
+    }
+
     fn count_hops(&mut self, report: &Report<'_>, bytes: u32, time: Timestamp) -> bool {
         let is_stacked = report.inband.is_some_and(|inband| inband.protocol != Protocol::Int2Mx);
         let is_last_word = report.has_whole_path() || report.flags.dropped && is_stacked;
@@ -81,11 +106,7 @@ impl Tally {
             let Some(node_id) = hop.node_id else { continue };
             let queue =
                 LinkKey::new(node_id, hop.egress_port).queue(hop.queue_id.unwrap_or(PortRate::NO_QUEUE));
-            if self.queues.len() < MAX_QUEUES || self.queues.contains_key(&queue) {
-                add_packet(self.queues.entry(queue).or_default(), bytes);
-            } else {
-                self.hops_uncounted += 1;
-            }
+            self.count_queue(queue, bytes);
         }
         is_last_word
             || self.is_counting(&report.flow, hops.first().and_then(|hop| hop.node_id).unwrap_or(0), time)

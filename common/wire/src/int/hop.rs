@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use hopscope_model::{LinkKey, QueueKey};
 use serde::Serialize;
 
 macro_rules! hop {
@@ -131,6 +132,15 @@ impl HopWords {
     #[inline(always)]
     pub fn queue_id(&self) -> Option<u8> {
         reported(self.queue).or(reported(self.congestion)).map(|word| (word >> 24) as u8)
+    }
+
+    /// `None` if the hop does not name its node.
+    #[inline(always)]
+    pub fn queue_key(&self) -> Option<QueueKey> {
+        Some(
+            LinkKey::new(reported(self.node_id)?, self.egress_port())
+                .queue(self.queue_id().unwrap_or(u8::MAX)),
+        )
     }
 
     #[inline(always)]
