@@ -17,6 +17,7 @@ use crate::detector::{Detector, PacketSink};
 use crate::drain::Drain;
 use crate::random::Random;
 use crate::responder::Responder;
+use crate::scan::Scan;
 use crate::{Bookmark, CollectorConfig, Declared, FlowScan, KeyStore, Region, Traffic};
 
 const CLASSES: usize = SizeClass::ALL.len();
@@ -40,7 +41,7 @@ pub struct Collector {
     detector: Detector,
     declared: Arc<Declared>,
     traffic: Arc<Traffic>,
-    /// The stores, the lists, the declared stores, the declared lists, and those of `traffic`.
+    /// The stores, the lists, the declared stores, the declared lists, those of `traffic`, and the list of written slots.
     regions: Vec<control::Region>,
     requester: Option<Requester>,
     /// From the bookmark of the last run.
@@ -79,6 +80,7 @@ impl Collector {
                     .map(|list| (&list.region, memory::entry_cell_len(list.config.entry_bytes))),
             )
             .chain(traffic.regions())
+            .chain(drain.scan.iter().map(|scan| (&scan.written.region, memory::WRITTEN_LIST.cell_len())))
             .map(|(region, cell_len)| {
                 let (address, rkey) = responder.register(region, &mut random)?;
                 Ok(control::Region { address, rkey, cells: (region.size() / cell_len) as u32 })
@@ -154,6 +156,7 @@ impl Collector {
         self.requester = Some(requester);
         // Only now can nothing more land, so that the lists' tails are their heads.
         self.drain_lists(now);
+        self.drain.scan.iter_mut().for_each(Scan::change_translator);
         let (stores, lists) = self.regions[2 * CLASSES..].split_at(self.declared.stores.len());
         let (lists, aggregates) = lists.split_at(self.declared.lists.len());
         let declared_stores = self.declared.stores.iter().zip(stores).map(|(store, &region)| {
@@ -184,6 +187,8 @@ impl Collector {
                 sketches: aggregates[3],
                 atomics: self.responder.atomics(),
             },
+            written: (self.drain.scan.as_ref())
+                .map(|scan| control::WrittenList { head: scan.written.tail(), region: aggregates[4] }),
         })
     }
 
@@ -208,7 +213,7 @@ impl Collector {
     #[inline]
     pub fn respond(&mut self, from: SocketAddrV4, packets: Train<'_>) {
         let Responder::BuiltIn(responder) = &mut self.responder else { return };
-        let notes_slots = !self.drain.scans_every_slot();
+        let notes_slots = self.drain.scan.is_none();
         responder.receive(from, packets, |region, offset, len| {
             let class = if region < CLASSES { region } else { region - CLASSES };
             let Some(class) = SizeClass::ALL.get(class) else { return };

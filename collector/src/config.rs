@@ -71,7 +71,8 @@ pub struct CollectorConfig {
     /// least every 2 s.
     #[default(Span::from_millis(100))]
     pub drain_keys_every: Span,
-    /// Reads every slot, as the collector must behind a NIC, and not only those that the built-in responder wrote.
+    /// Finds the written slots as the collector must [behind a NIC](../guides/rdma-nic.md), with no help from the built-in
+    /// responder.
     pub full_scan: bool,
     /// The most live flows, at about 200 bytes each. Further flows count as `flow_table_full`.
     #[default = 2_000_000]

@@ -11,6 +11,7 @@ use hopscope_wire::record::{Content, Record, parse_flow_key};
 
 use crate::detector::{Detector, Refused, statistics};
 use crate::list::ListReader;
+use crate::scan::Scan;
 use crate::slot_set::SlotSet;
 use crate::{Bookmark, CollectorConfig, KeyStore, ResponderKind};
 
@@ -29,8 +30,8 @@ pub struct Drain {
     pub stores: [KeyStore; 3],
     /// The slots to read in the next sweep.
     pub changed: [SlotSet; 3],
-    /// With a full scan, each slot's check when it was last read.
-    checks: Option<[Vec<u32>; 3]>,
+    /// Unless the built-in responder says which slots it wrote.
+    pub scan: Option<Scan>,
     progress: AppendProgress,
     entries_per_drain: usize,
 }
@@ -115,19 +116,16 @@ impl Drain {
         let list = |class| ListReader::new(class, config.list_entries, config.pages());
         let store = |class| KeyStore::new(class, slots(class), config.pages());
         let [small, medium, large] = SizeClass::ALL;
+        let stores = [store(small)?, store(medium)?, store(large)?];
+        let is_behind_nic = config.full_scan || config.responder == ResponderKind::Verbs;
         Ok(Self {
+            scan: is_behind_nic.then(|| Scan::new(&stores, config.pages())).transpose()?,
             lists: [list(small)?, list(medium)?, list(large)?],
-            stores: [store(small)?, store(medium)?, store(large)?],
+            stores,
             changed: SizeClass::ALL.map(|class| SlotSet::new(slots(class))),
-            checks: (config.full_scan || config.responder == ResponderKind::Verbs)
-                .then(|| SizeClass::ALL.map(|class| vec![0; slots(class)])),
             progress: AppendProgress::default(),
             entries_per_drain: SizeClass::ALL.len() * config.list_entries,
         })
-    }
-
-    pub fn scans_every_slot(&self) -> bool {
-        self.checks.is_some()
     }
 
     /// Reads the lists together, always taking the oldest of their next entries.
@@ -193,15 +191,11 @@ impl Drain {
     /// Reads the slots that have changed. The lists must have been drained just before.
     pub fn drain_keys(&mut self, now: Timestamp, detector: &mut Detector, counts: &mut CollectorLedger) {
         let (mut slots, mut cells) = (Vec::new(), [[0; MAX_CELL_LEN]; SLOT_BATCH]);
+        if let Some(scan) = &mut self.scan {
+            counts.slots_scanned += scan.find(&self.stores, &mut self.changed);
+        }
         for (class, (store, changed)) in self.stores.iter().zip(&mut self.changed).enumerate() {
-            let mut checks = self.checks.as_mut().map(|checks| &mut checks[class]);
-            for (slot, known) in checks.iter_mut().flat_map(|checks| checks.iter_mut().enumerate()) {
-                let check = store.check_of(slot);
-                if check != *known {
-                    *known = check;
-                    changed.insert(slot);
-                }
-            }
+            let mut checks = self.scan.as_mut().map(|scan| &mut scan.checks[class]);
             slots.clear();
             changed.drain(|slot| slots.push(slot as u32));
 
@@ -210,7 +204,10 @@ impl Drain {
             for batch in slots.chunks(SLOT_BATCH) {
                 let mut contents = [None; SLOT_BATCH];
                 for ((slot, cell), content) in batch.iter().zip(&mut cells).zip(&mut contents) {
-                    *content = store.read(*slot as usize, cell);
+                    // Before the copy, so that a write in between shows as a change.
+                    let slot = *slot as usize;
+                    checks.iter_mut().for_each(|checks| checks[slot] = store.check_of(slot));
+                    *content = store.read(slot, cell);
                 }
                 detector.flows.prefetch::<SLOT_BATCH>(contents.map(|content| parse_flow_key(content?.1)));
 

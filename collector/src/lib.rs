@@ -11,6 +11,7 @@ mod list;
 mod random;
 mod region;
 mod responder;
+mod scan;
 mod slot_set;
 mod store;
 mod traffic;

@@ -196,6 +196,20 @@ def test_paths_and_their_changes_reach_influx_from_drained_keys_alone(tmp_path, 
     }
 
 
+def test_behind_a_nic_the_drain_reads_the_slots_that_the_translator_names(tmp_path):
+    # A change every 20 ms for 4 s, which is 40 drains of the stores.
+    reports = [report(Flow(src_port=at % 100), [Hop(1), Hop(2 + at // 100)]) for at in range(200)]
+    capture = capture_of(tmp_path / "paths.pcap", reports, step=20 * MILLISECOND)
+    only_keys = {"reporter.append_flow_changes": "false", "collector.store_mib": 1}
+
+    expected, _ = replay(capture, *settings(only_keys))
+    events, ledger = replay(capture, *settings(only_keys | {"collector.full_scan": "true"}))
+
+    assert events == expected and sum(event["type"] == "flow_path" for event in events) == 200
+    slots = sum(2**20 // size for size in (64, 128, 256))
+    assert slots <= ledger["collector"]["slots_scanned"] < 4 * slots
+
+
 def test_each_sender_has_its_own_time_unit(tmp_path):
     senders = ["192.0.2.10", "192.0.2.200", "2001:db8::5", "198.51.100.1"]
     frames = [

@@ -12,11 +12,13 @@ use hopscope_wire::roce::Operation;
 use crate::TranslatorConfig;
 use crate::list::List;
 use crate::queue_pair::QueuePair;
+use crate::written::Written;
 
 pub struct Connection {
     pub queue_pair: QueuePair,
     pub descriptor: Descriptor,
     pub lists: BTreeMap<Target, List>,
+    pub written: Option<Written>,
     flush_after: Span,
 }
 
@@ -37,6 +39,7 @@ impl Connection {
             queue_pair: QueuePair::new(config, descriptor, can_lose),
             descriptor: descriptor.clone(),
             lists: own.into_iter().chain(declared).collect(),
+            written: descriptor.written.map(Written::new),
             flush_after: config.flush_after,
         }
     }
@@ -72,7 +75,7 @@ impl Connection {
         let wake = header.flags.has(Flags::IMMEDIATE) && self.descriptor.receives != 0;
         if wake {
             // What the collector wakes to must not overtake earlier entries.
-            self.flush(output);
+            self.flush_lists(output);
         }
         let Primitive::KeyWrite { copies, key_len, after } = header.primitive else {
             let Some(list) = self.lists.get_mut(&header.target) else { return };
@@ -81,7 +84,7 @@ impl Connection {
             }
             return;
         };
-        let write = KeyWrite { copies: copies.into(), key: &body[..key_len.into()], after, body, wake };
+        let write = KeyWrite { now, copies: copies.into(), key: &body[..key_len.into()], after, body, wake };
         // With the length a constant, each copy of the cell is a few moves.
         match header.target {
             Target::Class(SizeClass::Small) => self.key_write::<64>(write, output),
@@ -101,6 +104,9 @@ impl Connection {
         memory::close(&mut cell);
         for slot in slots.into_iter().take(write.copies) {
             self.write_slot(store, slot, &cell, output);
+            if let Some(written) = &mut self.written {
+                written.name(write.now, (class, slot), &mut self.queue_pair, output);
+            }
         }
         if write.wake {
             self.wake(Wake::Slot(class, slots[0]), output);
@@ -136,14 +142,22 @@ impl Connection {
         self.queue_pair.write(Operation::Write { address, rkey, immediate, data: &[] }, true, output);
     }
 
-    #[inline(never)]
     pub fn flush(&mut self, output: &mut PacketBatch) {
+        self.flush_lists(output);
+        self.written.iter_mut().for_each(|written| written.flush(&mut self.queue_pair, output));
+    }
+
+    #[inline(never)]
+    fn flush_lists(&mut self, output: &mut PacketBatch) {
         self.lists.values_mut().for_each(|list| list.flush(false, &mut self.queue_pair, output));
     }
 
     pub fn tick(&mut self, now: Timestamp, output: &mut PacketBatch) {
         for list in self.lists.values_mut().filter(|list| list.is_due(now, self.flush_after)) {
             list.flush(false, &mut self.queue_pair, output);
+        }
+        if let Some(written) = self.written.as_mut().filter(|it| it.has_waited(now, self.flush_after)) {
+            written.flush(&mut self.queue_pair, output);
         }
         self.queue_pair.tick(now);
     }
@@ -153,11 +167,14 @@ impl Connection {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.queue_pair.unconfirmed() == 0 && self.lists.values().all(|list| list.confirmed == list.head)
+        self.queue_pair.unconfirmed() == 0
+            && self.written.as_ref().is_none_or(Written::is_idle)
+            && self.lists.values().all(|list| list.confirmed == list.head)
     }
 }
 
 struct KeyWrite<'a> {
+    now: Timestamp,
     copies: usize,
     key: &'a [u8],
     after: u32,

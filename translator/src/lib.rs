@@ -11,6 +11,7 @@ mod queue_pair;
 mod send_queue;
 mod streams;
 mod translator;
+mod written;
 
 pub use config::TranslatorConfig;
 pub use translator::Translator;

@@ -276,10 +276,13 @@ impl Translator {
 
     /// Takes the responder's acknowledgements.
     pub fn receive_replies(&mut self, now: Timestamp, from: SocketAddrV4, replies: Train<'_>) {
-        let Some(Connection { queue_pair, lists, .. }) = &mut self.connection else { return };
+        let Some(Connection { queue_pair, lists, written, .. }) = &mut self.connection else { return };
         replies.packets().for_each(|reply| queue_pair.take_reply(now, from, reply, &mut self.counts));
         self.counts.appends_written +=
             lists.values_mut().map(|list| list.confirm(queue_pair.confirmed)).sum::<u64>();
+        if let Some(written) = written {
+            written.list.confirm(queue_pair.confirmed);
+        }
         self.advance_essentials(now);
     }
 

@@ -134,6 +134,17 @@ pub struct Descriptor {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub declared_lists: Vec<DeclaredList>,
     pub aggregates: Aggregates,
+    /// Where to name the slots that were written. Only a collector that cannot see the writes has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<WrittenList>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WrittenList {
+    /// The sequence number of its next entry.
+    pub head: u32,
+    #[serde(flatten)]
+    pub region: Region,
 }
 
 /// The memory for Key-Increment and Sketch-Merge.
@@ -191,6 +202,7 @@ impl Descriptor {
                 .declared_stores
                 .iter()
                 .all(|store| store.layout.is_sound() && store.region.cells.is_power_of_two())
+            && self.written.is_none_or(|list| list.region.cells.is_power_of_two())
             && self.aggregates.counters.iter().all(|region| region.cells.is_power_of_two())
             && self.declared_lists.iter().all(|list| {
                 entry_cell_len(list.entry_bytes) <= MAX_CELL_LEN && list.region.cells.is_power_of_two()

@@ -83,6 +83,7 @@ stage!(CollectorLedger {
         entries_drained: "List entries read",
         #[loss("entries overwritten")]
         entries_overwritten: "List entries overwritten before they were read",
+        slots_scanned: "Key slots looked at behind a NIC to see whether they had changed",
         slots_drained: "Changed key slots read",
         slots_torn: "Slots or entries caught half written and left for the next drain",
         records_applied: "Entries and slots that went through detection",

@@ -6,6 +6,7 @@
 mod aggregates;
 mod declared;
 mod wake;
+mod written;
 
 pub use aggregates::{
     BANK_LEN, BANKS, BankLabel, CounterStore, LABEL_LEN, MAX_COLUMNS, queue_counter_key, queue_of_counter_key,
@@ -13,6 +14,7 @@ pub use aggregates::{
 pub use declared::{SlotLayout, entry_cell_len};
 use serde::{Deserialize, Serialize};
 pub use wake::Wake;
+pub use written::{WRITTEN_LIST, WrittenSlots};
 
 use crate::bytes::be32;
 use crate::crc::{crc32, crc32_each};

@@ -8,7 +8,7 @@ const SLOT_BITS: u32 = 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wake {
     Lists,
-    /// Named, since finding a changed slot behind a NIC takes a scan of the whole store.
+    /// Named, so that it is read without waiting for the next drain of the stores.
     Slot(SizeClass, usize),
 }
 
