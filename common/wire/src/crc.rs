@@ -1,7 +1,7 @@
 //! CRC-32 as zlib computes it, for the short packets and cells of the hot path.
 //!
 //! Libraries fold a buffer block after block, which suits long ones. Here every block is multiplied by
-//! its own constant, all at once and 32 bytes to an instruction. That halves the cost at these lengths.
+//! its own constant, all at once and 32 or 64 bytes to an instruction. That halves the cost at these lengths.
 
 #[inline]
 pub fn crc32(bytes: &[u8]) -> u32 {
@@ -20,7 +20,11 @@ pub fn crc32_each(bytes: &[u8], stride: usize, len: usize, crcs: &mut [u32]) {
         && is_x86_feature_detected!("vpclmulqdq")
         && is_x86_feature_detected!("avx2")
     {
-        // SAFETY: the function is safe code that needs only the features just detected.
+        if len >= wide::LONG_BLOCK && is_x86_feature_detected!("avx512f") {
+            // SAFETY: the function is safe code that needs only the features just detected.
+            return unsafe { wide::crc32_each_512(bytes, stride, len, crcs) };
+        }
+        // SAFETY: likewise.
         return unsafe { wide::crc32_each(bytes, stride, len, crcs) };
     }
     crcs.iter_mut().enumerate().for_each(|(run, crc)| *crc = crc32fast::hash(&bytes[run * stride..][..len]));
@@ -32,6 +36,7 @@ mod wide {
     use std::ops::Range;
 
     const BLOCK: usize = 32;
+    pub const LONG_BLOCK: usize = 64;
     const WORDS: usize = 80;
     pub const LENGTHS: Range<usize> = BLOCK..4 * WORDS;
 
@@ -48,16 +53,16 @@ mod wide {
         remainder
     }
 
-    /// By the number of words after a block: what moves each of its quarters to the end.
-    static SHIFTS: [[u64; 4]; WORDS] = {
-        let (mut table, mut last_quarter, mut words) = ([[0; 4]; WORDS], 1, 0);
+    /// By the number of words after a block: what moves each eighth of a long one to the end.
+    static SHIFTS: [[u64; 8]; WORDS] = {
+        let (mut table, mut last_eighth, mut words) = ([[0; 8]; WORDS], 1, 0);
         while words < WORDS {
-            let mut quarter = 0;
-            while quarter < 4 {
-                table[words][quarter] = times_x_to(last_quarter, 64 * (3 - quarter)) as u64;
-                quarter += 1;
+            let mut eighth = 0;
+            while eighth < 8 {
+                table[words][eighth] = times_x_to(last_eighth, 64 * (7 - eighth)) as u64;
+                eighth += 1;
             }
-            last_quarter = times_x_to(last_quarter, 32);
+            last_eighth = times_x_to(last_eighth, 32);
             words += 1;
         }
         table
@@ -88,7 +93,7 @@ mod wide {
     #[inline]
     #[target_feature(enable = "avx2,vpclmulqdq")]
     fn shifted(block: __m256i, words_after: usize) -> __m256i {
-        let shifts = vector(SHIFTS[words_after]);
+        let shifts = vector(SHIFTS[words_after].as_chunks().0[1]);
         _mm256_xor_si256(
             _mm256_clmulepi64_epi128::<0x00>(block, shifts),
             _mm256_clmulepi64_epi128::<0x11>(block, shifts),
@@ -119,11 +124,51 @@ mod wide {
         for (blocks_after, block) in blocks.iter().rev().enumerate() {
             sum = _mm256_xor_si256(sum, shifted(load(block), blocks_after * BLOCK / 4));
         }
+        reduce(sum, bytes.len())
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    fn long_vector([a, b, c, d, e, f, g, h]: [u64; 8]) -> __m512i {
+        _mm512_set_epi64(h as i64, g as i64, f as i64, e as i64, d as i64, c as i64, b as i64, a as i64)
+    }
+
+    #[target_feature(enable = "avx2,avx512f,vpclmulqdq")]
+    pub fn crc32_each_512(bytes: &[u8], stride: usize, len: usize, crcs: &mut [u32]) {
+        assert!((LONG_BLOCK..LENGTHS.end).contains(&len));
+        let load = |block: &[u8; LONG_BLOCK]| {
+            long_vector(std::array::from_fn(|eighth| u64::from_le_bytes(block.as_chunks().0[eighth])))
+        };
+        let shifted = |block, words_after: usize| {
+            let shifts = long_vector(SHIFTS[words_after]);
+            _mm512_xor_si512(
+                _mm512_clmulepi64_epi128::<0x00>(block, shifts),
+                _mm512_clmulepi64_epi128::<0x11>(block, shifts),
+            )
+        };
+        let is_head = (1 << (len % LONG_BLOCK / 4)) - 1;
+        for (run, crc) in crcs.iter_mut().enumerate() {
+            let bytes = &bytes[run * stride..][..len];
+            let head = _mm512_maskz_mov_epi32(is_head, load(&bytes.as_chunks().0[0]));
+            let mut sum = shifted(head, (len - LONG_BLOCK) / 4);
+            for (blocks_after, block) in bytes.as_rchunks().1.iter().rev().enumerate() {
+                sum = _mm512_xor_si512(sum, shifted(load(block), blocks_after * LONG_BLOCK / 4));
+            }
+            *crc = reduce(
+                _mm256_xor_si256(_mm512_castsi512_si256(sum), _mm512_extracti64x4_epi64::<1>(sum)),
+                len,
+            );
+        }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2,vpclmulqdq")]
+    fn reduce(sum: __m256i, len: usize) -> u32 {
         let sum = _mm_xor_si128(_mm256_castsi256_si128(sum), _mm256_extracti128_si256::<1>(sum));
         let quotient = _mm_clmulepi64_si128::<0x00>(sum, _mm_cvtsi64_si128(RECIPROCAL as i64));
         let multiple =
             _mm_clmulepi64_si128::<0x00>(quotient, _mm_cvtsi64_si128(i64::from(POLYNOMIAL) << 1 | 1));
-        _mm_extract_epi32::<2>(_mm_xor_si128(sum, multiple)) as u32 ^ OF_ZEROS[bytes.len() / 4]
+        _mm_extract_epi32::<2>(_mm_xor_si128(sum, multiple)) as u32 ^ OF_ZEROS[len / 4]
     }
 }
 
@@ -135,6 +180,21 @@ mod tests {
         for len in (0..400).flat_map(|len| [len; 20]) {
             let bytes: Vec<u8> = (0..len).map(|_| random.u8(..)).collect();
             assert_eq!(super::crc32(&bytes), crc32fast::hash(&bytes), "{len} bytes");
+        }
+    }
+
+    /// A processor with AVX-512 would otherwise never run it on long inputs.
+    #[cfg(target_arch = "x86_64")]
+    #[test]
+    #[allow(unsafe_code)]
+    fn so_does_the_version_for_avx2() {
+        let bytes: Vec<u8> = (0..=u8::MAX).cycle().step_by(7).take(320).collect();
+        let is_possible = is_x86_feature_detected!("vpclmulqdq") && is_x86_feature_detected!("avx2");
+        for len in super::wide::LENGTHS.step_by(4).filter(|_| is_possible) {
+            let mut crc = [0];
+            // SAFETY: the features were just detected.
+            unsafe { super::wide::crc32_each(&bytes, 0, len, &mut crc) };
+            assert_eq!(crc, [crc32fast::hash(&bytes[..len])], "{len} bytes");
         }
     }
 }
