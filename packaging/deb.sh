@@ -37,7 +37,11 @@ add_files() {
     "$binary" completions zsh | add usr/share/zsh/vendor-completions/_hopscope
     "$binary" completions fish | add usr/share/fish/vendor_completions.d/hopscope.fish
     copyright | add usr/share/doc/hopscope/copyright
-    cp -r --no-preserve=mode "$root"/docs/* "$tree/usr/share/doc/hopscope/"
+    local manual=$tree/usr/share/doc/hopscope
+    cp -r --no-preserve=mode "$root"/docs/* "$root"/{CHANGELOG.md,NOTICE,examples} "$manual/"
+    # In the checkout, those three are one folder further up.
+    sed -i 's|](\.\./\.\./|](../|g' "$manual"/*/*.md
+    sed -i 's|](docs/|](|g' "$manual/CHANGELOG.md"
 }
 
 add_control() {

@@ -47,6 +47,14 @@ def test_the_package_names_its_libraries_and_its_settings_file(unpacked):
     run("config", "show", unpacked / conffile[1:])
 
 
+def test_the_packaged_manual_has_every_file_that_it_links_to(unpacked):
+    pages = (unpacked / "usr/share/doc/hopscope").rglob("*.md")
+    links = [
+        page.parent / link for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
+    ]
+    assert len(links) > 100 and [link for link in links if not link.exists()] == []
+
+
 def test_the_settings_files_suggestions_are_valid(tmp_path):
     text = re.sub(r"^# (\w+ = )", r"\1", (ROOT / "packaging/hopscope.toml").read_text(), flags=re.MULTILINE)
     (tmp_path / "secret").write_text("sesame")
