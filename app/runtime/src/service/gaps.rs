@@ -88,10 +88,9 @@ impl Gaps {
         let silent_since = self.follow_senders(ledger);
         let was_oldest = std::mem::replace(&mut self.oldest_event, journal.reader().oldest());
         // The first look only learns where the counts stand.
-        // The index dates its own losses, which concern no sink.
-        for Loss { stage, cause, count } in
-            losses.into_iter().filter(|loss| !is_first && loss.stage != "index")
-        {
+        // The index itself dates the events that it missed, which concern no sink.
+        let is_dated = |loss: &Loss| loss.stage == "index" && loss.cause == "events_missed";
+        for Loss { stage, cause, count } in losses.into_iter().filter(|loss| !is_first && !is_dated(loss)) {
             let began = time_of(self.failing_since.get(&stage).map_or(since, |failing| since.min(*failing)));
             let no_later_than = |earlier: Option<Timestamp>| earlier.map_or(began, |it| it.min(began));
             // A sink loses events that may be long past.

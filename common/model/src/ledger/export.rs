@@ -26,6 +26,7 @@ stage!(IndexLedger {
         events_indexed: "Events that the index has read from the journal",
         #[loss("events missed")]
         events_missed: "Events retired from the journal, or unreadable in it, before they were indexed",
+        #[loss("statistics not searched")]
         statistics_unjudged: "Batches of statistics that were stored, but not searched for imbalances and stragglers because the index was behind or failing",
         rebuilds: "Times that a damaged or removed index was built again",
     }
