@@ -1,7 +1,7 @@
 //! What looks at a report before it is filtered: the flight recorder and the watches. With neither, a report
 //! pays for one branch.
 
-use hopscope_model::{FlowFilter, Timestamp};
+use hopscope_model::{FlowFilter, FlowKey, Timestamp};
 use hopscope_wire::detail::PacketStamps;
 use hopscope_wire::int::{Format, Report, TimeUnit, UsualReport, source_of};
 use hopscope_wire::orders::{Orders, RecordedReport, Recording};
@@ -40,6 +40,12 @@ impl Taps {
         self.orders[collector] = orders;
         self.filters = self.orders.iter().flat_map(|it| &it.watches).map(|watch| watch.filter()).collect();
         self.is_active = self.recorder.is_some() || !self.filters.is_empty();
+    }
+
+    /// Whether a report of this flow must be seen.
+    #[inline]
+    pub fn wants(&self, flow: &FlowKey) -> bool {
+        self.recorder.is_some() || self.filters.iter().any(|filter| filter.matches_key(flow))
     }
 
     /// Whether an order to freeze must be fetched now, or its cause may be overwritten first.

@@ -159,9 +159,3 @@ def test_a_token_guards_all_but_the_bare_health(start):
 
 def test_asking_nobody_fails_and_says_what_to_do():
     assert "hopscope run" in run("flows", "--url", "127.0.0.1:1", status=1).stderr
-
-
-def test_every_benchmark_that_is_quick_gives_its_figures():
-    lines = run_json("bench", "replay", "fat-tree", "storm", "--reports", 20_000, "--rounds", 1)
-    assert [line["bench"] for line in lines] == ["replay", "fat-tree", "storm"]
-    assert lines[1]["rdma_writes_per_report"] < 1 and lines[2]["rdma_writes_per_report"] >= 2

@@ -1,69 +1,70 @@
-//! Reports in memory through the reporter, the translator, the responder and detection, on one core.
+//! Reports in memory through all that `run` does with them, but for receiving them.
 
 use anyhow::{Result, ensure};
 use hopscope_fabric::{Workload, WorkloadKind};
+use hopscope_runtime::simulation::append_report;
+use hopscope_runtime::{Builder, History, Pipeline};
+use hopscope_settings::Config;
 use nix::sys::resource::UsageWho;
 use serde_json::json;
 
 use super::{Finding, START, measure, median};
-use crate::Size;
-use hopscope_runtime::Pipeline;
-use hopscope_runtime::{Builder, History};
-use hopscope_settings::Config;
+use crate::compare::yardstick::md5sum;
+use crate::{Size, settings};
 
-pub fn storm(size: Size, config: &Config) -> Result<Finding> {
-    let mut config = config.clone();
-    config.reporter.filter = false;
-    pipeline("storm", WorkloadKind::FatTree, size, &config)
-}
+/// Of each round. `md5sum` costs the same for all of them.
+const REPORTS_FOR_MD5SUM: usize = 200_000;
 
 /// Each round continues the same traffic through the same pipeline. The first, in which every flow is
 /// new, is not counted.
-pub fn pipeline(name: &str, kind: WorkloadKind, size: Size, config: &Config) -> Result<Finding> {
-    // Only where the settings ask for them do the recorder and the watches count.
-    let mut runtime =
-        Builder::offline(config).history(History::Temporary).without_journal().build::<Pipeline>()?;
-    let (mut workload, pipeline) = (Workload::new(kind, config.fabric.seed, START), &mut runtime.engine);
-    let (mut bytes, mut reports, mut costs) = (Vec::new(), Vec::new(), Vec::new());
+pub fn pipeline(kind: WorkloadKind, size: Size, config: &Config) -> Result<Finding> {
+    let config = &settings::for_workload(kind, config);
+    let mut runtime = Builder::offline(config).history(History::Temporary).build::<Pipeline>()?;
+    let mut workload = Workload::new(kind, config.fabric.seed, START);
+    let (mut bytes, mut reports, mut capture, mut rounds) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for _ in 0..=size.rounds {
         bytes.clear();
         reports.clear();
+        capture.clear();
         for _ in 0..size.reports {
             let start = bytes.len();
             let (time, sink) = workload.next_report(&mut bytes);
             reports.push((time, sink, (bytes.len() - start) as u32));
+            if reports.len() <= REPORTS_FOR_MD5SUM {
+                append_report(&mut capture, time, sink, &bytes[start..]);
+            }
         }
-        costs.push(measure(UsageWho::RUSAGE_SELF, || {
+        let cost = measure(UsageWho::RUSAGE_SELF, || {
             let mut rest = &bytes[..];
             for (time, sink, len) in &reports {
                 let datagram;
                 (datagram, rest) = rest.split_at(*len as usize);
-                pipeline.receive(*time, (*sink).into(), datagram);
+                runtime.engine.receive(*time, (*sink).into(), datagram);
             }
-            Ok(())
-        })?);
+            runtime.storage()?.catch_up()
+        })?;
+        let yardstick = md5sum(&capture)?.as_nanos() as f64 / reports.len().min(REPORTS_FOR_MD5SUM) as f64;
+        rounds.push((size.per_report(cost.cpu), size.per_report(cost.wall), yardstick));
     }
-    pipeline.finish();
+    runtime.engine.finish();
 
-    let ledger = pipeline.ledger();
+    let ledger = runtime.engine.ledger();
     let (statement, responder) = (ledger.statement(), ledger.responder.clone().unwrap_or_default());
     ensure!(
         statement.balanced && statement.reports_rejected == 0 && responder.rejected.is_empty(),
         "the pipeline refused some of the workload"
     );
-    let per_report = |seconds: f64| 1e9 * seconds / size.reports as f64;
-    let (cpu, wall) = (
-        median(costs[1..].iter().map(|cost| per_report(cost.cpu))),
-        median(costs[1..].iter().map(|cost| per_report(cost.wall))),
-    );
+    let of_rounds = |figure: fn(&(f64, f64, f64)) -> f64| median(rounds[1..].iter().map(figure));
+    let (cpu, wall, ratio) = (of_rounds(|it| it.0), of_rounds(|it| it.1), of_rounds(|it| it.0 / it.2));
     let writes = responder.writes as f64 / statement.reports_received as f64;
     Ok(Finding {
         figures: json!({
-            "bench": name, "reports_per_second": (1e9 / cpu).round(), "cpu_ns_per_report": cpu, "wall_ns_per_report": wall,
+            "bench": kind.name(), "reports_per_second": (1e9 / cpu).round(), "cpu_ns_per_report": cpu, "wall_ns_per_report": wall,
+            "cpu_against_md5sum": ratio, "md5sum_ns_per_report": of_rounds(|it| it.2), "recorder": config.recorder.enabled,
             "rdma_writes_per_report": writes, "reports": statement.reports_received, "events": statement.events,
         }),
         text: format!(
-            "{:.1} million reports a second: {cpu:.0} ns of CPU each ({wall:.0} ns wall), {writes:.3} RDMA writes each",
+            "{:.1} million reports a second: {cpu:.0} ns of CPU each ({wall:.0} ns wall), {ratio:.2} of md5sum, {writes:.3} RDMA writes each",
             1e3 / cpu
         ),
     })

@@ -7,7 +7,9 @@ mod in_memory;
 pub mod keys;
 mod live;
 mod packets;
+mod settings;
 mod sketch;
+mod targets;
 mod whole_process;
 
 use std::io::Write;
@@ -26,15 +28,20 @@ use serde_json::Value;
 use hopscope_runtime::create_output;
 use hopscope_runtime::simulation::append_report;
 use hopscope_settings::Config;
+pub use settings::User;
 
 /// 2026-01-05T10:00:00Z, so that a workload is the same bytes every time.
 const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum BenchName {
-    /// `replay --json` of a fat-tree capture, against md5sum of the same file
+    /// Every figure that has a target, in one table; needs root for some, and runs only if named
+    Targets,
+    /// `replay --json` of a capture, against md5sum of the same file
     Replay,
-    /// The fat-tree workload through all three roles, in memory
+    /// The same on two cores against one, with the CPU time of each thread
+    Cores,
+    /// The fat-tree workload from memory to the journal and the index, with the settings of `run`
     FatTree,
     /// The same with a million flows that come and go
     Churn,
@@ -42,8 +49,23 @@ pub enum BenchName {
     Spray,
     /// The same network with 5,000 flows at a time, each of 1 to 10 reports
     Mice,
+    /// The same network with 5,000 steady flows
+    LeafSpine,
+    /// Leaf-spine in Report 2.0
+    #[value(name = "report-2")]
+    Report2,
+    /// Leaf-spine as postcards
+    Postcards,
     /// Fat-tree with filtering off
     Storm,
+    /// Fat-tree in AmLight's layout
+    Amlight,
+    /// Fat-tree with only each hop's node and latency
+    TwoFields,
+    /// Fat-tree with IPv6 flows
+    Ipv6,
+    /// Fat-tree from senders that use Report 1.0 and 2.0, those two layouts, IPv6 and postcards
+    Mixed,
     /// Key queries in a 1 GiB store
     Query,
     /// Peak memory with a million live flows
@@ -80,25 +102,50 @@ pub struct Size {
     pub rounds: u16,
 }
 
-pub fn run(name: BenchName, size: Size, config: &Config) -> Result<Vec<Finding>> {
-    Ok(match name {
-        BenchName::Replay => vec![whole_process::replay(size, config)?],
-        BenchName::FatTree => vec![in_memory::pipeline("fat-tree", WorkloadKind::FatTree, size, config)?],
-        BenchName::Churn => vec![in_memory::pipeline("churn", WorkloadKind::Churn, size, config)?],
-        BenchName::Spray => vec![in_memory::pipeline("spray", WorkloadKind::Spray, size, config)?],
-        BenchName::Mice => vec![in_memory::pipeline("mice", WorkloadKind::Mice, size, config)?],
-        BenchName::Storm => vec![in_memory::storm(size, config)?],
+impl Size {
+    /// In nanoseconds.
+    fn per_report(self, seconds: f64) -> f64 {
+        1e9 * seconds / self.reports as f64
+    }
+}
+
+/// The user's settings, over the defaults of each command.
+pub struct Settings {
+    pub of_run: Config,
+    pub of_replay: Config,
+}
+
+/// `workloads` are for the benchmarks that replay a capture.
+pub fn run(
+    name: BenchName,
+    workloads: &[WorkloadKind],
+    size: Size,
+    settings: &Settings,
+    output: compare::Output<'_>,
+) -> Result<()> {
+    let (config, of_replay) = (&settings.of_run, &settings.of_replay);
+    let findings = match name {
+        BenchName::Targets => return targets::run(size, settings, output),
+        BenchName::Replay | BenchName::Cores => {
+            let bench = if name == BenchName::Cores { whole_process::cores } else { whole_process::replay };
+            return workloads.iter().try_for_each(|kind| output(bench(*kind, size, of_replay)?));
+        }
         BenchName::Query => vec![keys::query(size.rounds)?],
-        BenchName::Memory => vec![whole_process::memory(config)?],
+        BenchName::Memory => vec![whole_process::memory(of_replay)?],
         BenchName::Live => vec![live::steady(config)?],
         BenchName::Overload => vec![live::overload(config)?],
-        BenchName::Receive => live::receive(config)?,
+        BenchName::Receive => live::receive(size, config)?,
         BenchName::Sketch => sketch::sketches(size.rounds)?,
         BenchName::Packets => vec![packets::packets(config)?],
         BenchName::History => history::history(size, config)?,
         BenchName::Readers => vec![live::readers(size, config)?],
         BenchName::Survival => keys::survival_table()?,
-    })
+        workload => {
+            let kind = workload.to_possible_value().and_then(|value| value.get_name().parse().ok());
+            vec![in_memory::pipeline(kind.context("no workload has that name")?, size, config)?]
+        }
+    };
+    findings.into_iter().try_for_each(output)
 }
 
 /// Writes a workload as a capture.

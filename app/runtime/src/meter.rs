@@ -1,4 +1,4 @@
-//! Times the parts of the pipeline that the collector's host would run.
+//! Times threads, and the parts of the pipeline that the collector's host would run.
 
 use std::time::Duration;
 
@@ -21,6 +21,17 @@ pub struct Account {
 
 pub fn thread_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
+}
+
+/// For a thread that has done its share of a capture.
+pub(crate) fn log_thread_time(name: &str) {
+    tracing::debug!("CPU seconds of the thread {name} {:.6}", thread_time().as_secs_f64());
+}
+
+/// Reads such a line of the log.
+pub fn thread_time_in(line: &str) -> Option<(String, f64)> {
+    let (name, seconds) = line.split_once("CPU seconds of the thread ")?.1.split_once(' ')?;
+    Some((name.to_owned(), seconds.parse().ok()?))
 }
 
 impl Account {

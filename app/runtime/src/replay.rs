@@ -79,6 +79,7 @@ pub fn run(options: &Options, config: &Config, output: impl Output) -> Result<()
         Ok(if has_other_outputs { Ok(()) } else { std::mem::replace(&mut output.lock().1, Ok(())) }?)
     })?;
 
+    crate::meter::log_thread_time("main");
     let (ledger, storage) = (runtime.engine.ledger(), runtime.storage()?);
     let archiving = storage.flush_archive();
     let delivery = storage.exporters.flush(options.sink_timeout.into());

@@ -147,6 +147,13 @@ impl Storage {
         self.flush_archive()
     }
 
+    /// Waits until the journal and the index have done their work on the events so far.
+    pub fn catch_up(&self) -> Result<()> {
+        self.journal.flush()?;
+        self.index.iter().for_each(|index| index.catch_up());
+        Ok(())
+    }
+
     /// At the end of a capture.
     pub fn finish_index(&self) -> Result<()> {
         Ok(self.index.iter().try_for_each(|index| index.finish())?)

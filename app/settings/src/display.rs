@@ -42,6 +42,17 @@ impl Config {
         tree
     }
 
+    /// What `--set` must say to turn `other` into these settings, for the keys that are wanted. Secrets are hidden.
+    pub fn assignments_over(&self, other: &Self, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+        let (differing, mut tree) = (self.keys_differing_from(other), json!(self));
+        hide_secrets("", &mut tree);
+        let changed =
+            flatten("", &tree).into_iter().filter(|(key, _)| differing.contains(key) && is_wanted(key));
+        changed
+            .filter_map(|(key, value)| Some(format!("{key}={}", toml::Value::try_from(value).ok()?)))
+            .collect()
+    }
+
     pub fn keys_differing_from(&self, other: &Self) -> Vec<String> {
         let [own, other] = [self, other].map(|config| BTreeMap::from_iter(flatten("", &json!(config))));
         let mut keys = Vec::from_iter(own.keys().chain(other.keys()).cloned());

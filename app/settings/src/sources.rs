@@ -24,6 +24,11 @@ pub struct Sources {
 }
 
 impl Sources {
+    /// The keys that `--set` names.
+    pub fn assigned_keys(&self) -> impl Iterator<Item = String> {
+        self.assignments.iter().filter_map(|assignment| Some(fold(assignment.split_once('=')?.0)))
+    }
+
     pub fn load(&self) -> Result<Config> {
         let mut layers = Layers::new(self.uses_sinks);
         if let Some(path) = &self.capture {

@@ -109,6 +109,11 @@ impl Index {
         }
     }
 
+    /// Waits until every event in the journal is indexed.
+    pub fn catch_up(&self) {
+        self.shared.await_current(Duration::MAX);
+    }
+
     /// At the end of a capture: waits until every event is indexed, and shows the incidents as over.
     pub fn finish(&self) -> Result<(), IndexError> {
         let path = self.shared.readers.path();

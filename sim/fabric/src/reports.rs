@@ -82,11 +82,11 @@ impl Output<'_> {
     }
 }
 
-fn words(out: &mut Vec<u8>, words: &[u32]) {
+pub fn words(out: &mut Vec<u8>, words: &[u32]) {
     words.iter().for_each(|word| out.extend(word.to_be_bytes()));
 }
 
-fn pair(high: u16, low: u16) -> u32 {
+pub fn pair(high: u16, low: u16) -> u32 {
     u32::from(high) << 16 | u32::from(low)
 }
 
@@ -107,7 +107,7 @@ fn append_stack(headers: &Headers<'_>, passage: &Passage<'_>, out: &mut Vec<u8>)
     }
 }
 
-fn append_postcard(headers: &Headers<'_>, passage: &Passage<'_>, out: &mut Vec<u8>) {
+pub fn append_postcard(headers: &Headers<'_>, passage: &Passage<'_>, out: &mut Vec<u8>) {
     let (node_id, arrived) = (passage.node_id, passage.arrived.0 as u32);
     let mut switches_before = passage.hops.len() as u8;
     if let Some(Dropped { ingress_port, egress_port, queue_id, reason }) = passage.dropped {

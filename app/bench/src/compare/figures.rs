@@ -28,6 +28,8 @@ pub struct Figures {
     pub pipeline_stopwatch_ns_per_report: f64,
     /// The collector looked at every slot, as it must behind a NIC.
     pub full_scan: bool,
+    /// The pipeline's flight recorder was on. The XDP collector has none.
+    pub recorder: bool,
     pub md5sum_ns_per_report: f64,
     pub xdp_against_md5sum: f64,
     pub pipeline_against_md5sum: f64,

@@ -9,17 +9,17 @@ mod sweep;
 mod synthetic;
 mod traffic;
 mod trial;
-mod yardstick;
+pub(crate) mod yardstick;
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use crate::Finding;
+use crate::{Finding, settings};
 use anyhow::Result;
 use hopscope_fabric::WorkloadKind;
 use hopscope_model::EventType;
 use hopscope_reporter::{Formats, SenderConfig, TimeUnits};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use hopscope_runtime::Playback;
 use hopscope_runtime::StopSignal;
@@ -55,7 +55,7 @@ pub fn run(options: &Options, config: &Config, output: Output<'_>) -> Result<()>
     if let Some(cause) = hopscope_runtime::baseline::unsupported(config) {
         tracing::warn!("{cause}: expect its events to differ");
     }
-    let config = &with_time_units(options, config)?;
+    let config = &settings::for_workload(options.workload, &with_time_units(options, config)?);
     if let Some(page) = &options.sweep {
         return sweep::run(page, options, config, &stop, output);
     }
@@ -83,9 +83,25 @@ pub fn run(options: &Options, config: &Config, output: Output<'_>) -> Result<()>
         text += "\n\nThis traffic spreads flows over paths. The XDP collector follows single paths only, and exports \
             each move, where the pipeline learns sets of paths. Their events of flows therefore differ.";
     }
+    if matches!(options.workload, WorkloadKind::Postcards | WorkloadKind::Mixed) {
+        text += "\n\nThe XDP collector does not join postcards into paths, so it does less work and lacks those events.";
+    }
     let mut figures = json!(figures);
     figures["has_path_sets"] = is_spread.into();
     output(Finding { text, figures })
+}
+
+/// The costs alone, with `warm_up` as the most that is spent on warming up.
+pub(crate) fn briefly(
+    kind: WorkloadKind,
+    (warm_up, reports): (u64, u64),
+    config: &Config,
+    stop: &StopSignal,
+) -> Result<Value> {
+    let config = &settings::for_workload(kind, config).in_nanoseconds();
+    let mut traffic = Traffic::workload(kind, kind.default_flows(), None, reports, config)?;
+    traffic.warm_up = traffic.warm_up.min(warm_up);
+    Ok(json!(Trial::new(config, &traffic)?.measure(&mut traffic, stop)?))
 }
 
 /// States every sender's unit. Each side would otherwise learn it at its own moment, and their events would differ.

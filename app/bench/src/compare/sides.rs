@@ -80,13 +80,13 @@ impl<C: Engine> Side<C> {
 }
 
 impl<C> Side<C> {
-    /// Does some work, waits until its events are in the journal, and charges for both.
-    /// The sides take turns, so the process's other threads are then this side's journal.
+    /// Does some work, waits until its events are in the journal and the index, and charges for it all.
+    /// The sides take turns, so the process's other threads are then this side's journal and index.
     pub fn take_turn(&mut self, work: impl FnOnce(&mut C) -> Result<()>) -> Result<()> {
         let (memory, others) = (own_memory(), other_threads_time());
         self.cost.this_thread += time_thread(|| {
             work(&mut self.runtime.engine)?;
-            Ok(self.journal.flush()?)
+            self.runtime.storage()?.catch_up()
         })?;
         await_other_threads();
         self.cost.journal += other_threads_time().saturating_sub(others);

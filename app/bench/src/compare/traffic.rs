@@ -56,14 +56,14 @@ impl Traffic {
         let reports_to_expiry = config.detect.rules().map_err(invalid_input)?.expiry.0 / NS_PER_REPORT;
         let count = u64::from(flows.get());
         let (steady_after, most_flows) = match kind {
-            // Drawn at random, so that one flow in 20,000 is still unseen.
-            WorkloadKind::FatTree | WorkloadKind::Spray => ((10 * count).max(200_000), count),
             // A mouse sends 5.5 reports on average.
             WorkloadKind::Mice => (reports_to_expiry.min(60_000_000), count + reports_to_expiry / 5),
             WorkloadKind::Churn => (
                 count + reports_to_expiry.min(60_000_000),
                 count + reports_to_expiry / REPORTS_PER_REPLACEMENT,
             ),
+            // Drawn at random, so that one flow in 20,000 is still unseen.
+            _ => ((10 * count).max(200_000), count),
         };
         let mut workload = Workload::with_flows(kind, config.fabric.seed, START, flows);
         Ok(Self {

@@ -37,14 +37,14 @@ pub struct Counts {
 }
 
 impl Appliance {
-    pub fn start(listen: &str, options: &[&str]) -> Result<Self> {
-        Self::start_on(tempfile::tempdir()?, listen, options)
+    pub fn start(listen: &str, config: &Config, options: &[&str]) -> Result<Self> {
+        Self::start_on(tempfile::tempdir()?, listen, config, options)
     }
 
-    pub fn start_on(data: TempDir, listen: &str, options: &[&str]) -> Result<Self> {
-        let mut command = own_command()?;
+    pub fn start_on(data: TempDir, listen: &str, config: &Config, options: &[&str]) -> Result<Self> {
+        let mut command = own_command("run", config)?;
         command
-            .args(["run", "--http", "127.0.0.1:0", "--listen", listen, "--data-dir"])
+            .args(["--http", "127.0.0.1:0", "--listen", listen, "--data-dir"])
             .arg(data.path())
             .args(options);
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;

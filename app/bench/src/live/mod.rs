@@ -14,7 +14,7 @@ pub use readers::readers;
 use sender::Sender;
 use serde_json::json;
 
-use super::Finding;
+use super::{Finding, Size};
 use hopscope_settings::Config;
 
 const LOOPBACK: &str = "127.0.0.1:0";
@@ -22,7 +22,7 @@ const LOOPBACK: &str = "127.0.0.1:0";
 pub fn steady(config: &Config) -> Result<Finding> {
     const SECONDS: f64 = 30.0;
     let (appliance, mut sender) =
-        (Appliance::start(LOOPBACK, &[])?, Sender::new(LOOPBACK.parse()?, config.fabric.seed)?);
+        (Appliance::start(LOOPBACK, config, &[])?, Sender::new(LOOPBACK.parse()?, config.fabric.seed)?);
     let (rate, cost) = sender.send(appliance.reports, 2e6, SECONDS)?;
     let counts = appliance.settled_counts()?;
     let lost = sender.sent - counts.received;
@@ -41,8 +41,11 @@ pub fn steady(config: &Config) -> Result<Finding> {
 
 /// With the filter off and four copies, since one core cannot send twice what the default settings take.
 pub fn overload(config: &Config) -> Result<Finding> {
-    let appliance =
-        Appliance::start(LOOPBACK, &["--set", "reporter.filter=false", "--set", "reporter.copies=4"])?;
+    let appliance = Appliance::start(
+        LOOPBACK,
+        config,
+        &["--set", "reporter.filter=false", "--set", "reporter.copies=4"],
+    )?;
     let (mut sender, to) = (Sender::new(LOOPBACK.parse()?, config.fabric.seed)?, appliance.reports);
     sender.send(to, f64::INFINITY, 1.0)?;
     let mut taken_at = |rate: f64, seconds: f64| -> Result<(f64, f64)> {
@@ -85,7 +88,8 @@ fn enter_new_namespace() -> Result<()> {
 }
 
 /// Single packets, as switches send them, over a veth between two threads' own network namespaces.
-pub fn receive(config: &Config) -> Result<Vec<Finding>> {
+pub fn receive(size: Size, config: &Config) -> Result<Vec<Finding>> {
+    const RATE: f64 = 300_000.0;
     let (tell_thread, sender_thread) = mpsc::channel();
     let (ask, requests) = mpsc::channel();
     let (answer, answers) = mpsc::channel();
@@ -98,7 +102,7 @@ pub fn receive(config: &Config) -> Result<Vec<Finding>> {
                 .into_iter()
                 .try_for_each(ip)?;
             let mut sender = Sender::new("192.0.2.2:0".parse()?, config.fabric.seed)?;
-            let (rate, cost) = sender.send(to, 300_000.0, 5.0)?;
+            let (rate, cost) = sender.send(to, RATE, size.reports as f64 / 2.0 / RATE)?;
             answer.send((sender.sent, rate, cost.cpu))?;
         }
         Ok(())
@@ -108,7 +112,7 @@ pub fn receive(config: &Config) -> Result<Vec<Finding>> {
         ip(&format!("link add near type veth peer name far netns {}", sender_thread.recv()?))?;
         ["link set near up", "address add 192.0.2.1/24 dev near"].into_iter().try_for_each(ip)?;
         let measure = |(intake, options): (&str, &[&str])| {
-            let appliance = Appliance::start("192.0.2.1:54321", options)?;
+            let appliance = Appliance::start("192.0.2.1:54321", config, options)?;
             let idle = appliance.counts()?;
             ask.send(appliance.reports)?;
             let ((sent, rate, sender_cpu), counts) = (answers.recv()?, appliance.settled_counts()?);

@@ -37,7 +37,7 @@ pub fn readers(size: Size, config: &Config) -> Result<Finding> {
     let folder = tempfile::tempdir()?;
     Days::begin(folder.path(), size, config)?.run_until(1)?;
     hopscope_index::stats::simulated::fill(folder.path(), &config.history, START, DAY)?;
-    let appliance = Appliance::start_on(folder, LOOPBACK, &[])?;
+    let appliance = Appliance::start_on(folder, LOOPBACK, config, &[])?;
     let (mut sender, is_over) = (Sender::new(LOOPBACK.parse()?, config.fabric.seed)?, AtomicBool::new(false));
     let (connect, questions) =
         (|| Remote::new(appliance.api.url.clone(), &Config::default()), heavy_questions());

@@ -4,12 +4,13 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand, ValueEnum};
 use hopscope_bench::compare::Options;
-use hopscope_bench::{BenchName, Finding, Size, detection};
+use hopscope_bench::{BenchName, Finding, Settings, Size, User, detection};
 use hopscope_fabric::{Scenario, WorkloadKind};
 use hopscope_model::Span;
-use hopscope_settings::Config;
+use hopscope_settings::{Config, Sources};
 
 use crate::flags::CaptureFlags;
 use crate::output::{Printer, Style};
@@ -20,8 +21,11 @@ use crate::output::{Printer, Style};
 pub struct Bench {
     #[command(subcommand)]
     command: Option<BenchCommand>,
-    /// The benchmarks to run [default: all, which takes a few minutes, 2 GiB of memory and 1 GiB of disk]
+    /// The benchmarks to run [default: all but `receive` and `targets`, which takes a few minutes, 2 GiB of memory and 1 GiB of disk]
     names: Vec<BenchName>,
+    /// The workload of `replay` and `cores`; may be repeated
+    #[arg(long = "workload", value_name = "WORKLOAD", default_value = "fat-tree", value_parser = workload())]
+    workloads: Vec<WorkloadKind>,
     /// The number of reports in each workload
     #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(u64).range(1000..=20_000_000))]
     reports: u64,
@@ -36,8 +40,8 @@ enum BenchCommand {
     Generate {
         /// The pcap file to write
         file: PathBuf,
-        /// The workload to write: fat-tree, churn, spray or mice
-        #[arg(long, default_value = "fat-tree")]
+        /// The workload to write
+        #[arg(long, default_value = "fat-tree", value_parser = workload())]
         workload: WorkloadKind,
         /// The number of reports to write
         #[arg(long, default_value_t = 3_000_000)]
@@ -61,6 +65,16 @@ enum BenchCommand {
     },
 }
 
+fn workload() -> impl TypedValueParser<Value = WorkloadKind> {
+    PossibleValuesParser::new(WorkloadKind::ALL.iter().map(|kind| kind.name())).try_map(|name| name.parse())
+}
+
+fn warn_of_unused_settings(name: &str, user: User, sources: &Sources) {
+    for key in sources.assigned_keys().filter(|key| !user.heeds(key)) {
+        tracing::warn!("--set {key} has no effect on `{name}`, which sets it itself or does not use it");
+    }
+}
+
 fn seed_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
@@ -68,13 +82,15 @@ fn seed_range(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
 }
 
 impl Bench {
-    pub fn run(self, config: &Config, style: Style) -> Result<()> {
-        let (Self { command, names, reports, rounds }, mut printer) = (self, Printer::new(style));
+    pub fn run(self, config: &Config, sources: &Sources, style: Style) -> Result<()> {
+        let (Self { command, names, workloads, reports, rounds }, mut printer) = (self, Printer::new(style));
         match command {
             Some(BenchCommand::Generate { file, workload, reports }) => {
+                warn_of_unused_settings("bench generate", User::Generate, sources);
                 return hopscope_bench::generate(&file, workload, config, reports);
             }
             Some(BenchCommand::Detection { scenarios, seeds, healthy, explain }) => {
+                warn_of_unused_settings("bench detection", User::Detection, sources);
                 let mut print = |Finding { figures, text }| Ok(printer.line(&figures, &text)?);
                 return detection::run(
                     &detection::Options { scenarios, seeds, healthy, explain },
@@ -85,15 +101,19 @@ impl Bench {
             None => {}
         }
         warn_of_debug_build();
-        let by_default =
-            BenchName::value_variants().iter().copied().filter(|name| *name != BenchName::Receive);
+        // Whether the recorder is on by default depends on the command that is measured.
+        let settings = Settings {
+            of_run: Sources { is_live: true, ..sources.clone() }.load()?,
+            of_replay: config.clone(),
+        };
+        let by_default = BenchName::value_variants().iter().copied();
+        let by_default = by_default.filter(|name| !matches!(name, BenchName::Receive | BenchName::Targets));
         for name in if names.is_empty() { by_default.collect() } else { names } {
-            for Finding { figures, text } in hopscope_bench::run(name, Size { reports, rounds }, config)? {
-                printer.line(
-                    &figures,
-                    &format!("{:<10}{text}", figures["bench"].as_str().unwrap_or_default()),
-                )?;
-            }
+            let label = name.to_possible_value().map(|it| it.get_name().to_owned()).unwrap_or_default();
+            warn_of_unused_settings(&format!("bench {label}"), User::Bench(name), sources);
+            let mut print =
+                |Finding { figures, text }| Ok(printer.line(&figures, &format!("{label:<11}{text}"))?);
+            hopscope_bench::run(name, &workloads, Size { reports, rounds }, &settings, &mut print)?;
         }
         Ok(())
     }
@@ -107,10 +127,10 @@ pub struct Compare {
     /// A pcap or pcapng file to use in place of a workload, or - for standard input
     #[arg(conflicts_with_all = ["workload", "flows", "reports", "warm_up", "sweep"])]
     file: Option<PathBuf>,
-    /// The traffic to generate: fat-tree, churn, spray or mice
-    #[arg(long, default_value = "fat-tree", conflicts_with = "sweep")]
+    /// The traffic to generate
+    #[arg(long, default_value = "fat-tree", value_parser = workload(), conflicts_with = "sweep")]
     workload: WorkloadKind,
-    /// The number of flows in the workload; with --sweep, the most [default: 5000 in fat-tree and mice, 500 in spray, otherwise 1000000]
+    /// The number of flows in the workload; with --sweep, the most [default: 1000000 in churn and with --sweep, 500 in spray, otherwise 5000]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     flows: Option<u32>,
     /// The number of reports to measure [default: 10000000; with --sweep, 500000 for each bar]
@@ -127,8 +147,11 @@ pub struct Compare {
 }
 
 impl Compare {
-    pub fn run(self, config: &Config, style: Style) -> Result<()> {
+    pub fn run(self, config: &Config, sources: &Sources, style: Style) -> Result<()> {
         let Self { file, workload, flows, reports, warm_up, sweep, capture } = self;
+        let user =
+            if sweep.is_some() { User::Sweep } else { User::Compare(file.is_none().then_some(workload)) };
+        warn_of_unused_settings("compare", user, sources);
         let options = Options { file, ports: capture.ports, workload, flows, reports, warm_up, sweep };
         warn_of_debug_build();
         let mut printer = Printer::new(style);

@@ -82,8 +82,8 @@ impl Command {
             Self::Decode(command) => command.run(config, style),
             Self::Doctor(command) => command.run(config, style),
             Self::Probe(command) => command.run(style),
-            Self::Bench(command) => command.run(config, style),
-            Self::Compare(command) => command.run(config, style),
+            Self::Bench(command) => command.run(config, &sources, style),
+            Self::Compare(command) => command.run(config, &sources, style),
             Self::Config(command) => command.run(config.clone(), style),
             // It ran before the settings were loaded.
             Self::Completions { .. } => Ok(()),

@@ -1,14 +1,14 @@
 //! Benchmark traffic. Values are drawn, not simulated, so that a report costs little to make and the share
 //! of reports that cross a threshold is known.
 
+mod encoding;
+mod kind;
 mod route;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::num::NonZeroU32;
-use std::str::FromStr;
 
 use fastrand::Rng;
 use hopscope_model::{Span, Timestamp};
@@ -18,6 +18,8 @@ use hopscope_wire::int::encode::{Report, StackHop};
 use crate::fat_tree::topology::MAX_ROUTE_LEN;
 use crate::random::mix;
 use crate::reports::address_of;
+use encoding::Encoding;
+pub use kind::WorkloadKind;
 use route::{Route, Step};
 
 const REPORT_INTERVAL: Span = Span::from_micros(1);
@@ -34,53 +36,6 @@ const UTILIZATION_STEP: u32 = 25;
 
 const SERVICES: [(u8, u16); 8] =
     [(TCP, 443), (TCP, 443), (TCP, 8080), (TCP, 5432), (TCP, 6379), (TCP, 9092), (UDP, 443), (UDP, 53)];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WorkloadKind {
-    FatTree,
-    Churn,
-    Spray,
-    Mice,
-}
-
-impl WorkloadKind {
-    pub const ALL: [Self; 4] = [Self::FatTree, Self::Churn, Self::Spray, Self::Mice];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::FatTree => "fat-tree",
-            Self::Churn => "churn",
-            Self::Spray => "spray",
-            Self::Mice => "mice",
-        }
-    }
-
-    pub fn default_flows(self) -> NonZeroU32 {
-        match self {
-            Self::Spray => const { NonZeroU32::new(500).unwrap() },
-            Self::FatTree | Self::Mice => const { NonZeroU32::new(5_000).unwrap() },
-            Self::Churn => const { NonZeroU32::new(1_000_000).unwrap() },
-        }
-    }
-
-    fn is_leaf_spine(self) -> bool {
-        matches!(self, Self::Spray | Self::Mice)
-    }
-}
-
-impl fmt::Display for WorkloadKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for WorkloadKind {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
-        let known = Self::ALL.into_iter().find(|kind| kind.name() == text);
-        known.ok_or_else(|| format!("`{text}` is not one of {}", Self::ALL.map(Self::name).join(", ")))
-    }
-}
 
 /// All else about a flow is computed from its serial number, which keeps a million of them in 8 MB.
 #[derive(Clone, Copy)]
@@ -115,6 +70,19 @@ enum Crossing {
     Path,
 }
 
+/// One that has crossed the network.
+#[derive(Clone, Copy)]
+struct Packet {
+    id: u16,
+    src: SocketAddrV4,
+    dst: SocketAddrV4,
+    protocol: u8,
+    hops: [StackHop; MAX_ROUTE_LEN],
+    len: usize,
+    /// The hops that have been reported.
+    told: usize,
+}
+
 /// An endless, repeatable stream of reports, a million to each second of report time.
 pub struct Workload {
     kind: WorkloadKind,
@@ -127,8 +95,10 @@ pub struct Workload {
     /// ln(flows + 1).
     zipf_scale: f64,
     ports: Vec<PortLevels>,
-    /// By the sink's node ID.
-    sequences: [u32; 256],
+    /// By node ID, for Report 1.0 and 2.0.
+    sequences: [[u32; 2]; 512],
+    /// Some of whose postcards are yet to come.
+    packet: Option<Packet>,
 }
 
 impl Workload {
@@ -157,16 +127,33 @@ impl Workload {
             next_serial: flows.get(),
             zipf_scale: f64::from(flows.get()).ln_1p(),
             ports,
-            sequences: [0; _],
+            sequences: [[0; 2]; _],
+            packet: None,
         }
     }
 
-    /// Appends one UDP payload, and returns its time and the address of the sink that sends it.
+    /// Appends one UDP payload, and returns its time and the address of the switch that sends it.
     pub fn next_report(&mut self, payload: &mut Vec<u8>) -> (Timestamp, Ipv4Addr) {
         let time = self.start + REPORT_INTERVAL.times(self.reports);
-        let slot = self.next_slot();
+        let packet = self.packet.take().unwrap_or_else(|| self.next_packet(time));
         self.reports += 1;
 
+        let Packet { id, src, dst, protocol, len, told, .. } = packet;
+        let encoding = self.kind.encoding(packet.hops[len - 1].node_id);
+        let hops = &packet.hops[..if encoding == Encoding::Postcards { told + 1 } else { len }];
+        let StackHop { node_id, ingress_ts, .. } = hops[hops.len() - 1];
+        let next = &mut self.sequences[node_id as usize][usize::from(encoding == Encoding::Report2)];
+        let sequence = std::mem::replace(next, next.wrapping_add(1));
+        let report = Report { node_id, sequence, ingress_ts, src, dst, protocol, hops, dropped: None };
+        encoding.append(&report, (time, id), payload);
+        if hops.len() < len {
+            self.packet = Some(Packet { told: hops.len(), ..packet });
+        }
+        (time, address_of(node_id))
+    }
+
+    fn next_packet(&mut self, time: Timestamp) -> Packet {
+        let slot = self.next_slot();
         let crossing = self.next_crossing();
         let flow = &mut self.flows[slot];
         flow.is_delayed ^= crossing == Some(Crossing::HopLatency);
@@ -176,9 +163,9 @@ impl Workload {
         let traits = mix(self.salt ^ u64::from(flow.serial)).to_le_bytes();
         let choice = traits[3].wrapping_add(flow.reroutes);
         let route = match self.kind {
-            WorkloadKind::FatTree | WorkloadKind::Churn => Route::in_fat_tree(traits, choice),
-            WorkloadKind::Mice => Route::in_leaf_spine(traits, choice),
             WorkloadKind::Spray => Route::in_leaf_spine(traits, self.rng.u8(..)),
+            kind if kind.is_leaf_spine() => Route::in_leaf_spine(traits, choice),
+            _ => Route::in_fat_tree(traits, choice),
         };
         let steps = route.steps();
         if let Some(crossing) = crossing {
@@ -187,34 +174,27 @@ impl Workload {
             levels.is_busy ^= crossing == Crossing::Utilization;
         }
         let delayed_hop = flow.is_delayed.then_some(usize::from(traits[4]) % steps.len());
-        let hops = &self.hops(steps, delayed_hop, time)[..steps.len()];
+        let hops = self.hops(steps, delayed_hop, time);
 
         // An odd multiplier permutes the low 28 bits, so 268 million flows in a row have distinct 5-tuples.
         let identity = flow.serial.wrapping_add(self.salt as u32).wrapping_mul(0x9e37_79b1);
         let guest =
             |host: Ipv4Addr, shift: u32| Ipv4Addr::from_bits(host.to_bits() + 2 + (identity >> shift & 0x7f));
         let (protocol, service) = SERVICES[usize::from(traits[5]) % SERVICES.len()];
-        let StackHop { node_id, ingress_ts, .. } = hops[hops.len() - 1];
-        let sequence = self.sequences[node_id as usize];
-        self.sequences[node_id as usize] = sequence.wrapping_add(1);
-        Report {
-            node_id,
-            sequence,
-            ingress_ts,
+        Packet {
+            id: self.reports as u16,
             src: SocketAddrV4::new(guest(route.src, 14), 0xc000 | identity as u16),
             dst: SocketAddrV4::new(guest(route.dst, 21), service),
             protocol,
             hops,
-            dropped: None,
+            len: steps.len(),
+            told: 0,
         }
-        .append_to(payload);
-        (time, address_of(node_id))
     }
 
     fn next_slot(&mut self) -> usize {
         let count = self.flows.len();
         match self.kind {
-            WorkloadKind::FatTree | WorkloadKind::Spray => self.rng.usize(..count),
             WorkloadKind::Mice => {
                 let slot = self.rng.usize(..count);
                 let Flow { serial, reports, .. } = self.flows[slot];
@@ -235,6 +215,7 @@ impl Workload {
             }
             // Rank r gets a share of ln(1 + 1/r), which is Zipf's 1/r to within 5% from rank 10 on.
             WorkloadKind::Churn => ((self.rng.f64() * self.zipf_scale).exp() as usize).clamp(1, count) - 1,
+            _ => self.rng.usize(..count),
         }
     }
 

@@ -2,6 +2,7 @@ use std::collections::{HashMap, HashSet};
 
 use hopscope_detect::{FlowSample, FlowState, LastExported, Rules};
 use hopscope_model::{FlowKey, PathHop, Reason};
+use hopscope_wire::int::{Format, Hop, TimeUnit, parse_datagram};
 
 use super::*;
 use crate::decoded::{Decoded, START};
@@ -18,9 +19,8 @@ fn reports(mut workload: Workload) -> impl Iterator<Item = Decoded> {
 fn names_read_back() {
     assert_eq!("fat-tree".parse(), Ok(WorkloadKind::FatTree));
     assert_eq!(WorkloadKind::Churn.to_string(), "churn");
-    assert_eq!(
-        "mesh".parse::<WorkloadKind>().unwrap_err(),
-        "`mesh` is not one of fat-tree, churn, spray, mice"
+    assert!(
+        "mesh".parse::<WorkloadKind>().unwrap_err().starts_with("`mesh` is not one of fat-tree, churn, ")
     );
 }
 
@@ -130,4 +130,40 @@ fn mice_send_1_to_10_reports_each() {
     }
     assert!((9_700..10_300).contains(&sizes.len()), "{}", sizes.len());
     assert_eq!(HashSet::<_>::from_iter(sizes.into_values()), HashSet::from_iter(1..=10));
+}
+
+/// Each report as the parser reads it.
+fn read(kind: WorkloadKind) -> impl Iterator<Item = (usize, FlowKey, Vec<Hop>)> {
+    let (mut workload, format) = (Workload::new(kind, 1, START), Format::default());
+    std::iter::repeat_with(move || {
+        let (mut payload, mut read) = (Vec::new(), None);
+        workload.next_report(&mut payload);
+        parse_datagram(&payload, &format, |report| {
+            read = report.ok().map(|it| (it.flow, it.hops().to_vec()))
+        });
+        read.map(|(flow, hops)| (payload.len(), flow, hops)).unwrap()
+    })
+}
+
+#[test]
+fn every_encoding_tells_of_the_same_packets() {
+    use WorkloadKind::*;
+    let latency = |hop: &Hop| Format::default().latency(hop, None, TimeUnit::Ns).unwrap();
+    for (kind, plain) in
+        [(Report2, LeafSpine), (Postcards, LeafSpine), (AmLight, FatTree), (TwoFields, FatTree)]
+            .into_iter()
+            .chain([(Ipv6, FatTree), (Mixed, FatTree)])
+    {
+        let hops = |kind| read(kind).flat_map(|(_, flow, hops)| hops.into_iter().map(move |hop| (flow, hop)));
+        for ((flow, hop), (plain_flow, plain_hop)) in hops(kind).zip(hops(plain)).take(3000) {
+            assert_eq!((flow.src_port(), flow.dst_port()), (plain_flow.src_port(), plain_flow.dst_port()));
+            assert_eq!((hop.node_id, latency(&hop)), (plain_hop.node_id, latency(&plain_hop)), "{kind}");
+            if kind != Mixed {
+                assert_eq!(flow.is_ipv6(), kind == Ipv6);
+                assert_eq!(hop.queue_occupancy, plain_hop.queue_occupancy.filter(|_| kind != TwoFields));
+            }
+        }
+    }
+    // Six forms, each around TCP and UDP.
+    assert_eq!(HashSet::<_>::from_iter(read(Mixed).take(3000).map(|(len, ..)| len)).len(), 12);
 }
