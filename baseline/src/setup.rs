@@ -75,7 +75,7 @@ impl Setup {
         Ok(Settings {
             hop_latency: width(detect.hop_latency.0),
             flow_latency: width(detect.flow_latency.0),
-            queue_occupancy: width(detect.with_depths_for(1).queue_occupancy.unwrap_or_default().into()),
+            queue_occupancy: width(rules.queue_occupancy.width()),
             queue_congestion: width(detect.queue_congestion.into()),
             link_utilization: width(detect.link_utilization.into()),
             congestion_silence: period(rules.congestion_silence.0),

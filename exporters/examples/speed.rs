@@ -75,7 +75,8 @@ fn kafka_delay(brokers: String) -> Outcome<()> {
     let kafka =
         KafkaConfig { brokers: Some(brokers), topic_prefix: "speed".into(), ..KafkaConfig::default() };
     let journal = Arc::new(Journal::open(dir.path(), &Default::default())?);
-    let exporters = Exporters::start(&journal, dir.path(), "speed", &Default::default(), &kafka)?;
+    let exporters =
+        Exporters::start(&journal, dir.path(), "speed", &Default::default(), &kafka, &Default::default())?;
     let warm_up = 20_000;
     journal.append((0..warm_up).map(event).collect(), None);
     exporters.flush(TIMEOUT)?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hopscope_index::stats::StatsStore;
+use hopscope_inventory::SharedInventory;
 use hopscope_journal::Journal;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Gap, Ledger, SinkLedger};
@@ -34,10 +35,18 @@ impl Exporters {
         collector: &str,
         influx: &InfluxConfig,
         kafka: &KafkaConfig,
+        inventory: &SharedInventory,
     ) -> Result<Self, ExportError> {
         let dead_letters = Arc::new(DeadLetters::new(data_dir));
         let sink = |name, address, batching| {
-            Sink::new(name, address, collector, journal.cursor(name, batching), dead_letters.clone())
+            Sink::new(
+                name,
+                address,
+                collector,
+                journal.cursor(name, batching),
+                inventory.clone(),
+                dead_letters.clone(),
+            )
         };
         // An early return drops this, and so stops the threads already started.
         let mut exporters = Self {

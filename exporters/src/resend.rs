@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hopscope_model::Event;
+use hopscope_model::{Event, Names};
 use serde::{Deserialize, Serialize};
 
 use crate::dead_letter::{DeadLetter, FOLDER, Refusals, files_in};
@@ -37,6 +37,7 @@ pub struct Resend<'a> {
     collector: &'a str,
     influx: Option<Client>,
     kafka: &'a KafkaConfig,
+    names: &'a dyn Names,
     /// By the collector that they send events for; the one for traffic has none. One that has failed is not tried again.
     publishers: BTreeMap<Option<String>, (Publisher, Option<String>)>,
 }
@@ -48,6 +49,7 @@ impl<'a> Resend<'a> {
         collector: &'a str,
         influx: &InfluxConfig,
         kafka: &'a KafkaConfig,
+        names: &'a dyn Names,
     ) -> Result<Self, ExportError> {
         let folder = data_dir.join(FOLDER);
         let (lock, files) = match File::open(&folder) {
@@ -64,6 +66,7 @@ impl<'a> Resend<'a> {
             collector,
             influx: influx.url.as_ref().map(|url| Client::new(url, influx)),
             kafka,
+            names,
             publishers: BTreeMap::new(),
         })
     }
@@ -115,7 +118,8 @@ impl<'a> Resend<'a> {
     fn send_to_kafka(&mut self, letter: &DeadLetter) -> Result<Refusals, String> {
         let brokers = self.kafka.brokers.as_ref().ok_or("kafka.brokers is not set")?;
         let collector = letter.collector.as_deref().unwrap_or(self.collector);
-        let events: MessageBatch = events_of(letter)?.iter().map(Message::of_event).collect();
+        let events: MessageBatch =
+            events_of(letter)?.iter().map(|it| Message::of_event(it, self.names)).collect();
         let traffic = letter.traffic.iter().map(|line| Message::of_traffic(collector, line)).collect();
         let mut refusals = Refusals::new();
         for (mut messages, places, topics, header) in [

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hopscope_inventory::SharedInventory;
 use hopscope_journal::{Batch, Cursor};
 use hopscope_model::ledger::{SinkCounts, SinkLedger};
 use hopscope_model::{Span, Timestamp};
@@ -25,6 +26,7 @@ pub struct Sink {
     pub address: String,
     pub collector: String,
     pub cursor: Cursor,
+    pub inventory: SharedInventory,
     dead_letters: Arc<DeadLetters>,
     /// Held while the cursor is moved or asked, so that the counts of both add up.
     state: Mutex<State>,
@@ -54,11 +56,12 @@ impl Sink {
         address: &str,
         collector: &str,
         cursor: Cursor,
+        inventory: SharedInventory,
         dead_letters: Arc<DeadLetters>,
     ) -> Arc<Self> {
         let (address, collector, (state, thread_ended)) =
             (address.into(), collector.into(), Default::default());
-        Arc::new(Self { name, address, collector, cursor, dead_letters, state, thread_ended })
+        Arc::new(Self { name, address, collector, cursor, inventory, dead_letters, state, thread_ended })
     }
 
     /// Starts a thread that [`Self::join`] waits for.

@@ -129,7 +129,15 @@ class ReporterRole:
             "round": self._round,
         }
         entries = [Entry("periods", {"is_ipv4": 1}, "set_periods", periods)]
-        self._switch.install("rules", [*entries, *congestion_entries(rules["congestion_high"])])
+        # The program has one threshold. With the lowest of all, the collector hears enough to apply each queue's own.
+        threshold = rules.get("least_congestion_high", rules["congestion_high"])
+        if "placed_overrides" in rules:
+            log.warning(
+                "thresholds differ by place: the switch reports every queue from a depth of %d, and latencies by "
+                "its own setting; the collector applies the overrides to what it is sent",
+                threshold,
+            )
+        self._switch.install("rules", [*entries, *congestion_entries(threshold)])
 
     def step(self) -> None:
         for link in self.links:

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use hashbrown::HashMap;
-use hopscope_detect::{Episode, LastExported, MAX_PORT_KEYS, Newest, Observed, Rules, Sent};
+use hopscope_detect::{Episode, LastExported, LocalRules, MAX_PORT_KEYS, Newest, Observed, Rules, Sent};
 use hopscope_model::{LinkKey, QueueKey, Timestamp};
 use hopscope_wire::int::{Hop, HopWords, reported};
 use hopscope_wire::record::{Content, QueueSample};
@@ -21,7 +21,9 @@ const DEEPEST_IN_WORD: u32 = 0xff_fffe;
 struct Port {
     utilization: LastExported,
     refreshed: Timestamp,
-    queues: SmallVec<[Queue; 1]>,
+    /// Each with its rules, which are beside it so that they can be lent to it.
+    queues: SmallVec<[(Queue, LocalRules); 1]>,
+    rules: LocalRules,
 }
 
 #[derive(Default)]
@@ -110,13 +112,13 @@ impl Ports {
         let port = self.ports.entry(link).or_default();
 
         if let Some(id) = hop.queue_id() {
-            if port.queues.iter().all(|queue| queue.id != id)
+            if port.queues.iter().all(|(queue, _)| queue.id != id)
                 && admit(&mut self.key_count, &mut self.untracked)
             {
-                port.queues.push(Queue { id, ..Queue::default() });
+                port.queues.push((Queue { id, ..Queue::default() }, LocalRules::default()));
             }
-            if let Some(queue) = port.queues.iter_mut().find(|queue| queue.id == id) {
-                let was_calm = queue.episode.is_none();
+            if let Some((queue, own)) = port.queues.iter_mut().find(|(queue, _)| queue.id == id) {
+                let (was_calm, rules) = (queue.episode.is_none(), own.resolve(link, Some(id), rules));
                 queue.observe(time, packet, (&hop, self.sent.as_ref()), deep, rules, outbox);
                 if was_calm && queue.episode.is_some() && !self.congested.contains(&link.queue(id)) {
                     self.congested.push(link.queue(id));
@@ -126,14 +128,15 @@ impl Ports {
 
         if let Some(utilization) = reported(hop.utilization) {
             let refresh = take_refresh(&mut port.refreshed, port.utilization.get().is_none(), time, rules);
-            if port.utilization.observe(utilization.into(), rules.link_utilization, refresh).is_some() {
+            let threshold = port.rules.resolve(link, None, rules).link_utilization;
+            if port.utilization.observe(utilization.into(), threshold, refresh).is_some() {
                 outbox.append(time, refresh, Content::Link { link, utilization });
             }
         }
         let has_sent = outbox.appends != appends_before;
         if has_sent {
             // Every queue of the port is compared with the one utilisation.
-            self.quiet.forget(link, port.queues.iter().map(|queue| queue.id));
+            self.quiet.forget(link, port.queues.iter().map(|(queue, _)| queue.id));
         }
         self.quiet.make_room(self.key_count);
         self.quiet.remember(&hop, if deep.is_none() { port.quiet_for(&hop, rules) } else { None });
@@ -144,7 +147,8 @@ impl Ports {
     pub fn tend_episodes(&mut self, now: Timestamp, is_last: bool, rules: &Rules, outbox: &mut Outbox) {
         self.congested.retain(|key| {
             let mut queues = self.ports.get_mut(&key.link()).into_iter().flat_map(|port| &mut port.queues);
-            queues.find(|queue| queue.id == key.queue_id()).is_some_and(|queue| {
+            queues.find(|(queue, _)| queue.id == key.queue_id()).is_some_and(|(queue, own)| {
+                let rules = own.resolve(key.link(), Some(queue.id), rules);
                 queue.end_if_silent(key.link(), now, rules, outbox);
                 if let (Some(_), Some(filling)) = (&queue.episode, &mut queue.filling)
                     && (is_last || filling.is_due(now))
@@ -164,7 +168,7 @@ impl Ports {
         self.quiet = QuietPorts::default();
         let is_live = |refreshed: Timestamp| now.since(refreshed + rules.refresh) < rules.expiry;
         self.ports.retain(|_, port| {
-            port.queues.retain(|queue| is_live(queue.refreshed) || queue.episode.is_some());
+            port.queues.retain(|(queue, _)| is_live(queue.refreshed) || queue.episode.is_some());
             is_live(port.refreshed) || !port.queues.is_empty()
         });
         self.key_count = self.ports.values().map(|port| 1 + port.queues.len()).sum();
@@ -177,7 +181,7 @@ impl Ports {
             .ports
             .values_mut()
             .flat_map(|port| &mut port.queues)
-            .filter_map(|queue| queue.episode.as_mut())
+            .filter_map(|(queue, _)| queue.episode.as_mut())
         {
             (episode.summary.last_seen, episode.last_sent) =
                 (episode.summary.last_seen.min(now), episode.last_sent.min(now));
@@ -187,9 +191,9 @@ impl Ports {
     pub fn make_all_due(&mut self, now: Timestamp, rules: &Rules) {
         self.quiet = QuietPorts::default();
         for port in self.ports.values_mut() {
-            port.refreshed = now - rules.refresh;
-            for queue in &mut port.queues {
-                queue.refreshed = now - rules.refresh;
+            (port.refreshed, port.rules) = (now - rules.refresh, LocalRules::default());
+            for (queue, own) in &mut port.queues {
+                (queue.refreshed, *own) = (now - rules.refresh, LocalRules::default());
                 // A collector that was restarted knows nothing of an open episode.
                 queue.episode.iter_mut().for_each(|episode| episode.summary.flows.clear());
                 queue.filling.iter_mut().for_each(|filling| filling.forget_sent());
@@ -216,14 +220,17 @@ fn take_refresh(refreshed: &mut Timestamp, is_new: bool, time: Timestamp, rules:
 
 impl Port {
     /// What hops with the same fields as this one can say without being news. `None` while the queue fills or is congested.
-    fn quiet_for(&self, hop: &HopWords, rules: &Rules) -> Option<Quiet> {
-        let mut quiet = Quiet::default();
+    fn quiet_for(&mut self, hop: &HopWords, rules: &Rules) -> Option<Quiet> {
+        let (mut quiet, link) = (Quiet::default(), LinkKey::new(hop.node_id, hop.egress_port()));
         if reported(hop.utilization).is_some() {
+            let rules = self.rules.resolve(link, None, rules);
             quiet.utilization = WordRange::plain(rules.link_utilization.quiet_range(self.utilization.get()?));
             quiet.limit_to(self.refreshed, rules.refresh);
         }
         if let Some(id) = hop.queue_id() {
-            let queue = self.queues.iter().find(|queue| queue.id == id && queue.episode.is_none())?;
+            let (queue, own) =
+                self.queues.iter_mut().find(|(queue, _)| queue.id == id && queue.episode.is_none())?;
+            let rules = own.resolve(link, Some(id), rules);
             if hop.queue_occupancy().is_some() {
                 let (least, most) = rules.queue_occupancy.quiet_range(queue.occupancy.get()?).into_inner();
                 let restful = Filling::restful_depths(queue.filling.as_deref(), rules)?;

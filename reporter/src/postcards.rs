@@ -149,9 +149,11 @@ impl Postcards {
 
 fn has_latency_changed(sent: PathHop, seen: PathHop, rules: &Rules) -> bool {
     match (sent.latency(), seen.latency()) {
-        (Some(sent), Some(seen)) => [rules.hop_latency, rules.flow_latency]
-            .iter()
-            .any(|threshold| threshold.is_crossed(sent.into(), seen.into())),
+        (Some(was), Some(is)) => {
+            let (was, is) = (was.into(), is.into());
+            // Only the collector knows the rest of the path.
+            rules.is_hop_news(&seen, was, is) || rules.least_flow_latency.is_crossed(was, is)
+        }
         (sent, seen) => sent.is_none() && seen.is_some(),
     }
 }

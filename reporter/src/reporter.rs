@@ -567,9 +567,9 @@ impl Reporter {
     /// Adopts a collector's rules, and sends it each of its keys again.
     pub fn start_over(&mut self, collector: usize, rules: Rules, now: Timestamp) {
         self.look_up_pending();
-        self.rules = rules;
         self.flows.make_due(collector, now, &rules, &self.outbox);
         self.ports.make_all_due(now, &rules);
+        self.rules = rules;
     }
 
     /// The Key-Writes and the Appends produced for one collector.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
-use hopscope_detect::DetectConfig;
+use hopscope_detect::Rules;
 use hopscope_index::stats::StatsReader;
 use hopscope_index::{Holdings, IndexReader};
 use hopscope_journal::JournalReader;
@@ -54,7 +54,7 @@ pub trait Appliance: Send + Sync + 'static {
     }
 
     /// Only a collector's count: it hands them to its reporters.
-    fn thresholds(&self) -> Result<DetectConfig, ApiError> {
+    fn thresholds(&self) -> Result<Rules, ApiError> {
         Err(ApiError::NotACollector)
     }
 

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
+use hopscope_inventory::{Inventory, SharedInventory};
 use hopscope_model::{Span, Timestamp};
 use tokio::sync::Semaphore;
 
 use crate::access::Access;
 use crate::lanes::Lanes;
-use crate::{ApiError, Appliance, Health, Names, Topology, now};
+use crate::{ApiError, Appliance, Health, Topology, now};
 
 /// Long polls for events at once.
 const MAX_WAITING: usize = 64;
@@ -21,7 +22,7 @@ pub struct Profile {
     pub command: &'static str,
     /// Where this process itself listens for reports, if it does.
     pub report_address: Option<SocketAddr>,
-    pub names: Names,
+    pub inventory: SharedInventory,
 }
 
 #[derive(Clone)]
@@ -49,6 +50,10 @@ impl Context {
             waiting: Arc::new(Semaphore::new(MAX_WAITING)),
             connections_refused: Arc::default(),
         }
+    }
+
+    pub fn inventory(&self) -> Arc<Inventory> {
+        self.profile.inventory.current()
     }
 
     /// For brief work, which may take the locks that intake takes.

@@ -1,18 +1,18 @@
 //! Reads what the journal has gained since a position. The route repeats it until there is something.
 
 use hopscope_journal::{JournalReader, ReadError};
-use hopscope_model::{Event, EventQuery, MAX_PAGE};
+use hopscope_model::{Event, EventQuery, MAX_PAGE, Nameable, Named, Names};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A reader further behind than this is moved up, which also bounds the work of one poll.
 const MAX_BACKLOG: u64 = 250_000;
 
-#[derive(Debug, Default, Serialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 #[schemars(inline)]
 pub struct LiveEvents {
     /// Newest first.
-    pub items: Vec<Event>,
+    pub items: Vec<Named<Event>>,
     /// The cursor for the next request.
     #[serde(serialize_with = "as_text")]
     #[schemars(with = "String")]
@@ -32,6 +32,7 @@ pub fn poll(
     query: &EventQuery,
     limit: usize,
     position: Option<u64>,
+    names: &dyn Names,
 ) -> Result<LiveEvents, ReadError> {
     let end = journal.end()?;
     let position = position.unwrap_or(end);
@@ -46,7 +47,14 @@ pub fn poll(
             // Only the journal knows an event's position, as damage may have left gaps.
             batch = journal.read_from(found.next, index + 1)?;
         }
-        found.items.extend(batch.events.into_iter().filter(|event| query.matches(event)).take(room));
+        found.items.extend(
+            batch
+                .events
+                .into_iter()
+                .filter(|event| query.matches(event))
+                .take(room)
+                .map(|event| event.named(names)),
+        );
         found.next = batch.next;
         found.skipped += batch.missed;
     }
@@ -76,7 +84,7 @@ mod tests {
     }
 
     fn oldest_first(found: &LiveEvents) -> impl Iterator<Item = u64> {
-        found.items.iter().rev().map(|event| event.body.reading().unwrap().value)
+        found.items.iter().rev().map(|event| event.item.body.reading().unwrap().value)
     }
 
     #[test]
@@ -85,20 +93,20 @@ mod tests {
         let query = EventQuery { reasons: vec![Reason::Change], ..EventQuery::default() };
         let (mut seen, mut position) = (Vec::new(), 0);
         for expected in [700, 700, 267, 0] {
-            let found = poll(&journal.reader(), &query, 700, Some(position)).unwrap();
+            let found = poll(&journal.reader(), &query, 700, Some(position), &()).unwrap();
             assert_eq!((found.items.len(), found.skipped), (expected, 0));
             seen.extend(oldest_first(&found));
             position = found.next;
         }
         assert_eq!(seen, (0..5000).step_by(3).collect::<Vec<_>>());
-        assert_eq!(poll(&journal.reader(), &query, 1, None).unwrap().next, 5000);
-        assert!(matches!(poll(&journal.reader(), &query, 1, Some(5001)), Err(ReadError::BadCursor(_))));
+        assert_eq!(poll(&journal.reader(), &query, 1, None, &()).unwrap().next, 5000);
+        assert!(matches!(poll(&journal.reader(), &query, 1, Some(5001), &()), Err(ReadError::BadCursor(_))));
     }
 
     #[test]
     fn a_reader_far_behind_is_moved_up_and_told() {
         let (journal, _folder) = journal_of(MAX_BACKLOG + 7);
-        let found = poll(&journal.reader(), &EventQuery::default(), 2, Some(0)).unwrap();
+        let found = poll(&journal.reader(), &EventQuery::default(), 2, Some(0), &()).unwrap();
         assert_eq!((oldest_first(&found).collect(), found.skipped, found.next), (vec![7, 8], 7, 9));
     }
 }

@@ -101,6 +101,7 @@ pub const NEXT_HEADER: &str = "hopscope-next";
 
 fn filter_parameter(filter: &Filter) -> Value {
     let schema = match filter.kind {
+        FilterKind::Number(_) if filter.takes_name() => json!({"type": ["integer", "string"]}),
         FilterKind::Number(most) => json!({"type": "integer", "minimum": 0, "maximum": most}),
         _ => json!({"type": "string"}),
     };

@@ -2,8 +2,10 @@
 //! would give a wrong answer that looks right.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
+use hopscope_inventory::Inventory;
 use hopscope_model::{FilterKind, Filters, Listing, MAX_PAGE, Span};
 
 use crate::ApiError;
@@ -12,7 +14,7 @@ const DEFAULT_LIMIT: usize = 100;
 const DEFAULT_WAIT: Span = Span::from_secs(10);
 const MAX_WAIT: Span = Span::from_secs(30);
 
-pub struct Parameters(Vec<(String, String)>);
+pub struct Parameters(Vec<(String, String)>, Arc<Inventory>);
 
 pub struct Paging {
     pub limit: usize,
@@ -25,13 +27,14 @@ fn bad(name: &str, cause: impl Display) -> ApiError {
 
 impl Parameters {
     /// `src-ip` is read as `src_ip`. An empty value, as a blank form field sends, is no value.
-    pub fn new(pairs: Vec<(String, String)>) -> Self {
+    pub fn new(pairs: Vec<(String, String)>, inventory: Arc<Inventory>) -> Self {
         Self(
             pairs
                 .into_iter()
                 .filter(|(_, value)| !value.is_empty())
                 .map(|(name, value)| (name.replace('-', "_"), value))
                 .collect(),
+            inventory,
         )
     }
 
@@ -60,7 +63,9 @@ impl Parameters {
                 return Err(bad(filter.name, "given more than once"));
             }
             if !values.is_empty() {
-                (filter.set)(&mut filters, &values.join(",")).map_err(|cause| bad(filter.name, cause))?;
+                self.1
+                    .set_filter(&mut filters, filter, &values.join(","))
+                    .map_err(|cause| bad(filter.name, cause))?;
             }
         }
         Ok(filters)

@@ -169,7 +169,7 @@ impl FromRequestParts<Self> for Context {
 impl FromRequestParts<Context> for Parameters {
     type Rejection = QueryRejection;
 
-    async fn from_request_parts(request: &mut Parts, _: &Context) -> Result<Self, QueryRejection> {
-        Query::try_from_uri(&request.uri).map(|Query(pairs)| Self::new(pairs))
+    async fn from_request_parts(request: &mut Parts, context: &Context) -> Result<Self, QueryRejection> {
+        Query::try_from_uri(&request.uri).map(|Query(pairs)| Self::new(pairs, context.inventory()))
     }
 }

@@ -55,7 +55,7 @@ impl Arguments {
         };
         flags::settings::collect(&Self::command(), matches, &mut sources);
         match &self.command {
-            Command::Role(role) => sources.is_live = role.records(),
+            Command::Role(role) => role.adjust(&mut sources),
             Command::Compare(_) => sources.is_live = true,
             Command::Config(command) => command.adjust(&mut sources),
             _ => {}

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use hopscope_detect::DetectConfig;
+use hopscope_detect::{Depth, DetectConfig};
 use hopscope_model::Span;
 use hopscope_wire::Refusal;
 use hopscope_wire::int::{Dialect, Format, Protocol, Quirk, ReportError, TimeUnit};
@@ -294,7 +294,7 @@ impl SenderChecks<'_> {
         let has_queues = self.sender.field("queue_occupancy").filled > 0;
         let is_in_bytes = self.format.cell_size.is_some()
             || self.sender.headers.iter().any(|it| it.protocol == Protocol::Ioam);
-        let under_one_packet = detect.congestion_high.filter(|high| *high <= 1500);
+        let under_one_packet = detect.congestion_high.filter(|high| matches!(high, Depth::Exported(..=1500)));
         if let Some(high) = under_one_packet.filter(|_| has_queues && is_in_bytes) {
             self.add(Note, "thresholds", format!(
                 "Its queues are in bytes, so at detect.congestion_high = {high} one waiting packet is congestion. Raise it, or leave it unset."

@@ -1,8 +1,10 @@
 //! Answers from a running appliance, or from several collectors, over the HTTP API.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
-use hopscope_api::Names;
 use hopscope_index::stats::{Answer, Question};
+use hopscope_inventory::Inventory;
 use hopscope_model::{Filters, MAX_PAGE, Timestamp};
 use hopscope_settings::{invalid_input, is_invalid_input};
 use hopscope_sketches::Rank;
@@ -59,7 +61,7 @@ impl Source for Cluster {
         }
     }
 
-    fn statistics(&mut self, question: &Question, names: Names) -> Result<Answer> {
+    fn statistics(&mut self, question: &Question, names: Arc<Inventory>) -> Result<Answer> {
         Cluster::statistics(self, question, names)
     }
 
@@ -82,14 +84,12 @@ impl Source for Cluster {
         Ok(answers.into_iter().map(|(_, status)| status).collect())
     }
 
-    fn into_history(mut self: Box<Self>, mut names: Names) -> Result<History> {
+    fn into_history(mut self: Box<Self>, names: Arc<Inventory>) -> Result<History> {
         let mut now = Timestamp(0);
-        let answers = self
-            .ask_each(|remote| Ok((remote.get("/api/v1/status", &[])?, remote.get("/api/v1/names", &[])?)))?;
-        for (_, (status, theirs)) in answers {
+        for (_, status) in self.ask_each(|remote| remote.get("/api/v1/status", &[]))? {
             now = now.max(Timestamp::deserialize(&status["time"]).context("the appliance gave no time")?);
-            names = names.with_defaults_from_json(&theirs);
         }
+        let names = self.inventory(&names, "nodes,ports,prefixes")?;
         Ok(History { keeper: Keeper::Remote(*self), now, names })
     }
 

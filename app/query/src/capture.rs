@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use hopscope_api::Names;
 use hopscope_collector::FlowScan;
 use hopscope_explain::Request;
 use hopscope_index::stats::{Answer, Question};
+use hopscope_inventory::Inventory;
 use hopscope_model::{Filters, Span, Timestamp, When};
 use hopscope_runtime::{Builder, Pipeline, Playback, Runtime};
 use hopscope_settings::{Config, invalid_input};
@@ -108,7 +108,8 @@ impl Source for Capture<'_> {
     fn packets(&mut self, filters: &Filters, limit: usize, visit: Visitor<Value>) -> Result<bool> {
         let (mut config, flows) = (self.config.clone(), filters.flow_filter(Timestamp::NEVER));
         if flows.selects_flows() || config.watch.flows.is_empty() {
-            config.watch.flows = vec![Watch::of(String::new(), &flows).checked().map_err(invalid_input)?];
+            config.watch.flows =
+                vec![Watch::of(String::new(), &flows).and_then(Watch::checked).map_err(invalid_input)?];
         }
         let runtime = self.replay_to_disk(Builder::offline(&config).without_journal())?;
         stored::packets(&runtime.storage()?.archive.packets, (filters, runtime.engine.now()), limit, visit)
@@ -122,11 +123,11 @@ impl Source for Capture<'_> {
         Ok(serde_json::to_value(report.narrowed(&filters.flow_filter(Timestamp::NEVER), rank, limit))?)
     }
 
-    fn statistics(&mut self, question: &Question, names: Names) -> Result<Answer> {
+    fn statistics(&mut self, question: &Question, names: Arc<Inventory>) -> Result<Answer> {
         let config = Config { watch: Default::default(), ..self.config.clone() };
         let runtime = self.replay_to_disk(Builder::offline(&config).without_journal())?;
         let question = Question { reach: Span(u64::MAX), ..question.clone() };
-        Ok(runtime.storage()?.statistics.reader().answer(&question, runtime.engine.now())?.named(&names))
+        Ok(runtime.storage()?.statistics.reader().answer(&question, runtime.engine.now())?.named(&*names))
     }
 
     fn status(&mut self) -> Result<Vec<Status>> {
@@ -134,7 +135,7 @@ impl Source for Capture<'_> {
         Ok(vec![Status { ledger: serde_json::to_value(ledger.statement())?, ..Status::default() }])
     }
 
-    fn into_history(self: Box<Self>, names: Names) -> Result<History> {
+    fn into_history(self: Box<Self>, names: Arc<Inventory>) -> Result<History> {
         let runtime = self.replay_events()?;
         let mut past = runtime.storage()?.index_reader()?.past(runtime.engine.collector.ongoing_congestion());
         let now = runtime.engine.now();

@@ -1,12 +1,13 @@
 //! Answers from a data directory or a backup. Nothing in it changes, and a collector may be running on it.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
-use hopscope_api::Names;
 use hopscope_archive::{HeartbeatFiles, IncidentFile, StoredFiles};
 use hopscope_index::stats::{Answer, Question, StatsReader};
 use hopscope_index::{IndexReader, check_finished};
+use hopscope_inventory::Inventory;
 use hopscope_journal::JournalReader;
 use hopscope_model::ledger::Gap;
 use hopscope_model::{Filters, Timestamp};
@@ -75,8 +76,8 @@ impl Source for Directory<'_> {
         ))
     }
 
-    fn statistics(&mut self, question: &Question, names: Names) -> Result<Answer> {
-        Ok(StatsReader::open(self.folder).answer(question, self.now)?.named(&names))
+    fn statistics(&mut self, question: &Question, names: Arc<Inventory>) -> Result<Answer> {
+        Ok(StatsReader::open(self.folder).answer(question, self.now)?.named(&*names))
     }
 
     fn status(&mut self) -> Result<Vec<Status>> {
@@ -91,7 +92,7 @@ impl Source for Directory<'_> {
         Ok(vec![Status { storage: Some(stores.holdings(self.config, self.now)?), ..Status::default() }])
     }
 
-    fn into_history(self: Box<Self>, names: Names) -> Result<History> {
+    fn into_history(self: Box<Self>, names: Arc<Inventory>) -> Result<History> {
         let mut past = self.index()?.past(Vec::new());
         Ok(History {
             keeper: Keeper::Local(Box::new(move |request| Ok(request.ask(&mut past)?))),

@@ -1,9 +1,11 @@
 //! Explanations, from the history of a capture or of every collector.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
-use hopscope_api::Names;
 use hopscope_explain::{Collectors, Explanation, Incident, Outcome, PathAt, Question, Request, Response};
-use hopscope_model::{Filters, Timestamp};
+use hopscope_inventory::Inventory;
+use hopscope_model::{Filters, Nameable, Named, Timestamp};
 
 use crate::cluster::Cluster;
 
@@ -11,7 +13,7 @@ pub struct History {
     pub(crate) keeper: Keeper,
     /// The appliance's time, or the capture's end.
     pub(crate) now: Timestamp,
-    pub(crate) names: Names,
+    pub(crate) names: Arc<Inventory>,
 }
 
 impl History {
@@ -19,19 +21,20 @@ impl History {
         hopscope_explain::why(
             &mut self.keeper.history(),
             &Question::of(filters, self.now),
-            &self.names,
+            &*self.names,
             limit,
         )
     }
 
     pub fn incidents(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<Incident>> {
         let (filter, until) = (filters.flow_filter(self.now), filters.until(self.now));
-        hopscope_explain::incidents(&mut self.keeper.history(), &filter, until, &self.names, limit)
+        hopscope_explain::incidents(&mut self.keeper.history(), &filter, until, &*self.names, limit)
     }
 
-    pub fn paths(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<PathAt>> {
+    pub fn paths(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<Named<PathAt>>> {
         let (filter, time) = (filters.flow_filter(self.now), filters.at(self.now).unwrap_or(self.now));
-        hopscope_explain::paths_at(&mut self.keeper.history(), &filter, time, limit)
+        let paths = hopscope_explain::paths_at(&mut self.keeper.history(), &filter, time, limit)?;
+        Ok(paths.map(|path| path.named(&*self.names)))
     }
 
     /// Fails if some collector gave no answer.

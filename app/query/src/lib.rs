@@ -9,6 +9,7 @@ mod decode;
 mod directory;
 mod follow;
 mod history;
+mod names;
 mod remote;
 mod source;
 mod stats;

@@ -1,10 +1,12 @@
 //! The questions that an appliance, a data directory and a capture all answer.
 
+use std::sync::Arc;
+
 use anyhow::Result;
-use hopscope_api::Names;
 use hopscope_index::Holdings;
 use hopscope_index::stats::{Answer, Question};
-use hopscope_model::{Event, Filters, FlowSummary};
+use hopscope_inventory::Inventory;
+use hopscope_model::{Event, EventNames, Filters, FlowSummary, Nameable, Names};
 use hopscope_sketches::Rank;
 use serde::Serialize;
 use serde_json::Value;
@@ -18,6 +20,19 @@ pub enum Item<'a> {
     Json(&'a Value),
     Flow(&'a FlowSummary),
     Event(&'a Event),
+}
+
+/// An appliance has named its own.
+impl Nameable for Item<'_> {
+    type Names = EventNames;
+
+    fn names(&self, names: &dyn Names) -> EventNames {
+        match self {
+            Self::Json(_) => EventNames::default(),
+            Self::Flow(flow) => EventNames { flow: flow.names(names), ..EventNames::default() },
+            Self::Event(event) => event.names(names),
+        }
+    }
 }
 
 pub type Visitor<'a, T> = &'a mut dyn FnMut(T) -> Result<()>;
@@ -49,13 +64,13 @@ pub trait Source {
     fn traffic(&mut self, filters: &Filters, rank: Rank, limit: usize) -> Result<Value>;
 
     /// `names` take precedence over an appliance's own.
-    fn statistics(&mut self, question: &Question, names: Names) -> Result<Answer>;
+    fn statistics(&mut self, question: &Question, names: Arc<Inventory>) -> Result<Answer>;
 
     /// One for each collector.
     fn status(&mut self) -> Result<Vec<Status>>;
 
     /// `names` take precedence over an appliance's own.
-    fn into_history(self: Box<Self>, names: Names) -> Result<History>;
+    fn into_history(self: Box<Self>, names: Arc<Inventory>) -> Result<History>;
 
     /// Fails if the answers were incomplete, because some collector gave none.
     fn finish(&self) -> Result<()>;

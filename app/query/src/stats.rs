@@ -1,8 +1,10 @@
 //! Statistics from an appliance, or from the histograms of several collectors.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
-use hopscope_api::Names;
 use hopscope_index::stats::{Answer, Question, Sums, answer};
+use hopscope_inventory::Inventory;
 use hopscope_model::When;
 use serde::de::DeserializeOwned;
 
@@ -15,10 +17,8 @@ fn get<T: DeserializeOwned>(remote: &Remote, route: &str, parameters: &Parameter
 }
 
 impl Cluster {
-    pub(crate) fn statistics(&mut self, question: &Question, mut names: Names) -> Result<Answer> {
-        for (_, theirs) in self.ask_each(|remote| remote.get("/api/v1/names", &[]))? {
-            names = names.with_defaults_from_json(&theirs);
-        }
+    pub(crate) fn statistics(&mut self, question: &Question, names: Arc<Inventory>) -> Result<Answer> {
+        let names = self.inventory(&names, "nodes,ports")?;
         let answer = if let [only] = &self.remotes[..] {
             let mut parameters = question.parameters();
             parameters.extend(question.against.map(|against| ("against", against.to_string())));
@@ -27,7 +27,7 @@ impl Cluster {
         } else {
             answer(question, |question| self.sums(question))?
         };
-        Ok(answer.named(&names))
+        Ok(answer.named(&*names))
     }
 
     fn sums(&mut self, question: &Question) -> Result<Sums> {

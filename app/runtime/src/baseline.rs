@@ -43,8 +43,14 @@ fn sender_format(format: &Format) -> SenderFormat {
     SenderFormat { dialect: format.dialect, ns_per_unit: format.time_unit.map_or(0, TimeUnit::nanoseconds) }
 }
 
-/// Says which of the senders' settings the XDP program does not have, if any is set.
+/// Says which of the settings the XDP program does not have, if any is set.
 pub fn unsupported(config: &Config) -> Option<String> {
+    if config.detect.differs_by_place() {
+        return Some(
+            "the XDP collector has one set of thresholds for all ports: give it --set 'detect.overrides=[]', and no depth as a time"
+                .to_owned(),
+        );
+    }
     let formats = Formats::new(&config.reporter);
     let mut all = formats.by_prefix().map(|(_, format)| format).chain([formats.of_others()]);
     let plain = |format: &Format| Format {

@@ -103,6 +103,7 @@ impl Builder {
     }
 
     pub fn build<E: Engine>(mut self) -> Result<Runtime<E>> {
+        self.place_overrides()?;
         let storage = self.open_storage()?;
         storage.iter().for_each(|storage| storage.statistics.wait_for_room());
         Ok(Runtime { engine: self.build_engine(storage.as_ref(), None)?, storage })
@@ -112,12 +113,21 @@ impl Builder {
     pub(crate) fn start<E: LiveEngine>(mut self, command: &'static str) -> Result<Arc<Service<E>>> {
         // A reporter or a translator serves HTTP only where that is asked for.
         let has_api = !matches!(self.history, History::None) || self.config.http.listen.is_some();
+        if !matches!(self.history, History::None) {
+            self.place_overrides()?;
+        }
         let listener = has_api.then(|| bind_api(&self.config)).transpose()?;
         let storage = self.open_storage()?;
         let gaps = storage.as_ref().map(GapMonitor::resume);
         let topology = Arc::new(Mutex::new(Topology::new(self.config.detect.refresh)));
         let engine = self.build_engine(storage.as_ref(), Some(topology.clone()))?;
         Ok(Service::new(command, self.config, engine, listener, topology, storage.zip(gaps)))
+    }
+
+    fn place_overrides(&mut self) -> Result<()> {
+        self.config.detect = self.config.placed_detect()?;
+        self.config.warn_of_thresholds(&self.config.detect);
+        Ok(())
     }
 
     fn open_storage(&self) -> Result<Option<Storage>> {

@@ -61,7 +61,7 @@ impl Engine for Pipeline {
         let rules = config.detect.rules().map_err(invalid_input)?;
         // A device cannot be reached from within its own process, and one file may serve every command.
         let settings = CollectorConfig { responder: ResponderKind::Builtin, ..config.collector.clone() };
-        let mut collector = Collector::new(&settings, rules, seed, sink)?;
+        let mut collector = Collector::new(&settings, rules.clone(), seed, sink)?;
         let mut translator = Translator::lossless(&config.translator);
         translator.connect(&collector.connect(Timestamp(0), translator.requester())?);
         let mut reporter = Reporter::new(&config.reporter, rules, fastrand::Rng::with_seed(seed).u16(256..));
@@ -199,7 +199,7 @@ impl Pipeline {
     /// What came before is finished under the old rules.
     pub fn adopt(&mut self, rules: Rules) {
         self.settle();
-        self.collector.adopt(self.now, rules);
+        self.collector.adopt(self.now, rules.clone());
         self.reporter.start_over(0, rules, self.now);
     }
 

@@ -65,13 +65,14 @@ fn check_host(role: Role, config: &Config) -> Result<()> {
         Role::Collector => {
             has_address("control.listen", control.listen.ip())?;
             has_address("collector.roce_address", collector.roce_address.into())?;
+            config.warn_of_thresholds(&config.placed_detect()?);
             Collector::new(collector, Rules::default(), 0, drop).map_err(invalid_input)?;
         }
         Role::Baseline => drop(crate::baseline::checked_setup(config)?),
     }
     match role {
         Role::Reporter | Role::Translator => Ok(()),
-        _ => can_write(config.data_dir()),
+        _ => config.inventory().and_then(|_| can_write(config.data_dir())),
     }
 }
 

@@ -8,15 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hopscope_archive::{Archive, ArchiveSettings, Heartbeat, make_private};
+use hopscope_detect::DetectConfig;
 use hopscope_exporters::{Exporters, PacketExport};
 use hopscope_index::stats::StatsStore;
 use hopscope_index::{Index, IndexReader, IndexSettings};
+use hopscope_inventory::SharedInventory;
 use hopscope_journal::{Journal, JournalConfig};
 use hopscope_model::ledger::{Ledger, SinkLedger};
 use tempfile::TempDir;
 
 use hopscope_settings::Config;
-use hopscope_settings::invalid_input;
+use hopscope_settings::{incident_settings, invalid_input};
 
 /// How long a replay waits for a sink that takes nothing, unless it is told otherwise.
 const SINK_TIMEOUT: Duration = Duration::from_secs(15);
@@ -32,6 +34,7 @@ pub(crate) enum Indexing {
 
 pub struct Storage {
     pub folder: PathBuf,
+    pub inventory: SharedInventory,
     pub archive: Arc<Archive>,
     pub packet_export: Arc<PacketExport>,
     pub exporters: Exporters,
@@ -52,6 +55,7 @@ impl Storage {
                 .tempdir()
                 .context("cannot make a temporary folder; give --data-dir")
         };
+        let inventory = config.inventory()?.clone();
         if let Some(folder) = folder {
             hopscope_index::check_finished(folder).map_err(invalid_input)?;
             make_private(folder);
@@ -74,8 +78,8 @@ impl Storage {
             .transpose()
             .map_err(invalid_input)?;
         let Config { collector, watch, recorder, influx, kafka, .. } = config;
-        let mut exporters =
-            Exporters::start(&journal, folder, &collector.name, influx, kafka).map_err(invalid_input)?;
+        let mut exporters = Exporters::start(&journal, folder, &collector.name, influx, kafka, &inventory)
+            .map_err(invalid_input)?;
         exporters.follow(&statistics, folder, influx).map_err(invalid_input)?;
         let packet_export = PacketExport::start(
             &collector.name,
@@ -87,15 +91,15 @@ impl Storage {
             watch,
             recorder,
             records: recorder.enabled == Some(true),
-            settings: config.incident_settings(),
             sink: (watch.influx || watch.kafka).then(|| packet_export.clone() as _),
         };
         let archive = Arc::new(Archive::open(folder, settings).map_err(invalid_input)?);
         if scratch.is_none() {
             tracing::info!("keeping the journal in {}", std::path::absolute(folder)?.display());
         }
-        Ok(Self {
+        let storage = Self {
             folder: folder.into(),
+            inventory,
             archive,
             packet_export,
             exporters,
@@ -103,7 +107,15 @@ impl Storage {
             index,
             journal,
             _scratch: scratch,
-        })
+        };
+        storage.note_thresholds(&config.detect);
+        Ok(storage)
+    }
+
+    /// Later incident files carry them.
+    pub(crate) fn note_thresholds(&self, detect: &DetectConfig) {
+        let (detect, inventory) = (detect.clone(), self.inventory.clone());
+        self.archive.carry_settings(move |node| incident_settings(&detect, &inventory.current(), node));
     }
 
     /// What keeps the process from doing its job.
@@ -136,6 +148,7 @@ impl Storage {
             .chain(self.journal.damage())
             .chain(index)
             .chain(files)
+            .chain(self.inventory.refusal())
             .chain(self.statistics.warnings())
             .collect()
     }

@@ -8,10 +8,10 @@ use crate::{Config, schema};
 impl Config {
     pub(crate) fn check(&self) -> Result<(), String> {
         schema::check_limits(&self.without_sinks())?;
-        self.detect.rules()?;
+        self.detect.check()?;
         self.translator.check()?;
         self.collector.check()?;
-        self.names.names()?;
+        self.names.rows()?;
         self.watch.watches()?;
         self.recorder.check()?;
         self.http.check()?;

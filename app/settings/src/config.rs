@@ -1,8 +1,9 @@
 //! Every section of the settings.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use hopscope_api::{HttpConfig, NamesConfig};
+use hopscope_api::HttpConfig;
 use hopscope_archive::{RecorderConfig, WatchConfig};
 use hopscope_baseline::BaselineConfig;
 use hopscope_collector::CollectorConfig;
@@ -10,6 +11,7 @@ use hopscope_detect::DetectConfig;
 use hopscope_exporters::{InfluxConfig, KafkaConfig};
 use hopscope_fabric::FabricConfig;
 use hopscope_index::{HistoryConfig, Periods};
+use hopscope_inventory::{InventoryConfig, NamesConfig, SharedInventory};
 use hopscope_journal::JournalConfig;
 use hopscope_net::{ControlConfig, DeliveryConfig};
 use hopscope_reporter::{ReporterConfig, StatisticsConfig};
@@ -21,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::invalid_input;
 
-/// The defaults, serialised, are also the list of keys that exist: no field may be skipped.
+/// The defaults, serialised, are also the list of keys that exist: no setting may be skipped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Config {
@@ -47,6 +49,7 @@ pub struct Config {
     pub baseline: BaselineConfig,
     pub control: ControlConfig,
     pub http: HttpConfig,
+    pub inventory: InventoryConfig,
     pub names: NamesConfig,
     pub journal: JournalConfig,
     pub history: HistoryConfig,
@@ -55,6 +58,9 @@ pub struct Config {
     pub influx: InfluxConfig,
     pub kafka: KafkaConfig,
     pub fabric: FabricConfig,
+    /// No setting: see [`Self::inventory`]. Clones share it.
+    #[serde(skip)]
+    pub loaded_inventory: Arc<OnceLock<SharedInventory>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -78,10 +84,8 @@ impl Config {
 
     /// What the index needs to know of `[detect]`.
     pub fn periods(&self) -> anyhow::Result<Periods> {
-        self.detect
-            .rules()
-            .map(|rules| Periods { refresh: rules.refresh, expiry: rules.expiry })
-            .map_err(invalid_input)
+        self.detect.check().map_err(invalid_input)?;
+        Ok(Periods { refresh: self.detect.refresh, expiry: self.detect.expiry() })
     }
 
     /// The simulated network is there to show everything.

@@ -3,6 +3,9 @@
 use std::path::Path;
 
 use hopscope_archive::Description;
+use hopscope_detect::{Depth, DetectConfig};
+use hopscope_inventory::{Inventory, NamesConfig, Subject};
+use hopscope_model::Names;
 use hopscope_reporter::{Formats, Taps, TimeUnits};
 use serde_json::{Map, Value, json};
 
@@ -11,6 +14,8 @@ use crate::schema::SCHEMA;
 
 /// The settings must fit a pcapng comment. The units of further senders are learned again from the file.
 const MAX_LEARNED_UNITS: usize = 256;
+/// Of overrides, and of the names of other nodes' ports.
+const MAX_CARRIED: usize = 1000;
 
 /// The keys of `[reporter]` that say how reports are read: `senders`, and those that its entries have too.
 fn is_format_key(key: &str) -> bool {
@@ -32,15 +37,40 @@ impl Config {
         }
     }
 
-    /// The collector's part of them.
-    pub fn incident_settings(&self) -> Value {
-        json!({"detect": self.detect, "names": self.names})
-    }
-
     /// The reporter's part of them.
     pub fn format_settings(&self) -> Value {
         only(is_format_key, json!(self.reporter)).into()
     }
+}
+
+/// The collector's part of them, given the node of a file's cause. The inventory stays here, so a file has the names of
+/// switches and of that node's ports, and overrides by number: all of them if they are such, and else that node's.
+pub fn incident_settings(detect: &DetectConfig, inventory: &Inventory, node: Option<u32>) -> Value {
+    let (mut names, mut carried) = (NamesConfig::default(), detect.clone());
+    let ports =
+        inventory.ports().enumerate().filter(|(at, (own, ..))| *at < MAX_CARRIED || Some(*own) == node);
+    for (_, (node, port, entry)) in ports.filter(|(_, (.., entry))| !entry.name.is_empty()) {
+        names.insert(Subject::Port(node, port), &entry.name);
+    }
+    for node in inventory.node_ids().take(10 * MAX_CARRIED).chain(node) {
+        inventory.node(node).inspect(|name| names.insert(Subject::Node(node), name));
+    }
+    let stands_alone = |detect: &DetectConfig| {
+        detect.placed(&Inventory::default()).is_ok_and(|it| it.placement == detect.placement)
+    };
+    if detect.overrides.len() > MAX_CARRIED || !stands_alone(detect) {
+        carried.overrides =
+            node.zip(detect.rules().ok()).map(|(node, it)| it.overrides_of(node)).unwrap_or_default();
+        carried.overrides.truncate(10 * MAX_CARRIED);
+        for depth in [&mut carried.queue_occupancy, &mut carried.congestion_high, &mut carried.congestion_low]
+        {
+            depth.take_if(|depth| matches!(depth, Depth::Time(_)));
+        }
+        if carried.check().is_err() {
+            carried.congestion_low = None;
+        }
+    }
+    json!({"detect": carried, "names": names})
 }
 
 /// Adds to [`Config::format_settings`] what the reporter has learned, which a short file may not show.

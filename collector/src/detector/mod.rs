@@ -73,7 +73,9 @@ impl Detector {
     }
 
     pub fn adopt(&mut self, rules: Rules) {
-        self.flows.extend_timeout(&std::mem::replace(&mut self.rules, rules), &rules);
+        self.flows.extend_timeout(&self.rules, &rules);
+        self.ports.forget_rules();
+        self.rules = rules;
     }
 
     pub fn refuse(&mut self, cause: Refused) {
@@ -124,7 +126,7 @@ impl Detector {
                 self.ports.observe_queue(now, &record, queue, sample, rules, emitter)
             }
             Content::QueueSilent { queue, peak } => {
-                Ok(self.ports.hear_silence(&record, queue, peak, rules, emitter))
+                Ok(self.ports.hear_silence(&record, queue, peak, emitter))
             }
             Content::Link { link, utilization } => {
                 self.ports.observe_link(now, &record, link, utilization, rules, emitter)

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use hashbrown::HashMap;
-use hopscope_detect::{Episode, LastExported, MAX_PORT_KEYS, Observed, Rules};
+use hopscope_detect::{Episode, LastExported, LocalRules, MAX_PORT_KEYS, Observed, Rules};
 use hopscope_model::{
-    Blame, Body, ClockStep, CongestionSoFar, LinkKey, MAX_PAGE, OngoingCongestion, QueueKey, Reason,
+    Blame, Body, ClockStep, CongestionSoFar, LinkKey, MAX_PAGE, OngoingCongestion, QueueKey, Reason, Span,
     Timestamp,
 };
 use hopscope_wire::detail::CountLine;
@@ -31,6 +31,8 @@ struct OpenEpisode {
     /// It ends in silence only when each of these has fallen silent.
     reporters: Vec<Origin>,
     abandon_at: Timestamp,
+    /// The queue's `congestion_silence`.
+    silence: Span,
 }
 
 #[derive(Default)]
@@ -48,6 +50,8 @@ pub struct Ports {
     links: HashMap<LinkKey, Known<LastExported>>,
     /// Ordered, so that episodes that end together do so repeatably.
     episodes: BTreeMap<QueueKey, OpenEpisode>,
+    /// Empty unless there are overrides.
+    rules: HashMap<(LinkKey, Option<u8>), LocalRules>,
     culprit_bytes: CulpritBytes,
     last_tidied: Timestamp,
 }
@@ -76,6 +80,20 @@ fn update<'a, K: Hash + Eq, V: Default>(
     Ok(Some((&mut known.values, take_refresh(record, &mut known.refreshed, rules))))
 }
 
+fn rules_at<'a>(
+    known: &'a mut HashMap<(LinkKey, Option<u8>), LocalRules>,
+    (link, queue_id): (LinkKey, Option<u8>),
+    rules: &'a Rules,
+) -> &'a Rules {
+    if rules.overrides.is_none() {
+        return rules;
+    }
+    if known.len() >= 2 * MAX_PORT_KEYS {
+        known.clear();
+    }
+    known.entry((link, queue_id)).or_default().resolve(link, queue_id, rules)
+}
+
 fn congestion_event(queue: QueueKey, episode: &Episode, blame: Blame) -> Body {
     let duration = episode.last_seen.since(episode.started);
     Body::Congestion { queue, peak: episode.peak, duration, flows: episode.flows.clone(), blame }
@@ -97,6 +115,10 @@ impl Ports {
                 blame: self.culprit_bytes.blame(*queue),
             };
         episodes.into_iter().take(MAX_PAGE).map(describe).collect()
+    }
+
+    pub(super) fn forget_rules(&mut self) {
+        self.rules.clear();
     }
 
     pub fn oldest_episode_start(&self) -> Option<Timestamp> {
@@ -124,8 +146,8 @@ impl Ports {
         let Some((exported, refresh)) = update(&mut self.links, link, now, record, rules)? else {
             return Ok(Outcome::Superseded);
         };
-        if let Some((reason, reading)) = exported.observe(utilization.into(), rules.link_utilization, refresh)
-        {
+        let threshold = rules_at(&mut self.rules, (link, None), rules).link_utilization;
+        if let Some((reason, reading)) = exported.observe(utilization.into(), threshold, refresh) {
             emitter.emit(record.time, reason, Body::LinkUtilization { link, reading });
         }
         Ok(Outcome::Applied)
@@ -140,7 +162,8 @@ impl Ports {
         rules: &Rules,
         emitter: &mut Emitter,
     ) -> Result<Outcome, Refused> {
-        let rules = &*rules.for_cell_size(sample.cell_size);
+        let rules = rules.for_cell_size(sample.cell_size);
+        let rules = rules_at(&mut self.rules, (queue.link(), Some(queue.queue_id())), &rules);
         self.largest_cell_size = self.largest_cell_size.max(sample.cell_size);
         let observed = Observed { arrived: record.time, clock: sample.clock };
         let newest = self.queues.get(&queue).and_then(|known| known.values.newest.as_deref().copied());
@@ -192,8 +215,13 @@ impl Ports {
         if !is_late {
             *newest = Some(Box::new((observed, record.origin)));
         }
-        let started =
-            || OpenEpisode { summary: Episode::new(record.time), reporters: Vec::new(), abandon_at: now };
+        let silence = rules.congestion_silence;
+        let started = || OpenEpisode {
+            summary: Episode::new(record.time),
+            reporters: Vec::new(),
+            abandon_at: now,
+            silence,
+        };
         let episode = self.episodes.entry(queue).or_insert_with(started);
         let has_ended = depth <= rules.congestion_low;
         episode.summary.note(
@@ -202,7 +230,7 @@ impl Ports {
             sample.flow.as_ref().filter(|_| !has_ended),
         );
         // A living reporter gives a sign of life within two periods of silence.
-        let silence = rules.congestion_silence;
+        episode.silence = silence;
         episode.abandon_at = if record.keeps_time { now + silence.times(2) + TRANSIT } else { now + silence };
         if !episode.reporters.contains(&record.origin) && episode.reporters.len() < MAX_REPORTERS {
             episode.reporters.push(record.origin);
@@ -231,7 +259,6 @@ impl Ports {
         record: &Record<'_>,
         queue: QueueKey,
         peak: u32,
-        rules: &Rules,
         emitter: &mut Emitter,
     ) -> Outcome {
         let Some(episode) =
@@ -242,7 +269,7 @@ impl Ports {
         episode.summary.note(record.time, peak, None);
         episode.reporters.retain(|reporter| *reporter != record.origin);
         if episode.reporters.is_empty() {
-            end_in_silence(queue, episode, self.culprit_bytes.end(queue), rules, emitter);
+            end_in_silence(queue, episode, self.culprit_bytes.end(queue), emitter);
             self.episodes.remove(&queue);
         }
         Outcome::Applied
@@ -265,7 +292,7 @@ impl Ports {
 
     pub(super) fn end_abandoned(&mut self, now: Timestamp, rules: &Rules, emitter: &mut Emitter) {
         for (queue, episode) in self.episodes.extract_if(.., |_, episode| now >= episode.abandon_at) {
-            end_in_silence(queue, &episode, self.culprit_bytes.end(queue), rules, emitter);
+            end_in_silence(queue, &episode, self.culprit_bytes.end(queue), emitter);
         }
         self.culprit_bytes.tidy(now, rules, |queue| self.episodes.contains_key(queue));
         // Ports are remembered for good, unless their room is needed.
@@ -279,15 +306,9 @@ impl Ports {
     }
 }
 
-fn end_in_silence(
-    queue: QueueKey,
-    episode: &OpenEpisode,
-    blame: Blame,
-    rules: &Rules,
-    emitter: &mut Emitter,
-) {
+fn end_in_silence(queue: QueueKey, episode: &OpenEpisode, blame: Blame, emitter: &mut Emitter) {
     emitter.emit(
-        episode.summary.last_seen + rules.congestion_silence,
+        episode.summary.last_seen + episode.silence,
         Reason::End,
         congestion_event(queue, &episode.summary, blame),
     );

@@ -1,10 +1,14 @@
 //! The three metrics of a flow: its path, its latency and the latency of each hop.
 
-use crate::{LastExported, Rules};
+use crate::{LastExported, Rules, Threshold};
 use hopscope_model::{MAX_HOPS, Path, PathHop, Reading, Reason};
 
 /// Nodes remembered for one flow, those on its present path included.
 const MAX_REMEMBERED_HOPS: usize = 2 * MAX_HOPS;
+
+const IN_SET: u8 = 0x80;
+/// Above the bits that a shift of 64 bits looks at.
+const OVERRIDDEN: u8 = 0x80;
 
 /// What one report says of a flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,11 +38,13 @@ pub enum FlowChange {
 #[derive(Clone, Debug, Default)]
 pub struct FlowState {
     latency: LastExported,
+    /// With [`IN_SET`] added for a flow in a set, so that the test for quiet needs no step for those.
     path_len: u8,
-    /// The same, but zero for a flow in a set, so that the test for quiet needs no step for those.
-    single_len: u8,
     /// The reports since the path changed.
     run: u16,
+    /// Zero if its path has no override of latency. Otherwise [`OVERRIDDEN`], with how often the general thresholds must
+    /// be halved to be within all of the path's. The test for quiet then needs no look-up.
+    halvings: u8,
     /// One more than its place among the flows of a [`crate::Spray`], or zero.
     slot: u32,
     /// The present path, then nodes of earlier paths, so that a flap back does not make them new again.
@@ -49,7 +55,7 @@ impl FlowState {
     /// With each hop's last exported latency.
     #[inline]
     pub fn path(&self) -> &[PathHop] {
-        &self.hops[..usize::from(self.path_len)]
+        &self.hops[..usize::from(self.path_len & !IN_SET)]
     }
 
     pub fn latency(&self) -> Option<u64> {
@@ -59,7 +65,7 @@ impl FlowState {
     /// For a flow in a set, of which only the last report that was exported is kept.
     pub fn in_set(hops: &[PathHop], slot: Option<usize>) -> Self {
         let slot = slot.map_or(0, |slot| slot as u32 + 1);
-        Self { path_len: hops.len() as u8, slot, hops: Path::from_slice(hops), ..Self::default() }
+        Self { path_len: hops.len() as u8 | IN_SET, slot, hops: Path::from_slice(hops), ..Self::default() }
     }
 
     #[inline]
@@ -85,14 +91,14 @@ impl FlowState {
     /// `true` only if [`Self::observe`] would find nothing, unless asked to refresh.
     #[inline(always)]
     pub fn is_quiet(&self, sample: FlowSample<'_>, rules: &Rules) -> bool {
-        if usize::from(self.single_len) != sample.hops.len() {
+        if usize::from(self.path_len) != sample.hops.len() {
             return false;
         }
         let path = &self.hops[..sample.hops.len()];
         let Some(distance) = rules.hop_latency.distance().filter(|_| !sample.has_holes) else {
             return self.is_quiet_in_general(sample, rules);
         };
-        let mut total = 0;
+        let (mut total, distance) = (0, distance.wrapping_shr(self.halvings.into()));
         for (known, seen) in path.iter().zip(sample.hops) {
             let above_least = (u64::from(seen.latency) + distance).wrapping_sub(known.latency.into());
             if known.step() != seen.step() || above_least > 2 * distance {
@@ -104,7 +110,10 @@ impl FlowState {
         if total + distance >= u32::MAX.into() {
             return self.is_quiet_in_general(sample, rules);
         }
-        !self.latency.is_news(total, rules.flow_latency)
+        let narrowed =
+            rules.flow_latency.with_width(rules.flow_latency.width().wrapping_shr(self.halvings.into()));
+        !self.latency.is_news(total, narrowed)
+            || self.halvings != 0 && self.is_quiet_in_general(sample, rules)
     }
 
     /// For as many hops as the path has.
@@ -115,11 +124,35 @@ impl FlowState {
         let (mut is_crossed, mut total) = (false, 0);
         for (known, seen) in self.path().iter().zip(sample.hops) {
             is_crossed |= known.step() != seen.step();
-            is_crossed |= rules.hop_latency.is_crossed(widened(known), widened(seen));
+            is_crossed |= self.hop_threshold(seen, rules).is_crossed(widened(known), widened(seen));
             total += widened(seen);
         }
         let has_total = total <= MAX_HOPS as u64 * u64::from(u32::MAX) && !sample.has_holes;
-        !(is_crossed || has_total && self.latency.is_news(total, rules.flow_latency))
+        !(is_crossed || has_total && self.latency.is_news(total, self.flow_threshold(rules)))
+    }
+
+    #[inline]
+    fn hop_threshold(&self, hop: &PathHop, rules: &Rules) -> Threshold {
+        if self.halvings == 0 { rules.hop_latency } else { rules.hop_latency_at(hop) }
+    }
+
+    #[inline]
+    fn flow_threshold(&self, rules: &Rules) -> Threshold {
+        if self.halvings == 0 { rules.flow_latency } else { rules.flow_latency_on(self.path()) }
+    }
+
+    fn note_overrides(&mut self, rules: &Rules) {
+        self.halvings = 0;
+        if !rules.has_latency_overrides() {
+            return;
+        }
+        let (path, mut halvings) = (self.path(), 0);
+        let of_hops = path.iter().map(|hop| (rules.hop_latency, rules.hop_latency_at(hop)));
+        for (general, own) in of_hops.chain([(rules.flow_latency, rules.flow_latency_on(path))]) {
+            let needed = (0..63).find(|halvings| general.width() >> halvings <= own.width()).unwrap_or(63);
+            halvings = halvings.max(if general == own { 0 } else { OVERRIDDEN | needed });
+        }
+        self.halvings = halvings;
     }
 
     /// Whether the hops are the known path with some left out: at the end, or with `has_holes` anywhere.
@@ -155,16 +188,18 @@ impl FlowState {
         }
 
         self.count_report();
+        self.note_overrides(rules);
 
-        let latency = sample.latency().and_then(|ns| self.latency.observe(ns, rules.flow_latency, refresh));
+        let (threshold, is_overridden) = (self.flow_threshold(rules), self.halvings != 0);
+        let latency = sample.latency().and_then(|ns| self.latency.observe(ns, threshold, refresh));
         if let Some((reason, reading)) = latency {
             emit(reason, FlowChange::Latency(reading));
         }
 
         for (hop, (known, seen)) in (0..).zip(self.hops.iter_mut().zip(sample.hops)) {
             let mut exported = LastExported::from(known.latency());
-            let latency =
-                seen.latency().and_then(|ns| exported.observe(ns.into(), rules.hop_latency, refresh));
+            let threshold = if is_overridden { rules.hop_latency_at(seen) } else { rules.hop_latency };
+            let latency = seen.latency().and_then(|ns| exported.observe(ns.into(), threshold, refresh));
             if let Some((reason, reading)) = latency {
                 *known = *seen;
                 emit(reason, FlowChange::HopLatency { hop, node_id: seen.node_id, reading });
@@ -181,7 +216,7 @@ impl FlowState {
         }
         let room = MAX_REMEMBERED_HOPS.saturating_sub(path.len());
         self.hops.extend(former.into_iter().filter(|hop| hop.latency().is_some()).take(room));
-        (self.path_len, self.single_len, self.run) = (path.len() as u8, path.len() as u8, 0);
+        (self.path_len, self.run) = (path.len() as u8, 0);
     }
 }
 

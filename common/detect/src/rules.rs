@@ -2,17 +2,20 @@
 
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
+use hopscope_inventory::Inventory;
 use hopscope_model::{Reading, Reason, Span, Timestamp};
+
+use crate::{Depth, MAX_OVERRIDES, Override, Overrides};
 
 /// More than any value can be, so a wider threshold would act no differently.
 const WIDEST_THRESHOLD: u64 = 1 << 40;
-/// The default depths count cells. For a device that counts bytes, a cell is taken to be this large.
-pub const BYTES_PER_CELL: u32 = 80;
+/// The default depths count cells.
 const OCCUPANCY_CELLS: u32 = 225;
 const CONGESTION_CELLS: u32 = 1000;
 
@@ -42,7 +45,8 @@ pub struct DetectConfig {
     pub flow_latency: Span,
     /// The threshold for a queue's depth, in the unit in which the depth is exported. If it is not set, it is 225
     /// cells: 225 times `reporter.cell_size` where that is set, and 18,000 bytes for IOAM or a `cell_size` of 1.
-    pub queue_occupancy: Option<u32>,
+    /// This and the other two depths [can be given](../guides/thresholds.md#depths) as `"150KB"` or `"20us"` too.
+    pub queue_occupancy: Option<Depth>,
     /// The threshold for a queue's congestion status, in the device's units. Only INT 0.5 has this field.
     pub queue_congestion: u32,
     /// The threshold for a link's utilization, in the device's units.
@@ -51,10 +55,10 @@ pub struct DetectConfig {
     /// Congestion starts at this depth or above, in the unit in which the depth is exported. If it is not set, it is
     /// 1,000 cells: 1,000 times `reporter.cell_size` where that is set, and 80,000 bytes for IOAM or a `cell_size` of
     /// 1.
-    pub congestion_high: Option<u32>,
+    pub congestion_high: Option<Depth>,
     /// Congestion ends at this depth or below. It must be below `congestion_high`, and is half of that if it is not
     /// set.
-    pub congestion_low: Option<u32>,
+    pub congestion_low: Option<Depth>,
     /// Congestion also ends when no report has named the queue for this long. It must not be zero.
     #[default(Span::from_secs(1))]
     pub congestion_silence: Span,
@@ -64,10 +68,18 @@ pub struct DetectConfig {
     /// A flow expires when it has had no report for this long. It must not be zero, and is three refresh periods if it
     /// is not set.
     pub expiry: Option<Span>,
+    /// [Thresholds for some switches, ports or queues](../guides/thresholds.md). An entry applies where all of its
+    /// `node`, `egress_port`, `queue_id` and `label` hold. For each threshold, the most specific entry that sets it wins.
+    #[schemars(length(max = MAX_OVERRIDES))]
+    pub overrides: Vec<Override>,
+    /// What [`Self::placed`] has worked out.
+    #[serde(skip)]
+    pub placement: Option<Arc<Overrides>>,
 }
 
-/// A [`DetectConfig`] that has been checked and had its gaps filled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A [`DetectConfig`] that has been checked and had its gaps filled. The thresholds are those of a place without
+/// overrides: see [`Rules::at`].
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rules {
     pub hop_latency: Threshold,
     pub flow_latency: Threshold,
@@ -82,55 +94,132 @@ pub struct Rules {
     /// How many units of exported depth make a cell.
     pub cell_size: u32,
     /// The settings `queue_occupancy`, `congestion_high` and `congestion_low`.
-    stated_depths: [Option<u32>; 3],
+    pub(crate) stated_depths: [Option<Depth>; 3],
+    /// Of the port whose rules these are, in bits a second.
+    pub(crate) speed: Option<u64>,
+    /// What does not cross these is news nowhere.
+    pub least_hop_latency: Threshold,
+    pub least_flow_latency: Threshold,
+    pub overrides: Option<Arc<Overrides>>,
 }
 
 impl DetectConfig {
     /// With the depths that hold for a queue of this [`Rules::cell_size`] in place of those that are not set.
     pub fn with_depths_for(&self, cell_size: u32) -> Self {
-        let (occupancy, high) = depths(self.queue_occupancy, self.congestion_high, cell_size);
-        Self { queue_occupancy: Some(occupancy), congestion_high: Some(high), ..self.clone() }
+        let [occupancy, high, _] =
+            depths([None; 3], cell_size, None).map(|depth| Some(Depth::Exported(depth)));
+        Self {
+            queue_occupancy: self.queue_occupancy.or(occupancy),
+            congestion_high: self.congestion_high.or(high),
+            ..self.clone()
+        }
     }
 
-    /// The error names the key at fault.
-    pub fn rules(&self) -> Result<Rules, String> {
-        let threshold = |width: u64| Threshold { width: width.min(WIDEST_THRESHOLD), mode: self.mode };
-        let (occupancy, high) = depths(self.queue_occupancy, self.congestion_high, 1);
-        let rules = Rules {
-            hop_latency: threshold(self.hop_latency.0),
-            flow_latency: threshold(self.flow_latency.0),
-            queue_occupancy: threshold(occupancy.into()),
-            queue_congestion: threshold(self.queue_congestion.into()),
-            link_utilization: threshold(self.link_utilization.into()),
-            congestion_high: high,
-            congestion_low: self.congestion_low.unwrap_or(high / 2),
-            congestion_silence: self.congestion_silence,
-            refresh: self.refresh,
-            expiry: self.expiry.unwrap_or(self.refresh.times(3)),
-            cell_size: 1,
-            stated_depths: [self.queue_occupancy, self.congestion_high, self.congestion_low],
-        };
-        if rules.congestion_low >= rules.congestion_high {
-            let (low, high) = (rules.congestion_low, rules.congestion_high);
+    pub fn stated_depths(&self) -> [Option<Depth>; 3] {
+        [self.queue_occupancy, self.congestion_high, self.congestion_low]
+    }
+
+    /// `queue_occupancy`, `congestion_high` and `congestion_low`, for a sender without a `cell_size`.
+    pub fn depths_in_cells(&self) -> [u32; 3] {
+        depths(self.stated_depths(), 1, None)
+    }
+
+    fn needs_speeds(&self) -> bool {
+        self.stated_depths().iter().any(|depth| matches!(depth, Some(Depth::Time(_))))
+    }
+
+    pub fn differs_by_place(&self) -> bool {
+        !self.overrides.is_empty() || self.needs_speeds()
+    }
+
+    /// With its names, labels and speeds looked up. The error names the key at fault.
+    pub fn placed(&self, inventory: &Inventory) -> Result<Self, String> {
+        self.check()?;
+        let place = || Overrides::place(&self.overrides, self.needs_speeds(), inventory);
+        let placement = self.differs_by_place().then(place).transpose()?;
+        if self.needs_speeds() && !placement.as_ref().is_some_and(Overrides::has_speeds) {
+            return Err("detect: a depth is given as a time, but nothing in the inventory has a speed".into());
+        }
+        Ok(Self { placement: placement.map(Arc::new), ..self.clone() })
+    }
+
+    /// All that can be said without the inventory. The error names the key at fault.
+    pub fn check(&self) -> Result<(), String> {
+        let high = self.congestion_high.unwrap_or(Depth::Exported(CONGESTION_CELLS));
+        let low = self.congestion_low.unwrap_or(Depth::Exported(0));
+        if low.is_below(high) == Some(false) {
             return Err(format!(
                 "detect.congestion_low ({low}) must be below detect.congestion_high ({high})"
             ));
         }
         let periods = [
-            ("refresh", rules.refresh),
-            ("expiry", rules.expiry),
-            ("congestion_silence", rules.congestion_silence),
+            ("refresh", self.refresh),
+            ("expiry", self.expiry()),
+            ("congestion_silence", self.congestion_silence),
         ];
-        match periods.into_iter().find(|(_, period)| period.0 == 0) {
-            Some((key, _)) => Err(format!("detect.{key} must be longer than zero")),
-            None => Ok(rules),
+        if let Some((key, _)) = periods.into_iter().find(|(_, period)| period.0 == 0) {
+            return Err(format!("detect.{key} must be longer than zero"));
+        }
+        let mut entries = self.overrides.iter().enumerate();
+        entries.try_for_each(|(at, entry)| {
+            entry.check().map_err(|cause| format!("detect.overrides[{at}]: {cause}"))
+        })
+    }
+
+    pub fn expiry(&self) -> Span {
+        self.expiry.unwrap_or(self.refresh.times(3))
+    }
+
+    /// Unless it has been [`Self::placed`], there is taken to be no inventory.
+    pub fn rules(&self) -> Result<Rules, String> {
+        match &self.placement {
+            Some(placement) => self.check().map(|()| self.rules_with(Some(placement.clone()))),
+            None => Ok(self.rules_with(self.placed(&Inventory::default())?.placement)),
+        }
+    }
+
+    /// For a reporter, until its collector's come.
+    pub fn rules_without_overrides(&self) -> Rules {
+        self.rules_with(None)
+    }
+
+    fn rules_with(&self, overrides: Option<Arc<Overrides>>) -> Rules {
+        let threshold = |width: u64| Threshold { width: 0, mode: self.mode }.with_width(width);
+        let least = |base: Span, get: fn(&Override) -> Option<Span>| {
+            match (overrides.iter().flat_map(|it| it.entries()).filter_map(get).min(), self.mode) {
+                // A wide bucket's edge can lie inside a narrow one.
+                (Some(_), Mode::Interval) => threshold(0),
+                (least, _) => threshold(least.unwrap_or(base).min(base).0),
+            }
+        };
+        let [occupancy, congestion_high, congestion_low] = self.depths_in_cells();
+        Rules {
+            hop_latency: threshold(self.hop_latency.0),
+            flow_latency: threshold(self.flow_latency.0),
+            queue_occupancy: threshold(occupancy.into()),
+            queue_congestion: threshold(self.queue_congestion.into()),
+            link_utilization: threshold(self.link_utilization.into()),
+            congestion_high,
+            congestion_low,
+            congestion_silence: self.congestion_silence,
+            refresh: self.refresh,
+            expiry: self.expiry(),
+            cell_size: 1,
+            stated_depths: self.stated_depths(),
+            speed: None,
+            least_hop_latency: least(self.hop_latency, |it| it.hop_latency),
+            least_flow_latency: least(self.flow_latency, |it| it.flow_latency),
+            overrides,
         }
     }
 }
 
-fn depths(occupancy: Option<u32>, high: Option<u32>, cell_size: u32) -> (u32, u32) {
-    let or_cells = |stated: Option<u32>, cells: u32| stated.unwrap_or(cells.saturating_mul(cell_size));
-    (or_cells(occupancy, OCCUPANCY_CELLS), or_cells(high, CONGESTION_CELLS))
+fn depths(stated: [Option<Depth>; 3], cell_size: u32, speed: Option<u64>) -> [u32; 3] {
+    let [occupancy, high, low] = stated.map(|depth| depth?.exported(cell_size, speed));
+    let high = high.unwrap_or(CONGESTION_CELLS.saturating_mul(cell_size)).max(1);
+    // Two that are in different units, or from different entries, may meet only here.
+    let low = low.filter(|low| *low < high).unwrap_or(high / 2);
+    [occupancy.unwrap_or(OCCUPANCY_CELLS.saturating_mul(cell_size)), high, low]
 }
 
 impl Rules {
@@ -138,17 +227,16 @@ impl Rules {
     #[inline]
     pub fn for_cell_size(&self, cell_size: u32) -> Cow<'_, Self> {
         if cell_size == self.cell_size {
-            return Cow::Borrowed(self);
+            Cow::Borrowed(self)
+        } else {
+            Cow::Owned(self.with_cell_size(cell_size))
         }
-        let [occupancy, high, low] = self.stated_depths;
-        let (occupancy, high) = depths(occupancy, high, cell_size);
-        Cow::Owned(Self {
-            queue_occupancy: Threshold { width: occupancy.into(), ..self.queue_occupancy },
-            congestion_high: high,
-            congestion_low: low.unwrap_or(high / 2),
-            cell_size,
-            ..*self
-        })
+    }
+
+    pub(crate) fn with_cell_size(&self, cell_size: u32) -> Self {
+        let [occupancy, congestion_high, congestion_low] = depths(self.stated_depths, cell_size, self.speed);
+        let queue_occupancy = self.queue_occupancy.with_width(occupancy.into());
+        Self { queue_occupancy, congestion_high, congestion_low, cell_size, ..self.clone() }
     }
 
     /// A clock that has stepped back by a period also makes a refresh due.
@@ -176,6 +264,16 @@ pub struct Threshold {
 }
 
 impl Threshold {
+    #[inline]
+    pub fn width(self) -> u64 {
+        self.width
+    }
+
+    #[inline]
+    pub(crate) fn with_width(self, width: u64) -> Self {
+        Self { width: width.min(WIDEST_THRESHOLD), ..self }
+    }
+
     #[inline]
     pub fn is_crossed(self, exported: u64, value: u64) -> bool {
         match self.mode {
@@ -286,7 +384,7 @@ mod tests {
 
     #[test]
     fn contradictory_settings_name_their_keys() {
-        let config = DetectConfig { congestion_low: Some(1000), ..DetectConfig::default() };
+        let config = DetectConfig { congestion_low: Some(Depth::Exported(1000)), ..DetectConfig::default() };
         assert!(config.rules().unwrap_err().contains("detect.congestion_low"));
         let config = DetectConfig { refresh: Span(0), ..DetectConfig::default() };
         assert!(config.rules().unwrap_err().contains("detect.refresh"));

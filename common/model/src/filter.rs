@@ -4,11 +4,9 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use ipnet::IpNet;
-
 use crate::{
-    EventId, EventQuery, EventType, FlowFilter, MAX_QP, Reason, Span, Timestamp, parse_prefix,
-    parse_protocol, parse_qp,
+    EventId, EventQuery, EventType, FlowFilter, MAX_QP, Prefixes, Reason, Span, Timestamp, parse_protocol,
+    parse_qp,
 };
 
 /// What a set of filters selects from.
@@ -24,6 +22,7 @@ pub enum Listing {
     Stats,
     Gaps,
     Topology,
+    Thresholds,
     /// The conditions of a watch.
     Watch,
 }
@@ -91,9 +90,9 @@ macro_rules! filters {
 }
 
 filters! {
-    src_ip: IpNet {
-        name: "src_ip", label: "Source", value_name: "ADDR", kind: FilterKind::Prefix, parse: parse_prefix,
-        help: "The flow's source address, or a prefix that holds it",
+    src_ip: Prefixes {
+        name: "src_ip", label: "Source", value_name: "ADDR", kind: FilterKind::Prefix, parse: str::parse,
+        help: "The flow's source address, a prefix that holds it, or a name or label of the inventory",
         listings: [Flows, Events, Why, Incidents, Paths, Packets, Traffic, Watch],
     }
     src_port: u16 {
@@ -101,9 +100,9 @@ filters! {
         help: "The flow's source port",
         listings: [Flows, Events, Why, Incidents, Paths, Packets, Traffic, Watch],
     }
-    dst_ip: IpNet {
-        name: "dst_ip", label: "Destination", value_name: "ADDR", kind: FilterKind::Prefix, parse: parse_prefix,
-        help: "The flow's destination address, or a prefix that holds it",
+    dst_ip: Prefixes {
+        name: "dst_ip", label: "Destination", value_name: "ADDR", kind: FilterKind::Prefix, parse: str::parse,
+        help: "The flow's destination address, a prefix that holds it, or a name or label of the inventory",
         listings: [Flows, Events, Why, Incidents, Paths, Packets, Traffic, Watch],
     }
     dst_port: u16 {
@@ -133,18 +132,18 @@ filters! {
     }
     node: u32 {
         name: "node", label: "Node", value_name: "ID", kind: U32, parse: parse_number,
-        help: "A switch that the flow passes through, or at which the event happened",
-        listings: [Flows, Events, Why, Incidents, Paths, Traffic, Stats],
+        help: "A switch that the flow passes through, or at which the event happened, by its ID or name",
+        listings: [Flows, Events, Why, Incidents, Paths, Traffic, Stats, Thresholds],
     }
     egress_port: u16 {
         name: "egress_port", label: "Egress port", value_name: "PORT", kind: U16, parse: parse_number,
-        help: "The switch's egress port",
-        listings: [Events, Why, Stats],
+        help: "The switch's egress port, by its number, or by its name if the node is given",
+        listings: [Events, Why, Stats, Thresholds],
     }
     queue_id: u8 {
         name: "queue_id", label: "Queue", value_name: "ID", kind: U8, parse: parse_number,
         help: "The egress port's queue",
-        listings: [Events, Why, Stats],
+        listings: [Events, Why, Stats, Thresholds],
     }
     types: NameList<EventType> {
         name: "type", label: "Type", value_name: "TYPE", kind: FilterKind::Names, parse: str::parse,
@@ -188,6 +187,11 @@ impl Filter {
         self.name.replace('_', "-")
     }
 
+    /// Whether it also takes a name from the inventory, which `set` knows nothing of.
+    pub fn takes_name(&self) -> bool {
+        matches!(self.name, "node" | "egress_port" | "src_ip" | "dst_ip")
+    }
+
     /// The names that a filter of the kind [`FilterKind::Names`] takes.
     pub fn choices(&self) -> Vec<&'static str> {
         match self.name {
@@ -205,7 +209,7 @@ impl Filters {
     }
 
     pub fn flow_filter(&self, now: Timestamp) -> FlowFilter {
-        let Self { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, since, .. } = *self;
+        let Self { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, since, .. } = self.clone();
         let since = since.map(|since| since.resolve(now));
         FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, since }
     }
@@ -240,7 +244,8 @@ impl Filters {
 
 impl From<&EventQuery> for Filters {
     fn from(query: &EventQuery) -> Self {
-        let FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, since } = query.filter;
+        let FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, node, since } =
+            query.filter.clone();
         Self {
             egress_port: query.egress_port,
             queue_id: query.queue_id,

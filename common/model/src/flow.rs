@@ -315,6 +315,9 @@ struct FlowSummaryJson<'a> {
     /// The reports on further paths, for which the set had no room.
     #[serde(skip_serializing_if = "Option::is_none")]
     unlisted_reports: Option<u64>,
+    // For the schema. `Named` writes them.
+    #[serde(flatten)]
+    names: crate::FlowNames,
 }
 
 impl Serialize for FlowSummary {
@@ -332,6 +335,7 @@ impl Serialize for FlowSummary {
             path_set: set_id,
             members: set.as_deref().map(MemberJson::all_of),
             unlisted_reports: set.as_ref().map(|set| set.unlisted).filter(|reports| *reports > 0),
+            names: Default::default(),
         };
         json.serialize(serializer)
     }

@@ -12,19 +12,21 @@ mod flow_table;
 mod hop;
 mod huge_pages;
 pub mod ledger;
+mod names;
 mod ongoing;
 mod packet;
 mod path_column;
 mod path_set;
 mod prefetch;
+mod prefixes;
 mod query;
 mod retention;
 pub mod statistics;
 mod time;
 
 pub use blame::{
-    Basis, Blame, COUNTED_FLOWS, COUNTED_GROUPS, Culprit, CulpritGroup, Culprits, Evidence, FlowCount, Group,
-    GroupCount, Grouping, MAX_CULPRITS, Share,
+    Basis, Blame, COUNTED_FLOWS, COUNTED_GROUPS, Culprit, CulpritGroup, CulpritLabel, Culprits, Evidence,
+    FlowCount, FlowEnd, Group, GroupCount, Grouping, MAX_CULPRITS, Share,
 };
 pub use cancel::{Cancellation, is_cancelled};
 pub use clock::{ClockStep, ClockWatch};
@@ -34,10 +36,12 @@ pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, 
 pub use flow::{FlowKey, FlowSummary, MAX_QP, ROCE_PORT};
 pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
+pub use names::{EventNames, FlowNames, Nameable, Named, Names, PlaceNames, agent_node_id};
 pub use ongoing::{CongestionSoFar, OngoingCongestion};
 pub use packet::{LossUnknown, Packet};
 pub use path_set::{DeadLink, Edge, FlowSets, MAX_MEMBERS, Member, PathSet, SetId, fork};
 pub use prefetch::prefetch;
+pub use prefixes::Prefixes;
 pub use query::{
     EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,
     parse_protocol, parse_qp,

@@ -6,7 +6,10 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Body, Event, EventType, FlowKey, FlowSummary, MAX_QP, PathHop, PathSet, Reason, Timestamp};
+use crate::{
+    Body, Event, EventType, FlowKey, FlowSummary, MAX_QP, Nameable, Named, Names, PathHop, PathSet, Prefixes,
+    Reason, Timestamp,
+};
 
 /// The most items that one request returns.
 pub const MAX_PAGE: usize = 1000;
@@ -19,11 +22,17 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
+impl<T: Nameable> Page<T> {
+    pub fn named(self, names: &dyn Names) -> Page<Named<T>> {
+        Page { items: self.items.into_iter().map(|item| item.named(names)).collect(), next: self.next }
+    }
+}
+
 /// Every condition that is set must hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FlowFilter {
-    pub src_ip: Option<IpNet>,
-    pub dst_ip: Option<IpNet>,
+    pub src_ip: Option<Prefixes>,
+    pub dst_ip: Option<Prefixes>,
     pub src_port: Option<u16>,
     pub dst_port: Option<u16>,
     pub protocol: Option<u8>,
@@ -74,8 +83,8 @@ impl FlowFilter {
             && self.dst_port.is_none_or(|port| port == flow.dst_port())
             && self.protocol.is_none_or(|protocol| protocol == flow.protocol())
             && self.qp.is_none_or(|qp| qp == flow.qp().unwrap_or(0))
-            && self.src_ip.is_none_or(|prefix| prefix.contains(&flow.src_ip()))
-            && self.dst_ip.is_none_or(|prefix| prefix.contains(&flow.dst_ip()))
+            && self.src_ip.as_ref().is_none_or(|prefix| prefix.contains(&flow.src_ip()))
+            && self.dst_ip.as_ref().is_none_or(|prefix| prefix.contains(&flow.dst_ip()))
     }
 
     pub fn matches_path(&self, path: &[PathHop]) -> bool {
@@ -196,9 +205,9 @@ mod tests {
         });
         let query = |filter| EventQuery { filter, ..EventQuery::default() };
 
-        let inside = query(FlowFilter { src_ip: parse_prefix("10.1.0.0/16").ok(), ..FlowFilter::default() });
+        let inside = query(FlowFilter { src_ip: "10.1.0.0/16".parse().ok(), ..FlowFilter::default() });
         assert!(inside.matches(&congestion) && !inside.matches(&occupancy));
-        let outside = query(FlowFilter { src_ip: parse_prefix("10.1.2.4").ok(), ..FlowFilter::default() });
+        let outside = query(FlowFilter { src_ip: "10.1.2.4".parse().ok(), ..FlowFilter::default() });
         assert!(!outside.matches(&congestion));
         assert!(query(FlowFilter { node: Some(7), ..FlowFilter::default() }).matches(&occupancy));
         assert!(

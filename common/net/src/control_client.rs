@@ -20,7 +20,8 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 const TRANSLATOR_REPORT_EVERY: Duration = Duration::from_millis(50);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_REPLY_LEN: u64 = 1 << 20;
+/// Rules with the most overrides, for the most places, are the longest.
+const MAX_REPLY_LEN: u64 = 64 << 20;
 /// One of each cause, and one more.
 const MAX_WAITING_RECORDINGS: usize = 4;
 

@@ -215,7 +215,9 @@ impl TrafficReport {
         answer.heavy_hitters.truncate(limit);
         answer.heavy_changes.retain(|change| filter.matches_key(&change.flow));
         answer.heavy_changes.truncate(limit);
-        answer.superspreaders.retain(|it| filter.src_ip.is_none_or(|prefix| prefix.contains(&it.src_ip)));
+        answer
+            .superspreaders
+            .retain(|it| filter.src_ip.as_ref().is_none_or(|prefix| prefix.contains(&it.src_ip)));
         answer.superspreaders.truncate(limit);
         answer.ports.retain(|port| filter.node.is_none_or(|node| node == port.node_id));
         let mut ports = 0;

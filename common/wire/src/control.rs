@@ -51,38 +51,69 @@ pub struct Requester {
     pub queue_pair: u32,
 }
 
-/// Every reporter gets the depths as numbers. One whose queues count bytes also needs to know which are defaults.
+/// Every reporter gets the depths as numbers. One whose queues count bytes also needs to know how they were given.
 mod with_depths {
+    use std::sync::Arc;
+
+    use hopscope_detect::{Depth, Overrides};
     use serde::{Deserializer, Serializer};
 
     use super::{Deserialize, DetectConfig, Serialize};
 
     #[derive(Serialize, Deserialize)]
-    struct Sent {
+    struct Sent<Placed> {
         #[serde(flatten)]
         detect: DetectConfig,
         #[serde(default)]
         queue_occupancy_in_cells: bool,
         #[serde(default)]
         congestion_high_in_cells: bool,
+        /// If any is in bytes or is a time.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        depths_as_given: Option<[Option<Depth>; 3]>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        placed_overrides: Option<Placed>,
+        /// For a reporter that has one threshold for all queues.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        least_congestion_high: Option<u32>,
     }
 
     pub fn serialize<S: Serializer>(detect: &DetectConfig, serializer: S) -> Result<S::Ok, S::Error> {
+        let [occupancy, high, low] = detect.depths_in_cells().map(|depth| Some(Depth::Exported(depth)));
+        let (given, rules) =
+            (detect.stated_depths(), detect.rules().ok().filter(|it| it.overrides.is_some()));
         Sent {
-            detect: detect.with_depths_for(1),
+            detect: DetectConfig {
+                queue_occupancy: occupancy,
+                congestion_high: high,
+                congestion_low: detect
+                    .congestion_low
+                    .map(|it| if is_number(&it) { it } else { low.unwrap_or(it) }),
+                overrides: Vec::new(),
+                ..detect.clone()
+            },
             queue_occupancy_in_cells: detect.queue_occupancy.is_none(),
             congestion_high_in_cells: detect.congestion_high.is_none(),
+            depths_as_given: (!given.iter().flatten().all(is_number)).then_some(given),
+            placed_overrides: rules.as_ref().and_then(|rules| rules.overrides.as_deref()),
+            least_congestion_high: rules.as_ref().map(|rules| rules.least_congestion_high()),
         }
         .serialize(serializer)
     }
 
+    fn is_number(depth: &Depth) -> bool {
+        matches!(depth, Depth::Exported(_))
+    }
+
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DetectConfig, D::Error> {
-        let sent = Sent::deserialize(deserializer)?;
-        Ok(DetectConfig {
-            queue_occupancy: sent.detect.queue_occupancy.filter(|_| !sent.queue_occupancy_in_cells),
-            congestion_high: sent.detect.congestion_high.filter(|_| !sent.congestion_high_in_cells),
-            ..sent.detect
-        })
+        let sent = Sent::<Overrides>::deserialize(deserializer)?;
+        let [queue_occupancy, congestion_high, congestion_low] = sent.depths_as_given.unwrap_or([
+            sent.detect.queue_occupancy.filter(|_| !sent.queue_occupancy_in_cells),
+            sent.detect.congestion_high.filter(|_| !sent.congestion_high_in_cells),
+            sent.detect.congestion_low,
+        ]);
+        let placement = sent.placed_overrides.map(Arc::new);
+        Ok(DetectConfig { queue_occupancy, congestion_high, congestion_low, placement, ..sent.detect })
     }
 }
 

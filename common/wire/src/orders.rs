@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
-use hopscope_model::{FlowFilter, MAX_QP, Timestamp, parse_prefix, parse_protocol, parse_qp};
+use hopscope_model::{FlowFilter, MAX_QP, Prefixes, Timestamp, parse_prefix, parse_protocol, parse_qp};
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -82,13 +82,20 @@ fn qp<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Erro
 }
 
 impl Watch {
-    pub fn of(name: String, filter: &FlowFilter) -> Self {
-        let FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, .. } = *filter;
-        Self { name, src_ip, dst_ip, src_port, dst_port, protocol, qp }
+    pub fn of(name: String, filter: &FlowFilter) -> Result<Self, String> {
+        let FlowFilter { ref src_ip, ref dst_ip, src_port, dst_port, protocol, qp, .. } = *filter;
+        let one = |prefixes: &Option<Prefixes>| match prefixes.as_ref().map(Prefixes::list) {
+            Some([first, second, ..]) => Err(format!(
+                "a watch has one prefix at each end; choose among {first}, {second} and any others"
+            )),
+            list => Ok(list.and_then(|list| list.first().copied())),
+        };
+        Ok(Self { name, src_ip: one(src_ip)?, dst_ip: one(dst_ip)?, src_port, dst_port, protocol, qp })
     }
 
     pub fn filter(&self) -> FlowFilter {
         let Self { src_ip, dst_ip, src_port, dst_port, protocol, qp, .. } = *self;
+        let [src_ip, dst_ip] = [src_ip, dst_ip].map(|prefix| prefix.map(Prefixes::from));
         FlowFilter { src_ip, dst_ip, src_port, dst_port, protocol, qp, ..FlowFilter::default() }
     }
 

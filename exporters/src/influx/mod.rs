@@ -6,6 +6,7 @@ mod first_writes;
 mod http;
 mod ledger_points;
 mod line;
+mod names;
 pub mod packets;
 mod points;
 pub mod reply;
@@ -114,10 +115,10 @@ impl Writer {
     fn deliver(self: &Arc<Self>) -> Result<(), Stopped> {
         let mut lines = self.blank.clone();
         loop {
-            let batch = self.sink.read()?;
+            let (batch, names) = (self.sink.read()?, self.sink.inventory.current());
             lines.clear();
-            batch.entries().for_each(|entry| points::write_event(&mut lines, entry));
-            batch.rows.iter().for_each(|row| points::write_topology(&mut lines, row));
+            batch.entries().for_each(|entry| points::write_event(&mut lines, entry, &*names));
+            batch.rows.iter().for_each(|row| points::write_topology(&mut lines, row, &*names));
             let text = lines.finish();
             let refusals = self.sink.retry(|| {
                 if self.client.version()? == Version::Three {

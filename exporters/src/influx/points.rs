@@ -7,8 +7,8 @@ use std::fmt::{self, Display};
 
 use hopscope_journal::Entry;
 use hopscope_model::{
-    Basis, Blame, Body, Counted, Counts, Culprit, CulpritGroup, EventType, FlowKey, Path, PathHop, Reading,
-    Reason, hole_at,
+    Basis, Blame, Body, Counted, Counts, Culprit, CulpritGroup, EventType, FlowKey, Nameable, Names, Path,
+    PathHop, Reading, Reason, hole_at,
 };
 
 use super::line::Lines;
@@ -16,7 +16,7 @@ use super::line::Lines;
 /// More than the hops of any path, so that each sum of paths has a number of its own.
 const NUMBERS_PER_PATH: u64 = 64;
 
-pub fn write_event(lines: &mut Lines, entry: &Entry) {
+pub fn write_event(lines: &mut Lines, entry: &Entry, names: &dyn Names) {
     let (event, body) = (&entry.event, &entry.event.body);
     // For queues and links, which are many, a tag would multiply the series.
     let reason_is_tag =
@@ -87,6 +87,7 @@ pub fn write_event(lines: &mut Lines, entry: &Entry) {
         | Body::QueueCongestion { queue: _, reading: _ }
         | Body::LinkUtilization { link: _, reading: _ } => {}
     }
+    lines.event_names(event.names(names));
     match body.node_id() {
         Some(_) => lines.end_bounded(point_time(entry), event.id.serial),
         None => lines.end(point_time(entry)),
@@ -173,7 +174,7 @@ fn write_path(lines: &mut Lines, [nodes, ports]: [&str; 2], path: &[PathHop]) {
     }
 }
 
-fn joined<T>(
+pub(super) fn joined<T>(
     items: &[T],
     separator: &str,
     show: impl Fn(&T, &mut fmt::Formatter<'_>) -> fmt::Result,
@@ -208,7 +209,7 @@ fn paths_in_use(entry: &Entry) -> impl Iterator<Item = &Path> {
 ///
 /// A row is the same at every retry, however batches are cut. Each sum takes the time of its first
 /// path, which no other path has, so sums do not overwrite each other.
-pub fn write_topology(lines: &mut Lines, row: &[Entry]) {
+pub fn write_topology(lines: &mut Lines, row: &[Entry], names: &dyn Names) {
     let (mut nodes, mut edges) = (BTreeMap::new(), BTreeMap::new());
     for (entry, path) in row.iter().flat_map(|entry| paths_in_use(entry).map(move |path| (entry, path))) {
         let second = entry.event.time.0 / 1_000_000_000;
@@ -225,7 +226,7 @@ pub fn write_topology(lines: &mut Lines, row: &[Entry]) {
     }
     for ((_, node_id), (first, number, paths)) in nodes {
         lines.begin("path_node").tag("late", late(first)).tag("node_id", Some(node_id));
-        lines.integer("paths", paths).end_bounded(point_time(first), number);
+        lines.integer("paths", paths).node_label(node_id, names).end_bounded(point_time(first), number);
     }
     for ((_, source, egress_port, target), (first, number, paths)) in edges {
         lines

@@ -45,6 +45,6 @@ pub fn stored_ids(client: &Client, events: &[Event]) -> Result<HashSet<String>, 
 pub fn point(collector: &str, event: Event) -> String {
     let mut lines = Lines::new(collector);
     let offset = TimeOffset { nanos: offset_in_window(event.time.0, event.id.serial), late: true };
-    write_event(&mut lines, &Entry { event, offset });
+    write_event(&mut lines, &Entry { event, offset }, &());
     lines.finish().trim_end().to_owned()
 }

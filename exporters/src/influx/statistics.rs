@@ -130,7 +130,7 @@ impl Writer {
 
     /// Sends one request. Returns whether more is waiting.
     fn write_after(&mut self, from: u64, is_hurried: bool) -> Result<bool, String> {
-        let StatisticsExport { reader, state, progress, .. } = &*self.export;
+        let StatisticsExport { reader, state, progress, sink } = &*self.export;
         let unreadable = |error| format!("cannot read the statistics: {error}");
         let retired = reader.retired_position().map_err(unreadable)?;
         let changes = reader.changed_after(from, INTERVALS_PER_REQUEST).map_err(unreadable)?;
@@ -143,7 +143,7 @@ impl Writer {
                 break;
             }
             let batch = reader.interval(*start).map_err(unreadable)?;
-            omitted += statistics_points::write(&mut self.lines, &batch);
+            omitted += statistics_points::write(&mut self.lines, &batch, &*sink.inventory.current());
             (position, self.rows) = (*change, batch.rows());
         }
         let has_more = self.lines.size() >= ENOUGH_FOR_A_REQUEST || changes.len() == INTERVALS_PER_REQUEST;

@@ -3,6 +3,7 @@
 //! A point holds all of its interval so far, and replaces the one that held less.
 
 use hopscope_model::statistics::{Batch, Histogram, LATENCY_BOUNDS, QueueStats, UNKNOWN_QUEUE};
+use hopscope_model::{LinkKey, Names, PlaceNames};
 
 use super::line::Lines;
 
@@ -13,7 +14,7 @@ const PATH_LATENCY: [&str; 5] =
     ["path_latency_p50", "path_latency_p99", "path_latency_p999", "path_latency_max", "path_latency_mean"];
 
 /// The coarsest come first, so that they get the series where there are too few for all. Returns how many got none.
-pub fn write(lines: &mut Lines, batch: &Batch) -> u64 {
+pub fn write(lines: &mut Lines, batch: &Batch, names: &dyn Names) -> u64 {
     let mut omitted = 0;
     let mut finish = |lines: &mut Lines, write_fields: &dyn Fn(&mut Lines) -> &mut Lines| {
         if lines.admit_statistics() {
@@ -22,8 +23,11 @@ pub fn write(lines: &mut Lines, batch: &Batch) -> u64 {
             omitted += 1;
         }
     };
+    let names_of = |link: LinkKey| PlaceNames::of(link.node_id(), link.egress_port(), names);
     for (node_id, stats) in batch.sums_by(|queue| queue.link().node_id()) {
-        finish(lines.begin("node_statistics").tag("node_id", Some(node_id)), &|it| write_hops(it, &stats));
+        finish(lines.begin("node_statistics").tag("node_id", Some(node_id)), &|it| {
+            write_hops(it, &stats).node_label(node_id, names)
+        });
         if !stats.hop_latency.is_empty() {
             lines.begin("node_latency_statistics").tag("node_id", Some(node_id));
             finish(lines, &|it| write_classes(it, &stats.hop_latency));
@@ -34,7 +38,11 @@ pub fn write(lines: &mut Lines, batch: &Batch) -> u64 {
             .begin("port_statistics")
             .tag("egress_port", link.egress_port())
             .tag("node_id", Some(link.node_id()));
-        finish(lines, &|it| write_hops(it, &stats).integer_if_known("next_node_id", stats.next_node));
+        finish(lines, &|it| {
+            write_hops(it, &stats)
+                .integer_if_known("next_node_id", stats.next_node)
+                .place_names(names_of(link))
+        });
     }
     for (queue, stats) in &batch.queues {
         lines
@@ -42,7 +50,7 @@ pub fn write(lines: &mut Lines, batch: &Batch) -> u64 {
             .tag("egress_port", queue.link().egress_port())
             .tag("node_id", Some(queue.link().node_id()))
             .tag("queue_id", Some(queue.queue_id()).filter(|id| *id != UNKNOWN_QUEUE));
-        finish(lines, &|it| write_hops(it, stats));
+        finish(lines, &|it| write_hops(it, stats).place_names(names_of(queue.link())));
     }
     for (pair, stats) in &batch.pairs {
         lines

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hopscope_model::{Body, Event, EventType};
+use hopscope_model::{Body, Event, EventType, Nameable, Names};
 
 use crate::dead_letter::Refusals;
 
@@ -19,7 +19,7 @@ pub struct Message {
 }
 
 impl Message {
-    pub fn of_event(event: &Event) -> Self {
+    pub fn of_event(event: &Event, names: &dyn Names) -> Self {
         let [flows, queues, links, congestion, drops] = EVENT_TOPICS;
         let topic = match event.body.event_type() {
             EventType::FlowPath
@@ -32,7 +32,7 @@ impl Message {
             EventType::Congestion => congestion,
             EventType::Drop => drops,
         };
-        Self { topic, key: key_of(event), value: serde_json::to_vec(event).unwrap_or_default() }
+        Self { topic, key: key_of(event), value: serde_json::to_vec(&event.named(names)).unwrap_or_default() }
     }
 
     /// One key keeps a collector's lines in order.

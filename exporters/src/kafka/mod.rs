@@ -83,9 +83,9 @@ fn deliver(sink: &Sink, mut publisher: Publisher) -> Result<(), Stopped> {
     sink.retry(|| publisher.connect())?;
     sink.show_readiness(Ok(()));
     loop {
-        let batch = sink.read()?;
+        let (batch, names) = (sink.read()?, sink.inventory.current());
         let mut messages: MessageBatch =
-            batch.entries().map(|entry| Message::of_event(&entry.event)).collect();
+            batch.entries().map(|entry| Message::of_event(&entry.event, &*names)).collect();
         sink.retry(|| publisher.deliver(&mut messages, || sink.cursor.note_progress()))?;
         sink.ack(&batch, &messages.refusals, "")?;
         if !messages.refusals.is_empty() {

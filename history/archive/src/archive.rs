@@ -21,8 +21,6 @@ pub struct ArchiveSettings<'a> {
     pub recorder: &'a RecorderConfig,
     /// Whether reporters are told to freeze.
     pub records: bool,
-    /// What an incident file needs in order to be read as it was here.
-    pub settings: Value,
     pub sink: Option<Arc<dyn PacketSink>>,
 }
 
@@ -40,13 +38,13 @@ pub struct Archive {
 impl Archive {
     /// The journal's lock on the folder must be held. It needs no room on the disk.
     pub fn open(folder: &Path, settings: ArchiveSettings<'_>) -> Result<Self, ArchiveError> {
-        let ArchiveSettings { watch, recorder, records, settings, sink } = settings;
+        let ArchiveSettings { watch, recorder, records, sink } = settings;
         let watches =
             Watches::open(folder, watch.watches().map_err(|cause| ArchiveError::new(folder, cause))?);
         ["packets", "incidents"].into_iter().for_each(|name| remove_drafts(&folder.join(name)));
         let (spool, packets_unsaved_since) = Spool::recover(folder.join("spool"), &folder.join("packets"));
         let packets = Arc::new(PacketStore::open(folder.join("packets"), watch, sink)?);
-        let incidents = Arc::new(IncidentStore::open(folder.join("incidents"), recorder, records, settings)?);
+        let incidents = Arc::new(IncidentStore::open(folder.join("incidents"), recorder, records)?);
         let mut archive = Self {
             packets,
             incidents,
@@ -103,9 +101,9 @@ impl Archive {
             .then(|| Orders { watches: self.watches(), freezes: self.incidents.freezes() })
     }
 
-    /// Replaces a section of the settings that later incident files carry.
-    pub fn revise_setting(&self, section: &str, value: Value) {
-        self.incidents.settings.lock()[section] = value;
+    /// `settings` gives what a later incident file needs in order to be read as it was here, given its cause's node.
+    pub fn carry_settings(&self, settings: impl Fn(Option<u32>) -> Value + Send + 'static) {
+        *self.incidents.settings.lock() = Box::new(settings);
     }
 
     /// `reading` is the `[reporter]` settings by which its reports are read.
@@ -168,8 +166,7 @@ impl StoredFiles {
     pub fn open(folder: &Path) -> Result<Self, ArchiveError> {
         let packets = PacketStore::open(folder.join("packets"), &WatchConfig::default(), None)?;
         packets.add_spooled(folder.join("spool"))?;
-        let incidents =
-            IncidentStore::open(folder.join("incidents"), &RecorderConfig::default(), false, Value::Null)?;
+        let incidents = IncidentStore::open(folder.join("incidents"), &RecorderConfig::default(), false)?;
         Ok(Self { usage: [packets.usage(), incidents.usage()], incident_files: incidents.files(), packets })
     }
 }

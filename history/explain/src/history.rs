@@ -129,3 +129,10 @@ pub struct Outcome<T> {
     /// Something may be missing, because the history lacks part of the period or too much matched.
     pub is_partial: bool,
 }
+
+impl<T> Outcome<T> {
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Outcome<U> {
+        let Self { items, more, is_partial } = self;
+        Outcome { items: items.into_iter().map(convert).collect(), more, is_partial }
+    }
+}

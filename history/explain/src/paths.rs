@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use hopscope_model::{Body, Event, FlowFilter, LinkKey, PathSet, Timestamp};
+use hopscope_model::{Body, Event, EventNames, FlowFilter, LinkKey, Nameable, Names, PathSet, Timestamp};
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer, ser};
 
@@ -23,6 +23,14 @@ impl PathAt {
         members
             .flat_map(|member| &member.path)
             .any(|hop| LinkKey::new(hop.node_id, hop.egress_port()) == link)
+    }
+}
+
+impl Nameable for PathAt {
+    type Names = EventNames;
+
+    fn names(&self, names: &dyn Names) -> EventNames {
+        self.event.names(names)
     }
 }
 

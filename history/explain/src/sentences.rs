@@ -1,27 +1,11 @@
 //! Answers and incidents in plain words.
 
-use hopscope_model::Span;
+use hopscope_model::{Names, Span};
 
 use crate::case::Case;
 use crate::{Cause, Explanation, Incident, IncidentKind, Place, Victim, blame};
 
 const VICTIMS_NAMED: usize = 5;
-
-/// What the user calls nodes and ports.
-pub trait Names {
-    fn node(&self, node_id: u32) -> Option<&str>;
-    fn port(&self, node_id: u32, egress_port: u16) -> Option<&str>;
-}
-
-impl Names for () {
-    fn node(&self, _: u32) -> Option<&str> {
-        None
-    }
-
-    fn port(&self, _: u32, _: u16) -> Option<&str> {
-        None
-    }
-}
 
 pub fn place(Place { node_id, egress_port, queue_id }: Place, names: &impl Names) -> String {
     let node =

@@ -43,9 +43,12 @@ pub struct Suspect {
 impl Suspect {
     fn new(link: LinkKey, queue_id: Option<u8>, occupancy: Option<u32>, rules: &Rules) -> Self {
         let depth = match occupancy.unwrap_or(0) {
-            depth if depth >= rules.congestion_high => Depth::Congested,
-            depth if rules.queue_occupancy.is_crossed(0, depth.into()) => Depth::Raised,
-            _ => Depth::Shallow,
+            0 => Depth::Shallow,
+            depth => match rules.at(link, queue_id) {
+                rules if depth >= rules.congestion_high => Depth::Congested,
+                rules if rules.queue_occupancy.is_crossed(0, depth.into()) => Depth::Raised,
+                _ => Depth::Shallow,
+            },
         };
         Self { queue: link.queue(queue_id.unwrap_or(u8::MAX)), depth }
     }

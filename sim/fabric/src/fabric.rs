@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use hopscope_inventory::{Entry, Subject};
 use hopscope_model::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -51,6 +52,11 @@ pub(crate) trait Network: Send {
 
     fn port_names(&self) -> Vec<(u32, u16, String)>;
 
+    /// The hosts' prefixes, and labels of switches and ports. A switch's `role` is otherwise the start of its name.
+    fn labels(&self) -> Vec<(Subject, Entry)> {
+        Vec::new()
+    }
+
     /// How many incidents it takes to stage every kind once.
     fn incidents_per_round(&self) -> usize;
 }
@@ -58,7 +64,7 @@ pub(crate) trait Network: Send {
 /// A seeded network whose switches send Telemetry Report 1.0.
 pub struct Fabric {
     pub details: Details,
-    network: Box<dyn Network>,
+    pub(crate) network: Box<dyn Network>,
     sampler: Sampler,
     postcards: bool,
     payload: Vec<u8>,

@@ -5,6 +5,7 @@ mod decoded;
 mod event_queue;
 mod fabric;
 mod fat_tree;
+mod inventory;
 mod leaf_spine;
 mod link;
 mod random;

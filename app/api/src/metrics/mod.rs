@@ -1,12 +1,14 @@
 //! What `/metrics` says of the pipeline.
 
 mod families;
+mod names;
 mod statistics;
 
 use hopscope_model::ledger::{Amount, Entry, Ledger};
 
 pub use families::Families;
 use families::Labels;
+pub use names::add_names;
 pub use statistics::StatisticsMetrics;
 
 fn add_entries(families: &mut Families, stage: &str, labels: &Labels, entries: &[Entry<'_>]) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hopscope_journal::ReadError;
-use hopscope_model::{Event, Listing, Page};
+use hopscope_model::{Event, Listing, Named, Page};
 
 use crate::context::Context;
 use crate::live_feed::{self, LiveEvents};
@@ -33,12 +33,13 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn events(context: Context, mut parameters: Parameters) -> ApiResult<Page<Event>> {
+async fn events(context: Context, mut parameters: Parameters) -> ApiResult<Page<Named<Event>>> {
     let (query, paging) = (parameters.filters(Listing::Events)?.event_query(now()), parameters.paging()?);
     parameters.finish()?;
+    let names = context.inventory();
     context
         .query(move |appliance| {
-            json(appliance.journal()?.page(&query, paging.limit, paging.cursor.as_deref())?)
+            json(appliance.journal()?.page(&query, paging.limit, paging.cursor.as_deref())?.named(&*names))
         })
         .await
 }
@@ -53,10 +54,10 @@ async fn live_events(context: Context, mut parameters: Parameters) -> ApiResult<
     let mut position = paging.cursor.map(parse).transpose()?;
     let _permit = context.waiting.try_acquire().map_err(|_| ApiError::TooManyWaiting)?;
     loop {
-        let query = query.clone();
+        let (query, names) = (query.clone(), context.inventory());
         let found = context
             .blocking(move |appliance| {
-                Ok(live_feed::poll(&appliance.journal()?, &query, paging.limit, position)?)
+                Ok(live_feed::poll(&appliance.journal()?, &query, paging.limit, position, &*names)?)
             })
             .await?;
         if position.is_none() || !found.items.is_empty() || found.skipped > 0 || Instant::now() >= deadline {

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use hopscope_explain::{Explanation, Incident, Outcome, Question, Request, Response};
 use hopscope_index::{IndexError, Past};
-use hopscope_model::{EventQuery, Listing, OngoingCongestion};
+use hopscope_model::{EventQuery, Listing, Nameable, Named, OngoingCongestion};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -62,27 +62,31 @@ async fn share(context: Context, request: Result<Json<Request>, JsonRejection>) 
 
 async fn why(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Explanation>> {
     let question = Question::of(&parameters.filters(Listing::Why)?, now());
-    let (limit, profile) = (parameters.limit()?.unwrap_or(1), context.profile.clone());
+    let (limit, names) = (parameters.limit()?.unwrap_or(1), context.inventory());
     parameters.finish()?;
-    search(&context, move |history| hopscope_explain::why(history, &question, &profile.names, limit)).await
+    search(&context, move |history| hopscope_explain::why(history, &question, &*names, limit)).await
 }
 
 async fn incidents(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Incident>> {
     let EventQuery { filter, until, .. } = parameters.filters(Listing::Incidents)?.event_query(now());
-    let (limit, profile) = (parameters.limit()?.unwrap_or(100), context.profile.clone());
+    let (limit, names) = (parameters.limit()?.unwrap_or(100), context.inventory());
     parameters.finish()?;
-    search(&context, move |history| {
-        hopscope_explain::incidents(history, &filter, until, &profile.names, limit)
-    })
-    .await
+    search(&context, move |history| hopscope_explain::incidents(history, &filter, until, &*names, limit))
+        .await
 }
 
-async fn paths(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<hopscope_explain::PathAt>> {
+async fn paths(
+    context: Context,
+    mut parameters: Parameters,
+) -> ApiResult<Outcome<Named<hopscope_explain::PathAt>>> {
     let filters = parameters.filters(Listing::Paths)?;
     let (filter, time) = (filters.flow_filter(now()), filters.at(now()).unwrap_or_else(now));
-    let limit = parameters.limit()?.unwrap_or(100);
+    let (limit, names) = (parameters.limit()?.unwrap_or(100), context.inventory());
     parameters.finish()?;
-    search(&context, move |history| hopscope_explain::paths_at(history, &filter, time, limit)).await
+    search(&context, move |history| {
+        Ok(hopscope_explain::paths_at(history, &filter, time, limit)?.map(|it| it.named(&*names)))
+    })
+    .await
 }
 
 async fn search<T: Serialize + 'static>(

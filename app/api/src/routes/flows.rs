@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hopscope_index::IndexReader;
-use hopscope_model::{FlowFilter, FlowSummary, Listing, Page, Timestamp};
+use hopscope_model::{FlowFilter, FlowSummary, Listing, Named, Names, Page, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -40,7 +40,7 @@ pub fn routes() -> Vec<Route> {
 #[schemars(inline)]
 struct FlowPage {
     #[serde(flatten)]
-    page: Page<FlowSummary>,
+    page: Page<Named<FlowSummary>>,
     /// The index lacks some of that time, or has yet to read it.
     is_partial: bool,
 }
@@ -56,10 +56,11 @@ fn past_flows(
     filter: &FlowFilter,
     (time, skip): (Timestamp, usize),
     limit: usize,
+    names: &dyn Names,
 ) -> Result<FlowPage, ApiError> {
     let found = index.past(Vec::new()).flows_at(filter, time, skip, limit)?;
     let next = (found.more > 0).then(|| format!("{}-{}", time.0, skip + limit));
-    Ok(FlowPage { page: Page { items: found.items, next }, is_partial: found.is_partial })
+    Ok(FlowPage { page: Page { items: found.items, next }.named(names), is_partial: found.is_partial })
 }
 
 async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<FlowPage> {
@@ -77,8 +78,8 @@ async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<FlowPa
     };
     let mut found = None;
     if let Some(place) = place {
-        let filter = filter.clone();
-        found = Some(context.query(move |_| past_flows(&index, &filter, place, limit)).await)
+        let (filter, names) = (filter.clone(), context.inventory());
+        found = Some(context.query(move |_| past_flows(&index, &filter, place, limit, &*names)).await)
             // The collector's own flows are better than an index that is behind or failing.
             .filter(|found| {
                 at.is_some() || cursor.is_some() || found.as_ref().is_ok_and(|it| !it.is_partial)
@@ -89,7 +90,7 @@ async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<FlowPa
         None => {
             let page =
                 context.blocking(move |appliance| appliance.flows(&filter, limit, cursor.as_deref())).await?;
-            FlowPage { page, is_partial: false }
+            FlowPage { page: page.named(&*context.inventory()), is_partial: false }
         }
     };
     if !filters.admits_live_flows() {

@@ -5,6 +5,7 @@ mod events;
 mod explain;
 mod flows;
 mod incident_files;
+mod inventory;
 mod ledger;
 mod packets;
 mod process;
@@ -43,6 +44,7 @@ fn all() -> Vec<Route> {
         declared::routes,
         ledger::routes,
         process::routes,
+        inventory::routes,
     ];
     subjects.iter().flat_map(|routes| routes()).chain(own).collect()
 }

@@ -11,7 +11,6 @@ use serde::Serialize;
 
 use crate::access::Role;
 use crate::context::Context;
-use crate::names::NameLists;
 use crate::route::{ApiResult, Route, custom, json, routes};
 use crate::{ApiError, Health, metrics, now};
 
@@ -41,10 +40,6 @@ pub fn routes() -> Vec<Route> {
         Reader GET("/metrics", "metrics", metrics).file("text/plain"),
         /// What the process is, and what is wrong with it
         Reader GET("/api/v1/status", "status", status),
-        /// The names of nodes and ports
-        Reader GET("/api/v1/names", "names", names),
-        /// The `detect` thresholds and periods in force, by their keys
-        Reader GET("/api/v1/thresholds", "thresholds", thresholds),
     ]
 }
 
@@ -81,7 +76,7 @@ async fn health(context: Context, headers: HeaderMap) -> ApiResult<HealthReport>
 
 async fn metrics(context: Context) -> ApiResult<()> {
     let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    let (profile, refused) = (context.profile.clone(), context.connections_refused.load(Ordering::Relaxed));
+    let (inventory, refused) = (context.inventory(), context.connections_refused.load(Ordering::Relaxed));
     context
         .blocking(move |appliance| {
             let mut families = metrics::of_ledger(&appliance.ledger()?);
@@ -90,7 +85,7 @@ async fn metrics(context: Context) -> ApiResult<()> {
                 Err(ApiError::NotACollector) => {}
                 topology => topology?.add_metrics(now(), &mut families),
             }
-            profile.names.add_metrics(&mut families);
+            metrics::add_names(&inventory, &mut families);
             custom((content_type, families.into_text()))
         })
         .await
@@ -117,6 +112,8 @@ struct Status {
     /// Given by a collector whose translator is another process.
     #[serde(skip_serializing_if = "Option::is_none")]
     translator_connected: Option<bool>,
+    /// Rises whenever the inventory has changed since the start.
+    names_version: u64,
 }
 
 async fn status(context: Context, headers: HeaderMap) -> ApiResult<Status> {
@@ -131,41 +128,6 @@ async fn status(context: Context, headers: HeaderMap) -> ApiResult<Status> {
         is_read_only: !context.access.allows(&headers, Role::Operator),
         report_address: context.profile.report_address,
         translator_connected,
-    })
-}
-
-async fn names(context: Context) -> ApiResult<NameLists> {
-    json(context.profile.names.lists())
-}
-
-#[derive(Serialize, JsonSchema)]
-#[schemars(inline)]
-struct Thresholds {
-    hop_latency: u64,
-    flow_latency: u64,
-    queue_occupancy: u32,
-    queue_congestion: u32,
-    link_utilization: u32,
-    congestion_high: u32,
-    congestion_low: u32,
-    congestion_silence: u64,
-    refresh: u64,
-    expiry: u64,
-}
-
-async fn thresholds(context: Context) -> ApiResult<Thresholds> {
-    let detect = context.blocking(|appliance| appliance.thresholds()).await?;
-    let rules = detect.rules().map_err(ApiError::Internal)?;
-    json(Thresholds {
-        hop_latency: detect.hop_latency.0,
-        flow_latency: detect.flow_latency.0,
-        queue_occupancy: detect.with_depths_for(1).queue_occupancy.unwrap_or_default(),
-        queue_congestion: detect.queue_congestion,
-        link_utilization: detect.link_utilization,
-        congestion_high: rules.congestion_high,
-        congestion_low: rules.congestion_low,
-        congestion_silence: rules.congestion_silence.0,
-        refresh: rules.refresh.0,
-        expiry: rules.expiry.0,
+        names_version: context.profile.inventory.revision(),
     })
 }

@@ -64,9 +64,9 @@ async fn stats(context: Context, mut parameters: Parameters) -> ApiResult<Answer
         ..question(&mut parameters)?
     };
     finish(parameters, question.refusal())?;
-    let profile = context.profile.clone();
+    let names = context.inventory();
     context
-        .query(move |appliance| json(appliance.statistics()?.answer(&question, now())?.named(&profile.names)))
+        .query(move |appliance| json(appliance.statistics()?.answer(&question, now())?.named(&*names)))
         .await
 }
 

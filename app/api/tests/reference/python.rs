@@ -38,6 +38,7 @@ fn filter_set(name: &str, listing: Listing) -> String {
         let annotation = match filter.kind {
             FilterKind::Prefix | FilterKind::EventId => "str",
             FilterKind::Protocol => "int | str",
+            FilterKind::Number(_) if filter.takes_name() => "int | str",
             FilterKind::Number(_) => "int",
             FilterKind::Time => "When",
             FilterKind::Names => "str | list[str]",

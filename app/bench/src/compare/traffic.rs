@@ -14,7 +14,6 @@ use super::synthetic::{Shape, Synthetic};
 use crate::START;
 use hopscope_runtime::Playback;
 use hopscope_settings::Config;
-use hopscope_settings::invalid_input;
 
 /// More than a processor's caches hold, so that the reports come from memory.
 const BATCH_BYTES: usize = 64 << 20;
@@ -53,7 +52,7 @@ impl Traffic {
         reports: u64,
         config: &Config,
     ) -> Result<Self> {
-        let reports_to_expiry = config.detect.rules().map_err(invalid_input)?.expiry.0 / NS_PER_REPORT;
+        let reports_to_expiry = config.detect.expiry().0 / NS_PER_REPORT;
         let count = u64::from(flows.get());
         let (steady_after, most_flows) = match kind {
             // A mouse sends 5.5 reports on average.

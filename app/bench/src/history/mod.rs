@@ -8,7 +8,6 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use hopscope_api::Names;
 use hopscope_explain::{History as _, Question, incidents, paths_at, why};
 use hopscope_index::stats::{self, By, StatsReader};
 use hopscope_index::{IndexReader, Past};
@@ -57,7 +56,7 @@ impl Days {
 
     /// Fails unless the incidents are exactly those that were staged, and every flow has its path.
     fn check(&self, past: &mut Past) -> Result<()> {
-        let (Network { staged, flows, .. }, names) = (&self.network, Names::default());
+        let (Network { staged, flows, .. }, names) = (&self.network, ());
         let found = incidents(past, &FlowFilter::default(), None, &names, usize::MAX / 2)?;
         ensure!(
             !found.is_partial && found.items.len() == staged.len(),
@@ -101,7 +100,7 @@ impl Days {
 
     /// In seconds. All but the last two questions are about the afternoon of the first day.
     fn time_questions(&self, index: &IndexReader, rounds: u16) -> Result<Map<String, Value>> {
-        let (since, until, names) = (START + Span(DAY.0 / 2), START + Span(DAY.0 / 4 * 3), Names::default());
+        let (since, until, names) = (START + Span(DAY.0 / 2), START + Span(DAY.0 / 4 * 3), ());
         let burst = self
             .network
             .staged

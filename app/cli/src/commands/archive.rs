@@ -52,8 +52,8 @@ impl Watches {
             Action::List => cluster.watches()?,
             Action::Remove { name } => cluster.remove_watch(&name)?,
             Action::Add { name, filters } => {
-                let flows = filters.parse()?.flow_filter(Timestamp::now());
-                cluster.add_watch(Watch::of(name.unwrap_or_default(), &flows))?
+                let flows = filters.parse(config, true)?.flow_filter(Timestamp::now());
+                cluster.add_watch(Watch::of(name.unwrap_or_default(), &flows).map_err(invalid_input)?)?
             }
         };
         for watch in &watches {

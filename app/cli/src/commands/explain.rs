@@ -34,7 +34,7 @@ impl Command {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let (Self::Why(query) | Self::Incidents(query) | Self::Path(query)) = &self;
         let ((filters, source), limit) = (query.open(config)?, query.limit());
-        let mut history = source.into_history(config.names.names().map_err(invalid_input)?)?;
+        let mut history = source.into_history(config.inventory()?.current())?;
         let mut printer = Printer::new(style);
         match self {
             Self::Why(_) => {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
-use hopscope_model::Listing;
+use hopscope_model::{Listing, Nameable};
 use hopscope_query::Cluster;
 use hopscope_settings::Config;
 use serde_json::{Value, json};
@@ -23,8 +23,10 @@ pub struct Flows {
 impl Flows {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let ((filters, mut source), mut printer) = (self.query.open(config)?, Printer::new(style));
-        let has_more =
-            source.flows(&filters, self.query.limit(), &mut |flow| Ok(printer.row(Table::Flows, &flow)?))?;
+        let names = config.inventory()?.current();
+        let has_more = source.flows(&filters, self.query.limit(), &mut |flow| {
+            Ok(printer.row(Table::Flows, &flow.named(&*names))?)
+        })?;
         end_listing(printer, has_more).and(source.finish())
     }
 }
@@ -47,13 +49,14 @@ impl Events {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let (limit, mut printer) = (self.query.limit(), Printer::new(style));
         if self.follow {
-            let filters = self.query.filters.parse()?;
+            let filters = self.query.filters(config)?;
             return Cluster::new(config)?
                 .follow(&filters, limit, |events| Ok(printer.rows(Table::Events, events)?));
         }
         let (filters, mut source) = self.query.open(config)?;
-        let has_more =
-            source.events(&filters, limit, &mut |event| Ok(printer.row(Table::Events, &event)?))?;
+        let names = config.inventory()?.current();
+        let has_more = source
+            .events(&filters, limit, &mut |event| Ok(printer.row(Table::Events, &event.named(&*names))?))?;
         end_listing(printer, has_more).and(source.finish())
     }
 }

@@ -2,11 +2,13 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Args;
+use hopscope_inventory::Inventory;
 use hopscope_model::ledger::Ledger;
-use hopscope_model::{Event, Span};
+use hopscope_model::{Event, Nameable, Span};
 use hopscope_runtime::{Playback, replay, roles};
 use hopscope_settings::Config;
 
@@ -44,17 +46,19 @@ impl Replay {
         let Self { file, shift_to_now, wire_dump, quiet, sink_timeout, capture } = self;
         let options =
             replay::Options { file, ports: capture.ports, shift_to_now, wire_dump, quiet, sink_timeout };
-        replay::run(&options, config, Printer::new(style))
+        replay::run(&options, config, Output(Printer::new(style), config.inventory()?.current()))
     }
 }
 
-impl replay::Output for Printer {
+struct Output(Printer, Arc<Inventory>);
+
+impl replay::Output for Output {
     fn events(&mut self, events: &[Event]) -> io::Result<()> {
-        events.iter().try_for_each(|event| self.row(Table::Events, event))
+        events.iter().try_for_each(|event| self.0.row(Table::Events, &event.named(&*self.1)))
     }
 
     fn finish(&mut self, ledger: &Ledger) -> io::Result<()> {
-        self.ledger(&ledger.statement())
+        self.0.ledger(&ledger.statement())
     }
 }
 

@@ -18,9 +18,15 @@ pub struct Resend;
 impl Resend {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let (folder, mut printer) = (config.data_dir(), Printer::new(style));
-        let files =
-            hopscope_exporters::Resend::open(folder, &config.collector.name, &config.influx, &config.kafka)
-                .map_err(invalid_input)?;
+        let names = config.inventory()?.current();
+        let files = hopscope_exporters::Resend::open(
+            folder,
+            &config.collector.name,
+            &config.influx,
+            &config.kafka,
+            &*names,
+        )
+        .map_err(invalid_input)?;
         let (mut all, mut kept) = (0, 0);
         for resent in files {
             (all, kept) = (all + 1, kept + usize::from(resent.reason.is_some()));

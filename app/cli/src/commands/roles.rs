@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use hopscope_runtime::{Reloader, roles};
-use hopscope_settings::Config;
+use hopscope_settings::{Config, Sources};
 
 use crate::flags::settings::{REPORTS, export, flag, format, http, intake, listen, peer, simulation};
 use crate::output::{Style, print_ledger, print_ready};
@@ -18,7 +18,7 @@ pub enum Role {
     /// Run the whole appliance on live reports
     ///
     /// The reporter, the translator and the collector run in one process. SIGINT or SIGTERM makes it finish its
-    /// work and print its ledger. SIGHUP makes it reload its thresholds.
+    /// work and print its ledger. SIGHUP makes it reload its thresholds and its inventory.
     #[command(arg = http(), args = intake(), args = export("hopscope-data"))]
     Run,
     /// Run only the reporter: INT reports in, DTA out
@@ -47,9 +47,12 @@ pub enum Role {
 }
 
 impl Role {
-    /// Whether its flight recorder is on by default, because its reports are gone unless they are recorded.
-    pub fn records(&self) -> bool {
-        !matches!(self, Self::Translator | Self::Baseline)
+    pub fn adjust(&self, sources: &mut Sources) {
+        // The flight recorder is on by default where reports are gone unless they are recorded.
+        sources.is_live = !matches!(self, Self::Translator | Self::Baseline);
+        if let Self::Demo = self {
+            sources.assignments.insert(0, "inventory.simulated=true".into());
+        }
     }
 
     pub fn run(self, config: &Config, reloader: Reloader, style: Style) -> Result<()> {

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use hopscope_model::{FILTERS, Filter, FilterKind, Filters, Listing, MAX_QP};
-use hopscope_settings::invalid_input;
+use hopscope_query::Cluster;
+use hopscope_settings::{Config, invalid_input};
 
 pub const HEADING: &str = "Filters";
 
@@ -13,6 +14,7 @@ pub fn flags(listing: Listing) -> impl Iterator<Item = Arg> {
         let flag = flag.help(filter.help).help_heading(HEADING);
         let check = |text: &str| (filter.set)(&mut Filters::default(), text);
         match filter.kind {
+            _ if filter.takes_name() => flag,
             // A queue pair may be in hexadecimal.
             FilterKind::Number(MAX_QP) => flag.value_parser(check),
             FilterKind::Number(most) => flag.value_parser(value_parser!(u32).range(0..=i64::from(most))),
@@ -27,10 +29,24 @@ pub fn flags(listing: Listing) -> impl Iterator<Item = Arg> {
 pub struct FilterFlags(Vec<(&'static Filter, String)>);
 
 impl FilterFlags {
-    pub fn parse(&self) -> Result<Filters> {
+    /// Names are looked up in the settings' inventory, and with `asks_appliance` then in the appliance's.
+    pub fn parse(&self, config: &Config, asks_appliance: bool) -> Result<Filters> {
+        let is_name = |(filter, text): &(&Filter, String)| {
+            filter.takes_name() && (filter.set)(&mut Filters::default(), text).is_err()
+        };
+        let mut inventory = std::sync::Arc::<hopscope_inventory::Inventory>::default();
+        if self.0.iter().any(is_name) {
+            inventory = config.inventory()?.current();
+            if asks_appliance {
+                match Cluster::new(config)?.inventory(&inventory, "nodes,ports,prefixes") {
+                    Ok(joined) => inventory = joined,
+                    Err(error) => tracing::warn!("the appliance's names are not known: {error:#}"),
+                }
+            }
+        }
         let mut filters = Filters::default();
         for (filter, text) in &self.0 {
-            (filter.set)(&mut filters, text)
+            (inventory.set_filter(&mut filters, filter, text))
                 .map_err(|cause| invalid_input(format!("--{}: {cause}", filter.flag())))?;
         }
         Ok(filters)

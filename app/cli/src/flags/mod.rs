@@ -44,9 +44,9 @@ pub struct Query {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     limit: u32,
     #[command(flatten)]
-    pub filters: FilterFlags,
+    filters: FilterFlags,
     #[command(flatten)]
-    source: SourceFlags,
+    pub source: SourceFlags,
 }
 
 impl Query {
@@ -55,6 +55,10 @@ impl Query {
     }
 
     pub fn open<'a>(&'a self, config: &'a Config) -> Result<(Filters, Box<dyn Source + 'a>)> {
-        Ok((self.filters.parse()?, self.source.open(config)?))
+        Ok((self.filters(config)?, self.source.open(config)?))
+    }
+
+    pub fn filters(&self, config: &Config) -> Result<Filters> {
+        self.filters.parse(config, self.source.from.is_none())
     }
 }

@@ -38,11 +38,15 @@ impl Table {
                 latency(&item["latency"]),
                 second("first_seen"),
                 second("updated"),
-                path(item, ""),
+                path(item, "") + &ends(item),
             ],
-            Self::Events => {
-                [time("time"), text(&item["type"]), text(&item["reason"]), subject(item), detail(item)]
-            }
+            Self::Events => [
+                time("time"),
+                text(&item["type"]),
+                text(&item["reason"]),
+                subject(item),
+                detail(item) + &ends(item),
+            ],
         })
     }
 
@@ -63,6 +67,15 @@ impl Table {
 
 pub(super) fn flow(fields: &Value) -> String {
     FlowKey::deserialize(fields).map_or_else(|_| "-".to_owned(), |key| key.to_string())
+}
+
+/// The names of a flow's ends come last in a row, where they keep the columns straight.
+fn ends(item: &Value) -> String {
+    let named = [("from", &item["src_name"]), ("to", &item["dst_name"])]
+        .into_iter()
+        .filter(|(_, name)| !name.is_null());
+    let words = Vec::from_iter(named.map(|(word, name)| format!("{word} {}", text(name))));
+    if words.is_empty() { String::new() } else { format!("  ({})", words.join(" ")) }
 }
 
 fn latency(nanoseconds: &Value) -> String {
@@ -112,9 +125,10 @@ fn path(item: &Value, prefix: &str) -> String {
         };
         return format!("{first} > {count} > {last}, set {}", text(set));
     }
-    let [nodes, ports, hole_at] =
-        ["path", "egress_ports", "hole_at"].map(|key| &item[format!("{prefix}{key}")]);
-    chain(list(nodes).iter().enumerate().map(|(at, node)| step(node, &ports[at])).collect(), hole_at)
+    let [nodes, names, ports, hole_at] =
+        ["path", "path_names", "egress_ports", "hole_at"].map(|key| &item[format!("{prefix}{key}")]);
+    let named = |(at, node)| step(if names[at].is_null() { node } else { &names[at] }, &ports[at]);
+    chain(list(nodes).iter().enumerate().map(named).collect(), hole_at)
 }
 
 fn hops(report: &Value) -> String {
@@ -137,7 +151,11 @@ fn hops(report: &Value) -> String {
 pub(super) fn place(event: &Value) -> String {
     let parts = [("node", "node_id"), ("port", "egress_port"), ("queue", "queue_id")];
     let known = parts.into_iter().filter(|(_, key)| !event[key].is_null());
-    known.map(|(word, key)| format!("{word} {}", text(&event[key]))).collect::<Vec<_>>().join(" ")
+    let part = |(word, key)| match &event[format!("{word}_name")] {
+        Value::Null => format!("{word} {}", text(&event[key])),
+        name => format!("{word} {} ({})", text(&event[key]), text(name)),
+    };
+    known.map(part).collect::<Vec<_>>().join(" ")
 }
 
 fn subject(event: &Value) -> String {

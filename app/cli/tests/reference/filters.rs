@@ -5,7 +5,7 @@ use hopscope_model::{FILTERS, Filter, FilterKind, Listing};
 use crate::assert_current;
 
 /// With its command and its routes.
-const LISTINGS: [(Listing, &str, &str); 11] = [
+const LISTINGS: [(Listing, &str, &str); 12] = [
     (Listing::Flows, "`flows`", "`/flows`"),
     (Listing::Events, "`events`", "`/events`, `/events/live`"),
     (Listing::Why, "`why`", "`/why`"),
@@ -16,6 +16,7 @@ const LISTINGS: [(Listing, &str, &str); 11] = [
     (Listing::Stats, "`stats`", "`/stats`, `/stats/heatmap`, `/stats/histograms`"),
     (Listing::Watch, "`watch add`", "the body of `POST /watches`"),
     (Listing::Topology, "none", "`/topology`"),
+    (Listing::Thresholds, "`config show`", "`/thresholds`"),
     (Listing::Gaps, "none", "`/gaps`"),
 ];
 
@@ -56,8 +57,9 @@ fn quoted<'a>(names: impl IntoIterator<Item = &'a str>, quote: char) -> String {
 
 fn values(filter: &Filter) -> String {
     match filter.kind {
-        FilterKind::Prefix => "IPv4 or IPv6, such as `10.0.0.2` or `2001:db8::/32`".to_owned(),
+        FilterKind::Prefix => "IPv4 or IPv6, such as `10.0.0.2` or `2001:db8::/32`, or several with commas; a [name or label](../guides/inventory.md#ask-by-name), such as `rack-b` or `tenant=blue`".to_owned(),
         FilterKind::Protocol => "a name, or 0 to 255".to_owned(),
+        FilterKind::Number(most) if filter.takes_name() => format!("0 to {most}, or a name"),
         FilterKind::Number(most) => format!("0 to {most}"),
         FilterKind::Time => "such as `2026-01-05T10:00:00Z`, `30s` or `2h`".to_owned(),
         FilterKind::Names => quoted(filter.choices(), '`'),

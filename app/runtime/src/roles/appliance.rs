@@ -57,7 +57,7 @@ pub fn demo(
     on_ready: impl FnOnce(usize, &str) -> Result<()>,
 ) -> Result<Ledger> {
     let network = Fabric::new(&config.fabric, Timestamp::now());
-    let config = &with_fabric_names(config.clone().for_demo(), &network);
+    let config = &config.clone().for_demo();
     let (stop, mut dta) = (StopSignal::install()?, DtaPort::bind_if_declared(config)?);
     let service = Builder::live(config).history(History::if_configured(config)).start::<Pipeline>("demo")?;
     let url = service.serve(None)?.unwrap_or_default();
@@ -116,12 +116,4 @@ fn receive_dta(port: &mut Option<DtaPort>, pipeline: &mut Pipeline) -> Result<bo
     let has_reports = port.receive(pipeline.now(), &mut pipeline.translator)?;
     pipeline.carry_roce();
     Ok(has_reports)
-}
-
-/// As settings, so that incident files carry them too.
-fn with_fabric_names(mut config: Config, fabric: &Fabric) -> Config {
-    if let Ok(names) = config.names.names() {
-        config.names = names.with_defaults(fabric.node_names(), fabric.port_names()).into();
-    }
-    config
 }

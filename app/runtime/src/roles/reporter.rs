@@ -10,7 +10,6 @@ use hopscope_net::{ControlClient, ControlEvent};
 use hopscope_reporter::{Reporter, ReporterConfig};
 use hopscope_wire::control::{Reply, Role};
 
-use hopscope_settings::invalid_input;
 use hopscope_settings::{Config, with_learned_units};
 
 use super::CONNECT_GRACE;
@@ -39,7 +38,7 @@ impl Engine for ReporterRole {
         let settings = ReporterConfig { id, ..config.reporter.clone() };
         // This process's own rules stand only until a collector's arrive.
         let mut reporter =
-            Reporter::new(&settings, config.detect.rules().map_err(invalid_input)?, fastrand::u16(..));
+            Reporter::new(&settings, config.detect.rules_without_overrides(), fastrand::u16(..));
         reporter.count_traffic(&config.traffic, seed);
         reporter.keep_statistics(&config.statistics);
         reporter.deliver_to(config.spread(), config.delivery.flags());

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use hopscope_api::{ApiError, Appliance, Health, Topology};
 use hopscope_archive::Archive;
 use hopscope_collector::{Collector, Declared, Traffic};
-use hopscope_detect::DetectConfig;
+use hopscope_detect::Rules;
 use hopscope_index::stats::StatsReader;
 use hopscope_index::{Holdings, IndexReader};
 use hopscope_journal::JournalReader;
@@ -100,11 +100,12 @@ impl<E: LiveEngine> Appliance for ApiHandle<E> {
         self.with_history(|_, storage| storage.statistics.reader())
     }
 
-    fn thresholds(&self) -> Result<DetectConfig, ApiError> {
+    fn thresholds(&self) -> Result<Rules, ApiError> {
         self.with_history(|service, _| {
             let cell_size = service.engine.lock().collector().map_or(1, Collector::largest_cell_size);
-            service.thresholds.lock().with_depths_for(cell_size)
-        })
+            let rules = service.thresholds.lock().rules().map_err(ApiError::Internal)?;
+            Ok(rules.for_cell_size(cell_size.max(1)).into_owned())
+        })?
     }
 
     fn index(&self) -> Result<IndexReader, ApiError> {

@@ -17,7 +17,7 @@ use hopscope_index::Periods;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Ledger, LossTracker};
 use hopscope_net::{ControlClient, ControlServer};
-use hopscope_settings::{Config, invalid_input};
+use hopscope_settings::Config;
 use hopscope_wire::control::Role;
 use parking_lot::{FairMutex, Mutex};
 
@@ -103,17 +103,15 @@ impl<E: LiveEngine> Service<E> {
         let service = Arc::downgrade(self);
         OnReload::Apply(Box::new(move |detect| {
             let (service, rules) = (service.upgrade().ok_or("the appliance is stopping")?, detect.rules()?);
-            adopt(&mut service.engine.lock(), rules);
             let periods = Periods { refresh: rules.refresh, expiry: rules.expiry };
+            adopt(&mut service.engine.lock(), rules);
             service
                 .storage()
                 .and_then(|storage| storage.index.as_ref())
                 .inspect(|index| index.expect(periods));
             service.thresholds.lock().clone_from(detect);
             service.topology.lock().expect_refresh_every(detect.refresh);
-            service
-                .storage()
-                .inspect(|storage| storage.archive.revise_setting("detect", serde_json::json!(detect)));
+            service.storage().inspect(|storage| storage.note_thresholds(detect));
             service.control.get().inspect(|control| control.send_rules_again());
             Ok(())
         }))
@@ -123,9 +121,9 @@ impl<E: LiveEngine> Service<E> {
     pub fn serve(self: &Arc<Self>, report_address: Option<SocketAddr>) -> Result<Option<String>> {
         let Some(listener) = self.listener.lock().take() else { return Ok(None) };
         let (url, config) = (format!("http://{}", listener.local_addr()?), &self.config);
-        let names = config.names.names().map_err(invalid_input)?;
+        let inventory = self.storage().map(|storage| storage.inventory.clone()).unwrap_or_default();
         self.record_ledger();
-        let profile = Profile { command: self.command, report_address, names };
+        let profile = Profile { command: self.command, report_address, inventory };
         hopscope_api::serve(listener, &config.http, profile, Arc::new(ApiHandle(Arc::downgrade(self))))?;
         if let Some((collector, storage)) = self.engine.lock().collector().zip(self.storage()) {
             let reader = TrafficReader::start(collector.traffic().clone(), &storage.exporters, config)?;

@@ -1,5 +1,6 @@
 //! SIGINT and SIGTERM stop a process, and SIGHUP reloads its settings.
 
+mod file_watch;
 mod reload;
 
 use std::sync::Arc;

@@ -1,6 +1,8 @@
-//! SIGHUP: read the settings again, adopt the thresholds, and name what must wait for a restart.
+//! SIGHUP: read the settings again, adopt the thresholds and the inventory, and name what must wait for a restart.
+//! The inventory is also read again when its file changes.
 
 use std::fs::{self, File};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -9,6 +11,8 @@ use signal_hook::consts::{SIGHUP, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use hopscope_settings::{Config, Sources};
+
+use super::file_watch::FileWatch;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// For this many looks after the terminal has gone, a SIGHUP is taken for word of that.
@@ -31,6 +35,12 @@ pub struct Reloader {
     /// As it was at the start, but for the thresholds adopted since.
     running: Config,
     looks_left: u32,
+    inventory_file: FileWatch,
+}
+
+enum Order {
+    Settings,
+    Inventory,
 }
 
 fn has_terminal() -> bool {
@@ -50,14 +60,32 @@ impl Reloader {
     pub fn install(sources: Sources, running: &Config) -> Result<Self> {
         let looks_left = if has_terminal() && !ignores_hangup() { LOOKS_AFTER_HANGUP } else { 0 };
         let signals = Signals::new([SIGHUP])?;
-        Ok(Self { signals, sources, running: running.clone(), looks_left })
+        let inventory_file = FileWatch::new(running.inventory.file.clone());
+        Ok(Self { signals, sources, running: running.clone(), looks_left, inventory_file })
     }
 
     pub(crate) fn start(mut self, on_reload: OnReload) -> Result<()> {
+        if let OnReload::Apply(_) = on_reload {
+            self.running.detect = self.running.placed_detect()?;
+        }
         std::thread::Builder::new().name("reload".into()).spawn(move || {
-            while self.await_order_to_reload() {
-                if let Err(error) = self.reload(&on_reload) {
-                    tracing::error!("the settings were not reloaded, and stay as they were: {error:#}");
+            while let Some(order) = self.await_order() {
+                let (what, outcome) = match order {
+                    Order::Settings => {
+                        ("settings were not reloaded, and stay as they were", self.reload(&on_reload))
+                    }
+                    Order::Inventory if matches!(on_reload, OnReload::Ignore) => continue,
+                    Order::Inventory => {
+                        let unread = Config { loaded_inventory: Arc::default(), ..self.running.clone() };
+                        ("inventory was not reloaded, and stays as it was", self.adopt(unread, &on_reload))
+                    }
+                };
+                if let Err(error) = outcome {
+                    let refusal = format!("the {what}: {error:#}");
+                    tracing::error!("{refusal}");
+                    if let (Order::Inventory, Ok(inventory)) = (order, self.running.inventory()) {
+                        inventory.refuse(refusal);
+                    }
                 }
             }
             let _ = signal_hook::low_level::raise(SIGTERM);
@@ -66,16 +94,21 @@ impl Reloader {
     }
 
     /// The same signal comes when the terminal closes, and then nobody would be left to stop the process.
-    fn await_order_to_reload(&mut self) -> bool {
-        while self.looks_left > 0 {
-            let (is_signalled, is_open) = (self.signals.pending().count() > 0, has_terminal());
-            self.looks_left = if is_open { LOOKS_AFTER_HANGUP } else { self.looks_left - 1 };
+    fn await_order(&mut self) -> Option<Order> {
+        loop {
+            let is_signalled = self.signals.pending().count() > 0;
+            let is_hangup = self.looks_left > 0 && !has_terminal();
+            if self.looks_left > 0 {
+                self.looks_left = if is_hangup { self.looks_left - 1 } else { LOOKS_AFTER_HANGUP };
+            }
             if is_signalled {
-                return is_open;
+                return (!is_hangup).then_some(Order::Settings);
+            }
+            if self.inventory_file.has_changed() {
+                return Some(Order::Inventory);
             }
             std::thread::sleep(LOOK_EVERY);
         }
-        self.signals.forever().next().is_some()
     }
 
     fn reload(&mut self, on_reload: &OnReload) -> Result<()> {
@@ -84,22 +117,47 @@ impl Reloader {
             ensure!(file.is_file(), "{} is not a file that can be read again", file.display());
         }
         let config = self.sources.load()?;
-        let is_live =
-            |key: &String| key.starts_with("detect.") && !matches!(on_reload, OnReload::NeedsRestart);
+        let is_live = |key: &String| match key.split('.').next() {
+            Some("detect") => !matches!(on_reload, OnReload::NeedsRestart),
+            section => matches!(section, Some("inventory" | "names")),
+        };
         let (live, waiting): (Vec<_>, Vec<_>) =
             config.keys_differing_from(&self.running).into_iter().partition(is_live);
         if !waiting.is_empty() {
             tracing::warn!("these changes need a restart: {}", waiting.join(", "));
         }
+        if !matches!(on_reload, OnReload::Ignore) {
+            let watch = FileWatch::new(config.inventory.file.clone());
+            self.adopt(config, on_reload)?;
+            self.inventory_file = watch;
+        }
         match on_reload {
             _ if live.is_empty() => tracing::info!("reloaded the settings: no threshold took a new value"),
-            OnReload::Apply(adopt) => {
-                adopt(&config.detect).map_err(anyhow::Error::msg)?;
-                self.running.detect = config.detect;
-                tracing::info!("reloaded the settings: changed {}", live.join(", "));
+            OnReload::Ignore => {
+                tracing::info!("reloaded the settings: thresholds are the collector's, so reload that")
             }
-            _ => tracing::info!("reloaded the settings: thresholds are the collector's, so reload that"),
+            _ => tracing::info!("reloaded the settings: changed {}", live.join(", ")),
         }
+        Ok(())
+    }
+
+    /// Takes its thresholds and its inventory: both, or neither.
+    fn adopt(&mut self, mut config: Config, on_reload: &OnReload) -> Result<()> {
+        config.detect.placement = None;
+        let inventory = config.inventory()?.current();
+        if let OnReload::Apply(adopt) = on_reload {
+            let detect = config.placed_detect()?;
+            // New rules make every reporter send all that it knows again, which a new name does not call for.
+            if detect != self.running.detect {
+                config.warn_of_thresholds(&detect);
+                adopt(&detect).map_err(anyhow::Error::msg)?;
+                self.running.detect = detect;
+            }
+        }
+        if self.running.inventory()?.replace(inventory) {
+            tracing::info!("reloaded the inventory");
+        }
+        (self.running.inventory, self.running.names) = (config.inventory, config.names);
         Ok(())
     }
 }

@@ -65,13 +65,13 @@ impl Expected {
         let (mut is_news, mut before) = (false, Some(0));
         for (hop, usual) in sample.hops.iter().zip(&*usual) {
             let expected = self.at(hop, usual).map(u64::from);
-            let is_crossed =
-                |seen: u32| expected.is_none_or(|it| rules.hop_latency.is_crossed(it, seen.into()));
+            let is_crossed = |seen: u32| expected.is_none_or(|it| rules.is_hop_news(hop, it, seen.into()));
             is_news |= hop.latency().is_some_and(is_crossed);
             before = before.zip(expected).map(|(sum, expected)| sum + expected);
         }
-        let sum =
-            before.zip(sample.latency()).filter(|(before, sum)| rules.flow_latency.is_crossed(*before, *sum));
+        let sum = before
+            .zip(sample.latency())
+            .filter(|(before, sum)| rules.is_flow_news(sample.hops, *before, *sum));
         if let Some((previous, value)) = sum {
             emit(SetLatency { hop: None, reading: Reading { value, previous: Some(previous) } });
         }
@@ -92,7 +92,7 @@ impl Expected {
         for (at, (hop, usual)) in hops.iter().zip(usual).enumerate() {
             let Some(seen) = hop.latency() else { continue };
             let previous = self.at(hop, usual).map(u64::from);
-            let is_crossed = previous.is_some_and(|it| rules.hop_latency.is_crossed(it, seen.into()));
+            let is_crossed = previous.is_some_and(|it| rules.is_hop_news(hop, it, seen.into()));
             if is_crossed {
                 emit(SetLatency {
                     hop: Some((at as u8, PathHop::new(hop.node_id, hop.egress_port(), None))),

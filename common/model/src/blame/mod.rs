@@ -3,12 +3,14 @@
 mod culprit;
 mod evidence;
 mod group;
+mod label;
 #[cfg(test)]
 mod tests;
 
 pub use culprit::{Culprit, Culprits, MAX_CULPRITS, Share};
 pub use evidence::{Basis, COUNTED_FLOWS, COUNTED_GROUPS, Evidence, FlowCount, GroupCount};
 pub use group::{Group, Grouping};
+pub use label::{CulpritLabel, FlowEnd};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

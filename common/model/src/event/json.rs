@@ -168,6 +168,9 @@ pub(super) struct EventJson<'a> {
     /// The sum of the pauses that they asked for, in units of 512 bit times. A later frame cuts a pause short.
     #[serde(skip_serializing_if = "Option::is_none")]
     pause_quanta: Option<u64>,
+    // For the schema. `Named` writes them.
+    #[serde(flatten)]
+    names: crate::EventNames,
 }
 
 /// The schema's rule for one type: the fields that it always has, and the reasons that it can have.

@@ -41,7 +41,8 @@ impl Setup {
 
     pub fn try_start(&self, data_dir: &Path, collector: &str) -> Result<Running, ExportError> {
         let journal = Arc::new(Journal::open(data_dir, &self.journal)?);
-        let exporters = Exporters::start(&journal, data_dir, collector, &self.influx, &self.kafka)?;
+        let exporters =
+            Exporters::start(&journal, data_dir, collector, &self.influx, &self.kafka, &Default::default())?;
         Ok(Running { exporters, journal })
     }
 }

@@ -53,27 +53,25 @@ struct State {
     error: Option<String>,
 }
 
+type Settings = Box<dyn Fn(Option<u32>) -> Value + Send>;
+
 pub struct IncidentStore {
     folder: PathBuf,
     /// `None` if no freeze is to be ordered.
     config: Option<RecorderConfig>,
-    pub settings: Mutex<Value>,
+    pub settings: Mutex<Settings>,
     state: Mutex<State>,
     changed: Condvar,
 }
 
 impl IncidentStore {
-    pub fn open(
-        folder: PathBuf,
-        config: &RecorderConfig,
-        records: bool,
-        settings: Value,
-    ) -> Result<Self, ArchiveError> {
+    pub fn open(folder: PathBuf, config: &RecorderConfig, records: bool) -> Result<Self, ArchiveError> {
         let file_index = FileIndex::open(&folder, "pcapng", (config.max_mib, config.max_age), |path| {
             let description = Description::of_file(path)?.ok_or("it is not an incident file")?;
             Ok(Description { settings: Value::Null, ..description })
         })?;
         let (config, state) = (records.then(|| config.clone()), State { file_index, ..State::default() });
+        let settings: Settings = Box::new(|_| Value::Null);
         Ok(Self { folder, config, settings: settings.into(), state: state.into(), changed: Condvar::new() })
     }
 
@@ -164,7 +162,7 @@ impl IncidentStore {
         if is_ours {
             packets.sort_by_key(|(time, _)| *time);
         }
-        let mut settings = self.settings.lock().clone();
+        let mut settings = self.settings.lock()(cause.event.body.node_id());
         settings["reporter"] = reading;
         let description = Description {
             hopscope_incident: pcapng::FORMAT,

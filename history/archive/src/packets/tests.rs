@@ -24,9 +24,8 @@ fn stamps(source: u64, sink: u64) -> PacketStamps {
 }
 
 fn open(folder: &tempfile::TempDir, watch: &WatchConfig) -> Archive {
-    let (recorder, settings) = (&Default::default(), Default::default());
-    Archive::open(folder.path(), ArchiveSettings { watch, recorder, records: false, settings, sink: None })
-        .unwrap()
+    let recorder = &Default::default();
+    Archive::open(folder.path(), ArchiveSettings { watch, recorder, records: false, sink: None }).unwrap()
 }
 
 #[test]

@@ -11,12 +11,14 @@ pub mod topology;
 mod traffic;
 
 use fastrand::Rng;
+use hopscope_inventory::{Entry, Subject};
 use hopscope_model::{LinkKey, Span, Timestamp};
 use hopscope_wire::frame::TCP;
 use hopscope_wire::int::encode::{Dropped, StackHop};
 
 use crate::event_queue::EventQueue;
 use crate::fabric::{FabricConfig, Network};
+use crate::inventory::host_row;
 use crate::link::{CABLE_DELAY, FORWARDING_DELAY, time_on_wire};
 use crate::random::millis;
 use crate::reports::{Headers, NO_ROUTE, Output, Passage, TAIL_DROP};
@@ -91,6 +93,18 @@ impl Network for FatTree {
 
     fn unfinished_incidents(&self) -> Vec<Incident> {
         self.scene.iter().filter(|scene| scene.period().start <= self.now).map(Scene::record).collect()
+    }
+
+    fn labels(&self) -> Vec<(Subject, Entry)> {
+        let hosts = (0..topology::HOSTS).map(topology::Host);
+        let hosts = hosts.map(|host| host_row(host.address(0), host.0.into(), (host.0 / 2).into()));
+        let pods = Switch::all().filter_map(|switch| {
+            Some((
+                Subject::Node(switch.node_id()),
+                Entry::new("", &[("pod", (switch.pod()? + 1).to_string())]),
+            ))
+        });
+        hosts.chain(pods).collect()
     }
 
     fn incidents_per_round(&self) -> usize {

@@ -65,6 +65,11 @@ impl Switch {
         self.0.into()
     }
 
+    /// A core is in none.
+    pub fn pod(self) -> Option<u8> {
+        (self.0 < FIRST_CORE).then_some(self.0 % 8 / 2)
+    }
+
     /// Edges count from 101, aggregation switches from 201 and cores from 301.
     pub fn node_id(self) -> u32 {
         u32::from(self.0 / 8 + 1) * 100 + u32::from(self.0 % 8 + 1)

@@ -16,12 +16,14 @@ mod tests;
 pub mod topology;
 
 use fastrand::Rng;
+use hopscope_inventory::{Entry, Subject};
 use hopscope_model::{Span, Timestamp};
 
 pub use script::Script;
 
 use crate::event_queue::EventQueue;
 use crate::fabric::{FabricConfig, Network};
+use crate::inventory::host_row;
 use crate::random::{millis, wait};
 use crate::reports::Output;
 use crate::truth::{Incident, TrafficRecord};
@@ -81,6 +83,10 @@ impl Network for LeafSpine {
     fn unfinished_traffic(&self) -> Vec<TrafficRecord> {
         let live = self.flows.iter().filter(|flow| flow.record.frames > 0);
         live.map(|flow| TrafficRecord::Flow(flow.record())).collect()
+    }
+
+    fn labels(&self) -> Vec<(Subject, Entry)> {
+        self.script.topology.hosts().map(|host| host_row(host.address(0), host.0, host.leaf())).collect()
     }
 
     fn incidents_per_round(&self) -> usize {

@@ -147,8 +147,8 @@ fn encoded(operation: Operation<'_>) -> Vec<u8> {
 
 fn archive(sightings: &[(FlowKey, Timestamp, PacketStamps)]) {
     let (folder, config, all) = (tempfile::tempdir().unwrap(), rig::config(), Selection::default());
-    let (watch, recorder, settings) = (&config.watch, &config.recorder, Default::default());
-    let settings = ArchiveSettings { watch, recorder, records: false, settings, sink: None };
+    let (watch, recorder) = (&config.watch, &config.recorder);
+    let settings = ArchiveSettings { watch, recorder, records: false, sink: None };
     let archive = Archive::open(folder.path(), settings).unwrap();
     archive.packets.add(sightings);
     parquet_of(&archive.packets.packets(&all, 100, Default::default()).unwrap().0).unwrap();

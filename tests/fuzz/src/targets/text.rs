@@ -49,7 +49,8 @@ fn value(text: &str) {
 
 fn query(text: &str) {
     let pairs = text.split('&').filter_map(|pair| pair.split_once('='));
-    let mut parameters = Parameters::new(pairs.map(|(name, value)| (name.into(), value.into())).collect());
+    let mut parameters =
+        Parameters::new(pairs.map(|(name, value)| (name.into(), value.into())).collect(), Default::default());
     assert!(parameters.paging().ok().is_none_or(|paging| (1..=1000).contains(&paging.limit)));
     let _ = (parameters.filters(hopscope_model::Listing::Events), parameters.wait(), parameters.finish());
 }
