@@ -34,9 +34,14 @@ __noinline int send_drop(struct workspace *w)
 		.place = unpacked(place_of(&w->local, queue, QUEUE_RECORD)),
 		.flow = w->flow,
 	};
-	// SD-Fabric gives port 0 and queue 0 for a packet that was dropped before it had any.
-	if (w->format.dialect == DIALECT_SDFABRIC && !record.place.port && !queue &&
-	    record.code != SDFABRIC_TRAFFIC_MANAGER && record.code != SDFABRIC_EGRESS_MISS) {
+	// A packet that was dropped before it had a port has 511, or in SD-Fabric port 0 and queue 0. In a Report 0.5, those
+	// zeros and a code of its own give SD-Fabric away.
+	__u8 code = record.code;
+	bool is_at_ingress = code != SDFABRIC_TRAFFIC_MANAGER && code != SDFABRIC_EGRESS_MISS;
+	bool has_zeros = is_at_ingress && !record.place.port && !queue;
+	bool is_its_code = code == 29 || (code >= 128 && code <= 140) || code == 150 || code == 160 || code == 170 || code == 171;
+	record.codes = w->format.dialect == DIALECT_SDFABRIC || (w->bytes[0] == 1 && has_zeros && is_its_code);
+	if ((record.codes && has_zeros) || (is_at_ingress && record.place.port == 511)) {
 		record.place.port = 0xffff;
 		record.place.queue = 0xff;
 	}

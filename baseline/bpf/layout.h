@@ -55,7 +55,7 @@ static __always_inline __u32 read_field(struct workspace *w, const struct layout
 }
 
 // Egress time less ingress time, across a wrap of a 32-bit clock. Half the range or more is taken for clocks
-// that disagree.
+// that disagree, and zero for a timestamp that was not filled in.
 __noinline __u32 residence(struct workspace *w, const struct layout *layout, __u32 at)
 {
 	if (!w || !layout || layout->offsets[INGRESS_TIME] == ABSENT || layout->offsets[EGRESS_TIME] == ABSENT)
@@ -68,7 +68,7 @@ __noinline __u32 residence(struct workspace *w, const struct layout *layout, __u
 		unknown = UNKNOWN_TOTAL;
 	}
 	__u64 elapsed = (left - entered) & unknown;
-	return entered == unknown || left == unknown || elapsed >> 31 ? UNKNOWN : elapsed;
+	return !entered || !left || entered == unknown || left == unknown || elapsed >> 31 ? UNKNOWN : elapsed;
 }
 
 __noinline int read_hop(struct workspace *w, const struct layout *layout, __u32 at, struct hop *hop)

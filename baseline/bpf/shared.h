@@ -131,7 +131,8 @@ struct congestion_record {
 };
 
 struct drop_record {
-	__u8 kind, code, unused[6];
+	// `codes` is a DropCodes of drop_reasons.rs.
+	__u8 kind, code, codes, unused[5];
 	__u64 time;
 	struct place place;
 	struct flow_key flow;

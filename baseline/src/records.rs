@@ -1,7 +1,7 @@
 //! Turns what the kernel sends up into events. The kernel has already decided what they are.
 
 use hopscope_detect::Emitter;
-use hopscope_model::drop_reasons;
+use hopscope_model::drop_reasons::{self, DropCodes};
 use hopscope_model::{Body, FlowKey, Path, Reading, Reason, Span, Timestamp};
 
 use crate::shared::{self, CongestionRecord, DropRecord, FlowRecord, HopEntry, PortRecord, Step, read};
@@ -117,8 +117,9 @@ impl Records {
     }
 
     fn take_drop(&mut self, record: &DropRecord) {
-        let DropRecord { code, place, flow, time, .. } = *record;
-        let (flow, link, name) = (flow.into(), place.link(), drop_reasons::name(code));
+        let DropRecord { code, codes, place, flow, time, .. } = *record;
+        let (flow, link, name) =
+            (flow.into(), place.link(), drop_reasons::name(DropCodes::from_byte(codes), code));
         let body = Body::Drop { flow, link, queue_id: place.queue, code, name };
         self.emitter.emit(self.time_of_day(time), Reason::Dropped, body);
     }

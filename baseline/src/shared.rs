@@ -75,7 +75,7 @@ twins! {
         kind: u8, reason: u8, flow_count: u8, unused: u8, peak: u32, time: u64, started: u64, last_seen: u64,
         place: Place, flows: [FlowKey; MAX_EPISODE_FLOWS],
     }
-    DropRecord = "drop_record" { kind: u8, code: u8, unused: [u8; 6], time: u64, place: Place, flow: FlowKey }
+    DropRecord = "drop_record" { kind: u8, code: u8, codes: u8, unused: [u8; 5], time: u64, place: Place, flow: FlowKey }
     ClockRecord = "clock_record" {
         kind: u8, has_latencies: u8, unused: [u8; 6], time: u64, sender: [u8; 16], node: u32, ticks: u32,
     }

@@ -1,7 +1,8 @@
 //! The `[reporter]` section.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use hopscope_model::drop_reasons::DropCodes;
 use hopscope_wire::dta::DTA_PORT;
 use hopscope_wire::int::{Dialect, Format, HopLayout, TimeUnit};
 use hopscope_wire::memory::MAX_COPIES;
@@ -23,9 +24,12 @@ with_format_settings! {
     #[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
     #[serde(default)]
     pub struct ReporterConfig {
-        /// The UDP address at which reports arrive. `[::]:54321` takes IPv6 as well.
+        /// The UDP address at which reports arrive. If it is not set, they also arrive over IPv6.
         #[default((Ipv4Addr::UNSPECIFIED, DEFAULT_REPORT_PORT).into())]
         pub listen: SocketAddr,
+        /// Whether `0.0.0.0` in `listen` also stands for every IPv6 address, as `[::]` does. If it is not set, that is so
+        /// unless `listen` is set. A host without IPv6 takes IPv4 alone.
+        pub ipv6: Option<bool>,
         /// The addresses or prefixes from which live reports are taken, besides loopback. Others count as
         /// `datagrams_refused`. If the list is empty, anybody may send.
         #[serde(deserialize_with = "hopscope_model::deserialize_prefixes")]
@@ -74,6 +78,16 @@ with_format_settings! {
         /// and `[reporter]` gives the rest.
         #[schemars(length(max = MAX_SENDER_ENTRIES))]
         pub senders: Vec<SenderConfig>,
+    }
+}
+
+impl ReporterConfig {
+    /// `listen`, as `ipv6` widens it.
+    pub fn address(&self) -> SocketAddr {
+        match self.ipv6 == Some(true) && self.listen.ip().is_unspecified() {
+            true => (Ipv6Addr::UNSPECIFIED, self.listen.port()).into(),
+            false => self.listen,
+        }
     }
 }
 

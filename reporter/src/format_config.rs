@@ -45,6 +45,9 @@ macro_rules! with_format_settings {
             /// `"0xaaaaaaaabbbbbbbb"`.
             #[schemars(with = "Option<String>")]
             pub probe_marker: Option<ProbeMarker>,
+            /// The [table](reports.md#drop-codes) that names the sender's drop codes. With `auto`, the dialect
+            /// `sdfabric` implies its own.
+            pub drop_codes: $Stated<DropCodes>,
         }
 
         impl $name {
@@ -61,6 +64,7 @@ macro_rules! with_format_settings {
                     int_dscp: self.int_dscp.or(wider.int_dscp),
                     int_port: self.int_port.or(wider.int_port),
                     probe_marker: self.probe_marker.map(|marker| marker.0).or(wider.probe_marker),
+                    drop_codes: Option::from(self.drop_codes).unwrap_or(wider.drop_codes),
                 }
             }
         }

@@ -60,7 +60,7 @@ impl Postcards {
         let PacketMarks { hop_limit, fingerprint, .. } = report.packet.filter(|_| report.is_postcard())?;
         let clock = report
             .local_hop()?
-            .ingress_ts
+            .ingress_time()
             .zip(unit)
             .map(|(ticks, unit)| (ticks as u32).wrapping_mul(unit.nanoseconds()));
         let Self { appends, copies, .. } = *self;

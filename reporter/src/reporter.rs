@@ -8,10 +8,11 @@ use hopscope_model::ledger::{Ledger, ReporterLedger};
 use hopscope_model::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;
 use hopscope_wire::dta::{Flags, Origin, Spread};
+use hopscope_wire::int::ioam::TimeFormats;
 use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, TimeUnit, UsualHops, UsualReport};
 use hopscope_wire::pfc::Pause;
 use hopscope_wire::record::Content;
-use hopscope_wire::{PacketBatch, RefusalCounts};
+use hopscope_wire::{Foreign, PacketBatch, RefusalCounts};
 
 use crate::capture::CapturedReport;
 use crate::filling::Passing;
@@ -60,6 +61,8 @@ pub struct Reporter {
     is_catching_up: bool,
     counts: ReporterLedger,
     stacks_unread: RefusalCounts<ReportError>,
+    other_protocols: RefusalCounts<Foreign>,
+    ioam_times: TimeFormats,
 }
 
 impl Reporter {
@@ -85,6 +88,8 @@ impl Reporter {
             is_catching_up: false,
             counts: ReporterLedger::default(),
             stacks_unread: RefusalCounts::default(),
+            other_protocols: RefusalCounts::default(),
+            ioam_times: TimeFormats::default(),
         }
     }
 
@@ -199,7 +204,7 @@ impl Reporter {
         let account = self.senders.get_mut(index);
         account.received += 1;
         account.last_seen = time;
-        self.senders.note_sequence(index, report.source);
+        self.senders.note_sequence(index, report.source, datagram);
         if IS_ROCE {
             self.roce.take_usual(time, &report, &self.rules, &mut self.outbox);
         }
@@ -268,13 +273,18 @@ impl Reporter {
 
     #[inline(never)]
     fn tap(&mut self, captured: CapturedReport<'_>) {
-        if let Some((index, format)) = self.look_up(&captured) {
+        if captured.foreign().is_none()
+            && let Some((index, format)) = self.look_up(&captured)
+        {
             self.taps.see(captured, &self.formats, format.unit(), (&self.senders, index), &mut self.outbox);
         }
     }
 
     #[inline(never)]
     fn receive_any(&mut self, captured: CapturedReport<'_>) {
+        if let Some(protocol) = captured.foreign() {
+            return self.other_protocols.count(protocol);
+        }
         let Some((index, sender_format)) = self.look_up(&captured) else { return };
         let (formats, time) = (self.formats.clone(), captured.time);
         let format = formats.get(sender_format.index as usize);
@@ -314,7 +324,7 @@ impl Reporter {
             }
         });
         if let Some(source) = source {
-            self.senders.note_sequence(index, source);
+            self.senders.note_sequence(index, source, captured.payload);
         }
     }
 
@@ -410,8 +420,11 @@ impl Reporter {
             // Whether it is counted depends on what is known of its flow.
             self.look_up_pending();
         }
-        let (hops, packet) =
+        let (mut hops, packet) =
             (report.hops(), report.packet.map(|_| Passing { flow: &report.flow, len: report.packet_len }));
+        if report.is_ioam() {
+            self.ioam_times.settle(&mut hops);
+        }
         let (hole_at, mut is_forwarded) = (report.hole_at(&hops), false);
         let rules = self.rules.for_cell_size(format.depth_per_cell(report.is_ioam()));
         let unit = if report.is_ioam() { format.time_unit.or(Some(TimeUnit::Ns)) } else { unit };
@@ -483,7 +496,12 @@ impl Reporter {
         self.outbox.append(
             time,
             false,
-            Content::Drop { flow: report.flow, queue, code: hop.drop_reason.unwrap_or(u8::MAX) },
+            Content::Drop {
+                flow: report.flow,
+                queue,
+                code: hop.drop_reason.unwrap_or(u8::MAX),
+                codes: report.drop_codes,
+            },
         );
         true
     }
@@ -549,7 +567,7 @@ impl Reporter {
 
     /// Counts as lost the reports that were still awaited in case they came out of order.
     pub fn close_gaps(&mut self) {
-        self.senders.close_gaps();
+        self.senders.sequences.close_gaps();
     }
 
     /// The DTA reports for all that has been received. The caller clears the batches it has sent.
@@ -589,8 +607,9 @@ impl Reporter {
             datagrams_dropped: self.intake.datagrams_dropped,
             datagrams_refused: self.intake.datagrams_refused,
             dta_send_failed: self.intake.dta_send_failed,
-            reports_late: self.senders.late,
-            reports_reordered: self.senders.reordered,
+            reports_late: self.senders.sequences.late(),
+            reports_reordered: self.senders.reordered(),
+            other_protocols: self.other_protocols.tally(),
             stacks_unread: self.stacks_unread.tally(),
             flows_untracked: self.flows.untracked + self.postcards.untracked,
             postcards: self.outbox.postcards,

@@ -101,7 +101,8 @@ impl Taps {
                 self.packets_watched += 1;
                 let source = source_of(payload).filter(|_| link.is_none());
                 let stamps = PacketStamps {
-                    report_gaps: source.map_or(0, |source| senders.gaps_up_to(sender_index, source)),
+                    report_gaps: source
+                        .map_or(0, |source| senders.sequences.gaps_up_to(sender_index, source)),
                     is_every_packet_reported: self.is_every_packet_reported,
                     ..stamps(&report, format, unit)
                 };
@@ -123,8 +124,8 @@ fn stamps(report: &Report<'_>, format: &Format, unit: Option<TimeUnit>) -> Packe
     let residence =
         latencies.sum::<Option<u64>>().filter(|_| !hops.is_empty() && report.has_sound_latencies());
     let stamps = PacketStamps {
-        source: source.ingress_ts,
-        sink: sink.egress_ts.or(sink.ingress_ts),
+        source: source.ingress_time(),
+        sink: sink.egress_time().or(sink.ingress_time()),
         nanoseconds_per_tick: unit.nanoseconds(),
         clock_bits: format.clock_width(),
         has_shared_clock: format.shared_clock || hops.len() == 1,

@@ -102,7 +102,8 @@ fn watch(duration: Span, stop: &StopSignal, mut step: impl FnMut() -> std::io::R
 }
 
 fn watch_port(duration: Span, config: &Config, survey: &mut Survey) -> Result<PacketOrigin<'static>> {
-    let (stop, listen, refused_before) = (StopSignal::install()?, config.reporter.listen, kernel_refusals());
+    let (stop, listen, refused_before) =
+        (StopSignal::install()?, config.reporter.address(), kernel_refusals());
     let mut port = UdpPort::bind(listen).map_err(|error| {
         invalid_input(format!(
             "cannot listen on {listen}: {error}; beside a running hopscope, use --interface NAME"

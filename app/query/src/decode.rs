@@ -65,7 +65,9 @@ impl DecodedReport {
             postcard: report.is_postcard(),
             congested: report.flags.congested,
             dropped: report.flags.dropped,
-            drop_reason: code.filter(|_| report.flags.dropped).map(drop_reasons::name),
+            drop_reason: code
+                .filter(|_| report.flags.dropped)
+                .map(|code| drop_reasons::name(report.drop_codes, code)),
             stack_unread: report.stack_fault.map(Refusal::name),
         }
     }

@@ -13,7 +13,7 @@ pub fn setup(config: &Config) -> Setup {
     Setup {
         config: config.baseline.clone(),
         detect: config.detect.clone(),
-        listen: reporter.listen,
+        listen: reporter.address(),
         filter: reporter.filter,
         format: sender_format(formats.of_others()),
         senders: formats.by_prefix().map(|(prefix, format)| (prefix, sender_format(format))).collect(),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hopscope_model::{Span, Timestamp};
 use hopscope_reporter::TimeUnits;
+use hopscope_wire::int::ioam::TimeFormat;
 use hopscope_wire::int::{Format, Hop, TimeUnit};
 
 /// Of the nodes, and of the links, that are followed.
@@ -12,6 +13,8 @@ const MAX_KEYS: usize = 1024;
 const SHORTEST_STRETCH: Span = Span::from_millis(50);
 /// No link takes longer, save a satellite's.
 const LONGEST_LINK: i64 = 250_000_000;
+/// PTP's clocks count the leap seconds.
+const TAI_OFFSET: i64 = 37_000_000_000;
 
 #[derive(Default)]
 pub struct Clocks {
@@ -35,6 +38,7 @@ struct Node {
     gain: [(i128, i128); 3],
     /// The most by which a clock that tells the date was ahead of a packet's arrival, in nanoseconds.
     ahead: Option<i64>,
+    time_format: TimeFormat,
 }
 
 /// `later` less `earlier` on a clock that wraps, as the difference nearest to `expected`; and the clock's range.
@@ -50,7 +54,7 @@ impl Clocks {
     pub fn see(&mut self, time: Timestamp, hops: &[Hop], format: &Format) {
         let clock_bits = format.clock_width();
         for hop in hops {
-            if hop.hop_latency.is_some() && hop.ingress_ts.is_some() && hop.egress_ts.is_some() {
+            if hop.hop_latency.is_some() && hop.ingress_time().is_some() && hop.egress_time().is_some() {
                 self.compared += 1;
                 self.contradicted += u64::from(!latency_fits_timestamps(hop, clock_bits));
             }
@@ -64,8 +68,14 @@ impl Clocks {
                 continue;
             };
             let node = self.nodes.entry(id).or_default();
-            node.ahead = node.ahead.max(hop.ioam_time().map(|told| told.wrapping_sub(time.0) as i64));
-            let Some(reading) = hop.egress_ts.or(hop.ingress_ts).filter(|reading| *reading != 0) else {
+            node.time_format = node.time_format.max(hop.time_format);
+            let told = Hop { time_format: node.time_format, ..*hop }.ioam_time();
+            let ahead = told.map(|told| told.wrapping_sub(time.0) as i64).map(|ahead| {
+                let is_atomic = node.time_format == TimeFormat::Ptp && ahead > TAI_OFFSET / 2;
+                ahead - TAI_OFFSET * i64::from(is_atomic)
+            });
+            node.ahead = node.ahead.max(ahead);
+            let Some(reading) = hop.egress_time().or(hop.ingress_time()) else {
                 continue;
             };
             match node.last {
@@ -90,7 +100,7 @@ impl Clocks {
     }
 
     fn see_link(&mut self, from: &Hop, to: &Hop, clock_bits: Option<u8>) -> Option<()> {
-        let (left, reached) = (from.egress_ts.or(from.ingress_ts)?, to.ingress_ts?);
+        let (left, reached) = (from.egress_time().or(from.ingress_time())?, to.ingress_time()?);
         let key = Some((from.node_id?, to.node_id?))
             .filter(|key| self.links.len() < MAX_KEYS || self.links.contains_key(key))?;
         let ticks = difference(left, reached, 0, clock_bits).0 as i64;
@@ -149,7 +159,7 @@ impl Clocks {
 
 /// Switches take the two from different points of their pipeline, so they need only be near each other.
 pub fn latency_fits_timestamps(hop: &Hop, clock_bits: Option<u8>) -> bool {
-    if hop.ingress_ts.is_none() || hop.egress_ts.is_none() || hop.has_latency_in_thousands() {
+    if hop.ingress_time().is_none() || hop.egress_time().is_none() || hop.has_latency_in_thousands() {
         return true;
     }
     let is_near = |residence: u32, latency: u32| residence.abs_diff(latency) <= 2000.max(residence / 2);

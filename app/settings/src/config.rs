@@ -13,6 +13,7 @@ use hopscope_fabric::FabricConfig;
 use hopscope_index::{HistoryConfig, Periods};
 use hopscope_inventory::{InventoryConfig, NamesConfig, SharedInventory};
 use hopscope_journal::JournalConfig;
+use hopscope_model::drop_reasons::DropCodes;
 use hopscope_net::{ControlConfig, DeliveryConfig};
 use hopscope_reporter::{ReporterConfig, StatisticsConfig};
 use hopscope_sketches::TrafficConfig;
@@ -93,6 +94,9 @@ impl Config {
         self.traffic.enabled.get_or_insert(true);
         self.traffic.every_packet_reported = self.fabric.sampling == 1;
         self.fabric.attacks.get_or_insert(self.fabric.incidents);
+        if self.reporter.drop_codes == DropCodes::Auto {
+            self.reporter.drop_codes = DropCodes::SdFabric;
+        }
         self.in_nanoseconds()
     }
 

@@ -35,7 +35,10 @@ impl Layers {
                 .map_err(|cause| format!("{key}_file: cannot use the file that it names: {cause}"))?;
             self.set(&key, secret.into())?;
         }
-        serde_path_to_error::deserialize(&self.tree).map_err(|error| describe(&error))
+        let mut config: Config =
+            serde_path_to_error::deserialize(&self.tree).map_err(|error| describe(&error))?;
+        config.reporter.ipv6.get_or_insert(self.tree["reporter"]["listen"].is_null());
+        Ok(config)
     }
 
     /// Takes a whole file.

@@ -156,7 +156,7 @@ fn every_version_is_read() {
             (
                 "a 2.0 drop",
                 delivered(&report_2_0(&[part_2_0(0x80, 0x4001, &[7 << 16 | 3, 1 << 24 | 29 << 16], &inner)])),
-                "drop 9 port 3 queue 1 no_route",
+                "drop 9 port 3 queue 1 code_29",
             ),
             (
                 "a stack that overflowed",

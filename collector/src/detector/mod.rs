@@ -136,9 +136,10 @@ impl Detector {
             Content::Statistics { rows } => self.statistics.add_rows(record.time, rows),
             Content::FlowCounts { flow, numbers } => emit_counts(&record, Some(flow), numbers, emitter),
             Content::PortCounts { numbers, .. } => emit_counts(&record, None, numbers, emitter),
-            Content::Drop { flow, queue, code } => {
+            Content::Drop { flow, queue, code, codes } => {
                 self.statistics.count_drop(record.time, self.flows.path_of(&flow));
-                let (link, queue_id, name) = (queue.link(), queue.queue_id(), drop_reasons::name(code));
+                let (link, queue_id, name) =
+                    (queue.link(), queue.queue_id(), drop_reasons::name(codes, code));
                 emitter.emit(record.time, Reason::Dropped, Body::Drop { flow, link, queue_id, code, name });
                 Ok(Outcome::Applied)
             }

@@ -119,3 +119,15 @@ impl QueueKey {
         self.0 as u8
     }
 }
+
+/// Events number ports with 16 bits, and a larger number gets a stand-in of 32,768 or more. The modulus is prime, so
+/// ports that are numbered at any even pace keep apart.
+#[inline]
+pub fn fold_port(port: u32) -> u16 {
+    u16::try_from(port).ok().filter(|port| *port != u16::MAX).unwrap_or((32_768 + port % 32_749) as u16)
+}
+
+/// The same for a node's 32 bits. IDs that differ only below the top 32 keep apart.
+pub fn fold_node(id: u64) -> u32 {
+    (id as u32 ^ ((id >> 32) as u32).wrapping_mul(0x9e37_79b1)).min(u32::MAX - 1)
+}

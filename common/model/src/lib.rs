@@ -35,7 +35,7 @@ pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION
 pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, parse_number};
 pub use flow::{FlowKey, FlowSummary, MAX_QP, ROCE_PORT};
 pub use flow_table::FlowTable;
-pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, hole_at};
+pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, fold_node, fold_port, hole_at};
 pub use names::{EventNames, FlowNames, Nameable, Named, Names, PlaceNames, agent_node_id};
 pub use ongoing::{CongestionSoFar, OngoingCongestion};
 pub use packet::{LossUnknown, Packet};

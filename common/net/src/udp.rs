@@ -1,7 +1,7 @@
 //! A UDP socket that moves many packets in each system call, with offload where the kernel has it.
 
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use hopscope_model::Timestamp;
 use hopscope_wire::{PacketBatch, Train};
 use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::sockopt::set_socket_recv_buffer_size_force;
+use rustix::net::sockopt::{set_ipv6_v6only, set_socket_recv_buffer_size_force};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 /// Holds the largest datagram, or the largest train that receive offload makes.
 const RECEIVE_LEN: usize = 1 << 16;
@@ -27,8 +28,19 @@ pub struct UdpPort {
 }
 
 impl UdpPort {
+    /// `[::]` takes IPv4 too whatever the host's default is, and IPv4 alone on a host without IPv6.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        Self::around(UdpSocket::bind(address)?)
+        if address.ip() != Ipv6Addr::UNSPECIFIED {
+            return Self::around(UdpSocket::bind(address)?);
+        }
+        match socket_with(AddressFamily::INET6, SocketType::DGRAM, SocketFlags::CLOEXEC, None) {
+            Ok(socket) => {
+                set_ipv6_v6only(&socket, false)?;
+                rustix::net::bind(&socket, &address)?;
+                Self::around(socket.into())
+            }
+            Err(_) => Self::bind((Ipv4Addr::UNSPECIFIED, address.port()).into()),
+        }
     }
 
     /// The same socket, for another thread to read.

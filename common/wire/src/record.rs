@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use hopscope_detect::{FlowSample, Fragment, SetLatency};
+use hopscope_model::drop_reasons::DropCodes;
 use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, ROCE_PORT, SetId, Timestamp, hole_at};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
@@ -107,6 +108,7 @@ pub enum Content<'a> {
         flow: FlowKey,
         queue: QueueKey,
         code: u8,
+        codes: DropCodes,
     },
     Queue {
         queue: QueueKey,
@@ -396,9 +398,9 @@ impl<'a> Record<'a> {
             Content::SetPart { payload } | Content::DeadLink { payload, .. } => {
                 writer.column::<1>(payload.len()).as_flattened_mut().copy_from_slice(payload)
             }
-            Content::Drop { queue, code, .. } => {
+            Content::Drop { queue, code, codes, .. } => {
                 put_port_key(writer, *queue);
-                writer.put([*code, 0, 0, 0]);
+                writer.put([*code, *codes as u8, 0, 0]);
             }
             Content::Queue { sample, .. } => {
                 [sample.occupancy, sample.congestion, Some(sample.peak)]
@@ -485,6 +487,7 @@ impl<'a> Record<'a> {
                 flow: flow?,
                 queue: parse_port_key(payload)?,
                 code: *payload.get(PORT_KEY_LEN)?,
+                codes: DropCodes::from_byte(*payload.get(PORT_KEY_LEN + 1)?),
             },
             QUEUE => {
                 let flow =
@@ -629,7 +632,7 @@ mod tests {
             },
             Content::SetPart { payload: &[7; 220] },
             Content::DeadLink { link: queue.link(), payload: &[7; 20] },
-            Content::Drop { flow: ipv6, queue, code: 71 },
+            Content::Drop { flow: ipv6, queue, code: 71, codes: DropCodes::Tofino },
             Content::Queue {
                 queue,
                 sample: QueueSample {

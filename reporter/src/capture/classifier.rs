@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use hopscope_model::Timestamp;
+use hopscope_wire::Foreign;
 use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
 use hopscope_wire::int::{self, Report, ReportError};
 
@@ -27,6 +28,12 @@ pub struct CapturedReport<'a> {
 }
 
 impl<'a> CapturedReport<'a> {
+    /// What it is, if it only shares the reports' port.
+    #[inline]
+    pub fn foreign(&self) -> Option<Foreign> {
+        Foreign::of(self.payload).filter(|_| self.link.is_none())
+    }
+
     /// Calls `visit` at least once. Only a report datagram has a source.
     pub fn parse(
         &self,

@@ -113,7 +113,12 @@ pub fn simulation() -> [Arg; 4] {
 }
 
 pub fn listen(help: &str) -> Arg {
-    flag("listen", "ADDR", "reporter.listen", &format!("{help} [default: 0.0.0.0:54321]"))
+    flag(
+        "listen",
+        "ADDR",
+        "reporter.listen",
+        &format!("{help}; if it is not given, also over IPv6 [default: 0.0.0.0:54321]"),
+    )
 }
 
 /// Of the roles that receive reports.

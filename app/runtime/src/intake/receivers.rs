@@ -57,7 +57,7 @@ pub struct Receivers {
 
 impl Receivers {
     pub fn bind(config: &ReporterConfig) -> Result<Self> {
-        let socket = bind_udp(config.listen, "--listen or reporter.listen")?;
+        let socket = bind_udp(config.address(), "--listen or reporter.listen")?;
         let address = socket.address()?;
         let bind_queues = |interface| XdpPort::bind(interface, address, XdpPort::DEFAULT_FRAMES);
         let queues = config.xdp.as_deref().map(bind_queues).transpose();

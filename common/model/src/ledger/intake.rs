@@ -54,6 +54,7 @@ stage!(ReporterLedger {
     tallies {
         #[loss("rejected")]
         rejected by reason: "Reports that were refused",
+        other_protocols by protocol: "Datagrams to the report port that are NetFlow, syslog or another protocol that is not read",
         stacks_unread by reason: "Drop and queue reports that were used without the malformed INT stack of their packet",
     }
     balances {

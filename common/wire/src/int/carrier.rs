@@ -6,7 +6,7 @@
 use hopscope_model::FlowKey;
 
 use super::ReportError::{self, BadStackLength, Truncated};
-use super::header::{self, Context, DESTINATION, Header, MD, MX};
+use super::header::{self, Context, DESTINATION, Header, MD, MX, VERSION_1_OF_0_4};
 use super::{Carrier, Format, Variant, ioam};
 use crate::bytes::{array, be16, be32, be64};
 use crate::frame::{IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN, with_ports};
@@ -167,6 +167,9 @@ fn is_shim(flow: FlowKey, bytes: &[u8], context: Context<'_>) -> bool {
         // The middle of a RoCEv2 SEND begins alike, but its partition key sets bits that a shim reserves.
         Some([MD, 0, _, key, version]) if key & 3 != 0 && version >> 4 == 0 && flow.is_roce() => false,
         Some([MD, 0, 0, _, _]) => context.variant() == Variant::IntCollector && header::is_0_5(&bytes[4..]),
+        Some([MD, 0, 4..=u8::MAX, _, version]) if version >> 4 == VERSION_1_OF_0_4 => {
+            header::is_0_5(&bytes[4..]) && !flow.is_roce()
+        }
         Some([MD, 0, words, _, version]) => words >= 3 && version >> 4 <= 1,
         Some([kind, words, _, _, version]) => {
             matches!(kind >> 4, MD | MX) && kind & 3 == 0 && words >= 3 && version >> 4 == 2
@@ -242,7 +245,8 @@ fn is_int_in_gpe(next_protocol: u8) -> bool {
 
 fn is_gpe(bytes: &[u8]) -> bool {
     const HAS_NEXT_PROTOCOL: u8 = 0x04;
-    matches!(array(bytes, 0), Some([flags, _, _, _]) if flags & (0xf0 | HAS_NEXT_PROTOCOL) == HAS_NEXT_PROTOCOL)
+    // P4 programs often name INT and leave the flags as VXLAN had them.
+    matches!(array(bytes, 0), Some([flags @ 0..=0x0f, _, _, next]) if flags & HAS_NEXT_PROTOCOL != 0 || is_int_in_gpe(next))
 }
 
 fn in_gpe<'a>(outer: FlowKey, bytes: &'a [u8], context: Context<'a>) -> Outcome<'a> {

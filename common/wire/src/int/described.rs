@@ -87,9 +87,6 @@ impl HopLayout {
                 .filter(|value| *value != ones || width < 16)
         });
         Hop {
-            node_id: fit(node),
-            ingress_port: fit(ingress),
-            egress_port: fit(egress),
             hop_latency: fit(latency),
             queue_id: fit(queue.filter(|id| *id != 0xff || occupancy.is_some())),
             queue_occupancy: fit(occupancy),
@@ -97,7 +94,7 @@ impl HopLayout {
             egress_ts,
             queue_congestion: fit(congestion.filter(|status| *status < 1 << 24)),
             tx_utilization: fit(utilization),
-            ..Hop::default()
+            ..Hop::default().with_node(node).with_ports(fit(ingress), fit(egress))
         }
     }
 }

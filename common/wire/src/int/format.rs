@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::num::NonZeroU32;
 
 use hopscope_detect::{BYTES_PER_CELL, Sent};
+use hopscope_model::drop_reasons::DropCodes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +57,7 @@ pub struct Format {
     pub int_dscp: Option<u8>,
     pub int_port: Option<u16>,
     pub probe_marker: Option<u64>,
+    pub drop_codes: DropCodes,
 }
 
 impl Format {
@@ -65,7 +67,8 @@ impl Format {
             Variant::Inferred | Variant::Spec | Variant::SdFabric | Variant::Onos => true,
             Variant::IntCollector | Variant::Geant => false,
         };
-        is_specified && *self == Self { dialect: self.dialect, time_unit: self.time_unit, ..Self::default() }
+        let Self { dialect, time_unit, drop_codes, .. } = *self;
+        is_specified && *self == Self { dialect, time_unit, drop_codes, ..Self::default() }
     }
 
     /// Whether the user has said how INT is signalled, so that other packets are not looked into.
@@ -82,7 +85,7 @@ impl Format {
     pub fn latency(&self, hop: &Hop, next: Option<&Hop>, unit: TimeUnit) -> Option<u64> {
         let clock_bits = self.clock_width();
         let in_nanoseconds = |ticks: u32| u64::from(ticks) * u64::from(unit.nanoseconds());
-        let stated = hop.hop_latency.filter(|_| unit != TimeUnit::Ns || !hop.has_latency_in_thousands());
+        let stated = hop.stated_latency().filter(|_| unit != TimeUnit::Ns || !hop.has_latency_in_thousands());
         stated.or_else(|| hop.residence(clock_bits)).map(in_nanoseconds).or_else(|| {
             let next = next.filter(|_| self.shared_clock)?;
             match hop.ioam_time().zip(next.ioam_time()) {

@@ -3,12 +3,14 @@
 use super::ReportError::{self, BadStackLength, Truncated, UnknownLayout};
 use super::layout::{Family, Layout, hop_len};
 use super::stack::{Shape, Stack};
-use super::{Dialect, Format, Protocol, Quirk, Quirks, Variant};
+use super::{Dialect, Format, Protocol, Quirk, Quirks, Variant, int_0_4};
 use crate::bytes::{be16, be64};
 
 pub const MD: u8 = 1;
 pub const DESTINATION: u8 = 2;
 pub const MX: u8 = 3;
+/// The first four bits of a header of 0.4, which has only two for its version, if that is 1.
+pub const VERSION_1_OF_0_4: u8 = 4;
 const TIMESTAMPS: u16 = 0x0c00;
 
 /// What is known of the sender when its INT header is reached.
@@ -52,10 +54,10 @@ struct Stated<'a> {
     hop_len: usize,
 }
 
-/// Whether these bytes, which begin with a header older than 2.0, have the layout of 0.5.
+/// Whether these bytes, which begin with a header older than 2.0, have the layout of 0.4 and 0.5.
 /// ONOS writes version 0 on the layout of 1.0, where the bits of 0.5's instruction count are zero.
 pub fn is_0_5(body: &[u8]) -> bool {
-    matches!(body, [first, second, ..] if first >> 4 == 0 && second & 0x1f != 0)
+    matches!(body, [first, second, ..] if matches!(first >> 4, 0 | VERSION_1_OF_0_4) && second & 0x1f != 0)
 }
 
 /// Whether a header asks for something and has its reserved bits clear, which other bytes seldom manage.
@@ -85,11 +87,13 @@ pub fn parse<'a>(
         hop_len: 4 * usize::from(third & 0x1f),
     };
     let (protocol, overflowed, (stack, quirks)) = match (kind, first >> 4) {
-        (MD, 0) if is_0_5(body) => {
+        (MD, version) if is_0_5(body) => {
             // The header before 0.5 has its E flag two bits earlier, where 0.5 numbers replicas.
             let overflowed = first & 1 != 0 || first & 4 != 0 && third == body[3];
             let stated = Stated { hop_len: 4 * usize::from(second & 0x1f), ..stated };
-            (Protocol::Int0_5, overflowed, stack_0_5(stated, context)?)
+            let (stack, quirks) = stack_0_5(stated, body[3].into(), context)?;
+            let is_older = version == VERSION_1_OF_0_4 || matches!(stack.shape, Shape::Int0_4 { .. });
+            (if is_older { Protocol::Int0_4 } else { Protocol::Int0_5 }, overflowed, (stack, quirks))
         }
         (MD, version @ (0 | 1)) => {
             let (stack, quirks) = stack_1_0(stated, version, context)?;
@@ -146,17 +150,33 @@ fn with_halved_queue(stack: Stack<'_>, is_halved: bool) -> Stack<'_> {
     }
 }
 
-fn stack_0_5<'a>(stated: Stated<'a>, context: Context<'a>) -> Result<(Stack<'a>, Quirks), ReportError> {
+fn stack_0_5<'a>(
+    stated: Stated<'a>,
+    hop_count: usize,
+    context: Context<'a>,
+) -> Result<(Stack<'a>, Quirks), ReportError> {
     if let Some(stack) = stated.described(context.format) {
         return Ok((stack?, Quirks::default()));
     }
-    if stated.hop_len != hop_len(Family::Int0_5, stated.bitmap) {
-        return Err(UnknownLayout);
-    }
     // The specification defines no bit of the low byte.
     let is_in_low_byte = stated.bitmap >> 8 == 0;
+    let geant = if is_in_low_byte { Stated { bitmap: stated.bitmap << 8, ..stated } } else { stated };
+    let is_stated = stated.hop_len == hop_len(Family::Int0_5, stated.bitmap);
+    let geant_len = hop_len(Family::Geant, geant.bitmap);
+    let has_wide_times = geant_len != hop_len(Family::Int0_5, stated.bitmap)
+        && hop_count > 0
+        && stated.bytes.len() == hop_count * geant_len
+        && (is_stated || stated.hop_len == geant_len);
+    if !is_stated && !has_wide_times {
+        return Err(UnknownLayout);
+    }
     let stack = match context.variant() {
-        _ if is_in_low_byte => Stated { bitmap: stated.bitmap << 8, ..stated }.fitting(Family::Geant),
+        _ if is_in_low_byte => geant.fitting(Family::Geant),
+        Variant::Inferred | Variant::Geant if has_wide_times => geant.fitting(Family::Geant),
+        _ if !is_stated => return Err(UnknownLayout),
+        _ if int_0_4::fits(stated.bitmap, stated.bytes, stated.hop_len) => {
+            Stack::new(stated.bytes, stated.cut, Shape::Int0_4 { bitmap: stated.bitmap }, stated.hop_len)
+        }
         Variant::Geant if hop_len(Family::Geant, stated.bitmap) != stated.hop_len => {
             stated.fitting(Family::Geant).or(stated.fitting(Family::Int0_5))
         }
@@ -176,6 +196,16 @@ fn stack_1_0<'a>(
         return Ok((stack?, Quirks::default()));
     }
     let is_stated = |family| stated.hop_len == hop_len(family, stated.bitmap);
+    if stated.bitmap >> 8 == 0
+        && !is_stated(Family::Int1_0)
+        && stated.hop_len == hop_len(Family::Geant, stated.bitmap << 8)
+    {
+        let stack = Stated { bitmap: stated.bitmap << 8, ..stated }.fitting(Family::Geant);
+        return Ok((
+            stack.ok_or(BadStackLength)?,
+            Quirks::default().with(Quirk::InstructionsInLowByte, true),
+        ));
+    }
     let (is_inferred, variant) = (context.format.dialect.variant() == Variant::Inferred, context.variant());
     let family = match variant {
         Variant::Onos if !is_inferred || is_stated(Family::IntCollector) => Family::Int1_0,
@@ -202,8 +232,8 @@ fn infer(stated: Stated<'_>) -> Result<Family, ReportError> {
         let is_onos = match (stated.fitting(Family::Int1_0), stated.fitting(Family::IntCollector)) {
             (None, None) => return Err(BadStackLength),
             (Some(onos), Some(other)) if !stated.bytes.is_empty() => {
-                match (clocks_agree(onos), clocks_agree(other)) {
-                    (onos, other) if onos != other => onos,
+                match (agreeing_clocks(onos), agreeing_clocks(other)) {
+                    (onos, other) if onos != other => onos > other,
                     _ => return Err(UnknownLayout),
                 }
             }
@@ -213,16 +243,18 @@ fn infer(stated: Stated<'_>) -> Result<Family, ReportError> {
     }
     // Private layouts exist that have GÉANT's very header, so its lengths alone prove nothing.
     let is_geant = stated.hop_len == hop_len(Family::Geant, stated.bitmap)
-        && stated.fitting(Family::Geant).is_some_and(clocks_agree);
+        && stated.fitting(Family::Geant).and_then(agreeing_clocks).is_some();
     if is_geant { Ok(Family::Geant) } else { Err(UnknownLayout) }
 }
 
-/// Whether, read this way, every hop's timestamps are as far apart as its latency says.
-fn clocks_agree(stack: Stack<'_>) -> bool {
-    stack.newest_first().all(|hop| {
-        let residence = hop.residence(None);
-        residence.is_some()
-            && (hop.hop_latency.is_none() || hop.hop_latency == residence || hop.has_latency_in_thousands())
+/// How many hops have timestamps as far apart as their latency says, if they are read this way. `None` if any has not,
+/// unless it leaves a timestamp at zero.
+fn agreeing_clocks(stack: Stack<'_>) -> Option<usize> {
+    let mut filled = stack.newest_first().filter(|hop| hop.ingress_ts != Some(0) && hop.egress_ts != Some(0));
+    filled.try_fold(0, |count, hop| {
+        let residence = hop.residence(None)?;
+        (hop.hop_latency.is_none_or(|it| it == residence) || hop.has_latency_in_thousands())
+            .then_some(count + 1)
     })
 }
 

@@ -3,7 +3,10 @@
 use std::num::NonZeroU32;
 
 use hopscope_model::{LinkKey, QueueKey};
+use hopscope_model::{fold_node, fold_port};
 use serde::Serialize;
+
+use super::ioam::TimeFormat;
 
 macro_rules! hop {
     ($($(#[$doc:meta])* $field:ident: $type:ty,)*) => {
@@ -11,12 +14,15 @@ macro_rules! hop {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
         pub struct Hop {
             $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+            /// Of IOAM's seconds and fraction.
+            #[serde(skip)]
+            pub time_format: TimeFormat,
         }
 
         impl Hop {
             /// With `other`'s values for what this lacks.
             pub(super) fn or(self, other: Self) -> Self {
-                Self { $($field: self.$field.or(other.$field)),* }
+                Self { $($field: self.$field.or(other.$field),)* ..self }
             }
 
             /// Each field under its name in JSON.
@@ -43,6 +49,10 @@ hop! {
     hop_limit: u8,
     timestamp_seconds: u32,
     timestamp_fraction: u32,
+    /// The device's own numbers, where those above are stand-ins.
+    wide_node_id: u64,
+    wide_ingress_port: u32,
+    wide_egress_port: u32,
 }
 
 /// The low bits of the ingress timestamp, or else of the egress one. Zero is a timestamp that was not filled in.
@@ -52,7 +62,56 @@ pub(super) fn clock(ingress: Option<u64>, egress: Option<u64>) -> Option<NonZero
     low_bits(ingress).or(low_bits(egress))
 }
 
+/// The latency that a hop states, unless the switch worked it out from a timestamp that it never filled in: it is then
+/// the switch's uptime, or nothing.
+#[inline(always)]
+pub(super) fn sound_latency(latency: u32, ingress: Option<u64>, egress: Option<u64>) -> Option<u32> {
+    const UPTIME: u32 = 1 << 20;
+    let is_void = match (ingress, egress) {
+        (Some(0), Some(0)) => latency == 0,
+        (Some(0), Some(egress)) => latency >= UPTIME && latency == egress as u32,
+        (Some(ingress), Some(0)) => latency >= UPTIME && latency == (ingress as u32).wrapping_neg(),
+        _ => false,
+    };
+    (!is_void).then_some(latency)
+}
+
 impl Hop {
+    /// With ports of up to 32 bits.
+    pub fn with_ports(self, ingress: Option<u32>, egress: Option<u32>) -> Self {
+        let wide = |port: Option<u32>| port.filter(|port| u32::from(fold_port(*port)) != *port);
+        Self {
+            ingress_port: ingress.map(fold_port),
+            egress_port: egress.map(fold_port),
+            wide_ingress_port: wide(ingress),
+            wide_egress_port: wide(egress),
+            ..self
+        }
+    }
+
+    /// With a node ID of up to 64 bits.
+    pub fn with_node(self, id: Option<u64>) -> Self {
+        Self {
+            node_id: id.map(fold_node),
+            wide_node_id: id.filter(|id| u64::from(fold_node(*id)) != *id),
+            ..self
+        }
+    }
+
+    /// A timestamp of zero was not filled in.
+    pub fn ingress_time(&self) -> Option<u64> {
+        self.ingress_ts.filter(|time| *time != 0)
+    }
+
+    pub fn egress_time(&self) -> Option<u64> {
+        self.egress_ts.filter(|time| *time != 0)
+    }
+
+    /// See [`sound_latency`].
+    pub fn stated_latency(&self) -> Option<u32> {
+        sound_latency(self.hop_latency?, self.ingress_ts, self.egress_ts)
+    }
+
     /// See [`clock`].
     pub fn clock(&self) -> Option<NonZeroU32> {
         clock(self.ingress_ts, self.egress_ts)
@@ -60,7 +119,7 @@ impl Hop {
 
     /// The low bits of the time at which the packet left. Unlike its arrival, a filling queue does not hold that back.
     pub fn departure(&self) -> Option<NonZeroU32> {
-        match clock(self.ingress_ts, None).zip(self.hop_latency) {
+        match clock(self.ingress_ts, None).zip(self.stated_latency()) {
             Some((ingress, latency)) => NonZeroU32::new(ingress.get().wrapping_add(latency)),
             None => clock(self.egress_ts, self.ingress_ts),
         }
@@ -78,16 +137,15 @@ impl Hop {
         thousandfold.is_some() && thousandfold == self.residence(None)
     }
 
-    /// IOAM's time in nanoseconds, taking the fraction for microseconds as Linux writes it.
+    /// IOAM's time, in nanoseconds since 1970.
     pub fn ioam_time(&self) -> Option<u64> {
-        let microseconds = self.timestamp_fraction.filter(|fraction| *fraction < 1_000_000)?;
-        Some(u64::from(self.timestamp_seconds?) * 1_000_000_000 + u64::from(microseconds) * 1000)
+        self.time_format.nanoseconds(self.timestamp_seconds?, self.timestamp_fraction?)
     }
 }
 
 /// The time from one reading of a clock to a later one, across a wrap. Unless it is given, the clock is
 /// the narrowest of 32, 48 and 64 bits that holds both. Half its range, or 2³¹ units, is taken for readings
-/// of different clocks.
+/// of different clocks, and zero for no reading.
 #[inline(always)]
 pub fn elapsed(earlier: u64, later: u64, clock_bits: Option<u8>) -> Option<u32> {
     let bits = clock_bits.unwrap_or(match (earlier | later).leading_zeros() {
@@ -97,7 +155,7 @@ pub fn elapsed(earlier: u64, later: u64, clock_bits: Option<u8>) -> Option<u32> 
     });
     let mask = u64::MAX >> (64 - bits.clamp(1, 64));
     let elapsed = later.wrapping_sub(earlier) & mask;
-    (elapsed <= (mask >> 1).min(i32::MAX as u64)).then_some(elapsed as u32)
+    (earlier != 0 && later != 0 && elapsed <= (mask >> 1).min(i32::MAX as u64)).then_some(elapsed as u32)
 }
 
 /// The fields of a hop that detection uses, as the words they came in: all ones where not reported.

@@ -1,5 +1,7 @@
 //! The IOAM trace option of IPv6 (RFC 9197 and 9486), which Linux routers fill.
 
+use std::collections::HashMap;
+
 use super::ReportError::{self, BadStackLength, Truncated, UnknownLayout};
 use super::header::Header;
 use super::stack::{Shape, Stack};
@@ -90,27 +92,84 @@ pub(super) fn node_len(trace_type: u32, fixed_len: usize, bytes: &[u8]) -> Optio
     Some(fixed_len + if has_snapshot { 4 + 4 * usize::from(*bytes.get(fixed_len)?) } else { 0 })
 }
 
-/// A wide ID is used where there is no short one, if it fits.
+/// A wide ID is used where there is no short one.
 pub(super) fn read_node(trace_type: u32, bytes: &[u8]) -> Hop {
+    const NO_WIDE_NODE: u64 = u64::MAX >> 8;
     let at = |bit| (trace_type & mask(bit) != 0).then(|| offset(trace_type, bit));
     let (word, wide) = (|bit| be32(bytes, at(bit)?), |bit| be64(bytes, at(bit)?));
     let value = |bit| reported(word(bit)?);
     let port = |short_shift: u32, wide_shift: u32| {
-        let short = word(PORTS).map(|ports| (ports >> short_shift) as u16).filter(|port| *port != u16::MAX);
-        short.or_else(|| u16::try_from((wide(WIDE_PORTS)? >> wide_shift) as u32).ok())
+        let short = word(PORTS).map(|ports| ports >> short_shift & 0xffff).filter(|port| *port != 0xffff);
+        short.or_else(|| reported((wide(WIDE_PORTS)? >> wide_shift) as u32))
     };
-    let short_node = word(NODE).map(|word| word & 0xff_ffff).filter(|node| *node != 0xff_ffff);
+    let short_node = word(NODE).map(|word| u64::from(word & 0xff_ffff)).filter(|node| *node != 0xff_ffff);
+    let wide_node = || wide(WIDE_NODE).map(|word| word & NO_WIDE_NODE).filter(|node| *node != NO_WIDE_NODE);
     Hop {
-        node_id: short_node.or_else(|| reported(u32::try_from(wide(WIDE_NODE)? << 8 >> 8).ok()?)),
+        time_format: TimeFormat::least_for(value(SECONDS).unwrap_or(0), value(FRACTION).unwrap_or(0)),
         hop_limit: at(NODE).or(at(WIDE_NODE)).and_then(|at| bytes.get(at).copied()),
-        ingress_port: port(16, 32),
-        egress_port: port(0, 0),
         // The top bit says that the delay overflowed.
         hop_latency: value(TRANSIT_DELAY).filter(|delay| delay >> 31 == 0),
         queue_occupancy: value(QUEUE_DEPTH),
         timestamp_seconds: value(SECONDS),
         timestamp_fraction: value(FRACTION),
-        ..Hop::default()
+        ..Hop::default().with_node(short_node.or_else(wide_node)).with_ports(port(16, 32), port(0, 0))
+    }
+}
+
+/// The three formats of a timestamp, which a trace does not tell apart. Each allows larger numbers than the one before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TimeFormat {
+    /// Microseconds, as Linux writes them.
+    #[default]
+    Posix,
+    /// Nanoseconds.
+    Ptp,
+    /// Parts of 2³², and seconds since 1900.
+    Ntp,
+}
+
+impl TimeFormat {
+    const NTP_1970: u32 = 2_208_988_800;
+    /// 2001 for NTP, and 2071 for the others.
+    const NTP_2001: u32 = 3_200_000_000;
+
+    fn least_for(seconds: u32, fraction: u32) -> Self {
+        match (seconds, fraction) {
+            (Self::NTP_2001.., _) | (_, 1_000_000_000..) => Self::Ntp,
+            (_, 1_000_000..) => Self::Ptp,
+            _ => Self::Posix,
+        }
+    }
+
+    /// Since 1970. Two zeros were not filled in.
+    pub(super) fn nanoseconds(self, seconds: u32, fraction: u32) -> Option<u64> {
+        let (whole, part) = match (self, u64::from(fraction)) {
+            (Self::Posix, microseconds) => (seconds, 1000 * microseconds),
+            (Self::Ptp, nanoseconds) => (seconds, nanoseconds),
+            (Self::Ntp, parts) => {
+                (seconds.wrapping_sub(Self::NTP_1970), (parts * 1_000_000_000 + (1 << 31)) >> 32)
+            }
+        };
+        (seconds | fraction != 0).then_some(u64::from(whole) * 1_000_000_000 + part)
+    }
+}
+
+/// Remembers the nodes that have shown another format than Linux's, since a small fraction fits them all.
+#[derive(Default)]
+pub struct TimeFormats(HashMap<u32, TimeFormat>);
+
+impl TimeFormats {
+    const MAX_NODES: usize = 65_536;
+
+    pub fn settle(&mut self, hops: &mut [Hop]) {
+        for hop in hops.iter_mut().filter(|hop| hop.timestamp_fraction.is_some()) {
+            let Some(node) = hop.node_id else { continue };
+            let known = self.0.get(&node).copied().unwrap_or_default();
+            if hop.time_format > known && self.0.len() < Self::MAX_NODES {
+                self.0.insert(node, hop.time_format);
+            }
+            hop.time_format = hop.time_format.max(known);
+        }
     }
 }
 

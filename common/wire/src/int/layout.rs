@@ -1,6 +1,6 @@
 //! Where the fields of one hop lie. Every layout is worked out at compile time.
 
-use super::hop::{Hop, HopWords, clock, elapsed, reported};
+use super::hop::{Hop, HopWords, clock, elapsed, reported, sound_latency};
 use crate::bytes::{be32, be64};
 
 #[derive(Clone, Copy)]
@@ -14,6 +14,8 @@ enum Field {
     Congestion,
     Utilization,
     Drop,
+    /// INT's level 2, of 32 bits each.
+    WidePorts,
     Unused,
 }
 use Field::*;
@@ -94,8 +96,8 @@ impl Layout {
     pub fn int(family: Family, bitmap: u16) -> &'static Self {
         static TABLES: [[Layout; 256]; 5] = [
             Layout::int_table(4, (Congestion, 4)),
-            Layout::int_table(4, (Unused, 8)),
-            Layout::int_table(8, (Unused, 8)),
+            Layout::int_table(4, (WidePorts, 8)),
+            Layout::int_table(8, (WidePorts, 8)),
             Layout::int_table(4, (Unused, 4)),
             Layout::int_table(8, (Unused, 4)),
         ];
@@ -132,7 +134,7 @@ impl Layout {
                 (Queue, 4),
                 (IngressTime, 8),
                 (EgressTime, 8),
-                (Unused, 8),
+                (WidePorts, 8),
                 (Utilization, 4),
                 (Unused, 4),
                 (Drop, 4),
@@ -182,17 +184,37 @@ impl Block<'_> {
         }
     }
 
+    /// A hop that has only its ports. Those of level 2 count where level 1 gives none.
+    #[inline(always)]
+    fn ports(self) -> Hop {
+        let known = |half: u32| Some(half as u16).filter(|port| *port != u16::MAX);
+        let wide = |at| {
+            be32(self.bytes, usize::from(self.layout.offsets[WidePorts as usize]) + at).and_then(reported)
+        };
+        match reported(self.word(Ports)) {
+            Some(ports) => {
+                Hop { ingress_port: known(ports >> 16), egress_port: known(ports), ..Hop::default() }
+            }
+            None => Hop::default().with_ports(wide(0), wide(4)),
+        }
+    }
+
     #[inline(always)]
     pub fn words(self) -> HopWords {
-        let residence = || elapsed(self.time(IngressTime)?, self.time(EgressTime)?, None);
+        let (ingress, egress) = (self.time(IngressTime), self.time(EgressTime));
+        let stated = reported(self.word(Latency)).and_then(|latency| sound_latency(latency, ingress, egress));
+        let wide_ports = || {
+            let Hop { ingress_port, egress_port, .. } = self.ports();
+            u32::from(ingress_port.unwrap_or(u16::MAX)) << 16 | u32::from(egress_port.unwrap_or(u16::MAX))
+        };
         HopWords {
             node_id: self.word(Node),
-            ports: self.word(Ports),
-            latency: reported(self.word(Latency)).or_else(residence).unwrap_or(u32::MAX),
+            ports: reported(self.word(Ports)).unwrap_or_else(wide_ports),
+            latency: stated.or_else(|| elapsed(ingress?, egress?, None)).unwrap_or(u32::MAX),
             queue: self.word(Queue),
             congestion: self.word(Congestion),
             utilization: self.word(Utilization),
-            clock: clock(self.time(IngressTime), self.time(EgressTime)),
+            clock: clock(ingress, egress),
         }
     }
 
@@ -201,8 +223,6 @@ impl Block<'_> {
         let (queue, congestion, drop) = (word(Queue), word(Congestion), word(Drop));
         Hop {
             node_id: word(Node),
-            ingress_port: word(Ports).map(|ports| (ports >> 16) as u16),
-            egress_port: word(Ports).map(|ports| ports as u16),
             hop_latency: word(Latency),
             queue_id: queue.or(congestion).or(drop).map(|word| (word >> 24) as u8),
             queue_occupancy: queue.map(|word| word & 0xff_ffff),
@@ -211,7 +231,7 @@ impl Block<'_> {
             queue_congestion: congestion.map(|word| word & 0xff_ffff),
             tx_utilization: word(Utilization),
             drop_reason: drop.map(|word| (word >> 16) as u8),
-            ..Hop::default()
+            ..self.ports()
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Telemetry Reports 0.5, 1.0 and 2.0, and the INT 0.5, 1.0, 2.x and IOAM headers inside packets.
+//! Telemetry Reports 0.5, 1.0 and 2.0, and the INT 0.4, 0.5, 1.0, 2.x and IOAM headers inside packets.
 //!
 //! The two versions are independent of each other. Parsing only locates things: a [`Report`] borrows the
 //! datagram, and a hop's fields are read when they are asked for.
@@ -12,7 +12,9 @@ mod fast_path;
 mod format;
 mod header;
 mod hop;
+mod int_0_4;
 pub mod ioam;
+mod joined;
 mod layout;
 mod numbering;
 mod pace;
@@ -27,6 +29,7 @@ pub use dialect::{Dialect, Quirk, Quirks, Variant};
 pub use fast_path::UsualReport;
 pub use format::{Format, TimeUnit};
 pub use hop::{Hop, HopWords, elapsed, reported};
+pub use joined::{begins_report, is_surely_one, segment_len};
 pub use pace::{ClockReading, RECHECK_EVERY, SettledUnit, UnitLearner};
 pub use report::{Inband, PacketMarks, Report};
 pub use stack::{Hops, UsualHops};
@@ -104,6 +107,7 @@ pub struct Flags {
 /// The kind of telemetry header inside a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protocol {
+    Int0_4,
     Int0_5,
     Int1_0,
     Int2Md,
@@ -114,6 +118,7 @@ pub enum Protocol {
 impl Protocol {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Int0_4 => "INT 0.4",
             Self::Int0_5 => "INT 0.5",
             Self::Int1_0 => "INT 1.0",
             Self::Int2Md => "INT-MD 2",
@@ -181,7 +186,7 @@ pub fn parse_datagram<'a>(
     let is_mislabelled = source.version == ReportVersion::V2_0 && datagram[0] >> 4 == 1;
     loop {
         let envelope = envelope::take(source.version, &mut rest, is_mislabelled);
-        visit(envelope.and_then(|envelope| Report::from_envelope(envelope, source.node_id, format)));
+        visit(envelope.and_then(|envelope| Report::from_envelope(envelope, source, format)));
         if rest.is_empty() {
             return Some(source);
         }

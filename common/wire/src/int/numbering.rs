@@ -18,8 +18,8 @@ impl UsualReport<'_> {
         let (sink, source) = (read(rest.get(..stride)?), read(&rest[rest.len() - stride..]));
         let ticks: Option<u64> = self.hops.map(|hop| reported(hop.latency).map(u64::from)).sum();
         Some(PacketStamps {
-            source: source.ingress_ts,
-            sink: sink.egress_ts.or(sink.ingress_ts),
+            source: source.ingress_time(),
+            sink: sink.egress_time().or(sink.ingress_time()),
             nanoseconds_per_tick,
             clock_bits: None,
             has_shared_clock: rest.len() == stride,
@@ -52,7 +52,7 @@ impl Report<'_> {
         let (shim, int_len) = [header_len.min(TCP_LEN), header_len].into_iter().find_map(|at| {
             let shim = transport.get(at..)?;
             let words = match inband.protocol {
-                Protocol::Int0_5 | Protocol::Int1_0 => usize::from(*shim.get(2)?),
+                Protocol::Int0_4 | Protocol::Int0_5 | Protocol::Int1_0 => usize::from(*shim.get(2)?),
                 _ => 1 + usize::from(*shim.get(1)?),
             };
             (stack_len + 12..=stack_len + 32).contains(&(4 * words)).then_some((shim, 4 * words))

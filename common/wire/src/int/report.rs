@@ -1,12 +1,15 @@
 //! What is known of one packet, from a report of it or from the packet itself.
 
+use hopscope_model::drop_reasons::{self, DropCodes};
 use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PausePort};
 
 use super::carrier::{self, Found};
 use super::envelope::Envelope;
 use super::header::Context;
 use super::stack::{Hops, Stack, UsualHops};
-use super::{Carrier, Flags, Format, Hop, Protocol, Quirk, Quirks, ReportError, Variant};
+use super::{
+    Carrier, Flags, Format, Hop, Protocol, Quirk, Quirks, ReportError, ReportVersion, Source, Variant,
+};
 use crate::frame::{IpPacket, Link};
 use crate::pfc::Pause;
 use crate::roce::Bth;
@@ -44,6 +47,8 @@ pub struct Report<'a> {
     /// A report of a pause frame tells nothing else.
     pub pause: Option<Pause>,
     pub quirks: Quirks,
+    /// The table that names its drop code.
+    pub drop_codes: DropCodes,
     /// Why the packet's stack was left unread, in a report that stands without it.
     pub stack_fault: Option<ReportError>,
     /// Random bytes would hardly pass for it.
@@ -60,16 +65,15 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     pub(super) fn from_envelope(
         envelope: Envelope<'a>,
-        node_id: Option<u32>,
+        Source { version, node_id, .. }: Source,
         format: &'a Format,
     ) -> Result<Self, ReportError> {
         let Envelope { flags, quirks, local, packet } = envelope;
-        let local =
-            local.map(|block| Hop { node_id, ..block.read() }).map(|hop| match format.dialect.variant() {
-                Variant::SdFabric => without_meaningless_egress(hop),
-                _ => hop,
-            });
+        let local = local.map(|block| Hop { node_id, ..block.read() });
         let mut report = Self { flags, quirks, local, ..Self::default() };
+        if flags.dropped {
+            report.settle_drop(version, format);
+        }
         let Some((link, bytes)) = packet else {
             return if local.is_some() && !flags.dropped {
                 Ok(report)
@@ -101,6 +105,37 @@ impl<'a> Report<'a> {
             Err(ReportError::NoTelemetry)
         } else {
             report.within_limit()
+        }
+    }
+
+    /// Chooses the table of codes, and takes out the port and queue of a packet that was dropped before it had any.
+    /// switch.p4 and bmv2 give such a packet port 511, and SD-Fabric port 0 and queue 0.
+    #[cold]
+    fn settle_drop(&mut self, version: ReportVersion, format: &Format) {
+        const NO_PORT: u16 = 511;
+        /// The traffic manager, and SD-Fabric's miss in the egress pipeline.
+        const AFTER_INGRESS: [u8; 2] = [71, 130];
+        let Some(hop) = &mut self.local else { return };
+        let is_at_ingress = hop.drop_reason.is_none_or(|code| !AFTER_INGRESS.contains(&code));
+        let has_zeros = is_at_ingress && (hop.egress_port, hop.queue_id) == (Some(0), Some(0));
+        let is_its_habit = version == ReportVersion::V0_5
+            && has_zeros
+            && hop.drop_reason.and_then(drop_reasons::sd_fabric).is_some();
+        let is_sd_fabric = format.dialect.variant() == Variant::SdFabric;
+        self.drop_codes = match format.drop_codes {
+            DropCodes::Auto if is_sd_fabric || is_its_habit => DropCodes::SdFabric,
+            stated => stated,
+        };
+        let means_none =
+            is_sd_fabric || self.drop_codes == DropCodes::SdFabric && version == ReportVersion::V0_5;
+        if has_zeros && means_none || is_at_ingress && hop.egress_port == Some(NO_PORT) {
+            *hop = Hop {
+                egress_port: None,
+                queue_id: None,
+                queue_occupancy: None,
+                tx_utilization: None,
+                ..*hop
+            };
         }
     }
 
@@ -260,17 +295,5 @@ impl<'a> Report<'a> {
         // A sink that has a part in the stack as well as in the header found room, and the hole is before it.
         let is_sink_stacked = self.local.is_some() && !self.has_hop_outside_stack();
         skipped.or(stack.map(|stack| stack.hop_count - usize::from(is_sink_stacked && stack.hop_count > 1)))
-    }
-}
-
-/// SD-Fabric gives port 0 and queue 0 for a packet that was dropped before it had any.
-fn without_meaningless_egress(hop: Hop) -> Hop {
-    /// The traffic manager, and a miss in the egress pipeline.
-    const AFTER_INGRESS: [u8; 2] = [71, 130];
-    match (hop.drop_reason, hop.egress_port, hop.queue_id) {
-        (Some(reason), Some(0), Some(0)) if !AFTER_INGRESS.contains(&reason) => {
-            Hop { egress_port: None, queue_id: None, ..hop }
-        }
-        _ => hop,
     }
 }

@@ -4,7 +4,7 @@ use hopscope_model::MAX_HOPS;
 use smallvec::SmallVec;
 
 use super::layout::{Block, Layout};
-use super::{Hop, HopLayout, HopWords, ioam};
+use super::{Hop, HopLayout, HopWords, int_0_4, ioam};
 use crate::bytes::{be32, be64};
 
 /// Source first.
@@ -18,6 +18,9 @@ pub enum Shape<'a> {
     /// The same, but a queue word holds a 16-bit ID and a 16-bit value.
     HalvedQueue(&'static Layout),
     Described(&'a HopLayout),
+    Int0_4 {
+        bitmap: u16,
+    },
     Ioam {
         trace_type: u32,
     },
@@ -60,6 +63,7 @@ impl<'a> Stack<'a> {
             Shape::Words(layout) | Shape::MixedUnits(layout) => Block { bytes, layout }.read(),
             Shape::HalvedQueue(layout) => halve_queue(Block { bytes, layout }.read()),
             Shape::Described(layout) => layout.read(bytes),
+            Shape::Int0_4 { bitmap } => int_0_4::read(bitmap, bytes),
             Shape::Ioam { trace_type } => ioam::read_node(trace_type, bytes),
         })
     }
