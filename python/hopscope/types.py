@@ -30,6 +30,7 @@ class FlowFilters(TypedDict, total=False):
     type: str | list[str]
     reason: str | list[str]
     since: When
+    tz: str
 
 
 class EventFilters(TypedDict, total=False):
@@ -46,6 +47,7 @@ class EventFilters(TypedDict, total=False):
     reason: str | list[str]
     since: When
     until: When
+    tz: str
 
 
 class QueueFilters(TypedDict, total=False):
@@ -60,6 +62,7 @@ class QueueFilters(TypedDict, total=False):
     queue_id: int
     since: When
     until: When
+    tz: str
 
 
 class PeriodFilters(TypedDict, total=False):
@@ -70,8 +73,13 @@ class PeriodFilters(TypedDict, total=False):
     protocol: int | str
     qp: int
     node: int
+    egress_port: int
+    queue_id: int
+    kind: str | list[str]
+    severity: str | list[str]
     since: When
     until: When
+    tz: str
 
 
 class PathFilters(TypedDict, total=False):
@@ -83,6 +91,7 @@ class PathFilters(TypedDict, total=False):
     qp: int
     node: int
     since: When
+    tz: str
 
 
 class PacketFilters(TypedDict, total=False):
@@ -96,6 +105,7 @@ class PacketFilters(TypedDict, total=False):
     vni: int
     since: When
     until: When
+    tz: str
 
 
 class StatsFilters(TypedDict, total=False):
@@ -104,6 +114,7 @@ class StatsFilters(TypedDict, total=False):
     queue_id: int
     since: When
     until: When
+    tz: str
 
 
 class Flow(TypedDict):
@@ -293,11 +304,13 @@ class Answer(TypedDict):
     usual_delay: NotRequired[int]
     drops: int
     drop_reason: NotRequired[str]
+    next_step: NotRequired[str]
     culprits: list[Culprit]
     culprit_groups: NotRequired[list[CulpritGroup]]
     evidence: NotRequired[Evidence]
     victims: list[Victim]
     roce: NotRequired[RoceEvidence]
+    is_partial: bool
     sentences: list[str]
 
 
@@ -310,6 +323,7 @@ class Place(TypedDict):
 class Incident(TypedDict):
     id: str
     kind: str
+    severity: str
     time: str
     end: NotRequired[str]
     duration: NotRequired[int]
@@ -324,6 +338,9 @@ class Incident(TypedDict):
     returned: int
     drops: int
     drop_reason: NotRequired[str]
+    next_step: NotRequired[str]
+    delay: NotRequired[int]
+    usual_delay: NotRequired[int]
     episodes: NotRequired[int]
     total_time: NotRequired[int]
     peak: NotRequired[int]

@@ -34,6 +34,11 @@ def test_each_staged_cause_is_one_incident(scenario):
     assert [full[fault] for fault in FAULTS] == [0, 0, 0] and sampled["unmatched"] == 0, remarks
 
 
+def test_each_of_the_fat_trees_causes_is_one_incident_round_after_round():
+    (row,) = run_json("bench", "detection", "fat-tree", "--duration", "30s", "--unsampled", "--explain")
+    assert row["full"]["found"] == row["full"]["staged"] >= 8 and row["sampled"] is None
+
+
 def test_the_score_counts_what_wrong_thresholds_miss_and_invent():
     blind, _, remarks = scores("incast", "--set", "detect.congestion_high=100000")
     assert (blind["staged"], blind["found"]) == (1, 0) and remarks[0].startswith("missed Incast at node")

@@ -89,7 +89,8 @@ def test_a_removed_index_is_rebuilt_as_far_as_the_journal_allows_and_says_what_i
         lambda: not (it := appliance.get("/api/v1/paths", at=late, limit=1000))["is_partial"] and it, "it"
     )
     assert routes(paths["items"]) == before and len(before) == FLOWS
-    assert appliance.get("/api/v1/incidents") == {"items": [], "more": 0, "is_partial": True}
+    found = appliance.get("/api/v1/incidents")
+    assert (found["items"], found["is_partial"]) == ([], True)
     (gap,) = [it for it in appliance.get("/api/v1/gaps")["items"] if it["stage"] == "index"]
     assert (gap["cause"], gap["end"]) == ("damaged", journal_of(appliance)[0]["time"])
     assert appliance.get("/healthz")["status"] == "degraded" and appliance.stop()["index"]["rebuilds"] == 1

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hopscope_inventory::Inventory;
 use hopscope_model::{FilterKind, Filters, Listing, MAX_PAGE, Span};
 
-use crate::ApiError;
+use crate::{ApiError, now};
 
 const DEFAULT_LIMIT: usize = 100;
 const DEFAULT_WAIT: Span = Span::from_secs(10);
@@ -56,18 +56,22 @@ impl Parameters {
 
     /// Takes every filter that applies to the listing.
     pub fn filters(&mut self, listing: Listing) -> Result<Filters, ApiError> {
-        let mut filters = Filters::default();
+        let (mut filters, mut times) = (Filters::default(), Vec::new());
         for filter in listing.filters() {
             let values = self.take_all(filter.name);
             if values.len() > 1 && filter.kind != FilterKind::Names {
                 return Err(bad(filter.name, "given more than once"));
             }
-            if !values.is_empty() {
+            if filter.kind == FilterKind::Time {
+                times.extend(values.into_iter().map(|text| (filter.name, text)));
+            } else if !values.is_empty() {
                 self.1
                     .set_filter(&mut filters, filter, &values.join(","))
                     .map_err(|cause| bad(filter.name, cause))?;
             }
         }
+        let given = |name: &str| times.iter().find(|it| it.0 == name).map(|it| it.1.as_str());
+        filters.read_times(given, || Ok(now())).map_err(|(name, cause)| bad(name, cause))?;
         Ok(filters)
     }
 

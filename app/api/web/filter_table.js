@@ -14,14 +14,17 @@ export const FILTERS = {
   queue_id: { label: "Queue", kind: "number" },
   type: { label: "Type", kind: "names" },
   reason: { label: "Reason", kind: "names" },
+  kind: { label: "Kind", kind: "names" },
+  severity: { label: "Severity", kind: "names" },
   event: { label: "Event", kind: "eventid" },
   since: { label: "Since", kind: "time" },
   until: { label: "Until", kind: "time" },
   at: { label: "At", kind: "time" },
+  tz: { label: "Time zone", kind: "zone" },
 };
 
 export const LISTINGS = {
-  flows: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "type", "reason", "since", "at"],
-  events: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "egress_port", "queue_id", "type", "reason", "since", "until"],
-  why: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "egress_port", "queue_id", "event", "since", "until"],
+  flows: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "type", "reason", "since", "at", "tz"],
+  events: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "egress_port", "queue_id", "type", "reason", "since", "until", "tz"],
+  why: ["src_ip", "src_port", "dst_ip", "dst_port", "protocol", "qp", "node", "egress_port", "queue_id", "event", "since", "until", "tz"],
 };

@@ -20,6 +20,14 @@ use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
 const WATCHES: &str = "/api/v1/watches";
 
 impl Source for Cluster {
+    fn now(&mut self) -> Result<Timestamp> {
+        let times = self.ask_each(|remote| {
+            Timestamp::deserialize(&remote.get("/api/v1/status", &[])?["time"])
+                .context("the appliance gave no time")
+        })?;
+        Ok(times.into_iter().map(|(_, time)| time).max().unwrap_or_default())
+    }
+
     fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
         // A flow that a new collector has taken over lingers at the old one, first seen earlier.
         let (is_merged, mut seen) = (self.remotes.len() > 1, std::collections::HashSet::new());
@@ -85,10 +93,7 @@ impl Source for Cluster {
     }
 
     fn into_history(mut self: Box<Self>, names: Arc<Inventory>) -> Result<History> {
-        let mut now = Timestamp(0);
-        for (_, status) in self.ask_each(|remote| remote.get("/api/v1/status", &[]))? {
-            now = now.max(Timestamp::deserialize(&status["time"]).context("the appliance gave no time")?);
-        }
+        let now = self.now()?;
         let names = self.inventory(&names, "nodes,ports,prefixes")?;
         Ok(History { keeper: Keeper::Remote(*self), now, names })
     }

@@ -49,6 +49,16 @@ impl Capture<'_> {
 }
 
 impl Source for Capture<'_> {
+    fn now(&mut self) -> Result<Timestamp> {
+        anyhow::ensure!(
+            self.file.is_file(),
+            "the day on which a pipe ends is not known in advance; give the date too"
+        );
+        let (mut playback, mut end) = (Playback::open(self.file, self.ports, self.config, false)?, None);
+        while playback.read_more(|report| end = end.max(Some(report.time)))? {}
+        Ok(end.unwrap_or_else(Timestamp::now))
+    }
+
     fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
         if filters.at.is_some() {
             let runtime = self.replay_events()?;

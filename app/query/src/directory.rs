@@ -58,6 +58,10 @@ impl<'a> Directory<'a> {
 }
 
 impl Source for Directory<'_> {
+    fn now(&mut self) -> Result<Timestamp> {
+        Ok(self.now)
+    }
+
     fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool> {
         stored::flows(&self.index()?, (filters, self.now), limit, visit)
     }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use hopscope_explain::{Collectors, Explanation, Incident, Outcome, PathAt, Question, Request, Response};
+use hopscope_explain::{
+    Collectors, Explanation, Incident, IncidentDetail, IncidentId, Outcome, PathAt, Question, Request,
+    Response, Sort,
+};
 use hopscope_inventory::Inventory;
 use hopscope_model::{Filters, Nameable, Named, Timestamp};
 
@@ -26,9 +29,13 @@ impl History {
         )
     }
 
-    pub fn incidents(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<Incident>> {
-        let (filter, until) = (filters.flow_filter(self.now), filters.until(self.now));
-        hopscope_explain::incidents(&mut self.keeper.history(), &filter, until, &*self.names, limit)
+    pub fn incidents(&mut self, filters: &Filters, sort: Sort, limit: usize) -> Result<Outcome<Incident>> {
+        let question = Question { sort, ..Question::of(filters, self.now) };
+        hopscope_explain::incidents(&mut self.keeper.history(), &question, &*self.names, limit)
+    }
+
+    pub fn incident(&mut self, id: IncidentId) -> Result<Option<IncidentDetail>> {
+        hopscope_explain::incident(&mut self.keeper.history(), id, &*self.names)
     }
 
     pub fn paths(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<Named<PathAt>>> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use hopscope_index::Holdings;
 use hopscope_index::stats::{Answer, Question};
 use hopscope_inventory::Inventory;
-use hopscope_model::{Event, EventNames, Filters, FlowSummary, Nameable, Names};
+use hopscope_model::{Event, EventNames, Filters, FlowSummary, Nameable, Names, Timestamp};
 use hopscope_sketches::Rank;
 use serde::Serialize;
 use serde_json::Value;
@@ -51,6 +51,9 @@ pub struct Status {
 
 /// A listing visits up to `limit` items, and returns whether there may be more.
 pub trait Source {
+    /// What counts as now, and so as today.
+    fn now(&mut self) -> Result<Timestamp>;
+
     /// Newest first.
     fn flows(&mut self, filters: &Filters, limit: usize, visit: ItemVisitor) -> Result<bool>;
 

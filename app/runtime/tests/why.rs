@@ -81,7 +81,8 @@ fn score_filled_queue(history: &mut Memory, truth: &Incident, enqueuings: &[Enqu
 
 fn score_link_failure(history: &mut Memory, truth: &Incident, score: &mut Score) {
     let filter = FlowFilter { since: Some(truth.start - MARGIN), ..FlowFilter::default() };
-    let Ok(found) = incidents(history, &filter, Some(truth.end + MARGIN), &(), 10);
+    let Ok(found) =
+        incidents(history, &Question { until: Some(truth.end + MARGIN), ..filter.into() }, &(), 10);
     let [item] = &found.items[..] else { return };
     let mut ends = [Some(item.place.node_id), item.far_end.map(|end| end.node_id)];
     let mut true_ends = [Some(truth.node_id), truth.far_end.map(|end| end.node_id)];

@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use crate::{
-    EventId, EventQuery, EventType, FlowFilter, MAX_QP, Prefixes, Reason, Span, Timestamp, parse_protocol,
-    parse_qp,
+    EventId, EventQuery, EventType, FlowFilter, IncidentKind, MAX_QP, Prefixes, Reason, Severity, Span,
+    Timestamp, Zone, parse_protocol, parse_qp,
 };
 
 /// What a set of filters selects from.
@@ -23,6 +23,8 @@ pub enum Listing {
     Gaps,
     Topology,
     Thresholds,
+    /// Times alone, to see how they are read.
+    Period,
     /// The conditions of a watch.
     Watch,
 }
@@ -42,8 +44,9 @@ pub enum FilterKind {
     Protocol,
     /// From 0 to this.
     Number(u32),
-    /// A time, or a duration before now.
+    /// A time, or a duration before now. What people type is read by [`Filters::read_times`].
     Time,
+    Zone,
     /// Some of [`Filter::choices`], repeated or separated by commas.
     Names,
     EventId,
@@ -138,12 +141,12 @@ filters! {
     egress_port: u16 {
         name: "egress_port", label: "Egress port", value_name: "PORT", kind: U16, parse: parse_number,
         help: "The switch's egress port, by its number, or by its name if the node is given",
-        listings: [Events, Why, Stats, Thresholds],
+        listings: [Events, Why, Incidents, Stats, Thresholds],
     }
     queue_id: u8 {
         name: "queue_id", label: "Queue", value_name: "ID", kind: U8, parse: parse_number,
         help: "The egress port's queue",
-        listings: [Events, Why, Stats, Thresholds],
+        listings: [Events, Why, Incidents, Stats, Thresholds],
     }
     types: NameList<EventType> {
         name: "type", label: "Type", value_name: "TYPE", kind: FilterKind::Names, parse: str::parse,
@@ -155,6 +158,16 @@ filters! {
         help: "The event's reason, such as new, change or start; separate several with commas",
         listings: [Flows, Events],
     }
+    kinds: NameList<IncidentKind> {
+        name: "kind", label: "Kind", value_name: "KIND", kind: FilterKind::Names, parse: str::parse,
+        help: "The incident's kind, such as congestion or slow_hop; separate several with commas",
+        listings: [Incidents],
+    }
+    severities: NameList<Severity> {
+        name: "severity", label: "Severity", value_name: "SEVERITY", kind: FilterKind::Names, parse: str::parse,
+        help: "The incident's severity: info, warning or critical; separate several with commas",
+        listings: [Incidents],
+    }
     event: EventId {
         name: "event", label: "Event", value_name: "ID", kind: FilterKind::EventId, parse: str::parse,
         help: "The id of the event that started or ended the congestion to explain",
@@ -162,18 +175,23 @@ filters! {
     }
     since: When {
         name: "since", label: "Since", value_name: "WHEN", kind: FilterKind::Time, parse: str::parse,
-        help: "The start of the period: a time, or a duration before now such as 5m",
-        listings: [Flows, Events, Why, Incidents, Paths, Packets, Stats, Gaps],
+        help: "The start of the period: a time such as 14:05, or a duration before now such as 5m",
+        listings: [Flows, Events, Why, Incidents, Paths, Packets, Stats, Gaps, Period],
     }
     until: When {
         name: "until", label: "Until", value_name: "WHEN", kind: FilterKind::Time, parse: str::parse,
-        help: "The end of the period: a time, or a duration before now such as 5m",
-        listings: [Events, Why, Incidents, Packets, Stats, Gaps],
+        help: "The end of the period: a time such as 14:05, or a duration before now such as 5m",
+        listings: [Events, Why, Incidents, Packets, Stats, Gaps, Period],
     }
     at: When {
         name: "at", label: "At", value_name: "WHEN", kind: FilterKind::Time, parse: str::parse,
-        help: "The moment to look at: a time, or a duration before now such as 5m",
-        listings: [Flows, Paths, Traffic, Topology],
+        help: "The moment to look at: a time such as 14:05, or a duration before now such as 5m",
+        listings: [Flows, Paths, Traffic, Topology, Period],
+    }
+    tz: Zone {
+        name: "tz", label: "Time zone", value_name: "ZONE", kind: FilterKind::Zone, parse: str::parse,
+        help: "The time zone of times that name none, in place of the local one",
+        listings: [Flows, Events, Why, Incidents, Paths, Packets, Traffic, Stats, Gaps, Topology, Period],
     }
 }
 
@@ -197,6 +215,8 @@ impl Filter {
         match self.name {
             "type" => EventType::ALL.iter().map(|kind| kind.name()).collect(),
             "reason" => Reason::ALL.iter().map(|reason| reason.name()).collect(),
+            "kind" => IncidentKind::ALL.iter().map(|kind| kind.name()).collect(),
+            "severity" => Severity::ALL.iter().map(|severity| severity.name()).collect(),
             _ => Vec::new(),
         }
     }
@@ -283,7 +303,8 @@ impl FromStr for When {
 
     fn from_str(text: &str) -> Result<Self, String> {
         Span::refuse_months(text)?;
-        (text.parse().map(Self::Ago).or_else(|_| text.parse().map(Self::At))).map_err(|_| {
+        let age = if text.trim() == "now" { "0" } else { text.trim().trim_end_matches(" ago") };
+        (age.parse().map(Self::Ago).or_else(|_| text.parse().map(Self::At))).map_err(|_| {
             format!("`{text}` is neither a duration such as 5m nor a time such as 2026-01-05T10:00:00Z")
         })
     }
@@ -332,6 +353,7 @@ mod tests {
                     (vec![Span(90_000_000_001).to_string(), Timestamp(1 << 60).to_string()], "1M".into())
                 }
                 FilterKind::Names => (vec![filter.choices().join(",")], "new,drop".into()),
+                FilterKind::Zone => (vec!["UTC".into(), "+02:00".into()], "Mars/Olympus".into()),
                 FilterKind::EventId => (vec!["0a".repeat(16)], "z".to_owned()),
             };
             let mut filters = Filters::default();

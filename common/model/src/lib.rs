@@ -11,6 +11,7 @@ mod flow;
 mod flow_table;
 mod hop;
 mod huge_pages;
+mod incident;
 pub mod ledger;
 mod names;
 mod ongoing;
@@ -23,6 +24,7 @@ mod query;
 mod retention;
 pub mod statistics;
 mod time;
+mod typed_time;
 
 pub use blame::{
     Basis, Blame, COUNTED_FLOWS, COUNTED_GROUPS, Culprit, CulpritGroup, CulpritLabel, Culprits, Evidence,
@@ -36,6 +38,7 @@ pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, 
 pub use flow::{FlowKey, FlowSummary, MAX_QP, ROCE_PORT};
 pub use flow_table::FlowTable;
 pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, fold_node, fold_port, hole_at};
+pub use incident::{IncidentKind, Severity};
 pub use names::{EventNames, FlowNames, Nameable, Named, Names, PlaceNames, agent_node_id};
 pub use ongoing::{CongestionSoFar, OngoingCongestion};
 pub use packet::{LossUnknown, Packet};
@@ -48,3 +51,4 @@ pub use query::{
 };
 pub use retention::{RetentionClock, SkippedTime};
 pub use time::{Span, Timestamp};
+pub use typed_time::{Period, Zone};

@@ -11,7 +11,7 @@ use crate::flows::Drops;
 use crate::search::Search;
 use crate::symptoms::{self, Wait};
 use crate::why::{Candidate, MAX_WAITS};
-use crate::{History, IncidentId, Lookup, Names, Order, Place, Question, RoceEvidence, sentences};
+use crate::{History, IncidentId, Lookup, Names, Order, Place, Question, RoceEvidence, advice, sentences};
 
 const MAX_VICTIMS: usize = 100;
 /// Outside congestion, latencies that rose at the same node within this time are part of one answer.
@@ -53,7 +53,7 @@ pub struct Explanation {
     #[serde(flatten)]
     pub place: Place,
     pub time: Timestamp,
-    /// Of congestion that has ended, in nanoseconds.
+    /// Of congestion or a slow switch that has ended, in nanoseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,19 +75,24 @@ pub struct Explanation {
     /// Its latency at this hop, in nanoseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay: Option<u64>,
-    /// Its lowest there.
+    /// Its lowest there, in the period or in the hour before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usual_delay: Option<u64>,
     pub drops: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drop_reason: Option<String>,
+    /// What to do about drops for that reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<&'static str>,
     #[serde(flatten)]
     pub blame: Blame,
     /// The worst off first.
     pub victims: Vec<Victim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roce: Option<RoceEvidence>,
-    /// The same in words.
+    /// Something worse may be missing, as in the list that it came in.
+    pub is_partial: bool,
+    /// The same in words. The first answer also tells what else happened.
     pub sentences: Vec<String>,
 }
 
@@ -98,7 +103,10 @@ fn waits_near<H: History>(
 ) -> Result<(Vec<Wait>, bool), H::Error> {
     let (since, until) = match (&candidate.episode, candidate.cause) {
         (Some(episode), _) => episode.period(),
-        (None, Cause::SlowHop) => (candidate.time - NEARBY, candidate.time + NEARBY),
+        (None, Cause::SlowHop) => match &candidate.case {
+            Some(case) => (case.start, case.end()),
+            None => (candidate.time - NEARBY, candidate.time + NEARBY),
+        },
         _ => return Ok((Vec::new(), false)),
     };
     let there =
@@ -129,8 +137,13 @@ pub fn answer<H: History>(
         let lookup = Lookup { id: Some(episode.incident.0), limit: 1, ..Lookup::default() };
         candidate.case = search.incidents(&lookup)?.items.pop();
     }
+    if candidate.cause == Cause::SlowHop && candidate.case.is_none() {
+        candidate.case =
+            search.slow_hops(Some(candidate.place.node_id), (candidate.time, candidate.time))?.pop();
+    }
     let (waits, has_more_waits) = waits_near(search, &candidate)?;
-    let Candidate { cause, place, time, episode, case, dropped, mut slowest } = candidate;
+    let Candidate { cause, place, time, episode, case, dropped, mut slowest, .. } = candidate;
+    let slow_hop = case.as_ref().filter(|_| cause == Cause::SlowHop);
     let (asked, episode) = (&question.filter, episode.as_ref());
     let is_asked = |flow: &FlowKey| asked.selects_flows() && asked.matches_key(flow);
     if let Some(episode) = episode.filter(|_| slowest.is_none()) {
@@ -156,30 +169,36 @@ pub fn answer<H: History>(
     let has_waited =
         |wait: &&Wait| episode.map_or(wait.has_risen, |it| it.is_truncated() && wait.belongs_to(it));
     let listed = episode.iter().flat_map(|episode| &episode.flows).copied();
+    let listed = listed.chain(slow_hop.iter().flat_map(|case| case.flows.iter().copied()));
     let listed = listed.chain(waits.iter().filter(has_waited).map(|wait| wait.flow));
     let listed = listed.chain(flow.filter(|_| cause != Cause::Steady));
     let blame = episode.map(|episode| episode.blame.clone()).unwrap_or_default();
     let run = case.as_ref().and_then(|case| case.run.as_ref()).map(|run| run.so_far());
     let root = case.clone().filter(|it| it.next_node.is_some()).map(|it| search.whole(it)).transpose()?;
     let root = root.map(|(root, _)| root).filter(|root| root.place != place);
+    let delays = slow_hop.and_then(|case| case.delays);
+    let drop_reason = case.as_ref().and_then(|case| case.drop_reason.clone());
     let mut answer = Explanation {
         cause,
         place,
-        time,
-        duration: episode.filter(|episode| episode.has_ended).map(|episode| episode.length),
+        time: slow_hop.map_or(time, |case| case.start),
+        duration: (episode.filter(|episode| episode.has_ended).map(|episode| episode.length))
+            .or(slow_hop.filter(|case| !case.goes_on()).map(|case| case.last.since(case.start).0)),
         peak: episode.map(|episode| episode.peak),
         event: episode.map(|episode| episode.last_event),
         incident: root.as_ref().or(case.as_ref()).map(|case| case.id),
         episodes: run.as_ref().map(|run| run.count),
         total_time: run.map(|run| run.total_time),
         flow,
-        delay: slowest.map(|wait| wait.delay),
-        usual_delay: slowest.and_then(|wait| wait.usual()),
+        delay: slowest.map(|wait| wait.delay).or(delays.map(|[delay, _]| delay)),
+        usual_delay: slowest.and_then(|wait| wait.usual()).or(delays.map(|[_, usual]| usual)),
         drops: drop_count,
-        drop_reason: case.as_ref().and_then(|case| case.drop_reason.clone()),
+        next_step: drop_reason.as_deref().filter(|_| drop_count > 0).map(advice::next_step),
+        drop_reason,
         victims: victims(listed, waits.iter().chain(slowest.as_ref()), &drops, &blame),
         blame,
         roce: None,
+        is_partial: false,
         sentences: Vec::new(),
     };
     let may_omit_victims =
@@ -189,7 +208,7 @@ pub fn answer<H: History>(
     Ok(answer)
 }
 
-fn victims<'a>(
+pub fn victims<'a>(
     listed: impl Iterator<Item = FlowKey>,
     waits: impl Iterator<Item = &'a Wait>,
     drops: &[(&FlowKey, &Drops)],

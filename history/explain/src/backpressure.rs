@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::case::{BURST_GAP, Case};
 use crate::search::Search;
-use crate::{History, Lookup, Order, RecordKind};
+use crate::{History, IncidentId, Lookup, Order, RecordKind};
 
 const MAX_LINKS: usize = 65_536;
 /// Of the queues that were congested at one time.
@@ -83,6 +83,11 @@ impl<H: History> Search<'_, H> {
         let filter = FlowFilter { node: None, ..there.filter.clone() };
         let found = self.incidents(&Lookup { filter, egress_port: None, order: Order::Highest, ..there })?;
         Ok(found.items)
+    }
+
+    pub fn whole_by_id(&mut self, id: IncidentId) -> Result<Option<(Case, Vec<Case>)>, H::Error> {
+        let found = self.incidents(&Lookup { id: Some(id.0), limit: 1, ..Lookup::default() })?.items.pop();
+        found.map(|case| self.whole(case)).transpose()
     }
 
     /// The incident that this is part of, and the other queues that it backed up into.

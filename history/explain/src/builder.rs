@@ -20,8 +20,8 @@ use crate::findings::Findings;
 use crate::reroutes::{Burst, MAX_BURST_TIME};
 use crate::{IncidentId, IncidentKind, Place, Record};
 
-/// Of the saved state.
-const VERSION: u32 = 1;
+/// Of the saved state. Version 1 lacks the findings.
+const VERSION: u32 = 2;
 /// How far an event may be behind the others, and still be waited for.
 const LATENESS: Span = Span::from_secs(1);
 /// Path changes that look like spreading are not shown for as long as that takes to learn.
@@ -48,6 +48,11 @@ pub struct Finding {
     pub flows: Vec<FlowKey>,
     /// The figures, as a clause for the summary.
     pub detail: String,
+    /// The latency and the usual one, in nanoseconds.
+    pub delays: Option<[u64; 2]>,
+    /// It holds until a later finding ends it.
+    pub is_ongoing: bool,
+    pub lacks_flows: bool,
 }
 
 impl Finding {
@@ -70,8 +75,7 @@ pub struct Changes {
 pub struct Builder {
     #[serde(skip)]
     cases: Cases,
-    /// Not saved. What still holds after a restart is found again, and continues its incident.
-    #[serde(skip)]
+    #[serde(default)]
     findings: Findings,
     next_nodes: NextNodes,
     burst: Burst,
@@ -286,7 +290,7 @@ impl Builder {
             |cause: &dyn std::fmt::Display| format!("the state of open incidents cannot be read: {cause}");
         let (version, mut builder, clock, changed, spreading, held): (u32, Self, _, _, _, Vec<(Record, _)>) =
             serde_json::from_slice(saved).map_err(|error| unreadable(&error))?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(unreadable(&format_args!(
                 "it has version {version}, and this release knows {VERSION}"
             )));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::str::FromStr;
 
 use hopscope_model::{Body, Event, LinkKey, OngoingCongestion, Span, Timestamp};
 use schemars::JsonSchema;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::episodes::{Episode, MARGIN, Run};
 use crate::flows::{Drops, Flows, Moves};
 use crate::links::Reroute;
-use crate::{Place, Record, RecordKind};
+use crate::{Facts, IncidentKind, Place, Rank, Record, RecordKind};
 
 /// Drops, or path changes, that are further apart than this are separate bursts.
 pub const BURST_GAP: Span = Span::from_secs(1);
@@ -41,28 +42,18 @@ impl From<IncidentId> for String {
 }
 
 impl TryFrom<String> for IncidentId {
-    type Error = std::num::ParseIntError;
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        u64::from_str_radix(&text, 16).map(Self)
+    type Error = String;
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum IncidentKind {
-    /// Flows left a link.
-    Reroute,
-    /// Flows keep leaving a link and returning to it.
-    Flapping,
-    /// A queue was congested, once or in episodes that followed each other.
-    Congestion,
-    /// Drops that no other incident explains.
-    #[default]
-    Drops,
-    /// A node's uplinks carried unequal loads.
-    Imbalance,
-    /// The flows of one host or link were steadily slower than those of its peers.
-    Straggler,
+impl FromStr for IncidentId {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let refusal = |_| format!("`{text}` is not an incident's id, which is 16 hexadecimal digits");
+        u64::from_str_radix(text.trim(), 16).map(Self).map_err(refusal)
+    }
 }
 
 /// Records keep this for months, so a new field needs a default.
@@ -70,6 +61,9 @@ pub enum IncidentKind {
 #[serde(default)]
 pub struct Case {
     pub id: IncidentId,
+    /// A burst of drops that became part of it, and may be known by its own ID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias: Option<IncidentId>,
     /// Flapping is kept as a reroute.
     pub kind: IncidentKind,
     pub place: Place,
@@ -80,6 +74,9 @@ pub struct Case {
     /// Known only when it is read from a record.
     #[serde(skip)]
     pub is_over: bool,
+    /// Its place among those that a lookup found.
+    #[serde(skip)]
+    pub rank: Rank,
     pub drops: u64,
     pub drop_reason: Option<String>,
     /// Its first and last drop.
@@ -95,6 +92,11 @@ pub struct Case {
     /// Of a finding.
     pub host: Option<IpAddr>,
     pub detail: String,
+    /// Of a slow hop: its latency and the usual one, and whether it is still slow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delays: Option<[u64; 2]>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_ongoing: bool,
     #[serde(skip)]
     pub flows: Flows,
 }
@@ -141,9 +143,25 @@ impl Case {
         self.run.as_ref()?.open.as_ref()
     }
 
-    /// The queue is still congested, or the link still dead.
+    pub fn shown_kind(&self) -> IncidentKind {
+        if self.is_flapping() { IncidentKind::Flapping } else { self.kind }
+    }
+
+    /// With those of sets, which it may not list.
+    pub fn flow_count(&self) -> usize {
+        let spread = self.reroute.as_ref().map_or(0, |it| it.spread_flows);
+        self.flows.iter().count().max(self.flows.moved().count().saturating_add(spread))
+    }
+
+    pub fn facts(&self) -> Facts {
+        let (kind, severity) = (self.shown_kind(), self.severity());
+        Facts { kind, severity, drops: self.drops, flows: self.flow_count() as u64 }
+    }
+
+    /// The queue is still congested, the link still dead, or the switch still slow.
     pub fn goes_on(&self) -> bool {
-        self.open_episode().is_some()
+        self.is_ongoing
+            || self.open_episode().is_some()
             || self.reroute.as_ref().is_some_and(|it| it.is_dead() && !it.is_given_up)
     }
 
@@ -157,6 +175,7 @@ impl Case {
             + match (&self.run, self.kind) {
                 (Some(run), _) => run.pause(self.last.since(self.start)),
                 (_, IncidentKind::Drops) => BURST_GAP,
+                (_, IncidentKind::SlowHop) => Span(0),
                 _ => SAME_INCIDENT,
             }
     }
@@ -225,13 +244,14 @@ impl Case {
         Record {
             kind: RecordKind::Incident,
             id: self.id.0,
-            alias: self.id.0,
+            alias: self.alias.unwrap_or(self.id).0,
             start: self.start,
             end: self.end(),
             place: self.place,
             far_node: self.far_end.map(|end| end.node_id),
             peak: self.peak(),
             has_drops: self.drops > 0,
+            facts: self.facts(),
             data: serde_json::to_string(&(is_over, self)).unwrap_or_default(),
             flows: self.flows.pack(),
         }

@@ -76,12 +76,14 @@ impl Cases {
         self.take(id)
     }
 
-    /// Drops can be reported before their cause. Returns the first burst that the incident took.
-    fn adopt_drops(&mut self, case: &mut Case) -> Option<IncidentId> {
+    /// Drops can be reported before their cause. They were shown first, so an incident that `is_new` takes their ID.
+    fn adopt_drops(&mut self, case: &mut Case, is_new: bool) {
         let bursts = case.links().flat_map(|link| self.at(link)).filter(|it| it.kind == IncidentKind::Drops);
         let bursts = BTreeSet::from_iter(bursts.filter(|it| case.explains(it)).map(|it| (it.start, it.id)));
         bursts.iter().filter_map(|(_, id)| self.take(*id)).for_each(|burst| case.absorb(&burst));
-        bursts.first().map(|(_, id)| *id)
+        let mut ids = bursts.iter().map(|(_, id)| *id);
+        case.id = is_new.then(|| ids.next()).flatten().unwrap_or(case.id);
+        case.alias = case.alias.or(ids.next());
     }
 
     pub fn add_drop(&mut self, drop: Case) {
@@ -124,7 +126,7 @@ impl Cases {
         });
         changed.push(case.add_episode(episode));
         case.next_node = next_node.or(case.next_node);
-        self.adopt_drops(&mut case);
+        self.adopt_drops(&mut case, false);
         self.put(case);
         changed
     }
@@ -183,12 +185,12 @@ impl Cases {
             }
             (Some(mut case), false) => {
                 case.absorb(&part);
-                self.adopt_drops(&mut case);
+                self.adopt_drops(&mut case, false);
                 case
             }
             (None, false) => {
                 let mut case = part;
-                case.id = self.adopt_drops(&mut case).unwrap_or(case.id);
+                self.adopt_drops(&mut case, true);
                 case
             }
             (None, true) => return,
@@ -225,23 +227,26 @@ impl Cases {
             }
             let (is_new, mut case) = (known.is_none(), known.unwrap_or_else(|| verdict.open()));
             verdict.add_to(&mut case);
-            // The drops were shown first, so their ID is the one that users know.
-            case.id = self.adopt_drops(&mut case).filter(|_| is_new).unwrap_or(case.id);
+            self.adopt_drops(&mut case, is_new);
             self.put(case);
         }
     }
 
     pub fn add_finding(&mut self, finding: Finding) {
         let id = finding.id();
-        let Finding { kind, place, far_end, host, start, end, flows, detail } = finding;
+        let Finding { kind, place, far_end, host, start, end, flows, detail, delays, is_ongoing, .. } =
+            finding;
         let continues = |case: &Case| {
             (case.kind, case.place) == (kind, place) && start <= case.deadline() && end >= case.start
         };
         let mut case =
             self.take_at(place.link(), continues).unwrap_or_else(|| Case::new(id, kind, place, start));
         case.extend(start, end);
+        // When a slow hop ended is known only afterwards.
+        case.last = if kind == IncidentKind::SlowHop { end } else { case.last };
+        case.flows.is_cut |= finding.lacks_flows;
         flows.into_iter().for_each(|flow| case.flows.add_moves(flow, Default::default()));
-        self.put(Case { far_end, host, detail, ..case });
+        self.put(Case { far_end, host, detail, delays, is_ongoing, ..case });
     }
 }
 

@@ -7,7 +7,7 @@ use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, 
 
 use crate::case::{BURST_GAP, CONVERGENCE, Case};
 use crate::paths::set_of;
-use crate::{Found, History, IncidentKind, Lookup, Order, Record, RecordKind, Request, Response};
+use crate::{Coverage, Found, History, IncidentKind, Lookup, Order, Record, RecordKind, Request, Response};
 
 /// Of one incident at one collector, and of the incidents that one lookup is raised to.
 const MAX_PARTS: usize = 4096;
@@ -41,23 +41,26 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> Collectors<F> {
         lookup: &Lookup,
         mut shares: Vec<Found<Record>>,
     ) -> Result<Found<Record>, E> {
-        let mut limit = lookup.limit.max(1);
+        let (mut limit, for_parts) = (lookup.limit.max(1), for_parts(lookup));
+        if (&for_parts.kinds, &for_parts.severities) != (&lookup.kinds, &lookup.severities) {
+            shares = self.ask(std::slice::from_ref(&for_parts))?.concat();
+        }
         loop {
             // What a collector left out ranks below its last.
             let unfinished = shares.iter().filter(|share| share.more > 0);
-            let floor = unfinished.filter_map(|share| Some(share.items.last()?.rank(lookup.order))).max();
+            let floor = unfinished.filter_map(|share| Some(lookup.rank(share.items.last()?))).max();
             let more = shares.iter().map(|share| share.more).max().unwrap_or(0);
             let mut found = Found { more, ..shares.into_iter().collect() };
             self.complete(&mut found)?;
             found.items.retain(|record| Lookup { id: None, ..lookup.clone() }.matches(record));
-            let certain = found.items.iter().filter(|it| Some(it.rank(lookup.order)) >= floor).count();
+            let certain = found.items.iter().filter(|it| Some(lookup.rank(it)) >= floor).count();
             let is_enough = floor.is_none() || certain >= lookup.limit;
             if is_enough || limit >= MAX_PARTS {
                 found.is_partial |= !is_enough;
-                return Ok(found.top(lookup.limit, |record| record.rank(lookup.order)));
+                return Ok(found.top(lookup.limit, |record| lookup.rank(record)));
             }
             limit = MAX_PARTS.min(limit * 4);
-            shares = self.ask(&[Lookup { limit, ..lookup.clone() }])?.concat();
+            shares = self.ask(&[Lookup { limit, ..for_parts.clone() }])?.concat();
         }
     }
 
@@ -86,6 +89,13 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> Collectors<F> {
         found.items = incidents.iter().map(|(case, _)| case.record(case.is_over)).collect();
         Ok(())
     }
+}
+
+/// A part may be less severe than the whole, and only the whole of a link's incident may show it to be flapping.
+fn for_parts(lookup: &Lookup) -> Lookup {
+    let flapping = lookup.kinds.contains(&IncidentKind::Flapping).then_some(IncidentKind::Reroute);
+    let kinds = lookup.kinds.iter().copied().chain(flapping).collect();
+    Lookup { kinds, severities: Vec::new(), ..lookup.clone() }
 }
 
 /// Where the other parts of an incident can be.
@@ -147,6 +157,7 @@ impl Case {
             self.id = other.id;
         }
         self.is_over &= other.is_over;
+        self.is_ongoing |= other.is_ongoing;
         self.absorb(other);
     }
 }
@@ -161,7 +172,7 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> History for Collectors<F
     fn records_of(&mut self, lookups: &[Lookup]) -> Result<Vec<Found<Record>>, E> {
         let merged = self.ask(lookups)?.into_iter().zip(lookups).map(|(shares, lookup)| match lookup.kind {
             RecordKind::Incident if shares.len() > 1 => self.whole_incidents(lookup, shares),
-            _ => Ok(Found::from_iter(shares).top(lookup.limit, |record| record.rank(lookup.order))),
+            _ => Ok(Found::from_iter(shares).top(lookup.limit, |record| lookup.rank(record))),
         });
         merged.collect()
     }
@@ -195,6 +206,15 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> History for Collectors<F
         all.sort_by_key(|event| std::cmp::Reverse(set_of(event).map(|set| (set.id, set.reports()))));
         all.dedup_by_key(|event| set_of(event).map(|set| set.id));
         Ok(all)
+    }
+
+    fn coverage(&mut self, since: Option<Timestamp>, until: Option<Timestamp>) -> Result<Coverage, E> {
+        let each = self.0(&Request::Coverage(since, until))?.into_iter().map(|response| response.coverage);
+        let join = |one: Coverage, other: Coverage| Coverage {
+            first: one.first.min(other.first),
+            gaps: [one.gaps, other.gaps].concat(),
+        };
+        Ok(each.reduce(join).unwrap_or_default())
     }
 
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {

@@ -17,6 +17,8 @@ const UNLISTED: u8 = 2;
 pub struct Moves {
     pub count: u64,
     pub is_away: bool,
+    /// Of the last.
+    pub time: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +45,10 @@ impl Flows {
     /// Without one, the flow only becomes a member.
     pub fn add_moves(&mut self, flow: FlowKey, moves: Moves) {
         if let Some(known) = self.members.get_mut(&flow) {
-            *known = Moves { count: known.count.saturating_add(moves.count), ..moves };
+            *known = Moves {
+                count: known.count.saturating_add(moves.count),
+                ..if moves.count > 0 { moves } else { *known }
+            };
         } else if self.members.len() < MAX_MEMBERS {
             self.members.insert(flow, moves);
         } else {
@@ -74,6 +79,10 @@ impl Flows {
         self.members.keys().chain(self.dropped.keys().filter(|flow| !self.members.contains_key(*flow)))
     }
 
+    pub fn moved(&self) -> impl Iterator<Item = &Moves> {
+        self.members.values().filter(|moves| moves.count > 0)
+    }
+
     /// What it costs to hold.
     pub fn entries(&self) -> usize {
         self.members.len() + self.dropped.len()
@@ -81,7 +90,8 @@ impl Flows {
 
     /// A byte of flags, and then rows. A member's has no drops.
     pub fn pack(&self) -> Vec<u8> {
-        let members = self.members.iter().map(|(flow, it)| (*flow, [0, it.count, it.is_away.into(), 0]));
+        let members =
+            self.members.iter().map(|(flow, it)| (*flow, [0, it.count, it.is_away.into(), it.time.0]));
         let dropped = self.dropped.iter().map(|(flow, it)| {
             let place = it.place.link().queue(it.place.queue_id.unwrap_or(u8::MAX));
             (*flow, [it.count, it.first.0, it.last.since(it.first).0, place.word()])
@@ -96,7 +106,9 @@ impl Flows {
             Self { is_cut: has_flag(bytes, CUT), has_unlisted: has_flag(bytes, UNLISTED), ..Self::default() };
         for (flow, values) in rows(bytes) {
             match values {
-                [0, count, is_away, _] => flows.add_moves(flow, Moves { count, is_away: is_away != 0 }),
+                [0, count, is_away, time] => {
+                    flows.add_moves(flow, Moves { count, is_away: is_away != 0, time: Timestamp(time) })
+                }
                 [count, first, length, place] => {
                     let link = LinkKey::new((place >> 32) as u32, Some((place >> 16) as u16));
                     let place = Place::new(link, Some(place as u8).filter(|id| *id != u8::MAX));

@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 
 use hopscope_model::ledger::Gap;
-use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, SetId, Span, Timestamp};
+use hopscope_model::{
+    Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, Period, SetId, Span, Timestamp,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Lookup, Record};
+use crate::{Coverage, Lookup, Record};
 
 /// [`crate::Memory`] shows what each method must give.
 pub trait History {
@@ -38,6 +40,15 @@ pub trait History {
 
     /// For each of the sets that is known, the event that gave its paths at `time`, or else the first after it.
     fn sets_at(&mut self, sets: &[SetId], time: Timestamp) -> Result<Vec<Event>, Self::Error>;
+
+    /// Without it, every period counts as observed.
+    fn coverage(
+        &mut self,
+        _since: Option<Timestamp>,
+        _until: Option<Timestamp>,
+    ) -> Result<Coverage, Self::Error> {
+        Ok(Coverage::default())
+    }
 
     /// Without it, an episode that goes on is known only as it started.
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {
@@ -126,13 +137,30 @@ pub struct Outcome<T> {
     pub items: Vec<T>,
     /// How many more a higher limit would give, at least.
     pub more: usize,
-    /// Something may be missing, because the history lacks part of the period or too much matched.
+    /// Something may be missing, because part of the period was not observed or is no longer kept, or too much matched.
     pub is_partial: bool,
+    /// The cursor of the next page. Only incidents come in pages.
+    pub next: Option<String>,
+    /// Absent if no time was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
+    /// Up to 100 of the gaps that overlap the period, cut to it.
+    pub unobserved: Vec<Gap>,
+    /// In words: what may be missing, and what it means if there are no items.
+    pub notes: Vec<String>,
 }
 
 impl<T> Outcome<T> {
     pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Outcome<U> {
-        let Self { items, more, is_partial } = self;
-        Outcome { items: items.into_iter().map(convert).collect(), more, is_partial }
+        let Self { items, more, is_partial, next, period, unobserved, notes } = self;
+        Outcome {
+            items: items.into_iter().map(convert).collect(),
+            more,
+            is_partial,
+            next,
+            period,
+            unobserved,
+            notes,
+        }
     }
 }

@@ -3,13 +3,17 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use hopscope_model::{Blame, EventId, FlowFilter, FlowKey, Timestamp};
+use hopscope_model::{Blame, EventId, FlowKey, Severity, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::case::Case;
+use crate::coverage::Observed;
 use crate::search::Search;
-use crate::{Found, History, IncidentId, IncidentKind, Lookup, Names, Outcome, Place, sentences};
+use crate::{
+    Found, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place, Question, advice,
+    sentences,
+};
 
 /// An incident lists this many of its flows, and counts them all.
 const MAX_FLOWS: usize = 10_000;
@@ -24,8 +28,9 @@ pub struct Incident {
     /// It stays the same while the incident grows, and after a restart.
     pub id: IncidentId,
     pub kind: IncidentKind,
+    pub severity: Severity,
     pub time: Timestamp,
-    /// Its last event, or nothing while a queue is congested or a link is dead.
+    /// Its last event, or nothing while a queue is congested, a link is dead or a switch is slow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<Timestamp>,
     /// From `time` to `end` in nanoseconds, once it is over.
@@ -48,6 +53,15 @@ pub struct Incident {
     pub drops: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drop_reason: Option<String>,
+    /// What to do about drops for that reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<&'static str>,
+    /// The latency of a slow hop, in nanoseconds: the median of its worst second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<u64>,
+    /// Its median before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usual_delay: Option<u64>,
     /// How many episodes of congestion it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episodes: Option<u64>,
@@ -69,13 +83,13 @@ pub struct Incident {
 }
 
 impl Incident {
-    fn new(case: &Case, parts: &[Case], names: &impl Names) -> Self {
+    pub(crate) fn new(case: &Case, parts: &[Case], names: &impl Names) -> Self {
         let (run, reroute) = (case.run.as_ref().map(|run| run.so_far()), case.reroute.as_ref());
-        let moved = || case.flows.members.values().filter(|moves| moves.count > 0);
         let spread = reroute.map_or(0, |it| it.spread_flows);
         let mut incident = Self {
             id: case.id,
-            kind: if case.is_flapping() { IncidentKind::Flapping } else { case.kind },
+            kind: case.shown_kind(),
+            severity: case.severity(),
             time: case.start,
             end: (!case.goes_on()).then_some(case.last),
             duration: case.is_over.then(|| case.last.since(case.start).0),
@@ -85,19 +99,24 @@ impl Incident {
             is_ambiguous: reroute.is_some_and(|it| it.is_ambiguous),
             summary: String::new(),
             path_changes: reroute.map_or(0, |it| it.changes),
-            returned: moved()
-                .filter(|moves| !moves.is_away)
+            returned: case
+                .flows
+                .moved()
+                .filter(|moves| !moves.is_away && moves.count > 1)
                 .count()
                 .saturating_add(if reroute.is_some_and(|it| it.is_dead()) { 0 } else { spread }),
             drops: case.drops,
             drop_reason: case.drop_reason.clone(),
+            next_step: case.drop_reason.as_deref().map(advice::next_step),
+            delay: case.delays.map(|[delay, _]| delay),
+            usual_delay: case.delays.map(|[_, usual]| usual),
             episodes: run.as_ref().map(|run| run.count),
             total_time: run.as_ref().map(|run| run.total_time),
             peak: run.as_ref().map(|run| run.peak),
             backed_up: parts.iter().map(|part| part.place).collect(),
             event: run.as_ref().map(|run| run.event),
             blame: run.map(|run| run.blame).unwrap_or_default(),
-            flow_count: case.flows.iter().count().max(moved().count().saturating_add(spread)),
+            flow_count: case.flow_count(),
             flows: case.flows.iter().take(MAX_FLOWS).copied().collect(),
         };
         incident.backed_up.dedup();
@@ -106,34 +125,73 @@ impl Incident {
     }
 }
 
-/// Those that overlap the period, the newest first. The filter picks whole incidents.
+/// Those that overlap the period. The filters pick whole incidents.
 pub fn incidents<H: History>(
     history: &mut H,
-    filter: &FlowFilter,
-    until: Option<Timestamp>,
+    question: &Question,
     names: &impl Names,
     limit: usize,
 ) -> Result<Outcome<Incident>, H::Error> {
-    let mut lookup = Lookup { filter: filter.clone(), until, limit, ..Lookup::default() };
-    let (mut search, mut items, mut seen) = (Search::new(history), Vec::new(), HashSet::new());
-    loop {
+    // One more shows whether there is another page.
+    let mut lookup = question.lookup(Order::Newest, limit.saturating_add(1));
+    let (mut search, mut listed, mut seen, mut has_parts) =
+        (Search::new(history), Vec::new(), HashSet::new(), false);
+    let (unread, last_read) = loop {
         let Found { items: cases, more, .. } = search.incidents(&lookup)?;
+        let last_read = cases.last().map(|case| case.rank);
         for case in cases {
-            if !seen.contains(&case.id) {
-                let id = case.id;
+            let (id, rank) = (case.id, case.rank);
+            if seen.insert(id) {
                 let (root, parts) = search.whole(case)?;
-                items.extend(seen.insert(root.id).then(|| Incident::new(&root, &parts, names)));
-                seen.extend(parts.iter().map(|part| part.id).chain([id]));
+                let leader = leader(&lookup, &root, &parts).unwrap_or(id);
+                has_parts |= !parts.is_empty();
+                seen.extend(parts.iter().map(|part| part.id).filter(|part| *part != leader));
+                if leader == id && lookup.admits_facts(root.facts()) {
+                    listed.push((rank, Incident::new(&root, &parts, names)));
+                }
             }
         }
-        // The queues that backed up take the place of incidents.
-        let is_short = items.len() < limit && more > 0;
-        if !is_short || lookup.limit >= MAX_READ {
-            let more = if lookup.limit > limit { more.min(1) } else { more };
-            let Found { items, more, .. } =
-                Found { items, more, is_partial: false }.top(limit, |it| (it.time, it.id));
-            return Ok(Outcome { items, more, is_partial: search.is_partial || is_short });
+        if listed.len() > limit || more == 0 || lookup.limit >= MAX_READ {
+            break (more, last_read);
         }
         lookup.limit = MAX_READ.min(4 * lookup.limit);
+    };
+    search.is_partial |= listed.len() < limit && unread > 0;
+    // What is unread may be parts.
+    let unread = if has_parts { usize::from(unread > 0 && listed.len() <= limit) } else { unread };
+    let Found { items, more, .. } =
+        Found { more: unread, ..Found::all(listed) }.top(limit, |(rank, _)| *rank);
+    let next = items.last().map(|(rank, _)| *rank).or(last_read).filter(|_| more > 0);
+    let (observed, is_empty) =
+        (Observed::of(search.history, question)?, items.is_empty() && question.after.is_none());
+    let verdict = is_empty.then(|| search.verdict(question, &observed, "no incident matches")).transpose()?;
+    let items = items.into_iter().map(|(_, incident)| incident).collect();
+    let outcome = observed.outcome(items, more, search.is_partial, verdict);
+    Ok(Outcome { next: next.map(|rank| rank.to_string()), ..outcome })
+}
+
+/// The record in whose place an incident with parts is listed, so that it is on one page only.
+fn leader(lookup: &Lookup, root: &Case, parts: &[Case]) -> Option<IncidentId> {
+    let on_any_page = Lookup { after: None, ..lookup.clone() };
+    let matching = |case: &Case| Some(case.record(case.is_over)).filter(|it| on_any_page.matches(it));
+    let first_part = || parts.iter().filter_map(matching).max_by_key(|record| lookup.rank(record));
+    parts.first().and_then(|_| matching(root).or_else(first_part)).map(|record| IncidentId(record.id))
+}
+
+/// The incidents that these IDs are now part of, each once, as [`incidents`] lists them.
+pub fn whole_incidents<H: History>(
+    history: &mut H,
+    ids: impl IntoIterator<Item = IncidentId>,
+    names: &impl Names,
+) -> Result<Vec<Incident>, H::Error> {
+    let (mut search, mut seen, mut found) = (Search::new(history), HashSet::new(), Vec::new());
+    for id in ids {
+        if !seen.contains(&id)
+            && let Some((root, parts)) = search.whole_by_id(id)?
+        {
+            found.extend(seen.insert(root.id).then(|| Incident::new(&root, &parts, names)));
+            seen.extend(parts.iter().map(|part| part.id));
+        }
     }
+    Ok(found)
 }

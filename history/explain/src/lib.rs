@@ -1,6 +1,7 @@
 //! Incidents, and answers about the past. The [`Builder`] turns events into [`Record`]s, a [`History`] keeps them,
 //! and [`why`], [`incidents`] and [`paths_at`] ask it. Nothing here reads a clock.
 
+mod advice;
 mod answer;
 mod backpressure;
 mod blame;
@@ -8,6 +9,8 @@ mod builder;
 mod case;
 mod cases;
 mod cluster;
+mod coverage;
+mod detail;
 mod episodes;
 mod findings;
 mod flows;
@@ -18,27 +21,35 @@ mod memory;
 mod packed;
 mod paths;
 mod place;
+mod question;
 mod record;
 mod relay;
 mod reroutes;
 mod roce;
 mod search;
 mod sentences;
+mod severity;
+mod sort;
 mod spreading;
 mod symptoms;
+mod usual;
 mod why;
 
 pub use answer::{Cause, Explanation, Victim};
 pub use builder::{Builder, Changes, Finding};
-pub use case::{IncidentId, IncidentKind};
+pub use case::IncidentId;
 pub use cluster::Collectors;
+pub use coverage::Coverage;
+pub use detail::{IncidentDetail, incident};
 pub use history::{Downtime, Found, History, Order, Outcome};
-pub use hopscope_model::Names;
-pub use incidents::{Incident, incidents};
+pub use hopscope_model::{IncidentKind, Names, Severity};
+pub use incidents::{Incident, incidents, whole_incidents};
 pub use memory::Memory;
 pub use paths::{PathAt, paths_at};
 pub use place::Place;
-pub use record::{Lookup, Record, RecordKind};
+pub use question::Question;
+pub use record::{Facts, Lookup, Record, RecordKind};
 pub use relay::{Request, Response};
 pub use roce::{PairEvidence, RoceEvidence};
-pub use why::{Question, why};
+pub use sort::{Rank, Sort, SortKey};
+pub use why::why;

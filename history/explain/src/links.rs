@@ -10,6 +10,10 @@ use crate::{IncidentKind, Place};
 
 /// Away and back is a failure and its repair. More is flapping.
 const FLAPPING_CHANGES: u64 = 3;
+/// A flow that is back on a link for less than this has only had a packet overtaken by the next.
+const STRAY: Span = Span::from_millis(100);
+/// However quick they are, this many changes for each flow are flapping.
+const RAPID_CHANGES: usize = 5;
 /// More than a new set's reports can be older than its event.
 const SET_LAG: Span = Span::from_secs(5);
 const MAX_DECIDERS: usize = 32;
@@ -67,7 +71,14 @@ impl Verdict {
         // Where flows are spread some move at any time, so the sets give the dates.
         let gives_dates = own.died.is_none();
         for (change, step) in &self.moves {
-            case.flows.add_moves(change.flow, Moves { count: 1, is_away: step.has_left });
+            let moves = Moves { count: 1, is_away: step.has_left, time: change.time };
+            match case.flows.members.get_mut(&change.flow).filter(|known| known.count > 0) {
+                Some(known) if known.is_away == moves.is_away => known.time = moves.time,
+                Some(known) if moves.is_away && moves.time.since(known.time) < STRAY => {
+                    *known = Moves { count: (known.count - 1).max(1), ..moves }
+                }
+                _ => case.flows.add_moves(change.flow, moves),
+            }
             case.learn_far_port(step.from);
             if gives_dates {
                 case.extend(change.time, change.time);
@@ -126,6 +137,7 @@ impl Case {
 
     /// Ends it at the last that is known of it.
     pub fn give_up(&mut self) {
+        self.is_ongoing = false;
         self.reroute.iter_mut().for_each(|own| own.is_given_up = own.is_dead());
     }
 
@@ -209,9 +221,12 @@ impl Case {
     }
 
     pub fn is_flapping(&self) -> bool {
-        match self.reroute.as_ref().map_or(0, |it| it.outages) {
-            0 => self.flows.members.values().any(|moves| moves.count >= FLAPPING_CHANGES),
+        self.reroute.as_ref().is_some_and(|own| match own.outages {
+            0 => {
+                self.flows.moved().any(|moves| moves.count >= FLAPPING_CHANGES)
+                    || !self.flows.is_cut && own.changes >= RAPID_CHANGES * self.flows.moved().count().max(1)
+            }
             outages => outages > 1,
-        }
+        })
     }
 }

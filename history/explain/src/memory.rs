@@ -71,7 +71,7 @@ impl History for Memory {
 
     fn records(&mut self, lookup: &Lookup) -> Result<Found<Record>, Infallible> {
         let found = self.records.values().filter(|record| lookup.matches(record));
-        Ok(Found::all(found.cloned().collect()).top(lookup.limit, |record| record.rank(lookup.order)))
+        Ok(Found::all(found.cloned().collect()).top(lookup.limit, |record| lookup.rank(record)))
     }
 
     fn events(&mut self, query: &EventQuery, order: Order, limit: usize) -> Result<Found<Event>, Infallible> {

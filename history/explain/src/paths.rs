@@ -6,7 +6,8 @@ use hopscope_model::{Body, Event, EventNames, FlowFilter, LinkKey, Nameable, Nam
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer, ser};
 
-use crate::{Found, History, Outcome};
+use crate::coverage::Observed;
+use crate::{Found, History, Outcome, Question};
 
 /// In JSON it is the flow's event, with the members of its set added.
 #[derive(Clone, Debug, JsonSchema)]
@@ -59,6 +60,21 @@ pub fn paths_at<H: History>(
     time: Timestamp,
     limit: usize,
 ) -> Result<Outcome<PathAt>, H::Error> {
+    let moment =
+        Question { until: Some(time), ..FlowFilter { since: Some(time), ..FlowFilter::default() }.into() };
+    let (Found { items, more, is_partial }, observed) =
+        (live_paths(history, filter, time, limit)?, Observed::of(history, &moment)?);
+    let verdict =
+        items.is_empty().then(|| "No flow that matches is known to have been live then.".to_owned());
+    Ok(observed.outcome(items, more, is_partial, verdict))
+}
+
+pub(crate) fn live_paths<H: History>(
+    history: &mut H,
+    filter: &FlowFilter,
+    time: Timestamp,
+    limit: usize,
+) -> Result<Found<PathAt>, H::Error> {
     let Found { items, more, is_partial } = history.paths_at(filter, time, limit)?;
     let ids = Vec::from_iter(BTreeSet::from_iter(items.iter().filter_map(|it| it.body.flow_sets().current)));
     let sets = if ids.is_empty() { Vec::new() } else { history.sets_at(&ids, time)? };
@@ -67,5 +83,5 @@ pub fn paths_at<H: History>(
         let set = event.body.flow_sets().current.and_then(|id| sets.get(&id).copied()).cloned();
         PathAt { event, set }
     };
-    Ok(Outcome { items: items.into_iter().map(with_set).collect(), more, is_partial })
+    Ok(Found { items: items.into_iter().map(with_set).collect(), more, is_partial })
 }

@@ -1,9 +1,10 @@
 //! What a history stores of incidents and episodes, and how it is asked for them.
 
-use hopscope_model::{FlowFilter, Timestamp};
+use hopscope_model::{FlowFilter, IncidentKind, Severity, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Order, Place, flows, packed};
+use crate::case::Case;
+use crate::{Order, Place, Rank, Sort, flows, packed};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum RecordKind {
@@ -28,16 +29,27 @@ pub struct Record {
     /// Of congestion.
     pub peak: Option<u32>,
     pub has_drops: bool,
+    pub facts: Facts,
     /// JSON.
     pub data: String,
     #[serde(with = "packed::bytes")]
     pub flows: Vec<u8>,
 }
 
+/// What incidents are filtered and sorted by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Facts {
+    pub kind: IncidentKind,
+    pub severity: Severity,
+    pub drops: u64,
+    pub flows: u64,
+}
+
 impl Record {
-    /// The greatest comes first.
-    pub fn rank(&self, order: Order) -> impl Ord + use<> {
-        (self.peak.filter(|_| order == Order::Highest), self.start, self.id)
+    /// For one that was stored without its facts, or whose facts cannot be trusted.
+    pub fn with_facts(self) -> Self {
+        let case = Case::read(&self).filter(|_| self.kind == RecordKind::Incident);
+        Self { facts: case.map(|case| case.facts()).unwrap_or_default(), ..self }
     }
 }
 
@@ -52,8 +64,14 @@ pub struct Lookup {
     /// An `id` or an `alias`.
     pub id: Option<u64>,
     pub only_drops: bool,
-    /// [`Order::Highest`] admits only those with a peak.
+    /// Empty means any.
+    pub kinds: Vec<IncidentKind>,
+    pub severities: Vec<Severity>,
+    /// [`Order::Highest`] admits only those with a peak, and takes the place of the key of `sort`.
     pub order: Order,
+    pub sort: Sort,
+    /// Admits only those that rank below it.
+    pub after: Option<Rank>,
     pub limit: usize,
 }
 
@@ -77,6 +95,19 @@ impl Lookup {
         }
     }
 
+    pub fn rank(&self, record: &Record) -> Rank {
+        let value = match self.order {
+            Order::Highest => record.peak.unwrap_or(0).into(),
+            Order::Newest => self.sort.value(record),
+        };
+        Rank(self.sort.orient([value, record.start.0, record.id]))
+    }
+
+    pub(crate) fn admits_facts(&self, facts: Facts) -> bool {
+        (self.kinds.is_empty() || self.kinds.contains(&facts.kind))
+            && (self.severities.is_empty() || self.severities.contains(&facts.severity))
+    }
+
     pub fn matches(&self, record: &Record) -> bool {
         let (filter, place) = (&self.filter, record.place);
         self.kind == record.kind
@@ -85,6 +116,8 @@ impl Lookup {
             && self.until.is_none_or(|until| record.start <= until)
             && filter.node.is_none_or(|node| node == place.node_id || Some(node) == record.far_node)
             && self.admits(place)
+            && self.admits_facts(record.facts)
+            && self.after.is_none_or(|after| self.rank(record) < after)
             && (record.has_drops || !self.only_drops)
             && (record.peak.is_some() || self.order != Order::Highest)
             && (!filter.selects_flows() || flows::may_match(&record.flows, filter, self.only_drops))

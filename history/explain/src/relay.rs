@@ -3,7 +3,7 @@
 use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, SetId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, History, Lookup, Order, Record};
+use crate::{Coverage, Found, History, Lookup, Order, Record};
 
 /// Above what any question asks for.
 const MAX_ITEMS: usize = 32_768;
@@ -17,6 +17,7 @@ pub enum Request {
     PathsAt(FlowFilter, Timestamp, usize),
     PathsOf(Vec<(FlowKey, Timestamp)>),
     SetsAt(Vec<SetId>, Timestamp),
+    Coverage(Option<Timestamp>, Option<Timestamp>),
     OngoingCongestion {},
 }
 
@@ -26,6 +27,7 @@ pub struct Response {
     pub(crate) records: Vec<Found<Record>>,
     pub(crate) events: Option<Found<Event>>,
     pub(crate) paths: Vec<Option<Event>>,
+    pub(crate) coverage: Coverage,
     pub(crate) ongoing: Vec<OngoingCongestion>,
 }
 
@@ -57,6 +59,7 @@ impl Request {
             }
             Self::PathsOf(flows) => response.paths = history.paths_of(flows)?,
             Self::SetsAt(sets, time) => response.events = Some(Found::all(history.sets_at(sets, *time)?)),
+            Self::Coverage(since, until) => response.coverage = history.coverage(*since, *until)?,
             Self::OngoingCongestion {} => response.ongoing = history.ongoing_congestion(),
         }
         Ok(response)

@@ -87,12 +87,13 @@ impl<'a, H: History> Search<'a, H> {
                 continue;
             };
             case.update(&self.ongoing);
+            case.rank = lookup.rank(record);
             if !filter.selects_flows() || case.flows.iter().any(|flow| filter.matches_key(flow)) {
                 cases.push(case);
             } else if case.flows.has_unlisted && doubts < MAX_DOUBTS {
                 doubts += 1;
                 let flows = FlowFilter { node: Some(case.place.node_id), since: None, ..filter.clone() };
-                let then = crate::paths_at(self.history, &flows, case.start, MAX_PAGE)?;
+                let then = crate::paths::live_paths(self.history, &flows, case.start, MAX_PAGE)?;
                 match then.items.iter().any(|flow| case.links().any(|link| flow.is_spread_over(link))) {
                     true => cases.push(case),
                     false => is_partial |= then.is_partial || then.more > 0,
@@ -102,8 +103,7 @@ impl<'a, H: History> Search<'a, H> {
             }
         }
         self.is_partial |= is_partial;
-        let rank =
-            |case: &Case| (case.peak().filter(|_| lookup.order == Order::Highest), case.start, case.id);
+        let rank = |case: &Case| (case.peak().filter(|_| lookup.order == Order::Highest), case.rank);
         Ok(Found { items: cases, more: found.more, is_partial }.top(lookup.limit, rank))
     }
 }

@@ -3,6 +3,7 @@
 use hopscope_model::{Names, Span};
 
 use crate::case::Case;
+use crate::why::Candidate;
 use crate::{Cause, Explanation, Incident, IncidentKind, Place, Victim, blame};
 
 const VICTIMS_NAMED: usize = 5;
@@ -56,6 +57,15 @@ pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl
             format!("{subject} was congested for {} from {time}, and peaked at a depth of {peak}.", span(duration))
         }
         (Cause::Congestion, None) => format!("{subject} has been congested since {time}, and has reached a depth of at least {peak}."),
+        (Cause::SlowHop, duration) if answer.incident.is_some() => {
+            let subject = match answer.delay.filter(|_| answer.flow.is_none()) {
+                Some(delay) => format!("Packets spent {} at {at}{usually}. That switch", span(delay)),
+                None => "That switch".to_owned(),
+            };
+            let period = duration.map_or(format!("has been slow since {time}"), |it| format!("was slow for {} from {time}", span(it)));
+            format!("{subject} {period}. Its queues do not explain it, so no flow is blamed.")
+        }
+        (Cause::Drops, _) if answer.flow.is_none() => format!("Packets were lost at {at}, from {time}. Congestion does not explain it, so no flow is blamed."),
         (Cause::SlowHop, _) => format!(
             "That was at {time}. Its queue was not congested then, so no flow is blamed: the switch was slow, or the \
              queue stayed below detect.congestion_high."
@@ -70,17 +80,40 @@ pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl
     if answer.drops > 0 {
         let cause = reason(answer.drop_reason.as_deref());
         lines.push(format!("The switch dropped {} there{cause}.", plural(answer.drops, "packet")));
+        lines.extend(answer.next_step.filter(|_| answer.cause == Cause::Drops).map(str::to_owned));
     }
     if answer.cause == Cause::Congestion {
         lines.extend(blame::lines(&answer.blame, answer.duration.is_some()));
     }
-    if !answer.victims.is_empty() {
-        let at_least = if may_omit_victims { "At least " } else { "" };
-        let worst = if answer.victims.len() > VICTIMS_NAMED { ", and these the most" } else { "" };
-        lines.push(format!("{at_least}{} suffered{worst}:", plural(answer.victims.len() as u64, "flow")));
-        lines.extend(answer.victims.iter().take(VICTIMS_NAMED).map(victim));
-    }
+    lines.extend(of_victims(&answer.victims, may_omit_victims));
     lines
+}
+
+pub fn of_victims(victims: &[Victim], may_omit_some: bool) -> Vec<String> {
+    let at_least = if may_omit_some { "At least " } else { "" };
+    let worst = if victims.len() > VICTIMS_NAMED { ", and these the most" } else { "" };
+    let lead = victims
+        .first()
+        .map(|_| format!("{at_least}{} suffered{worst}:", plural(victims.len() as u64, "flow")));
+    lead.into_iter().chain(victims.iter().take(VICTIMS_NAMED).map(victim)).collect()
+}
+
+/// What else happened.
+pub fn of_others<'a>(others: impl Iterator<Item = &'a Candidate>, names: &impl Names) -> Vec<String> {
+    let sentence = |other: &Candidate| {
+        let (at, lost) = (place(other.place, names), plural(other.lost, "packet"));
+        let what = match (other.slowest, other.cause) {
+            (Some(wait), _) if other.lost > 0 => {
+                format!("{} spent {} at {at}, which dropped {lost}", wait.flow, span(wait.delay))
+            }
+            (Some(wait), _) => format!("{} spent {} at {at}", wait.flow, span(wait.delay)),
+            (None, _) if other.lost > 0 => format!("{at} dropped {lost}"),
+            (None, Cause::SlowHop) => format!("{at} was slow"),
+            (None, _) => format!("{at} was congested"),
+        };
+        format!("Also, at {}, {what}.", other.time)
+    };
+    others.map(sentence).collect()
 }
 
 pub fn of_root(root: Place, names: &impl Names) -> String {
@@ -113,6 +146,9 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
             };
             format!("{flows} stopped being spread over {link}{times}, and {state}")
         }
+        IncidentKind::Reroute if incident.returned == 0 && case.flows.moved().all(|it| !it.is_away) => {
+            format!("{flows} moved onto {link}, as they do when a link is repaired or added")
+        }
         IncidentKind::Reroute if incident.returned == 0 => format!("{flows} left {link}"),
         IncidentKind::Reroute => format!("{flows} left {link}, and {} came back", incident.returned),
         IncidentKind::Flapping => {
@@ -128,6 +164,15 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
             format!("Congestion at {at}{episodes}, to a depth of {}", incident.peak.unwrap_or(0))
         }
         IncidentKind::Drops => return format!("{flows} lost {dropped} at {at}."),
+        IncidentKind::SlowHop => {
+            let [delay, usual] = case.delays.unwrap_or_default().map(span);
+            let verb = if incident.end.is_some() { "was" } else { "is" };
+            format!(
+                "The switch at {at} {verb} slow: packets spent {delay} there, against {usual} before, and its queues do \
+                 not explain that ({})",
+                case.detail
+            )
+        }
         IncidentKind::Imbalance => format!("The uplink at {at} had more than its part: {}", case.detail),
         IncidentKind::Straggler => {
             let straggler =

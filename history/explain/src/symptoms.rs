@@ -20,7 +20,7 @@ pub struct Wait {
     member: Option<u16>,
     pub delay: u64,
     /// The lowest that the flow had there.
-    lowest: u64,
+    pub lowest: u64,
     pub has_risen: bool,
 }
 
@@ -52,7 +52,7 @@ impl Wait {
         waits
     }
 
-    fn key(&self) -> (FlowKey, u32, Option<u16>) {
+    pub fn key(&self) -> (FlowKey, u32, Option<u16>) {
         (self.flow, self.place.node_id, self.member)
     }
 

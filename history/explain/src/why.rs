@@ -5,15 +5,19 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hopscope_model::{EventId, EventType, FlowFilter, FlowKey, Reason, Span, Timestamp};
+use hopscope_model::{EventType, FlowFilter, FlowKey, Reason, Span, Timestamp};
 
 use crate::answer::answer;
 use crate::case::Case;
+use crate::coverage::Observed;
 use crate::episodes::{Episode, MARGIN};
 use crate::flows::Drops;
 use crate::search::Search;
 use crate::symptoms::{self, LONG_WAIT, Wait};
-use crate::{Cause, Explanation, History, IncidentId, Lookup, Names, Order, Outcome, Place, RecordKind};
+use crate::{
+    Cause, Explanation, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place, Question,
+    RecordKind, Sort, SortKey, sentences,
+};
 
 /// Of the latencies that one lookup reads.
 pub const MAX_WAITS: usize = 2000;
@@ -22,37 +26,11 @@ const SLOT: Span = Span::from_millis(250);
 /// How many slots and incidents are looked at, beyond one for each answer.
 const SPARE_SLOTS: usize = 256;
 const SPARE_INCIDENTS: usize = 32;
-
-#[derive(Clone, Debug, Default)]
-pub struct Question {
-    pub filter: FlowFilter,
-    pub until: Option<Timestamp>,
-    pub egress_port: Option<u16>,
-    pub queue_id: Option<u8>,
-    /// The start or the end of an episode.
-    pub event: Option<EventId>,
-}
-
-impl Question {
-    pub fn of(filters: &hopscope_model::Filters, now: Timestamp) -> Self {
-        let hopscope_model::Filters { egress_port, queue_id, event, .. } = *filters;
-        Self { filter: filters.flow_filter(now), until: filters.until(now), egress_port, queue_id, event }
-    }
-
-    pub(crate) fn covers(&self, time: Timestamp) -> bool {
-        self.filter.matches_time(time) && self.until.is_none_or(|until| time <= until)
-    }
-
-    /// The part of a period that it asks about.
-    fn clip(&self, start: Timestamp, end: Timestamp) -> (Timestamp, Timestamp) {
-        (start.max(self.filter.since.unwrap_or_default()), end.min(self.until.unwrap_or(Timestamp::NEVER)))
-    }
-
-    pub(crate) fn lookup(&self, order: Order, limit: usize) -> Lookup {
-        let Self { ref filter, until, egress_port, queue_id, .. } = *self;
-        Lookup { filter: filter.clone(), until, egress_port, queue_id, order, limit, ..Lookup::default() }
-    }
-}
+/// A lost packet counts as this much delay: the least that noticing the loss and sending again usually takes.
+const LOSS: Span = Span::from_millis(10);
+/// The first answer tells of this many others.
+const ALSO: usize = 3;
+const MOST_DROPS: Sort = Sort { key: SortKey::Drops, is_ascending: false };
 
 /// What may become an answer.
 pub struct Candidate {
@@ -63,15 +41,25 @@ pub struct Candidate {
     pub case: Option<Case>,
     /// The first of the flows asked about to lose a packet there.
     pub dropped: Option<(FlowKey, Drops)>,
+    /// The packets that they lost there.
+    pub lost: u64,
     pub slowest: Option<Wait>,
 }
 
 impl Candidate {
     fn new(cause: Cause, place: Place, time: Timestamp) -> Self {
-        Self { cause, place, time, episode: None, case: None, dropped: None, slowest: None }
+        Self { cause, place, time, episode: None, case: None, dropped: None, lost: 0, slowest: None }
     }
 
-    fn of_episode(episode: Episode) -> Self {
+    /// Of a slow hop or of drops.
+    pub fn of_case(case: Case) -> Self {
+        let cause = if case.kind == IncidentKind::SlowHop { Cause::SlowHop } else { Cause::Drops };
+        let place = case.flows.dropped.first().map_or(case.place, |(_, drops)| drops.place);
+        let new = Self { lost: case.drops, ..Self::new(cause, place, case.start) };
+        Self { case: Some(case), ..new }
+    }
+
+    pub fn of_episode(episode: Episode) -> Self {
         Self { episode: Some(episode.clone()), ..Self::new(Cause::Congestion, episode.place, episode.start) }
     }
 
@@ -79,11 +67,12 @@ impl Candidate {
         Self { slowest: Some(wait), ..Self::new(cause, wait.place, wait.time) }
     }
 
-    /// The question is about delay, so drops outside congestion come after it.
-    fn severity(&self) -> impl Ord + use<> {
-        let is_delay = matches!(self.cause, Cause::Congestion | Cause::SlowHop);
-        let (impact, peak) = (self.slowest.map(|it| it.impact()), self.episode.as_ref().map(|it| it.peak));
-        (is_delay, self.dropped.is_some(), impact, peak, self.time, self.place.node_id)
+    /// The most harm comes first.
+    fn rank(&self) -> impl Ord + use<> {
+        let delay =
+            self.slowest.map(|it| it.impact()).or(self.case.as_ref().and_then(|it| Some(it.delays?[0])));
+        let harm = LOSS.times(self.lost).0.saturating_add(delay.unwrap_or(0));
+        (harm, self.episode.as_ref().map(|it| it.peak), self.time, self.place.node_id)
     }
 }
 
@@ -105,7 +94,8 @@ struct Candidates {
     more: usize,
 }
 
-/// The worst first. With no flow filter, the answers are the deepest episodes of congestion, one for each incident.
+/// The worst first. With no flow filter, the answers are the deepest episodes of congestion, one for each incident,
+/// and if there are none, slow hops and drops.
 pub fn why<H: History>(
     history: &mut H,
     question: &Question,
@@ -130,19 +120,30 @@ pub fn why<H: History>(
         }
         found.add_incidents(&mut search, question, limit.saturating_add(SPARE_INCIDENTS))?;
     }
+    if found.by_subject.is_empty() && !is_about_flows && question.event.is_none() {
+        found.add_uncongested(&mut search, question, limit.saturating_add(ALSO))?;
+    }
     let mut candidates = Vec::from_iter(found.by_subject.into_values());
-    if candidates.is_empty() {
+    let episode = candidates.first().and_then(|it| it.episode.as_ref()).filter(|_| question.event.is_some());
+    let observed = match episode
+        .map(|it| (FlowFilter { since: Some(it.start), ..FlowFilter::default() }, it.end()))
+    {
+        Some((filter, end)) => Observed::of(search.history, &Question { until: Some(end), ..filter.into() })?,
+        None => Observed::of(search.history, question)?,
+    };
+    if candidates.is_empty() && !observed.is_blind {
         candidates.extend(found.steady.map(|wait| Candidate::of_wait(Cause::Steady, wait)));
     }
     let places = question.lookup(Order::Newest, 0);
     candidates.retain(|candidate| places.admits(candidate.place));
-    candidates.sort_by_key(|candidate| Reverse(candidate.severity()));
+    candidates.sort_by_key(|candidate| Reverse(candidate.rank()));
     let more = candidates.len().saturating_sub(limit).saturating_add(found.more);
+    let also = sentences::of_others(candidates.iter().skip(1).take(ALSO), names);
     candidates.truncate(limit);
     // What was passed over matters only if it could have been among the answers.
     if let Some(floor) = found.floor {
         let is_above = |it: &&Candidate| {
-            it.episode.is_some() && it.dropped.is_some() || it.slowest.is_some_and(|wait| wait.delay >= floor)
+            LOSS.times(it.lost).0 >= floor || it.slowest.is_some_and(|wait| wait.delay >= floor)
         };
         search.is_partial |= candidates.iter().filter(is_above).count() < limit;
     }
@@ -151,7 +152,14 @@ pub fn why<H: History>(
     let mut items = answers.collect::<Result<Vec<_>, _>>()?;
     items.retain(|answer| answer.flow.is_some() || !is_about_flows);
     crate::roce::add_to(&mut items, &mut search, question, names)?;
-    Ok(Outcome { items, more, is_partial: search.is_partial })
+    items.iter_mut().take(1).for_each(|first| first.sentences.extend(also.clone()));
+    for answer in &mut items {
+        answer.is_partial = search.is_partial || observed.is_partial();
+        answer.sentences.extend(observed.sentences.iter().filter(|_| observed.is_partial()).cloned());
+    }
+    let absence = "no congestion, slow hop or drop matches";
+    let verdict = items.is_empty().then(|| search.verdict(question, &observed, absence)).transpose()?;
+    Ok(observed.outcome(items, more, search.is_partial, verdict))
 }
 
 impl Candidates {
@@ -173,6 +181,7 @@ impl Candidates {
             self.floor = self.floor.max(last.map(|reading| reading.value).filter(|value| *value >= least));
         }
         let mut waits = Wait::among(changes.items.iter().chain(&others.items));
+        search.compare_with_usual(&mut waits, question)?;
         waits.sort_by_key(|wait| (Reverse((wait.suggests_queue(), wait.impact())), wait.time));
         Ok(waits)
     }
@@ -211,6 +220,8 @@ impl Candidates {
                 .min_by_key(|it| (it.start.since(wait.time).max(wait.time.since(it.end())), it.start));
             // The worst come first, so the first for a subject stays.
             match nearest {
+                // It is the flow's last word from before the period.
+                Some(episode) if !question.filter.matches_time(episode.period().1) => {}
                 Some(episode) => {
                     let new = || Candidate { slowest: Some(wait), ..Candidate::of_episode(episode.clone()) };
                     self.by_subject.entry(Subject::Incident(episode.incident)).or_insert_with(new);
@@ -222,6 +233,24 @@ impl Candidates {
                 None if wait.has_risen => {}
                 None => self.steady = self.steady.filter(|known| known.delay >= wait.delay).or(Some(wait)),
             }
+        }
+        Ok(())
+    }
+
+    fn add_uncongested<H: History>(
+        &mut self,
+        search: &mut Search<'_, H>,
+        question: &Question,
+        limit: usize,
+    ) -> Result<(), H::Error> {
+        let asked = question.lookup(Order::Newest, limit);
+        let slow_hops = Lookup { kinds: vec![IncidentKind::SlowHop], ..asked.clone() };
+        for lookup in [slow_hops, Lookup { only_drops: true, sort: MOST_DROPS, ..asked }] {
+            let found = search.incidents(&lookup)?;
+            self.more += found.more;
+            let candidates =
+                found.items.into_iter().map(|it| (Subject::Incident(it.id), Candidate::of_case(it)));
+            self.by_subject.extend(candidates);
         }
         Ok(())
     }
@@ -240,7 +269,7 @@ impl Candidates {
             // A link's drops can be at its far end.
             let anywhere =
                 Lookup { egress_port: None, queue_id: None, ..question.lookup(Order::Newest, limit) };
-            lookups.push(Lookup { only_drops: true, ..anywhere });
+            lookups.push(Lookup { only_drops: true, sort: MOST_DROPS, ..anywhere });
         }
         for lookup in lookups {
             let found = search.incidents(&lookup)?;
@@ -256,9 +285,10 @@ impl Candidates {
                     && filter.node.is_none_or(|node| node == drops.place.node_id)
             };
             let dropped = case.flows.dropped.iter().map(|(flow, drops)| (*flow, *drops)).filter(is_asked);
+            let lost = dropped.clone().fold(0, |sum: u64, (_, drops)| sum.saturating_add(drops.count));
             let dropped = dropped.min_by_key(|(_, drops)| drops.first);
             if let Some(known) = self.by_subject.get_mut(&Subject::Incident(id)) {
-                (known.dropped, known.case) = (dropped, Some(case));
+                (known.dropped, known.lost, known.case) = (dropped, lost, Some(case));
             } else if case.run.is_some() {
                 // The deepest episode while the flow lost packets, or else the deepest that lists it.
                 let (start, end) =
@@ -269,14 +299,15 @@ impl Candidates {
                     FlowFilter { node: there.filter.node, since: there.filter.since, ..filter.clone() };
                 lookups.push(if dropped.is_some() { there } else { Lookup { filter: flows, ..there } });
                 lookups.extend(dropped.map(|_| whole));
-                congested.push((case, dropped));
+                congested.push((case, dropped, lost));
             } else if let Some((_, drops)) = dropped {
                 let new = Candidate::new(Cause::Drops, drops.place, question.clip(drops.first, drops.last).0);
-                self.by_subject.insert(Subject::Incident(id), Candidate { dropped, case: Some(case), ..new });
+                self.by_subject
+                    .insert(Subject::Incident(id), Candidate { dropped, lost, case: Some(case), ..new });
             }
         }
         let mut found = search.episodes(&lookups)?.into_iter();
-        for (case, dropped) in congested {
+        for (case, dropped, lost) in congested {
             let stored = found.by_ref().take(1 + usize::from(dropped.is_some())).collect::<Vec<_>>().concat();
             // Only the collector knows how deep an open episode has become, and who has joined it.
             let open = case.open_episode().filter(|it| question.until.is_none_or(|until| it.start <= until));
@@ -286,7 +317,7 @@ impl Candidates {
                 let subject = Subject::Incident(case.id);
                 self.by_subject.insert(
                     subject,
-                    Candidate { dropped, case: Some(case), ..Candidate::of_episode(episode) },
+                    Candidate { dropped, lost, case: Some(case), ..Candidate::of_episode(episode) },
                 );
             }
         }

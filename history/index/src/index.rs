@@ -11,7 +11,7 @@ use hopscope_journal::readers::{open_beside_writer, open_untouched};
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Gap, IndexLedger};
 
-use crate::indexer::{Failure, Indexer, RetentionClocks, Setup, is_made};
+use crate::indexer::{Failure, Indexer, RetentionClocks, Setup};
 use crate::kind::Kind;
 use crate::shared::{Periods, Shared};
 use crate::tables::{self, FILE_NAME};
@@ -266,9 +266,7 @@ impl Worker {
         // An index that cannot be written must not make the journal outgrow its limits.
         self.journal.keep_from(None);
         // On a full disk, what is there can still be read.
-        if self.journal_end.is_some()
-            && open_untouched(&self.setup.path).is_ok_and(|db| is_made(&db).unwrap_or(false))
-        {
+        if self.journal_end.is_some() && tables::is_current(&self.setup.path) {
             *self.shared.readers.lock_exclusive() = open_untouched;
         }
         // A disk that fails both is for the journal to report.

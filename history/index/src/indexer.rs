@@ -64,7 +64,7 @@ impl Failure {
 pub fn is_made(db: &Connection) -> Result<bool, Failure> {
     match tables::format_of(db)? {
         0 => Ok(false),
-        FORMAT => Ok(true),
+        1..=FORMAT => Ok(true),
         found @ 0..=HIGHEST_FORMAT => Err(Failure::Newer(found)),
         found => Err(Failure::Damage(format!("its format reads {found}"))),
     }
@@ -168,6 +168,11 @@ impl Indexer {
         let db = tables::open_for_writing(&setup.path, setup.is_temporary)?;
         if !is_made(&db)? {
             setup.create(&db)?;
+        } else if tables::format_of(&db)? < FORMAT {
+            let transaction = db.unchecked_transaction()?;
+            tables::add_format_2(&db)?;
+            records::fill_in_facts(&db)?;
+            transaction.commit()?;
         }
         let mut progress = Progress::read(&db)?;
         if progress.position > journal_end {

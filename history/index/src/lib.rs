@@ -10,6 +10,7 @@
 //! `docs/reference/stored-files.md` gives the format.
 
 mod backup;
+mod changes;
 mod chapters;
 mod config;
 mod error;
@@ -29,6 +30,7 @@ pub mod stats;
 mod tables;
 
 pub use backup::{back_up, check_finished};
+pub use changes::IncidentChanges;
 pub use config::HistoryConfig;
 pub use error::IndexError;
 pub use index::{Index, IndexSettings};

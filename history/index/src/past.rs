@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use hashbrown::HashMap;
-use hopscope_explain::{Downtime, Found, History, Lookup, Order, Record};
+use hopscope_explain::{Coverage, Downtime, Found, History, Lookup, Order, Record, Sort};
 use hopscope_journal::readers::Readers;
 use hopscope_model::ledger::Gap;
 use hopscope_model::{
@@ -256,7 +256,10 @@ impl History for Past {
     fn records(&mut self, lookup: &Lookup) -> Result<Found<Record>> {
         let (mut found, kinds) = self.index.checked(records::find(self.readers(), lookup))?;
         // What is older than the last of a full list would not be on it.
-        let last = found.items.last().filter(|_| found.more > 0 && lookup.order == Order::Newest);
+        let last = found
+            .items
+            .last()
+            .filter(|_| found.more > 0 && (lookup.order, lookup.sort) == (Order::Newest, Sort::default()));
         let since = last.map(|record| record.start).max(lookup.filter.since);
         found.is_partial |= self.lacks(kinds, since, lookup.until)?;
         Ok(found)
@@ -311,6 +314,17 @@ impl History for Past {
         let chapters = self.chapters(Kind::Paths, (time, time))?;
         let mut routes = self.index.checked(Routes::read(self.readers(), &chapters, time, |_, _| {}))?;
         Ok(sets.iter().filter_map(|id| routes.sets.remove(id)).collect())
+    }
+
+    fn coverage(&mut self, since: Option<Timestamp>, until: Option<Timestamp>) -> Result<Coverage> {
+        let first = self.readers().read(|db| {
+            let (_, retired_until) = tables::account(db, Kind::Paths)?;
+            let oldest = Kind::OF_RECORDS.map(|kind| records::oldest(db, kind)).into_iter();
+            let oldest = oldest.collect::<rusqlite::Result<Vec<_>>>()?.into_iter().flatten();
+            let first = Chapter::all(db, Kind::Paths)?.iter().map(|it| it.period.0).chain(oldest).min();
+            Ok(first.filter(|_| retired_until == Timestamp(0)))
+        });
+        Ok(Coverage { gaps: self.index.gaps(since, until)?, first: self.index.checked(first)? })
     }
 
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {

@@ -38,7 +38,7 @@ impl IndexReader {
         Self { shared, _scratch: None }
     }
 
-    /// The index of another process, or of none. Nothing in the folder changes: an index that is absent, behind or
+    /// The index of another process, or of none. Nothing in the folder changes: an index that is absent, behind, of an earlier format or
     /// damaged is made good in a temporary one. `gaps` are those of the folder's `gaps.json`.
     pub fn open_untouched(
         folder: &Path,
@@ -56,7 +56,7 @@ impl IndexReader {
             }
             std::thread::sleep(WAIT_FOR_WRITER / 50);
         };
-        if !matches!(position, Ok(Some(position)) if position >= end) {
+        if !matches!(position, Ok(Some(position)) if position >= end && tables::is_current(&path)) {
             let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
             let temporary = tempfile::Builder::new().prefix("hopscope-").permissions(private).tempdir();
             let temporary =

@@ -5,7 +5,7 @@ use rusqlite::{Connection, Result};
 
 use crate::chapters::{Block, Chapter};
 use crate::kind::Kind;
-use crate::records::{self, COLUMNS};
+use crate::records::{self, COLUMNS, NO_FACTS};
 
 /// Copies what can be read of `old`. The journal's events, from `horizon` on, are then indexed again. Only errors in
 /// writing are returned.
@@ -30,8 +30,10 @@ fn copy_records(old: &Connection, new: &Connection, kind: Kind, horizon: Timesta
     };
     let rowids: std::collections::BTreeSet<_> =
         ["ASC", "DESC"].into_iter().flat_map(scan).flatten().collect();
-    let (select, mut seen) =
-        (format!("SELECT {COLUMNS} FROM {} WHERE rowid = ?", kind.name()), hashbrown::HashSet::new());
+    let (select, mut seen) = (
+        format!("SELECT {COLUMNS}, {NO_FACTS} FROM {} WHERE rowid = ?", kind.name()),
+        hashbrown::HashSet::new(),
+    );
     for rowid in rowids {
         let row = old
             .prepare_cached(&select)
@@ -40,7 +42,7 @@ fn copy_records(old: &Connection, new: &Connection, kind: Kind, horizon: Timesta
         // One that is built again gets its old ID, and replaces this. Without its first events it would get another.
         let is_cut = kind != Kind::Gaps && record.start < horizon && record.end >= horizon;
         if !is_cut && seen.insert(record.id) {
-            records::insert(new, kind, &record, written)?;
+            records::insert(new, kind, &record.with_facts(), written)?;
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hopscope_journal::readers::MAX_LOG_BYTES;
+use hopscope_journal::readers::{MAX_LOG_BYTES, open_untouched};
 use hopscope_model::Timestamp;
 use rusqlite::{Connection, Result, Row, params};
 
@@ -10,7 +10,7 @@ use crate::error::corrupt;
 use crate::kind::Kind;
 
 pub const FILE_NAME: &str = "index.sqlite";
-pub const FORMAT: i64 = 1;
+pub const FORMAT: i64 = 2;
 /// A higher number is damage, and not the work of a later hopscope.
 pub const HIGHEST_FORMAT: i64 = 255;
 
@@ -27,7 +27,6 @@ const SCHEMA: &str = "
         checksum INTEGER NOT NULL, data BLOB NOT NULL
     );";
 
-/// `TABLE_NAME_by_time` covers every condition of a lookup but those on flows.
 const RECORDS_SCHEMA: &str = "
     CREATE TABLE TABLE_NAME (
         id INTEGER NOT NULL UNIQUE, alias INTEGER NOT NULL, start INTEGER NOT NULL, finish INTEGER NOT NULL,
@@ -35,9 +34,23 @@ const RECORDS_SCHEMA: &str = "
         has_drops INTEGER NOT NULL, checksum INTEGER NOT NULL, class INTEGER NOT NULL, written INTEGER NOT NULL,
         bytes INTEGER NOT NULL, data TEXT NOT NULL, flows BLOB NOT NULL
     );
-    CREATE INDEX TABLE_NAME_by_alias ON TABLE_NAME (alias) WHERE alias != 0;
-    CREATE INDEX TABLE_NAME_by_time
-        ON TABLE_NAME (class, start, finish, node_id, far_node, egress_port, queue_id, peak, has_drops, id);";
+    CREATE INDEX TABLE_NAME_by_alias ON TABLE_NAME (alias) WHERE alias != 0;";
+
+/// What format 2 adds. `TABLE_NAME_by_time` covers every condition of a lookup but those on flows.
+const FACTS_SCHEMA: &str = "
+    ALTER TABLE TABLE_NAME ADD kind INTEGER NOT NULL DEFAULT 3;
+    ALTER TABLE TABLE_NAME ADD severity INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE TABLE_NAME ADD drop_count INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE TABLE_NAME ADD flow_count INTEGER NOT NULL DEFAULT 0;
+    DROP INDEX IF EXISTS TABLE_NAME_by_time;
+    CREATE INDEX TABLE_NAME_by_time ON TABLE_NAME (
+        class, start, finish, node_id, far_node, egress_port, queue_id, peak, has_drops, id,
+        kind, severity, drop_count, flow_count
+    );";
+const CHANGES_SCHEMA: &str = "
+    CREATE TABLE last_change (position INTEGER NOT NULL);
+    INSERT INTO last_change
+        SELECT max(coalesce((SELECT max(rowid) FROM incidents), 0), coalesce((SELECT max(rowid) FROM drops), 0));";
 
 /// SQLite's integers are signed, so every time past the year 2262 is stored as never.
 pub fn stored(time: Timestamp) -> i64 {
@@ -67,16 +80,30 @@ pub fn format_of(db: &Connection) -> Result<i64> {
     db.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
+/// Whether a file can be read as it is.
+pub fn is_current(path: &Path) -> bool {
+    open_untouched(path).and_then(|db| format_of(&db)) == Ok(FORMAT)
+}
+
 /// In the caller's transaction.
 pub fn create(db: &Connection) -> Result<()> {
-    db.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {FORMAT};"))?;
+    db.execute_batch(SCHEMA)?;
     for kind in Kind::ALL {
         db.execute("INSERT INTO kinds VALUES (?, 0, 0)", [kind.name()])?;
         if kind.is_of_records() {
             db.execute_batch(&RECORDS_SCHEMA.replace("TABLE_NAME", kind.name()))?;
         }
     }
+    add_format_2(db)?;
     Progress::default().write(db)
+}
+
+/// In the caller's transaction. The facts of rows that exist are left to the caller.
+pub fn add_format_2(db: &Connection) -> Result<()> {
+    for kind in Kind::OF_RECORDS {
+        db.execute_batch(&FACTS_SCHEMA.replace("TABLE_NAME", kind.name()))?;
+    }
+    db.execute_batch(&format!("{CHANGES_SCHEMA} PRAGMA user_version = {FORMAT};"))
 }
 
 /// Stands in for an index that has yet to be made.

@@ -56,7 +56,7 @@ pub fn explain(events: &[Event]) {
     assert!(restored.records.iter().eq(history.records.values()));
     topology.observe(last.time, events);
     to_string(&topology.into_snapshot(last.time)).unwrap();
-    to_string(&incidents(&mut history, &all, None, &(), 10).unwrap()).unwrap();
+    to_string(&incidents(&mut history, &Question::default(), &(), 10).unwrap()).unwrap();
     to_string(&paths_at(&mut history, &all, last.time, 10).unwrap()).unwrap();
     for dst_port in [None, events.iter().find_map(|event| event.body.flow()).map(|flow| flow.dst_port())] {
         let question = Question { filter: FlowFilter { dst_port, ..all.clone() }, ..Question::default() };

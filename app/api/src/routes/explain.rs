@@ -1,30 +1,45 @@
 //! The routes that explain: why, incidents, past paths and the congestion that goes on.
 
 use axum::Json;
+use axum::extract::Path;
 use axum::extract::rejection::JsonRejection;
-use hopscope_explain::{Explanation, Incident, Outcome, Question, Request, Response};
+use hopscope_explain::{Explanation, Incident, IncidentDetail, Outcome, Question, Request, Response};
 use hopscope_index::{IndexError, Past};
-use hopscope_model::{EventQuery, Listing, Nameable, Named, OngoingCongestion};
+use hopscope_model::{Listing, Nameable, Named, OngoingCongestion, Timestamp, parse_number};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::context::Context;
-use crate::route::{ApiResult, LIMIT, Parameter, Route, json, routes};
+use crate::route::{ApiResult, CURSOR, LIMIT, Parameter, Route, json, routes};
 use crate::{ApiError, Parameters, now};
 
 const WHY_LIMIT: Parameter =
     Parameter { help: "The most items to give: 1 to 1,000, and 1 unless given", ..LIMIT };
+
+const SORT: Parameter = Parameter::optional::<String>(
+    "sort",
+    "`time`, `severity`, `kind`, `place`, `duration`, `drops` or `flows`, the greatest first; with `:asc`, the least",
+);
+
+const FLOWS: Parameter = Parameter::optional::<u32>(
+    "flows",
+    "The most flows to list under each: 0 to 10,000, and 10,000 unless given",
+);
 
 pub fn routes() -> Vec<Route> {
     routes![
         /// Where delay was added and by whom, worst first
         ///
         /// With flow filters, it explains the worst that happened to those flows. With `event`, it explains that
-        /// episode of congestion. With neither, it explains the deepest episode.
+        /// episode of congestion. With neither, it explains the deepest episode, or else a slow hop or drops.
         Reader GET("/api/v1/why", "why", why).filters(Listing::Why).takes(&[WHY_LIMIT]),
-        /// One incident for each cause, newest first
-        Reader GET("/api/v1/incidents", "incidents", incidents).filters(Listing::Incidents).takes(&[LIMIT]),
+        /// One incident for each cause, newest first unless sorted otherwise
+        Reader GET("/api/v1/incidents", "incidents", incidents).filters(Listing::Incidents).takes(&[SORT, FLOWS, LIMIT, CURSOR]),
+        /// One incident, with its victims and its files
+        ///
+        /// An `id` that has become part of another incident gives that one.
+        Reader GET("/api/v1/incidents/{id}", "incident", incident),
         /// The paths of the flows that were live at a time
         ///
         /// For each flow it gives the `flow_path` event that stood at `at`, which is now unless given. A flow that
@@ -61,17 +76,59 @@ async fn share(context: Context, request: Result<Json<Request>, JsonRejection>) 
 }
 
 async fn why(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Explanation>> {
-    let question = Question::of(&parameters.filters(Listing::Why)?, now());
+    let (filters, now) = (parameters.filters(Listing::Why)?, now());
+    let (question, period) = (Question::of(&filters, now), filters.period_if_given(now));
     let (limit, names) = (parameters.limit()?.unwrap_or(1), context.inventory());
     parameters.finish()?;
-    search(&context, move |history| hopscope_explain::why(history, &question, &*names, limit)).await
+    search(&context, move |history| {
+        Ok(Outcome { period, ..hopscope_explain::why(history, &question, &*names, limit)? })
+    })
+    .await
 }
 
 async fn incidents(context: Context, mut parameters: Parameters) -> ApiResult<Outcome<Incident>> {
-    let EventQuery { filter, until, .. } = parameters.filters(Listing::Incidents)?.event_query(now());
+    let (filters, now) = (parameters.filters(Listing::Incidents)?, now());
+    let (sort, after) = (parameters.take("sort", str::parse)?, parameters.take("cursor", str::parse)?);
+    let flows = parameters.take("flows", parse_number)?.unwrap_or(usize::MAX);
+    let question = Question { sort: sort.unwrap_or_default(), after, ..Question::of(&filters, now) };
     let (limit, names) = (parameters.limit()?.unwrap_or(100), context.inventory());
     parameters.finish()?;
-    search(&context, move |history| hopscope_explain::incidents(history, &filter, until, &*names, limit))
+    search(&context, move |history| {
+        let mut found = hopscope_explain::incidents(history, &question, &*names, limit)?;
+        found.items.iter_mut().for_each(|incident| incident.flows.truncate(flows));
+        Ok(Outcome { period: filters.period_if_given(now), ..found })
+    })
+    .await
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct IncidentWithFiles {
+    #[serde(flatten)]
+    detail: IncidentDetail,
+    /// The names of the flight recorder's files that have reports of its time.
+    files: Vec<String>,
+}
+
+async fn incident(
+    context: Context,
+    Path(id): Path<String>,
+    parameters: Parameters,
+) -> ApiResult<IncidentWithFiles> {
+    let (id, names) = (id.parse().map_err(ApiError::BadRequest)?, context.inventory());
+    parameters.finish()?;
+    let (files, ongoing) = context
+        .blocking(|it| Ok((it.archive()?.incident_files(), it.ongoing_congestion().unwrap_or_default())))
+        .await?;
+    context
+        .query(move |appliance| {
+            let detail = hopscope_explain::incident(&mut appliance.index()?.past(ongoing), id, &*names)?;
+            let detail = detail.ok_or_else(|| ApiError::NotFound(format!("there is no incident {id}")))?;
+            let (start, end) = (detail.incident.time, detail.incident.end.unwrap_or(Timestamp::NEVER));
+            let own =
+                files.into_iter().filter(|it| it.description.first <= end && it.description.last >= start);
+            json(IncidentWithFiles { files: own.rev().map(|file| file.name).collect(), detail })
+        })
         .await
 }
 
@@ -79,12 +136,14 @@ async fn paths(
     context: Context,
     mut parameters: Parameters,
 ) -> ApiResult<Outcome<Named<hopscope_explain::PathAt>>> {
-    let filters = parameters.filters(Listing::Paths)?;
-    let (filter, time) = (filters.flow_filter(now()), filters.at(now()).unwrap_or_else(now));
-    let (limit, names) = (parameters.limit()?.unwrap_or(100), context.inventory());
+    let (filters, now) = (parameters.filters(Listing::Paths)?, now());
+    let (filter, time) = (filters.flow_filter(now), filters.at(now).unwrap_or(now));
+    let (limit, period) = (parameters.limit()?.unwrap_or(100), filters.period_if_given(now));
+    let names = context.inventory();
     parameters.finish()?;
     search(&context, move |history| {
-        Ok(hopscope_explain::paths_at(history, &filter, time, limit)?.map(|it| it.named(&*names)))
+        Ok(Outcome { period, ..hopscope_explain::paths_at(history, &filter, time, limit)? }
+            .map(|it| it.named(&*names)))
     })
     .await
 }

@@ -8,6 +8,7 @@ mod incident_files;
 mod inventory;
 mod ledger;
 mod packets;
+mod period;
 mod process;
 mod stats;
 mod traffic;
@@ -42,6 +43,7 @@ fn all() -> Vec<Route> {
         incident_files::routes,
         traffic::routes,
         declared::routes,
+        period::routes,
         ledger::routes,
         process::routes,
         inventory::routes,
@@ -62,5 +64,6 @@ pub fn router(context: Context) -> Router {
         router.route(path, handler.route_layer(middleware::from_fn_with_state(context.clone(), authorize)))
     };
     let api = all().into_iter().fold(Router::new(), add);
+    let api = api.route_layer(middleware::from_fn(period::show_in_header));
     api.fallback(async || ApiError::NoSuchRoute).with_state(context).merge(page::router())
 }

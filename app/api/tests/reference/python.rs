@@ -36,7 +36,7 @@ const RETURNED: [&str; 8] =
 fn filter_set(name: &str, listing: Listing) -> String {
     let fields = listing.filters().filter(|filter| !POSITIONAL.contains(&filter.name)).map(|filter| {
         let annotation = match filter.kind {
-            FilterKind::Prefix | FilterKind::EventId => "str",
+            FilterKind::Prefix | FilterKind::EventId | FilterKind::Zone => "str",
             FilterKind::Protocol => "int | str",
             FilterKind::Number(_) if filter.takes_name() => "int | str",
             FilterKind::Number(_) => "int",

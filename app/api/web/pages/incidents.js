@@ -7,7 +7,7 @@ import { badge, card, heading, number, quiet, refusal, table, time, timeRange } 
 
 const SHOWN = 50;
 const SHOWN_FLOWS = 100;
-const BADGES = { congestion: ["bad", "Congestion"], drops: ["warn", "Drops"], reroute: ["info", "Reroute"], flapping: ["warn", "Flapping"], imbalance: ["warn", "Imbalance"], straggler: ["warn", "Straggler"] };
+const BADGES = { congestion: ["bad", "Congestion"], drops: ["warn", "Drops"], reroute: ["info", "Reroute"], flapping: ["warn", "Flapping"], imbalance: ["warn", "Imbalance"], straggler: ["warn", "Straggler"], slow_hop: ["warn", "Slow hop"] };
 const when = (item) => time({ time: item.time, at: parseTime(item.time) });
 
 function lasted(nanoseconds) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use hopscope_collector::StatisticsSink;
-use hopscope_explain::{Incident, Memory};
+use hopscope_explain::{Incident, Memory, Question};
+use hopscope_model::Timestamp;
 use hopscope_model::statistics::Batch;
-use hopscope_model::{FlowFilter, Timestamp};
 use hopscope_runtime::{Builder, Pipeline};
 use hopscope_settings::Config;
 use parking_lot::Mutex;
@@ -69,8 +69,7 @@ impl Detector {
         ensure!(statement.balanced, "the ledger does not balance");
         let mut history = Memory::default();
         history.apply(self.builder.lock().changes(Timestamp::NEVER));
-        let Ok(mut found) =
-            hopscope_explain::incidents(&mut history, &FlowFilter::default(), None, &(), usize::MAX);
+        let Ok(mut found) = hopscope_explain::incidents(&mut history, &Question::default(), &(), usize::MAX);
         found.items.reverse();
         Ok(Seen { incidents: found.items, reports: statement.reports_received, events: statement.events })
     }

@@ -9,6 +9,8 @@ use super::detector::Seen;
 use crate::START;
 
 const TOLERANCE: Span = Span::from_secs(1);
+/// A link that fails again within this time of its repair may be one incident of flapping.
+const RELAPSE: Span = Span::from_secs(60);
 
 #[derive(Default, Serialize)]
 pub struct Score {
@@ -44,11 +46,34 @@ pub fn score(causes: &[Cause], counted: usize, seen: &Seen) -> Score {
     let mut score =
         Score { staged: counted as u64, reports: seen.reports, events: seen.events, ..Score::default() };
     let mut left = Vec::from_iter(&seen.incidents);
+    // Each with the end of its last failure.
+    let mut flapping = Vec::<(&Incident, Timestamp)>::new();
     for (at, cause) in causes.iter().enumerate() {
+        let is_relapse = |it: &Incident, repaired: Timestamp| {
+            cause.kind == Staged::LinkFailure
+                && is_at(cause, it)
+                && is_during(cause, it)
+                && cause.start <= repaired + RELAPSE + TOLERANCE
+        };
+        if let Some((_, repaired)) = flapping.iter_mut().find(|(it, repaired)| is_relapse(it, *repaired)) {
+            *repaired = cause.end;
+            score.found += u64::from(at < counted);
+            continue;
+        }
+        let fails_again = |it: &Incident| {
+            let is_soon = |next: &&Cause| next.start <= cause.end + RELAPSE + TOLERANCE;
+            let mut soon = causes[at + 1..].iter().take_while(is_soon);
+            (cause.kind, it.kind) == (Staged::LinkFailure, Found::Flapping)
+                && soon.any(|next| next.kind == Staged::LinkFailure && is_at(next, it))
+        };
         let error = |incident: &Incident| incident.time.distance_to(cause.start);
-        let is_right = |it: &Incident| is_of_kind(cause, it) && is_at(cause, it) && is_during(cause, it);
+        let is_right = |it: &Incident| {
+            (is_of_kind(cause, it) || fails_again(it)) && is_at(cause, it) && is_during(cause, it)
+        };
         let best = (0..left.len()).filter(|at| is_right(left[*at])).min_by_key(|at| error(left[*at]));
-        match best.map(|best| left.remove(best)) {
+        let best = best.map(|best| left.remove(best));
+        flapping.extend(best.filter(|it| it.kind == Found::Flapping).map(|it| (it, cause.end)));
+        match best {
             _ if at >= counted => {}
             Some(incident) if error(incident) <= TOLERANCE => score.found += 1,
             Some(incident) => {
@@ -82,7 +107,8 @@ fn is_of_kind(cause: &Cause, incident: &Incident) -> bool {
             }
             Staged::LinkFailure => Found::Reroute,
             Staged::Imbalance => Found::Imbalance,
-            Staged::SlowSwitch | Staged::SlowHost | Staged::SlowLink => Found::Straggler,
+            Staged::SlowSwitch => Found::SlowHop,
+            Staged::SlowHost | Staged::SlowLink => Found::Straggler,
         }
 }
 

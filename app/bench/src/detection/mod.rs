@@ -28,6 +28,10 @@ pub struct Options {
     pub seeds: RangeInclusive<u64>,
     /// How long a scenario with nothing staged runs.
     pub healthy: Span,
+    /// How long every scenario runs, in place of one round of its causes.
+    pub duration: Option<Span>,
+    /// Whether there is a second run, with a sample of the reports.
+    pub is_sampled_too: bool,
     /// Whether each miss and each wrong incident is described.
     pub explain: bool,
 }
@@ -46,16 +50,18 @@ pub fn run(options: &Options, config: &Config, print: &mut dyn FnMut(Finding) ->
                 .filter(|_| !config.fabric.postcards),
         );
     }
+    let runs = 1 + usize::from(options.is_sampled_too);
     let mut text = format!(
-        "| Scenario | Staged | Found | Misdated | Repeats | Match none | 1 in {SAMPLING}: found | Misdated | Repeats | Match none |\n{}|\n",
-        "|---".repeat(10)
+        "| Scenario | Staged | Found | Misdated | Repeats | Match none |{}\n{}|\n",
+        format!(" 1 in {SAMPLING}: found | Misdated | Repeats | Match none |").repeat(runs - 1),
+        "|---".repeat(2 + 4 * runs)
     );
     let mut remarks = Vec::new();
     for fabric in rows {
         let name = format!("`{}`{}", fabric.scenario, if fabric.postcards { ", postcards" } else { "" });
         let mut scores = <[Score; 2]>::default();
         for seed in options.seeds.clone() {
-            let seeds_scores = score(&FabricConfig { seed, ..fabric.clone() }, options.healthy, config)?;
+            let seeds_scores = score(&FabricConfig { seed, ..fabric.clone() }, options, config)?;
             for ((total, score), sampling) in scores.iter_mut().zip(seeds_scores).zip([1, SAMPLING]) {
                 total.add(&score);
                 remarks.extend(score.remarks.into_iter().filter(|_| options.explain).map(|remark| Finding {
@@ -68,14 +74,15 @@ pub fn run(options: &Options, config: &Config, print: &mut dyn FnMut(Finding) ->
             }
         }
         write!(text, "| {name} | {} |", scores[0].staged)?;
-        for Score { staged, found, misdated, repeats, unmatched, .. } in &scores {
+        for Score { staged, found, misdated, repeats, unmatched, .. } in &scores[..runs] {
+            // Rounded down, so that 100% is all of them.
             let share =
                 (100 * found).checked_div(*staged).map_or("-".to_owned(), |share| format!("{share}%"));
             write!(text, " {share} | {misdated} | {repeats} | {unmatched} |")?;
         }
         let figures = json!({
             "bench": "detection", "scenario": fabric.scenario, "postcards": fabric.postcards, "full": scores[0],
-            "sampled": scores[1],
+            "sampled": scores[..runs].get(1),
         });
         print(Finding { figures, text: std::mem::take(&mut text) })?;
     }
@@ -85,27 +92,36 @@ pub fn run(options: &Options, config: &Config, print: &mut dyn FnMut(Finding) ->
     remarks.into_iter().try_for_each(print)
 }
 
-/// With every report, and with a sample of the same traffic.
-fn score(config: &FabricConfig, healthy: Span, settings: &Config) -> Result<[Score; 2]> {
+/// With every report, and perhaps with a sample of the same traffic.
+fn score(config: &FabricConfig, options: &Options, settings: &Config) -> Result<Vec<Score>> {
     let (mut fabric, mut sampler) = (Fabric::new(config, START), Sampler::new(SAMPLING, config.seed));
-    let [mut full, mut sampled] = [Detector::new(settings)?, Detector::new(settings)?];
+    let mut full = Detector::new(settings)?;
+    let mut sampled = options.is_sampled_too.then(|| Detector::new(settings)).transpose()?;
     let round = if config.incidents { fabric.incidents_per_round() } else { 0 };
     let (mut now, mut staged, mut copy) = (START, Vec::new(), Vec::new());
-    let mut end = (round == 0).then_some(START + healthy);
+    let (mut end, mut counted) = (None, 0);
     // The fat-tree stages its next incident within the tail, and that is played out too.
     while end.is_none_or(|end| now < end) || !fabric.unfinished_incidents().is_empty() {
         now = now + STEP;
         fabric.advance(now, |time, sender, report| {
             full.receive(time, sender, report);
-            if sampler.picks() {
+            if let Some(sampled) = sampled.as_mut().filter(|_| sampler.picks()) {
                 report.clone_into(&mut copy);
                 sampler.number(&mut copy);
                 sampled.receive(time, sender, &copy);
             }
         });
-        staged.extend(fabric.take_incidents());
-        end = end.or((staged.len() >= round).then_some(now + TAIL));
+        let finished = fabric.take_incidents();
+        let has_just_rested = !finished.is_empty();
+        staged.extend(finished);
+        let is_enough = match options.duration.or((round == 0).then_some(options.healthy)) {
+            Some(duration) => now >= START + duration && (round == 0 || has_just_rested),
+            None => staged.len() >= round,
+        };
+        if is_enough && end.is_none() {
+            (end, counted) = (Some(if round == 0 { now } else { now + TAIL }), staged.len());
+        }
     }
-    let judge = |detector: Detector| detector.finish(now).map(|seen| judge::score(&staged, round, &seen));
-    Ok([judge(full)?, judge(sampled)?])
+    let judge = |detector: Detector| detector.finish(now).map(|seen| judge::score(&staged, counted, &seen));
+    [full].into_iter().chain(sampled).map(judge).collect()
 }

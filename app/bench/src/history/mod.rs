@@ -57,7 +57,7 @@ impl Days {
     /// Fails unless the incidents are exactly those that were staged, and every flow has its path.
     fn check(&self, past: &mut Past) -> Result<()> {
         let (Network { staged, flows, .. }, names) = (&self.network, ());
-        let found = incidents(past, &FlowFilter::default(), None, &names, usize::MAX / 2)?;
+        let found = incidents(past, &Question::default(), &names, usize::MAX / 2)?;
         ensure!(
             !found.is_partial && found.items.len() == staged.len(),
             "{} incidents of {}",
@@ -119,8 +119,7 @@ impl Days {
         let ask_incidents = |past: &mut Past, since, until| {
             Ok(serde_json::to_vec(&incidents(
                 past,
-                &FlowFilter { since, ..all.clone() },
-                until,
+                &Question { until, ..FlowFilter { since, ..all.clone() }.into() },
                 &names,
                 100,
             )?)?)

@@ -59,6 +59,12 @@ enum BenchCommand {
         /// How long to run a scenario that stages nothing
         #[arg(long, default_value = "12s", value_name = "DURATION")]
         healthy: Span,
+        /// Run each scenario for this long and to the end of its next cause, in place of one round of its causes
+        #[arg(long, value_name = "DURATION")]
+        duration: Option<Span>,
+        /// Leave out the run with one report in 100
+        #[arg(long)]
+        unsampled: bool,
         /// After the table, describe each missed cause and each wrong incident
         #[arg(long)]
         explain: bool,
@@ -89,11 +95,18 @@ impl Bench {
                 warn_of_unused_settings("bench generate", User::Generate, sources);
                 return hopscope_bench::generate(&file, workload, config, reports);
             }
-            Some(BenchCommand::Detection { scenarios, seeds, healthy, explain }) => {
+            Some(BenchCommand::Detection { scenarios, seeds, healthy, duration, unsampled, explain }) => {
                 warn_of_unused_settings("bench detection", User::Detection, sources);
                 let mut print = |Finding { figures, text }| Ok(printer.line(&figures, &text)?);
                 return detection::run(
-                    &detection::Options { scenarios, seeds, healthy, explain },
+                    &detection::Options {
+                        scenarios,
+                        seeds,
+                        healthy,
+                        duration,
+                        is_sampled_too: !unsampled,
+                        explain,
+                    },
                     config,
                     &mut print,
                 );

@@ -49,7 +49,7 @@ impl Events {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let (limit, mut printer) = (self.query.limit(), Printer::new(style));
         if self.follow {
-            let filters = self.query.filters(config)?;
+            let (filters, _) = self.query.open(config)?;
             return Cluster::new(config)?
                 .follow(&filters, limit, |events| Ok(printer.rows(Table::Events, events)?));
         }

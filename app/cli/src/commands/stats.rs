@@ -45,7 +45,8 @@ fn refused_flags() -> impl Iterator<Item = Arg> {
 impl Stats {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let Self { by, slo, against, csv, query } = self;
-        let question = Question { slo, against, ..Question::new(by, query.filters(config)?, query.limit()) };
+        let (filters, mut source) = query.open(config)?;
+        let question = Question { slo, against, ..Question::new(by, filters, query.limit()) };
         let of_flows = FILTERS.iter().find(|filter| {
             !filter.listings.contains(&Listing::Stats) && (filter.get)(&question.filters).is_some()
         });
@@ -56,7 +57,6 @@ impl Stats {
         if let Some((name, cause)) = refusal.or(question.refusal()) {
             return Err(invalid_input(format!("--{}: {cause}", name.replace('_', "-"))));
         }
-        let mut source = query.source.open(config)?;
         let answer = source.statistics(&question, config.inventory()?.current())?;
         if csv { stats::print_csv(&answer, &question) } else { stats::print(&answer, &question, style) }?;
         source.finish()

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
-use hopscope_model::{FILTERS, Filter, FilterKind, Filters, Listing, MAX_QP};
+use hopscope_model::{FILTERS, Filter, FilterKind, Filters, Listing, MAX_QP, Timestamp, When};
 use hopscope_query::Cluster;
 use hopscope_settings::{Config, invalid_input};
 
@@ -30,6 +30,7 @@ pub struct FilterFlags(Vec<(&'static Filter, String)>);
 
 impl FilterFlags {
     /// Names are looked up in the settings' inventory, and with `asks_appliance` then in the appliance's.
+    /// It leaves out the times, whose day may depend on what is asked.
     pub fn parse(&self, config: &Config, asks_appliance: bool) -> Result<Filters> {
         let is_name = |(filter, text): &(&Filter, String)| {
             filter.takes_name() && (filter.set)(&mut Filters::default(), text).is_err()
@@ -45,11 +46,35 @@ impl FilterFlags {
             }
         }
         let mut filters = Filters::default();
-        for (filter, text) in &self.0 {
+        for (filter, text) in self.0.iter().filter(|(filter, _)| filter.kind != FilterKind::Time) {
             (inventory.set_filter(&mut filters, filter, text))
                 .map_err(|cause| invalid_input(format!("--{}: {cause}", filter.flag())))?;
         }
         Ok(filters)
+    }
+
+    /// Adds the times, and logs how those that people type were read. `now` is asked at most once.
+    pub fn with_times(
+        &self,
+        mut filters: Filters,
+        mut now: impl FnMut() -> Result<Timestamp>,
+    ) -> Result<Filters> {
+        let given =
+            |name: &str| self.0.iter().find(|(filter, _)| filter.name == name).map(|(_, text)| &**text);
+        let mut asked = None;
+        let outcome = filters.read_times(given, || {
+            asked.get_or_insert_with(&mut now).as_ref().copied().map_err(|error| format!("{error:#}"))
+        });
+        let asked = asked.transpose()?;
+        if outcome.map_err(|(name, cause)| invalid_input(format!("--{name}: {cause}")))? {
+            let mut typed = filters.clone();
+            for when in [&mut typed.since, &mut typed.until, &mut typed.at] {
+                when.take_if(|when| matches!(when, When::Ago(_)) && asked.is_none());
+            }
+            tracing::info!("{}", typed.period(asked.unwrap_or_default()).text);
+        }
+        // An appliance gets exact times, and need not know the zone.
+        Ok(Filters { tz: None, ..filters })
     }
 }
 

@@ -46,7 +46,7 @@ pub struct Query {
     #[command(flatten)]
     filters: FilterFlags,
     #[command(flatten)]
-    pub source: SourceFlags,
+    source: SourceFlags,
 }
 
 impl Query {
@@ -55,10 +55,8 @@ impl Query {
     }
 
     pub fn open<'a>(&'a self, config: &'a Config) -> Result<(Filters, Box<dyn Source + 'a>)> {
-        Ok((self.filters(config)?, self.source.open(config)?))
-    }
-
-    pub fn filters(&self, config: &Config) -> Result<Filters> {
-        self.filters.parse(config, self.source.from.is_none())
+        let (filters, mut source) =
+            (self.filters.parse(config, self.source.from.is_none())?, self.source.open(config)?);
+        Ok((self.filters.with_times(filters, || source.now())?, source))
     }
 }

@@ -5,7 +5,7 @@ use hopscope_model::{FILTERS, Filter, FilterKind, Listing};
 use crate::assert_current;
 
 /// With its command and its routes.
-const LISTINGS: [(Listing, &str, &str); 12] = [
+const LISTINGS: [(Listing, &str, &str); 13] = [
     (Listing::Flows, "`flows`", "`/flows`"),
     (Listing::Events, "`events`", "`/events`, `/events/live`"),
     (Listing::Why, "`why`", "`/why`"),
@@ -18,6 +18,7 @@ const LISTINGS: [(Listing, &str, &str); 12] = [
     (Listing::Topology, "none", "`/topology`"),
     (Listing::Thresholds, "`config show`", "`/thresholds`"),
     (Listing::Gaps, "none", "`/gaps`"),
+    (Listing::Period, "none", "`/period`"),
 ];
 
 const HEAD: &str = "\
@@ -36,9 +37,25 @@ python3 -c 'import hopscope; print(*hopscope.Client().events(type=\"flow_path\",
 ";
 
 const TAIL: &str = "
+## Times
+
+| You type | It means |
+|---|---|
+| `30s`, `2h`, `5m ago`, `now` | that long before now |
+| `14:05`, `14:05:30` | the last time that clocks showed it; as `until`, the first time after a `since` that is no duration |
+| `yesterday 14:05`, `today 14:05`, `2026-01-05 09:00`, `2026-01-05T09:00` | that time of that day |
+| `yesterday`, `today`, `2026-01-05` | the start of that day; as `until`, its end |
+| `14:05Z`, `14:05+02:00`, `2026-01-05 09:00 Europe/Paris` | the same in that zone |
+
+A time that names no zone is in that of `tz`, and otherwise local: a command uses its own machine's zone, a route the
+appliance's, and the console the browser's. A time that daylight saving skips or repeats is refused, and the message
+gives the offsets to choose from.
+
+A command logs how it read such times. A route says so in the header `hopscope-period`, and `/why`, `/incidents` and
+`/paths` also in the field `period`.
 ## How they match
 
-- A duration counts back from the appliance's clock. With `--from`, it counts back from the capture's end.
+- Now is the time on the appliance's clock. With `--from`, it is the capture's end, so `14:05` is on the capture's day.
 - Both ends of a period are included. For a live flow, `since` applies to its last update. Statistics cover
   [whole intervals](../guides/statistics.md#choose-the-period), and not the one that begins at `until`.
 - A congestion event matches the filters of a flow through any flow that was seen in it. An event that is only about
@@ -61,7 +78,8 @@ fn values(filter: &Filter) -> String {
         FilterKind::Protocol => "a name, or 0 to 255".to_owned(),
         FilterKind::Number(most) if filter.takes_name() => format!("0 to {most}, or a name"),
         FilterKind::Number(most) => format!("0 to {most}"),
-        FilterKind::Time => "such as `2026-01-05T10:00:00Z`, `30s` or `2h`".to_owned(),
+        FilterKind::Time => "[a time or a duration](#times)".to_owned(),
+        FilterKind::Zone => "such as `UTC`, `Europe/Paris` or `+02:00`".to_owned(),
         FilterKind::Names => quoted(filter.choices(), '`'),
         FilterKind::EventId => "an event's `id`".to_owned(),
     }

@@ -111,8 +111,8 @@ pub enum Body {
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 #[error("`{given}` is not one of {}", known.join(", "))]
 pub struct UnknownName {
-    given: String,
-    known: Vec<&'static str>,
+    pub(crate) given: String,
+    pub(crate) known: Vec<&'static str>,
 }
 
 macro_rules! named_enum {
@@ -145,6 +145,8 @@ macro_rules! named_enum {
         }
     };
 }
+
+pub(crate) use named_enum;
 
 // The defaults only let the JSON form start from a blank.
 named_enum!(EventType {

@@ -1,9 +1,10 @@
-//! Finds in the statistics what no single event shows: unequal uplinks, and a host or link that is steadily slow.
+//! Finds in the statistics what no single event shows: unequal uplinks, and a host, link or switch that is slow.
 //!
 //! Each second's statistics show some ports to be suspect. A port that stays so becomes a finding.
 
 mod imbalance;
 mod network;
+mod slow_hop;
 mod straggler;
 mod streak;
 #[cfg(test)]
@@ -16,6 +17,8 @@ use hopscope_model::{Body, Event, LinkKey, QueueKey, Span, Timestamp};
 
 use crate::{Finding, IncidentKind, Place};
 use network::Network;
+use serde::{Deserialize, Serialize};
+use slow_hop::SlowHops;
 use streak::{Figures, Streak};
 
 const SECOND: Span = Span::from_secs(1);
@@ -25,7 +28,7 @@ const PATIENCE: Span = Span::from_secs(2);
 const MAX_WAITING: usize = 256;
 const MAX_STREAKS: usize = 16_384;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Symptom {
     /// An uplink has more than its part of all kinds of flows.
     Skew,
@@ -37,13 +40,37 @@ enum Symptom {
 /// What one second shows of one queue, or of a port under its queue 0. `None` if the symptom is absent.
 type Sign = (Symptom, QueueKey, Option<Figures>);
 
-#[derive(Default)]
+type Streaks = BTreeMap<(QueueKey, Symptom), Streak>;
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
     /// By the second in which they were sent.
+    #[serde(skip)]
     gathering: BTreeMap<Timestamp, Batch>,
     judged_until: Timestamp,
+    #[serde(skip)]
     network: Network,
-    streaks: BTreeMap<(QueueKey, Symptom), Streak>,
+    #[serde(with = "saved")]
+    streaks: Streaks,
+    slow_hops: SlowHops,
+}
+
+/// For `#[serde(with)]`: the streaks that are more than a passing sign.
+mod saved {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{Place, Streak, Streaks, Symptom};
+
+    pub fn serialize<S: Serializer>(streaks: &Streaks, serializer: S) -> Result<S::Ok, S::Error> {
+        let lasting = streaks.iter().filter(|(_, streak)| streak.is_lasting());
+        serializer
+            .collect_seq(lasting.map(|((queue, symptom), streak)| (Place::from(*queue), symptom, streak)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Streaks, D::Error> {
+        let rows = Vec::<(Place, Symptom, Streak)>::deserialize(deserializer)?.into_iter();
+        Ok(rows.map(|(at, symptom, it)| ((at.link().queue(at.queue_id.unwrap_or(0)), symptom), it)).collect())
+    }
 }
 
 impl Findings {
@@ -63,11 +90,13 @@ impl Findings {
         {
             found.extend(self.gathering.pop_first().into_iter().flat_map(|(_, batch)| self.judge(&batch)));
         }
+        found.extend(self.slow_hops.pass_time(now));
         found
     }
 
     /// Statistics name no flows, so the paths that cross a suspect port are noted.
     pub fn observe_event(&mut self, event: &Event) {
+        self.slow_hops.observe(event);
         let Body::FlowPath { flow, path, .. } = &event.body else { return };
         for hop in path {
             let link = LinkKey::new(hop.node_id, hop.egress_port());
@@ -80,8 +109,10 @@ impl Findings {
         let end = batch.until;
         let start = std::mem::replace(&mut self.judged_until, end).max(batch.start).min(end);
         self.network.learn(batch);
-        let signs =
-            imbalance::signs(batch, &self.network).into_iter().chain(straggler::signs(batch, &self.network));
+        let mut found = self.slow_hops.judge(batch, start, &self.network);
+        let mut signs = straggler::signs(batch, &self.network);
+        signs.retain(|(_, queue, _)| !self.slow_hops.is_slow(queue.link().node_id()));
+        signs.splice(..0, imbalance::signs(batch, &self.network));
         let mut grown = Vec::new();
         for (symptom, queue, figures) in signs {
             let key = (queue, symptom);
@@ -96,7 +127,8 @@ impl Findings {
             });
         }
         self.streaks.retain(|_, streak| !streak.is_over(end));
-        grown.into_iter().filter_map(|key| self.finding(key)).collect()
+        found.extend(grown.into_iter().filter_map(|key| self.finding(key)));
+        found
     }
 
     fn finding(&mut self, key: (QueueKey, Symptom)) -> Option<Finding> {
@@ -119,19 +151,20 @@ impl Findings {
                 self.streaks.iter().filter(|((queue, symptom), _)| is_same_cause(queue.link(), *symptom));
             others.find_map(|(_, other)| other.blamed)
         };
-        let blamed = streak.blamed.or_else(known).unwrap_or(link);
-        let far_end = self.network.far_end(blamed).filter(|_| is_slow);
+        let blamed = streak.blamed.or_else(known).unwrap_or(link.into());
+        let far_end = self.network.far_end(blamed.link()).filter(|_| is_slow);
         let streak = self.streaks.get_mut(&key)?;
         streak.blamed = Some(blamed);
         Some(Finding {
             kind: if is_slow { IncidentKind::Straggler } else { IncidentKind::Imbalance },
-            place: blamed.into(),
+            place: blamed,
             far_end: far_end.map(Place::from),
             host: streak.destination().filter(|_| is_slow && far_end.is_none()),
             start: streak.start,
             end: streak.end,
             flows: std::mem::take(&mut streak.flows),
             detail: streak.detail.clone()?,
+            ..Finding::default()
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Where each port leads. It is remembered, since an idle uplink is in no batch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hopscope_detect::MAX_PORT_KEYS;
 use hopscope_model::statistics::{Batch, QueueStats, uplinks};
@@ -29,6 +29,15 @@ impl Network {
         self.uplinks = uplinks(self.queues.iter().map(|(queue, (row, _))| (queue, row)));
     }
 
+    fn queues_of(&self, node: u32) -> impl Iterator<Item = (&QueueKey, &(QueueStats, Timestamp))> {
+        self.queues.range(LinkKey::new(node, Some(0)).queue(0)..=LinkKey::new(node, None).queue(u8::MAX))
+    }
+
+    /// How many are in use.
+    pub fn ports_of(&self, node: u32) -> usize {
+        BTreeSet::from_iter(self.queues_of(node).map(|(queue, _)| queue.link())).len()
+    }
+
     fn next_node(&self, link: LinkKey) -> Option<u32> {
         self.queues.range(link.queue(0)..=link.queue(u8::MAX)).find_map(|(_, (row, _))| row.next_node)
     }
@@ -40,8 +49,7 @@ impl Network {
     /// With its port, if only one leads back.
     pub fn far_end(&self, link: LinkKey) -> Option<LinkKey> {
         let node = self.next_node(link)?;
-        let rows =
-            self.queues.range(LinkKey::new(node, Some(0)).queue(0)..=LinkKey::new(node, None).queue(u8::MAX));
+        let rows = self.queues_of(node);
         let mut back =
             rows.filter(|(_, (row, _))| row.next_node == Some(link.node_id())).map(|(it, _)| it.link());
         let only = back.next().filter(|first| back.all(|other| other == *first));

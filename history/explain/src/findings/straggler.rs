@@ -42,7 +42,7 @@ struct Peers {
     drain_time: Option<u64>,
 }
 
-fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
+pub fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut values = Vec::from_iter(values);
     let middle = values.len().checked_sub(1)? / 2;
     Some(*values.select_nth_unstable(middle).1)

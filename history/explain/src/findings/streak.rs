@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use hopscope_model::statistics::{Histogram, LANES};
-use hopscope_model::{FlowKey, LinkKey, Span, Timestamp};
+use hopscope_model::{FlowKey, Span, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Place;
 
 /// Anything shorter is a burst, which congestion tells of.
 const STEADY: Span = Span::from_secs(8);
@@ -50,17 +53,19 @@ pub enum Verdict {
     Real(String),
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Streak {
     pub start: Timestamp,
     pub end: Timestamp,
     /// Set once it is a finding.
     pub detail: Option<String>,
     /// The port under which it is reported.
-    pub blamed: Option<LinkKey>,
+    pub blamed: Option<Place>,
+    #[serde(skip)]
     pub flows: Vec<FlowKey>,
     /// Of all its flows, if they have only one.
     destination: Option<Option<IpAddr>>,
+    #[serde(skip)]
     figures: Figures,
     renewed: Timestamp,
     hits: u32,
@@ -82,7 +87,7 @@ impl Streak {
         (self.end, self.hits, self.misses_in_a_row) = (self.end.max(until), self.hits.saturating_add(1), 0);
         self.figures.add(&figures);
         // On a large network a batch covers many seconds, and one burst can tip two of them.
-        if self.end.since(self.renewed) < STEADY || self.hits < 3 {
+        if self.end.since(self.renewed) < STEADY || !self.is_lasting() {
             return;
         }
         let is_old = self.end.since(self.renewed) >= RENEWAL;
@@ -94,6 +99,10 @@ impl Streak {
         if is_old {
             (self.figures, self.renewed) = (Figures::default(), self.end);
         }
+    }
+
+    pub fn is_lasting(&self) -> bool {
+        self.hits >= 3
     }
 
     pub fn is_over(&self, now: Timestamp) -> bool {

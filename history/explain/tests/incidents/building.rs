@@ -1,4 +1,4 @@
-use hopscope_explain::{Builder, Finding, IncidentKind, Memory, incidents};
+use hopscope_explain::{Builder, Finding, IncidentKind, Memory, Question, Severity, incidents};
 use hopscope_model::{FlowFilter, Reason, Span, Timestamp};
 
 use crate::events::{Events, FULL_QUEUE, OTHER_CODE, at, flow, link, list};
@@ -74,7 +74,7 @@ fn damaged_state_is_refused_or_harmless() {
     builder.changes(at(0));
     let saved = builder.save();
     assert!(Builder::restore(&saved[1..]).is_err());
-    assert!(Builder::restore(&[b"[2", &saved[2..]].concat()).is_err_and(|error| error.contains("version 2")));
+    assert!(Builder::restore(&[b"[3", &saved[2..]].concat()).is_err_and(|error| error.contains("version 3")));
     for _ in 0..100 {
         let mut damaged = saved.clone();
         damaged[random.usize(..saved.len())] = random.digit(10) as u8;
@@ -106,7 +106,8 @@ fn an_incident_keeps_its_id_as_it_opens_grows_and_closes() {
 
     for (since, until) in [(0, 100), (10_000, 11_000), (29_000, 99_000)] {
         let filter = FlowFilter { since: Some(at(since)), ..FlowFilter::default() };
-        let Ok(found) = incidents(&mut stored, &filter, Some(at(until)), &(), 10);
+        let Ok(found) =
+            incidents(&mut stored, &Question { until: Some(at(until)), ..filter.into() }, &(), 10);
         assert_eq!(Vec::from_iter(found.items.iter().map(|it| (it.id, it.path_changes))), [(id, 2)]);
     }
 }
@@ -122,7 +123,7 @@ fn a_flood_of_drops_hides_nothing_and_one_past_the_limit_says_so() {
     let counts = Vec::from_iter(found.iter().map(|it| (it.drops, it.flow_count)));
     assert_eq!(counts, [(33_000, 32_768), (30_000, 30_000), (50, 50)]);
     assert!(found[0].summary.starts_with("At least 32768 flows lost 33000 packets"));
-    let Ok(unlisted) = incidents(&mut memory, &FlowFilter::of(&flow(32_999)), None, &(), 10);
+    let Ok(unlisted) = incidents(&mut memory, &FlowFilter::of(&flow(32_999)).into(), &(), 10);
     assert!(unlisted.items.is_empty() && unlisted.is_partial);
 }
 
@@ -181,4 +182,21 @@ fn periods_of_a_finding_are_one_incident() {
     let durations =
         Vec::from_iter(list(&mut stored, &FlowFilter::default(), 10).iter().map(|it| it.duration));
     assert_eq!(durations, [10, 30].map(|seconds| Some(Span::from_secs(seconds).0)));
+}
+
+#[test]
+fn one_failure_is_no_flapping_though_packets_overtake_each_other() {
+    let (up, down) = ([1, 100, 2], [1, 101, 2]);
+    let kinds = |times: &[u64]| {
+        let mut events = Events::default();
+        for (at, time) in times.iter().enumerate() {
+            let (from, to) = if at % 2 == 0 { (up, down) } else { (down, up) };
+            events.moves(*time, 0, from, to);
+        }
+        events.moves(0, 1, up, down);
+        events.moves(5000, 1, down, up);
+        Vec::from_iter(events.incidents().iter().map(|it| (it.kind, it.returned, it.severity)))
+    };
+    assert_eq!(kinds(&[0, 1, 2, 5000, 5001, 5002]), [(IncidentKind::Reroute, 2, Severity::Info)]);
+    assert_eq!(kinds(&[0, 5000, 9000, 9500]), [(IncidentKind::Flapping, 2, Severity::Critical)]);
 }

@@ -123,7 +123,7 @@ pub fn list(
     filter: &FlowFilter,
     limit: usize,
 ) -> Vec<Incident> {
-    let found = incidents(history, filter, None, &(), limit).unwrap();
+    let found = incidents(history, &filter.clone().into(), &(), limit).unwrap();
     assert!(!found.is_partial);
     found.items
 }

@@ -1,4 +1,4 @@
-use hopscope_explain::{Cause, Question, why};
+use hopscope_explain::{Cause, Question, incident, incidents, why};
 use hopscope_model::FlowFilter;
 
 use crate::events::{Events, FULL_QUEUE, OTHER_CODE, ROCE, flow, link, list};
@@ -62,6 +62,18 @@ fn queues_that_wait_for_a_full_one_are_part_of_its_incident() {
     };
     assert_eq!(places(None, 3), [(link(2, 0), 8), (link(107, 2), 0), (link(7, 1), 0)]);
     assert_eq!(places(Some(1), 3), [(link(2, 0), 8)]);
+    // Whichever of its queues match, it is on one page only, and the ID of each leads to it.
+    for (egress_port, expected) in [(None, 3), (Some(2), 2)] {
+        let (mut question, mut listed) = (Question { egress_port, ..Question::default() }, 0);
+        while listed == 0 || question.after.is_some() {
+            let Ok(page) = incidents(&mut memory, &question, &(), 1);
+            (listed, question.after) = (listed + page.items.len(), page.next.map(|it| it.parse().unwrap()));
+        }
+        assert_eq!(listed, expected);
+    }
+    let part = memory.records.values().find(|it| it.place.node_id == 103).unwrap().id;
+    let Ok(Some(whole)) = incident(&mut memory, hopscope_explain::IncidentId(part), &()) else { panic!() };
+    assert_eq!((whole.incident.place.link(), whole.incident.backed_up.len()), (link(2, 0), 8));
     let Ok(found) = why(&mut memory, &Question::default(), &(), 1);
     assert_eq!(found.items[0].incident, Some(list(&mut memory, &FlowFilter::default(), 1)[0].id));
 }

@@ -93,10 +93,10 @@ fn a_later_format_is_refused_and_left_alone() {
     let (folder, config) = (tempfile::tempdir().unwrap(), &HistoryConfig::default());
     rusqlite::Connection::open(folder.path().join("index.sqlite"))
         .unwrap()
-        .pragma_update(None, "user_version", 2)
+        .pragma_update(None, "user_version", 3)
         .unwrap();
     let settings = IndexSettings { config, periods: PERIODS, is_live: true, is_temporary: true };
     let outcome = Index::start(folder.path(), &open_journal(folder.path(), true), settings);
-    assert!(matches!(outcome, Err(IndexError::NewerFormat { found: 2, .. })));
+    assert!(matches!(outcome, Err(IndexError::NewerFormat { found: 3, .. })));
     assert!(!folder.path().join("index.sqlite.damaged").exists());
 }
