@@ -12,7 +12,7 @@ RUN cargo build --release --locked --package hopscope \
     && rm -rf target
 
 FROM ${RUNTIME_IMAGE}
-RUN libraries="ca-certificates libssl3" \
+RUN libraries="ca-certificates libssl3 tzdata" \
     && { dpkg --status $libraries >/dev/null 2>&1 || { apt-get update && apt-get install -y --no-install-recommends $libraries; }; } \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /hopscope /usr/local/bin/hopscope

@@ -174,8 +174,12 @@ pub fn answer<H: History>(
     let listed = listed.chain(flow.filter(|_| cause != Cause::Steady));
     let blame = episode.map(|episode| episode.blame.clone()).unwrap_or_default();
     let run = case.as_ref().and_then(|case| case.run.as_ref()).map(|run| run.so_far());
-    let root = case.clone().filter(|it| it.next_node.is_some()).map(|it| search.whole(it)).transpose()?;
-    let root = root.map(|(root, _)| root).filter(|root| root.place != place);
+    let root = case
+        .clone()
+        .filter(|it| it.next_node.is_some() || it.reroute.is_some())
+        .map(|it| search.whole(it))
+        .transpose()?;
+    let root = root.map(|(root, _)| root).filter(|root| case.as_ref().is_some_and(|it| it.id != root.id));
     let delays = slow_hop.and_then(|case| case.delays);
     let drop_reason = case.as_ref().and_then(|case| case.drop_reason.clone());
     let mut answer = Explanation {
@@ -204,7 +208,9 @@ pub fn answer<H: History>(
     let may_omit_victims =
         has_more_waits || episode.is_some_and(|it| it.is_truncated()) || answer.victims.len() == MAX_VICTIMS;
     answer.sentences = sentences::of_explanation(&answer, may_omit_victims, names);
-    answer.sentences.extend(root.map(|root| sentences::of_root(root.place, names)));
+    answer
+        .sentences
+        .extend(root.filter(|root| root.run.is_some()).map(|root| sentences::of_root(root.place, names)));
     Ok(answer)
 }
 

@@ -90,9 +90,11 @@ impl<H: History> Search<'_, H> {
         found.map(|case| self.whole(case)).transpose()
     }
 
-    /// The incident that this is part of, and the other queues that it backed up into.
+    /// The incident that this is part of, and the other queues that it backed up into or links that failed with it.
     pub fn whole(&mut self, case: Case) -> Result<(Case, Vec<Case>), H::Error> {
-        if !case.is_lossless() {
+        if case.reroute.is_some() {
+            return self.whole_failure(case);
+        } else if !case.is_lossless() {
             return Ok((case, Vec::new()));
         }
         let mut concurrent = self.concurrent(&case)?;

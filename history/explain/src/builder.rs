@@ -17,6 +17,7 @@ use crate::case::{BURST_GAP, Case, SAME_INCIDENT};
 use crate::cases::{Cases, Held};
 use crate::episodes::{Episode, LONG_PAUSE};
 use crate::findings::Findings;
+use crate::links::LONGEST_VACANCY;
 use crate::reroutes::{Burst, MAX_BURST_TIME};
 use crate::{IncidentId, IncidentKind, Place, Record};
 
@@ -104,6 +105,11 @@ impl Builder {
         if self.cases.spreading.learn(event, self.cases.clock) {
             self.cases.withdraw_spreading();
             self.is_preview_stale = true;
+        }
+        if let Body::FlowPath { path, .. } = &event.body
+            && event.reason != Reason::Expired
+        {
+            self.cases.add_path(event.time, path);
         }
         match &event.body {
             Body::DeadLink(dead) => self.cases.add_dead_link(event, dead),
@@ -203,6 +209,7 @@ impl Builder {
                     (Some(_), true) => Span(u64::MAX),
                     (Some(_), false) => Span(LONG_PAUSE.0 + LATENESS.0),
                     (None, true) => LONGEST_REPAIR,
+                    (None, false) if case.is_vacant() => LONGEST_VACANCY,
                     (None, false) => Span(SAME_INCIDENT.0 + MAX_BURST_TIME.times(2).0),
                 }
         };

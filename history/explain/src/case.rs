@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::episodes::{Episode, MARGIN, Run};
 use crate::flows::{Drops, Flows, Moves};
-use crate::links::Reroute;
+use crate::links::{LONGEST_VACANCY, Reroute};
 use crate::{Facts, IncidentKind, Place, Rank, Record, RecordKind};
 
 /// Drops, or path changes, that are further apart than this are separate bursts.
@@ -171,11 +171,12 @@ impl Case {
 
     /// The latest that something can happen and still be part of it.
     pub fn deadline(&self) -> Timestamp {
-        self.end()
+        self.end().max(self.reroute.as_ref().and_then(|it| it.seen_in_use).unwrap_or_default())
             + match (&self.run, self.kind) {
                 (Some(run), _) => run.pause(self.last.since(self.start)),
                 (_, IncidentKind::Drops) => BURST_GAP,
                 (_, IncidentKind::SlowHop) => Span(0),
+                _ if self.is_vacant() => LONGEST_VACANCY,
                 _ => SAME_INCIDENT,
             }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use hopscope_model::{DeadLink, Event, LinkKey, PathSet, Reason, Span, Timestamp};
+use hopscope_model::{DeadLink, Event, LinkKey, PathHop, PathSet, Reason, Span, Timestamp};
 
 use crate::case::{BURST_GAP, Case, SAME_INCIDENT};
 use crate::episodes::{Episode, MARGIN};
@@ -209,6 +209,21 @@ impl Cases {
             let link = LinkKey::new(hop.node_id, hop.egress_port());
             if let Some(mut case) = self.take_at(link, |case| case.is_revived_by(link, time)) {
                 case.repair(time);
+                self.put(case);
+            }
+        }
+    }
+
+    /// A link that its flows have left is in use again, or still.
+    pub fn add_path(&mut self, time: Timestamp, path: &[PathHop]) {
+        for (at, hop) in path.iter().enumerate() {
+            let link = LinkKey::new(hop.node_id, hop.egress_port());
+            let step =
+                Step { from: link.into(), to: path.get(at + 1).unwrap_or(hop).node_id, has_left: false };
+            if let Some(mut case) = self.take_at(link, |case| case.is_occupied_by(step.cable(), time)) {
+                case.reroute
+                    .iter_mut()
+                    .for_each(|own| (own.is_vacant, own.seen_in_use) = (false, Some(time)));
                 self.put(case);
             }
         }

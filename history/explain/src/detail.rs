@@ -36,6 +36,7 @@ pub fn incident<H: History>(
     let mut search = Search::new(history);
     let Some((case, parts)) = search.whole_by_id(id)? else { return Ok(None) };
     let incident = Incident::new(&case, &parts, names);
+    let case = case.with_links(&parts).map_or(case, |(whole, _)| whole);
     let filter = FlowFilter { since: Some(case.start), ..FlowFilter::default() };
     let during = Question { filter, until: incident.end, ..Question::default() };
     let deepest = Lookup::at(RecordKind::Episode, case.place, (case.start, case.end()), 1);

@@ -11,7 +11,7 @@ use crate::case::Case;
 use crate::coverage::Observed;
 use crate::search::Search;
 use crate::{
-    Found, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place, Question, advice,
+    Facts, Found, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place, Question, advice,
     sentences,
 };
 
@@ -73,6 +73,9 @@ pub struct Incident {
     /// The queues before it that filled while they waited for it, as those of a lossless network do.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub backed_up: Vec<Place>,
+    /// Where several links of the node failed together, their other ends.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub far_ends: Vec<Place>,
     /// The last event of its deepest episode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<EventId>,
@@ -84,12 +87,14 @@ pub struct Incident {
 
 impl Incident {
     pub(crate) fn new(case: &Case, parts: &[Case], names: &impl Names) -> Self {
+        let (facts, switch) = (facts(case, parts), case.with_links(parts));
+        let (case, far_ends) = switch.as_ref().map_or((case, &[][..]), |(whole, ends)| (whole, ends));
         let (run, reroute) = (case.run.as_ref().map(|run| run.so_far()), case.reroute.as_ref());
         let spread = reroute.map_or(0, |it| it.spread_flows);
         let mut incident = Self {
             id: case.id,
-            kind: case.shown_kind(),
-            severity: case.severity(),
+            kind: facts.kind,
+            severity: facts.severity,
             time: case.start,
             end: (!case.goes_on()).then_some(case.last),
             duration: case.is_over.then(|| case.last.since(case.start).0),
@@ -113,7 +118,8 @@ impl Incident {
             episodes: run.as_ref().map(|run| run.count),
             total_time: run.as_ref().map(|run| run.total_time),
             peak: run.as_ref().map(|run| run.peak),
-            backed_up: parts.iter().map(|part| part.place).collect(),
+            backed_up: parts.iter().filter(|part| part.run.is_some()).map(|part| part.place).collect(),
+            far_ends: far_ends.to_vec(),
             event: run.as_ref().map(|run| run.event),
             blame: run.map(|run| run.blame).unwrap_or_default(),
             flow_count: case.flow_count(),
@@ -123,6 +129,12 @@ impl Incident {
         incident.summary = sentences::of_incident(&incident, case, names);
         incident
     }
+}
+
+/// The whole has the kind and the severity of one of its records, by which a lookup finds it.
+fn facts(root: &Case, parts: &[Case]) -> Facts {
+    let each = parts.iter().chain([root]).map(Case::facts);
+    each.max_by_key(|it| (it.severity, it.kind)).unwrap_or_default()
 }
 
 /// Those that overlap the period. The filters pick whole incidents.
@@ -146,7 +158,7 @@ pub fn incidents<H: History>(
                 let leader = leader(&lookup, &root, &parts).unwrap_or(id);
                 has_parts |= !parts.is_empty();
                 seen.extend(parts.iter().map(|part| part.id).filter(|part| *part != leader));
-                if leader == id && lookup.admits_facts(root.facts()) {
+                if leader == id && lookup.admits_facts(facts(&root, &parts)) {
                     listed.push((rank, Incident::new(&root, &parts, names)));
                 }
             }

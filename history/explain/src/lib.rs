@@ -31,6 +31,7 @@ mod sentences;
 mod severity;
 mod sort;
 mod spreading;
+mod switch_failure;
 mod symptoms;
 mod usual;
 mod why;

@@ -16,6 +16,8 @@ const STRAY: Span = Span::from_millis(100);
 const RAPID_CHANGES: usize = 5;
 /// More than a new set's reports can be older than its event.
 const SET_LAG: Span = Span::from_secs(5);
+/// How long flows that have left a link are waited for, while nothing else uses it either.
+pub const LONGEST_VACANCY: Span = Span::from_secs(86_400);
 const MAX_DECIDERS: usize = 32;
 
 /// What an incident knows of its link.
@@ -36,6 +38,9 @@ pub struct Reroute {
     pub outages: u64,
     /// Its repair is no longer waited for.
     pub is_given_up: bool,
+    /// Single flows have left it, and it has not been seen in use since; or when it first was.
+    pub is_vacant: bool,
+    pub seen_in_use: Option<Timestamp>,
     /// The flows of those sets, of which only some are listed.
     pub spread_flows: usize,
 }
@@ -70,6 +75,7 @@ impl Verdict {
         }
         // Where flows are spread some move at any time, so the sets give the dates.
         let gives_dates = own.died.is_none();
+        own.is_vacant = self.moves.last().is_some_and(|(_, step)| step.has_left);
         for (change, step) in &self.moves {
             let moves = Moves { count: 1, is_away: step.has_left, time: change.time };
             match case.flows.members.get_mut(&change.flow).filter(|known| known.count > 0) {
@@ -126,6 +132,16 @@ impl Case {
             (own.is_dead() && own.died.is_some_and(|died| time.since(died) >= SET_LAG))
                 && own.suspects.first().is_some_and(|step| step.from.link() == link)
         })
+    }
+
+    /// Its link may yet be repaired.
+    pub fn is_vacant(&self) -> bool {
+        self.reroute.as_ref().is_some_and(|own| own.is_vacant && own.died.is_none())
+    }
+
+    /// Whether a report that crossed this cable shows that it was not left for good.
+    pub fn is_occupied_by(&self, cable: Cable, time: Timestamp) -> bool {
+        self.is_vacant() && self.cable() == Some(cable) && time.since(self.last) >= SET_LAG
     }
 
     pub fn repair(&mut self, time: Timestamp) {

@@ -8,7 +8,7 @@ use hopscope_model::{
 
 use crate::case::Case;
 use crate::episodes::Episode;
-use crate::{Found, History, Lookup, Order, Place, RecordKind};
+use crate::{Found, History, Lookup, Order, Place, Record, RecordKind};
 
 /// Of the dead links whose flows are looked up, because they do not list them all.
 const MAX_DOUBTS: usize = 8;
@@ -18,13 +18,15 @@ pub struct Search<'a, H> {
     /// The deepest first.
     ongoing: Vec<OngoingCongestion>,
     pub is_partial: bool,
+    /// The incidents of links about a time, as last looked up.
+    pub failures: Option<(Timestamp, Vec<Record>)>,
 }
 
 impl<'a, H: History> Search<'a, H> {
     pub fn new(history: &'a mut H) -> Self {
         let mut ongoing = history.ongoing_congestion();
         ongoing.sort_by_key(|it| Reverse(it.peak));
-        Self { history, ongoing, is_partial: false }
+        Self { history, ongoing, is_partial: false, failures: None }
     }
 
     pub fn events(

@@ -132,6 +132,7 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
     };
     let link = match incident.far_end {
         Some(far_end) => format!("the link between {at} and {}", place(far_end, names)),
+        None if !incident.far_ends.is_empty() => format!("{} links of {at}", incident.far_ends.len()),
         None => at.clone(),
     };
     let dropped = format!("{}{}", plural(incident.drops, "packet"), reason(incident.drop_reason.as_deref()));
@@ -139,7 +140,10 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
     let mut summary = match incident.kind {
         IncidentKind::Reroute | IncidentKind::Flapping if outages > 0 => {
             let times = if outages > 1 { format!(" {outages} times") } else { String::new() };
-            let state = if case.reroute.as_ref().is_some_and(|it| it.is_dead()) {
+            let is_dead = case.is_ongoing || case.reroute.as_ref().is_some_and(|it| it.is_dead());
+            let state = if !incident.far_ends.is_empty() {
+                if is_dead { "not all have been seen in use since" } else { "they are in use again" }
+            } else if is_dead {
                 "it has not been seen in use since"
             } else {
                 "it is in use again"
@@ -183,6 +187,9 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
     summary += &blame::clause(&incident.blame);
     if !incident.backed_up.is_empty() {
         summary += &format!("; it backed up into {}", plural(incident.backed_up.len() as u64, "other queue"));
+    }
+    if !incident.far_ends.is_empty() {
+        summary += "; they failed together, so the fault may be in that switch";
     }
     if incident.drops > 0 {
         summary += &format!("; it dropped {dropped}");

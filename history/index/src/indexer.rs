@@ -124,7 +124,7 @@ impl Setup {
             if position > 0 {
                 records::write_gap(db, &own_gap((start, horizon), "damaged", None), now)?;
             }
-            // Imbalances and stragglers are found in the statistics as they arrive, and are in no event.
+            // Some kinds of incident are found in the statistics as they arrive, and are in no event.
             let findings = own_gap((start, self.journal.newest().unwrap_or(now)), "damaged", None);
             records::write_gap(db, &Gap { stage: "findings".into(), ..findings }, now)?;
         }

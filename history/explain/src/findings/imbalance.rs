@@ -16,8 +16,8 @@ const COLLISION: f64 = 3.0;
 /// The mean time in the queue, in nanoseconds, from which a collision does harm.
 const LONG_WAIT: f64 = 10_000.0;
 const LEAST_REPORTS: u64 = 200;
-/// Student's t over the eight lanes, which chance exceeds about once in 4,000 times.
-const CERTAINTY: f64 = 6.0;
+/// In standard errors of the mean over the eight lanes.
+const CERTAINTY: f64 = 7.0;
 
 fn wait(stats: &QueueStats) -> f64 {
     stats.hop_latency.mean().zip(stats.hop_latency.min()).map_or(0.0, |(mean, least)| mean - f64::from(least))
@@ -64,6 +64,14 @@ fn is_heavy_in_every_lane(lanes: &[(f64, f64); LANES]) -> bool {
     let leans = lanes.map(|(own, others)| own / (own + others) - 0.5);
     let mean = leans.iter().sum::<f64>() / LANES as f64;
     let variance = leans.iter().map(|lean| (lean - mean).powi(2)).sum::<f64>() / (LANES - 1) as f64;
+    // A few flows can lean the same way in every lane by chance. Their lanes then differ in size, and that shows
+    // how far chance reaches. The largest is left out, for the sake of one large flow.
+    let mut sizes = lanes.map(|(own, others)| own + others);
+    sizes.sort_by(f64::total_cmp);
+    let (sizes, count) = (&sizes[..LANES - 1], (LANES - 1) as f64);
+    let usual = sizes.iter().sum::<f64>() / count;
+    let variance =
+        variance + sizes.iter().map(|size| (size / usual - 1.0).powi(2)).sum::<f64>() / (count - 1.0) / 4.0;
     lanes.iter().all(|(own, others)| own > others)
         && lanes.iter().filter(|(_, others)| *others > 0.0).count() >= LANES - 1
         && mean >= CERTAINTY * (variance / LANES as f64).sqrt()

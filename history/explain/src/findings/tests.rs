@@ -57,6 +57,11 @@ fn run(
         }
         findings.observe(&batch);
         found.extend(findings.pass_time(until));
+        if second == 10 {
+            // A restart, after which a finding must keep its start and its place.
+            found.extend(findings.pass_time(until + PATIENCE + SECOND));
+            findings = serde_json::from_value(serde_json::json!(findings)).unwrap();
+        }
     }
     found.extend(findings.pass_time(Timestamp::NEVER));
     found
@@ -134,6 +139,21 @@ fn a_slow_cable_is_one_straggler_with_both_its_ends() {
 fn a_full_queue_a_slow_switch_and_a_short_spell_are_no_stragglers() {
     assert!(sprayed(5, 1.0, |_, port| (port == (3, 2)).then_some((2000, 640))).is_empty());
     assert!(sprayed(6, 1.0, |_, port| (port.0 == 3).then_some((1, 200_000))).is_empty());
+    let became_slow = sprayed(6, 1.0, |second, port| (second >= 4 && port.0 == 3).then_some((1, 200_000)));
+    assert_eq!(only(&became_slow), (IncidentKind::SlowHop, LinkKey::new(3, None), 4));
     let spell = |second, port| ((8..13).contains(&second) && port == (3, 2)).then_some((10, 6400));
     assert!(sprayed(7, 1.0, spell).is_empty());
+}
+
+#[test]
+fn a_few_flows_on_two_uplinks_are_no_imbalance_on_a_thousand_switches() {
+    let mut random = Rng::with_seed(8);
+    for _ in 0..20_000 {
+        let mut figures = Figures { packets: 1000, ..Figures::default() };
+        for _ in 0..40 {
+            let (rate, (own, other)) = (7_f64.powf(random.f64()), &mut figures.lanes[random.usize(..LANES)]);
+            *(if random.bool() { own } else { other }) += rate;
+        }
+        assert!(matches!(imbalance::describe(Symptom::Skew, &figures), streak::Verdict::Chance));
+    }
 }

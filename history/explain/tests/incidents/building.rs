@@ -200,3 +200,29 @@ fn one_failure_is_no_flapping_though_packets_overtake_each_other() {
     assert_eq!(kinds(&[0, 1, 2, 5000, 5001, 5002]), [(IncidentKind::Reroute, 2, Severity::Info)]);
     assert_eq!(kinds(&[0, 5000, 9000, 9500]), [(IncidentKind::Flapping, 2, Severity::Critical)]);
 }
+
+#[test]
+fn a_repair_belongs_to_its_failure_unless_the_link_was_in_use_meanwhile() {
+    let (up, down, mut events) = ([1, 100, 2], [1, 101, 2], Events::default());
+    events.moves(0, 0, up, down);
+    events.appear(100_000, 1, down, None);
+    let is_over = |events: &Events| {
+        list(&mut Memory::until(&events.0, at(200_000)), &FlowFilter::default(), 9)[0].duration.is_some()
+    };
+    assert!(!is_over(&events));
+    let mut in_use = Events(events.0.clone());
+    in_use.appear(100_000, 2, up, None);
+    assert!(is_over(&in_use));
+
+    events.appear(3_599_000, 2, up, None);
+    events.moves(3_600_000, 0, down, up);
+    let [only] =
+        &list(&mut events.memory(), &FlowFilter { since: Some(at(9000)), ..FlowFilter::default() }, 9)[..]
+    else {
+        panic!()
+    };
+    assert_eq!(
+        (only.kind, only.place.link(), only.time, only.returned),
+        (IncidentKind::Reroute, link(1, 100), at(0), 1)
+    );
+}

@@ -94,3 +94,24 @@ fn why_and_path_know_the_members_of_a_set() {
         paths_at(&mut memory, &FlowFilter { node: Some(106), ..FlowFilter::default() }, at(100), 5);
     assert_eq!(serde_json::json!(paths.items)[0]["members"][6]["path"], serde_json::json!([1, 106, 2]));
 }
+
+#[test]
+fn a_dead_spine_is_one_incident_from_every_leaf() {
+    let (mut sprayed, mut routed) = (Events::default(), Events::default());
+    sprayed.set(0);
+    for (number, (leaf, far)) in (0..).zip([(1, 2), (2, 3), (3, 4), (4, 1), (3, 1)]) {
+        sprayed.dead_link((3000 + u64::from(number), Start), 2000, &[[leaf, 100]]);
+        routed.moves(2000 + u64::from(number), number, [leaf, 100, far], [leaf, 101 + number, far]);
+    }
+    for mut events in [sprayed, routed] {
+        // Of another switch at the same time, and of a leaf much later.
+        events.moves(2000, 8, [8, 108, 9], [8, 109, 9]);
+        events.moves(9000, 9, [4, 110, 7], [4, 111, 7]);
+        let (all, at_leaf) = (events.incidents(), FlowFilter { node: Some(3), ..FlowFilter::default() });
+        let [spine] = &list(&mut events.memory(), &at_leaf, 10)[..] else { panic!("{all:?}") };
+        assert_eq!((all.len(), spine.place.node_id, spine.place.egress_port), (3, 100, None));
+        assert!(
+            all.iter().any(|it| it.summary == spine.summary) && spine.summary.contains("links of node 100")
+        );
+    }
+}
