@@ -18,5 +18,13 @@ int hopscope_intake(struct xdp_md *frame)
 	struct datagram datagram;
 	if (!find_datagram(frame, &listen, &datagram))
 		return XDP_PASS;
-	return bpf_redirect_map(&sockets, frame->rx_queue_index, XDP_PASS);
+	__u32 queue = frame->rx_queue_index;
+	if (!bpf_map_lookup_elem(&sockets, &queue))
+		return XDP_PASS;
+	// Frames are read in batches, so each takes its time of arrival along, in place of its Ethernet addresses.
+	__u64 now = bpf_ktime_get_ns();
+	void *start = (void *)(long)frame->data;
+	if (start + sizeof now <= (void *)(long)frame->data_end)
+		__builtin_memcpy(start, &now, sizeof now);
+	return bpf_redirect_map(&sockets, queue, XDP_DROP);
 }

@@ -2,46 +2,38 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::bytes_of;
-use hopscope_model::{Timestamp, prefetch};
+use hopscope_model::Timestamp;
 use hopscope_wire::Train;
 use hopscope_wire::frame::{Link, UDP_LEN, UdpDatagram};
 use libbpf_rs::{MapCore, MapFlags};
+use nix::time::ClockId;
+use rustix::net::sockopt::xdp_statistics;
 use xdp::nic::NicIndex;
-use xdp::slab::{HeapSlab, Slab};
-use xdp::socket::{XdpSocket, XdpSocketBuilder};
-use xdp::umem::UmemCfgBuilder;
-use xdp::{Packet, RingConfigBuilder, RxRing, Umem, WakableFillRing};
 
 use crate::error::{Attempt, XdpError};
 use crate::forwarding::spare_forwarded_traffic;
 use crate::kernel::{Loaded, interface_index};
 use crate::shared::Listen;
+use crate::xsk::Xsk;
 
 const REDIRECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/redirect.o"));
-const BATCH: usize = 256;
-/// How many frames ahead of the one being read are fetched into the cache.
-const READ_AHEAD: usize = 4;
+/// In nanoseconds. Only a step of the wall clock moves it farther than this from the kernel's.
+const CLOCK_TOLERANCE: u64 = 100_000;
 
 /// One receive queue of an interface.
 pub struct XdpPort {
     // In the order in which they must be dropped.
     _redirect: Arc<libbpf_rs::Link>,
-    received: RxRing,
-    spare: WakableFillRing,
-    socket: XdpSocket,
-    slab: HeapSlab,
-    batch: Vec<Packet>,
-    memory: Umem,
+    xsk: Xsk,
+    /// The wall clock less the kernel's. It is kept, so that the error of reading it cannot reorder packets.
+    clock_offset: u64,
     unreadable: u64,
 }
-
-#[allow(unsafe_code)]
-// SAFETY: the pointers within lead only to mappings that this port owns, and that no thread is tied to.
-unsafe impl Send for XdpPort {}
 
 impl XdpPort {
     /// 64 MiB for each queue.
@@ -52,100 +44,80 @@ impl XdpPort {
     ///
     /// Each port locks 4 KiB of memory for each of its `frames`, a power of two.
     pub fn bind(interface: &str, listen: SocketAddr, frames: u32) -> Result<Vec<Self>, XdpError> {
-        let index = NicIndex::new(interface_index(interface)?);
-        let queues = queue_count(index);
-        let kernel = Loaded::new(REDIRECT, bytes_of(&Listen::from(listen)), &[("sockets", queues)])?;
-        spare_forwarded_traffic(&kernel, listen, interface)?;
-        let redirect = Arc::new(kernel.attach("hopscope_intake", interface)?);
+        let index = interface_index(interface)?;
+        let queues = queue_count(NicIndex::new(index));
+        let attach = |flags| {
+            let sizes = [("sockets", queues)];
+            let kernel = Loaded::with_flags(REDIRECT, bytes_of(&Listen::from(listen)), &sizes, flags)?;
+            spare_forwarded_traffic(&kernel, listen, interface)?;
+            Ok((Arc::new(kernel.attach("hopscope_intake", interface)?), kernel, flags != 0))
+        };
+        // A driver refuses the first if its MTU needs several frames. The second costs some drivers their zero-copy mode.
+        let (redirect, kernel, takes_jumbo) = attach(0)
+            .or_else(|error: XdpError| attach(libbpf_sys::BPF_F_XDP_HAS_FRAGS).map_err(|_| error))?;
         if kernel.is_behind_driver("hopscope_intake", interface)? {
             return Err(XdpError::NoDriverSupport(interface.to_owned()));
         }
+        let needs = if takes_jumbo { ", and for jumbo frames Linux 6.6" } else { "" };
         let open = |queue: u32| {
-            let port = Self::open(index, queue, frames, redirect.clone()).to(&format!(
-                "open an AF_XDP socket on queue {queue} of {interface}, which needs CAP_NET_RAW and CAP_IPC_LOCK"
+            let xsk = Xsk::bind(index, queue, frames, takes_jumbo).to(&format!(
+                "open an AF_XDP socket on queue {queue} of {interface}, which needs CAP_NET_RAW and CAP_IPC_LOCK{needs}"
             ))?;
             let entry = kernel.map("sockets").update(
                 bytes_of(&queue),
-                bytes_of(&port.socket.raw_fd()),
+                bytes_of(&xsk.socket.as_raw_fd()),
                 MapFlags::ANY,
             );
-            entry.to("direct reports to the AF_XDP socket").map(|()| port)
+            entry.to("direct reports to the AF_XDP socket")?;
+            let clock_offset = Timestamp::now().0.wrapping_sub(kernel_time());
+            Ok(Self { _redirect: redirect.clone(), xsk, clock_offset, unreadable: 0 })
         };
         (0..queues).map(open).collect()
     }
 
-    fn open(index: NicIndex, queue: u32, frames: u32, redirect: Arc<libbpf_rs::Link>) -> io::Result<Self> {
-        let memory = UmemCfgBuilder { frame_count: frames, ..UmemCfgBuilder::default() }.build();
-        let memory = Umem::map(memory.map_err(explained)?)?;
-        let sizes =
-            RingConfigBuilder { rx_count: frames, fill_count: frames, tx_count: 0, completion_count: 1 };
-        let mut builder = XdpSocketBuilder::new().map_err(explained)?;
-        let (rings, flags) =
-            builder.build_wakable_rings(&memory, sizes.build().map_err(explained)?).map_err(explained)?;
-        let mut port = Self {
-            _redirect: redirect,
-            received: rings.rx_ring.ok_or(io::ErrorKind::Unsupported)?,
-            spare: rings.fill_ring,
-            socket: builder.bind(index, queue, flags).map_err(explained)?,
-            slab: HeapSlab::with_capacity(BATCH),
-            batch: Vec::with_capacity(BATCH),
-            memory,
-            unreadable: 0,
-        };
-        port.give_back_frames()?;
-        Ok(port)
+    /// Has [`Self::receive`] run the driver whenever it finds nothing.
+    pub fn poll_driver(&mut self) -> Result<(), XdpError> {
+        self.xsk.poll_driver().to("turn on busy polling, which needs Linux 5.11 and CAP_NET_ADMIN")
     }
 
-    /// Visits a batch of datagrams, with the time at which it was read. Returns whether there was any.
-    /// Makes no system call. When there is none, wait until the port is readable, which also wakes its driver.
+    /// How many packets can wait to be received. With busy polling they wait in the driver, whose room is unknown.
+    pub fn room(&self) -> u32 {
+        if self.xsk.polls_driver { 0 } else { self.xsk.frame_count() }
+    }
+
+    /// Visits a batch of datagrams, each with its time of arrival. Returns whether there was any.
     pub fn receive(&mut self, mut visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<bool> {
-        #[allow(unsafe_code)]
-        // SAFETY: the packets go back to `memory` below.
-        if unsafe { self.received.recv(&self.memory, &mut self.slab) } == 0 {
-            return Ok(false);
+        let (before, now, after) = (kernel_time(), Timestamp::now().0, kernel_time());
+        let (earliest, width) = (before.wrapping_sub(CLOCK_TOLERANCE), after - before + 2 * CLOCK_TOLERANCE);
+        if now.wrapping_sub(self.clock_offset).wrapping_sub(earliest) > width {
+            self.clock_offset = now.wrapping_sub(after);
         }
-        self.batch.extend(std::iter::from_fn(|| self.slab.pop_back()));
-        let now = Timestamp::now();
-        for (at, frame) in self.batch.iter().enumerate() {
-            let later = self.batch.get(at + READ_AHEAD).map_or(&[][..], |later| later);
-            later.iter().step_by(64).for_each(|line| prefetch(line));
-            match sender_and_payload(frame) {
-                Some((sender, bytes)) => visit(now, sender, Train::single(bytes)),
-                None => self.unreadable += 1,
+        Ok(self.xsk.receive(|frame| match frame.first_chunk().zip(sender_and_payload(frame)) {
+            Some((stamp, (sender, bytes))) => {
+                let time = u64::from_ne_bytes(*stamp).wrapping_add(self.clock_offset);
+                visit(Timestamp(time), sender, Train::single(bytes))
             }
-        }
-        self.batch.drain(..).for_each(|frame| self.memory.free_packet(frame));
-        self.give_back_frames()?;
-        Ok(true)
-    }
-
-    fn give_back_frames(&mut self) -> io::Result<()> {
-        #[allow(unsafe_code)]
-        // SAFETY: `memory` is dropped after the socket.
-        unsafe { self.spare.enqueue(&mut self.memory, usize::MAX, false) }.map(drop)
+            None => self.unreadable += 1,
+        }))
     }
 
     /// Datagrams that were for this port and did not get through: it was full, or they were too long for a frame.
     /// A driver that writes straight into the frames counts those that found none in its own statistics.
     pub fn kernel_drops(&self) -> Option<u64> {
-        let counts = self.socket.statistics().ok()?;
-        Some(counts.rx_dropped + counts.rx_ring_full + self.unreadable)
+        let counts = xdp_statistics(self).ok()?;
+        Some(counts.rx_dropped + counts.rx_ring_full.unwrap_or(0) + self.unreadable)
     }
 }
 
 impl AsFd for XdpPort {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        #[allow(unsafe_code)]
-        // SAFETY: the socket is open for as long as `self` is borrowed.
-        unsafe {
-            BorrowedFd::borrow_raw(self.socket.raw_fd())
-        }
+        self.xsk.socket.as_fd()
     }
 }
 
-/// The system's own reason, where the library has one.
-fn explained(error: impl std::error::Error) -> io::Error {
-    io::Error::other(error.source().unwrap_or(&error).to_string())
+/// The clock by which the XDP program stamps frames.
+fn kernel_time() -> u64 {
+    ClockId::CLOCK_MONOTONIC.now().map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
 /// The driver's count leaves out its combined queues, and `/sys` may be that of another network namespace.

@@ -19,6 +19,16 @@ impl Loaded {
     /// `settings` become constants, so the verifier removes the code that they leave unused.
     /// `sizes` are those of the maps that the C leaves open.
     pub fn new(image: &[u8], settings: &[u8], sizes: &[(&str, u32)]) -> Result<Self, XdpError> {
+        Self::with_flags(image, settings, sizes, 0)
+    }
+
+    /// The same, with `BPF_F_` flags for its programs.
+    pub fn with_flags(
+        image: &[u8],
+        settings: &[u8],
+        sizes: &[(&str, u32)],
+        flags: u32,
+    ) -> Result<Self, XdpError> {
         check_capabilities()?;
         set_print(Some((PrintLevel::Warn, |_, message| tracing::debug!("{}", message.trim_end()))));
         let mut object = ObjectBuilder::default().open_memory(image).to("read the XDP program")?;
@@ -29,6 +39,7 @@ impl Loaded {
                 map.set_max_entries(*size).to(&format!("size the map `{name}`"))?;
             }
         }
+        object.progs_mut().filter(|_| flags != 0).for_each(|mut program| program.set_flags(flags));
         object.load().map(Self).to("load the XDP program (--verbose gives the kernel's reasons)")
     }
 
@@ -48,9 +59,8 @@ impl Loaded {
     pub fn attach(&self, program: &str, interface: &str) -> Result<Link, XdpError> {
         match self.program(program).attach_xdp(interface_index(interface)? as i32) {
             Err(error) if is_taken(&error) => Err(XdpError::InterfaceTaken(interface.to_owned())),
-            outcome => outcome.to(&format!(
-                "attach the XDP program to {interface}, whose MTU must leave a frame within one page"
-            )),
+            outcome => outcome
+                .to(&format!("attach the XDP program to {interface}, whose MTU may be too large for it")),
         }
     }
 

@@ -15,6 +15,7 @@ mod setup;
 mod shared;
 mod silences;
 mod time_units;
+mod xsk;
 
 pub use collector::XdpCollector;
 pub use config::BaselineConfig;

@@ -16,6 +16,8 @@ use crate::format_config::{Always, ProbeMarker, with_format_settings};
 pub const DEFAULT_REPORT_PORT: u16 = 54321;
 /// Each is compared with all the others at the start, and an incident file from anybody can bring them.
 const MAX_SENDER_ENTRIES: usize = 16_384;
+/// More threads than this mostly wait for the one that filters.
+const USUAL_CORES: usize = 4;
 
 with_format_settings! {
     Always,
@@ -39,12 +41,17 @@ with_format_settings! {
         pub interface: Option<String>,
         /// An interface from which the report port's datagrams are taken through AF_XDP, before the kernel's IP stack,
         /// and so also those with a zero IP checksum. Other traffic and IP fragments go on to the kernel. It needs
-        /// root, a driver with XDP and no jumbo frames, and locks 64 MiB for each receive queue. The flag `--xdp` sets
-        /// it too.
+        /// root and a driver with XDP, and locks 64 MiB for each receive queue. Jumbo frames need Linux 6.6. The flag
+        /// `--xdp` sets it too.
         pub xdp: Option<String>,
-        /// The number of threads that receive. With 1, the same thread filters, and with more, another does. They share
-        /// the socket, so one busy sender is spread over them too. With `xdp` they divide the queues, and one sender
-        /// stays on one queue.
+        /// Whether the threads that receive through AF_XDP run the driver themselves, in place of its interrupts. See
+        /// [Receive reports faster](../guides/production.md#receive-reports-faster).
+        pub xdp_busy_poll: bool,
+        /// The number of cores that [work on reports](../internals/architecture.md#threads). If it is not set, it is
+        /// those that the process may use, up to 4. With 1, one thread does all. The events are the same either way.
+        #[schemars(range(min = 1, max = 64))]
+        pub cores: Option<usize>,
+        /// The number of threads that may receive, if that is more than `cores`.
         #[default = 1]
         #[schemars(range(min = 1, max = 64))]
         pub workers: usize,
@@ -88,6 +95,11 @@ impl ReporterConfig {
             true => (Ipv6Addr::UNSPECIFIED, self.listen.port()).into(),
             false => self.listen,
         }
+    }
+
+    pub fn cores(&self) -> usize {
+        self.cores
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from).min(USUAL_CORES))
     }
 }
 

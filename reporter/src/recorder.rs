@@ -1,6 +1,6 @@
-//! The flight recorder: the latest reports as they came, in a ring of chunks.
+//! The flight recorder: the latest reports, in the very batches in which they were received.
 //!
-//! A recording shares the ring's chunks, so that freezing copies one chunk at most.
+//! A recording shares those batches too, so that freezing copies no report.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,30 +8,27 @@ use std::sync::Arc;
 use hopscope_model::Timestamp;
 use hopscope_wire::int::{strip_datagram, strip_packet};
 use hopscope_wire::orders::{Freeze, RecordedReport, Recording, Strip};
+use hopscope_wire::{Batcher, ReportBatch};
 
 use crate::Formats;
 
-const CHUNK_BYTES: usize = 256 << 10;
 /// Past this, further orders are ignored until some are done.
 const MAX_PENDING: usize = 64;
 
-#[derive(Clone)]
-struct Chunk<Bytes> {
-    bytes: Bytes,
-    earliest: Timestamp,
-    latest: Timestamp,
-}
-
 pub struct Recorder {
-    full: VecDeque<Chunk<Arc<Vec<u8>>>>,
-    most_full: usize,
-    open: Chunk<Vec<u8>>,
+    /// Each with the bytes that had been kept before it.
+    ring: VecDeque<(u64, Arc<ReportBatch>)>,
+    /// Since the start.
+    bytes_kept: u64,
+    most_bytes: u64,
+    /// For reports that come one at a time.
+    loose: Batcher,
     /// Each with the collector that ordered it.
     pending: Vec<(usize, Freeze)>,
     pub done: Vec<(usize, Recording)>,
     strip: Option<Strip>,
-    /// The chunks filled since [`Self::needs_orders`] last said so.
-    turns: usize,
+    /// `bytes_kept` when [`Self::needs_orders`] last said so.
+    last_asked: u64,
 }
 
 fn stripper(formats: Formats) -> Strip {
@@ -41,55 +38,56 @@ fn stripper(formats: Formats) -> Strip {
     })
 }
 
-impl Chunk<Vec<u8>> {
-    fn new(mut bytes: Vec<u8>) -> Self {
-        bytes.clear();
-        bytes.reserve_exact(CHUNK_BYTES);
-        Self { bytes, earliest: Timestamp::NEVER, latest: Timestamp(0) }
-    }
-
-    fn close(self) -> Chunk<Arc<Vec<u8>>> {
-        Chunk { bytes: Arc::new(self.bytes), earliest: self.earliest, latest: self.latest }
-    }
-}
-
 impl Recorder {
     pub fn new(mib: usize, strip_by: Option<Formats>) -> Self {
-        let (full, pending, done) = Default::default();
-        let (most_full, strip) = ((mib << 20) / CHUNK_BYTES - 1, strip_by.map(stripper));
-        Self { full, most_full, open: Chunk::new(Vec::new()), pending, done, strip, turns: 0 }
+        let (ring, loose, pending, done) = Default::default();
+        let (most_bytes, strip) = ((mib as u64) << 20, strip_by.map(stripper));
+        Self { ring, bytes_kept: 0, most_bytes, loose, pending, done, strip, last_asked: 0 }
     }
 
-    #[inline]
     pub fn record(&mut self, report: RecordedReport<'_>) {
-        // The largest packet that IP allows fits. A longer frame cannot be telemetry to its end.
-        let payload = &report.payload[..report.payload.len().min(CHUNK_BYTES / 2)];
-        if self.open.bytes.len() + RecordedReport::HEADER_LEN + payload.len() > CHUNK_BYTES {
-            self.turn();
+        self.loose.push(report.cut_to_fit());
+        if let Some(batch) = self.loose.full.pop() {
+            self.add(Arc::new(batch));
         }
-        RecordedReport { payload, ..report }.append_to(&mut self.open.bytes);
-        self.open.earliest = self.open.earliest.min(report.time);
-        self.open.latest = self.open.latest.max(report.time);
     }
 
-    #[cold]
-    fn turn(&mut self) {
-        self.turns += 1;
-        // At a high rate the period does not fit, and half of the ring is kept for what came before.
-        let middle = self.full.len().checked_sub(self.most_full / 2).and_then(|at| self.full.get(at));
-        if let Some(middle) = middle.map(|chunk| chunk.earliest).filter(|_| self.full.len() >= self.most_full)
-        {
-            self.freeze_if(|freeze| freeze.time <= middle);
+    pub fn keep(&mut self, batch: &Arc<ReportBatch>) {
+        self.gather_loose();
+        self.add(batch.clone());
+    }
+
+    fn gather_loose(&mut self) {
+        self.loose.take().into_iter().for_each(|batch| self.add(Arc::new(batch)));
+    }
+
+    fn add(&mut self, batch: Arc<ReportBatch>) {
+        // At a low rate a batch is mostly empty, and there is time for a copy.
+        let (used, held) = batch.memory();
+        let batch = if 3 * used < 2 * held { Arc::new(ReportBatch::clone(&batch)) } else { batch };
+        let bytes = batch.memory().1 as u64;
+        self.ring.push_back((self.bytes_kept, batch));
+        self.bytes_kept += bytes;
+        if !self.pending.is_empty() && self.bytes() > self.most_bytes {
+            // At a high rate the period does not fit, and half of the ring is kept for what came before.
+            let middle =
+                self.ring.partition_point(|(before, _)| self.bytes_kept - before > self.most_bytes / 2);
+            let time = self.ring.get(middle).and_then(|(_, batch)| Some(batch.reports().next()?.time));
+            self.freeze_if(|freeze| Some(freeze.time) <= time);
         }
-        let oldest = if self.full.len() >= self.most_full { self.full.pop_front() } else { None };
-        let reused = oldest.and_then(|chunk| Arc::into_inner(chunk.bytes)).unwrap_or_default();
-        self.full.push_back(std::mem::replace(&mut self.open, Chunk::new(reused)).close());
+        while self.bytes() > self.most_bytes {
+            self.ring.pop_front();
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.ring.front().map_or(0, |(before, _)| self.bytes_kept - before)
     }
 
     /// True each time that a quarter of the ring has been overwritten.
     pub fn needs_orders(&mut self) -> bool {
-        let is_due = self.turns > self.most_full / 4;
-        self.turns = if is_due { 0 } else { self.turns };
+        let is_due = self.bytes_kept - self.last_asked >= self.most_bytes / 4;
+        self.last_asked = if is_due { self.bytes_kept } else { self.last_asked };
         is_due
     }
 
@@ -100,16 +98,20 @@ impl Recorder {
     }
 
     pub fn tick(&mut self, now: Timestamp) {
-        self.freeze_if(|freeze| now >= freeze.until);
+        if self.pending.iter().any(|(_, freeze)| now >= freeze.until) {
+            self.gather_loose();
+            self.freeze_if(|freeze| now >= freeze.until);
+        }
     }
 
     fn freeze_if(&mut self, is_due: impl Fn(&Freeze) -> bool) {
         for (collector, freeze) in self.pending.extract_if(.., |(_, freeze)| is_due(freeze)) {
-            let all = self.full.iter().cloned().chain([self.open.clone().close()]);
-            let within = all.filter(|chunk| chunk.latest >= freeze.since && chunk.earliest <= freeze.until);
-            let chunks: Vec<_> = within.map(|chunk| chunk.bytes).collect();
-            if !chunks.is_empty() {
-                self.done.push((collector, Recording::new(freeze.id, chunks, self.strip.clone())));
+            let is_within = |report: RecordedReport<'_>| (freeze.since..=freeze.until).contains(&report.time);
+            let within = self.ring.iter().filter(|(_, batch)| batch.reports().any(is_within));
+            let recording =
+                Recording::of_batches(freeze.id, within.map(|it| it.1.clone()), self.strip.clone());
+            if recording.bytes() > 0 {
+                self.done.push((collector, recording));
             }
         }
     }
@@ -119,39 +121,69 @@ impl Recorder {
 mod tests {
     use super::*;
 
+    const RING: u64 = 2 << 20;
+
+    fn report(time: u64) -> RecordedReport<'static> {
+        RecordedReport {
+            time: Timestamp(time),
+            sender: [192, 0, 2, 1].into(),
+            link: None,
+            payload: &[7; 256],
+        }
+    }
+
+    fn times_in(recording: &Recording) -> Vec<u64> {
+        let chunks: Vec<_> = recording.chunks().collect();
+        assert!(chunks.iter().all(|chunk| chunk.len() <= 256 << 10));
+        chunks.iter().flat_map(|it| RecordedReport::all_in(it)).map(|it| it.time.0).collect()
+    }
+
     #[test]
     fn orders_are_needed_well_before_half_of_the_ring_is_overwritten() {
         let (mut recorder, mut since_asked, mut asked) = (Recorder::new(2, None), 0, 0);
-        for time in (0..100_000).map(Timestamp) {
-            recorder.record(RecordedReport {
-                time,
-                sender: [192, 0, 2, 1].into(),
-                link: None,
-                payload: &[7; 228],
-            });
+        for time in 0..100_000 {
+            recorder.record(report(time));
             (since_asked, asked) =
                 if recorder.needs_orders() { (0, asked + 1) } else { (since_asked + 256, asked) };
-            assert!(since_asked <= (2 << 20) / 4 + 256);
+            assert!(since_asked <= RING / 4 + 256);
         }
-        assert_eq!(asked, 100_000 * 256 / (512 << 10));
+        assert!((48..80).contains(&asked), "{asked}");
     }
 
     #[test]
     fn a_period_that_does_not_fit_is_cut_on_both_sides_of_its_cause() {
-        let mut recorder = Recorder::new(2, None);
-        let (sender, cause) = ([192, 0, 2, 1].into(), 50_000);
-        for time in (0..100_000).map(Timestamp) {
-            recorder.record(RecordedReport { time, sender, link: None, payload: &[7; 228] });
-            if time.0 == cause {
+        let (mut recorder, cause) = (Recorder::new(2, None), 50_000);
+        for time in 0..100_000 {
+            recorder.record(report(time));
+            if time == cause {
+                let time = Timestamp(time);
                 recorder.order(0, Freeze { id: 9, time, since: Timestamp(0), until: Timestamp::NEVER });
             }
         }
         let [(0, recording)] = &recorder.done[..] else { panic!("not one recording") };
-        assert_eq!(recording.freeze, 9);
-        let chunks: Vec<_> = recording.chunks().collect();
-        let times: Vec<_> =
-            chunks.iter().flat_map(|it| RecordedReport::all_in(it)).map(|it| it.time.0).collect();
-        assert_eq!(times, (times[0]..times[0] + (2 << 20) / 256).collect::<Vec<_>>());
+        let times = times_in(recording);
+        assert_eq!((recording.freeze, &times), (9, &Vec::from_iter(times[0]..times[0] + times.len() as u64)));
         assert!(times[0] < cause - 2000 && times[times.len() - 1] > cause + 2000, "from {}", times[0]);
+    }
+
+    #[test]
+    fn full_batches_are_shared_and_a_mix_of_all_sizes_stays_in_order_and_within_the_ring() {
+        let (mut recorder, mut batcher, mut time) = (Recorder::new(2, None), Batcher::default(), 0);
+        for count in [256, 1, 0, 40, 1, 256, 256, 0].repeat(50) {
+            recorder.record(report(time));
+            (time + 1..=time + count).for_each(|time| batcher.push(report(time)));
+            time += count + 1;
+            for batch in batcher.take().into_iter().map(Arc::new) {
+                recorder.keep(&batch);
+                assert_eq!(Arc::strong_count(&batch), if count == 256 { 2 } else { 1 });
+            }
+            assert!(recorder.ring.iter().map(|(_, batch)| batch.memory().1 as u64).sum::<u64>() <= RING);
+        }
+        let end = Timestamp(time);
+        recorder.order(0, Freeze { id: 9, time: end, since: Timestamp(0), until: end });
+        recorder.tick(end);
+        let times = times_in(&recorder.done[0].1);
+        assert_eq!(times, Vec::from_iter(times[0]..time));
+        assert!(times.len() > 4500, "{}", times.len());
     }
 }

@@ -1,7 +1,9 @@
-//! What looks at a report before it is filtered: the flight recorder and the watches. With neither, a report
-//! pays for one branch.
+//! What sees reports before they are filtered: the flight recorder and the watches.
+
+use std::sync::Arc;
 
 use hopscope_model::{FlowFilter, FlowKey, Timestamp};
+use hopscope_wire::ReportBatch;
 use hopscope_wire::detail::PacketStamps;
 use hopscope_wire::int::{Format, Report, TimeUnit, UsualReport, source_of};
 use hopscope_wire::orders::{Orders, RecordedReport, Recording};
@@ -15,6 +17,7 @@ use crate::senders::Senders;
 
 #[derive(Default)]
 pub struct Taps {
+    /// There are watches.
     pub(crate) is_active: bool,
     /// By collector.
     orders: Vec<Orders>,
@@ -28,7 +31,24 @@ pub struct Taps {
 impl Taps {
     /// `strip_by` tells payload from headers and telemetry. With none, recordings keep the payload.
     pub fn start_recorder(&mut self, mib: usize, strip_by: Option<Formats>) {
-        (self.recorder, self.is_active) = (Some(Recorder::new(mib, strip_by)), true);
+        self.recorder = Some(Recorder::new(mib, strip_by));
+    }
+
+    /// Gives the recorder a batch that the reporter is about to receive.
+    pub fn keep(&mut self, batch: &Arc<ReportBatch>) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.keep(batch));
+    }
+
+    /// Gives it a copy of a report that came in no batch.
+    #[inline(always)]
+    pub fn record(&mut self, report: RecordedReport<'_>) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record(report);
+        }
+    }
+
+    pub fn recorded_bytes(&self) -> u64 {
+        self.recorder.as_ref().map_or(0, Recorder::bytes)
     }
 
     pub fn apply_orders(&mut self, collector: usize, orders: Orders) {
@@ -39,13 +59,13 @@ impl Taps {
         }
         self.orders[collector] = orders;
         self.filters = self.orders.iter().flat_map(|it| &it.watches).map(|watch| watch.filter()).collect();
-        self.is_active = self.recorder.is_some() || !self.filters.is_empty();
+        self.is_active = !self.filters.is_empty();
     }
 
     /// Whether a report of this flow must be seen.
     #[inline]
     pub fn wants(&self, flow: &FlowKey) -> bool {
-        self.recorder.is_some() || self.filters.iter().any(|filter| filter.matches_key(flow))
+        self.filters.iter().any(|filter| filter.matches_key(flow))
     }
 
     /// Whether an order to freeze must be fetched now, or its cause may be overwritten first.
@@ -72,12 +92,6 @@ impl Taps {
         outbox: &mut Outbox,
     ) {
         let CapturedReport { time, sender, payload, link, .. } = captured;
-        if let Some(recorder) = &mut self.recorder {
-            recorder.record(RecordedReport { time, sender, link, payload });
-        }
-        if self.filters.is_empty() {
-            return;
-        }
         let is_watched = |flow| self.filters.iter().any(|filter| filter.matches_key(&flow));
         let usual = link
             .is_none()

@@ -6,10 +6,12 @@ import socket
 import time
 
 import pytest
-from harness import LOCAL, eventually, run
+from harness import LOCAL, eventually, missing, run
 from namespace import Namespace
 from packets import Flow, Hop, frame, report, send
 from traffic import TIMELESS, feed, histories, journal_of, replayed, reports
+
+OUTCOMES = ("reports_received", "datagrams_dropped")
 
 
 def events_when_there_are(appliance, count):
@@ -30,7 +32,7 @@ def test_several_workers_give_the_events_of_one(start, tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "taken"),
-    [((), 0), (("--xdp", "to1"), 50), (("--xdp", "to1", "--set", "reporter.workers=2"), 50)],
+    [((), 0), (("--xdp", "to1"), 50), (("--xdp", "to1", "--set", "reporter.xdp_busy_poll=true"), 50)],
 )
 def test_af_xdp_takes_the_reports_with_a_zero_ip_checksum_that_the_socket_never_sees(start, flags, taken):
     with Namespace() as switch, Namespace() as host:
@@ -56,6 +58,22 @@ def test_af_xdp_takes_the_reports_with_a_zero_ip_checksum_that_the_socket_never_
         assert appliance.stop()["reports_decoded"] == taken + 1
 
 
+def test_workers_that_share_a_backlog_give_the_events_of_one_thread(start, tmp_path):
+    payloads = list(reports(6, 6000))
+    appliance = start("run", *LOCAL, *TIMELESS, "--set", "reporter.cores=4")
+    address, expected = appliance.address_of("reports"), replayed(tmp_path, payloads)
+    appliance.wait_for("serving")
+    appliance.popen.send_signal(signal.SIGSTOP)
+    send(address, *payloads)
+    appliance.popen.send_signal(signal.SIGCONT)
+    eventually(
+        lambda: sum(map(appliance.get("/api/v1/ledger")["reporter"].get, OUTCOMES)) == len(payloads), "all"
+    )
+    if appliance.get("/api/v1/ledger")["reporter"]["datagrams_dropped"]:
+        missing("the backlog needs CAP_NET_ADMIN, or a large net.core.rmem_max")
+    assert histories(events_when_there_are(appliance, len(expected))) == histories(expected)
+
+
 def test_a_missing_interface_or_too_many_workers_is_refused_by_name(tmp_path):
     assert "nonesuch0" in run("run", *LOCAL, "--xdp", "nonesuch0", status=2, cwd=tmp_path).stderr
     assert (
@@ -63,13 +81,13 @@ def test_a_missing_interface_or_too_many_workers_is_refused_by_name(tmp_path):
     )
 
 
-@pytest.mark.parametrize("workers", [1, 4])
-def test_a_backlog_does_not_expire_the_flows_that_are_in_it(start, workers):
+@pytest.mark.parametrize("cores", [1, 4])
+def test_a_backlog_does_not_expire_the_flows_that_are_in_it(start, cores):
     appliance = start(
         "run",
         *LOCAL,
         "--set",
-        f"reporter.workers={workers}",
+        f"reporter.cores={cores}",
         "--set",
         "detect.expiry=2s",
         "--set",

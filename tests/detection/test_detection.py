@@ -117,6 +117,7 @@ def by_key(events):
     ],
 )
 def test_events_equal_the_naive_models(tmp_path, seed, mode, extra):
+    extra = extra | {"reporter.cores": 1 + seed % 2}
     model, frames = Model(DURATIONS | LEVELS | {"mode": mode}), []
     for time, flow, hops, version, sequence, clock in traffic(seed):
         sent = (None if version == "0.5" else hops[-1].node, clock, sequence)

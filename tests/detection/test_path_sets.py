@@ -261,7 +261,7 @@ LEVELS = {"queue_occupancy": 225, "link_utilization": 10, "congestion_high": 100
     [(1, {}), (2, {"detect.mode": "interval"}), (3, {"reporter.filter": "false"}), (4, {}), (5, {}), (6, {})],
 )
 def test_sets_and_dead_links_equal_the_naive_models(tmp_path, seed, extra):
-    chance = random.Random(seed)
+    chance, extra = random.Random(seed), extra | {"reporter.cores": 1 if seed in (4, 5) else 2}
     spines, lifetime = [8, 2, 3, 24, 5, 6][seed - 1], [None, None, 60, None, 20, None][seed - 1]
     outages = [(chance.randint(1, 3), spine, start, start + 4) for spine, start in [(0, 3), (1, 8.5)]]
     fabric = Fabric(

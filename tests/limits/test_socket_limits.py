@@ -9,9 +9,9 @@ from packets import Flow, Hop, report, send
 from traffic import feed
 
 
-@pytest.mark.parametrize("workers", [1, 3])
-def test_what_overflows_while_it_is_held_up_is_counted_and_it_recovers(start, workers):
-    appliance = capped(start("run", *LOCAL, "--set", f"reporter.workers={workers}"))
+@pytest.mark.parametrize("cores", [1, 3])
+def test_what_overflows_while_it_is_held_up_is_counted_and_it_recovers(start, cores):
+    appliance = capped(start("run", *LOCAL, "--set", f"reporter.cores={cores}"))
     appliance.wait_for("serving")
     # Padded, so that few are needed to fill the largest socket buffer that it asks for.
     flood = [report(Flow(), [Hop(1)], sequence=number) + bytes(30_000) for number in range(3000)]

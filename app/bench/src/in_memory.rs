@@ -1,10 +1,14 @@
 //! Reports in memory through all that `run` does with them, but for receiving them.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use hopscope_fabric::{Workload, WorkloadKind};
 use hopscope_runtime::simulation::append_report;
 use hopscope_runtime::{Builder, History, Pipeline};
 use hopscope_settings::Config;
+use hopscope_wire::Batcher;
+use hopscope_wire::orders::RecordedReport;
 use nix::sys::resource::UsageWho;
 use serde_json::json;
 
@@ -13,7 +17,7 @@ use crate::compare::yardstick::md5sum;
 use crate::{Size, settings};
 
 /// Of each round. `md5sum` costs the same for all of them.
-const REPORTS_FOR_MD5SUM: usize = 200_000;
+const REPORTS_FOR_MD5SUM: u64 = 200_000;
 
 /// Each round continues the same traffic through the same pipeline. The first, in which every flow is
 /// new, is not counted.
@@ -21,29 +25,23 @@ pub fn pipeline(kind: WorkloadKind, size: Size, config: &Config) -> Result<Findi
     let config = &settings::for_workload(kind, config);
     let mut runtime = Builder::offline(config).history(History::Temporary).build::<Pipeline>()?;
     let mut workload = Workload::new(kind, config.fabric.seed, START);
-    let (mut bytes, mut reports, mut capture, mut rounds) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut payload, mut rounds) = (Vec::new(), Vec::new());
     for _ in 0..=size.rounds {
-        bytes.clear();
-        reports.clear();
-        capture.clear();
-        for _ in 0..size.reports {
-            let start = bytes.len();
-            let (time, sink) = workload.next_report(&mut bytes);
-            reports.push((time, sink, (bytes.len() - start) as u32));
-            if reports.len() <= REPORTS_FOR_MD5SUM {
-                append_report(&mut capture, time, sink, &bytes[start..]);
+        let (mut batcher, mut capture) = (Batcher::default(), Vec::new());
+        for count in 0..size.reports {
+            payload.clear();
+            let (time, sink) = workload.next_report(&mut payload);
+            batcher.push(RecordedReport { time, sender: sink.into(), link: None, payload: &payload });
+            if count < REPORTS_FOR_MD5SUM {
+                append_report(&mut capture, time, sink, &payload);
             }
         }
+        let batches = Vec::from_iter(batcher.take().into_iter().map(Arc::new));
         let cost = measure(UsageWho::RUSAGE_SELF, || {
-            let mut rest = &bytes[..];
-            for (time, sink, len) in &reports {
-                let datagram;
-                (datagram, rest) = rest.split_at(*len as usize);
-                runtime.engine.receive(*time, (*sink).into(), datagram);
-            }
+            batches.iter().for_each(|batch| runtime.engine.receive_batch(batch));
             runtime.storage()?.catch_up()
         })?;
-        let yardstick = md5sum(&capture)?.as_nanos() as f64 / reports.len().min(REPORTS_FOR_MD5SUM) as f64;
+        let yardstick = md5sum(&capture)?.as_nanos() as f64 / size.reports.min(REPORTS_FOR_MD5SUM) as f64;
         rounds.push((size.per_report(cost.cpu), size.per_report(cost.wall), yardstick));
     }
     runtime.engine.finish();

@@ -6,7 +6,7 @@ use hopscope_settings::Config;
 use crate::BenchName;
 
 /// What shapes the work on a report. The rest says where things are, and a benchmark has places of its own.
-const SECTIONS: [&str; 11] = [
+const SECTIONS: [&str; 12] = [
     "detect",
     "reporter",
     "statistics",
@@ -18,18 +18,20 @@ const SECTIONS: [&str; 11] = [
     "watch",
     "recorder",
     "names",
+    "inventory",
 ];
-const PLACES: [&str; 8] = [
+const PLACES: [&str; 9] = [
     "reporter.listen",
     "reporter.allowed_senders",
     "reporter.interface",
     "reporter.xdp",
+    "reporter.xdp_busy_poll",
     "reporter.translator",
     "collector.responder",
     "watch.influx",
     "watch.kafka",
 ];
-const THREADS: [&str; 2] = ["reporter.workers", "reporter.threads"];
+const THREADS: [&str; 2] = ["reporter.workers", "reporter.cores"];
 
 fn is_under(key: &str, names: &[&str]) -> bool {
     names

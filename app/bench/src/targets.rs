@@ -134,10 +134,14 @@ fn number(figures: &Value, key: &str) -> f64 {
 
 pub fn run(size: Size, settings: &Settings, output: Output<'_>) -> Result<()> {
     let mut table = Table { output, stop: StopSignal::install()?, md5sum_ns: f64::NAN };
+    let mut on_one_thread = settings.of_replay.clone();
+    on_one_thread.reporter.cores = Some(1);
     for (kind, target) in [(LeafSpine, 0.28), (Report2, 0.35), (Postcards, 1.0), (Spray, 0.5), (Mice, 1.0)] {
-        let figures = whole_process::replay(kind, size, &settings.of_replay)?.figures;
-        let ratio = (number(&figures, "cpu_against_md5sum"), "of md5sum");
-        table.row(&format!("replay, {kind}"), ratio, Target::AtMost(target), &figures)?;
+        for (config, how) in [(&settings.of_replay, ""), (&on_one_thread, ", on one thread")] {
+            let figures = whole_process::replay(kind, size, config)?.figures;
+            let ratio = (number(&figures, "cpu_against_md5sum"), "of md5sum");
+            table.row(&format!("replay, {kind}{how}"), ratio, Target::AtMost(target), &figures)?;
+        }
     }
     table.in_memory(size, &settings.of_run)?;
     let received = table.if_possible("single packets", live::receive(size, &settings.of_run))?;

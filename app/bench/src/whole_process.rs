@@ -121,7 +121,8 @@ fn on_cores<T>(count: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 pub fn cores(kind: WorkloadKind, size: Size, config: &Config) -> Result<Finding> {
-    let (capture, mut rounds) = (Capture::new(kind, size.reports, config)?, Vec::new());
+    let (mut capture, mut rounds) = (Capture::new(kind, size.reports, config)?, Vec::new());
+    capture.config.reporter.cores = None;
     for _ in 0..size.rounds {
         let replay = |cores| on_cores(cores, || capture.replay(&[]));
         let (one, two) = (replay(1)?, replay(2)?);

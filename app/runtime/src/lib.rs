@@ -3,6 +3,7 @@
 pub mod baseline;
 mod builder;
 pub mod clocks;
+mod downstream;
 mod engine;
 mod holdings;
 mod intake;
@@ -20,7 +21,9 @@ mod service;
 mod signals;
 pub mod simulation;
 mod sockets;
+mod stages;
 mod storage;
+mod upstream;
 
 pub use builder::{Builder, History, Runtime};
 pub use engine::Engine;

@@ -1,68 +1,72 @@
 //! Holds a capture's reports back while a sender's time unit is learned, so that none of its latencies is lost.
 
 use hopscope_model::{Span, Timestamp};
+use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::CapturedReport;
+use hopscope_wire::{Batcher, Lender, ReportBatch};
 
-use crate::pipeline::Pipeline;
+use crate::downstream::Downstream;
+use crate::upstream::Upstream;
 
 const MAX_HELD_BYTES: usize = 32 << 20;
+/// Later reports are copied, or a file that has few could stay mapped as a whole.
+const MAX_LENDERS: usize = 10;
 /// A pipe may be live, with somebody waiting for its events.
 const LONGEST_HOLD_OF_PIPE: Span = Span::from_secs(10);
 
+#[derive(Default)]
 pub struct Lookahead {
-    /// Each without its payload, and with that payload's length.
-    held: Vec<(CapturedReport<'static>, usize)>,
-    payloads: Vec<u8>,
+    held: Batcher,
+    held_bytes: usize,
+    held_since: Option<Timestamp>,
     is_pipe: bool,
 }
 
 impl Lookahead {
-    pub fn new(pipeline: &mut Pipeline, is_pipe: bool) -> Self {
-        pipeline.reporter.time_units.looks_ahead = true;
-        Self { held: Vec::new(), payloads: Vec::new(), is_pipe }
+    pub fn new(reporter: &mut Reporter, is_pipe: bool) -> Self {
+        reporter.time_units.looks_ahead = true;
+        Self { is_pipe, ..Self::default() }
+    }
+
+    /// Says where the next reports lie.
+    pub fn borrow_from(&mut self, lender: Option<Lender>) {
+        self.held.borrow_from(lender.filter(|_| self.held.full.len() < MAX_LENDERS));
     }
 
     #[inline(always)]
-    pub fn feed(&mut self, pipeline: &mut Pipeline, report: CapturedReport<'_>) {
-        if !pipeline.reporter.has_declined {
-            pipeline.receive_captured(report);
+    pub fn feed(&mut self, upstream: &mut Upstream<'_, impl Downstream>, report: CapturedReport<'_>) {
+        if !upstream.reporter.has_declined {
+            upstream.receive(report);
         }
-        if pipeline.reporter.has_declined {
-            self.hold(pipeline, report);
+        if upstream.reporter.has_declined {
+            self.hold(upstream, report);
         }
     }
 
     #[cold]
-    fn hold(&mut self, pipeline: &mut Pipeline, report: CapturedReport<'_>) {
-        let CapturedReport { frame, time, sender, payload, link } = report;
-        self.held.push((CapturedReport { frame, time, sender, payload: &[], link }, payload.len()));
-        self.payloads.extend_from_slice(payload);
-        pipeline.reporter.preview(&report);
-        if !pipeline.reporter.time_units.awaits_any() || self.is_exhausted(time) {
-            self.release(pipeline);
+    fn hold(&mut self, upstream: &mut Upstream<'_, impl Downstream>, report: CapturedReport<'_>) {
+        self.held.push(report.into());
+        self.held_bytes += size_of_val(&report) + report.payload.len();
+        let waited = report.time.distance_to(*self.held_since.get_or_insert(report.time));
+        upstream.reporter.preview(&report);
+        if !upstream.reporter.time_units.awaits_any()
+            || self.held_bytes >= MAX_HELD_BYTES
+            || self.is_pipe && waited >= LONGEST_HOLD_OF_PIPE
+        {
+            self.release(upstream);
         }
     }
 
-    fn is_exhausted(&self, now: Timestamp) -> bool {
-        self.payloads.len() + size_of_val(&self.held[..]) >= MAX_HELD_BYTES
-            || self.is_pipe && now.distance_to(self.held[0].0.time) >= LONGEST_HOLD_OF_PIPE
+    fn release(&mut self, upstream: &mut Upstream<'_, impl Downstream>) {
+        (self.held_bytes, self.held_since, upstream.reporter.has_declined) = (0, None, false);
+        upstream.reporter.time_units.stop_waiting();
+        let looks_ahead = std::mem::take(&mut upstream.reporter.time_units.looks_ahead);
+        self.held.take().iter().flat_map(ReportBatch::reports).for_each(|it| upstream.receive(it.into()));
+        upstream.reporter.time_units.looks_ahead = looks_ahead;
     }
 
-    fn release(&mut self, pipeline: &mut Pipeline) {
-        pipeline.reporter.has_declined = false;
-        pipeline.reporter.time_units.stop_waiting();
-        let looks_ahead = std::mem::take(&mut pipeline.reporter.time_units.looks_ahead);
-        let mut rest = &std::mem::take(&mut self.payloads)[..];
-        for (report, len) in std::mem::take(&mut self.held) {
-            let payload;
-            (payload, rest) = rest.split_at(len);
-            pipeline.receive_captured(CapturedReport { payload, ..report });
-        }
-        pipeline.reporter.time_units.looks_ahead = looks_ahead;
-    }
-
-    pub fn finish(mut self, pipeline: &mut Pipeline) {
-        pipeline.reporter.time_units.conclude();
-        self.release(pipeline);
+    pub fn finish(mut self, upstream: &mut Upstream<'_, impl Downstream>) {
+        upstream.reporter.time_units.conclude();
+        self.release(upstream);
     }
 }

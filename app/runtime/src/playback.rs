@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hopscope_model::Timestamp;
 use hopscope_reporter::capture::{Capture, CapturedReport, Frame};
+use hopscope_wire::Batcher;
 use hopscope_wire::int::TimeUnit;
-use hopscope_wire::pfc::Pause;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::clocks::{Clocks, log_time_units};
 use crate::lookahead::Lookahead;
 use crate::pipeline::Pipeline;
+use crate::stages::{self, Part};
 use hopscope_settings::Config;
 
 /// Shorter work shows no progress.
@@ -35,6 +36,8 @@ pub struct Playback {
     next_notice: Instant,
     bar: Option<ProgressBar>,
     prints_lines: bool,
+    /// [`Self::feed`] runs the pipeline on other threads, some way behind the reading.
+    pub(crate) is_staged: bool,
 }
 
 impl Playback {
@@ -55,6 +58,8 @@ impl Playback {
             next_notice: Instant::now() + QUIET_START,
             bar: None,
             prints_lines,
+            // What the collector orders frozen must reach the recorder at the same report in every replay.
+            is_staged: config.reporter.cores() > 1 && config.recorder.enabled != Some(true),
         })
     }
 
@@ -91,38 +96,85 @@ impl Playback {
         self.capture.add_report_port(port);
     }
 
-    /// Runs the rest of the file through a pipeline. `between` is called after each part, and last of all.
+    /// Runs the rest of the file through a pipeline. `between` is called after each part, and last of all, with the
+    /// pipeline's wire dump.
     pub fn feed(
         mut self,
         pipeline: &mut Pipeline,
         mut retime: impl FnMut(Timestamp) -> Timestamp,
-        mut between: impl FnMut(&mut Pipeline) -> Result<()>,
+        mut between: impl FnMut(Option<&mut Vec<u8>>) -> Result<()>,
     ) -> Result<()> {
         let mut clocks = SenderClocks::new();
         self.examine_clocks(&mut clocks);
-        let mut lookahead = Lookahead::new(pipeline, !self.can_be_read_twice());
-        while self.read_frames(
-            #[inline(always)]
-            |frame, report| match report {
-                Some(report) => {
-                    lookahead.feed(pipeline, CapturedReport { time: retime(report.time), ..report })
+        let mut lookahead = Lookahead::new(&mut pipeline.reporter, !self.can_be_read_twice());
+        if self.is_staged && pipeline.wire_dump.is_none() {
+            stages::run(pipeline, &mut lookahead, |conveyor| {
+                while self.read_part(&mut retime, |part| drop(conveyor.send(part)))? {
+                    between(None)?;
+                    self.examine_clocks(&mut clocks);
                 }
-                None => {
-                    frame.pause().iter().for_each(|pause| feed_pause(pipeline, retime(frame.time), pause))
-                }
-            },
-        )? {
-            log_time_units(&mut pipeline.reporter.time_units);
-            between(pipeline)?;
-            self.examine_clocks(&mut clocks);
+                Ok(())
+            })?;
+        } else {
+            while self.feed_part(pipeline, &mut lookahead, &mut retime)? {
+                log_time_units(&mut pipeline.reporter.time_units);
+                between(pipeline.wire_dump.as_mut())?;
+                self.examine_clocks(&mut clocks);
+            }
         }
-        lookahead.finish(pipeline);
+        lookahead.finish(&mut pipeline.upstream());
         log_time_units(&mut pipeline.reporter.time_units);
         warn_of_misreading(&clocks);
         pipeline.finish();
         pipeline.reporter.intake.frames_skipped = self.capture.frames_skipped();
         self.finish();
-        between(pipeline)
+        between(pipeline.wire_dump.as_mut())
+    }
+
+    /// `false` once the file has ended.
+    #[inline(never)]
+    fn feed_part(
+        &mut self,
+        pipeline: &mut Pipeline,
+        lookahead: &mut Lookahead,
+        mut retime: impl FnMut(Timestamp) -> Timestamp,
+    ) -> Result<bool> {
+        let upstream = &mut pipeline.upstream();
+        lookahead.borrow_from(self.capture.frames().lender());
+        self.read_frames(
+            #[inline(always)]
+            |frame, report| match report {
+                Some(report) => {
+                    lookahead.feed(upstream, CapturedReport { time: retime(report.time), ..report })
+                }
+                None => {
+                    frame.pause().iter().for_each(|pause| upstream.receive_pause(retime(frame.time), pause))
+                }
+            },
+        )
+    }
+
+    /// The same for a pipeline on other threads.
+    #[inline(never)]
+    fn read_part(
+        &mut self,
+        mut retime: impl FnMut(Timestamp) -> Timestamp,
+        send: impl FnOnce(Part),
+    ) -> Result<bool> {
+        let (mut batcher, mut pauses, mut count) = (Batcher::default(), Vec::new(), 0);
+        batcher.borrow_from(self.capture.frames().lender());
+        let has_more = self.read_frames(
+            #[inline(always)]
+            |frame, report| match report {
+                Some(report) => {
+                    batcher.push(CapturedReport { time: retime(report.time), ..report }.into());
+                    count += 1;
+                }
+                None => pauses.extend(frame.pause().map(|pause| (count, retime(frame.time), pause))),
+            },
+        );
+        send(Part { batches: batcher.take(), pauses });
+        has_more
     }
 
     /// [`Self::feed`] on the capture's own clock.
@@ -187,15 +239,6 @@ impl Playback {
             }
         }
     }
-}
-
-#[cold]
-fn feed_pause(pipeline: &mut Pipeline, time: Timestamp, pause: &Pause) {
-    // The clock must not pass reports that are held back.
-    if !pipeline.reporter.has_declined {
-        pipeline.advance(time);
-    }
-    pipeline.reporter.receive_pause(time, pause);
 }
 
 /// Numbers read in the wrong unit or from the wrong place look as good as right ones.

@@ -70,16 +70,16 @@ pub fn run(options: &Options, config: &Config, output: impl Output) -> Result<()
         true => Timestamp(now.0.saturating_add(time.0).saturating_sub(anchor.get_or_insert(time).0)),
         false => time,
     };
-    playback.feed(&mut runtime.engine, retime, |pipeline| {
+    playback.feed(&mut runtime.engine, retime, |wire_dump| {
         stop.check()?;
-        if let Some((file, packets)) = dump_file.as_mut().zip(pipeline.wire_dump.as_mut()) {
+        if let Some((file, packets)) = dump_file.as_mut().zip(wire_dump) {
             file.write_all(packets).context("cannot write the --wire-dump file")?;
             packets.clear();
         }
         Ok(if has_other_outputs { Ok(()) } else { std::mem::replace(&mut output.lock().1, Ok(())) }?)
     })?;
 
-    crate::meter::log_thread_time("main");
+    crate::meter::log_thread_time("reader");
     let (ledger, storage) = (runtime.engine.ledger(), runtime.storage()?);
     let archiving = storage.flush_archive();
     let delivery = storage.exporters.flush(options.sink_timeout.into());

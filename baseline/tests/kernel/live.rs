@@ -9,6 +9,7 @@ use hopscope_baseline::{Setup, XdpCollector, XdpError, XdpPort};
 use hopscope_model::{Reason, Span, Timestamp};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockType, bind, send, socket};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::packets::*;
 use crate::support::{Inbox, eventually, loaded, missing};
@@ -148,4 +149,31 @@ fn af_xdp_gets_reports_with_a_zero_checksum_from_every_queue_and_counts_its_drop
 
     drop(ports);
     assert!(!link(INTERFACE).contains("xdp"));
+}
+
+#[test]
+fn af_xdp_joins_jumbo_frames_and_tells_when_each_arrived() {
+    let Some(switch) = Switch::new() else { return };
+    for name in [INTERFACE, "switch"] {
+        assert!(Command::new("ip").args(["link", "set", name, "mtu", "9000"]).status().unwrap().success());
+    }
+    let Some(mut ports) = loaded(XdpPort::bind(INTERFACE, Setup::default().listen, 64)) else { return };
+    ports[0].poll_driver().unwrap();
+    // Enough for every frame to be used again, on both queues.
+    for (number, len) in (1..).zip([8972, 100, 3900, 8000, 1].repeat(30)) {
+        let (payload, before) = (Vec::from_iter((0..len).map(|at: u16| (at % 251) as u8)), Timestamp::now());
+        switch.send(&ethernet(&[], &ipv4(17, &udp(number, REPORT_PORT, &payload))));
+        eventually(|| {
+            let mut waiting = Vec::from_iter(ports.iter().map(|port| PollFd::new(port, PollFlags::IN)));
+            poll(&mut waiting, Some(&Timespec::default())).unwrap() > 0
+        });
+        let (after, mut received) = (Timestamp::now(), Vec::new());
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        for port in &mut ports {
+            port.receive(|time, _, train| received.push((time, train.bytes.to_vec()))).unwrap();
+        }
+        let [(time, bytes)] = &received[..] else { panic!("{} for {len} bytes", received.len()) };
+        let slack = Span::from_micros(500);
+        assert!(*bytes == payload && (before - slack..after + slack).contains(time), "{len} bytes at {time}");
+    }
 }

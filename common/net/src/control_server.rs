@@ -209,10 +209,8 @@ impl<H: ControlHost> Service<H> {
                 Request::Recording { freeze, reports, reading } => {
                     extend(&mut recording, &reports)?;
                     if let Some(reading) = reading {
-                        self.host.take_recording(
-                            Recording::new(freeze, std::mem::take(&mut recording), None),
-                            &reading,
-                        );
+                        self.host
+                            .take_recording(Recording::new(freeze, std::mem::take(&mut recording)), &reading);
                     }
                 }
             }

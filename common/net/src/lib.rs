@@ -15,4 +15,4 @@ pub use control_server::{ControlHost, ControlServer, PeerStatus};
 pub use retransmit::{DeliveryConfig, RetransmitBuffer};
 pub use secret::Secret;
 pub use udp::{UdpPort, wait_readable};
-pub use workers::{GATHERING_PAUSE, PacketSource, Workers};
+pub use workers::{PacketSource, Sources, Workers};

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hopscope_model::Timestamp;
 use hopscope_wire::{PacketBatch, Train};
+use nix::sys::socket::{setsockopt, sockopt};
 use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::sockopt::{set_ipv6_v6only, set_socket_recv_buffer_size_force};
@@ -16,6 +17,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 const RECEIVE_LEN: usize = 1 << 16;
 /// Asked of the kernel, which grants up to `net.core.rmem_max` to those without CAP_NET_ADMIN.
 const SOCKET_BUFFER_LEN: usize = 32 << 20;
+/// What most drivers charge a socket for a small packet.
+const CHARGE_PER_PACKET: usize = 2304;
 const SEND_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Never connected, and never fragmenting: only then does Linux use the IPv4 identifications that the
@@ -59,6 +62,23 @@ impl UdpPort {
 
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
+    }
+
+    /// How many small packets can wait to be received.
+    pub fn room(&self) -> u32 {
+        self.state
+            .recv_buffer_size((&self.socket).into())
+            .map_or(0, |bytes| (bytes / CHARGE_PER_PACKET) as u32)
+    }
+
+    /// Has the kernel stop telling each packet's destination and traffic class, which costs a tenth of receiving it.
+    /// It holds for every clone made so far.
+    pub fn omit_destinations(&self) {
+        // A socket has only the options of its own family.
+        _ = setsockopt(&self.socket, sockopt::Ipv4PacketInfo, &false);
+        _ = setsockopt(&self.socket, sockopt::IpRecvTos, &false);
+        _ = setsockopt(&self.socket, sockopt::Ipv6RecvPacketInfo, &false);
+        _ = setsockopt(&self.socket, sockopt::Ipv6RecvTClass, &false);
     }
 
     /// Visits what one system call yields, with the kernel's arrival time. Returns whether there was any.

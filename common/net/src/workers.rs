@@ -1,100 +1,126 @@
-//! Threads that take the cost of receiving off the thread that filters.
+//! Receiving on as many threads as the load needs.
 //!
-//! The kernel gives all of one sender's packets to one socket, so here several threads read that socket, and
-//! their batches are merged back into the order of arrival. The reports are filtered as if one had read them.
+//! While the caller keeps up it reads for itself, which costs least. When it falls behind or is held up, workers
+//! read too. The kernel gives all of one sender's packets to one socket, so they all read that socket, and what
+//! they read at the same time is merged back into the order of arrival.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
-use std::ops::Range;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use hopscope_model::Timestamp;
-use hopscope_wire::Train;
+use hopscope_wire::orders::RecordedReport;
+use hopscope_wire::{Batcher, ReportBatch, Train};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::{UdpPort, wait_readable};
+use crate::wait_readable;
 
-/// With all of them waiting to be filtered, packets are left to the kernel, which counts what it drops.
-const BATCHES_PER_WORKER: usize = 16;
-/// How long a reader that has caught up lets packets gather. Being woken for each costs more than reading it.
-pub const GATHERING_PAUSE: Duration = Duration::from_micros(100);
-const IDLE_WAIT: Duration = Duration::from_millis(20);
-/// How lately every worker must have found nothing.
-const CAUGHT_UP_WITHIN: Duration = Duration::from_millis(40);
+/// 64 MiB. With so many waiting to be filtered, packets are left to the kernel, which counts what it drops.
+const MAX_WAITING_BATCHES: usize = 1024;
+/// A read takes from each source until it is empty, or has reached one of these.
+const CALLS_PER_READ: usize = 16;
+const BATCHES_PER_READ: usize = 4;
+/// A reader that has caught up lets packets gather, since being woken costs as much as reading dozens. In this time
+/// for each packet of room, four million a second fill a quarter of it.
+const PAUSE_PER_PACKET: Duration = Duration::from_nanos(60);
+const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+/// How often the first worker looks whether the caller is held up.
+const WATCH_EVERY: Duration = Duration::from_millis(10);
 
 /// A socket, or one receive queue of an interface.
 pub trait PacketSource: AsFd + Send + 'static {
-    /// Visits one batch, and returns whether there was any.
+    /// Visits some packets, with their times of arrival, and returns whether there were any.
     fn receive(&mut self, visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<bool>;
+    /// How many packets can wait in it.
+    fn room(&self) -> u32;
 }
 
-impl PacketSource for UdpPort {
-    fn receive(&mut self, visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<bool> {
-        UdpPort::receive(self, visit)
+/// What one thread reads. Threads may share a source, and anybody may lock it to ask for its counts.
+pub type Sources<S> = Vec<Arc<Mutex<S>>>;
+
+/// One turn of one thread at its sources.
+struct Read {
+    /// Reads are numbered as they are finished.
+    number: u64,
+    /// It has one source, and no other read went on beside it.
+    is_in_order: bool,
+    batches: Vec<ReportBatch>,
+    /// Reports that were merged into an earlier read.
+    taken: usize,
+}
+
+impl Read {
+    fn rest(&self) -> impl Iterator<Item = RecordedReport<'_>> {
+        self.batches.iter().flat_map(ReportBatch::reports).skip(self.taken)
     }
 }
 
-struct Arrival {
-    time: Timestamp,
-    sender: SocketAddr,
-    bytes: Range<usize>,
-    packet_len: usize,
+#[derive(Clone, Copy)]
+struct Reading {
+    /// How many reads were finished when it began.
+    after: u64,
+    is_alone: bool,
 }
 
-#[derive(Default)]
-struct Batch {
-    /// Batches are numbered as they are finished.
-    number: u64,
-    bytes: Vec<u8>,
-    arrivals: Vec<Arrival>,
-}
-
-#[derive(Default)]
 struct Exchange {
-    empty: Vec<Batch>,
-    full: Vec<Batch>,
+    done: Vec<Read>,
     finished: u64,
-    /// For each worker that is reading, how many batches were finished when it began.
-    reading: Vec<Option<u64>>,
-    /// For each worker, when it last began a read that found nothing.
-    found_nothing: Vec<Option<Instant>>,
+    waiting_batches: usize,
+    /// By thread.
+    reading: Vec<Option<Reading>>,
+    /// When the sources were last found empty, or a wait for them ended.
+    caught_up: Instant,
     failure: Option<io::Error>,
     is_stopping: bool,
 }
 
 struct Shared {
     exchange: Mutex<Exchange>,
-    has_full: Condvar,
-    has_empty: Condvar,
+    needs_help: Condvar,
+    pause: Duration,
 }
 
-pub struct Workers {
+pub struct Workers<S> {
     shared: Arc<Shared>,
+    own: Sources<S>,
+    /// Copies, so that no source stays locked during a wait.
+    descriptors: Vec<OwnedFd>,
     threads: Vec<JoinHandle<()>>,
-    waiting: Vec<Batch>,
-    /// A time, a waiting batch and an arrival in it.
-    order: Vec<(Timestamp, usize, usize)>,
+    waiting: VecDeque<Read>,
+    /// Something has come since the last wait.
+    is_busy: bool,
+    is_caught_up: bool,
 }
 
-impl Workers {
-    /// A thread for each group of sources. The caller may lock a source to ask for its counts.
-    pub fn start<I: PacketSource>(groups: Vec<Vec<Arc<Mutex<I>>>>) -> io::Result<Self> {
-        let empty = std::iter::repeat_with(Batch::default).take(groups.len() * BATCHES_PER_WORKER).collect();
+impl<S: PacketSource> Workers<S> {
+    /// The caller reads `own`, and a thread each of the `others`, which must lead to the same packets.
+    pub fn start(own: Sources<S>, others: Vec<Sources<S>>) -> io::Result<Self> {
+        let room = own.iter().map(|source| source.lock().room()).min().unwrap_or(0);
         let exchange = Mutex::new(Exchange {
-            empty,
-            reading: vec![None; groups.len()],
-            found_nothing: vec![None; groups.len()],
-            ..Exchange::default()
+            done: Vec::new(),
+            finished: 0,
+            waiting_batches: 0,
+            reading: vec![None; 1 + others.len()],
+            caught_up: Instant::now(),
+            failure: None,
+            is_stopping: false,
         });
-        let shared = Arc::new(Shared { exchange, has_full: Condvar::new(), has_empty: Condvar::new() });
-        let mut workers = Self { shared, threads: Vec::new(), waiting: Vec::new(), order: Vec::new() };
-        for (number, receivers) in groups.into_iter().enumerate() {
+        let pause = (PAUSE_PER_PACKET * room).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let shared = Arc::new(Shared { exchange, needs_help: Condvar::new(), pause });
+        let descriptors = own.iter().map(|source| source.lock().as_fd().try_clone_to_owned());
+        let (descriptors, threads, waiting) =
+            (descriptors.collect::<io::Result<_>>()?, Vec::new(), VecDeque::new());
+        let mut workers =
+            Self { shared, own, descriptors, threads, waiting, is_busy: false, is_caught_up: false };
+        for (number, sources) in (1..).zip(others) {
             let shared = workers.shared.clone();
             workers.threads.push(thread::Builder::new().name("receive".into()).spawn(move || {
-                if let Err(error) = shared.work(number, &receivers) {
+                if let Err(error) = shared.work(number, &sources) {
                     shared.exchange.lock().failure = Some(error);
                 }
             })?);
@@ -102,169 +128,250 @@ impl Workers {
         Ok(workers)
     }
 
-    /// Visits what no packet still being read can precede. Returns whether there was any.
-    pub fn receive(&mut self, mut visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<bool> {
-        // Whatever a worker is reading now came after the batches that were finished before it began.
-        let certain = {
-            let mut exchange = self.shared.exchange.lock();
-            exchange.failure.take().map_or(Ok(()), Err)?;
-            self.waiting.append(&mut exchange.full);
-            exchange.reading.iter().flatten().copied().min().unwrap_or(u64::MAX)
-        };
-        let arrivals =
-            self.waiting.iter().filter(|batch| batch.number < certain).flat_map(|batch| &batch.arrivals);
-        let Some(horizon) = arrivals.map(|arrival| arrival.time).max() else { return Ok(false) };
+    /// Adds the next reports to `ready`, if no packet still being read can precede them. Returns whether anything
+    /// came. Once the workers are stopped, it adds all that they had read.
+    pub fn receive(&mut self, ready: &mut Vec<ReportBatch>) -> io::Result<bool> {
+        let mut has_received = self.take_next(ready)?;
+        if !has_received {
+            has_received = self.shared.read(&mut self.shared.exchange.lock(), 0, &self.own)?;
+            has_received |= self.take_next(ready)?;
+        }
+        while has_received && self.threads.is_empty() && self.take_next(ready)? {}
+        self.is_busy |= has_received;
+        Ok(has_received)
+    }
 
-        for (place, batch) in self.waiting.iter().enumerate() {
-            let times = batch.arrivals.iter().enumerate().map(|(at, arrival)| (arrival.time, place, at));
-            self.order.extend(times.filter(|(time, ..)| *time <= horizon));
-        }
-        self.order.sort();
-        for (time, place, at) in self.order.drain(..) {
-            let Batch { bytes, arrivals, .. } = &self.waiting[place];
-            let Arrival { sender, bytes: ref range, packet_len, .. } = arrivals[at];
-            visit(time, sender, Train { bytes: &bytes[range.clone()], packet_len });
-        }
-        self.waiting.iter_mut().for_each(|batch| batch.arrivals.retain(|arrival| arrival.time > horizon));
-        self.shared
-            .exchange
-            .lock()
-            .empty
-            .extend(self.waiting.extract_if(.., |batch| batch.arrivals.is_empty()));
-        self.shared.has_empty.notify_all();
+    fn take_next(&mut self, ready: &mut Vec<ReportBatch>) -> io::Result<bool> {
+        let mut exchange = self.shared.exchange.lock();
+        exchange.failure.take().map_or(Ok(()), Err)?;
+        self.waiting.extend(exchange.done.drain(..));
+        // Whatever is being read now came after the reads that were finished before it began.
+        let certain = exchange.reading.iter().flatten().map(|reading| reading.after).min();
+        self.is_caught_up = certain.is_none() && self.waiting.is_empty();
+        let Some(next) = self.waiting.pop_front_if(|next| next.number < certain.unwrap_or(u64::MAX)) else {
+            return Ok(false);
+        };
+        exchange.waiting_batches -= next.batches.len();
+        drop(exchange);
+        ready.extend(if next.is_in_order { next.batches } else { merge(&next, &mut self.waiting) });
         Ok(true)
     }
 
-    /// Whether nothing but the last few milliseconds can be unread. An empty [`Self::receive`] does not say so.
+    /// After a [`Self::receive`] that found nothing: whether no worker holds anything either.
     pub fn is_caught_up(&self) -> bool {
-        let exchange = self.shared.exchange.lock();
-        let is_recent =
-            |began: &Option<Instant>| began.is_some_and(|began| began.elapsed() < CAUGHT_UP_WITHIN);
-        self.waiting.is_empty() && exchange.full.is_empty() && exchange.found_nothing.iter().all(is_recent)
+        self.is_caught_up
     }
 
     /// Returns when [`Self::receive`] may have more, or the time is up.
-    pub fn wait(&self, timeout: Duration) {
-        let mut exchange = self.shared.exchange.lock();
-        if exchange.full.is_empty()
-            && (self.waiting.is_empty() || exchange.reading.iter().any(Option::is_some))
-        {
-            self.shared.has_full.wait_for(&mut exchange, timeout);
+    pub fn wait(&mut self, timeout: Duration) {
+        if std::mem::take(&mut self.is_busy) || !self.is_caught_up {
+            thread::sleep(self.shared.pause);
+        } else {
+            wait_readable(&self.descriptors, timeout);
         }
+        self.shared.exchange.lock().caught_up = Instant::now();
     }
+}
 
-    /// Ends the threads. What they have read can still be received.
+impl<S> Workers<S> {
+    /// Ends the threads. The caller can go on receiving.
     pub fn stop(&mut self) {
         self.shared.exchange.lock().is_stopping = true;
-        self.shared.has_empty.notify_all();
+        self.shared.needs_help.notify_all();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }
 
-impl Drop for Workers {
+impl<S> Drop for Workers<S> {
     fn drop(&mut self) {
         self.stop();
     }
 }
 
+/// The rest of `next`, with all that the later reads have from before its end.
+fn merge(next: &Read, later: &mut VecDeque<Read>) -> Vec<ReportBatch> {
+    let (mut reports, mut merged) = (Vec::from_iter(next.rest()), Batcher::default());
+    let horizon = reports.iter().map(|report| report.time).max();
+    let counts = Vec::from_iter(later.iter().take_while(|read| !read.is_in_order).map(|read| {
+        let before = reports.len();
+        reports.extend(read.rest().take_while(|report| Some(report.time) < horizon));
+        reports.len() - before
+    }));
+    reports.sort_by_key(|report| report.time);
+    reports.into_iter().for_each(|report| merged.push(report));
+    later.iter_mut().zip(counts).for_each(|(read, count)| read.taken += count);
+    merged.take()
+}
+
 impl Shared {
-    fn work<I: PacketSource>(&self, worker: usize, receivers: &[Arc<Mutex<I>>]) -> io::Result<()> {
-        // Copies, so that no source stays locked while this waits.
-        let descriptors = receivers.iter().map(|receiver| receiver.lock().as_fd().try_clone_to_owned());
-        let descriptors = descriptors.collect::<io::Result<Vec<_>>>()?;
-        let (mut exchange, mut is_busy) = (self.exchange.lock(), false);
+    fn is_behind(&self, exchange: &Exchange) -> bool {
+        exchange.caught_up.elapsed() > 2 * self.pause && exchange.waiting_batches < MAX_WAITING_BATCHES
+    }
+
+    fn work(&self, thread: usize, sources: &Sources<impl PacketSource>) -> io::Result<()> {
+        let mut exchange = self.exchange.lock();
         while !exchange.is_stopping {
-            let Some(mut batch) = exchange.empty.pop() else {
-                self.has_empty.wait(&mut exchange);
+            if self.is_behind(&exchange) && self.read(&mut exchange, thread, sources)? {
                 continue;
-            };
-            exchange.reading[worker] = Some(exchange.finished);
-            let began = Instant::now();
-            let outcome = MutexGuard::unlocked(&mut exchange, || batch.fill(receivers));
-            exchange.reading[worker] = None;
-            outcome?;
-            // Even an empty read may be what the merge was waiting for.
-            self.has_full.notify_one();
-            if batch.arrivals.is_empty() {
-                exchange.found_nothing[worker] = Some(began);
-                exchange.empty.push(batch);
-                MutexGuard::unlocked(&mut exchange, || match std::mem::take(&mut is_busy) {
-                    true => thread::sleep(GATHERING_PAUSE),
-                    false => wait_readable(&descriptors, IDLE_WAIT),
-                });
-            } else {
-                is_busy = true;
-                batch.number = exchange.finished;
-                exchange.finished += 1;
-                exchange.full.push(batch);
+            }
+            if thread == 1 {
+                let timeout = if exchange.waiting_batches > 0 { self.pause } else { WATCH_EVERY };
+                self.needs_help.wait_for(&mut exchange, timeout);
+            } else if !exchange.is_stopping {
+                self.needs_help.wait(&mut exchange);
             }
         }
         Ok(())
     }
+
+    /// Returns whether it found anything.
+    fn read(
+        &self,
+        exchange: &mut MutexGuard<'_, Exchange>,
+        thread: usize,
+        sources: &Sources<impl PacketSource>,
+    ) -> io::Result<bool> {
+        if exchange.waiting_batches >= MAX_WAITING_BATCHES {
+            return Ok(false);
+        }
+        let is_alone = exchange.reading.iter().all(Option::is_none);
+        exchange.reading.iter_mut().flatten().for_each(|other| other.is_alone = false);
+        exchange.reading[thread] = Some(Reading { after: exchange.finished, is_alone });
+        let outcome = MutexGuard::unlocked(exchange, || fill(sources));
+        let is_alone = exchange.reading[thread].take().is_some_and(|reading| reading.is_alone);
+        let Filled { batches, sources_with_packets, has_more } = outcome?;
+        if !has_more {
+            exchange.caught_up = Instant::now();
+        } else if self.is_behind(exchange) {
+            self.needs_help.notify_one();
+        }
+        if sources_with_packets > 0 {
+            let (number, is_in_order) = (exchange.finished, is_alone && sources_with_packets == 1);
+            exchange.finished += 1;
+            exchange.waiting_batches += batches.len();
+            exchange.done.push(Read { number, is_in_order, batches, taken: 0 });
+        }
+        Ok(sources_with_packets > 0)
+    }
 }
 
-impl Batch {
-    fn fill<I: PacketSource>(&mut self, receivers: &[Arc<Mutex<I>>]) -> io::Result<()> {
-        self.bytes.clear();
-        for receiver in receivers {
-            receiver.lock().receive(|time, sender, train| {
-                let bytes = self.bytes.len()..self.bytes.len() + train.bytes.len();
-                self.bytes.extend_from_slice(train.bytes);
-                self.arrivals.push(Arrival { time, sender, bytes, packet_len: train.packet_len });
-            })?;
+#[derive(Default)]
+struct Filled {
+    batches: Vec<ReportBatch>,
+    sources_with_packets: usize,
+    has_more: bool,
+}
+
+fn fill(sources: &Sources<impl PacketSource>) -> io::Result<Filled> {
+    let (mut batcher, mut filled) = (Batcher::default(), Filled::default());
+    for source in sources {
+        let (mut source, mut calls, enough) = (source.lock(), 0, batcher.full.len() + BATCHES_PER_READ);
+        while source.receive(|time, sender, train| {
+            for payload in train.packets() {
+                batcher.push(RecordedReport { time, sender: sender.ip(), link: None, payload });
+            }
+        })? {
+            calls += 1;
+            if calls == CALLS_PER_READ || batcher.full.len() >= enough {
+                filled.has_more = true;
+                break;
+            }
         }
-        Ok(())
+        filled.sources_with_packets += usize::from(calls > 0);
     }
+    Ok(Filled { batches: batcher.take(), ..filled })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
     use std::os::fd::BorrowedFd;
     use std::sync::atomic::{AtomicU64, Ordering};
 
     use super::*;
 
-    const PACKETS: u64 = 50_000;
-
     /// Hands out numbered packets one at a time, as a socket does to threads that share it.
-    struct SharedQueue(Arc<AtomicU64>, std::fs::File);
+    struct SharedQueue {
+        next: Arc<AtomicU64>,
+        packets: u64,
+        served: u64,
+        file: File,
+    }
 
     impl AsFd for SharedQueue {
         fn as_fd(&self) -> BorrowedFd<'_> {
-            self.1.as_fd()
+            self.file.as_fd()
         }
     }
 
     impl PacketSource for SharedQueue {
         fn receive(&mut self, mut visit: impl FnMut(Timestamp, SocketAddr, Train<'_>)) -> io::Result<bool> {
-            for number in
-                (0..32).map(|_| self.0.fetch_add(1, Ordering::SeqCst)).take_while(|number| *number < PACKETS)
-            {
+            let before = self.served;
+            let numbers = (0..32).map(|_| self.next.fetch_add(1, Ordering::SeqCst));
+            for number in numbers.take_while(|number| *number < self.packets) {
                 visit(Timestamp(number), ([127, 0, 0, 1], 1).into(), Train::single(&number.to_be_bytes()));
-                if number % 500 == 0 {
+                self.served += 1;
+                if number % 300 == 0 {
                     thread::sleep(Duration::from_micros(200));
                 }
             }
-            Ok(true)
+            Ok(self.served > before)
+        }
+
+        fn room(&self) -> u32 {
+            0
         }
     }
 
-    #[test]
-    fn batches_that_interleave_come_out_once_and_in_the_order_of_arrival() {
+    fn start(threads: usize, packets: u64) -> (Workers<SharedQueue>, Sources<SharedQueue>) {
         let next = Arc::new(AtomicU64::new(0));
-        let receiver = |_| {
-            vec![Arc::new(Mutex::new(SharedQueue(next.clone(), std::fs::File::open("/dev/null").unwrap())))]
+        let queue = |_| SharedQueue {
+            next: next.clone(),
+            packets,
+            served: 0,
+            file: File::open("/dev/null").unwrap(),
         };
-        let (mut workers, mut expected) = (Workers::start((0..4).map(receiver).collect()).unwrap(), 0);
+        let queues = Vec::from_iter((0..threads).map(queue).map(Mutex::new).map(Arc::new));
+        let others = queues[1..].iter().map(|queue| vec![queue.clone()]).collect();
+        (Workers::start(vec![queues[0].clone()], others).unwrap(), queues)
+    }
+
+    fn until(mut is_done: impl FnMut() -> bool) {
         let began = Instant::now();
-        while expected < PACKETS {
-            assert!(began.elapsed() < Duration::from_secs(120), "stalled at {expected}");
-            workers.wait(Duration::from_millis(5));
-            let check = |time: Timestamp, _, train: Train<'_>| {
-                assert_eq!((time.0, train.bytes), (expected, &expected.to_be_bytes()[..]));
-                expected += 1;
-            };
-            workers.receive(check).unwrap();
+        while !is_done() {
+            assert!(began.elapsed() < Duration::from_secs(120), "stalled");
+            thread::yield_now();
         }
+    }
+
+    /// Returns the number that should come next.
+    fn receive(workers: &mut Workers<SharedQueue>, first: u64) -> u64 {
+        let mut ready = Vec::new();
+        workers.receive(&mut ready).unwrap();
+        ready.iter().flat_map(ReportBatch::reports).fold(first, |expected, report| {
+            assert_eq!((report.time.0, report.payload), (expected, &expected.to_be_bytes()[..]));
+            expected + 1
+        })
+    }
+
+    #[test]
+    fn reads_that_interleave_come_out_once_and_in_the_order_of_arrival() {
+        let ((mut workers, queues), mut expected) = (start(4, 200_000), 0);
+        until(|| {
+            expected = receive(&mut workers, expected);
+            expected == 200_000
+        });
+        assert!(queues.iter().filter(|queue| queue.lock().served > 0).count() > 1);
+    }
+
+    #[test]
+    fn a_worker_reads_up_to_the_limit_while_the_caller_is_held_up_and_a_stop_loses_none_of_it() {
+        let (mut workers, queues) = start(2, u64::MAX);
+        until(|| workers.shared.exchange.lock().waiting_batches == MAX_WAITING_BATCHES);
+        thread::sleep(2 * WATCH_EVERY);
+        workers.stop();
+        let served = queues[1].lock().served;
+        assert_eq!(served as usize, MAX_WAITING_BATCHES * CALLS_PER_READ * 32);
+        assert_eq!(receive(&mut workers, 0), served);
     }
 }

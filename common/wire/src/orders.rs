@@ -9,11 +9,14 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::ReportBatch;
 use crate::bytes::{array, be32, be64};
 use crate::frame::Link;
 
 /// The most that one reporter's recorder may hold.
 pub const MAX_RECORDING_MIB: usize = 256;
+/// The most that one chunk of a recording holds.
+const CHUNK_BYTES: usize = 256 << 10;
 const MAX_NAME_CHARS: usize = 200;
 
 /// Each replaces the last from the same collector.
@@ -141,33 +144,66 @@ pub type Strip = Arc<dyn Fn(IpAddr, Option<Link>, &mut [u8]) + Send + Sync>;
 #[derive(Clone, Default)]
 pub struct Recording {
     pub freeze: u64,
-    /// Each holds whole [`RecordedReport`]s, some of which may lie outside the period.
-    chunks: Vec<Arc<Vec<u8>>>,
+    /// Each with its length. Some of their reports may lie outside the period.
+    chunks: Vec<(usize, Chunk)>,
     strip: Option<Strip>,
 }
 
+#[derive(Clone)]
+enum Chunk {
+    /// Whole [`RecordedReport`]s, as a reporter sent them.
+    Encoded(Arc<Vec<u8>>),
+    Kept(Vec<Arc<ReportBatch>>),
+}
+
 impl Recording {
-    pub fn new(freeze: u64, chunks: Vec<Arc<Vec<u8>>>, strip: Option<Strip>) -> Self {
+    pub fn new(freeze: u64, chunks: Vec<Arc<Vec<u8>>>) -> Self {
+        let chunks = chunks.into_iter().map(|bytes| (bytes.len(), Chunk::Encoded(bytes))).collect();
+        Self { freeze, chunks, strip: None }
+    }
+
+    pub fn of_batches(
+        freeze: u64,
+        batches: impl Iterator<Item = Arc<ReportBatch>>,
+        strip: Option<Strip>,
+    ) -> Self {
+        let mut chunks = Vec::new();
+        for batch in batches {
+            // A batch needs more for each report than a chunk does.
+            let len = batch.memory().0.min(CHUNK_BYTES);
+            match chunks.last_mut() {
+                Some((total, Chunk::Kept(kept))) if *total + len <= CHUNK_BYTES => {
+                    *total += len;
+                    kept.push(batch);
+                }
+                _ => chunks.push((len, Chunk::Kept(vec![batch]))),
+            }
+        }
         Self { freeze, chunks, strip }
     }
 
-    /// The memory that it holds.
+    /// The memory that it uses.
     pub fn bytes(&self) -> usize {
-        self.chunks.iter().map(|chunk| chunk.len()).sum()
+        self.chunks.iter().map(|(len, _)| len).sum()
     }
 
-    /// The only way to its reports. They are stripped here, so that the thread that stores or sends them does
-    /// that work, and not the one that takes reports in.
+    /// The only way to its reports. They are encoded and stripped here, so that the thread that stores or sends
+    /// them does that work, and not the one that takes reports in.
     pub fn chunks(&self) -> impl ExactSizeIterator<Item = Cow<'_, [u8]>> {
-        self.chunks.iter().map(|chunk| {
-            let Some(strip) = &self.strip else { return Cow::Borrowed(&chunk[..]) };
-            let mut stripped = Vec::with_capacity(chunk.len());
-            for report in RecordedReport::all_in(chunk) {
-                report.append_to(&mut stripped);
-                let start = stripped.len() - report.payload.len();
-                strip(report.sender, report.link, &mut stripped[start..]);
+        self.chunks.iter().map(|(len, chunk)| match chunk {
+            Chunk::Encoded(bytes) => Cow::Borrowed(&bytes[..]),
+            Chunk::Kept(batches) => {
+                let mut bytes = Vec::with_capacity(*len);
+                for report in batches.iter().flat_map(|batch| batch.reports()).map(RecordedReport::cut_to_fit)
+                {
+                    report.append_to(&mut bytes);
+                    let start = bytes.len() - report.payload.len();
+                    self.strip
+                        .iter()
+                        .for_each(|strip| strip(report.sender, report.link, &mut bytes[start..]));
+                }
+                Cow::Owned(bytes)
             }
-            Cow::Owned(stripped)
         })
     }
 }
@@ -193,7 +229,12 @@ impl<'a> RecordedReport<'a> {
         Some(Link::Loopback),
     ];
 
+    /// The largest packet that IP allows fits. A longer frame cannot be telemetry to its end.
     #[inline]
+    pub fn cut_to_fit(self) -> Self {
+        Self { payload: &self.payload[..self.payload.len().min(CHUNK_BYTES / 2)], ..self }
+    }
+
     pub fn append_to(&self, chunk: &mut Vec<u8>) {
         let link = Self::LINKS.iter().position(|link| *link == self.link).unwrap_or(0);
         let sender = match self.sender {

@@ -6,6 +6,7 @@ use hopscope_model::Timestamp;
 use hopscope_wire::Foreign;
 use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
 use hopscope_wire::int::{self, Report, ReportError};
+use hopscope_wire::orders::RecordedReport;
 
 use super::Frame;
 use crate::config::DEFAULT_REPORT_PORT;
@@ -25,6 +26,20 @@ pub struct CapturedReport<'a> {
     pub payload: &'a [u8],
     /// Set for a data packet, whose `payload` is its whole frame.
     pub link: Option<Link>,
+}
+
+impl<'a> From<RecordedReport<'a>> for CapturedReport<'a> {
+    #[inline(always)]
+    fn from(RecordedReport { time, sender, link, payload }: RecordedReport<'a>) -> Self {
+        Self { frame: 0, time, sender, payload, link }
+    }
+}
+
+impl<'a> From<CapturedReport<'a>> for RecordedReport<'a> {
+    #[inline(always)]
+    fn from(CapturedReport { time, sender, payload, link, .. }: CapturedReport<'a>) -> Self {
+        Self { time, sender, link, payload }
+    }
 }
 
 impl<'a> CapturedReport<'a> {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use hopscope_model::{FlowKey, Timestamp, prefetch};
+use hopscope_wire::Lender;
 use hopscope_wire::frame::{IpPacket, Link, UDP_LEN, UdpDatagram};
 use hopscope_wire::pfc::Pause;
 use hopscope_wire::roce::Bth;
@@ -135,6 +136,11 @@ impl FrameReader {
 
     fn error(&self, cause: String) -> CaptureError {
         CaptureError { path: self.path.clone(), cause }
+    }
+
+    /// Where the frames at hand lie, if they can stay there.
+    pub fn lender(&self) -> Option<Lender> {
+        self.window.lender()
     }
 
     /// Bytes read, and the file's length unless it is a pipe.

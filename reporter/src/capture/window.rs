@@ -3,18 +3,22 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek};
 use std::path::Path;
+use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
+use hopscope_wire::Lender;
 use memmap2::{Mmap, MmapOptions};
 
 /// Copying a file out of the page cache would cost a fifth of a replay. Only this much is mapped at a
 /// time, so that memory use does not grow with the file.
 const MAPPED_LEN: usize = 4 << 20;
+/// What Linux maps at one page fault.
+const FAULT_AROUND: usize = 64 << 10;
 const BUFFER_LEN: usize = 128 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 enum Source {
-    Mapped { file: File, mapping: Mmap, file_len: u64 },
+    Mapped { file: File, mapping: Arc<Mmap>, file_len: u64 },
     Streamed { input: Box<dyn Read>, buffer: Vec<u8>, filled: usize },
 }
 
@@ -31,11 +35,14 @@ pub struct Window {
 }
 
 #[allow(unsafe_code)]
-fn map(file: &File, offset: u64, len: usize) -> io::Result<Mmap> {
+fn map(file: &File, offset: u64, len: usize) -> io::Result<Arc<Mmap>> {
     // SAFETY: the bytes are only read, and as untrusted input: every access is checked against the
     // mapping's length, which does not change. The file's length is checked before each mapping; if it
     // shrinks under one, the process gets SIGBUS and no invalid data.
-    unsafe { MmapOptions::new().offset(offset).len(len).populate().map(file) }
+    let mapping = unsafe { MmapOptions::new().offset(offset).len(len).map(file) }?;
+    // A prefetch maps nothing. MAP_POPULATE would, at three times this cost, since it also looks up every page.
+    mapping.iter().step_by(FAULT_AROUND).for_each(|byte| _ = std::hint::black_box(*byte));
+    Ok(Arc::new(mapping))
 }
 
 impl Window {
@@ -78,6 +85,14 @@ impl Window {
         match &self.source {
             Source::Mapped { mapping, .. } => &mapping[self.consumed..],
             Source::Streamed { buffer, filled, .. } => &buffer[self.consumed..*filled],
+        }
+    }
+
+    /// What keeps the unread bytes where they are, if they are mapped.
+    pub fn lender(&self) -> Option<Lender> {
+        match &self.source {
+            Source::Mapped { mapping, .. } => Some(mapping.clone()),
+            Source::Streamed { .. } => None,
         }
     }
 

@@ -81,7 +81,7 @@ impl Figures {
             ("  collector host: drain, detection, journal", self.collector_ns_per_report),
             ("md5sum over the same bytes", self.md5sum_ns_per_report),
             ("Harness of the XDP collector, subtracted", self.xdp_harness_ns_per_report),
-            ("Harness of the pipeline, not subtracted", self.pipeline_harness_ns_per_report),
+            ("Harness of the pipeline, subtracted", self.pipeline_harness_ns_per_report),
             ("Timing the pipeline's parts, subtracted", self.pipeline_stopwatch_ns_per_report),
         ] {
             let share = Some(nanoseconds / self.md5sum_ns_per_report).filter(|share| share.is_finite());

@@ -9,6 +9,8 @@ use hopscope_baseline::{Frames, Replay};
 use hopscope_journal::Journal;
 use hopscope_model::{Event, MAX_PAGE, Timestamp};
 use hopscope_wire::frame::{Link, UdpDatagram};
+use hopscope_wire::orders::RecordedReport;
+use hopscope_wire::{Batcher, ReportBatch};
 use nix::time::ClockId;
 
 use hopscope_runtime::Pipeline;
@@ -34,7 +36,7 @@ impl Playable for Replay {
 
 impl Playable for Pipeline {
     fn play(&mut self, frames: &Frames) -> Result<()> {
-        for_each_datagram(frames, |time, datagram| self.receive(time, datagram.source, datagram.payload));
+        received(frames).iter().for_each(|batch| self.receive_batch(batch));
         Ok(())
     }
 
@@ -42,6 +44,15 @@ impl Playable for Pipeline {
         Pipeline::advance(self, now);
         Ok(())
     }
+}
+
+/// As a socket or AF_XDP hands them to the pipeline.
+pub fn received(frames: &Frames) -> Vec<Arc<ReportBatch>> {
+    let mut batcher = Batcher::default();
+    for_each_datagram(frames, |time, UdpDatagram { source, payload, .. }| {
+        batcher.push(RecordedReport { time, sender: source, link: None, payload })
+    });
+    batcher.take().into_iter().map(Arc::new).collect()
 }
 
 #[inline(always)]

@@ -1,8 +1,8 @@
 //! One run of some traffic through both sides. They take turns on each batch, so that whatever else slows the
 //! machine slows both.
 
-use std::hint::black_box;
 use std::net::Ipv6Addr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,16 +10,17 @@ use hopscope_baseline::{Frames, Replay};
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::total;
 use hopscope_reporter::{DEFAULT_REPORT_PORT, ReporterConfig};
+use hopscope_wire::ReportBatch;
 
 use super::agreement::Agreement;
 use super::delay::{self, Delay, Paced};
 use super::figures::Figures;
-use super::sides::{Cost, Playable, Side, for_each_datagram, time_thread};
+use super::sides::{Cost, Playable, Side, received, time_thread};
 use super::traffic::Traffic;
 use super::yardstick;
 use hopscope_runtime::Pipeline;
 use hopscope_runtime::StopSignal;
-use hopscope_runtime::meter::{Account, Meter};
+use hopscope_runtime::meter::{Account, Meter, thread_time};
 use hopscope_settings::Config;
 use hopscope_settings::invalid_input;
 
@@ -47,6 +48,9 @@ pub struct Trial {
     full_scan: bool,
     recorder: bool,
     frames: Frames,
+    /// The same reports, and what it took to put them there. The last batch's are kept until the next, so that the
+    /// recorder frees none in the pipeline's turn, where `run` would use them again.
+    received: (Vec<Arc<ReportBatch>>, Duration),
     agreement: Agreement,
     played: u64,
     next_log: Instant,
@@ -67,6 +71,7 @@ impl Trial {
             full_scan: config.collector.full_scan,
             recorder: config.recorder.enabled == Some(true),
             frames: Frames::default(),
+            received: Default::default(),
             agreement: Agreement::default(),
             played: 0,
             next_log: Instant::now() + LOG_EVERY,
@@ -129,7 +134,13 @@ impl Trial {
     fn play_batch(&mut self, stop: &StopSignal) -> Result<()> {
         stop.check()?;
         self.xdp.take_turn(|xdp| Playable::play(xdp, &self.frames))?;
-        self.pipeline.take_turn(|pipeline| pipeline.play(&self.frames))?;
+        let began = thread_time();
+        let (batches, cost) = (received(&self.frames), thread_time() - began);
+        self.pipeline.take_turn(|pipeline| {
+            batches.iter().for_each(|batch| pipeline.receive_batch(batch));
+            Ok(())
+        })?;
+        self.received = (batches, cost);
         self.played += self.frames.len() as u64;
         if Instant::now() >= self.next_log {
             self.next_log = Instant::now() + LOG_EVERY;
@@ -141,12 +152,7 @@ impl Trial {
     fn weigh_batch(&mut self, totals: &mut Totals) -> Result<()> {
         let frames = &self.frames;
         totals.xdp_harness += time_thread(|| Ok(self.xdp.runtime.engine.play_harness_alone(frames)?))?;
-        totals.pipeline_harness += time_thread(|| {
-            for_each_datagram(frames, |time, datagram| {
-                _ = black_box((time, datagram.source, datagram.payload))
-            });
-            Ok(())
-        })?;
+        totals.pipeline_harness += self.received.1;
         if totals.batches.is_multiple_of(BATCHES_PER_MD5SUM) {
             totals.md5sum += yardstick::md5sum(frames.bytes())?;
             totals.md5sum_datagrams += frames.len() as u64;
@@ -228,7 +234,8 @@ impl Trial {
             collector_against_md5sum: against_md5sum(collector),
             xdp_memory_bytes: xdp_kernel_memory_bytes + self.xdp.memory.max(0) as u64,
             xdp_kernel_memory_bytes,
-            pipeline_memory_bytes: self.pipeline.memory.max(0) as u64,
+            pipeline_memory_bytes: self.pipeline.memory.max(0) as u64
+                + self.pipeline.runtime.engine.reporter.taps.recorded_bytes(),
             xdp_delay_ms: None,
             pipeline_delay_ms: None,
             values_reported: totals.values,

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +12,7 @@ use hopscope_reporter::capture::{CapturedReport, Classifier, Frame, Interface};
 use hopscope_wire::frame::IpPacket;
 use hopscope_wire::int::ReportError;
 use hopscope_wire::pfc::Pause;
-use hopscope_wire::{Refusal, Train};
+use hopscope_wire::{Batcher, Refusal, ReportBatch};
 use ipnet::IpNet;
 
 use super::open_interface;
@@ -29,7 +30,7 @@ struct Allowlist {
 
 impl Allowlist {
     #[inline]
-    fn admits(&mut self, sender: IpAddr, datagrams: impl FnOnce() -> usize) -> bool {
+    fn admits(&mut self, sender: IpAddr) -> bool {
         if self.allowed.is_empty()
             || sender.is_loopback()
             || self.allowed.iter().any(|it| it.contains(&sender))
@@ -39,7 +40,7 @@ impl Allowlist {
         if self.refused == 0 {
             tracing::warn!("refusing reports from {sender}, and any other outside reporter.allowed_senders");
         }
-        self.refused += datagrams() as u64;
+        self.refused += 1;
         false
     }
 }
@@ -93,25 +94,24 @@ impl ReportPort {
 
     /// Visits some of what is waiting, and returns whether anything was.
     #[inline]
-    pub fn receive(&mut self, stop: &StopSignal, mut visit: impl FnMut(CapturedReport<'_>)) -> Result<bool> {
-        let mut take_train = |time, sender: SocketAddr, train: Train<'_>| {
-            if !self.allowlist.admits(sender.ip(), || train.packets().count()) {
-                return;
-            }
-            let time = self.clock.vet(time);
-            for payload in train.packets() {
-                visit(CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None });
-            }
-        };
+    pub fn receive(&mut self, stop: &StopSignal, mut take: impl FnMut(&Arc<ReportBatch>)) -> Result<bool> {
         // Otherwise a stop could leave behind what a worker had just read.
         if stop.is_set() {
-            self.receivers.stop_workers(&mut take_train)?;
+            self.receivers.workers.stop();
         }
-        let mut has_received = self.receivers.receive(take_train)?;
+        let (mut batches, mut mirrored) = (Vec::new(), Batcher::default());
+        let mut has_received = self.receivers.workers.receive(&mut batches)?;
+        for batch in &mut batches {
+            batch.retain(|time, sender| {
+                *time = self.clock.vet(*time);
+                self.allowlist.admits(sender)
+            });
+        }
+        let mut visit = |report: CapturedReport<'_>| mirrored.push(report.into());
         if let Some((interface, classifier)) = &mut self.mirror {
             has_received |= interface.receive(|frame, is_for_host| match classifier.sort(&frame) {
                 Some(_) if is_for_host && reaches(self.address, &frame) => {}
-                Some(report) if report.link.is_none() && !self.allowlist.admits(report.sender, || 1) => {}
+                Some(report) if report.link.is_none() && !self.allowlist.admits(report.sender) => {}
                 Some(report) => visit(CapturedReport { time: self.clock.vet(report.time), ..report }),
                 None => {
                     self.frames_skipped += 1;
@@ -122,17 +122,19 @@ impl ReportPort {
                 }
             })?;
         }
+        batches.append(&mut mirrored.take());
+        batches.into_iter().filter(|batch| !batch.is_empty()).for_each(|batch| take(&Arc::new(batch)));
         Ok(has_received)
     }
 
-    /// See [`Receivers::is_caught_up`].
+    /// After a [`Self::receive`] that found nothing: whether the wall clock may now stand for that of the reports.
     pub fn is_caught_up(&self) -> bool {
-        self.receivers.is_caught_up()
+        self.receivers.workers.is_caught_up()
     }
 
     /// Returns when there may be reports, or after a few milliseconds.
     pub fn wait(&mut self) {
-        self.receivers.wait(IDLE_WAIT);
+        self.receivers.workers.wait(IDLE_WAIT);
     }
 
     /// Hands over what the last [`Self::receive`] found besides telemetry, and returns when the last of it came.

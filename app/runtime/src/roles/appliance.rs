@@ -30,7 +30,7 @@ pub fn run(config: &Config, reloader: Reloader) -> Result<Ledger> {
         let mut pipeline = service.engine.lock();
         // Read before the socket is found empty, so that no report can be older than the clock.
         let now = pipeline.read_clock(&mut reports.clock);
-        let has_received = reports.receive(&stop, |report| pipeline.receive_captured(report))?;
+        let has_received = reports.receive(&stop, |batch| pipeline.receive_batch(batch))?;
         // No report drives the clock while only other traffic comes.
         if let Some(time) = reports.count_plain(&mut pipeline.reporter) {
             pipeline.advance(time);
@@ -79,13 +79,15 @@ pub fn demo(
 
 /// The console on a file, with the clock stopped at its end. `on_ready` gets its URL.
 pub fn open(
-    playback: Playback,
+    mut playback: Playback,
     config: &Config,
     on_ready: impl FnOnce(&str) -> Result<()>,
 ) -> Result<Ledger> {
     let stop = StopSignal::install()?;
     let service =
         Builder::offline(config).without_recorder().history(History::Temporary).start::<Pipeline>("open")?;
+    // The map takes the time of each event from the clock, which must not run ahead of them.
+    playback.is_staged = false;
     let follow_clock = |time| {
         stop_clock_at(time);
         time

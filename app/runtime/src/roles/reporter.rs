@@ -112,9 +112,12 @@ pub fn reporter(config: &Config, reloader: Reloader) -> Result<Ledger> {
         step.inspect(|step| reporter.follow_clock(*step));
         // Under a backlog the clock is that of the reports, or flows would expire with theirs still unread.
         let mut clock: Timestamp = now;
-        let has_received = reports.receive(&stop, |report| {
-            clock = report.time;
-            reporter.receive_captured(report);
+        let has_received = reports.receive(&stop, |batch| {
+            reporter.taps.keep(batch);
+            for report in batch.reports() {
+                clock = report.time;
+                reporter.receive_captured(report.into());
+            }
         })?;
         reports.count_plain(reporter);
         if stop.is_set() && !has_received {

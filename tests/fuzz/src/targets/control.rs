@@ -51,7 +51,10 @@ fn hear(request: Request, sum: &mut Ledger) {
 
 fn report(reporter: &mut Reporter, now: Timestamp) {
     for now in [now, now + Span::from_secs(40)] {
-        samples::FEW_REPORTS.iter().for_each(|report| reporter.receive_captured(report.at(now)));
+        for report in samples::FEW_REPORTS.iter().map(|report| report.at(now)) {
+            reporter.receive_captured(report);
+            reporter.taps.record(report.into());
+        }
         reporter.tick(now);
         reporter.taps.take_recordings(now);
     }
