@@ -22,5 +22,10 @@ apt_install() {
 
 # Debian starts a system-wide server that listens on every address. The tests need only the program.
 keep_stopped() {
-    [[ ! -d /run/systemd/system ]] || as_root systemctl disable --now "$1"
+    if [[ -d /run/systemd/system ]]; then
+        as_root systemctl disable --now "$1"
+    elif [[ -x /etc/init.d/$1 ]]; then
+        as_root update-rc.d "$1" disable
+        as_root invoke-rc.d "$1" stop
+    fi
 }

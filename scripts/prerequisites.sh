@@ -16,11 +16,28 @@ for_build() {
     have cargo || fail "Rust 1.95 or later is needed: https://rustup.rs installs it without root"
 }
 
+# It is unpacked, not installed: that would start it, and remove any other log daemon.
+unpack_rsyslog() {
+    local folder=$PWD/.tools/rsyslog packages=(rsyslog libestr0 libfastjson4) package
+    [[ ! -d $folder ]] || return 0
+    have apt-get || fail "the tests need Debian's ${packages[*]}, unpacked in $folder"
+    echo "Unpacking ${packages[*]}" >&2
+    mkdir -p .tools
+    scratch=$(mktemp -d "$folder.XXXXXX")
+    trap 'rm -rf "$scratch"' EXIT
+    download() { (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "${packages[@]}"); }
+    download 2>/dev/null || { as_root apt-get update -qq && download; }
+    for package in "$scratch"/*.deb; do dpkg-deb --extract "$package" "$scratch/root"; done
+    # Renamed last, so that an interrupted download never passes for a whole one.
+    mv -T "$scratch/root" "$folder"
+}
+
 for_test() {
     local missing=()
     have strace || missing+=(strace)
     have tshark || missing+=(tshark)
     have promtool || missing+=(prometheus)
+    have prometheus-alertmanager || missing+=(prometheus-alertmanager)
     have chromium || missing+=(chromium)
     have npm || missing+=(npm)
     have ip || missing+=(iproute2)
@@ -30,6 +47,8 @@ for_test() {
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     apt_install "${missing[@]}"
     [[ " ${missing[*]} " != *" prometheus "* ]] || keep_stopped prometheus
+    [[ " ${missing[*]} " != *" prometheus-alertmanager "* ]] || keep_stopped prometheus-alertmanager
+    unpack_rsyslog
     { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 
     # The copy is made last, so that an interrupted installation is done again.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use ureq::tls::{Certificate, PemItem, parse_pem};
+use ureq::tls::{Certificate, PemItem, TlsConfig, parse_pem};
 
 const MAX_CA_FILE_LEN: u64 = 16 << 20;
 
@@ -17,8 +17,11 @@ pub struct CaFile {
 }
 
 impl CaFile {
-    pub(crate) fn certificates(&self) -> Vec<Certificate<'static>> {
-        self.certificates.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
+    /// Trusts the file, or without one Mozilla's list.
+    pub(crate) fn tls(file: Option<&Self>) -> TlsConfig {
+        let Some(file) = file else { return TlsConfig::default() };
+        let roots = file.certificates.iter().map(|der| Certificate::from_der(der).to_owned());
+        TlsConfig::builder().root_certs(roots.into()).build()
     }
 }
 

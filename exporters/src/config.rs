@@ -170,8 +170,7 @@ impl InfluxConfig {
     }
 
     pub fn tls(&self) -> TlsConfig {
-        let own = |file: &CaFile| TlsConfig::builder().root_certs(file.certificates().into()).build();
-        self.ca_file.as_ref().map(own).unwrap_or_default()
+        CaFile::tls(self.ca_file.as_ref())
     }
 }
 

@@ -1,6 +1,7 @@
-//! The sinks: InfluxDB and Kafka. Each reads events from its own cursor in the journal.
+//! The sinks, InfluxDB and Kafka, each of which reads events from its own cursor in the journal; and alerts.
 
 mod access;
+pub mod alerts;
 mod config;
 mod dead_letter;
 mod error;

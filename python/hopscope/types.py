@@ -26,7 +26,7 @@ class FlowFilters(TypedDict, total=False):
     dst_port: int
     protocol: int | str
     qp: int
-    node: int
+    node: int | str
     type: str | list[str]
     reason: str | list[str]
     since: When
@@ -40,8 +40,8 @@ class EventFilters(TypedDict, total=False):
     dst_port: int
     protocol: int | str
     qp: int
-    node: int
-    egress_port: int
+    node: int | str
+    egress_port: int | str
     queue_id: int
     type: str | list[str]
     reason: str | list[str]
@@ -57,8 +57,8 @@ class QueueFilters(TypedDict, total=False):
     dst_port: int
     protocol: int | str
     qp: int
-    node: int
-    egress_port: int
+    node: int | str
+    egress_port: int | str
     queue_id: int
     since: When
     until: When
@@ -72,8 +72,8 @@ class PeriodFilters(TypedDict, total=False):
     dst_port: int
     protocol: int | str
     qp: int
-    node: int
-    egress_port: int
+    node: int | str
+    egress_port: int | str
     queue_id: int
     kind: str | list[str]
     severity: str | list[str]
@@ -89,7 +89,7 @@ class PathFilters(TypedDict, total=False):
     dst_port: int
     protocol: int | str
     qp: int
-    node: int
+    node: int | str
     since: When
     tz: str
 
@@ -109,8 +109,8 @@ class PacketFilters(TypedDict, total=False):
 
 
 class StatsFilters(TypedDict, total=False):
-    node: int
-    egress_port: int
+    node: int | str
+    egress_port: int | str
     queue_id: int
     since: When
     until: When
@@ -191,6 +191,13 @@ class Marks(TypedDict):
     ecn_marked: int
 
 
+class CulpritLabel(TypedDict):
+    end: str
+    label: str
+    value: str
+    share: float
+
+
 class Event(TypedDict):
     schema: int
     id: str
@@ -241,6 +248,14 @@ class Event(TypedDict):
     priority: NotRequired[int]
     pauses: NotRequired[int]
     pause_quanta: NotRequired[int]
+    node_name: NotRequired[str]
+    port_name: NotRequired[str]
+    src_name: NotRequired[str]
+    dst_name: NotRequired[str]
+    path_names: NotRequired[list[str | None]]
+    previous_path_names: NotRequired[list[str | None]]
+    next_node_name: NotRequired[str]
+    culprit_labels: NotRequired[list[CulpritLabel]]
 
 
 class LiveFlow(TypedDict):
@@ -255,6 +270,9 @@ class LiveFlow(TypedDict):
     path_set: NotRequired[str]
     members: NotRequired[list[Member]]
     unlisted_reports: NotRequired[int]
+    src_name: NotRequired[str]
+    dst_name: NotRequired[str]
+    path_names: NotRequired[list[str | None]]
 
 
 class Victim(TypedDict):
@@ -345,6 +363,7 @@ class Incident(TypedDict):
     total_time: NotRequired[int]
     peak: NotRequired[int]
     backed_up: NotRequired[list[Place]]
+    far_ends: NotRequired[list[Place]]
     event: NotRequired[str]
     culprits: list[Culprit]
     culprit_groups: NotRequired[list[CulpritGroup]]

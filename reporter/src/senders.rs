@@ -46,6 +46,7 @@ impl SenderFormat {
 
 pub struct Sender {
     address: Option<IpAddr>,
+    node_id: Option<u32>,
     format: SenderFormat,
     has_learned_unit: bool,
     pub received: u64,
@@ -141,6 +142,7 @@ impl Senders {
     #[inline(always)]
     pub fn note_sequence(&mut self, index: usize, source: Source, datagram: &[u8]) {
         if !self.sequences.take_if_next(index, source) && index != OTHERS {
+            self.senders[index].node_id = self.senders[index].node_id.or(source.node_id);
             self.sequences.note(index, source, datagram);
         }
     }
@@ -161,6 +163,7 @@ impl Senders {
     pub fn ledger(&self) -> Vec<SenderLedger> {
         let line = |(index, sender): (usize, &Sender)| SenderLedger {
             address: sender.address,
+            node_id: sender.node_id,
             reports_received: sender.received,
             reports_lost_upstream: self.sequences.lost(index),
             rejected: sender.rejected.tally(),
@@ -173,6 +176,6 @@ impl Senders {
 impl Sender {
     fn new(address: Option<IpAddr>, format: SenderFormat) -> Self {
         let (rejected, last_seen) = Default::default();
-        Self { address, format, has_learned_unit: false, received: 0, rejected, last_seen }
+        Self { address, node_id: None, format, has_learned_unit: false, received: 0, rejected, last_seen }
     }
 }

@@ -57,8 +57,9 @@ def test_the_packaged_manual_has_every_file_that_it_links_to(unpacked):
 
 def test_the_settings_files_suggestions_are_valid(tmp_path):
     text = re.sub(r"^# (\w+ = )", r"\1", (ROOT / "packaging/hopscope.toml").read_text(), flags=re.MULTILINE)
-    (tmp_path / "secret").write_text("sesame")
-    (tmp_path / "all.toml").write_text(re.sub(r"/etc/hopscope/[\w.]+", "secret", text))
+    for name in re.findall(r'_file = "/etc/hopscope/([\w.]+)', text):
+        (tmp_path / name).write_text(f"https://example.org/{name}")
+    (tmp_path / "all.toml").write_text(text.replace('"/etc/hopscope/', '"'))
     assert "scram-sha-512" in run("config", "show", "all.toml", cwd=tmp_path).stdout
 
 

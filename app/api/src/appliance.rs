@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hopscope_archive::Archive;
 use hopscope_collector::{Declared, Traffic};
 use hopscope_detect::Rules;
+use hopscope_exporters::alerts::Alerts;
 use hopscope_index::stats::StatsReader;
 use hopscope_index::{Holdings, IndexReader};
 use hopscope_journal::JournalReader;
@@ -38,6 +39,11 @@ pub trait Appliance: Send + Sync + 'static {
     }
 
     fn traffic(&self) -> Result<Arc<Traffic>, ApiError> {
+        Err(ApiError::NotACollector)
+    }
+
+    /// `None` if no receiver is set.
+    fn alerts(&self) -> Result<Option<Arc<Alerts>>, ApiError> {
         Err(ApiError::NotACollector)
     }
 

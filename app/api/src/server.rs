@@ -43,9 +43,13 @@ pub struct HttpConfig {
 }
 
 impl HttpConfig {
+    pub fn address(&self) -> SocketAddr {
+        self.listen.unwrap_or(DEFAULT_ADDRESS)
+    }
+
     /// What a server needs of its tokens. The error names the key at fault.
     pub fn check_tokens(&self) -> Result<(), String> {
-        Secret::check(self.token.as_ref(), "http", self.listen.unwrap_or(DEFAULT_ADDRESS))?;
+        Secret::check(self.token.as_ref(), "http", self.address())?;
         match (&self.read_token, &self.token) {
             (None, _) => Ok(()),
             (Some(_), None) => {

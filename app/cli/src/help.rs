@@ -4,7 +4,7 @@ use clap::Command;
 
 pub const GROUPS: &[(&str, &[&str])] = &[
     ("Try it", &["demo", "fabric"]),
-    ("Run it", &["run", "reporter", "translator", "collector", "resend", "backup"]),
+    ("Run it", &["run", "reporter", "translator", "collector", "alerts", "resend", "backup"]),
     ("Ask it", &["flows", "events", "why", "incidents", "path", "stats", "top", "lookup", "entries"]),
     ("Keep packets", &["watch", "packets", "incident-files"]),
     ("Work with captures", &["open", "replay", "decode"]),

@@ -57,6 +57,7 @@ impl Arguments {
         match &self.command {
             Command::Role(role) => role.adjust(&mut sources),
             Command::Compare(_) => sources.is_live = true,
+            Command::Alerts(command) => sources.uses_sinks = command.sends(),
             Command::Config(command) => command.adjust(&mut sources),
             _ => {}
         }

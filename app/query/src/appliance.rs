@@ -14,7 +14,6 @@ use serde_json::Value;
 
 use crate::cluster::Cluster;
 use crate::history::{History, Keeper};
-use crate::remote::Remote;
 use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
 
 const WATCHES: &str = "/api/v1/watches";
@@ -105,27 +104,16 @@ impl Source for Cluster {
 
 impl Cluster {
     pub fn watches(&mut self) -> Result<Vec<Watch>> {
-        self.distinct_watches(|remote| remote.items(WATCHES))
+        self.distinct(|remote| remote.items(WATCHES))
     }
 
     pub fn add_watch(&mut self, watch: Watch) -> Result<Vec<Watch>> {
         let watch = watch.checked().map_err(invalid_input)?;
-        self.distinct_watches(|remote| Ok(vec![remote.post(WATCHES, &watch)?]))
+        self.distinct(|remote| Ok(vec![remote.post(WATCHES, &watch)?]))
     }
 
     pub fn remove_watch(&mut self, name: &str) -> Result<Vec<Watch>> {
-        self.distinct_watches(|remote| Ok(vec![remote.delete(WATCHES, &[("name", name.to_owned())])?]))
-    }
-
-    fn distinct_watches(&mut self, ask: impl FnMut(&Remote) -> Result<Vec<Value>>) -> Result<Vec<Watch>> {
-        let mut watches = Vec::new();
-        for item in self.ask_each(ask)?.into_iter().flat_map(|(_, items)| items) {
-            let watch = Watch::deserialize(item)?;
-            if !watches.contains(&watch) {
-                watches.push(watch);
-            }
-        }
-        Ok(watches)
+        self.distinct(|remote| Ok(vec![remote.delete(WATCHES, &[("name", name.to_owned())])?]))
     }
 
     /// Newest first, each with the `url` to download it from.

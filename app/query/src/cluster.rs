@@ -62,6 +62,21 @@ impl Cluster {
         Ok(answers)
     }
 
+    /// The items of all the answers, each once.
+    pub(crate) fn distinct<T: serde::de::DeserializeOwned + PartialEq>(
+        &mut self,
+        ask: impl FnMut(&Remote) -> Result<Vec<Value>>,
+    ) -> Result<Vec<T>> {
+        let mut distinct = Vec::new();
+        for item in self.ask_each(ask)?.into_iter().flat_map(|(_, items)| items) {
+            let item = T::deserialize(item)?;
+            if !distinct.contains(&item) {
+                distinct.push(item);
+            }
+        }
+        Ok(distinct)
+    }
+
     /// Visits up to `limit` items, newest first by the field `time`. Returns whether there may be more.
     pub(crate) fn list(
         &mut self,

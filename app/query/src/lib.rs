@@ -1,6 +1,7 @@
 //! Asks a running appliance, several collectors, a data directory or a capture. [`open`] decides which, and gives a [`Source`].
 //! What only an appliance can answer, such as watches and declared stores, is asked of a [`Cluster`].
 
+mod alerts;
 mod appliance;
 mod capture;
 mod cluster;

@@ -72,7 +72,10 @@ fn check_host(role: Role, config: &Config) -> Result<()> {
     }
     match role {
         Role::Reporter | Role::Translator => Ok(()),
-        _ => config.inventory().and_then(|_| can_write(config.data_dir())),
+        _ => {
+            config.alerts.check_places(&config.inventory()?.current()).map_err(invalid_input)?;
+            can_write(config.data_dir())
+        }
     }
 }
 

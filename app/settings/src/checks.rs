@@ -24,6 +24,7 @@ impl Config {
             tracing::warn!("watch.influx and watch.kafka do nothing without influx.url and kafka.brokers");
         }
         schema::check_limits(self)?;
+        self.alerts.check()?;
         self.influx.check()?;
         self.kafka.check()?;
         self.kafka.check_together()

@@ -8,6 +8,7 @@ use hopscope_archive::{RecorderConfig, WatchConfig};
 use hopscope_baseline::BaselineConfig;
 use hopscope_collector::CollectorConfig;
 use hopscope_detect::DetectConfig;
+use hopscope_exporters::alerts::AlertsConfig;
 use hopscope_exporters::{InfluxConfig, KafkaConfig};
 use hopscope_fabric::FabricConfig;
 use hopscope_index::{HistoryConfig, Periods};
@@ -56,6 +57,7 @@ pub struct Config {
     pub history: HistoryConfig,
     pub watch: WatchConfig,
     pub recorder: RecorderConfig,
+    pub alerts: AlertsConfig,
     pub influx: InfluxConfig,
     pub kafka: KafkaConfig,
     pub fabric: FabricConfig,
@@ -107,8 +109,9 @@ impl Config {
         self
     }
 
-    /// Looking at a file exports nothing.
+    /// Looking at a file exports nothing, and pages nobody.
     pub fn without_sinks(&self) -> Self {
-        Self { influx: InfluxConfig::default(), kafka: KafkaConfig::default(), ..self.clone() }
+        let (alerts, influx, kafka) = Default::default();
+        Self { alerts, influx, kafka, ..self.clone() }
     }
 }

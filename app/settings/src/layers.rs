@@ -96,7 +96,7 @@ impl Layers {
     fn set(&mut self, key: &str, value: Value) -> Result<(), String> {
         let path = self.keys.path_of(key)?;
         let key = path.join(".");
-        if !self.uses_sinks && ["influx", "kafka"].contains(&&*path[0]) && key.ends_with("_file") {
+        if !self.uses_sinks && ["alerts", "influx", "kafka"].contains(&&*path[0]) && key.ends_with("_file") {
             return Ok(());
         }
         if let Some(secret) = secret_in_file(&key) {

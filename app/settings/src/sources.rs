@@ -19,7 +19,7 @@ pub struct Sources {
     pub flags: Vec<(&'static str, &'static str, String)>,
     /// The reports are gone unless they are recorded.
     pub is_live: bool,
-    /// If not, `[influx]` and `[kafka]` may name files that only another host has.
+    /// If not, `[alerts]`, `[influx]` and `[kafka]` may name files that only another host has.
     pub uses_sinks: bool,
 }
 

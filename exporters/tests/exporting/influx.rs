@@ -187,6 +187,7 @@ fn the_ledger_is_recorded() {
     let exporters = setup.start(dir.path());
     let sender = SenderLedger {
         address: "192.0.2.7".parse().ok(),
+        node_id: None,
         reports_received: 5,
         reports_lost_upstream: 0,
         rejected: tally([]),

@@ -18,6 +18,7 @@ const OWN_NAMES: &[&str] = &[
     "gaps.",
     "heartbeat.",
     "watches.",
+    "alerts.",
     "packets",
     "incidents",
     "refused",

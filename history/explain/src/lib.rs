@@ -52,5 +52,6 @@ pub use question::Question;
 pub use record::{Facts, Lookup, Record, RecordKind};
 pub use relay::{Request, Response};
 pub use roce::{PairEvidence, RoceEvidence};
+pub use sentences::place as place_in_words;
 pub use sort::{Rank, Sort, SortKey};
 pub use why::why;

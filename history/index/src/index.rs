@@ -134,9 +134,11 @@ impl Index {
 
     /// Why it is failing now, and what was found damaged since the start.
     pub fn warnings(&self) -> Vec<String> {
-        let state = self.shared.lock();
-        let failure = state.error.as_ref().map(|error| format!("the index is failing: {error}"));
-        failure.into_iter().chain(state.rebuilt.clone()).collect()
+        self.failure().into_iter().chain(self.shared.lock().rebuilt.clone()).collect()
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.shared.lock().error.as_ref().map(|error| format!("the index is failing: {error}"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The routes, by subject. Each file lists its own, and `make reference` rewrites the manual's page from them.
 
+mod alerts;
 mod declared;
 mod events;
 mod explain;
@@ -38,6 +39,7 @@ fn all() -> Vec<Route> {
         events::routes,
         flows::routes,
         explain::routes,
+        alerts::routes,
         stats::routes,
         packets::routes,
         incident_files::routes,

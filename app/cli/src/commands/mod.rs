@@ -1,5 +1,6 @@
 //! Each command's flags, help and printing. A new command also needs a place in `help::GROUPS` and an example.
 
+mod alerts;
 mod archive;
 mod backup;
 mod bench;
@@ -31,6 +32,7 @@ pub enum Command {
     Fabric(fabric::Fabric),
     Resend(resend::Resend),
     Backup(backup::Backup),
+    Alerts(alerts::Alerts),
     Flows(query::Flows),
     Events(query::Events),
     Status(query::Status),
@@ -66,6 +68,7 @@ impl Command {
             Self::Fabric(command) => command.run(config),
             Self::Resend(command) => command.run(config, style),
             Self::Backup(command) => command.run(config, style),
+            Self::Alerts(command) => command.run(config, style),
             Self::Flows(command) => command.run(config, style),
             Self::Events(command) => command.run(config, style),
             Self::Status(command) => command.run(config, style),

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::text;
 
-const STAGES: [&str; 10] = [
+const STAGES: [&str; 11] = [
     "reporter",
     "delivery",
     "translator",
@@ -20,6 +20,7 @@ const STAGES: [&str; 10] = [
     "stats_store",
     "index",
     "archive",
+    "alerts",
 ];
 const MAX_SENDER_LINES: usize = 20;
 

@@ -6,6 +6,7 @@ use hopscope_api::{ApiError, Appliance, Health, Topology};
 use hopscope_archive::Archive;
 use hopscope_collector::{Collector, Declared, Traffic};
 use hopscope_detect::Rules;
+use hopscope_exporters::alerts::Alerts;
 use hopscope_index::stats::StatsReader;
 use hopscope_index::{Holdings, IndexReader};
 use hopscope_journal::JournalReader;
@@ -62,6 +63,7 @@ impl<E: LiveEngine> Appliance for ApiHandle<E> {
             health.faults.extend(storage.fault());
             health.warnings.extend(storage.warnings());
         }
+        health.warnings.extend(service.alerts.get().into_iter().flat_map(|alerts| alerts.warnings()));
         health.warnings.extend(service.losses.lock().warning());
         Ok(health)
     }
@@ -90,6 +92,10 @@ impl<E: LiveEngine> Appliance for ApiHandle<E> {
 
     fn archive(&self) -> Result<Arc<Archive>, ApiError> {
         self.with_collector(|_, storage| storage.archive.clone())
+    }
+
+    fn alerts(&self) -> Result<Option<Arc<Alerts>>, ApiError> {
+        self.with_history(|service, _| service.alerts.get().cloned())
     }
 
     fn journal(&self) -> Result<JournalReader, ApiError> {

@@ -13,11 +13,12 @@ use std::time::Duration;
 use anyhow::Result;
 use hopscope_api::{Profile, Topology};
 use hopscope_detect::{DetectConfig, Rules};
+use hopscope_exporters::alerts::{Alerts, Reading, Setup};
 use hopscope_index::Periods;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Ledger, LossTracker};
 use hopscope_net::{ControlClient, ControlServer};
-use hopscope_settings::Config;
+use hopscope_settings::{Config, invalid_input};
 use hopscope_wire::control::Role;
 use parking_lot::{FairMutex, Mutex};
 
@@ -51,6 +52,7 @@ pub struct Service<E> {
     topology: Arc<Mutex<Topology>>,
     losses: Mutex<LossTracker>,
     traffic_reader: Mutex<Option<TrafficReader>>,
+    alerts: OnceLock<Arc<Alerts>>,
     history: Option<(Storage, GapMonitor)>,
 }
 
@@ -74,6 +76,7 @@ impl<E: LiveEngine> Service<E> {
             topology,
             losses: Mutex::default(),
             traffic_reader: Mutex::default(),
+            alerts: OnceLock::new(),
             history,
         })
     }
@@ -122,6 +125,7 @@ impl<E: LiveEngine> Service<E> {
         let Some(listener) = self.listener.lock().take() else { return Ok(None) };
         let (url, config) = (format!("http://{}", listener.local_addr()?), &self.config);
         let inventory = self.storage().map(|storage| storage.inventory.clone()).unwrap_or_default();
+        self.start_alerts(listener.local_addr()?)?;
         self.record_ledger();
         let profile = Profile { command: self.command, report_address, inventory };
         hopscope_api::serve(listener, &config.http, profile, Arc::new(ApiHandle(Arc::downgrade(self))))?;
@@ -141,6 +145,16 @@ impl<E: LiveEngine> Service<E> {
         Ok(Some(url))
     }
 
+    fn start_alerts(&self, console: SocketAddr) -> Result<()> {
+        let Some(storage) = self.storage() else { return Ok(()) };
+        let (config, collector) = (self.config.alerts.clone(), self.config.collector.name.clone());
+        let setup = Setup { config, collector, console, inventory: storage.inventory.clone() };
+        let alerts =
+            Alerts::start(setup, &storage.folder, storage.index_reader()?, storage.statistics.reader());
+        alerts.map_err(invalid_input)?.map(|alerts| self.alerts.set(alerts));
+        Ok(())
+    }
+
     /// [`Self::serve`], with the URL in the log.
     pub fn serve_and_log(self: &Arc<Self>, report_address: Option<SocketAddr>) -> Result<()> {
         self.serve(report_address)?.inspect(|url| tracing::info!("serving {url}"));
@@ -153,6 +167,7 @@ impl<E: LiveEngine> Service<E> {
             ledger.absorb(&control.peer_ledger());
             ledger.collector.get_or_insert_default().control_refused = control.connections_refused();
         }
+        ledger.alerts = self.alerts.get().map(|alerts| alerts.ledger());
         self.storage().into_iter().fold(ledger, |ledger, storage| storage.complete(ledger))
     }
 
@@ -168,9 +183,15 @@ impl<E: LiveEngine> Service<E> {
                 .lock()
                 .collector()
                 .map(|it| it.oldest_episode_start().unwrap_or(Timestamp::NEVER));
-            monitor.record(&ledger, losses, peers, open_since, &storage.journal);
+            monitor.record(&ledger, losses.clone(), peers, open_since, &storage.journal);
             storage.index.iter().for_each(|index| index.record_gaps(monitor.gaps()));
             storage.exporters.record_ledger(Timestamp::now(), &ledger, monitor.gaps());
+            if let Some(alerts) = self.alerts.get() {
+                let index = storage.index.as_ref().and_then(|index| index.failure());
+                let faults = [("journal", storage.fault()), ("index", index)];
+                let faults = faults.into_iter().filter_map(|(store, fault)| Some((store, fault?))).collect();
+                alerts.observe(Reading { time: Timestamp::now(), ledger: ledger.clone(), losses, faults });
+            }
         }
         ledger
     }
@@ -185,6 +206,7 @@ impl<E: LiveEngine> Service<E> {
                 [storage.exporters.flush(STOP_TIMEOUT).map_err(Into::into), storage.flush_archive()];
             outcomes.into_iter().filter_map(Result::err).for_each(|error| tracing::warn!("{error}"));
         }
+        self.alerts.get().inspect(|alerts| alerts.stop());
         let ledger = self.record_ledger();
         // A request under way must not be the last to hold it, or the process would end before the close.
         while let Err(shared) = Arc::try_unwrap(self) {

@@ -1,4 +1,4 @@
-//! The accounts of the journal, the index and the sinks.
+//! The accounts of the journal, the index, the sinks and the alerts.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,24 @@ stage!(IndexLedger {
     gauges {
         events_pending: "Events in the journal that have yet to be indexed",
         bytes: "Size of the history in the index",
+    }
+    tallies {}
+});
+
+stage!(AlertsLedger {
+    counters {
+        fired: "Alerts that fired",
+        silenced: "Alerts that a silence kept from firing",
+        held_back: "Times that the limit on rate put an alert into a summary, counted for each kind of receiver",
+        messages_delivered: "Messages that a receiver took, without the repetitions for Alertmanager",
+        messages_refused: "Messages that a receiver refused for good",
+        messages_missed: "Messages that were given up because too many waited for their receiver",
+        retries: "Deliveries that failed and were tried again",
+    }
+    gauges {
+        open: "Alerts that have not been resolved",
+        messages_pending: "Messages that wait for a receiver",
+        receivers_failing: "Receivers whose last delivery failed",
     }
     tallies {}
 });

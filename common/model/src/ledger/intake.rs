@@ -68,6 +68,9 @@ stage!(ReporterLedger {
 pub struct SenderLedger {
     /// The senders past the limit of the sender table are counted together, without an address.
     pub address: Option<IpAddr>,
+    /// The node that its first report came from, if the header names one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_id: Option<u32>,
     /// Reports that arrived.
     pub reports_received: u64,
     /// Reports missing from its sequence.

@@ -70,6 +70,7 @@ ledger! {
     stats_store: StatsStoreLedger, "The store of statistics keeps them on disk, at three resolutions.",
     index: IndexLedger, "The index keeps incidents, paths and latencies for longer than the journal keeps their events.",
     archive: ArchiveLedger, "The archive stores watched packets and incident files. It appears once it has something to count.",
+    alerts: AlertsLedger, "Alerts tell people of incidents. The stage appears if a receiver is set.",
 }
 
 /// The ledger as it is published, with its headline figures on top.
