@@ -35,6 +35,7 @@ const CLOCK_STEP: Span = Span::from_secs(1);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct IntakeCounts {
     pub frames_skipped: u64,
+    pub copies_skipped: u64,
     pub datagrams_dropped: u64,
     pub datagrams_refused: u64,
     pub dta_send_failed: u64,
@@ -604,6 +605,7 @@ impl Reporter {
         let senders = self.senders.ledger();
         let mut ledger = ReporterLedger {
             frames_skipped: self.intake.frames_skipped,
+            copies_skipped: self.intake.copies_skipped,
             datagrams_dropped: self.intake.datagrams_dropped,
             datagrams_refused: self.intake.datagrams_refused,
             dta_send_failed: self.intake.dta_send_failed,

@@ -1,13 +1,13 @@
 //! Whether telemetry arrives, and whether a running hopscope would get it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use hopscope_model::Span;
 use hopscope_model::Timestamp;
 
 use crate::findings::Diagnosis;
 use crate::findings::Severity::{Note, Problem, Warning};
-use crate::survey::{MAX_SURVEYED_SENDERS, Survey};
+use crate::survey::{MAX_SURVEYED_SENDERS, Sender, Survey};
 use hopscope_settings::Config;
 
 /// What the dashboards show when they open.
@@ -36,9 +36,12 @@ impl Diagnosis {
                 PacketOrigin::Port { .. } => format!(
                     "Nothing came to UDP {}. Check the switches' collector address and port, and the firewall. \
                      `hopscope doctor --interface NAME` also sees other ports, and packets that the kernel refuses.",
-                    config.reporter.listen
+                    config.reporter.address()
                 ),
                 _ if packets == 0 => "No packet was seen on the interface.".to_owned(),
+                _ if survey.obstacles.iter().any(|(_, count)| 2 * count > packets) => {
+                    format!("No telemetry could be read from the {packets} packets.")
+                }
                 _ if busiest.is_empty() => {
                     format!("None of the {packets} packets is UDP, or carries INT or IOAM.")
                 }
@@ -113,7 +116,7 @@ impl Diagnosis {
         config: &Config,
         reads_interface: bool,
     ) {
-        let listen = config.reporter.listen;
+        let listen = config.reporter.address();
         let name = if let PacketOrigin::Interface(name) = origin { Some(*name) } else { None };
         let mut needs_interface = false;
         for (address, sender) in &survey.senders {
@@ -137,6 +140,16 @@ impl Diagnosis {
                     Warning,
                     "other_host",
                     format!("{} reports are not addressed to this host. {remedy}.", sender.for_other_hosts),
+                );
+            }
+            if let Some(wrapping) = sender.wrappings.first().filter(|_| sender.data_packets == 0) {
+                add(
+                    Note,
+                    "wrapped",
+                    format!(
+                        "Its reports are wrapped in {}, which the report port does not open. {remedy}.",
+                        wrapping.name()
+                    ),
                 );
             }
             if sender.data_packets > 0 {
@@ -166,6 +179,7 @@ impl Diagnosis {
                 + sender.bad_udp_checksums
                 + sender.for_other_hosts
                 + sender.data_packets
+                + sender.wrappings.len() as u64
                 > 0;
         }
         match name {
@@ -182,10 +196,31 @@ impl Diagnosis {
         survey
             .senders
             .values()
+            .filter(|sender| sender.wrappings.is_empty())
             .flat_map(|sender| &sender.ports)
+            .filter(|(_, count)| **count > 0)
             .for_each(|(port, count)| *ports.entry(*port).or_default() += count);
         let stray: Vec<_> = ports.keys().filter(|port| **port != listen.port()).map(u16::to_string).collect();
-        let busiest = ports.iter().max_by_key(|(_, count)| **count).map(|(port, _)| *port);
+        let busiest = ports
+            .iter()
+            .max_by_key(|(port, count)| (**count, **port == listen.port()))
+            .map(|(port, _)| *port);
+        let is_unheard = |(address, sender): &(&IpAddr, &Sender)| {
+            let is_dual = listen.ip() == Ipv6Addr::UNSPECIFIED;
+            !is_dual
+                && address.is_ipv6() != listen.is_ipv6()
+                && sender.wrappings.is_empty()
+                && sender.ports.values().any(|count| *count > 0)
+        };
+        let mut wanted = listen;
+        if let Some((address, _)) = survey.senders.iter().find(is_unheard).filter(|_| !reads_interface) {
+            let (over, only) = if address.is_ipv6() { ("IPv6", "IPv4") } else { ("IPv4", "IPv6") };
+            let text = format!(
+                "Its reports come over {over}, but hopscope listens on {listen}, which takes only {only}."
+            );
+            self.add(Problem, "wrong_ip_version", Some(*address), text);
+            wanted.set_ip(Ipv6Addr::UNSPECIFIED.into());
+        }
         if let Some(busiest) = busiest
             .filter(|_| !stray.is_empty() && !reads_interface && !matches!(origin, PacketOrigin::Port { .. }))
         {
@@ -199,13 +234,10 @@ impl Diagnosis {
                 stray.join(" and ")
             );
             self.add(Problem, "wrong_port", None, text);
-            if busiest != listen.port() {
-                self.suggested_settings.set(
-                    None,
-                    "listen",
-                    SocketAddr::new(listen.ip(), busiest).to_string(),
-                );
-            }
+            wanted.set_port(busiest);
+        }
+        if wanted != listen {
+            self.suggested_settings.set(None, "listen", wanted.to_string());
         }
     }
 }

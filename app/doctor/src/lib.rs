@@ -1,6 +1,7 @@
 //! `hopscope doctor`: packets arrive, so why is the dashboard empty?
 
 mod arrival;
+mod capture_checks;
 mod findings;
 mod layout;
 mod sender_checks;
@@ -9,7 +10,7 @@ mod sinks;
 mod suggested_settings;
 mod survey;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -34,7 +35,7 @@ const LAST_READS: Duration = Duration::from_secs(1);
 
 /// What to look at. With no file, that is `reporter.interface` if it is set, and otherwise the report port.
 pub struct Target<'a> {
-    pub file: Option<&'a Path>,
+    pub files: &'a [PathBuf],
     /// The report ports, or none to find them from the traffic.
     pub ports: &'a [u16],
     /// How long to watch an interface or the port.
@@ -54,23 +55,26 @@ pub struct Examination {
 
 pub fn examine(target: &Target<'_>, config: &Config) -> Result<Examination> {
     let mut survey = Survey::new(config);
-    let origin = match (target.file, &config.reporter.interface) {
-        (Some(file), _) => {
-            let mut playback = Playback::open(file, target.ports, config, false)?;
+    let origin = match (target.files, &config.reporter.interface) {
+        (files @ [_, ..], _) => {
+            let mut playback = Playback::open(files, target.ports, config, false)?;
             playback.add_report_port(config.reporter.listen.port());
             while playback.read_frames(|frame, report| survey.see_frame(frame, report, true))? {}
             playback.warn_of_file();
+            survey.take_notes_of(playback.classifier());
             PacketOrigin::Capture
         }
-        (None, Some(name)) => watch_interface(name, target, config, &mut survey)?,
-        (None, None) => watch_port(target.duration, config, &mut survey)?,
+        ([], Some(name)) => watch_interface(name, target, config, &mut survey)?,
+        ([], None) => watch_port(target.duration, config, &mut survey)?,
     };
+    survey.finish();
     let senders = survey.senders.iter();
     let senders =
         senders.map(|(address, sender)| SenderSummary::new(*address, sender, survey.formats.of(*address)));
     let reads_interface = config.reporter.interface.is_some() && !target.is_interface_a_flag;
     let mut diagnosis = Diagnosis::default();
     diagnosis.check_arrival(&survey, &origin, config);
+    diagnosis.check_capture(&survey);
     diagnosis.check_delivery(&survey, &origin, config, reads_interface);
     for (&address, sender) in &survey.senders {
         let format = survey.formats.of(address);
@@ -117,6 +121,7 @@ fn watch_port(duration: Span, config: &Config, survey: &mut Survey) -> Result<Pa
                 survey.see_datagram(
                     CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None },
                     address.port(),
+                    false,
                 );
             }
         })
@@ -135,8 +140,12 @@ fn watch_interface<'a>(
     let mut classifier = Classifier::new(target.ports, &config.reporter);
     classifier.add_report_port(config.reporter.listen.port());
     watch(target.duration, &stop, || {
-        interface.receive(|frame, is_for_host| survey.see_frame(&frame, classifier.sort(&frame), is_for_host))
+        interface.receive(|frame, is_for_host| {
+            classifier.sort(&frame, |frame, report| survey.see_frame(frame, report, is_for_host))
+        })
     })?;
+    classifier.finish(|frame, report| survey.see_frame(frame, report, true));
+    survey.take_notes_of(&classifier);
     survey.kernel_drops = interface.kernel_drops();
     Ok(PacketOrigin::Interface(name))
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use hopscope_detect::{Depth, DetectConfig};
 use hopscope_model::Span;
+use hopscope_model::drop_reasons::DropCodes;
 use hopscope_wire::Refusal;
 use hopscope_wire::int::{Dialect, Format, Protocol, Quirk, ReportError, TimeUnit};
 
@@ -11,7 +12,7 @@ use crate::findings::Severity::{Note, Problem, Warning};
 use crate::findings::{Diagnosis, Severity};
 use crate::layout::NODE_IDS_ONLY;
 use crate::sender_summary::identify;
-use crate::survey::Sender;
+use crate::survey::{FieldUse, Sender};
 
 /// One sender under examination.
 pub struct SenderChecks<'a> {
@@ -28,6 +29,8 @@ impl SenderChecks<'_> {
         self.check_paths();
         self.check_clocks();
         self.check_units(detect);
+        self.check_drops();
+        self.check_wide_numbers();
     }
 
     fn add(&mut self, severity: Severity, code: &'static str, text: impl Into<String>) {
@@ -106,11 +109,16 @@ impl SenderChecks<'_> {
             }
             [] if !trials.sample.is_empty() && (is_contradicted || 10 * unread >= self.sender.received) => {
                 let hops = trials.sample.join("\n    ");
+                let stopgap = if trials.favour_node_ids() {
+                    format!("; \"{NODE_IDS_ONLY}\" gives paths and nothing else")
+                } else {
+                    String::new()
+                };
                 self.add(Problem, "private_layout", format!(
                     "Its layout looks wrong in every known dialect, so it is probably private. Describe the fields in \
-                     hop_layout; \"{NODE_IDS_ONLY}\" gives paths and nothing else. One stack, source first:\n    {hops}"
+                     hop_layout{stopgap}. One stack, source first:\n    {hops}"
                 ));
-                if self.format.hop_layout.is_none() {
+                if self.format.hop_layout.is_none() && trials.favour_node_ids() {
                     self.suggest("hop_layout", NODE_IDS_ONLY);
                 }
             }
@@ -147,10 +155,12 @@ impl SenderChecks<'_> {
             self.add(severity, "no_hops", format!("{} packets hold no hop. {cause}.", sender.without_hops));
         }
         if sender.with_unnamed_hops > 0 {
-            let cure = if is_ioam {
-                "Set net.ipv6.ioam6_id on each router"
-            } else {
-                "Turn on the node ID instruction, and give each switch an ID"
+            let asks_for = |bit: u16| sender.headers.iter().any(|header| header.instructions & bit != 0);
+            let cure = match () {
+                () if !is_ioam => "Turn on the node ID instruction, and give each switch an ID",
+                () if asks_for(0x8000) => "Set net.ipv6.ioam6_id on each router",
+                () if asks_for(0x0080) => "Set net.ipv6.ioam6_id_wide on each router",
+                () => "Set bit 0 or bit 8 of the trace type, which ask for the node's ID",
             };
             self.add(
                 severity,
@@ -161,7 +171,10 @@ impl SenderChecks<'_> {
                 ),
             );
         }
-        if severity == Problem && sender.decoded > sender.without_hops + sender.with_unnamed_hops {
+        if severity == Problem
+            && sender.decoded == sender.received
+            && sender.decoded > sender.without_hops + sender.with_unnamed_hops
+        {
             self.add(
                 Warning,
                 "no_paths",
@@ -181,10 +194,9 @@ impl SenderChecks<'_> {
             );
         }
         let has = |field| sender.field(field).filled > 0;
-        let has_times = has("ingress_ts") || has("timestamp_fraction");
-        let has_latency = has("hop_latency")
-            || has("ingress_ts") && has("egress_ts")
-            || self.format.shared_clock && has_times;
+        let runs = |clock| sender.field(clock).nonzero > 0;
+        let has_times = runs("ingress_ts") || runs("timestamp_fraction");
+        let has_latency = sender.clocks.latencies > 0 || self.format.shared_clock && has_times;
         let empty = [
             (has_latency, "latencies"),
             (has("queue_occupancy"), "queues or congestion"),
@@ -193,7 +205,11 @@ impl SenderChecks<'_> {
         let empty: Vec<_> =
             empty.into_iter().filter(|(is_there, _)| !is_there).map(|(_, what)| what).collect();
         if sender.hops > 0 && !empty.is_empty() {
-            let hint = if has_times && !has_latency {
+            let hint = if has_times
+                && !has_latency
+                && sender.hops > sender.decoded
+                && sender.clocks.could_be_shared()
+            {
                 " If the nodes' clocks are synchronised, shared_clock = true gives latencies from their timestamps."
             } else {
                 ""
@@ -208,7 +224,9 @@ impl SenderChecks<'_> {
 
     fn check_clocks(&mut self) {
         let (clocks, set) = (&self.sender.clocks, self.format.time_unit);
-        let is_bmv2_program = self.sender.quirks.has(Quirk::ReportLengthOfZero) && !clocks.has_unknown_pace();
+        let is_bmv2_program = self.sender.quirks.has(Quirk::ReportLengthOfZero)
+            && !clocks.has_unknown_pace()
+            && clocks.latencies > 0;
         let (unit, reason) = match clocks.unit() {
             Some(unit) => (unit, "Against the times of arrival, its clocks count"),
             None if is_bmv2_program => (TimeUnit::Us, "It looks like a program for bmv2, which counts"),
@@ -245,13 +263,19 @@ impl SenderChecks<'_> {
             );
         }
 
-        let ingress = self.sender.field("ingress_ts");
-        if ingress.filled > 1 && ingress.nonzero == 0 && self.sender.field("egress_ts").nonzero > 0 {
-            self.add(
-                Warning,
-                "no_ingress_time",
-                "Its ingress timestamps are always 0, so a latency made from them is the switch's uptime.",
-            );
+        for (clock, code, which) in
+            [("ingress_ts", "no_ingress_time", "ingress"), ("egress_ts", "no_egress_time", "egress")]
+        {
+            let FieldUse { filled, nonzero } = self.sender.field(clock);
+            // A clock that runs may show zero once.
+            if filled - nonzero > 1 && self.sender.field("egress_ts").filled > 0 {
+                let severity = if clocks.latencies < self.sender.hops { Warning } else { Note };
+                let text = format!(
+                    "{} of {filled} {which} timestamps are 0. They count as unknown, and give no latency.",
+                    filled - nonzero
+                );
+                self.add(severity, code, text);
+            }
         }
 
         let severity = if self.format.shared_clock { Problem } else { Note };
@@ -290,7 +314,7 @@ impl SenderChecks<'_> {
     }
 
     fn check_units(&mut self, detect: &DetectConfig) {
-        let (dialect, is_set) = (identify(self.sender).0, self.format.dialect != Dialect::Auto);
+        let dialect = identify(self.sender).0;
         let has_queues = self.sender.field("queue_occupancy").filled > 0;
         let is_in_bytes = self.format.cell_size.is_some()
             || self.sender.headers.iter().any(|it| it.protocol == Protocol::Ioam);
@@ -309,9 +333,42 @@ impl SenderChecks<'_> {
         if self.sender.quirks.has(Quirk::EarlyFlags) {
             self.add(Note, "onos_sink_port", "ONOS takes the sink's hop from the mirrored copy, so the last egress port and queue of each path are those towards the collector.");
         }
-        if dialect == Dialect::SdFabric && self.sender.drops > 0 && !is_set {
-            self.add(Note, "sdfabric_drops", "SD-Fabric names port 0 and queue 0 for a drop at ingress. With its dialect set, they are left out.");
-            self.suggest("dialect", dialect.name());
+    }
+
+    fn check_drops(&mut self) {
+        let Sender { sd_fabric_drops, drops_at_zero, unnamed_codes, .. } = self.sender;
+        if self.format.drop_codes != DropCodes::Auto || self.format.dialect == Dialect::SdFabric {
+            return;
+        }
+        if *sd_fabric_drops > 0 && *drops_at_zero > 0 && self.format.dialect == Dialect::Auto {
+            self.add(Note, "sdfabric_drops", "SD-Fabric names port 0 and queue 0 for a drop at ingress. With its dialect set, they are always left out.");
+            self.suggest("dialect", Dialect::SdFabric.name());
+        } else if !unnamed_codes.is_empty() {
+            let codes = Vec::from_iter(unnamed_codes.iter().take(8).map(u16::to_string)).join(", ");
+            self.add(Note, "drop_codes", format!(
+                "Its drop codes {codes} have no name, since vendors give them different meanings. If it runs SD-Fabric or switch.p4, set drop_codes."
+            ));
+        }
+    }
+
+    fn check_wide_numbers(&mut self) {
+        let numbers = Vec::from_iter(&self.sender.wide_numbers.0);
+        let describe = |&&(node, port, wide): &&(u32, Option<u16>, u64)| match port {
+            Some(port) => format!("port {wide} of node {node} is {port}"),
+            None => format!("node {wide} is {node}"),
+        };
+        if let Some(pair) = numbers.windows(2).find(|pair| (pair[0].0, pair[0].1) == (pair[1].0, pair[1].1)) {
+            let text = format!(
+                "Two of its wide numbers count as one: {} and {}.",
+                describe(&pair[0]),
+                describe(&pair[1])
+            );
+            self.add(Warning, "wide_numbers", text);
+        } else if !numbers.is_empty() {
+            let some = Vec::from_iter(numbers.iter().take(8).map(describe)).join(", ");
+            self.add(Note, "wide_numbers", format!(
+                "Events have 32 bits for a node and 16 for a port, so wider numbers get stand-ins: {some}. `hopscope decode` shows both."
+            ));
         }
     }
 }

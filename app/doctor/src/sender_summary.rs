@@ -27,6 +27,8 @@ const FIELDS: [&str; 8] = [
 pub struct SenderSummary {
     address: IpAddr,
     ports: Vec<u16>,
+    /// The mirrors, tunnels and tags that its packets came in.
+    wrapped_in: Vec<&'static str>,
     received: u64,
     decoded: u64,
     rejected: Tally,
@@ -70,6 +72,7 @@ impl SenderSummary {
         Self {
             address,
             ports: sender.ports.keys().copied().collect(),
+            wrapped_in: sender.wrappings.iter().map(|wrapping| wrapping.name()).collect(),
             received: sender.received,
             decoded: sender.decoded,
             rejected: sender.rejected.tally(),
@@ -120,7 +123,11 @@ pub fn identify(sender: &Sender) -> (Dialect, Vec<String>) {
         |holds: fn(&Inband) -> bool| !sender.headers.is_empty() && sender.headers.iter().all(holds);
     let (dialect, habit) = if sender.decoded == 0 {
         return (Dialect::Auto, Vec::new());
-    } else if is_report_0_5 && sender.headers.is_empty() && sender.postcards > 0 {
+    } else if is_report_0_5
+        && sender.headers.is_empty()
+        && sender.postcards > 0
+        && (sender.drops == 0 || sender.sd_fabric_drops + sender.drops_at_zero > 0)
+    {
         (Dialect::SdFabric, "it sends Report 0.5 postcards, and no INT")
     } else if is_report_0_5
         && all_headers(|it| it.protocol == Protocol::Int0_5)
@@ -163,6 +170,7 @@ impl fmt::Display for SenderSummary {
                 ]),
             ),
             ("to UDP port", list(&self.ports)),
+            ("wrapped in", list(&self.wrapped_in)),
             ("report version", list(&self.versions)),
         ];
         let dialect =

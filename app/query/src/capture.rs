@@ -1,7 +1,7 @@
 //! Answers from a capture, which is run through the pipeline for each question.
 
 use std::collections::VecDeque;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -22,7 +22,7 @@ use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
 use crate::{stored, traffic};
 
 pub struct Capture<'a> {
-    pub file: &'a Path,
+    pub files: &'a [PathBuf],
     /// The report ports. If there are none, they are found from the traffic.
     pub ports: &'a [u16],
     pub config: &'a Config,
@@ -30,7 +30,7 @@ pub struct Capture<'a> {
 
 impl Capture<'_> {
     fn replay(&self, builder: Builder) -> Result<Runtime<Pipeline>> {
-        let playback = Playback::open(self.file, self.ports, self.config, false)?;
+        let playback = Playback::open(self.files, self.ports, self.config, false)?;
         let mut runtime = builder.without_recorder().build()?;
         playback.play(&mut runtime.engine)?;
         Ok(runtime)
@@ -51,10 +51,10 @@ impl Capture<'_> {
 impl Source for Capture<'_> {
     fn now(&mut self) -> Result<Timestamp> {
         anyhow::ensure!(
-            self.file.is_file(),
+            self.files.iter().all(|file| file.is_file()),
             "the day on which a pipe ends is not known in advance; give the date too"
         );
-        let (mut playback, mut end) = (Playback::open(self.file, self.ports, self.config, false)?, None);
+        let (mut playback, mut end) = (Playback::open(self.files, self.ports, self.config, false)?, None);
         while playback.read_more(|report| end = end.max(Some(report.time)))? {}
         Ok(end.unwrap_or_else(Timestamp::now))
     }
@@ -129,7 +129,7 @@ impl Source for Capture<'_> {
         if filters.at.is_some() {
             return Err(invalid_input("--at: a capture is counted as a whole, and has no epochs"));
         }
-        let report = traffic::count(self.file, self.ports, self.config)?;
+        let report = traffic::count(self.files, self.ports, self.config)?;
         Ok(serde_json::to_value(report.narrowed(&filters.flow_filter(Timestamp::NEVER), rank, limit))?)
     }
 

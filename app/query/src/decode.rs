@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use hopscope_model::{FlowKey, Timestamp, drop_reasons};
@@ -10,8 +10,8 @@ use hopscope_reporter::Formats;
 use hopscope_reporter::capture::CapturedReport;
 use hopscope_runtime::Playback;
 use hopscope_settings::Config;
-use hopscope_wire::Refusal;
 use hopscope_wire::int::{Hop, Report, ReportError, Source};
+use hopscope_wire::{Foreign, Refusal, RefusalCounts};
 use serde::Serialize;
 
 /// Rejections are listed for this many pairs of sender and cause, and only counted past that.
@@ -78,6 +78,7 @@ struct Rejections {
     /// The cause, the first frame and the count.
     listed: BTreeMap<(IpAddr, &'static str), (ReportError, u64, u64)>,
     unlisted: u64,
+    other_protocols: RefusalCounts<Foreign>,
 }
 
 impl Rejections {
@@ -94,6 +95,9 @@ impl Rejections {
         for ((sender, name), (cause, frame, count)) in self.listed {
             tracing::warn!("rejected {count} from {sender}, first in frame {frame}, as {name}: {cause}");
         }
+        for (protocol, count) in self.other_protocols.counts() {
+            tracing::warn!("passed over {count} datagrams of {protocol} that were sent to a report port");
+        }
         if self.unlisted > 0 {
             tracing::warn!("rejected {} more from other senders", self.unlisted);
         }
@@ -102,19 +106,25 @@ impl Rejections {
 
 /// Visits the reports a batch at a time, as they are read, and then logs those that were rejected.
 pub fn decode(
-    file: &Path,
+    files: &[PathBuf],
     ports: &[u16],
     config: &Config,
     mut visit: impl FnMut(&[DecodedReport]) -> Result<()>,
 ) -> Result<()> {
-    let mut playback = Playback::open(file, ports, config, true)?;
+    let mut playback = Playback::open(files, ports, config, true)?;
     let (mut rejections, mut batch) = (Rejections::default(), Vec::new());
     let formats = Formats::new(&config.reporter);
     loop {
-        let has_more = playback.read_more(|captured| {
+        let has_more = playback.read_frames(|frame, captured| {
+            let Some(captured) = captured else { return };
+            if let Some(protocol) = captured.foreign() {
+                return rejections.other_protocols.count(protocol);
+            }
             let mut reports = Vec::new();
             let source = captured.parse(formats.of(captured.sender), |report| match report {
                 Ok(report) => reports.push(report),
+                // The capture is to blame, and says so itself.
+                Err(cause) if frame.cut.is_some() && cause.may_be_cut() => {}
                 Err(cause) => rejections.count(&captured, cause),
             });
             batch.extend(reports.iter().map(|report| DecodedReport::new(&captured, source, report)));

@@ -17,7 +17,7 @@ mod stats;
 mod stored;
 mod traffic;
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use hopscope_settings::Config;
@@ -30,15 +30,11 @@ pub use hopscope_archive::IncidentFile;
 pub use remote::Remote;
 pub use source::{Item, Source, Status};
 
-/// The capture or data directory, if there is one, and otherwise the appliance or the collectors that the settings name.
-pub fn open<'a>(
-    file: Option<&'a Path>,
-    ports: &'a [u16],
-    config: &'a Config,
-) -> Result<Box<dyn Source + 'a>> {
-    Ok(match file {
-        Some(folder) if folder.is_dir() => Box::new(Directory::open(folder, config)?),
-        Some(file) => Box::new(capture::Capture { file, ports, config }),
-        None => Box::new(Cluster::new(config)?),
+/// The captures or the data directory, if any are named, and otherwise the appliance or the collectors that the settings name.
+pub fn open<'a>(files: &'a [PathBuf], ports: &'a [u16], config: &'a Config) -> Result<Box<dyn Source + 'a>> {
+    Ok(match files {
+        [folder] if folder.is_dir() => Box::new(Directory::open(folder, config)?),
+        [] => Box::new(Cluster::new(config)?),
+        files => Box::new(capture::Capture { files, ports, config }),
     })
 }

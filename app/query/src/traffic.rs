@@ -1,6 +1,6 @@
 //! Counts all the traffic that a capture holds, with or without telemetry.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use hopscope_model::Timestamp;
@@ -26,8 +26,8 @@ impl Extent {
 }
 
 /// Nothing hurries a file, so no update is sampled.
-pub fn count(file: &Path, ports: &[u16], config: &Config) -> Result<TrafficReport> {
-    let open = || Playback::open(file, ports, config, false);
+pub fn count(files: &[PathBuf], ports: &[u16], config: &Config) -> Result<TrafficReport> {
+    let open = || Playback::open(files, ports, config, false);
     let (mut playback, mut extent, mut middle) = (open()?, Extent::EMPTY, Timestamp::NEVER);
     if playback.can_be_read_twice() {
         let mut ahead = open()?;
@@ -58,7 +58,7 @@ pub fn count(file: &Path, ports: &[u16], config: &Config) -> Result<TrafficRepor
     let epoch = Epoch { start, end, reporters: 1, reporters_expected: 1, ..Epoch::default() };
     let answer = sketch_of(&image)?.answer(epoch, config.traffic.spreader_threshold);
     if answer.summary.packets == 0 {
-        tracing::warn!("{} holds no IP packet, and no report of one that could be read", file.display());
+        tracing::warn!("{} holds no IP packet, and no report of one that could be read", playback.name);
     }
     if tally.hops_uncounted > 0 {
         tracing::warn!(

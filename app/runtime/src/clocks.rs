@@ -28,6 +28,8 @@ pub struct Clocks {
     /// Hops that have a latency and both timestamps, and those of them in which these disagree.
     pub compared: u64,
     pub contradicted: u64,
+    /// Hops that have a latency.
+    pub latencies: u64,
     pub latencies_out_of_range: u64,
 }
 
@@ -58,10 +60,9 @@ impl Clocks {
                 self.compared += 1;
                 self.contradicted += u64::from(!latency_fits_timestamps(hop, clock_bits));
             }
-            self.latencies_out_of_range += u64::from(
-                format.latency(hop, None, format.time_unit.or(self.unit()).unwrap_or_default())
-                    >= Some(u32::MAX.into()),
-            );
+            let latency = format.latency(hop, None, format.time_unit.or(self.unit()).unwrap_or_default());
+            self.latencies += u64::from(latency.is_some());
+            self.latencies_out_of_range += u64::from(latency >= Some(u32::MAX.into()));
             let Some(id) =
                 hop.node_id.filter(|id| self.nodes.len() < MAX_KEYS || self.nodes.contains_key(id))
             else {
@@ -106,6 +107,11 @@ impl Clocks {
         let ticks = difference(left, reached, 0, clock_bits).0 as i64;
         self.links.entry(key).and_modify(|least| *least = ticks.min(*least)).or_insert(ticks);
         Some(())
+    }
+
+    /// Whether nothing shows that the nodes' clocks are apart.
+    pub fn could_be_shared(&self) -> bool {
+        self.worst_offset(self.unit().unwrap_or_default()).is_none() && self.worst_date().is_none()
     }
 
     /// Whether so many hops contradict themselves that they are probably being misread.

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hopscope_model::Timestamp;
-use hopscope_reporter::capture::{Capture, CapturedReport, Frame};
+use hopscope_reporter::capture::{Capture, CapturedReport, Classifier, Frame};
 use hopscope_wire::Batcher;
 use hopscope_wire::int::TimeUnit;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
@@ -30,7 +30,8 @@ const REPORTS_TO_JUDGE_CLOCKS_BY: u64 = 2000;
 type SenderClocks = BTreeMap<IpAddr, (Option<TimeUnit>, Clocks)>;
 
 pub struct Playback {
-    path: PathBuf,
+    /// Of the files, for messages.
+    pub name: String,
     capture: Capture,
     reports: u64,
     next_notice: Instant,
@@ -43,16 +44,25 @@ pub struct Playback {
 impl Playback {
     /// Without `ports`, the report ports are found from the traffic.
     /// `prints_lines` says that the command prints as it reads, which a bar on the same terminal would garble.
-    pub fn open(path: &Path, ports: &[u16], config: &Config, prints_lines: bool) -> Result<Self> {
+    pub fn open(
+        paths: &[impl AsRef<Path>],
+        ports: &[u16],
+        config: &Config,
+        prints_lines: bool,
+    ) -> Result<Self> {
         // What a mapped file raises if it shrinks at the very moment of being read.
         signal_hook::flag::register_conditional_shutdown(
             signal_hook::consts::SIGBUS,
             2,
             Arc::new(AtomicBool::new(true)),
         )?;
-        let capture = Capture::open(path, ports, &config.reporter)?;
+        let capture = Capture::open(paths, ports, &config.reporter)?;
+        let name = match paths {
+            [path] => path.as_ref().display().to_string(),
+            _ => format!("{} files", paths.len()),
+        };
         Ok(Self {
-            path: path.to_owned(),
+            name,
             capture,
             reports: 0,
             next_notice: Instant::now() + QUIET_START,
@@ -127,6 +137,7 @@ impl Playback {
         warn_of_misreading(&clocks);
         pipeline.finish();
         pipeline.reporter.intake.frames_skipped = self.capture.frames_skipped();
+        pipeline.reporter.intake.copies_skipped = self.capture.classifier().copies_skipped();
         self.finish();
         between(pipeline.wire_dump.as_mut())
     }
@@ -202,10 +213,19 @@ impl Playback {
         self.capture.frames().warnings().for_each(|warning| tracing::warn!("{warning}"));
     }
 
+    pub fn classifier(&self) -> &Classifier {
+        self.capture.classifier()
+    }
+
     pub fn finish(self) {
         self.warn_of_file();
+        for (obstacle, count) in
+            self.classifier().obstacles().filter(|(it, _)| it.is_serious() || self.reports == 0)
+        {
+            tracing::warn!("{}: {}", self.name, obstacle.describe(count));
+        }
         if self.reports == 0 {
-            let (path, frames) = (self.path.display(), self.capture.frames_skipped());
+            let (path, frames) = (&self.name, self.capture.frames_skipped());
             tracing::warn!(
                 "none of the {frames} packets in {path} is a telemetry report, or carries INT or IOAM; `hopscope doctor` says more"
             );
@@ -229,12 +249,7 @@ impl Playback {
             }
             _ => {
                 let share = size.map_or(String::new(), |size| format!(" ({}%)", 100 * read / size.max(1)));
-                tracing::info!(
-                    "read {}{share} of {}: {} reports",
-                    HumanBytes(read),
-                    self.path.display(),
-                    self.reports
-                );
+                tracing::info!("read {}{share} of {}: {} reports", HumanBytes(read), self.name, self.reports);
                 self.next_notice = Instant::now() + LOG_EVERY;
             }
         }

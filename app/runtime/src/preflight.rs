@@ -1,6 +1,6 @@
 //! Whether this host has what a role's settings name: addresses, interfaces, a folder, memory and a device.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::Result;
@@ -80,12 +80,10 @@ fn check_host(role: Role, config: &Config) -> Result<()> {
 }
 
 fn has_address(key: &str, address: IpAddr) -> Result<()> {
-    let mut own = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
-        let address = interface.address?;
-        let ipv4 = address.as_sockaddr_in().map(|it| SocketAddr::from(*it));
-        ipv4.or(address.as_sockaddr_in6().map(|it| SocketAddr::from(*it)))
-    });
-    if address.is_unspecified() || address.is_loopback() || own.any(|own| own.ip() == address) {
+    if address.is_unspecified()
+        || address.is_loopback()
+        || crate::sockets::own_addresses()?.contains(&address)
+    {
         return Ok(());
     }
     Err(invalid_input(format!(

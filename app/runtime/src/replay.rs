@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use crate::{Builder, History, Pipeline, Playback, StopSignal, create_output};
 
 pub struct Options {
-    pub file: PathBuf,
+    pub files: Vec<PathBuf>,
     /// The report ports. If there are none, they are found from the traffic.
     pub ports: Vec<u16>,
     pub shift_to_now: bool,
@@ -32,13 +32,13 @@ pub trait Output: Send + 'static {
 }
 
 pub fn run(options: &Options, config: &Config, output: impl Output) -> Result<()> {
-    let open = || Playback::open(&options.file, &options.ports, config, !options.quiet);
+    let open = || Playback::open(&options.files, &options.ports, config, !options.quiet);
     let playback = open()?;
     // The time in the capture that becomes now. A pipe's is that of its first report.
     let mut anchor =
         (options.shift_to_now && playback.can_be_read_twice()).then(|| last_time(open()?)).transpose()?;
     let mut dump_file =
-        options.wire_dump.as_deref().map(|path| create_dump(path, &options.file)).transpose()?;
+        options.wire_dump.as_deref().map(|path| create_dump(path, &options.files)).transpose()?;
 
     // An orderly stop removes the temporary journal.
     let stop = StopSignal::install()?;
@@ -99,9 +99,9 @@ fn last_time(mut playback: Playback) -> Result<Timestamp> {
     Ok(last)
 }
 
-fn create_dump(path: &Path, input: &Path) -> Result<std::fs::File> {
+fn create_dump(path: &Path, inputs: &[PathBuf]) -> Result<std::fs::File> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    if identity(path).is_some_and(|dump| Some(dump) == identity(input)) {
+    if identity(path).is_some_and(|dump| inputs.iter().any(|input| Some(dump) == identity(input))) {
         return Err(invalid_input(format!(
             "--wire-dump {} would overwrite the capture being replayed",
             path.display()

@@ -20,6 +20,15 @@ pub fn cannot_listen(address: SocketAddr, key: &str, error: io::Error) -> anyhow
     invalid_input(format!("cannot listen on {address} ({key}): {error}"))
 }
 
+pub fn own_addresses() -> Result<Vec<IpAddr>> {
+    let addresses = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
+        let address = interface.address?;
+        let ipv4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
+        ipv4.or(address.as_sockaddr_in6().map(|it| it.ip().into()))
+    });
+    Ok(addresses.collect())
+}
+
 pub fn bind_udp(address: SocketAddr, key: &str) -> Result<UdpPort> {
     UdpPort::bind(address).map_err(|error| cannot_listen(address, key, error))
 }

@@ -11,7 +11,7 @@ pub const UDP: u8 = 17;
 pub(crate) const SCTP: u8 = 132;
 
 pub(crate) const IPV4: u16 = 0x0800;
-const IPV6: u16 = 0x86dd;
+pub(crate) const IPV6: u16 = 0x86dd;
 pub(crate) const VLAN_TAGS: [u16; 3] = [0x8100, 0x88a8, 0x9100];
 const MPLS: [u16; 2] = [0x8847, 0x8848];
 const HOP_BY_HOP: u8 = 0;
@@ -22,7 +22,7 @@ const DESTINATION: u8 = 60;
 
 pub const ETHERNET_LEN: usize = 14;
 pub const IPV4_LEN: usize = 20;
-const IPV6_LEN: usize = 40;
+pub(crate) const IPV6_LEN: usize = 40;
 pub const TCP_LEN: usize = 20;
 pub const UDP_LEN: usize = 8;
 
@@ -35,6 +35,19 @@ pub enum Link {
     LinuxCookedV2,
     /// Four bytes of address family, as on the loopback of macOS and the BSDs.
     Loopback,
+}
+
+impl Link {
+    /// Where its EtherType is, if it has one, and where its header ends.
+    #[inline(always)]
+    pub(crate) fn type_and_payload(self) -> Option<(usize, usize)> {
+        match self {
+            Self::Ethernet => Some((12, ETHERNET_LEN)),
+            Self::LinuxCooked => Some((14, 16)),
+            Self::LinuxCookedV2 => Some((0, 20)),
+            Self::Ip | Self::Loopback => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,18 +65,15 @@ pub struct IpPacket<'a> {
     /// `None` in a fragment other than the first.
     pub transport: Option<&'a [u8]>,
     /// From the IP header on, which is whole.
-    bytes: &'a [u8],
+    pub(crate) bytes: &'a [u8],
 }
 
 impl<'a> IpPacket<'a> {
     #[inline(always)]
     pub fn parse(link: Link, frame: &'a [u8]) -> Result<Self, FrameError> {
-        let (type_at, mut at) = match link {
-            Link::Ip => return Self::parse_ip(frame, 0),
-            Link::Loopback => return Self::parse_ip(frame.get(4..).ok_or(FrameError::Truncated)?, 0),
-            Link::Ethernet => (12, ETHERNET_LEN),
-            Link::LinuxCooked => (14, 16),
-            Link::LinuxCookedV2 => (0, 20),
+        let Some((type_at, mut at)) = link.type_and_payload() else {
+            let header_len = if link == Link::Loopback { 4 } else { 0 };
+            return Self::parse_ip(frame.get(header_len..).ok_or(FrameError::Truncated)?, 0);
         };
         let mut ether_type = be16(frame, type_at).ok_or(FrameError::Truncated)?;
         let mut vlan = 0;
@@ -187,9 +197,13 @@ impl<'a> IpPacket<'a> {
         self.bytes[if self.flow.is_ipv6() { 7 } else { 8 }]
     }
 
+    /// IPv6 has none.
+    pub fn identification(&self) -> u32 {
+        be16(self.bytes, 4).filter(|_| !self.flow.is_ipv6()).map_or(0, u32::from)
+    }
+
     /// Made of what routers leave alone and what tends to differ between the packets of a flow.
     pub fn fingerprint(&self) -> u32 {
-        let identification = be16(self.bytes, 4).filter(|_| !self.flow.is_ipv6()).unwrap_or(0);
         let transport = self.transport.unwrap_or_default();
         let (sequence, checksum) = match self.flow.protocol() {
             TCP => (be32(transport, 4), be16(transport, 16)),
@@ -200,7 +214,7 @@ impl<'a> IpPacket<'a> {
             UDP => (None, be16(transport, 6)),
             _ => (be32(transport, 4), None),
         };
-        (u32::from(identification) << 16 | u32::from(checksum.unwrap_or(0))) ^ sequence.unwrap_or(0)
+        (self.identification() << 16 | u32::from(checksum.unwrap_or(0))) ^ sequence.unwrap_or(0)
     }
 
     /// The options of IPv6's hop-by-hop header, if there is one.
@@ -256,7 +270,7 @@ pub(crate) fn with_ports(flow: FlowKey, protocol: u8, transport: &[u8]) -> Optio
 
 /// The ones' complement sum of at most 64 KiB.
 #[inline]
-fn checksum_total(start: u32, bytes: &[u8]) -> u16 {
+pub(crate) fn checksum_total(start: u32, bytes: &[u8]) -> u16 {
     let (pairs, odd) = bytes.as_chunks();
     let last = odd.first().map_or(0, |byte| u32::from(*byte) << 8);
     let sum = pairs.iter().fold(start + last, |sum, pair| sum + u32::from(u16::from_be_bytes(*pair)));
@@ -270,6 +284,8 @@ pub struct UdpDatagram<'a> {
     pub dst_port: u16,
     /// As much of it as was captured, without any bytes that trail it.
     pub payload: &'a [u8],
+    /// Its header says that it is longer.
+    pub is_cut: bool,
 }
 
 impl<'a> UdpDatagram<'a> {
@@ -283,6 +299,7 @@ impl<'a> UdpDatagram<'a> {
             source: packet.flow.src_ip(),
             dst_port: be16(header, 2)?,
             payload: &rest[..stated_len.min(rest.len())],
+            is_cut: stated_len > rest.len(),
         })
     }
 }

@@ -50,7 +50,12 @@ impl<R: Refusal> RefusalCounts<R> {
         self.0[cause.index()] += 1;
     }
 
+    /// The causes that have occurred.
+    pub fn counts(&self) -> impl Iterator<Item = (R, u64)> {
+        R::ALL.iter().map(|cause| (*cause, self.0[cause.index()])).filter(|(_, count)| *count > 0)
+    }
+
     pub fn tally(&self) -> Tally {
-        tally(R::ALL.iter().map(|cause| (cause.name(), self.0[cause.index()])))
+        tally(self.counts().map(|(cause, count)| (cause.name(), count)))
     }
 }

@@ -1,19 +1,26 @@
 //! Tells reports and packets that carry telemetry from the other traffic of a link.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use hopscope_model::Timestamp;
 use hopscope_wire::Foreign;
+use hopscope_wire::fragments::{Fragment, Progress, Reassembly};
 use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
 use hopscope_wire::int::{self, Report, ReportError};
+use hopscope_wire::mirror::{self, Wrapping};
 use hopscope_wire::orders::RecordedReport;
 
 use super::Frame;
+use super::copies::{Copies, Place, Visit};
+use super::obstacles::{Cut, Obstacle, Obstacles};
 use crate::config::DEFAULT_REPORT_PORT;
 use crate::{Formats, ReporterConfig};
 
 /// Where known senders report.
 const CUSTOMARY_PORTS: [u16; 7] = [DEFAULT_REPORT_PORT, 1234, 5500, 5900, 6000, 8090, 32766];
+/// Of tags, tunnels and fragmentation around one packet.
+const MAX_LAYERS: u8 = 8;
 
 /// A UDP datagram sent to a report port, or a data packet that carries INT or IOAM.
 #[derive(Clone, Copy)]
@@ -49,6 +56,14 @@ impl<'a> CapturedReport<'a> {
         Foreign::of(self.payload).filter(|_| self.link.is_none())
     }
 
+    fn is_truncated(&self, format: &int::Format) -> bool {
+        let mut is_truncated = false;
+        self.parse(format, |it| {
+            is_truncated |= it.map_or_else(Some, |it| it.stack_fault).is_some_and(ReportError::may_be_cut)
+        });
+        is_truncated
+    }
+
     /// Calls `visit` at least once. Only a report datagram has a source.
     pub fn parse(
         &self,
@@ -67,7 +82,19 @@ pub struct Classifier {
     /// The user has named the ports, and wants nothing else.
     is_fixed: bool,
     suspects_customary_ports: bool,
-    pub(super) formats: Formats,
+    pub(super) formats: Arc<Formats>,
+    memory: Memory,
+}
+
+/// What earlier frames have left.
+#[derive(Default)]
+struct Memory {
+    fragments: Reassembly,
+    has_later_fragments: bool,
+    /// The capture seems to hold only first fragments, so that none is worth waiting for.
+    is_filtered_by_port: bool,
+    copies: Copies,
+    obstacles: Obstacles,
 }
 
 impl Classifier {
@@ -79,7 +106,8 @@ impl Classifier {
             is_report_port,
             is_fixed: !only_ports.is_empty(),
             suspects_customary_ports: false,
-            formats: Formats::new(config),
+            formats: Arc::new(Formats::new(config)),
+            memory: Memory::default(),
         }
     }
 
@@ -93,34 +121,188 @@ impl Classifier {
         self.suspects_customary_ports = true;
     }
 
+    /// Visits each piece of telemetry with the innermost frame that holds it, and a frame that holds none with `None`.
+    /// Copies and fragments are not visited, and a packet may be visited only at a later call.
     #[inline(always)]
-    pub fn sort<'a>(&mut self, frame: &Frame<'a>) -> Option<CapturedReport<'a>> {
-        let (sender, payload, link) = match frame.udp() {
-            Some(datagram) if self.is_report_port[usize::from(datagram.dst_port)] => {
-                (datagram.source, datagram.payload, None)
+    pub fn sort(&mut self, frame: &Frame<'_>, mut visit: impl FnMut(&Frame<'_>, Option<CapturedReport<'_>>)) {
+        match frame.udp() {
+            Some(UdpDatagram { source: sender, dst_port, payload, is_cut: false })
+                if self.is_report_port[usize::from(dst_port)]
+                    && frame.vantage as usize | self.memory.copies.held_bytes == 0
+                    && int::is_surely_one(payload) =>
+            {
+                visit(
+                    frame,
+                    Some(CapturedReport {
+                        frame: frame.number,
+                        time: frame.time,
+                        sender,
+                        payload,
+                        link: None,
+                    }),
+                )
             }
-            _ => self.look_into(frame.link?, frame.bytes)?,
-        };
-        Some(CapturedReport { frame: frame.number, time: frame.time, sender, payload, link })
+            _ => self.sort_unusual(*frame, &mut visit),
+        }
     }
 
     #[inline(never)]
-    fn look_into<'a>(&mut self, link: Link, frame: &'a [u8]) -> Option<(IpAddr, &'a [u8], Option<Link>)> {
-        let sender = IpPacket::parse(link, frame).ok().filter(|_| !self.is_fixed)?.flow.src_ip();
-        let (format, datagram) = (self.formats.of(sender), UdpDatagram::parse(link, frame));
-        match datagram {
-            Some(datagram) if is_report(datagram.payload, format) => {
-                self.add_report_port(datagram.dst_port);
-                Some((sender, datagram.payload, None))
+    fn sort_unusual(&mut self, frame: Frame<'_>, visit: Visit) {
+        self.memory.copies.release(Some(frame.time), visit);
+        let opened = frame
+            .link
+            .map(|link| (link, frame.bytes))
+            .or_else(|| mirror::open_record(frame.link_type, frame.bytes));
+        let Some((link, bytes)) = opened else {
+            self.memory.obstacles.count(Obstacle::LinkType(frame.link_type));
+            return visit(&frame, None);
+        };
+        let (place, frame) = (Place::of(&frame), Frame { link: Some(link), bytes, ..frame });
+        if !self.look_into(link, &frame, place, 0, visit) {
+            if let Some(Cut::SnapLength(len)) = frame.cut {
+                self.memory.obstacles.count(Obstacle::Snapped(len));
             }
-            _ if Report::from_packet(link, frame, format).is_some() => Some((sender, frame, Some(link))),
-            Some(datagram)
-                if self.suspects_customary_ports && CUSTOMARY_PORTS.contains(&datagram.dst_port) =>
-            {
-                Some((sender, datagram.payload, None))
-            }
-            _ => None,
+            visit(&frame, None)
         }
+    }
+
+    /// `false` if the frame is other traffic.
+    fn look_into(&mut self, link: Link, frame: &Frame<'_>, place: Place, layers: u8, visit: Visit) -> bool {
+        let (packet, mut frame) = (IpPacket::parse(link, frame.bytes).ok(), *frame);
+        if let Some(fragment) = packet.as_ref().and_then(Fragment::of).filter(|_| layers < MAX_LAYERS) {
+            let is_wanted = fragment.is_first() && self.is_worth_joining(link, &frame);
+            let Memory { fragments, has_later_fragments, is_filtered_by_port, .. } = &mut self.memory;
+            *has_later_fragments |= !fragment.is_first();
+            *is_filtered_by_port =
+                !*has_later_fragments && (*is_filtered_by_port || fragments.incomplete > 1);
+            let progress = (!*is_filtered_by_port)
+                .then(|| fragments.add(frame.time, &fragment, is_wanted, (place.id, place.echo)));
+            match progress {
+                None => frame.cut = frame.cut.or(Some(Cut::Fragment)),
+                Some(Progress::Passed) => {}
+                Some(Progress::Kept) => return true,
+                Some(Progress::Whole(bytes)) => {
+                    let whole = Frame { link: Some(Link::Ip), bytes: &bytes, ..frame };
+                    if !self.look_into(Link::Ip, &whole, place, layers + 1, visit) {
+                        visit(&whole, None);
+                    }
+                    return true;
+                }
+            }
+        }
+        if packet.is_some_and(|packet| self.take_telemetry(link, &frame, packet.flow.src_ip(), place, visit))
+        {
+            return true;
+        }
+        match mirror::open(link, frame.bytes).filter(|_| layers < MAX_LAYERS) {
+            Some(Ok((wrapping, link, bytes))) => {
+                let wrapping =
+                    frame.wrapping.filter(|outer| matches!(outer, Wrapping::Tunnel(_))).or(Some(wrapping));
+                let inner = Frame { link: Some(link), bytes, wrapping, ..frame };
+                let is_pause = matches!(wrapping, Some(Wrapping::Tunnel(_))) && inner.pause().is_some();
+                if is_pause {
+                    visit(&inner, None);
+                }
+                is_pause || self.look_into(link, &inner, place, layers + 1, visit)
+            }
+            Some(Err(header)) => {
+                self.memory.obstacles.count(Obstacle::Header(header));
+                false
+            }
+            None => false,
+        }
+    }
+
+    /// Of a first fragment.
+    fn is_worth_joining(&self, link: Link, frame: &Frame<'_>) -> bool {
+        let may_be_telemetry = |it: UdpDatagram<'_>| {
+            self.is_report_port[usize::from(it.dst_port)]
+                || int::source_of(it.payload).is_some()
+                || Foreign::of(it.payload).is_some()
+        };
+        frame.udp().is_some_and(may_be_telemetry) || matches!(mirror::open(link, frame.bytes), Some(Ok(_)))
+    }
+
+    /// `false` if the frame itself is neither a report nor carries telemetry.
+    fn take_telemetry(
+        &mut self,
+        link: Link,
+        frame: &Frame<'_>,
+        sender: IpAddr,
+        place: Place,
+        visit: Visit,
+    ) -> bool {
+        let (format, datagram) = (self.formats.of(sender), frame.udp());
+        let mut is_to_report_port = datagram.as_ref().is_some_and(|it| {
+            let is_known = &mut self.is_report_port[usize::from(it.dst_port)];
+            *is_known = *is_known || !self.is_fixed && is_report(it.payload, format);
+            *is_known
+        });
+        let data = (!is_to_report_port && !self.is_fixed)
+            .then(|| Report::from_packet(link, frame.bytes, format))
+            .flatten();
+        is_to_report_port |= self.suspects_customary_ports
+            && !self.is_fixed
+            && datagram.as_ref().is_some_and(|it| {
+                it.dst_port == DEFAULT_REPORT_PORT
+                    || CUSTOMARY_PORTS.contains(&it.dst_port) && int::begins_report(it.payload)
+            });
+        let is_mirror_cut = matches!(frame.wrapping, Some(Wrapping::Tunnel(_)))
+            && datagram.as_ref().is_some_and(|it| it.is_cut);
+        let frame = Frame { cut: frame.cut.or(is_mirror_cut.then_some(Cut::Mirror)), ..*frame };
+        let Memory { copies, obstacles, .. } = &mut self.memory;
+        let mut pass_on = |payload, link, data: Option<&Report<'_>>| {
+            let captured = CapturedReport { frame: frame.number, time: frame.time, sender, payload, link };
+            if let Some(cut) = frame.cut.filter(|_| captured.is_truncated(format)) {
+                obstacles.count(Obstacle::CutShort(cut));
+            }
+            copies.see(place, &frame, captured, data, visit)
+        };
+        match (data, datagram) {
+            (Some(data), _) => pass_on(frame.bytes, Some(link), data.as_ref().ok()),
+            (None, Some(UdpDatagram { payload, dst_port, .. })) if is_to_report_port => {
+                let len = if int::is_surely_one(payload) {
+                    payload.len()
+                } else {
+                    int::segment_len(payload, dst_port)
+                };
+                match len < payload.len() {
+                    true => payload.chunks(len).for_each(|segment| pass_on(segment, None, None)),
+                    false => pass_on(payload, None, None),
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Visits what was held back. No more frames will come.
+    pub fn finish(&mut self, mut visit: impl FnMut(&Frame<'_>, Option<CapturedReport<'_>>)) {
+        self.memory.copies.release(None, &mut visit);
+        self.memory.fragments.finish();
+    }
+
+    /// For frames that will come again: only the report ports and the habits of the capture are remembered.
+    pub(super) fn look_ahead(&mut self, sort_frames: impl FnOnce(&mut Self)) {
+        let kept = std::mem::take(&mut self.memory);
+        sort_frames(self);
+        let ahead = std::mem::replace(&mut self.memory, kept);
+        self.memory.is_filtered_by_port |= !ahead.has_later_fragments && ahead.fragments.incomplete > 1;
+        if self.memory.copies.singles.is_empty() {
+            self.memory.copies.singles = ahead.copies.singles;
+        }
+    }
+
+    /// With how many packets each kept from being read.
+    pub fn obstacles(&self) -> impl Iterator<Item = (Obstacle, u64)> {
+        let fragments = Some((Obstacle::MissingFragments, self.memory.fragments.incomplete))
+            .filter(|(_, count)| *count > 0);
+        self.memory.obstacles.0.iter().map(|(obstacle, count)| (*obstacle, *count)).chain(fragments)
+    }
+
+    /// The further sightings of packets that were visited once.
+    pub fn copies_skipped(&self) -> u64 {
+        self.memory.copies.skipped
     }
 }
 

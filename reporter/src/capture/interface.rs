@@ -15,8 +15,8 @@ use nix::sys::socket::{
 use super::Frame;
 use crate::socket_options;
 
-/// Holds the longest telemetry: 1,024 bytes of INT behind a tunnel's headers, or a datagram of many reports.
-const SNAP_LEN: usize = 16 << 10;
+/// Holds the most that the kernel joins into one frame.
+const SNAP_LEN: usize = 65 << 10;
 const SOCKET_BUFFER_LEN: usize = 32 << 20;
 const FRAMES_PER_CALL: usize = 64;
 /// Room to put back the VLAN tag that the kernel takes out.
@@ -99,12 +99,8 @@ impl Interface {
                 _ => (Link::Ip, HEADROOM),
             };
             self.frames_read += 1;
-            let frame = Frame {
-                number: self.frames_read,
-                time: time.unwrap_or_else(Timestamp::now),
-                link: Some(kind),
-                bytes: &self.buffer[start..HEADROOM + len],
-            };
+            let (time, bytes) = (time.unwrap_or_else(Timestamp::now), &self.buffer[start..HEADROOM + len]);
+            let frame = Frame::plain(self.frames_read, time, kind, bytes);
             visit(frame, link.pkttype() == libc::PACKET_HOST);
         }
         Ok(true)

@@ -27,7 +27,7 @@ impl Telemetry {
 /// Every carrier and dialect, then some of the fabric's reports.
 pub fn telemetry() -> Vec<Telemetry> {
     let (mut all, path) = (Vec::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("formats.pcap"));
-    let mut capture = Capture::open(&path, &[], &ReporterConfig::default()).unwrap();
+    let mut capture = Capture::open(&[path], &[], &ReporterConfig::default()).unwrap();
     while capture.read_more(|report| all.push(Telemetry(report.link, report.payload.to_vec()))).unwrap() {}
     let mut workload = Workload::new(WorkloadKind::FatTree, 1, START);
     all.extend((0..6).map(|_| {

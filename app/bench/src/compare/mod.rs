@@ -60,7 +60,7 @@ pub fn run(options: &Options, config: &Config, output: Output<'_>) -> Result<()>
         return sweep::run(page, options, config, &stop, output);
     }
     let mut traffic = match &options.file {
-        Some(file) => Traffic::capture(file, Playback::open(file, &options.ports, config, false)?),
+        Some(file) => Traffic::capture(file, Playback::open(&[file], &options.ports, config, false)?),
         None => {
             let flows = options.flows.and_then(NonZeroU32::new).unwrap_or(options.workload.default_flows());
             let reports = options.reports.unwrap_or(WORKLOAD_REPORTS);
@@ -108,7 +108,7 @@ pub(crate) fn briefly(
 fn with_time_units(options: &Options, config: &Config) -> Result<Config> {
     let (formats, mut units) = (Formats::new(&config.reporter), TimeUnits::default());
     if let Some(file) = options.file.as_ref().filter(|file| file.is_file()) {
-        let mut playback = Playback::open(file, &options.ports, config, false)?;
+        let mut playback = Playback::open(&[file], &options.ports, config, false)?;
         while playback.read_more(|report| _ = units.observe(&report, formats.of(report.sender)))? {}
         units.conclude();
     }

@@ -16,8 +16,9 @@ use crate::output::{Printer, Style, Table};
 /// every field.
 #[derive(Args)]
 pub struct Decode {
-    /// A pcap or pcapng file, or - for standard input
-    file: PathBuf,
+    /// Files of pcap or pcapng, which are merged by time, or - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Print the table even to a file or a pipe
     #[arg(long)]
     table: bool,
@@ -29,7 +30,7 @@ impl Decode {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let style = if self.table || std::io::stdout().is_terminal() { style } else { Style::Json };
         let mut printer = Printer::new(style);
-        hopscope_query::decode(&self.file, &self.capture.ports, config, |reports| {
+        hopscope_query::decode(&self.files, &self.capture.ports, config, |reports| {
             Ok(printer.rows(Table::Reports, reports)?)
         })
     }

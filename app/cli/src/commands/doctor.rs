@@ -21,9 +21,9 @@ use crate::output::{Printer, Style};
 #[command(arg = flag("influx", "URL", "influx.url", "Check that this InfluxDB answers"))]
 #[command(arg = flag("kafka", "HOST:PORT", "kafka.brokers", "Check that this Kafka broker answers"))]
 pub struct Doctor {
-    /// A pcap or pcapng file, or - for standard input [default: watch the report port]
-    #[arg(conflicts_with_all = ["setting:reporter.interface", "duration"])]
-    file: Option<PathBuf>,
+    /// Files of pcap or pcapng, which are merged by time, or - for standard input [default: watch the report port]
+    #[arg(value_name = "FILE", conflicts_with_all = ["setting:reporter.interface", "duration"])]
+    files: Vec<PathBuf>,
     /// Watch this interface, which also works beside a running hopscope [setting: reporter.interface]
     #[arg(id = "setting:reporter.interface", long = "interface", short = 'i', value_name = "NAME")]
     interface: Option<String>,
@@ -37,7 +37,7 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
         let target = Target {
-            file: self.file.as_deref(),
+            files: &self.files,
             ports: &self.capture.ports,
             duration: self.duration,
             is_interface_a_flag: self.interface.is_some(),

@@ -22,9 +22,9 @@ use crate::output::{Printer, Style, Table, print_ledger, print_ready};
 #[derive(Args)]
 #[command(args = settings::export("a temporary folder"))]
 pub struct Replay {
-    /// A pcap or pcapng file, or - for standard input
-    #[arg(id = settings::CAPTURE, value_name = "FILE")]
-    file: PathBuf,
+    /// Files of pcap or pcapng, which are merged by time, or - for standard input
+    #[arg(id = settings::CAPTURE, value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     /// Move the capture in time so that it ends now; from a pipe, so that it begins now
     #[arg(long)]
     shift_to_now: bool,
@@ -43,9 +43,9 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
-        let Self { file, shift_to_now, wire_dump, quiet, sink_timeout, capture } = self;
+        let Self { files, shift_to_now, wire_dump, quiet, sink_timeout, capture } = self;
         let options =
-            replay::Options { file, ports: capture.ports, shift_to_now, wire_dump, quiet, sink_timeout };
+            replay::Options { files, ports: capture.ports, shift_to_now, wire_dump, quiet, sink_timeout };
         replay::run(&options, config, Output(Printer::new(style), config.inventory()?.current()))
     }
 }
@@ -68,17 +68,18 @@ impl replay::Output for Output {
 #[derive(Args)]
 #[command(arg = settings::http())]
 pub struct Open {
-    /// A pcap or pcapng file
-    #[arg(id = settings::CAPTURE, value_name = "FILE")]
-    file: PathBuf,
+    /// Files of pcap or pcapng, which are merged by time
+    #[arg(id = settings::CAPTURE, value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
     #[command(flatten)]
     capture: CaptureFlags,
 }
 
 impl Open {
     pub fn run(self, config: &Config, style: Style) -> Result<()> {
-        let playback = Playback::open(&self.file, &self.capture.ports, config, false)?;
-        let on_ready = |url: &str| print_ready(&format!("showing {}", self.file.display()), url, style);
+        let playback = Playback::open(&self.files, &self.capture.ports, config, false)?;
+        let showing = format!("showing {}", playback.name);
+        let on_ready = |url: &str| print_ready(&showing, url, style);
         print_ledger(roles::open(playback, config, on_ready), style)
     }
 }

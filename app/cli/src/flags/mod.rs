@@ -24,16 +24,16 @@ pub struct CaptureFlags {
 #[derive(Args)]
 #[command(arg = settings::url().conflicts_with(settings::CAPTURE))]
 pub struct SourceFlags {
-    /// Ask this capture, data directory or backup instead of an appliance; its end counts as now
+    /// Ask this capture, data directory or backup instead of an appliance; its end counts as now. Repeat it to merge captures
     #[arg(id = settings::CAPTURE, long = "from", value_name = "PATH")]
-    from: Option<PathBuf>,
+    from: Vec<PathBuf>,
     #[command(flatten)]
     capture: CaptureFlags,
 }
 
 impl SourceFlags {
     pub fn open<'a>(&'a self, config: &'a Config) -> Result<Box<dyn Source + 'a>> {
-        hopscope_query::open(self.from.as_deref(), &self.capture.ports, config)
+        hopscope_query::open(&self.from, &self.capture.ports, config)
     }
 }
 
@@ -56,7 +56,7 @@ impl Query {
 
     pub fn open<'a>(&'a self, config: &'a Config) -> Result<(Filters, Box<dyn Source + 'a>)> {
         let (filters, mut source) =
-            (self.filters.parse(config, self.source.from.is_none())?, self.source.open(config)?);
+            (self.filters.parse(config, self.source.from.is_empty())?, self.source.open(config)?);
         Ok((self.filters.with_times(filters, || source.now())?, source))
     }
 }

@@ -11,6 +11,7 @@ use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::{CapturedReport, Classifier, Frame, Interface};
 use hopscope_wire::frame::IpPacket;
 use hopscope_wire::int::ReportError;
+use hopscope_wire::mirror::Wrapping;
 use hopscope_wire::pfc::Pause;
 use hopscope_wire::{Batcher, Refusal, ReportBatch};
 use ipnet::IpNet;
@@ -20,6 +21,7 @@ use super::receivers::Receivers;
 use crate::clocks::log_time_units;
 use crate::interval::{IDLE_WAIT, Interval};
 use crate::signals::StopSignal;
+use crate::sockets::own_addresses;
 use hopscope_settings::Config;
 
 /// `reporter.allowed_senders`.
@@ -52,6 +54,8 @@ pub struct ReportPort {
     /// To be read before each [`Self::receive`].
     pub clock: ClockWatch,
     mirror: Option<(Interface, Classifier)>,
+    /// Known only with a mirror.
+    own_addresses: Vec<IpAddr>,
     frames_skipped: u64,
     /// The interface's packets without telemetry, with their lengths, if traffic is counted.
     plain: Option<Vec<(Timestamp, FlowKey, u32)>>,
@@ -83,6 +87,7 @@ impl ReportPort {
             address,
             allowlist,
             clock,
+            own_addresses: if mirror.is_some() { own_addresses()? } else { Vec::new() },
             mirror,
             frames_skipped: 0,
             plain,
@@ -109,17 +114,21 @@ impl ReportPort {
         }
         let mut visit = |report: CapturedReport<'_>| mirrored.push(report.into());
         if let Some((interface, classifier)) = &mut self.mirror {
-            has_received |= interface.receive(|frame, is_for_host| match classifier.sort(&frame) {
-                Some(_) if is_for_host && reaches(self.address, &frame) => {}
-                Some(report) if report.link.is_none() && !self.allowlist.admits(report.sender) => {}
-                Some(report) => visit(CapturedReport { time: self.clock.vet(report.time), ..report }),
-                None => {
-                    self.frames_skipped += 1;
-                    self.pauses.extend(frame.pause().map(|pause| (self.clock.vet(frame.time), pause)));
-                    self.plain.iter_mut().for_each(|plain| {
-                        plain.extend(frame.ip_packet().map(|(flow, bytes)| (frame.time, flow, bytes)))
-                    });
-                }
+            has_received |= interface.receive(|frame, is_for_host| {
+                classifier.sort(&frame, |frame, report| match report {
+                    Some(_)
+                        if (is_for_host || frame.wrapping.is_some())
+                            && reaches(self.address, &self.own_addresses, frame) => {}
+                    Some(report) if report.link.is_none() && !self.allowlist.admits(report.sender) => {}
+                    Some(report) => visit(CapturedReport { time: self.clock.vet(report.time), ..report }),
+                    None => {
+                        self.frames_skipped += 1;
+                        self.pauses.extend(frame.pause().map(|pause| (self.clock.vet(frame.time), pause)));
+                        self.plain.iter_mut().for_each(|plain| {
+                            plain.extend(frame.ip_packet().map(|(flow, bytes)| (frame.time, flow, bytes)))
+                        });
+                    }
+                })
             })?;
         }
         batches.append(&mut mirrored.take());
@@ -179,11 +188,16 @@ impl ReportPort {
 }
 
 /// Whether the kernel also hands a frame that is addressed to this host to the socket at `address`.
-fn reaches(address: SocketAddr, frame: &Frame<'_>) -> bool {
+fn reaches(address: SocketAddr, own_addresses: &[IpAddr], frame: &Frame<'_>) -> bool {
     let packet = frame.link.and_then(|link| IpPacket::parse(link, frame.bytes).ok());
     packet.zip(frame.udp()).is_some_and(|(packet, datagram)| {
         let is_any = address.ip().is_unspecified() && (address.is_ipv6() || !packet.flow.is_ipv6());
-        datagram.dst_port == address.port()
+        // A copy of a report to this host comes beside the original, and a tunnel that ends here is opened by the kernel.
+        let is_delivered = frame.wrapping.is_none_or(|wrapping| {
+            matches!(wrapping, Wrapping::Tunnel(_)) && own_addresses.contains(&packet.flow.dst_ip())
+        });
+        is_delivered
+            && datagram.dst_port == address.port()
             && (is_any || address.ip() == packet.flow.dst_ip())
             && !packet.has_bad_header_checksum()
             && !packet.has_bad_udp_checksum()

@@ -116,7 +116,7 @@ pub(super) struct EventJson<'a> {
     /// The device's own code for the cause of the drop.
     #[serde(skip_serializing_if = "Option::is_none")]
     drop_code: Option<u8>,
-    /// The name of that code in SD-Fabric, `unknown` for none, or `code_N` for any other.
+    /// The name of that code in its sender's table, `unknown` for none, or `code_N` for any other.
     #[serde(skip_serializing_if = "Option::is_none")]
     drop_reason: Option<Cow<'a, str>>,
     /// Nanoseconds for latencies, and otherwise the device's units. A queue's occupancy is in bytes if its

@@ -11,6 +11,7 @@ use crate::Timestamp;
 stage!(ReporterLedger {
     counters {
         frames_skipped: "Frames of a capture or an interface that held no telemetry",
+        copies_skipped: "Reports and data packets that a capture of several interfaces saw again",
         #[loss("dropped at the report socket")]
         datagrams_dropped: "Datagrams that the kernel dropped because the report socket, or that of the interface, was full",
         #[loss("from senders not allowed")]

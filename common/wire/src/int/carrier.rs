@@ -10,11 +10,10 @@ use super::header::{self, Context, DESTINATION, Header, MD, MX, VERSION_1_OF_0_4
 use super::{Carrier, Format, Variant, ioam};
 use crate::bytes::{array, be16, be32, be64};
 use crate::frame::{IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN, with_ports};
+use crate::mirror::{GRE, link_of};
 
-const GRE: u8 = 47;
 const VXLAN_PORTS: [u16; 2] = [4789, 4790];
 pub const GENEVE_PORT: u16 = 6081;
-const BRIDGED_ETHERNET: u16 = 0x6558;
 const MARKER_LEN: usize = 8;
 /// ONOS's program cuts a report as if every transport header were UDP's.
 const ONOS_CUT: usize = TCP_LEN - UDP_LEN;
@@ -227,14 +226,6 @@ fn inner_flow(outer: FlowKey, link: Option<Link>, bytes: &[u8], vni: Option<u32>
     match (inner, outer.vlan()) {
         (Some(inner), Some(vlan)) if vni.is_none() && inner.vlan().is_none() => inner.with_vlan(vlan),
         _ => inner.unwrap_or(outer).with_vni(vni),
-    }
-}
-
-fn link_of(ether_type: u16) -> Option<Link> {
-    match ether_type {
-        BRIDGED_ETHERNET => Some(Link::Ethernet),
-        0x0800 | 0x86dd => Some(Link::Ip),
-        _ => None,
     }
 }
 

@@ -4,7 +4,7 @@
 use super::ReportVersion;
 use super::envelope::{self, Envelope};
 use crate::bytes::{array, be16};
-use crate::frame::{ETHERNET_LEN, IPV4_LEN, IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN};
+use crate::frame::{ETHERNET_LEN, IPV4, IPV4_LEN, IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN};
 use crate::pfc::Pause;
 
 /// The shortest datagram: Report 2.0 of a queue alone.
@@ -30,6 +30,7 @@ pub fn is_surely_one(datagram: &[u8]) -> bool {
             2 => 28,
             _ => return None,
         };
+        be16(datagram, header_len + ETHERNET_LEN - 2).filter(|ether_type| *ether_type == IPV4)?;
         let protocol = *datagram.get(header_len + ETHERNET_LEN + 9)?;
         let shim_at = header_len + ETHERNET_LEN + IPV4_LEN + if protocol == TCP { TCP_LEN } else { UDP_LEN };
         let words = match array(datagram, shim_at) {

@@ -55,6 +55,13 @@ crate::refusals! {
     }
 }
 
+impl ReportError {
+    /// Whether a good report is refused for this once its end is cut off.
+    pub fn may_be_cut(self) -> bool {
+        matches!(self, Self::Truncated | Self::NoTelemetry)
+    }
+}
+
 impl From<FrameError> for ReportError {
     #[inline]
     fn from(error: FrameError) -> Self {

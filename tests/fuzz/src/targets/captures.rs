@@ -22,16 +22,16 @@ pub fn run(input: &[u8]) {
         };
         config = Config { detect, reporter, ..config };
     }
-    let Ok(mut capture) = Capture::open(file.path(), &[], &config.reporter) else { return };
+    let Ok(mut capture) = Capture::open(&[file.path()], &[], &config.reporter) else { return };
     let (mut reports, mut frames) = (Vec::new(), 0);
     while let Ok(true) = capture.read_frames(|frame, report| {
         frames += 1;
-        assert_eq!(frame.number, frames);
         std::hint::black_box(frame.ip_packet());
         reports.extend(report.map(|it| (it.time, samples::Telemetry(it.link, it.payload.to_vec()))));
     }) {}
     assert_eq!(reports.len() as u64 + capture.frames_skipped(), frames);
     capture.frames().warnings().for_each(drop);
+    capture.classifier().obstacles().for_each(|(obstacle, count)| drop(obstacle.describe(count)));
     // Unlike any other input, a file sets the clock to whatever it likes.
     if reports.len() > 1 {
         config.traffic.enabled = Some(input.len().is_multiple_of(61));

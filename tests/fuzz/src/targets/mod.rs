@@ -12,6 +12,7 @@ macro_rules! targets {
 mod captures;
 mod control;
 mod dta;
+mod frames;
 mod journal;
 mod packets;
 mod reports;
@@ -20,4 +21,4 @@ mod sketches;
 mod stored_stats;
 mod text;
 
-targets!(captures, control, dta, journal, packets, reports, roce, sketches, stored_stats, text);
+targets!(captures, control, dta, frames, journal, packets, reports, roce, sketches, stored_stats, text);
