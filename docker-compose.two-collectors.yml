@@ -6,7 +6,7 @@
 services:
   reporter:
     environment:
-      HOPSCOPE_COLLECTORS: >-
+      HOPSCOPE_COLLECTORS: &collectors >-
         [{name="hopscope", translator="translator:40040", control="collector:7471", url="http://collector:7470"},
         {name="second", translator="translator-2:40040", control="collector-2:7471", url="http://collector-2:7470"}]
       # Queries that are run in this container ask both.
@@ -14,6 +14,11 @@ services:
       NO_PROXY: 127.0.0.1,collector,collector-2
     depends_on:
       translator-2: { condition: service_healthy }
+
+  # Each console shows both.
+  collector:
+    environment:
+      HOPSCOPE_COLLECTORS: *collectors
 
   translator-2:
     extends: { file: docker-compose.yml, service: translator }
@@ -31,6 +36,7 @@ services:
     # The reporter follows the first's watches.
     env_file: !override [{ path: hopscope.env, required: false }]
     environment:
+      HOPSCOPE_COLLECTORS: *collectors
       HOPSCOPE_COLLECTOR_NAME: second
       HOPSCOPE_COLLECTOR_ROCE_ADDRESS: ${HOPSCOPE_NETWORK:-172.29.74}.6
     networks:

@@ -6,10 +6,10 @@ import socket
 import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlencode
 
 import pytest
-from browser import Tab, launch
+from browser import card, download_csv, parameters_of, row_ids, title
 from harness import Process, eventually, fetch, run, settings
 from packets import Flow, Hop, drop_report, report, send
 from playwright.sync_api import expect
@@ -18,28 +18,6 @@ from telemetry import hop, int_1_0, report_1_0, shim_1_0, udp_frame
 
 MARKUP = '<img src=x onerror="document.title=1"><b>&amp;'
 ANY_PORT = "127.0.0.1:0"
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with launch() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(chromium, start):
-    """Opens a view in a new tab. It depends on `start` so that tabs close before their appliances end."""
-    tabs = []
-
-    def visit(appliance, view="/", expected_error=None):
-        tab = Tab(chromium, appliance.url)
-        tabs.append((tab, expected_error))
-        tab.page.goto(view if "://" in view else appliance.url + view)
-        return tab.page
-
-    yield visit
-    for tab, expected_error in tabs:
-        tab.close(expected_error)
 
 
 @pytest.fixture(scope="module")
@@ -60,20 +38,8 @@ def idle(start):
     return start("run", "--http", ANY_PORT, "--listen", ANY_PORT)
 
 
-def parameters_of(page):
-    return dict(parse_qsl(urlsplit(page.url).query))
-
-
-def card(page, name):
-    return page.get_by_role("region", name=name)
-
-
-def title(page):
-    return page.get_by_role("heading", level=1)
-
-
 def event_ids(page):
-    return page.locator("table.events tbody tr").evaluate_all("rows => rows.map(row => row.dataset.event)")
+    return row_ids(page, "event")
 
 
 def send_fabric(appliance, duration):
@@ -82,10 +48,8 @@ def send_fabric(appliance, duration):
 
 
 def test_from_congestion_to_its_queue_to_a_flow(demo, visit):
-    page = visit(demo)
-    expect(page.locator(".map .node")).to_have_count(20)
-    rows = card(page, "Notable events").get_by_role("row")
-    rows.filter(has_text=re.compile("Congestion.*flows? seen")).last.get_by_role("link").click()
+    page = visit(demo, "/events?type=congestion&reason=end")
+    page.locator("table.events tbody tr").last.get_by_role("link").first.click()
 
     expect(page).to_have_url(re.compile(r"/queue\?"))
     queue = parameters_of(page)
@@ -93,11 +57,13 @@ def test_from_congestion_to_its_queue_to_a_flow(demo, visit):
     events = demo.get("/api/v1/events", type="congestion", **queue)["items"]
     (event,) = [event for event in events if event["id"] == episode_id]
     expect(title(page)).to_contain_text(f"port {event['egress_port']} (to ")
-    expect(card(page, "Depth over time").locator("path.line")).to_have_attribute("d", re.compile("V"))
+    expect(card(page, "Queue depth over time").locator("path.line").last).to_have_attribute(
+        "d", re.compile("V")
+    )
     episode = card(page, "Episode at")
     expect(episode).to_contain_text(f"peak {event['peak']:,}")
-    expect(episode.get_by_role("table").get_by_role("link")).to_have_count(
-        len(event.get("culprits", []) + event.get("culprit_groups", []))
+    expect(episode.locator("tbody tr")).to_have_count(
+        min(10, len(event.get("culprits", []) + event.get("culprit_groups", [])))
     )
     expect(episode).to_contain_text(f"{event['evidence']['reports']:,} report")
     expect(episode.get_by_role("list").get_by_role("link")).to_have_count(len(event["flows"]))
@@ -109,12 +75,13 @@ def test_from_congestion_to_its_queue_to_a_flow(demo, visit):
     expect(hops.nth(1)).to_contain_text(re.compile(r"edge-\d.*\d [nµm]s"))
     expect(card(page, "Latency by hop over time").locator("path.line").first).to_be_attached()
     expect(card(page, "Path history")).to_contain_text("First seen")
-    expect(card(page, "Congestion and drops")).to_contain_text(f"peak {event['peak']:,}")
+    expect(card(page, "Incidents")).to_contain_text("Congestion")
+    expect(card(page, "On the map").locator(".node.on-path").first).to_be_visible()
 
     page.go_back()
     expect(episode).to_contain_text(f"peak {event['peak']:,}")
     page.go_back()
-    expect(title(page)).to_have_text("Overview")
+    expect(title(page)).to_have_text("Events")
     page.go_forward()
     expect(episode).to_be_visible()
 
@@ -150,7 +117,7 @@ def test_a_search_has_a_url_that_shows_the_same_elsewhere(demo, visit):
     expect(other.get_by_label("Source", exact=True)).to_have_value("10.2.0.0/16")
     rows = other.locator("table.flows tbody tr")
     expect(rows.first).to_be_visible()
-    assert all(re.match(r"\w+ 10\.2\..*agg-3", text) for text in rows.all_text_contents())
+    assert all(re.match(r"\w{3}10\.2\..*agg-3", text) for text in rows.all_text_contents())
 
     page.go_back()
     expect(page.get_by_label("Source", exact=True)).to_have_value("")
@@ -161,7 +128,7 @@ def test_the_feed_moves_until_paused_and_a_pause_can_be_shared_and_paged(demo, v
     first = eventually(lambda: event_ids(page), "events")
     eventually(lambda: not set(event_ids(page)) & set(first), "newer events to replace the first")
     assert len(event_ids(page)) == 50
-    page.get_by_role("button", name="Older").click()
+    page.get_by_role("link", name="Next").click()
     page.get_by_role("button", name="Resume").click()
     expect(page.get_by_role("button", name="Pause")).to_be_visible()
 
@@ -173,14 +140,21 @@ def test_the_feed_moves_until_paused_and_a_pause_can_be_shared_and_paged(demo, v
 
     cursor, reasons = parameters_of(page)["cursor"], "new,change,expired,start,end,dropped"
     journal = demo.get("/api/v1/events", cursor=cursor, reason=reasons, limit=100)["items"]
-    page.get_by_role("link", name="Older").click()
+    page.get_by_role("link", name="Next").click()
     eventually(lambda: event_ids(page) not in ([], paused), "the older page")
     assert paused + event_ids(page) == [event["id"] for event in journal]
 
 
-def test_a_bad_filter_is_explained(demo, visit):
+def test_a_bad_filter_is_explained_beside_its_field(demo, visit):
     page = visit(demo, "/events?src_ip=<b>nonsense", expected_error="400")
-    expect(page.get_by_role("alert")).to_contain_text("src_ip: `<b>nonsense` is not an IP address")
+    field = page.get_by_label("Source", exact=True)
+    expect(field).to_have_value("<b>nonsense")
+    expect(field).to_have_accessible_description(re.compile("`<b>nonsense`"))
+    page.goto(f"{demo.url}/packets")
+    page.get_by_label("Source port").fill("70000")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Source port")).to_have_accessible_description(re.compile("70000"))
+    expect(page.get_by_label("Source port")).to_have_value("70000")
 
 
 def test_markup_in_a_name_stays_text(demo, visit):
@@ -275,9 +249,11 @@ def test_a_drop_without_a_code_or_a_queue_says_so(idle, visit):
     packet = drop_report(Flow(), 60, 1, 0, 71)[24:]
     send(idle.address_of("reports"), struct.pack("!IIIIHH", 0x15100100, 60, 0, 0, 7, 1) + packet)
     page = visit(idle)
-    for view in ["/", "/events", "/queue?node=60&egress_port=1", flow_view(Flow())]:
+    page.goto(f"{idle.url}/events")
+    expect(page.locator("main")).to_contain_text("reason not reported")
+    for view in ["/", "/queue?node=60&egress_port=1", flow_view(Flow())]:
         page.goto(idle.url + view)
-        expect(page.locator("main")).to_contain_text("reason not reported")
+        expect(page.locator("table.incidents")).to_contain_text("Drops")
         expect(page.locator("main")).not_to_contain_text("undefined")
 
 
@@ -291,9 +267,9 @@ def test_a_flow_is_not_shown_the_congestion_of_another_tenant(idle, visit):
     eventually(lambda: idle.get("/api/v1/events", type="congestion", reason="end")["items"], "the end")
 
     page = visit(idle, flow_view(congested, protocol="udp", src_ip="2001:DB8:0::1"))
-    expect(card(page, "Congestion and drops")).to_contain_text("peak 5,000")
+    expect(card(page, "Incidents")).to_contain_text("node 60 port 1")
     page.goto(idle.url + flow_view(calm))
-    expect(card(page, "Congestion and drops")).to_contain_text("No congestion lists this flow")
+    expect(card(page, "Incidents").locator(".empty")).to_contain_text(re.compile("^No"))
 
 
 def test_a_full_list_of_flows_is_not_taken_for_all_of_them(idle, visit):
@@ -302,7 +278,7 @@ def test_a_full_list_of_flows_is_not_taken_for_all_of_them(idle, visit):
     eventually(lambda: len(idle.get("/api/v1/flows")["items"]) == 40, "the flows")
     send(idle.address_of("reports"), report(Flow(), [Hop(60, occupancy=0)]))
     page = visit(idle)
-    for view in ["/", "/events", "/queue?node=60&egress_port=1"]:
+    for view in ["/events", "/queue?node=60&egress_port=1"]:
         page.goto(idle.url + view)
         expect(page.locator("main")).to_contain_text("32 or more")
 
@@ -325,7 +301,7 @@ def test_a_hole_is_shown_where_it_is_in_the_path(start, visit):
     send(appliance.address_of("reports"), report_1_0(overflowed, hop(9)))
     page = visit(appliance, flow_view(Flow()))
     expect(card(page, "Path history").locator(".path")).to_have_text("node 1 › (hops missing) › node 9")
-    expect(card(page, "Latency by hop now").locator("tbody tr").nth(1)).to_contain_text("missing here")
+    expect(card(page, "Latency by hop now")).to_contain_text("missing after hop 1")
 
 
 def test_the_token_is_asked_for_or_taken_from_the_fragment(start, visit):
@@ -396,8 +372,127 @@ def test_a_spread_flow_shows_its_paths_with_their_shares_and_the_overview_its_de
     fabric = Fabric(leaves=3, spines=4, flows=12, reports=6000, seconds=12, outages=[(1, 0, 9, 99)])
     appliance = start("open", capture(tmp_path / "spray.pcap", stacks(fabric.packets())), "--http", ANY_PORT)
     page = visit(appliance)
-    expect(card(page, "Notable events")).to_contain_text("Dead link")
-    expect(card(page, "Notable events")).not_to_contain_text("Reroute")
+    expect(card(page, "Incidents").locator("tbody tr")).to_have_count(1)
+    expect(page.locator(".map .broken")).to_have_count(1)
     page.goto(f"{appliance.url}/flows")
     page.get_by_role("row").filter(has_text="4 paths").first.get_by_role("link").first.click()
     expect(card(page, "Spread over 4 paths").locator("tbody tr")).to_have_text([re.compile(r"2\d\.\d%")] * 4)
+    # Up from the first leaf to each spine, and down to the last.
+    expect(card(page, "On the map").locator("path.step")).to_have_count(8)
+
+
+def test_the_search_box_takes_a_flow_an_address_a_prefix_or_a_name(demo, visit):
+    page = visit(demo, "/incidents?since=6h", expected_error="400")
+
+    def search(text):
+        page.get_by_role("main").focus()
+        page.keyboard.press("/")
+        page.keyboard.press("Control+A")
+        page.keyboard.type(text)
+        page.keyboard.press("Enter")
+
+    expect(title(page)).to_have_text("Incidents")
+    printed = re.search(r"(tcp|udp) (\S+):\d+ > \S+", run("flows", "--url", demo.url).stdout)
+    search(printed[0])
+    expect(title(page)).to_have_text(printed[0].replace(">", "→"))
+    search("AGG-3")
+    expect(title(page)).to_have_text("agg-3")
+    assert parameters_of(page) == {"node": "203", "since": "6h"}
+    page.go_back()
+    expect(title(page)).to_contain_text("→")
+    search("10.2.0.0/16")
+    sources = card(page, "Flows from 10.2.0.0/16").locator("tbody td:nth-child(2)")
+    expect(sources).to_have_text([re.compile(r"^10\.2\.")] * 10)
+    search("edge-")
+    expect(card(page, "Names")).to_contain_text("edge-8")
+    search("10.2.0.999")
+    expect(page.get_by_role("main")).to_contain_text("Type an address such as")
+
+
+def test_lists_sort_page_and_download_over_all_items_and_keep_text_as_text(start, visit):
+    formula = '=HYPERLINK("x","a,b")'
+    appliance = start(
+        "run",
+        "--http",
+        ANY_PORT,
+        "--listen",
+        ANY_PORT,
+        "--set",
+        f"names.nodes.1='{formula}'",
+        *settings({"detect.expiry": "1h"}),
+    )
+    latencies = {port: 1000 + port * 7919 % 120 * 1000 for port in range(120)}
+    for port, latency in latencies.items():
+        send(appliance.address_of("reports"), report(Flow(src_port=port), [Hop(1, port, latency)]))
+    page = visit(appliance, "/flows")
+    expect(page.get_by_text("1–50 of 120")).to_be_visible()
+    page.get_by_role("link", name="Latency").press("Enter")
+    expect(page.get_by_role("columnheader", name="Latency")).to_have_attribute("aria-sort", "descending")
+    expect(page.get_by_role("link", name="Latency")).to_be_focused()
+    expected = [f"10.0.0.1:{port}" for port in sorted(latencies, key=latencies.get, reverse=True)]
+    sources = page.locator("table.flows tbody td:nth-child(2)")
+    for first in (0, 50):
+        expect(sources).to_have_text(expected[first : first + 50])
+        page.get_by_role("link", name="Next").click()
+    expect(sources).to_have_text(expected[100:])
+    page.reload()
+    expect(page.get_by_text("101–120 of 120")).to_be_visible()
+    rows = download_csv(page, "flows")
+    assert [row["Source"] for row in rows] == expected
+    assert {row["Path"] for row in rows} == {f"'{formula}"} and rows[0]["Latency (ns)"] == "120000"
+
+    page.goto(f"{appliance.url}/node?node=1")
+    for _ in range(2):
+        card(page, "Ports and queues").get_by_role("link", name="Next").click()
+    ports = card(page, "Ports and queues").locator("tbody td:first-child")
+    expect(ports.first).to_have_text("port 32")
+    card(page, "Ports and queues").get_by_role("link", name="Port", exact=True).click()
+    expect(ports.first).to_have_text("port 119")
+    page.go_back()
+    expect(ports.first).to_have_text("port 32")
+
+    page.goto(f"{appliance.url}/search?q=10.0.9.9")
+    card(page, "Flows to").get_by_role("link", name="Next").press("Enter")
+    expect(card(page, "Flows to")).to_contain_text("11–20 of 120")
+    expect(card(page, "Flows to").get_by_role("link", name="Next")).to_be_focused()
+
+    page.goto(f"{appliance.url}/events?type=flow_path&sort=flow")
+    expect(page.locator("table.events tbody tr").first).to_contain_text("10.0.0.1:0 ")
+    assert len(download_csv(page, "events")) == 120
+
+
+def test_no_page_is_wider_than_a_phone(demo, visit):
+    incident = demo.get("/api/v1/incidents", kind="congestion")["items"][-1]
+    page = visit(demo, viewport={"width": 375, "height": 700})
+    views = [
+        "",
+        "incidents",
+        "events",
+        "flows",
+        "packets",
+        "statistics",
+        "traffic",
+        "pipeline",
+        "why",
+        "node?node=101",
+    ]
+    views += [
+        f"incident?id={incident['id']}",
+        f"flow?{urlencode(incident['flows'][0])}",
+        "search?q=10.1.0.0/16",
+    ]
+    for view in [*views, "queue?node={node_id}&egress_port={egress_port}".format(**incident)]:
+        page.goto(f"{demo.url}/{view}")
+        expect(page.locator("main .card").first).to_be_visible()
+        expect(page.get_by_text("Loading…")).to_have_count(0)
+        expect(card(page, "Time range")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, view
+
+
+def test_a_reader_is_offered_nothing_that_it_may_not_do(start, visit):
+    tokens = settings({"http.token": "operator", "http.read_token": "reader"})
+    appliance = start("run", "--http", ANY_PORT, "--listen", ANY_PORT, *tokens)
+    for token, offers in [("operator", 1), ("reader", 0)]:
+        page = visit(appliance, f"/packets#token={token}")
+        expect(card(page, "Watches")).to_be_visible()
+        expect(page.get_by_role("button", name="Watch")).to_have_count(offers)

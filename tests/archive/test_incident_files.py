@@ -54,10 +54,11 @@ def test_the_demos_file_gives_the_same_answer_elsewhere(demo, start, tmp_path):
     with launch() as browser:
         tab = Tab(browser, opened.url)
         tab.page.goto(f"{opened.url}/")
-        expect(tab.page.get_by_role("region", name="Notable events")).to_contain_text("Congestion")
-        tab.page.get_by_role("link", name="Incidents").click()
-        tab.page.get_by_role("link", name="Why").last.click()
-        expect(tab.page.locator(".prose")).to_contain_text(answer["sentences"][0])
+        expect(tab.page.get_by_role("region", name="Incidents")).to_contain_text("Congestion")
+        tab.page.get_by_role("link", name="Incidents", exact=True).click()
+        tab.page.locator("tr[data-incident]", has_text="Congestion").last.get_by_role("link").first.click()
+        tab.page.get_by_role("link", name="Why").click()
+        expect(tab.page.locator(".prose").first).to_contain_text(answer["sentences"][0])
         expect(tab.page.locator("main")).to_contain_text(f"{answer['culprits'][0]['flow']['src_port']} → ")
         tab.close()
 

@@ -138,7 +138,7 @@ def test_the_browser_zooms_from_an_hour_to_single_packets_and_keeps_the_spike(st
         page.goto(f"{appliance.url}/packets")
         page.get_by_role("link", name="udp 10.0.0.1:4000").click()
         page.get_by_role("link", name="1h", exact=True).click()
-        expect(page.get_by_text("in 3600 s")).to_be_visible()
+        expect(page.get_by_text("in 60 min")).to_be_visible()
         chart = page.get_by_role("img", name="Relative delay against time")
         for _ in range(12):
             expect(page.locator(".figure", has_text="Highest relative delay")).to_contain_text("895 µs")

@@ -317,7 +317,7 @@ def test_the_console_shows_what_the_baseline_finds(link, start):
         tab = Tab(browser, baseline.url)
         tab.page.goto(f"{baseline.url}/")
         expect(tab.page.get_by_text("Live flows")).to_be_visible()
-        tab.page.get_by_role("link", name="Flows", exact=True).click()
+        tab.page.get_by_role("navigation", name="Main").get_by_role("link", name="Flows").click()
         expect(tab.page.get_by_text("1 live flow in all")).to_be_visible()
         tab.close()
 

@@ -43,11 +43,10 @@ def test_1024_watched_flows_are_stored_at_once(tmp_path):
     assert (archive["packets_written"], archive["packets_untracked"]) == (1024, 76)
 
 
-@pytest.mark.parametrize("nodes", [16_384, 16_385])
-def test_the_topology_has_16384_nodes(start, tmp_path, nodes):
-    (tmp_path / "file").write_bytes(b"".join(crowd(NODES, nodes)))
+def test_the_topology_has_131072_nodes(start, tmp_path):
+    (tmp_path / "file").write_bytes(b"".join(crowd(NODES, 131_073)))
     topology = capped(start("open", tmp_path / "file", "--http", "127.0.0.1:0")).get("/api/v1/topology")
-    assert (len(topology["queues"]), topology["truncated"]) == (16_384, nodes > 16_384)
+    assert (len(topology["queues"]), topology["truncated"]) == (131_072, True)
 
 
 @pytest.fixture

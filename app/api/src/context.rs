@@ -10,19 +10,20 @@ use tokio::sync::Semaphore;
 
 use crate::access::Access;
 use crate::lanes::Lanes;
-use crate::{ApiError, Appliance, Health, Topology, now};
+use crate::{ApiError, Appliance, Health, Peer, Topology, now};
 
 /// Long polls for events at once.
 const MAX_WAITING: usize = 64;
 
 /// What stays the same while a process runs, and that a reader needs to make sense of the rest.
-#[derive(Clone, Debug)]
 pub struct Profile {
     /// The command that the process runs.
     pub command: &'static str,
     /// Where this process itself listens for reports, if it does.
     pub report_address: Option<SocketAddr>,
     pub inventory: SharedInventory,
+    /// All of `[[collectors]]`, if there are several.
+    pub peers: Vec<Peer>,
 }
 
 #[derive(Clone)]
@@ -72,6 +73,15 @@ impl Context {
     ) -> Result<T, ApiError> {
         let appliance = self.appliance.clone();
         self.lanes.query(move || work(&*appliance)).await?
+    }
+
+    /// Like a query, for work that waits for other collectors.
+    pub async fn gather<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Appliance) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let appliance = self.appliance.clone();
+        self.lanes.gather(move || work(&*appliance)).await?
     }
 
     pub async fn health(&self) -> Result<Health, ApiError> {

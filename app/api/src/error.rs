@@ -30,6 +30,8 @@ pub enum ApiError {
     TooManyWaiting,
     #[error("the query was stopped after {0}, which is http.query_timeout: narrow its period or its filters")]
     TooSlow(hopscope_model::Span),
+    #[error("the collector `{collector}` gave no answer: {cause}")]
+    Unanswered { collector: String, cause: String },
     #[error("the appliance is stopping")]
     Stopping,
     #[error("{0}")]
@@ -87,6 +89,7 @@ impl IntoResponse for ApiError {
             Self::NoSuchRoute | Self::NotFound(_) | Self::NotACollector => StatusCode::NOT_FOUND,
             Self::TooManyWaiting => StatusCode::TOO_MANY_REQUESTS,
             Self::Stopping | Self::TooSlow(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unanswered { .. } => StatusCode::BAD_GATEWAY,
             Self::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (code, Json(ErrorBody { error: self.to_string() })).into_response()

@@ -10,12 +10,15 @@ use crate::ApiError;
 
 /// Requests for what is in memory that are worked on at once, and as many queries of the disk.
 pub const WORKERS: usize = 4;
+/// Requests that wait for other collectors at once.
+const GATHERERS: usize = 32;
 /// Against a busy intake thread, this leaves a query about a tenth of the core.
 const QUERY_NICENESS: i32 = 10;
 
 pub struct Lanes {
     brief: Arc<Semaphore>,
     queries: Arc<Semaphore>,
+    gatherings: Arc<Semaphore>,
     query_timeout: Span,
 }
 
@@ -34,8 +37,8 @@ fn internal(error: impl ToString) -> ApiError {
 
 impl Lanes {
     pub fn new(query_timeout: Span) -> Self {
-        let [brief, queries] = [WORKERS; 2].map(Semaphore::new).map(Arc::new);
-        Self { brief, queries, query_timeout }
+        let [brief, queries, gatherings] = [WORKERS, WORKERS, GATHERERS].map(Semaphore::new).map(Arc::new);
+        Self { brief, queries, gatherings, query_timeout }
     }
 
     /// Waits for no other request.
@@ -51,15 +54,31 @@ impl Lanes {
         Self::urgent(move || (work(), turn).0).await
     }
 
-    /// On a thread of its own, since a priority that was lowered cannot be raised again.
     pub async fn query<T: Send + 'static>(
         &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        self.on_thread(&self.queries, work).await
+    }
+
+    /// Apart from the queries, or two collectors could each wait for the other's.
+    pub async fn gather<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        self.on_thread(&self.gatherings, work).await
+    }
+
+    /// On a thread of its own, since a priority that was lowered cannot be raised again.
+    async fn on_thread<T: Send + 'static>(
+        &self,
+        lane: &Arc<Semaphore>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, ApiError> {
         let (guard, (answer, answered)) = (CancelOnDrop(Cancellation::default()), oneshot::channel());
         let cancellation = guard.0.clone();
         let ask = async {
-            let turn = self.queries.clone().acquire_owned().await.map_err(internal)?;
+            let turn = lane.clone().acquire_owned().await.map_err(internal)?;
             let run = move || {
                 // On Linux this concerns the calling thread alone.
                 let _ = rustix::process::nice(QUERY_NICENESS);

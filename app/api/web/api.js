@@ -4,7 +4,7 @@ import { redraw } from "./dom.js";
 import { queryString } from "./router.js";
 
 const TOKEN_KEY = "hopscope-token";
-const PATIENCE_MS = 15_000;
+const PATIENCE_MS = 30_000;
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -42,6 +42,11 @@ export function takeTokenFromFragment() {
   history.replaceState(null, "", location.pathname + location.search);
 }
 
+async function accepted(response) {
+  if (!response.ok) throw new Refusal(response.status, (await response.json()).error);
+  return response;
+}
+
 export async function get(route, parameters = {}, signal = undefined, patience = PATIENCE_MS) {
   signal?.throwIfAborted();
   // Not `AbortSignal.any`, which would tie every request of the day to the view's signal.
@@ -53,9 +58,7 @@ export async function get(route, parameters = {}, signal = undefined, patience =
     const headers = hasToken() ? { Authorization: `Bearer ${token}` } : {};
     const options = { headers, signal: request.signal, cache: "no-store" };
     const response = await fetch(`api/v1/${route}${queryString(parameters)}`, options);
-    const body = await response.json();
-    if (!response.ok) throw new Refusal(response.status, body.error);
-    return body;
+    return await (await accepted(response)).json();
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);
@@ -64,20 +67,22 @@ export async function get(route, parameters = {}, signal = undefined, patience =
 
 async function call(route, parameters, options) {
   const headers = { ...options.headers, ...(hasToken() && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(`api/v1/${route}${queryString(parameters)}`, { ...options, headers });
-  if (!response.ok) throw new Refusal(response.status, (await response.json()).error);
-  return response;
+  return accepted(await fetch(`api/v1/${route}${queryString(parameters)}`, { ...options, headers }));
 }
 
 export function send(method, route, parameters, body = undefined) {
   return call(route, parameters, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 }
 
-/** A plain link could not send the token. */
-export async function download(route, name) {
-  const file = URL.createObjectURL(await (await call(route, {}, {})).blob());
+export function save(blob, name) {
+  const file = URL.createObjectURL(blob);
   Object.assign(document.createElement("a"), { href: file, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(file), PATIENCE_MS);
+}
+
+/** A plain link could not send the token. */
+export async function download(route, parameters, name) {
+  save(await (await call(route, parameters, {})).blob(), name);
 }
 
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -87,7 +92,7 @@ export async function untilVisible() {
   while (document.hidden) await sleep(200);
 }
 
-/** Repeats `load` until the signal. A bad request is not repeated; after other failures the old value stands. */
+/** Repeats `load` until the signal. `period` may be a function. A bad request is not repeated; after other failures the old value stands. */
 export function poll(period, signal, load, value = undefined) {
   const result = { value, error: null };
   (async () => {
@@ -101,7 +106,7 @@ export function poll(period, signal, load, value = undefined) {
       }
       redraw();
       // A costly question is asked less often.
-      await sleep(Math.max(period, 5 * Math.min(performance.now() - began, 2000)));
+      await sleep(Math.max(result.error ? 1000 : (period.call?.() ?? period), 5 * Math.min(performance.now() - began, 2000)));
       await untilVisible();
     }
   })();

@@ -34,7 +34,8 @@ function peers({ status, ledger }) {
   ];
 }
 
-function intake({ status, ledger }) {
+function intake(source) {
+  const { status, ledger } = source;
   if (!ledger.reporter) return null;
   const port = status.report_address ? `UDP ${status.report_address}` : "the report port";
   if (ledger.reports_received === 0) {
@@ -53,8 +54,8 @@ function intake({ status, ledger }) {
     return finding("warn", `Reports stopped ${age(silence)} ago`,
       `${plural(ledger.reports_received, "report")} came to ${port} before that. Either the watched traffic has ended, or the switches no longer reach this host.`);
   }
-  if (rateOf((past) => past.reports_rejected) > 0) {
-    const isAll = rateOf((past) => past.reports_decoded) === 0;
+  if (rateOf(source, (past) => past.reports_rejected) > 0) {
+    const isAll = rateOf(source, (past) => past.reports_decoded) === 0;
     return finding(isAll ? "bad" : "warn", `${isAll ? "Every report is now" : "Some reports are"} being rejected`, rejections);
   }
   return ledger.reporter.reports_without_path === ledger.reports_decoded &&
@@ -72,22 +73,24 @@ function breaks({ ledger, ledgers }) {
   ];
 }
 
-function losses({ ledger, glossary }) {
+function losses(source) {
+  const [{ ledger }, { glossary }] = [source, store];
   return Object.keys(glossary.losses).filter((stage) => stage !== "sinks" && ledger[stage]).flatMap((stage) => [
-    ...lossesOf(stage).filter((name) => name !== "rejected" && rateOf((past) => lost(past[stage], name)) > 0).map((name) =>
+    ...lossesOf(stage).filter((name) => name !== "rejected" && rateOf(source, (past) => lost(past[stage], name)) > 0).map((name) =>
       finding("warn", `Telemetry is being lost: ${words(name)}`, `${glossary.counts[stage][name]}: ${count(lost(ledger[stage], name))} so far.`)),
-    stage !== "reporter" && rateOf((past) => total(past[stage]?.rejected)) > 0 &&
+    stage !== "reporter" && rateOf(source, (past) => total(past[stage]?.rejected)) > 0 &&
       finding("warn", `The ${stage} is rejecting input`, `Rejected: ${causes(stage, ledger[stage].rejected)}.`),
   ]);
 }
 
-function sinks({ ledger, glossary }) {
+function sinks(source) {
+  const [{ ledger }, { glossary }] = [source, store];
   return Object.entries(ledger.sinks ?? {}).flatMap(([name, sink]) => [
     sink.error && finding("bad", `The ${name} sink is failing`,
       `${sentence(sink.error)}. The journal holds ${plural(sink.events_pending, "event")} for it, to be delivered when it recovers.`),
     // By the total, as the health check does: a sink loses whole batches, with calm between them.
     ...lossesOf("sinks").filter((loss) => sink[loss] > 0).map((loss) =>
-      finding("warn", `The ${name} sink ${rateOf((past) => past.sinks?.[name]?.[loss]) > 0 ? "is losing" : "has lost"} events`,
+      finding("warn", `The ${name} sink ${rateOf(source, (past) => past.sinks?.[name]?.[loss]) > 0 ? "is losing" : "has lost"} events`,
         `${glossary.counts.sinks[loss]}: ${count(sink[loss])} so far.`)),
   ]);
 }
@@ -99,15 +102,15 @@ function files({ status }) {
 }
 
 /** What is wrong, the cause furthest upstream first. */
-export function findings() {
+export function findings(source) {
   return [
-    store.status.faults.map((fault) => finding("bad", `The ${store.status.command === "run" ? "appliance" : store.status.command} cannot do its job`, `${sentence(fault)}.`)),
-    peers(store),
-    intake(store),
-    breaks(store),
-    losses(store),
-    sinks(store),
-    files(store),
-    !store.ledger.balanced && finding("bad", "The ledger does not balance", "A stage cannot account for all that it took in. This is a fault in hopscope."),
+    source.status.faults.map((fault) => finding("bad", `The ${source.status.command === "run" ? "appliance" : source.status.command} cannot do its job`, `${sentence(fault)}.`)),
+    peers(source),
+    intake(source),
+    breaks(source),
+    losses(source),
+    sinks(source),
+    files(source),
+    !source.ledger.balanced && finding("bad", "The ledger does not balance", "A stage cannot account for all that it took in. This is a fault in hopscope."),
   ].flat().filter(Boolean);
 }

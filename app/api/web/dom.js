@@ -15,6 +15,9 @@ export function h(selector, ...children) {
   return { tag, key, attributes, children };
 }
 
+/** What a description would read as. */
+export const textOf = (children) => [children].flat(Infinity).map((child) => (isAbsent(child) ? "" : child.tag ? textOf(child.children) : child)).join("");
+
 function setAttributes(element, before, after) {
   for (const name of Object.keys({ ...before, ...after })) {
     const value = after[name];
@@ -24,6 +27,8 @@ function setAttributes(element, before, after) {
     else if (name === "style") Object.assign(element.style, value);
     else if (isAbsent(value)) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? "" : value);
+    // Going back must also change a field that was typed in.
+    if (name === "value" && element.localName === "input" && element.value !== String(value ?? "")) element.value = value ?? "";
   }
 }
 

@@ -1,15 +1,14 @@
 // Events as rows.
 
-import { flowsSeen } from "./bursts.js";
-import { blamed, culpritLink, percent } from "./culprits.js";
-import { h, redraw } from "./dom.js";
-import { count, duration, plural, words } from "./format.js";
+import * as column from "./columns.js";
+import { blamed, culpritLink } from "./culprits.js";
+import { h, textOf } from "./dom.js";
+import { flowCount } from "./episode.js";
+import { count, duration, percent, plural, words } from "./format.js";
 import { flowLink, nodeLink, pathLinks, queueLink } from "./links.js";
 import { shareRange } from "./path_set.js";
 import { COUNT_TYPES, countsDetail, markingQueues } from "./roce.js";
-import { badge, table, time } from "./widgets.js";
-
-const HOLD_MS = 2000;
+import { badge } from "./widgets.js";
 
 export const TYPE_NAMES = {
   congestion: "Congestion",
@@ -25,17 +24,18 @@ export const TYPE_NAMES = {
   ...COUNT_TYPES,
 };
 
-export function eventBadge({ type, reason, path_set }) {
+export function eventBadge({ type, reason, path_set, switches }) {
   if (type === "congestion") return reason === "start" ? badge("bad", "Congestion") : badge("good", "Congestion over");
   if (type in COUNT_TYPES) return badge("warn", COUNT_TYPES[type]);
   if (type === "drop") return badge("warn", "Drop");
   if (type === "dead_link") return reason === "start" ? badge("bad", "Dead link") : badge("good", "Link in use");
+  if (type === "flow_path" && reason === "change" && switches) return badge("plain", "Another switch");
   if (type === "flow_path" && reason === "change" && path_set) return badge("plain", "Spread");
   if (type === "flow_path" && reason === "change") return badge("info", "Path change");
   return [badge("plain", TYPE_NAMES[type] ?? type), reason !== "change" && h("span.faint", ` ${reason}`)];
 }
 
-export const dropCause = ({ drop_reason, drop_code }) => (drop_code === undefined ? "reason not reported" : `${words(drop_reason)} (${drop_code})`);
+const dropCause = ({ drop_reason, drop_code }) => (drop_code === undefined ? "reason not reported" : `${words(drop_reason)} (${drop_code})`);
 
 function place(event) {
   if (event.marks || event.mac) return event.mac ?? markingQueues(event);
@@ -54,6 +54,7 @@ function detail(event) {
   if (event.type === "dead_link") return ["next_node_id" in event && ["to ", nodeLink(event.next_node_id), ", "], `silent for ${duration(1e6 * (Date.parse(event.time) - Date.parse(event.last_seen)))}`];
   if (event.type === "path_set") return shareRange(event.members);
   if (event.type === "flow_path") {
+    if (event.switches) return `seen at ${plural(event.switches.length, "node")}`;
     if (event.path_set) return "in a set of paths";
     if (event.previous_path_set) return "on one path again";
     if (!event.previous_path) return plural(event.path.length, "hop");
@@ -64,37 +65,20 @@ function detail(event) {
   return [event.reason === "change" && h("span.faint", `${format(event.previous)} → `), format(event.value)];
 }
 
-// A row that is the same object as before costs nothing to draw again.
-const rows = new WeakMap();
-
-function row(event) {
-  if (!rows.has(event)) {
-    const [top] = blamed(event);
-    const culprit = top && [culpritLink(top), h("span.faint", ` ${percent(top.share)}, `)];
-    const flows = event.flow ? flowLink(event.flow) : event.flows && [culprit, h("span.faint", "flow_count" in event ? plural(event.flow_count, "flow") : flowsSeen(event))];
-    const cells = [time(event), eventBadge(event), place(event), detail(event), flows].map((cell) => h("td", cell));
-    rows.set(event, h("tr", { key: event.id, "data-event": event.id }, cells));
-  }
-  return rows.get(event);
+function flows(event) {
+  const [top] = blamed(event);
+  const culprit = top && [culpritLink(top), h("span.faint", ` ${percent(top.share)}, `)];
+  const seen = () => ("flow_count" in event ? plural(event.flow_count, "flow") : `${flowCount(event.flows.length)} flow${event.flows.length === 1 ? "" : "s"} seen`);
+  return event.flow ? flowLink(event.flow) : event.flows && [culprit, h("span.faint", seen())];
 }
 
-/** Gives a function that draws events. Its rows stand still under a moving pointer, so that they can be clicked. */
-export function eventTable() {
-  let shown = [];
-  let hold = null;
-  const release = () => {
-    clearTimeout(hold);
-    hold = null;
-    redraw();
-  };
-  const onpointermove = ({ movementX, movementY }) => {
-    if (!movementX && !movementY) return;
-    clearTimeout(hold);
-    hold = setTimeout(release, HOLD_MS);
-  };
-  return (events) => {
-    if (hold === null) shown = events;
-    const attributes = { class: "events", onpointermove, onpointerleave: release };
-    return table(["Time", "Event", "Where", "Detail", "Flow"], shown.map(row), attributes);
-  };
-}
+const drawn = (title, cell) => column.text(title, (event) => textOf(cell(event)), { cell, sort: title.toLowerCase() });
+
+export const EVENT_COLUMNS = [
+  column.when("Time", (event) => event.time, { sort: "time" }),
+  drawn("Event", eventBadge),
+  drawn("Where", place),
+  drawn("Detail", detail),
+  drawn("Flow", flows),
+  ...["id", "type", "reason", "value"].map((field) => column.text(field, (event) => event[field], { isCsvOnly: true })),
+];

@@ -12,12 +12,13 @@ export const count = known(whole.format);
 export const rate = known((value) => (value < 10 ? String(Number(value.toFixed(1))) : short.format(Math.round(value))));
 export const bytes = known((value) => (value < 2 ** 20 ? `${count(value / 1024)} KiB` : `${count(value / 2 ** 20)} MiB`));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const percent = known((share) => `${(100 * share).toFixed(1)}%`);
 export const words = (name) => name.replaceAll("_", " ");
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 export const duration = known((nanoseconds) => {
-  const units = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]];
-  const [size, unit] = units.find(([size]) => threeDigits(nanoseconds) >= size) ?? [1, "ns"];
+  const units = [[86400e9, "d", 2], [3600e9, "h", 2], [60e9, "min", 2], [1e9, "s"], [1e6, "ms"], [1e3, "µs"]];
+  const [size, unit] = units.find(([size, , least = 1]) => threeDigits(nanoseconds) >= least * size) ?? [1, "ns"];
   return `${threeDigits(nanoseconds / size)} ${unit}`;
 });
 
@@ -42,16 +43,20 @@ export function clock(time, isFine = false) {
 export function dayAndClock(time, isFine = false) {
   const date = new Date(time);
   const isToday = date.toDateString() === new Date().toDateString();
-  return `${isToday ? "" : `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} `}${clock(time, isFine)}`;
+  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return `${isToday ? "" : `${date.toLocaleDateString("en", { year, month: "short", day: "numeric" })} `}${clock(time, isFine)}`;
 }
+
+/** The appliance's sentences, with their times as the console shows them. */
+export const prose = (sentences) => sentences.join(" ").replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, (text) => dayAndClock(parseTime(text)));
 
 export const moment = (time) => dayAndClock(time, true);
 
-export const protocol = (number) => PROTOCOLS[number] ?? `proto${number}`;
+export const protocol = (number) => PROTOCOLS[number] ?? (/^\d+$/.test(number) ? `proto${number}` : number);
 export const endpoint = (address, port) => (address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`);
 
+export const tenantText = (flow) => ["vlan", "vni", "qp"].filter((field) => field in flow).map((field) => ` ${field} ${flow[field]}`).join("");
+
 export function flowText(flow) {
-  const tenant = ["vlan", "vni", "qp"].filter((field) => field in flow).map((field) => ` ${field} ${flow[field]}`);
-  const ends = `${endpoint(flow.src_ip, flow.src_port)} → ${endpoint(flow.dst_ip, flow.dst_port)}`;
-  return `${protocol(flow.protocol)} ${ends}${tenant.join("")}`;
+  return `${protocol(flow.protocol)} ${endpoint(flow.src_ip, flow.src_port)} → ${endpoint(flow.dst_ip, flow.dst_port)}${tenantText(flow)}`;
 }

@@ -1,27 +1,15 @@
 // Cells of colour, with time from left to right.
 
 import { h, measured } from "./dom.js";
-import { clock, dayAndClock, parseTime } from "./format.js";
+import { dragging } from "./drag.js";
+import { dayAndClock, parseTime } from "./format.js";
+import { showPeriod } from "./range.js";
+import { timeAxis } from "./time_axis.js";
 import { tip } from "./tooltip.js";
 
 const MARGIN = { right: 16, top: 8, bottom: 24 };
 const SHADES = 9;
 const LETTER_WIDTH = 6.2;
-const DAY_MS = 86_400_000;
-const TICK_SECONDS = [10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800];
-
-/** On round local times. Midnight is labelled with its date. */
-function timeTicks(from, to, width) {
-  const least = (to - from) / Math.max(2, width / 90);
-  const step = 1000 * TICK_SECONDS.find((seconds) => seconds * 1000 >= least) || Math.ceil(least / DAY_MS) * DAY_MS;
-  const zone = new Date(to).getTimezoneOffset() * 60_000;
-  const ticks = [];
-  for (let at = Math.ceil((from - zone) / step) * step + zone; at <= to; at += step) {
-    const date = new Date(at + DAY_MS / 8).toLocaleDateString("en", { month: "short", day: "numeric" });
-    ticks.push([at, (at - zone) % DAY_MS === 0 ? date : clock(at).slice(0, step < 60_000 ? 8 : 5)]);
-  }
-  return ticks;
-}
 
 /** Logarithmic, since a tail is a thousand times rarer or slower than the rest. Values within a factor of 4 stay pale. */
 function shading(rows) {
@@ -34,9 +22,9 @@ function shading(rows) {
 
 /**
  * `map` is the API's answer. Each of the `rows`, from the top, has a `title`, its `values` by column, which are null
- * where there is nothing, and perhaps a `label` and an `href`. `zoom` is given the period of a column that was clicked.
+ * where there is nothing, and perhaps a `label` and an `href`. Dragging chooses a period, and a click the minutes around a column.
  */
-export function heatMap({ name, map, rows, rowHeight, gutter, quantity, format, zoom }) {
+export function heatMap({ name, map, rows, rowHeight, gutter, quantity, format }) {
   const [from, step, columns] = [parseTime(map.period.since), map.step / 1e6, map.counts.length];
   const to = from + columns * step;
   const unobserved = map.period.unobserved.map(({ since, until }) => [parseTime(since), parseTime(until)]);
@@ -72,21 +60,21 @@ export function heatMap({ name, map, rows, rowHeight, gutter, quantity, format, 
         missed > 0 && ["Not observed", `${Math.ceil((100 * missed) / step)}% of this time`],
       ]);
     };
-    const onclick = ({ clientX, currentTarget }) => {
-      const column = columnAt(clientX - currentTarget.getBoundingClientRect().left);
-      if (column >= 0 && column < columns) zoom(from + column * step, from + (column + 1) * step);
+    const around = (share) => {
+      const [begin, margin] = [from + Math.min(columns - 1, Math.floor(share * columns)) * step, Math.max(5 * step, 120_000)];
+      showPeriod(begin - margin, begin + step + margin);
     };
+    const plot = { left, right, top: MARGIN.top, bottom };
+    const [handlers, selection] = dragging(name, plot, (...ends) => showPeriod(...ends.map((end) => from + end * (to - from))), around);
     const band = ([since, until], top, tall) => h("rect", { x: x(since), width: Math.max(1, x(until) - x(since)), y: top, height: tall });
-    return h("svg.chart.heat", { width, height, role: "group", "aria-label": name, ontip, onclick },
+    return h("svg.chart.heat", { width, height, role: "group", "aria-label": name, ontip, ...handlers },
       h("g.unobserved", unobserved.map((period) => band(period, MARGIN.top, bottom - MARGIN.top))),
       h("g", cells.map((path, level) => h("path", { class: `shade-${level}`, d: path.join("") }))),
       h("rect.frame", { x: left, y: MARGIN.top, width: right - left, height: bottom - MARGIN.top }),
       h("g.unobserved.strip", unobserved.map((period) => band(period, bottom + 1, 3))),
       h("g", rows.map(rowLabel)),
-      h("g", timeTicks(from, to, right - left).filter(([at]) => x(at) < width - 26).map(([at, label]) => [
-        h("line.grid", { x1: x(at), x2: x(at), y1: bottom, y2: bottom + 6 }),
-        h("text.x", { x: x(at), y: height - 5 }, label),
-      ])));
+      timeAxis(from, to, x, plot),
+      selection);
   };
   const swatches = Array.from({ length: SHADES - 1 }, (_, level) => h("i.swatch", { class: `shade-${level + 1}` }));
   return h("div.plot", measured(name, height, draw), h("ul.legend",

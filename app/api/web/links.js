@@ -15,7 +15,9 @@ export function portName({ node_id, egress_port }) {
 
 /** Most ports use queue 0 alone, so that one goes without saying. */
 export const queueLabel = (place) => `${portName(place)}${place.queue_id ? ` queue ${place.queue_id}` : ""}`;
-export const placeName = (place) => `${nodeName(place.node_id)} ${queueLabel(place)}`;
+/** A place with neither is a whole node. */
+const isNode = (place) => place.egress_port === undefined && place.queue_id === undefined;
+export const placeName = (place) => (isNode(place) ? nodeName(place.node_id) : `${nodeName(place.node_id)} ${queueLabel(place)}`);
 export const portKey = ({ node_id, egress_port }) => `${node_id}:${egress_port}`;
 export const queueKey = (place) => `${portKey(place)}:${place.queue_id}`;
 
@@ -26,16 +28,18 @@ export function queueHref({ node_id, egress_port, queue_id }, more = {}) {
 export const nodeHref = (id) => href("node", { node: id });
 export const nodeLink = (id) => h("a", { href: nodeHref(id) }, nodeName(id));
 export const queueLink = (place, more) => h("a", { href: queueHref(place, more) }, placeName(place));
+export const placeLink = (place) => (isNode(place) ? nodeLink(place.node_id) : queueLink(place));
 export const flowLink = (flow) => h("a.flow", { href: href("flow", flow) }, flowText(flow));
 
 /** The end nodes of a set of paths, or of a flow that is spread over one. */
-export function setLinks({ members, path = members[0].path }) {
+function setLinks({ members, path = members[0].path }) {
   const between = members ? plural(members.length, "path") : "several paths";
   return h("span.path", nodeLink(path[0]), h("span.faint", ` › ${between} › `), nodeLink(path.at(-1)));
 }
 
 /** Of a flow or a path event. Marks the nodes that were not on the previous path, and the place where hops are missing. */
-export function pathLinks({ path, previous_path = path, hole_at, path_set, members }) {
+export function pathLinks({ path, previous_path = path, hole_at, path_set, members, switches }) {
+  if (switches) return h("span.path", switches.map(({ node_id }, at) => [at > 0 && ", ", nodeLink(node_id)]), h("span.faint", switches.length > 1 ? " (order unknown)" : " (sampled)"));
   if (path_set) return setLinks({ path, members });
   const step = (id, hop) => [
     hop > 0 && h("span.faint", " › "),
@@ -43,4 +47,10 @@ export function pathLinks({ path, previous_path = path, hole_at, path_set, membe
     hop + 1 === hole_at && h("span.faint", " › (hops missing)"),
   ];
   return h("span.path", path.map(step));
+}
+
+export function pathText({ members, path = members[0].path, hole_at, path_set, switches }) {
+  if (switches) return `${switches.map(({ node_id }) => nodeName(node_id)).join(", ")} (order unknown)`;
+  if (path_set) return [nodeName(path[0]), members ? plural(members.length, "path") : "several paths", nodeName(path.at(-1))].join(" > ");
+  return path.map((id, hop) => nodeName(id) + (hop + 1 === hole_at ? " > (hops missing)" : "")).join(" > ");
 }

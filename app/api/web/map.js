@@ -1,185 +1,127 @@
-// The topology as a picture. Each half of a cable shows the queue of the node that it leaves.
+// The network as a picture, with its controls and its trouble.
 
 import { h, measured } from "./dom.js";
-import { count } from "./format.js";
-import { arrange } from "./layout.js";
-import { nodeHref, nodeName, placeName, portKey, queueHref } from "./links.js";
+import { count, plural } from "./format.js";
+import { select } from "./forms.js";
+import { kindName } from "./incident_list.js";
+import { arrange, groupings } from "./layout.js";
+import { nodeName, queueLabel } from "./links.js";
+import { CLOSEST, groupedMap } from "./map_grouped.js";
+import { canWire, wiredMap } from "./map_wired.js";
+import { currentRoute, here, navigate } from "./router.js";
 import { store } from "./store.js";
-import { tip } from "./tooltip.js";
-import { depthLevel } from "./widgets.js";
+import { card, depthLevel, empty, quiet, refusal } from "./widgets.js";
 
-const MAX_NODES = 200;
-const MAX_LINKS = 2000;
-/** With more links between nodes than this, a link that has lost its flows would be hidden among them. */
-const DENSE_LINKS = 80;
-const NODE_HEIGHT = 26;
-const LEAST_COLUMN = 58;
-const STUB = 26;
-const CHARACTER_WIDTH = 6.6;
-const DIGIT_WIDTH = 7.4;
-/** The later are drawn on top. */
-const LEVELS = ["idle", "unknown", "clear", "shallow", "building", "congested"];
+const NAMED_GROUPS = 8;
 
-/** The links, each with its port's fullest queue, and a link for each queue that no known path crosses. */
-export function linksWithQueues({ links, queues }) {
-  const fullest = new Map();
+/** By node, the worse `level` and the `reasons` as pairs of words. */
+function troublesOf({ queues }, incidents) {
+  const troubles = new Map();
+  const note = (id, isSevere, reason) => {
+    const { level, reasons = [] } = troubles.get(id) ?? {};
+    troubles.set(id, { level: isSevere ? "congested" : (level ?? "building"), reasons: [...reasons, reason] });
+  };
+  for (const incident of incidents) {
+    for (const end of [incident, incident.far_end].filter(Boolean)) note(end.node_id, incident.severity === "critical", [kindName(incident.kind), incident.severity]);
+  }
   for (const queue of queues) {
-    const other = fullest.get(portKey(queue));
-    if (!other || (queue.peak ?? -1) > (other.peak ?? -1)) fullest.set(portKey(queue), queue);
+    const level = queue.congested_since ? "congested" : depthLevel(queue.peak, queue);
+    if (level === "congested" || level === "building") note(queue.node_id, level === "congested", [queueLabel(queue), `peak ${count(queue.peak)}`]);
+    if (queue.drops > 0) note(queue.node_id, false, [queueLabel(queue), plural(queue.drops, "drop")]);
   }
-  const onPaths = new Set(links.map(portKey));
-  const others = [...fullest.values()].filter((queue) => !onPaths.has(portKey(queue)));
-  return [...links, ...others.map(({ node_id, egress_port }) => ({ node_id, egress_port }))].map((link) => {
-    const queue = fullest.get(portKey(link));
-    const level = depthLevel(queue?.peak);
-    const isAlarming = level === "building" || level === "congested";
-    return { ...link, queue, level: link.flows === 0 && !isAlarming ? "idle" : level };
-  });
+  return troubles;
 }
 
-/** Of a large network, the nodes with the lowest IDs: any choice by load would reshuffle the picture. */
-function drawable(topology) {
-  const nodes = topology.nodes.slice(0, MAX_NODES);
-  const ids = new Set(nodes.map(({ node_id }) => node_id));
-  const all = linksWithQueues(topology);
-  const links = all.filter((link) => ids.has(link.node_id) && ids.has(link.next_node_id ?? link.node_id)).slice(0, MAX_LINKS);
-  return { nodes, links, isPartial: links.length < all.length || nodes.length < topology.nodes.length };
+/** A whole name or ID finds that node alone. Other text is looked for in names and labels. */
+function find(nodes, text) {
+  const [ids, wanted] = [nodes.map(({ node_id }) => node_id), text.trim().toLowerCase()];
+  const exact = ids.filter((id) => nodeName(id).toLowerCase() === wanted || String(id) === wanted);
+  const has = (id) => [nodeName(id), ...Object.values(store.nodeLabels.get(id) ?? {})].some((name) => name.toLowerCase().includes(wanted));
+  return new Set(exact.length ? exact : ids.filter(has));
 }
 
-const between = (a, b, share = 0.5) => ({ x: a.x + (b.x - a.x) * share, y: a.y + (b.y - a.y) * share });
-const xy = ({ x, y }) => `${x.toFixed(1)} ${y.toFixed(1)}`;
-/** Spreads `size` things around zero. */
-const spread = (index, size, gap, room) => (index - (size - 1) / 2) * Math.min(gap, room / size);
-
-function cable(from, to, offset, isHalf, rowGap) {
-  let [start, end] = [from, to].map(({ x, y }) => ({ x: x + offset, y }));
-  let control = between(start, end);
-  if (from.y !== to.y) {
-    const edge = (Math.sign(to.y - from.y) * NODE_HEIGHT) / 2;
-    [start, end] = [{ ...start, y: start.y + edge }, { ...end, y: end.y - edge }];
-  } else if (Math.abs(from.column - to.column) === 1) {
-    [start, control, end] = [from, between(from, to), to].map(({ x, y }) => ({ x, y: y + offset / 2 }));
-  } else {
-    // Over the nodes between them.
-    control.y -= Math.min(1.4 * rowGap, 40 + Math.abs(from.x - to.x) * 0.3) + offset;
-  }
-  if (!isHalf) return `M${xy(start)}Q${xy(control)} ${xy(end)}`;
-  const bend = between(start, control);
-  return `M${xy(start)}Q${xy(bend)} ${xy(between(bend, between(control, end)))}`;
-}
-
-function linkTip(link, seconds) {
-  return tip(placeName({ ...link, queue_id: link.queue?.queue_id }), [
-    link.flows !== undefined && ["Leads to", link.next_node_id === undefined ? "end of path" : nodeName(link.next_node_id)],
-    ["Depth now", count(link.queue?.depth)],
-    [`Peak in ${seconds} s`, count(link.queue?.peak)],
-    ["Utilisation", count(link.utilization)],
-    ["Flows", count(link.flows)],
-  ]);
-}
-
-function drawLinks(links, places, rowGap, seconds) {
-  const bundles = Map.groupBy(links, (link) => `${link.node_id} ${link.next_node_id}`);
-  const isDense = links.filter((link) => places.has(link.next_node_id)).length > DENSE_LINKS;
-  const draw = (link) => {
-    const [from, to] = [places.get(link.node_id), places.get(link.next_node_id)];
-    const bundle = bundles.get(`${link.node_id} ${link.next_node_id}`);
-    const reverse = bundles.get(`${link.next_node_id} ${link.node_id}`);
-    const offset = spread(bundle.indexOf(link), Math.max(bundle.length, reverse?.length ?? 0), to ? 10 : 22, from.width - 8);
-    const d = to && to !== from
-      ? cable(from, to, offset, Boolean(reverse), rowGap)
-      : `M${xy({ x: from.x + offset, y: from.y + NODE_HEIGHT / 2 })}v${STUB}`;
-    const attributes = {
-      key: `${portKey(link)} ${link.next_node_id}`,
-      class: isDense && to ? `${link.level} dense` : link.level,
-      href: queueHref({ ...link, queue_id: link.queue?.queue_id }),
-      "aria-label": `${placeName(link)}: ${link.level}`,
-      // The node's page lists every port, so the keyboard need not stop at the calm ones.
-      tabindex: link.level === "congested" ? 0 : -1,
-      ontip: () => linkTip(link, seconds),
-    };
-    return h("a.link", attributes, h("path.reach", { d }), h("path.wire", { d }));
+function sceneOf(network, { incidents = [], overlay, around }) {
+  const { "map.find": text, "map.group": group, "map.zoom": zoom, "map.by": chosen } = currentRoute().parameters;
+  const labels = groupings();
+  const by = chosen ?? ["pod", "site"].find((label) => labels.includes(label)) ?? "links";
+  const layout = arrange(network, by);
+  // A group is named by any of its nodes.
+  const wanted = new Set(group ? [Number(group)] : (around ?? overlay?.nodes));
+  const groups = layout.groups.filter(({ ids }) => ids.some((id) => wanted.has(id)));
+  return {
+    network, layout, labels, by, overlay,
+    groups: groups.length ? groups : layout.groups,
+    isFocused: groups.length > 0 && layout.groups.length > 1,
+    zoom: /^\d$/.test(zoom) ? Math.min(CLOSEST, Number(zoom)) : undefined,
+    found: text && find(network.nodes, text),
+    troubles: troublesOf(network, incidents),
+    hasIncidents: incidents.length > 0,
+    broken: incidents.filter(({ far_end }) => far_end).map(({ node_id, far_end }) => ({ from: node_id, to: far_end.node_id })),
   };
-  return links.toSorted((a, b) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level)).map(draw);
 }
 
-/** A name may be cut short, but an ID that is cut would be another node's. */
-function leastColumn(row) {
-  const digits = row.filter((id) => !store.nodeNames.has(id)).map((id) => String(id).length);
-  return Math.max(LEAST_COLUMN, Math.max(0, ...digits) * DIGIT_WIDTH + 14);
+function controls({ labels, by, found, isFocused, layout, troubles }, zoom) {
+  const { "map.find": value, "map.group": group } = currentRoute().parameters;
+  const change = (changes, replace) => navigate(here(changes), { replace });
+  const step = (id, label, sign, to) =>
+    (to >= 0 && to <= CLOSEST ? h("a", { id, href: here({ "map.zoom": to }), "aria-label": label, title: label }, sign) : h("span.off", sign));
+  const worst = (part) => Math.max(0, ...part.ids.map((id) => ({ congested: 2, building: 1 })[troubles.get(id)?.level] ?? 0));
+  const troubled = zoom >= 0 && !isFocused && layout.groups.length > 1 ? layout.groups.filter(worst).sort((a, b) => worst(b) - worst(a)) : [];
+  const chip = (part) => h("a.badge", { class: worst(part) > 1 ? "bad" : "warn", href: here({ "map.group": part.ids[0], "map.zoom": null }) }, part.title);
+  return h("div.map-controls",
+    h("input", { id: "map-find", type: "search", value, placeholder: "Find on the map", "aria-label": "Find on the map", autocomplete: "off",
+      oninput: ({ target }) => change({ "map.find": target.value }, Boolean(value)) }),
+    labels.length > 0 && select([...labels.map((label) => [label, `By ${label}`]), ["links", "By links"]],
+      { id: "map-by", value: by, "aria-label": "Group the map", onchange: ({ target }) => change({ "map.by": target.value, "map.group": null }) }),
+    zoom >= 0 && h("nav.segments", { "aria-label": "Zoom" }, step("map-out", "Zoom out", "−", zoom - 1), step("map-in", "Zoom in", "+", zoom + 1)),
+    zoom >= 0 && group && h("a.button", { id: "map-all", href: here({ "map.group": null, "map.zoom": null }) }, "Whole network"),
+    found && h("span.faint", { role: "status" }, `${plural(found.size, "node")} found`),
+    troubled.length > 0 && h("span.chips", h("span.faint", "Trouble in"), troubled.slice(0, NAMED_GROUPS).map(chip),
+      troubled.length > NAMED_GROUPS && h("span.faint", `and ${troubled.length - NAMED_GROUPS} more`)));
 }
 
-function drawNode({ node_id, flows }, { x, y, width }, isCongested) {
-  const name = [...nodeName(node_id)];
-  const room = Math.floor((width - 4) / (store.nodeNames.has(node_id) ? CHARACTER_WIDTH : DIGIT_WIDTH));
-  const label = name.length <= room ? name.join("") : store.nodeNames.has(node_id) ? `${name.slice(0, room - 1).join("")}…` : node_id;
-  const attributes = {
-    key: node_id,
-    class: isCongested && "congested",
-    href: nodeHref(node_id),
-    "aria-label": nodeName(node_id),
-    ontip: () => tip(nodeName(node_id), [["Node ID", node_id], ["Flows", count(flows)]]),
-  };
-  return h("a.node", attributes,
-    h("rect", { x: x - width / 2, y: y - NODE_HEIGHT / 2, width, height: NODE_HEIGHT, rx: 6 }),
-    h("text", { x, y }, label));
-}
-
-function legend(seconds) {
+function legend({ network, overlay, broken, hasIncidents }, isWired) {
   const { congestion_low: low, congestion_high: high } = store.thresholds;
-  const labels = {
-    clear: "empty",
-    shallow: `up to ${count(low)}`,
-    building: `over ${count(low)}`,
-    congested: `congested, ${count(high)} or more`,
-    idle: "no flows",
-    unknown: "not reported",
-  };
-  const keys = Object.entries(labels).map(([level, label]) => h("li", h("i", { class: level }), label));
-  return h("ul.legend", h("li", `Peak queue depth in ${seconds} s:`), keys);
+  const isUniform = network.queues.every((queue) => !queue.levels);
+  const [over, full] = isUniform ? [`over ${count(low)}`, `congested, ${count(high)} or more`] : ["over its lower threshold", "congested"];
+  const keys = isWired
+    ? { clear: "empty", shallow: isUniform ? `up to ${count(low)}` : "shallow", building: over, congested: full, idle: "no flows", unknown: "not reported" }
+    : { "cell": "calm", "cell building": `a queue ${over}, drops or an incident`, "cell congested": "congested, or a critical incident" };
+  return h("ul.legend",
+    h("li", isWired ? `Peak in ${network.window}:` : `Switches in ${network.window}:`),
+    Object.entries(keys).map(([level, label]) => h("li", h("i", { class: level }), label)),
+    isWired && hasIncidents && h("li", h("i.cell.building"), "incident"),
+    broken.length > 0 && h("li", h("i.dashed.bad"), "link of an incident"),
+    overlay && h("li", h("i.step"), overlay.steps.length ? "this flow" : "switches of this flow"));
 }
 
-function drawMap(topology) {
-  const { nodes, links, isPartial } = drawable(topology);
-  const rows = arrange(nodes, links);
-  const seconds = topology.peak_window / 1e9;
-  const rowGap = Math.max(70, Math.min(150, 280 / Math.max(1, rows.length - 1)));
-  const columnsOnTop = new Map(rows.at(-1).map((id, column) => [id, column]));
-  const hasArcsOnTop = links.some((link) => Math.abs(columnsOnTop.get(link.node_id) - columnsOnTop.get(link.next_node_id)) > 1);
-  const top = hasArcsOnTop ? 0.7 * rowGap + 16 : 32;
-  const height = top + (rows.length - 1) * rowGap + STUB + 28;
-  const congested = new Set(links.filter(({ level }) => level === "congested").map(({ node_id }) => node_id));
-  const longestName = Math.max(...nodes.map(({ node_id }) => nodeName(node_id).length));
-
-  const draw = (room) => {
-    const width = Math.max(room, ...rows.map((row) => row.length * leastColumn(row)));
-    const places = new Map(rows.flatMap((row, tier) => row.map((id, column) => [id, {
-      column,
-      x: ((column + 0.5) * width) / row.length,
-      y: top + (rows.length - 1 - tier) * rowGap,
-      width: Math.min(width / row.length - 6, longestName * CHARACTER_WIDTH + 24),
-    }])));
-    return h("svg.map", { width, height, role: "group", "aria-label": "Nodes and links" },
-      h("g", drawLinks(links, places, rowGap, seconds)),
-      h("g", nodes.map((node) => drawNode(node, places.get(node.node_id), congested.has(node.node_id)))));
+/**
+ * Gives a function that draws the map's card from `result`, which has the network. Its options are the `incidents` to
+ * mark, a flow's `overlay`, and the nodes `around` which to draw.
+ */
+export function mapCard(title, result) {
+  let known = {};
+  return (options = {}, ...aside) => {
+    const network = result.value;
+    if (!network) return card(title, null, refusal(result) || quiet("Loading…"));
+    if (!network.nodes.length) return card(title, null, (network.isLive ? empty : quiet)(`The map is learned from the paths of flows, and none ${network.isLive ? "has been seen" : "was seen in this range"}.`));
+    // The page is redrawn many times between two changes of these.
+    const marks = JSON.stringify([options.incidents?.map(({ id, severity }) => id + severity), options.overlay?.steps, options.around]);
+    const inputs = [network, location.href, store.nodeNames, marks];
+    if (inputs.some((input, at) => input !== known.inputs?.[at])) known = { inputs, scene: sceneOf(network, options) };
+    const picture = measured("map", 120, (width) => {
+      if (known.width !== width) {
+        const wired = canWire(known.scene, width) && wiredMap(known.scene, width);
+        Object.assign(known, { width }, wired ? { zoom: undefined, draw: () => wired } : groupedMap(known.scene, width));
+      }
+      return known.draw();
+    });
+    return card(title, [aside, plural(network.nodes.length, "node")],
+      h("div.plot",
+        controls(known.scene, known.zoom),
+        picture,
+        legend(known.scene, known.zoom === undefined),
+        network.isPartial && h("p.footnote", "Some flows may be missing: the history lacks part of that time."),
+        network.truncated && h("p.footnote", "The network has more links or queues than the appliance keeps, so some are missing.")));
   };
-  return { draw, height, seconds, isPartial, size: [nodes.length, links.length] };
-}
-
-// Events redraw the page many times between two topologies.
-const drawn = new WeakMap();
-
-export function map(topology) {
-  if (!drawn.has(topology)) drawn.set(topology, drawMap(topology));
-  const picture = drawn.get(topology);
-  const atWidth = (width) => {
-    if (picture.width !== width) Object.assign(picture, { width, svg: picture.draw(width) });
-    return picture.svg;
-  };
-  const [nodes, links] = picture.size.map(count);
-  return h("div.plot",
-    measured("map", picture.height, atWidth),
-    legend(picture.seconds),
-    picture.isPartial && h("p.footnote", `The network is too large to draw whole: these are its first ${nodes} nodes and ${links} links.`),
-    topology.truncated && h("p.footnote", "The network has more links or queues than the appliance keeps, so some are missing."));
 }

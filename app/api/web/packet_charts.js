@@ -1,23 +1,20 @@
 // A series of packets against time, and its histogram. Each column is drawn from its least to its most.
 
-import { h, measured, redraw } from "./dom.js";
+import { h, measured } from "./dom.js";
+import { dragging } from "./drag.js";
 import { count, duration, plural } from "./format.js";
 import { gapBands, gapKey } from "./gaps.js";
 import { nanoClock, parseNanos } from "./nanotime.js";
+import { roundStep as anyStep } from "./time_axis.js";
 
 const HEIGHT = 210;
 const [LEFT, RIGHT, TOP, BOTTOM] = [78, 14, 10, 24];
-const LEAST_DRAG = 4;
-const CLICK_ZOOM = 10;
+const CLICK_MARGIN = 0.05;
 
 export const signed = (nanoseconds) => (nanoseconds < 0 ? `−${duration(-nanoseconds)}` : duration(nanoseconds));
 export const exact = (nanoseconds) => (nanoseconds === undefined ? count() : `${count(nanoseconds)} ns`);
 
-/** 1, 2 or 5 times a power of ten, and at least 1. */
-function roundStep(rough) {
-  const power = 10 ** Math.max(0, Math.floor(Math.log10(rough)));
-  return power * [1, 2, 5, 10].find((factor) => power * factor >= rough);
-}
+const roundStep = (rough) => anyStep(Math.max(1, rough));
 
 /** Round values, written in full where three digits would not tell them apart. */
 function valueTicks(least, most, wanted) {
@@ -47,34 +44,7 @@ function axes(width, horizontal, vertical) {
   ];
 }
 
-let drag = null;
-
 /** Dragging picks a period, and a click a tenth around it. `zoom` gets its ends as shares of the width. */
-function zoomHandlers(width, zoom) {
-  const inner = width - LEFT - RIGHT;
-  const place = ({ clientX, currentTarget }) => Math.min(inner, Math.max(0, clientX - currentTarget.getBoundingClientRect().left - LEFT));
-  return {
-    onpointerdown(press) {
-      if (press.button) return;
-      press.currentTarget.setPointerCapture(press.pointerId);
-      drag = [place(press), place(press)];
-    },
-    onpointermove(move) {
-      if (!drag) return;
-      drag[1] = place(move);
-      redraw();
-    },
-    onpointercancel: () => (drag = null),
-    onpointerup(release) {
-      if (!drag) return;
-      const [from, to] = [drag[0], place(release)].sort((a, b) => a - b);
-      const margin = to - from < LEAST_DRAG ? inner / CLICK_ZOOM / 2 : 0;
-      drag = null;
-      zoom((from - margin) / inner, (to + margin) / inner);
-    },
-  };
-}
-
 export function timeChart(name, plot, field, zoom) {
   const { ranges, histogram } = plot[field];
   const [since, until] = [plot.since, plot.until].map(parseNanos);
@@ -88,13 +58,15 @@ export function timeChart(name, plot, field, zoom) {
     const dot = (packet) =>
       h("circle.packet", { cx: x(Number(parseNanos(packet.time) - since)), cy: y(packet[field]), r: 2.5 },
         h("title", `${exact(packet[field])} at ${nanoClock(parseNanos(packet.time))}`));
-    return h("svg.chart.packets.series-0", { width, height: HEIGHT, role: "img", "aria-label": name, ...zoomHandlers(width, zoom) },
+    const area = { left: LEFT, right: width - RIGHT, top: TOP, bottom: HEIGHT - BOTTOM };
+    const [handlers, selection] = dragging(name, area, zoom, (share) => zoom(share - CLICK_MARGIN, share + CLICK_MARGIN));
+    return h("svg.chart.packets.series-0", { width, height: HEIGHT, role: "img", "aria-label": name, ...handlers },
       gapBands(from, to, (at) => x((at - from) * 1e6), TOP, HEIGHT - BOTTOM),
       h("g", axes(width,
         timeTicks(since, until, width / 170).map(([offset, label]) => [x(offset), label]),
         valueTicks(least, most, 5).map(([value, label]) => [y(value), label]))),
       h("g", plot.packets ? plot.packets.filter((packet) => field in packet).map(dot) : h("path.line", { d: ranges.map(column).join("") })),
-      drag && h("rect.selection", { x: LEFT + Math.min(...drag), width: Math.abs(drag[1] - drag[0]), y: TOP, height: HEIGHT - TOP - BOTTOM }));
+      selection);
   }), gapKey(from, to) && h("ul.legend", gapKey(from, to)));
 }
 

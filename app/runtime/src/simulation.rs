@@ -66,8 +66,8 @@ pub struct Truth {
 
 impl Truth {
     pub fn create(incidents: Option<&Path>, traffic: Option<&Path>, config: &FabricConfig) -> Result<Self> {
-        if traffic.is_some() && config.scenario == Scenario::FatTree {
-            return Err(invalid_input("--traffic-truth needs a --scenario other than fat-tree"));
+        if traffic.is_some() && matches!(config.scenario, Scenario::FatTree | Scenario::Large) {
+            return Err(invalid_input("--traffic-truth needs a --scenario other than fat-tree and large"));
         }
         Ok(Self {
             incidents: incidents.map(create_output).transpose()?,

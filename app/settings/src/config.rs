@@ -75,7 +75,7 @@ pub struct CollectorEntry {
     pub translator: String,
     /// The collector's `control.listen`, as `host:port`.
     pub control: String,
-    /// The address of its HTTP API, such as `http://192.0.2.10:7470`. Only the query commands need it, and they need it of every entry.
+    /// The address of its HTTP API, such as `http://192.0.2.10:7470`. The query commands and the console need it of every entry.
     pub url: Option<String>,
 }
 

@@ -32,6 +32,17 @@ pub struct Response {
 }
 
 impl Request {
+    /// In place of the response of a collector that gave none, so that the answer counts as partial.
+    pub fn unanswered(&self) -> Response {
+        let lookups = if let Self::Records(lookups) = self { lookups.len() } else { 0 };
+        let records = vec![Found { is_partial: true, ..Found::all(Vec::new()) }; lookups];
+        Response {
+            records,
+            events: Some(Found { is_partial: true, ..Found::all(Vec::new()) }),
+            ..Response::default()
+        }
+    }
+
     pub fn ask<H: History>(&self, history: &mut H) -> Result<Response, H::Error> {
         let mut response = Response::default();
         match self {

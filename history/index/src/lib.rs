@@ -34,7 +34,7 @@ pub use changes::IncidentChanges;
 pub use config::HistoryConfig;
 pub use error::IndexError;
 pub use index::{Index, IndexSettings};
-pub use past::Past;
+pub use past::{FlowQuery, Past, Rank};
 pub use reach::{Holdings, Reach};
 pub use reader::IndexReader;
 pub use shared::Periods;

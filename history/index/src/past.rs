@@ -1,7 +1,10 @@
 //! The index during one question.
 
+mod flows;
+
 use std::cmp::Reverse;
 
+pub use flows::{FlowQuery, Rank};
 use hashbrown::HashMap;
 use hopscope_explain::{Coverage, Downtime, Found, History, Lookup, Order, Record, Sort};
 use hopscope_journal::readers::Readers;
@@ -60,6 +63,33 @@ impl Top {
     fn trim(&mut self) {
         let found = std::mem::replace(&mut self.found, Found::all(Vec::new()));
         self.found = found.top(self.limit, |event| self.order.rank(event));
+    }
+}
+
+fn summary(
+    routes: &Routes,
+    latencies: &HashMap<FlowKey, Vec<Latency>>,
+    flow: &FlowKey,
+    statement: &Statement,
+) -> FlowSummary {
+    let known = latencies.get(flow).map_or(&[][..], |known| known);
+    let value = |node| {
+        let there = known.iter().filter(|it| it.hop.map(|hop| hop.node_id) == node);
+        there.max_by_key(|it| it.time).map(|it| it.reading.value)
+    };
+    let Route { path, set } = routes.of(statement);
+    let path: Path =
+        path.iter().map(|hop| hop.with_latency(value(Some(hop.node_id)).map(|ns| ns as u32))).collect();
+    // In a set it is that of the one path that is shown.
+    let sum = path.iter().map(|hop| hop.latency().filter(|_| !hop.is_before_hole()).map(u64::from)).sum();
+    FlowSummary {
+        flow: *flow,
+        path,
+        latency: if set.is_some() { sum } else { value(None) },
+        set_id: *set,
+        set: routes.set_of(statement).cloned(),
+        first_seen: statement.first_seen,
+        updated: known.iter().map(|it| it.time).fold(statement.time, Ord::max),
     }
 }
 
@@ -212,30 +242,7 @@ impl Past {
         let page = || flows.iter().skip(skip).take(limit);
         moment.flows.extend(page().copied());
         let latencies = self.latencies(&moment, None)?;
-        let summary = |(flow, statement): &(FlowKey, Statement)| {
-            let known = latencies.get(flow).map_or(&[][..], |known| known);
-            let value = |node| {
-                let there = known.iter().filter(|it| it.hop.map(|hop| hop.node_id) == node);
-                there.max_by_key(|it| it.time).map(|it| it.reading.value)
-            };
-            let Route { path, set } = moment.routes.of(statement);
-            let path: Path = path
-                .iter()
-                .map(|hop| hop.with_latency(value(Some(hop.node_id)).map(|ns| ns as u32)))
-                .collect();
-            // In a set it is that of the one path that is shown.
-            let sum =
-                path.iter().map(|hop| hop.latency().filter(|_| !hop.is_before_hole()).map(u64::from)).sum();
-            FlowSummary {
-                flow: *flow,
-                path,
-                latency: if set.is_some() { sum } else { value(None) },
-                set_id: *set,
-                set: moment.routes.set_of(statement).cloned(),
-                first_seen: statement.first_seen,
-                updated: known.iter().map(|it| it.time).fold(statement.time, Ord::max),
-            }
-        };
+        let summary = |(flow, it): &(FlowKey, Statement)| summary(&moment.routes, &latencies, flow, it);
         let is_partial = self.lacks(&[Kind::Paths, Kind::Latencies], Some(time), Some(time))?;
         Ok(Found { items: page().map(summary).collect(), more, is_partial })
     }

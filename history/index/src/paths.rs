@@ -118,6 +118,13 @@ pub struct Statement {
     previous: Option<usize>,
 }
 
+impl Statement {
+    /// The end of the span that this one began.
+    pub fn expired_at(self, time: Timestamp) -> Self {
+        Self { time, reason: Reason::Expired, previous: None, ..self }
+    }
+}
+
 /// What the statements of some chapters refer to.
 #[derive(Default)]
 pub struct Routes {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use crate::Scenario;
+use crate::clos::Clos;
 use crate::fat_tree::FatTree;
 use crate::leaf_spine::{LeafSpine, Script};
 use crate::reports::{Output, Sampler};
@@ -76,6 +77,7 @@ impl Fabric {
             details: Details::default(),
             network: match Script::of(config.scenario) {
                 Some(script) => Box::new(LeafSpine::new(script, config, start)),
+                None if config.scenario == Scenario::Large => Box::new(Clos::new(config, start)),
                 None => Box::new(FatTree::new(config, start)),
             },
             sampler: Sampler::new(config.sampling, config.seed),

@@ -1,5 +1,6 @@
 //! Simulated traffic: the demo networks and the benchmark workloads. No I/O and no clock.
 
+mod clos;
 #[cfg(test)]
 mod decoded;
 mod event_queue;

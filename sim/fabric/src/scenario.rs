@@ -28,10 +28,11 @@ pub enum Scenario {
     Imbalance,
     SlowHost,
     SlowLink,
+    Large,
 }
 
 impl Scenario {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::FatTree,
         Self::Ai,
         Self::Spray,
@@ -47,6 +48,7 @@ impl Scenario {
         Self::Imbalance,
         Self::SlowHost,
         Self::SlowLink,
+        Self::Large,
     ];
 }
 

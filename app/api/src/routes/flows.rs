@@ -100,21 +100,27 @@ async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<FlowPa
 }
 
 async fn topology(context: Context, mut parameters: Parameters) -> ApiResult<Snapshot> {
-    let (at, started) = (parameters.filters(Listing::Topology)?.at(now()), context.started);
+    let at = parameters.filters(Listing::Topology)?.at(now());
     parameters.finish()?;
-    let index = context.blocking(|appliance| appliance.index()).await?;
-    if let Some(time) = at {
-        return context
-            .query(move |_| json(Topology::at(&mut index.past(Vec::new()), time)?.into_snapshot(time)))
-            .await;
-    }
+    let Some(time) = at else {
+        let topology = live_topology(&context).await?;
+        return context.blocking(|_| json(topology.into_snapshot(now()))).await;
+    };
+    context
+        .query(move |it| json(Topology::at(&mut it.index()?.past(Vec::new()), time)?.into_snapshot(time)))
+        .await
+}
+
+/// With the links of the run before, while this one is young.
+pub async fn live_topology(context: &Context) -> Result<Topology, ApiError> {
+    let (index, started) = (context.blocking(|appliance| appliance.index()).await?, context.started);
     let (has_live_flows, earlier) =
-        (index.recent_stop(now()).is_some(), earlier_topology(&context, index).await);
+        (index.recent_stop(now()).is_some(), earlier_topology(context, index).await);
     context
         .blocking(move |appliance| {
             let mut topology = appliance.topology()?;
             earlier.inspect(|earlier| topology.recall(earlier, started, has_live_flows));
-            json(topology.into_snapshot(now()))
+            Ok(topology)
         })
         .await
 }
@@ -125,9 +131,9 @@ async fn earlier_topology(context: &Context, index: IndexReader) -> Option<Arc<T
     if let Some(known) = context.earlier_topology.get() {
         return Some(known.clone());
     }
-    let read = move |_: &dyn crate::Appliance| {
+    let read = move |appliance: &dyn crate::Appliance| {
         let mut past = index.past(Vec::new());
-        Ok((Arc::new(Topology::at(&mut past, stop)?), past.is_behind))
+        Ok((Arc::new(Topology::left_at(&mut past, &appliance.statistics()?, stop)?), past.is_behind))
     };
     let (topology, may_grow) = context.query(read).await.ok()?;
     Some(if may_grow { topology } else { context.earlier_topology.get_or_init(|| topology).clone() })

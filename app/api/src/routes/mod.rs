@@ -1,6 +1,7 @@
 //! The routes, by subject. Each file lists its own, and `make reference` rewrites the manual's page from them.
 
 mod alerts;
+mod console;
 mod declared;
 mod events;
 mod explain;
@@ -11,6 +12,7 @@ mod ledger;
 mod packets;
 mod period;
 mod process;
+mod relay;
 mod stats;
 mod traffic;
 
@@ -23,6 +25,7 @@ pub use declared::parse_key;
 pub use ledger::{Glossary, glossary};
 use serde_json::{Map, Value};
 
+use crate::access::Role;
 use crate::context::Context;
 use crate::route::{ApiResult, Route, custom, routes};
 use crate::{ApiError, openapi, page};
@@ -49,6 +52,7 @@ fn all() -> Vec<Route> {
         ledger::routes,
         process::routes,
         inventory::routes,
+        console::routes,
     ];
     subjects.iter().flat_map(|routes| routes()).chain(own).collect()
 }
@@ -61,7 +65,11 @@ pub fn router(context: Context) -> Router {
     let add = |router: Router<Context>, Route { path, handler, role, .. }| {
         let authorize = move |context: Context, request: Request, next: Next| async move {
             context.access.check(request.headers(), role)?;
-            Ok::<_, ApiError>(next.run(request).await)
+            match role {
+                // Or anyone could have this collector send requests.
+                Role::Anyone => Ok(next.run(request).await),
+                _ => relay::relay(context, request, next).await,
+            }
         };
         router.route(path, handler.route_layer(middleware::from_fn_with_state(context.clone(), authorize)))
     };

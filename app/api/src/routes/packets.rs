@@ -15,6 +15,7 @@ use crate::route::{ApiResult, CURSOR, LIMIT, Parameter, Route, custom, json, rou
 use crate::{ApiError, Parameters, now};
 
 const MAX_PARQUET_PAGE: usize = 500_000;
+const MAX_FLOWS: usize = 100_000;
 const MAX_COLUMNS: usize = 4000;
 const PARQUET: &str = "application/vnd.apache.parquet";
 
@@ -28,7 +29,7 @@ const PACKET_LIMIT: Parameter = Parameter {
     ..LIMIT
 };
 const FLOW_LIMIT: Parameter =
-    Parameter { help: "The most flows to give: 1 to 1,000, which is the default", ..LIMIT };
+    Parameter { help: "The most flows to give: 1 to 100,000, and 1,000 unless given", ..LIMIT };
 const COLUMNS: Parameter =
     Parameter::optional::<u32>("columns", "The width of the chart: 1 to 4,000, and 1,000 unless given");
 
@@ -107,7 +108,8 @@ async fn packets(context: Context, mut parameters: Parameters) -> ApiResult<Page
 }
 
 async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Page<StoredFlow>> {
-    let (selection, limit) = (selection(&mut parameters)?, parameters.limit()?.unwrap_or(MAX_PAGE));
+    let (selection, limit) =
+        (selection(&mut parameters)?, parameters.count("limit", MAX_FLOWS)?.unwrap_or(MAX_PAGE));
     parameters.finish()?;
     let flows = context.blocking(move |appliance| Ok(appliance.archive()?.packets.flows(&selection))).await?;
     single_page(flows.into_iter().take(limit).collect())

@@ -21,7 +21,7 @@ const BY: Parameter = Parameter {
     schema: |_| json_schema!({"enum": ["packets", "bytes"]}),
     ..Parameter::optional::<String>("by", "What orders the largest flows, which is packets unless given")
 };
-const ONE_FLOW: &[Parameter] = &[
+pub const ONE_FLOW: &[Parameter] = &[
     Parameter::required::<String>("src_ip", "The source address"),
     Parameter::required::<String>("dst_ip", "The destination address"),
     Parameter::required::<u16>("src_port", "The source port"),
@@ -29,7 +29,7 @@ const ONE_FLOW: &[Parameter] = &[
     Parameter::required::<String>("protocol", "The IP protocol's name or number"),
     Parameter::optional::<u16>("vlan", "The flow's VLAN, if it has one"),
     Parameter::optional::<u32>("vni", "The flow's VNI, if it has one"),
-    Parameter::optional::<u32>("qp", "One of its RoCEv2 queue pairs. Without it, the totals are of them all"),
+    Parameter::optional::<u32>("qp", "One of its RoCEv2 queue pairs. Without it, all of them are meant"),
 ];
 const ONE_COUNTER: &[Parameter] = &[
     Parameter { is_required: true, ..KEY },
@@ -122,7 +122,8 @@ struct FlowTotals {
     basis: Option<Basis>,
 }
 
-async fn flow(context: Context, mut given: Parameters) -> ApiResult<FlowTotals> {
+/// Takes the parameters of [`ONE_FLOW`].
+pub fn one_flow(given: &mut Parameters) -> Result<FlowKey, ApiError> {
     let [src, dst] =
         ["src_ip", "dst_ip"].map(|name| required(given.take(name, parse_number::<IpAddr>)?, name));
     let [src_port, dst_port] =
@@ -136,7 +137,11 @@ async fn flow(context: Context, mut given: Parameters) -> ApiResult<FlowTotals> 
     if qp != 0 && !flow.is_roce() {
         return Err(bad("qp: only UDP to port 4791 has queue pairs"));
     }
-    let flow = flow.with_qp(qp);
+    Ok(flow.with_qp(qp))
+}
+
+async fn flow(context: Context, mut given: Parameters) -> ApiResult<FlowTotals> {
+    let flow = one_flow(&mut given)?;
     given.finish()?;
     let traffic = context.blocking(|appliance| appliance.traffic()).await?;
     let counters = traffic.counters(CounterStore::Flows);

@@ -21,7 +21,7 @@ pub use snapshot::Snapshot;
 use crate::metrics::StatisticsMetrics;
 
 /// The most links, and as many each of nodes, queues and port utilisations, that are kept.
-const MAX_ENTRIES: usize = 16_384;
+const MAX_ENTRIES: usize = 131_072;
 const MAX_SETS: usize = 1 << 18;
 /// How long a link stays without a flow, and a queue or port without an event.
 const IDLE_TIMEOUT: Span = Span::from_secs(600);
@@ -70,6 +70,8 @@ struct Queue {
     scrape_peak: ScrapePeak,
     congested_since: Option<Timestamp>,
     episodes: u64,
+    /// Known only of a past period.
+    drops: Option<u64>,
     touched: Timestamp,
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_model::{Span, Timestamp};
+use hopscope_detect::Rules;
+use hopscope_model::{LinkKey, Span, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -15,7 +16,7 @@ pub struct Snapshot {
     time: Timestamp,
     /// The period that a queue's `peak` covers.
     peak_window: u64,
-    /// There were more than 16,384 nodes, links, queues or utilisations. It then stays true, and flow counts may be low.
+    /// There were more than 131,072 nodes, links, queues or utilisations. It then stays true, and flow counts may be low.
     truncated: bool,
     /// The index lacks some of that time, or has yet to read it.
     is_partial: bool,
@@ -61,10 +62,54 @@ struct Queue {
     #[serde(skip_serializing_if = "Option::is_none")]
     congested_since: Option<Timestamp>,
     updated: Timestamp,
+    #[serde(skip)]
+    drops: Option<u64>,
 }
 
 fn node(nodes: &mut BTreeMap<u32, Node>, node_id: u32) -> &mut Node {
     nodes.entry(node_id).or_insert(Node { node_id, ..Node::default() })
+}
+
+/// For the console, in a fifth of the bytes.
+#[derive(Serialize)]
+struct Rows<N, L, Q> {
+    peak_window: u64,
+    truncated: bool,
+    is_partial: bool,
+    nodes: N,
+    links: L,
+    queues: Q,
+}
+
+impl Snapshot {
+    /// Each item as an array of its values. With `node`, only that node's. A queue's last value is its own
+    /// thresholds, if they are not the general ones.
+    pub fn rows(self, node: Option<u32>, rules: &Rules) -> impl Serialize + use<> {
+        let Self { peak_window, truncated, is_partial, nodes, links, queues, .. } = self;
+        let levels = |rules: &Rules| [rules.congestion_low, rules.congestion_high];
+        let own_levels = |it: &Queue| {
+            Some(levels(&rules.at(LinkKey::new(it.node_id, it.egress_port), Some(it.queue_id))))
+                .filter(|own| *own != levels(rules))
+        };
+        let is_wanted = |node_id| node.is_none_or(|node| node == node_id);
+        let nodes = nodes.iter().filter(|it| is_wanted(it.node_id)).map(|it| (it.node_id, it.edge, it.flows));
+        let links = (links.iter().filter(|it| is_wanted(it.node_id)))
+            .map(|it| (it.node_id, it.egress_port, it.next_node_id, it.flows, it.utilization));
+        let queues = (queues.iter().filter(|it| is_wanted(it.node_id))).map(|it| {
+            (
+                it.node_id,
+                it.egress_port,
+                it.queue_id,
+                it.depth,
+                it.peak,
+                it.drops,
+                it.congested_since,
+                own_levels(it),
+            )
+        });
+        let (nodes, links, queues) = (Vec::from_iter(nodes), Vec::from_iter(links), Vec::from_iter(queues));
+        Rows { peak_window, truncated, is_partial, nodes, links, queues }
+    }
 }
 
 impl Topology {
@@ -99,6 +144,7 @@ impl Topology {
                 peak: queue.peak.get(now).max(depth),
                 congested_since: queue.congested_since,
                 updated: queue.touched,
+                drops: queue.drops,
             });
         }
         Snapshot {

@@ -20,7 +20,9 @@ curl 'http://127.0.0.1:7470/api/v1/events?type=flow_path&reason=change&dst_ip=10
 - An error is `{"error": "…"}`. A route that takes parameters refuses an unknown or unreadable one by name.
 - A list is `{"items": [...], "next": cursor}`. Pass `next` as `cursor` until it is `null`.
 - Times are RFC 3339 text, and durations are nanoseconds. What a switch did not report is absent. Fields may be added.
-- A route sees only the events of its own collector.
+- A route sees only its own collector's share. If that has [a list of collectors](../guides/production.md#add-collectors),
+  `collector=NAME` has another one answer, with the same token, and `scope=all` joins their incidents or answers to
+  `why`. A collector that gives no answer is a 502, or is named in a joined answer's `unanswered`.
 "#;
 
 /// Events and the ledger have pages of their own.

@@ -1,155 +1,129 @@
-import { get, hasSettled, poll } from "../api.js";
-import { LISTED_FLOWS, dropBursts, episodes } from "../bursts.js";
-import { chart, recentWindow, seriesClass } from "../chart.js";
+import { hasSettled } from "../api.js";
+import { chart, seriesClass } from "../chart.js";
+import { askBest } from "../collectors.js";
+import * as column from "../columns.js";
 import { h } from "../dom.js";
-import { dropCause } from "../event_table.js";
-import { EventList, follow, hasLoaded } from "../feed.js";
-import { count, duration, flowText, plural, protocol } from "../format.js";
-import { nodeLink, nodeName, pathLinks, portName, queueHref, queueLink } from "../links.js";
+import { count, dayAndClock, duration, flowText, moment, parseTime, plural } from "../format.js";
+import { watchIncidents } from "../incident_list.js";
+import { nodeName, portName, queueHref } from "../links.js";
+import { list } from "../list.js";
+import { mapCard } from "../map.js";
+import { overlayOf } from "../map_parts.js";
+import { watchNetwork } from "../network.js";
 import { memberTable } from "../path_set.js";
 import { roceCard } from "../roce.js";
-import { href, pick } from "../router.js";
-import { ago, badge, bar, card, empty, figure, heading, incomplete, quiet, refusal, table, time, timeRange } from "../widgets.js";
+import { pick } from "../router.js";
+import { store } from "../store.js";
+import { badge, bar, button, card, empty, figure, heading, incomplete, quiet, refusal } from "../widgets.js";
 
 const TUPLE = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port"];
-const SHOWN_ROWS = 50;
 const ROCE_PORT = 4791;
-const PATH_BADGES = { new: ["plain", "First seen"], change: ["info", "Rerouted"], expired: ["plain", "Ended"] };
+const PATH_EVENTS = { new: "First seen", change: "Rerouted", refresh: "On this path", expired: "Ended" };
 
-/** One text for a 5-tuple, as a typed URL may name the protocol or spell an IPv6 address another way. */
-function spelling(flow) {
-  const address = (text) => (text.includes(":") && URL.canParse(`http://[${text}]`) ? new URL(`http://[${text}]`).host : text);
-  const name = /^\d+$/.test(flow.protocol) ? protocol(Number(flow.protocol)) : flow.protocol.toLowerCase();
-  return [address(flow.src_ip), address(flow.dst_ip), name, Number(flow.src_port), Number(flow.dst_port)].join(" ");
+const pathEvent = ({ reason, path_set, switches }) => (reason === "change" && (switches ? "Another switch" : path_set && "Spread")) || PATH_EVENTS[reason];
+
+/** A waterfall: each bar begins where the one before it ends. Switches in no known order all begin at the left. */
+function hops({ summary: { path, egress_ports, hop_latencies, hole_at, switches }, latencies }) {
+  // A summary has one latency for each node.
+  const ofVisit = (node_id, hop) => revisited([path]).has(node_id) && latencies.find((one) => one.node_id === node_id && one.hop === hop)?.points.at(-1)[1];
+  const known = switches ?? path.map((node_id, hop) => ({ node_id, hop, egress_port: egress_ports?.[hop], latency: ofVisit(node_id, hop) || hop_latencies?.[hop] }));
+  const before = (hop) => known.slice(0, hop).reduce((sum, { latency }) => sum + (latency ?? 0), 0);
+  const whole = before(known.length) || 1;
+  const gauge = ({ hop = 0, latency }) => h("span.gauge", h("span", duration(latency)), bar((latency ?? 0) / whole, seriesClass(hop), before(hop) / whole));
+  const columns = [
+    !switches && column.text("Hop", (it) => it.hop + 1, { kind: "faint" }),
+    column.node("Node", (it) => it.node_id),
+    column.text("Leaves by", portName, { cell: (it) => h("a", { href: queueHref(it) }, portName(it)) }),
+    column.span("Latency", (it) => it.latency, { kind: "grow", cell: gauge }),
+  ];
+  const remark = switches ? "Samples show these switches, but not their order, and there may be others." : hole_at && `One or more switches are missing after hop ${hole_at}.`;
+  return [remark && h("p.remark.plain", remark), list({ id: "hops", items: known, columns, size: 16 })];
 }
 
-/** A waterfall: each bar begins where the one before it ends. */
-function hops({ path, egress_ports, hop_latencies, hole_at }) {
-  const before = (hop) => (hop_latencies ?? []).slice(0, hop).reduce((sum, latency) => sum + (latency ?? 0), 0);
-  const whole = before(path.length) || 1;
-  const row = (node_id, hop) => {
-    const [port, latency] = [{ node_id, egress_port: egress_ports?.[hop] }, hop_latencies?.[hop]];
-    return h("tr",
-      h("td.faint", hop + 1),
-      h("td", nodeLink(node_id)),
-      h("td", h("a", { href: queueHref(port) }, portName(port))),
-      h("td.grow", h("span.gauge", h("span", duration(latency)), bar((latency ?? 0) / whole, seriesClass(hop), before(hop) / whole))));
-  };
-  const rows = path.map(row);
-  if (hole_at) rows.splice(hole_at, 0, h("tr", h("td.faint", "…"), h("td.faint", { colspan: 3 }, "One or more switches are missing here.")));
-  return table(["Hop", "Node", "Leaves by", "Latency"], rows);
-}
-
-/** Only a loop's nodes are told apart by hop: a reroute moves the others to new hops without a new latency event. */
+/** Only a loop's nodes are told apart by hop: a reroute moves the others to new hops without a new latency. */
 const revisited = (paths) => new Set(paths.flatMap((path) => path.filter((id, hop) => path.indexOf(id) < hop)));
+const nodesOf = ({ path, switches }) => switches?.map(({ node_id }) => node_id) ?? path;
 
-/** A flow that has ended is known only from its events. */
-function lastKnown(paths, hopLatencies) {
-  const [last] = paths.items;
-  if (!last) return undefined;
-  const looped = revisited([last.path]);
-  const latencyAt = (id, hop) => hopLatencies.items.find((event) => event.node_id === id && (!looped.has(id) || event.hop === hop))?.value;
-  return { ...last, hop_latencies: last.path.map((id, hop) => latencyAt(id, hop) ?? null) };
-}
-
-function latencyCharts({ paths, hopLatencies, latencies }, path, span, endedAt) {
-  const looped = revisited([path, ...paths.items.map((event) => event.path)]);
+function latencyCharts({ paths, latencies, summary }, range) {
+  const looped = revisited(paths.map(({ path }) => path));
   const keyOf = ({ node_id, hop }) => (looped.has(node_id) ? `${node_id} ${hop}` : `${node_id}`);
-  const byVisit = Map.groupBy(hopLatencies.items, keyOf);
-  const current = path.map((node_id, hop) => keyOf({ node_id, hop }));
-  const all = [...byVisit.keys()].sort(new Intl.Collator("en", { numeric: true }).compare);
-  const series = [...new Set([...current, ...all])].filter((key) => byVisit.has(key)).map((key) => {
-    const events = byVisit.get(key);
-    const [{ node_id, hop }] = events;
-    return { label: `${nodeName(node_id)}${looped.has(node_id) ? `, hop ${hop + 1}` : ""}`, events, until: current.includes(key) ? endedAt : 0 };
+  const byVisit = Map.groupBy(latencies.filter((one) => "node_id" in one), keyOf);
+  // Refreshes are not stored, so a value holds until the flow leaves the node, ends, or is lost from sight.
+  const stops = store.gaps.filter(({ cause }) => cause === "down").map(({ from }) => from);
+  const seriesOf = (label, parts, node) => {
+    const hasLeft = (event) => event.reason === "expired" || (node !== undefined && !event.path_set && !nodesOf(event).includes(node));
+    const breaks = [...paths.filter(hasLeft).map(({ time }) => parseTime(time)), ...stops].map((at) => ({ at, value: null }));
+    const points = parts.flatMap((part) => part.points.map(([time, value]) => ({ at: parseTime(time), value })));
+    return { label, longest: Infinity, points: [...points, ...breaks.filter(({ at }) => points.some((point) => point.at < at))] };
+  };
+  const current = (summary ? nodesOf(summary) : []).map((node_id, hop) => keyOf({ node_id, hop }));
+  const series = [...new Set([...current, ...byVisit.keys()])].filter((key) => byVisit.has(key)).map((key) => {
+    const [{ node_id, hop }] = byVisit.get(key);
+    return seriesOf(`${nodeName(node_id)}${looped.has(node_id) ? `, hop ${hop + 1}` : ""}`, byVisit.get(key), node_id);
   });
-  const shared = { ...recentWindow(span, hopLatencies.items), format: duration };
-  const whole = [{ label: "All hops", events: latencies.items, until: endedAt }];
-  const nothing = quiet("No latency was reported in this time.");
+  const whole = latencies.filter((one) => !("node_id" in one));
+  const [shared, nothing] = [{ range, format: duration }, quiet("No latency was reported in this time.")];
   return h("div.columns.even",
     card("Latency by hop over time", null, series.length ? chart({ ...shared, name: "Latency by hop", series }) : nothing),
-    card("Latency of the whole path", null, latencies.items.length ? chart({ ...shared, name: "Path latency", series: whole }) : nothing));
+    card("Latency of the whole path", null, whole.length ? chart({ ...shared, name: "Path latency", series: [seriesOf("All hops", whole)] }) : nothing));
 }
 
-function pathHistory({ items }) {
-  const row = (event) =>
-    h("tr", { key: event.id }, h("td", time(event)), h("td", badge(...(event.reason === "change" && event.path_set ? ["plain", "Spread"] : PATH_BADGES[event.reason]))), h("td.grow", pathLinks(event)));
-  return items.length ? table(["Time", "Event", "Path"], items.slice(0, SHOWN_ROWS).map(row)) : quiet("The journal holds no change of path.");
-}
-
-function troubles({ congestion, drops }) {
-  const all = [
-    ...episodes(congestion.items).map(({ first, latest }) =>
-      [first, badge("bad", "Congestion"), queueLink(latest, { episode: latest.id }), `peak ${count(latest.peak)}`]),
-    ...dropBursts(drops).map(({ first, events }) =>
-      [first, badge("warn", "Drops"), queueLink(first), `${plural(events.length, "packet")}: ${dropCause(first)}`]),
+function pathHistory({ paths, more_paths }) {
+  const columns = [
+    column.when("Time", (it) => it.time),
+    column.text("Event", pathEvent, { cell: (it) => badge(pathEvent(it) === "Rerouted" ? "info" : "plain", pathEvent(it)) }),
+    column.path("Path", column.itself, { kind: "grow" }),
   ];
-  const row = ([first, ...cells]) => h("tr", { key: first.id }, [time(first), ...cells].map((cell) => h("td", cell)));
-  const rows = all.sort(([a], [b]) => b.at - a.at).slice(0, SHOWN_ROWS).map(row);
-  const caveat = `An episode lists only its first ${LISTED_FLOWS} flows, so this flow may have been in congestion that is not shown.`;
-  if (!rows.length) return quiet(`No congestion lists this flow, and no drop was reported. ${caveat}`);
-  return [table(["Time", "Event", "Where", "Detail"], rows), h("div.plot", h("p.footnote", caveat))];
+  return card("Path history", more_paths > 0 && `the latest ${count(paths.length)}; narrow the range for ${count(more_paths)} more`,
+    paths.length ? list({ id: "paths", items: paths, columns, size: 10 }) : quiet("No path is on record in this range."));
 }
 
-export function flow(parameters, signal) {
+export function flow(parameters, signal, range) {
   if (!TUPLE.every((field) => field in parameters)) return incomplete("Flow", `The address of a flow needs ${TUPLE.join(", ")}.`);
   const filter = pick(parameters, [...TUPLE, "qp"]);
   const identity = pick(parameters, [...TUPLE, "vlan", "vni", "qp"]);
-  const title = flowText(identity).replace(/^proto(?=\D)/, "");
-  // An address that names no queue pair stands for all those of its 5-tuple.
-  const isSameTuple = (other) => spelling(other) === spelling(identity) && (!("qp" in identity) || (other.qp ?? 0) === Number(identity.qp));
+  const title = flowText(identity);
+  // A flow that a new collector has taken over lingers at the old one.
+  const recency = ({ history }) => (history.summary ? parseTime(history.summary.updated) : history.paths.length);
+  const found = range.poll(1000, signal, () => askBest("console/flow", { ...identity, ...range.query }, signal, recency));
   // The API does not filter by tenant, and tenants may share a 5-tuple.
-  const isSameTenant = (other) => ["vlan", "vni"].every((field) => String(other[field]) === String(identity[field]));
-  const isOurs = (event) => isSameTenant(event.flow);
-  const listsUs = ({ flows }) => flows.some((other) => isSameTuple(other) && isSameTenant(other));
-  const { since, span, picker } = timeRange("flow", parameters);
-  const lists = {
-    paths: new EventList({ type: "flow_path", reason: "new,change,expired" }, SHOWN_ROWS, isOurs),
-    hopLatencies: new EventList({ type: "hop_latency", since }, 4000, isOurs),
-    latencies: new EventList({ type: "flow_latency", since }, 2000, isOurs),
-    congestion: new EventList({ type: "congestion" }, SHOWN_ROWS, listsUs),
-    drops: new EventList({ type: "drop" }, 1000, isOurs),
-    roce: new EventList({ type: "roce" }, SHOWN_ROWS, isOurs),
-  };
-  const feed = follow(filter, Object.values(lists), signal);
-  const live = poll(1000, signal, async () => {
-    const { items } = await get("flows", { ...filter, limit: 1000 }, signal);
-    return items.find((summary) => isSameTenant(summary.flow)) ?? null;
-  });
-  // Events name only the set, whose members are in events of its own.
-  const pastSet = poll(3000, signal, async () => {
-    const [last] = lists.paths.items;
-    if (live.value || !last?.path_set) return null;
-    const { items } = await get("events", { type: "path_set", node: last.path[0], limit: 1000 }, signal);
-    return items.find((event) => event.path_set === last.path_set) ?? null;
-  });
+  const isOurs = (other) => ["vlan", "vni"].every((field) => String(other[field]) === String(identity[field]))
+    && ["src_port", "dst_port"].every((field) => other[field] === Number(identity[field]))
+    && ["src_ip", "dst_ip"].every((field) => other[field] === (found.value?.history.summary?.flow ?? other)[field]);
+  const keep = ({ flows, flow_count }) => flows.length < flow_count || flows.some(isOurs);
+  const incidents = watchIncidents(filter, range, signal, { keep });
+  const map = mapCard("On the map", watchNetwork(range, signal, { period: 10_000 }));
 
-  function body() {
-    const summary = live.value ?? lastKnown(lists.paths, lists.hopLatencies);
-    if (!summary && !lists.drops.items.length && !lists.congestion.items.length) {
-      return h("section.card", empty("This flow is not live, and the journal holds nothing of it."));
+  function body({ history, roce }) {
+    const { summary, is_live: isLive, paths } = history;
+    const partial = history.is_partial && h("p.notice.warn", "Something may be missing: the history lacks part of this range.");
+    if (!summary && !paths.length) {
+      return [partial, h("section.card", (range.isLive ? empty : quiet)("This flow has no path on record in this range. A longer range may have it.")), incidents.card()];
     }
-    const endedAt = live.value ? undefined : (lists.paths.items[0]?.at ?? 0);
-    const reroutes = lists.paths.items.filter(({ reason, path_set }) => reason === "change" && !path_set).length;
-    const set = live.value ?? pastSet.value;
-    const atLeast = (list, number) => `${count(number)}${list.older && number ? "+" : ""}`;
+    const moments = range.isLive ? "now" : `at ${dayAndClock(range.to)}`;
+    const ended = paths[0]?.reason === "expired" && `ended ${dayAndClock(parseTime(paths[0].time))}`;
+    const reroutes = paths.filter((event) => pathEvent(event) === "Rerouted" && parseTime(event.time) >= range.from).length;
     return [
+      partial,
       h("div.figures",
-        figure("State", live.value ? "Live" : "Not live", live.value ? ["first seen ", ago(summary.first_seen)] : summary && ["last event ", ago(summary.time)]),
-        figure("Latency", duration(live.value?.latency ?? lists.latencies.items[0]?.value), summary && `over ${plural(summary.path.length, "hop")}`),
-        figure("Path changes", atLeast(lists.paths, reroutes), "in the journal"),
-        figure("Packets dropped", atLeast(lists.drops, lists.drops.items.length), "in the journal")),
-      Number(identity.dst_port) === ROCE_PORT && roceCard(lists.roce.items.slice(0, SHOWN_ROWS)),
-      set?.members && card(`Spread over ${plural(set.members.length, "path")}`, "shares of all flows in the set", memberTable(set)),
-      summary && card(summary.path_set ? "One packet's path" : live.value ? "Latency by hop now" : "Last known path", live.value && ["reported ", ago(summary.updated)], hops(summary)),
-      latencyCharts(lists, summary?.path ?? [], span, endedAt),
-      h("div.columns.even", card("Path history", null, pathHistory(lists.paths)), card("Congestion and drops", null, troubles(lists))),
+        figure("State", isLive ? "Live" : "Not live", isLive ? moments : ended || (summary && `last heard ${dayAndClock(parseTime(summary.updated))}`)),
+        figure("Latency", duration(summary?.latency), summary && !summary.switches && `over ${plural(summary.path.length, "hop")}`),
+        figure("Path changes", `${count(reroutes)}${history.more_paths ? "+" : ""}`, "in this range"),
+        figure("First seen", summary ? dayAndClock(parseTime(summary.first_seen)) : count(), null)),
+      Number(identity.dst_port) === ROCE_PORT && roceCard(roce),
+      summary?.members && card(`Spread over ${plural(summary.members.length, "path")}`, "shares of all flows in the set", memberTable(summary)),
+      summary && card(summary.path_set ? "One packet's path" : isLive ? `Latency by hop ${moments}` : "Last known path", `last changed ${moment(parseTime(summary.updated))}`, hops(history)),
+      latencyCharts(history, range),
+      incidents.card(),
+      summary && map({ overlay: overlayOf(summary) }),
+      pathHistory(history),
     ];
   }
 
   const render = () => [
-    heading(title, "Flow", picker, h("a.button", { href: href("why", filter) }, "Why"), h("a.button", { href: href("packets", identity) }, "Packets"), h("a.button", { href: href("events", { type: "all", ...filter }) }, "Events")),
-    refusal(feed) || refusal(live) || body(),
+    heading(title, found.value?.ends.some(Boolean) ? `Flow from ${found.value.ends.map((name) => name ?? "an unnamed address").join(" to ")}` : "Flow", button("Why", "why", filter), button("Packets", "packets", identity), button("Events", "events", { type: "all", ...filter })),
+    refusal(found),
+    found.value && body(found.value),
   ];
-  return { title, isReady: () => hasLoaded(feed) && hasSettled(live), render };
+  return { title, isReady: () => hasSettled(found), render };
 }

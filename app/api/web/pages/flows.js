@@ -1,37 +1,34 @@
-import { get, hasSettled, poll } from "../api.js";
+import { hasSettled } from "../api.js";
 import { h } from "../dom.js";
-import { EVENT_FILTERS, FLOW_FILTERS, filterForm } from "../filters.js";
-import { flowTable } from "../flow_table.js";
-import { plural } from "../format.js";
+import { watchFlows } from "../flow_table.js";
+import { dayAndClock, plural } from "../format.js";
+import { filterForm, typedFilters } from "../forms.js";
 import { href, pick } from "../router.js";
-import { detector, store } from "../store.js";
-import { empty, heading, pager, refusal } from "../widgets.js";
+import { empty, heading, quiet } from "../widgets.js";
 
-const PAGE = 50;
+const FILTERS = [...new Set([...typedFilters("flows"), "egress_port"])];
 
-export function flows(parameters, signal) {
-  const filter = pick(parameters, FLOW_FILTERS);
-  const load = () => get("flows", { ...filter, cursor: parameters.cursor, limit: PAGE }, signal);
-  // New flows would push the rows from under the pointer, so the list stays while it is in use.
-  const isInUse = () => document.querySelector("table.flows:hover, table.flows:focus-within");
-  let latest;
-  const page = poll(3000, signal, async () => (latest = latest && isInUse() ? latest : await load()));
-  const form = filterForm("flows", FLOW_FILTERS, parameters);
+export function flows(parameters, signal, range) {
+  const filter = pick(parameters, FILTERS);
+  const isFiltered = Object.keys(filter).length > 0;
+  const list = watchFlows(filter, range, signal);
 
-  function body({ items }) {
-    if (items.length) return flowTable(items);
-    if (!detector().flows && !filter.at) return empty("There are no live flows.");
-    const past = h("a", { href: href("events", { ...pick(filter, EVENT_FILTERS), type: "flow_path" }) }, "Look for one that has ended.");
-    return h("p.empty", "No live flow matches. ", past);
+  function body({ items, before }) {
+    if (items.length || before) return list.table();
+    if (!isFiltered) return range.isLive ? empty("There are no live flows.") : quiet("No flow was live at the end of this range.");
+    const past = h("a", { href: href("events", { ...filter, egress_port: null, type: "flow_path" }) }, "Look for one that had ended.");
+    return h("p.empty", `No flow that ${range.isLive ? "is live" : "was live then"} matches. `, past);
+  }
+
+  function subtitle({ items, before, more }) {
+    const all = plural(before + items.length + more, range.isLive ? "live flow" : "flow");
+    return `${all} ${isFiltered ? "matching" : "in all"}${range.isLive ? "" : ` at ${dayAndClock(range.to)}, the end of the range`}.`;
   }
 
   const render = () => [
-    heading("Flows", filter.at ? "Those that were live then, the newest first." : `${plural(detector().flows, "live flow")} in all, the newest first.`),
-    form,
-    refusal(page),
-    page.value?.is_partial && h("p.empty", "Some may be missing: the index lacks part of that time, or has yet to read it."),
-    page.value && h("section.card", body(page.value)),
-    pager("flows", parameters, page.value?.next),
+    heading("Flows", list.value && subtitle(list.value)),
+    filterForm(FILTERS, list),
+    list.value && h("section.card", body(list.value)),
   ];
-  return { title: "Flows", isReady: () => hasSettled(page), render };
+  return { title: "Flows", isReady: () => hasSettled(list), render };
 }

@@ -1,47 +1,50 @@
 import { hasSettled } from "../api.js";
+import * as column from "../columns.js";
 import { h } from "../dom.js";
-import { eventTable } from "../event_table.js";
-import { EventList, follow, hasLoaded } from "../feed.js";
-import { UNKNOWN, count } from "../format.js";
-import { nodeLink, nodeName, portKey, queueHref, queueLabel } from "../links.js";
-import { linksWithQueues } from "../map.js";
-import { href } from "../router.js";
-import { watchTopology } from "../store.js";
-import { card, depthBar, empty, heading, incomplete, number, quiet, refusal, table } from "../widgets.js";
+import { UNKNOWN, dayAndClock, words } from "../format.js";
+import { watchIncidents } from "../incident_list.js";
+import { nodeLink, nodeName, queueHref, queueLabel } from "../links.js";
+import { list } from "../list.js";
+import { watchNetwork } from "../network.js";
+import { chartRow, watchChart } from "../place_charts.js";
+import { findNode, store } from "../store.js";
+import { button, card, empty, heading, incomplete, quiet, refusal } from "../widgets.js";
 
-const SHOWN_EVENTS = 20;
-
-function ports(topology, id) {
-  const isOurs = ({ node_id }) => node_id === id;
-  const queues = Map.groupBy(topology.queues.filter(isOurs), portKey);
-  const rowsOf = (link) => (queues.get(portKey(link)) ?? [link]).map((queue) =>
-    h("tr",
-      h("td", h("a", { href: queueHref(queue) }, queueLabel(queue))),
-      h("td", "next_node_id" in link ? nodeLink(link.next_node_id) : h("span.faint", "flows" in link ? "end of path" : UNKNOWN)),
-      [link.flows, link.utilization, queue.depth].map((value) => h("td.number", count(value))),
-      h("td.grow", depthBar(queue.peak))));
-  const rows = linksWithQueues(topology).filter(isOurs).flatMap(rowsOf);
-  const columns = ["Port", "Leads to", number("Flows"), number("Utilisation"), number("Depth now"), `Peak in ${topology.peak_window / 1e9} s`];
-  return rows.length ? table(columns, rows) : empty("No path or queue of this node has been seen lately.");
+function ports({ links, isLive, window }) {
+  const items = links.flatMap((link) => (link.queues.length ? link.queues.map((queue) => ({ ...link, ...queue })) : link));
+  const leadsTo = (it) => ("next_node_id" in it ? nodeName(it.next_node_id) : "flows" in it ? "end of path" : undefined);
+  const columns = [
+    column.text("Port", queueLabel, { cell: (it) => h("a", { href: queueHref(it) }, queueLabel(it)) }),
+    column.text("Leads to", leadsTo, { cell: (it) => ("next_node_id" in it ? nodeLink(it.next_node_id) : h("span.faint", leadsTo(it) ?? UNKNOWN)) }),
+    column.number("Flows", (it) => it.flows),
+    isLive && column.number("Utilisation", (it) => it.utilization),
+    isLive ? column.number("Depth now", (it) => it.depth) : column.number("Drops", (it) => it.drops),
+    { ...column.depth(`Peak in ${window}`, (it) => it.peak), sort: "peak" },
+  ];
+  if (!items.length) return isLive ? empty("No path or queue of this node has been seen lately.") : quiet("No path or queue of this node was seen in this range.");
+  return list({ id: "ports", items, columns, sort: "port", size: 16 });
 }
 
-export function node(parameters, signal) {
-  if (!/^\d+$/.test(parameters.node)) return incomplete("Node", "The address of a node needs its ID, as in node=101.");
-  const id = Number(parameters.node);
-  const topology = watchTopology(signal);
-  const notable = new EventList({ type: "congestion,drop,flow_path,dead_link", reason: "start,end,dropped,change" }, SHOWN_EVENTS);
-  const feed = follow({ node: id }, [notable], signal);
-  const draw = eventTable();
+export function node(parameters, signal, range) {
+  const id = findNode(parameters.node ?? "");
+  if (id === undefined) return incomplete("Node", "The address of a node needs its ID or its name, as in node=101.");
+  const network = watchNetwork(range, signal, { node: id });
+  const charts = ["latency", "depth"].map((name) => watchChart(name, { node_id: id }, range, signal));
+  const incidents = watchIncidents({ node: id }, range, signal);
+  const labels = () => Object.entries(store.nodeLabels.get(id) ?? {}).map(([key, value]) => ` · ${words(key)} ${value}`);
 
   const render = () => [
-    heading(nodeName(id), `Node ${id}`,
-      h("a.button", { href: href("statistics", { node: id }) }, "Statistics"),
-      h("a.button", { href: href("flows", { node: id }) }, "Flows"),
-      h("a.button", { href: href("events", { type: "hop_latency", node: id }) }, "Hop latencies")),
-    refusal(feed) || refusal(topology),
-    topology.value && card("Ports and queues", null, ports(topology.value, id)),
-    card("Notable events", h("a", { href: href("events", { node: id }) }, "All events"),
-      notable.items.length ? draw(notable.items.slice(0, SHOWN_EVENTS)) : quiet("The journal holds no congestion, drop or path change here.")),
+    heading(nodeName(id), [`Node ${id}`, labels()],
+      button("On the map", "", { "map.find": id }),
+      button("Statistics", "statistics", { node: id }),
+      button("Flows", "flows", { node: id }),
+      button("Events", "events", { node: id })),
+    refusal(network),
+    network.value && [
+      chartRow(...charts.map((chart) => chart.card())),
+      card("Ports and queues", !range.isLive && `flows at ${dayAndClock(range.to)}`, ports(network.value)),
+      incidents.card(),
+    ],
   ];
-  return { title: nodeName(id), isReady: () => hasLoaded(feed) && hasSettled(topology), render };
+  return { title: nodeName(id), isReady: () => hasSettled(network), render };
 }

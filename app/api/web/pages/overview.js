@@ -1,125 +1,107 @@
 import { hasSettled } from "../api.js";
-import { bursts, dropBursts, episodes, flowsSeen } from "../bursts.js";
 import { sparkline } from "../chart.js";
+import * as column from "../columns.js";
 import { findings } from "../diagnosis.js";
 import { h } from "../dom.js";
-import { dropCause, eventBadge } from "../event_table.js";
-import { EventList, follow, hasLoaded } from "../feed.js";
-import { count, duration, plural, rate } from "../format.js";
-import { flowLink, nodeLink, queueKey, queueLink } from "../links.js";
-import { map } from "../map.js";
+import { count, dayAndClock, plural, rate } from "../format.js";
+import { SEVERITIES, endOf, goesOn, incidentHref, kindName, timeline, watchIncidents, watchWorst } from "../incident_list.js";
+import { placeName, queueKey, queueLink } from "../links.js";
+import { list } from "../list.js";
+import { mapCard } from "../map.js";
+import { flowsOn, watchNetwork } from "../network.js";
 import { href } from "../router.js";
-import { detector, pastRates, rateOf, store, watchTopology } from "../store.js";
-import { ago, badge, card, depthBar, empty, figure, quiet, refusal, table, time } from "../widgets.js";
+import { answering, detector, lastHeard, pastRates, rateOf, store } from "../store.js";
+import { badge, card, depthLevel, empty, figure, quiet } from "../widgets.js";
 
-const SHOWN_QUEUES = 8;
-const SHOWN_HAPPENINGS = 12;
+const NAMED_INCIDENTS = 3;
+/** The live map marks an incident for as long as it shows a queue's peak. */
+const MARKED_MS = 10_000;
 
-function figures(topology) {
-  const { ledger } = store;
-  const perSecond = (label, read) =>
-    figure(label, [rate(rateOf(read)), h("small", " /s")], `${count(read(ledger) ?? 0)} in all`, sparkline(pastRates(read)));
-  const inUse = topology.links.filter(({ flows }) => flows > 0).length;
-  return h("div.figures",
-    perSecond("Reports", (past) => past.reports_received),
-    perSecond("Events", (past) => past.events),
-    figure("Live flows", count(detector().flows), `over ${plural(inUse, "link")}`, sparkline(store.ledgers.map((past) => detector(past).flows))),
-    perSecond("Packet drops", (past) => detector(past).events.drop));
-}
+const sum = (values) => values.reduce((all, value) => all + (value ?? 0), 0);
 
-function congestionNow({ queues, peak_window }) {
-  const congested = queues.filter((queue) => queue.congested_since);
-  const deepest = queues.filter((queue) => !queue.congested_since && queue.peak > 0);
-  const shown = [congested, deepest].flatMap((some) => some.sort((a, b) => b.peak - a.peak)).slice(0, SHOWN_QUEUES);
-  const item = (queue) =>
-    h("li", { key: queueKey(queue) },
-      h("div", queueLink(queue), queue.congested_since && h("div.alarm", "congested, began ", ago(queue.congested_since))),
-      depthBar(queue.peak));
-  const verdict = congested.length ? `${plural(congested.length, "queue")} congested now` : "No queue is congested now";
-  if (!queues.length) return card("Congestion", null, empty("No queue has been reported."));
-  return card("Congestion", null,
-    h("p.verdict", h("i.dot", { class: congested.length ? "bad" : "good" }), verdict),
-    h("h3", `Deepest queues in the last ${peak_window / 1e9} s`),
-    shown.length ? h("ol.ranking", shown.map(item)) : quiet("Every queue has been empty."));
-}
-
-const howMany = ({ events, isPartial }, noun) => `${isPartial ? "at least " : ""}${plural(events.length, noun)}`;
-
-function describeEpisode({ first, latest, end }) {
-  const course = end ? `for ${duration(end.duration)}, ${flowsSeen(end)}` : "and going on";
-  const detail = `peak ${count(latest.peak)} ${course}`;
-  return { first, cells: [badge("bad", "Congestion"), queueLink(latest, { episode: latest.id }), detail] };
-}
-
-function describeDrops(burst) {
-  const { first } = burst;
-  return { first, cells: [badge("warn", "Drops"), queueLink(first), `${howMany(burst, "packet")}: ${dropCause(first)}`] };
-}
-
-function describeReroutes(burst, newerBursts) {
-  const { first, events } = burst;
-  const sharedBy = (field) => first[field].filter((id) => events.every((event) => event[field].includes(id)));
-  const [left, joined] = [sharedBy("previous_path"), sharedBy("path")];
-  const [word, nodes] = left.length >= joined.length ? ["were on", left] : ["are now on", joined];
-  const where = nodes.length > 0 && [h("span.faint", `all ${word} `), nodes.map((id, at) => [at > 0 && ", ", nodeLink(id)])];
-  // The feed can be given a first time but no last, so only the newest burst can be shown alone.
-  const since = events.reduce((earliest, event) => (event.at < earliest.at ? event : earliest)).time;
-  const text = howMany(burst, "path change");
-  const all = newerBursts ? text : h("a", { href: href("events", { type: "flow_path", reason: "change", since }) }, text);
-  const cells = events.length === 1 ? [flowLink(first.flow), all] : [where || h("span.faint", "several places"), all];
-  return { first, cells: [badge("info", "Reroute"), ...cells] };
-}
-
-function describeDeadLink(first) {
-  return { first, cells: [eventBadge(first), queueLink(first), `${plural(first.flow_count, "flow")} shared it`] };
-}
-
-/** Until a node is known to spread flows, their moves there are exported as changes of path. */
-function withoutSpreading(list) {
-  const spreaders = new Set(list.items.filter((event) => event.path_set).map((event) => event.path[0]));
-  return { older: list.older, items: list.items.filter((event) => !event.previous_path_set && !spreaders.has(event.path[0])) };
-}
-
-function happenings({ congestion, drops, reroutes, deadLinks }) {
-  const latest = (all, describe) => all.slice(0, SHOWN_HAPPENINGS).map(describe);
-  const all = [
-    ...latest(episodes(congestion.items), describeEpisode),
-    ...latest(dropBursts(drops), describeDrops),
-    ...latest(bursts(withoutSpreading(reroutes), () => ""), describeReroutes),
-    ...latest(deadLinks.items, describeDeadLink),
-  ];
-  const row = ({ first, cells }) => h("tr", { key: first.id }, [time(first), ...cells].map((cell) => h("td", cell)));
-  const rows = all.sort((a, b) => b.first.at - a.first.at).slice(0, SHOWN_HAPPENINGS).map(row);
-  const nothing = (store.ledger.events ? quiet : empty)("No congestion, drop or path change in the last 24 hours.");
-  return card("Notable events", h("a", { href: href("events") }, "All events"),
-    rows.length ? table(["Time", "Event", "Where", "Detail"], rows, { class: "happenings" }) : nothing);
-}
-
-export function overview(_, signal) {
-  const topology = watchTopology(signal);
-  const lists = {
-    congestion: new EventList({ type: "congestion", reason: "start,end" }, 50),
-    drops: new EventList({ type: "drop", reason: "dropped" }, 2000),
-    reroutes: new EventList({ type: "flow_path", reason: "change" }, 1000),
-    deadLinks: new EventList({ type: "dead_link", reason: "start,end" }, SHOWN_HAPPENINGS),
+function liveFigures({ links }) {
+  const sources = answering();
+  /** `sources` hear their ledgers at about the same times, so their latest values add up. */
+  const added = (lists) => lists[0]?.map((_, at) => sum(lists.map((values) => values.at(at - lists[0].length)))) ?? [];
+  const perSecond = (label, read, some = sources) => {
+    const all = count(sum(some.map(({ ledger }) => read(ledger))));
+    if (store.status.command === "open") return figure(label, all, "in the file");
+    const rates = some.map((source) => rateOf(source, read));
+    return figure(label, [rate(rates.some((one) => one !== undefined) ? sum(rates) : undefined), h("small", " /s")],
+      `${all} since the start`, sparkline(added(some.map((source) => pastRates(source, read)))));
   };
-  const feed = follow({ since: "24h" }, Object.values(lists), signal);
+  const flowsOf = (ledger) => detector(ledger)?.flows;
+  return h("div.figures",
+    // Each collector repeats the reporters' counts.
+    perSecond("Reports", (past) => past.reports_received, sources.slice(0, 1)),
+    perSecond("Events", (past) => past.events),
+    figure("Live flows", count(sum(sources.map(({ ledger }) => flowsOf(ledger)))), `over ${plural(links.filter(({ flows }) => flows > 0).length, "link")}`,
+      sparkline(added(sources.map(({ ledgers }) => ledgers.map(flowsOf))))),
+    perSecond("Packet drops", (past) => detector(past)?.events.drop));
+}
+
+function pastFigures({ links, queues }, worst, range) {
+  const { items, next } = worst ?? {};
+  const severe = items?.filter(({ severity }) => severity !== "info").length;
+  const known = queues.filter(({ drops }) => drops !== undefined);
+  return h("div.figures",
+    figure("Incidents", `${count(items?.length)}${next ? "+" : ""}`, items && `${count(severe)}${next && severe === items.length ? "+" : ""} warning or worse`),
+    figure("Congested queues", count(queues.filter((queue) => depthLevel(queue.peak, queue) === "congested").length), `of ${count(queues.length)} in this range`),
+    figure("Flows", count(flowsOn(links.filter((link) => !("next_node_id" in link)))), `at ${dayAndClock(range.to)}`),
+    figure("Packets dropped", count(known.length ? sum(known.map(({ drops }) => drops)) : undefined), "in this range"));
+}
+
+const ranked = new WeakMap();
+
+function trouble(network, incidents) {
+  const { queues, isLive } = network;
+  if (!queues.length && !incidents.length) return card("Trouble", null, (isLive ? empty : quiet)("No queue has been reported."));
+  if (!ranked.has(network)) {
+    const isCongested = (queue) => Boolean(queue.congested_since);
+    ranked.set(network, queues.filter((it) => it.peak > 0 || it.drops > 0 || isCongested(it)).sort((a, b) => isCongested(b) - isCongested(a) || (b.peak ?? 0) - (a.peak ?? 0)));
+  }
+  const [congested, open] = [queues.filter((queue) => queue.congested_since).length, incidents.filter(goesOn).length];
+  const verdict = [open > 0 && `${plural(open, "incident")} going on`, congested > 0 && `${plural(congested, "queue")} congested`].filter(Boolean).join(", ");
+  const isHeard = queues.some((queue) => "depth" in queue);
+  const columns = [
+    column.place("Queue", column.itself, { kind: "cut", cell: (queue) => [queue.congested_since && h("i.dot.bad", { title: "Congested" }), queueLink(queue)] }),
+    !isLive && column.number("Drops", (queue) => queue.drops),
+    { ...column.depth("Peak", (queue) => queue.peak), kind: null },
+  ];
+  const item = (incident) =>
+    h("li", { key: incident.id }, h("a", { href: incidentHref(incident) }, badge(SEVERITIES[incident.severity], kindName(incident.kind)), ` ${placeName(incident)}`));
+  return card("Trouble", `in ${network.window}`,
+    isLive && h("p.verdict", h("i.dot", { class: verdict ? "bad" : isHeard ? "good" : "plain" }), verdict || (isHeard ? "Nothing is going on now" : "No depth is being reported")),
+    incidents.length > 0 && h("ol.ranking", incidents.slice(0, NAMED_INCIDENTS).map(item),
+      incidents.length > NAMED_INCIDENTS && h("li", h("a", { href: href("incidents", { sort: "-severity" }) }, "and more incidents"))),
+    ranked.get(network).length
+      ? list({ id: "queues", items: ranked.get(network), columns, size: 8, attributes: { class: "ranked" }, rowAttributes: (queue) => ({ key: queueKey(queue) }) })
+      : quiet(isHeard || !isLive ? "No queue had anything in it." : "No queue has been reported lately."));
+}
+
+export function overview(_, signal, range) {
+  const network = watchNetwork(range, signal);
+  const [latest, worst] = [watchIncidents({}, range, signal, { period: 1500 }), watchWorst({}, range, signal)];
+  const map = mapCard("Map", network);
+
+  function marked() {
+    const all = [...new Map([worst, latest].flatMap(({ value }) => value?.items ?? []).map((it) => [it.id, it])).values()];
+    const rank = ({ severity }) => Object.keys(SEVERITIES).indexOf(severity);
+    const isShown = (it) => !range.isLive || lastHeard() - endOf(it, lastHeard()) < MARKED_MS;
+    return all.filter(isShown).sort((a, b) => rank(b) - rank(a) || b.time.localeCompare(a.time));
+  }
 
   function render() {
-    const network = topology.value;
-    if (!network) return refusal(topology);
-    const [worst] = findings();
+    const [finding] = range.isLive ? answering().flatMap(findings) : [];
+    const incidents = marked();
     return [
       h("h1.unseen", "Overview"),
-      worst && h("p.notice", { class: worst.tone }, h("strong", `${worst.title}. `), h("a", { href: href("pipeline") }, "The pipeline page says more.")),
-      figures(network),
-      h("div.columns",
-        card("Topology", network.nodes.length > 0 && plural(network.nodes.length, "node"),
-          network.nodes.length ? map(network) : empty("The map is learned from the paths of flows, and none has been seen.")),
-        congestionNow(network)),
-      refusal(feed),
-      hasLoaded(feed) && happenings(lists),
+      finding && h("p.notice", { class: finding.tone }, h("strong", `${finding.title}. `), h("a", { href: href("pipeline") }, "The pipeline page says more.")),
+      network.value && (range.isLive ? liveFigures(network.value) : pastFigures(network.value, worst.value, range)),
+      timeline(worst, range),
+      h("div.columns", { class: !network.value && "single" }, map({ incidents }), network.value && trouble(network.value, incidents)),
+      latest.card(),
     ];
   }
-  return { title: "Overview", isReady: () => hasSettled(topology), render };
+  return { title: "Overview", isReady: () => hasSettled(network), render };
 }

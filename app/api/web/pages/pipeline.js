@@ -1,11 +1,13 @@
+import { hasSeveral } from "../collectors.js";
+import * as column from "../columns.js";
 import { findings, lossesOf, lost, meaning } from "../diagnosis.js";
 import { h } from "../dom.js";
 import { age, bytes, count, parseTime, rate, sentence, words } from "../format.js";
 import { gapList } from "../gaps.js";
+import { list } from "../list.js";
+import { here } from "../router.js";
 import { isCollector, lastHeard, rateOf, store, total } from "../store.js";
-import { ago, badge, card, heading, number, quiet, table } from "../widgets.js";
-
-const SHOWN_SENDERS = 200;
+import { ago, badge, card, heading, quiet } from "../widgets.js";
 
 /** What each stage takes in, and the few counts that say what became of it. */
 const STAGES = {
@@ -26,24 +28,24 @@ const amount = (name, value) => (name.endsWith("bytes") ? bytes : count)(value);
 const label = (name) => sentence(words(name)).replace(/^(Dta|Rdma)/, (word) => word.toUpperCase());
 
 /** The stages in order, each with a way to find its account in a ledger. */
-function stages() {
+function stages(source) {
   // A collector waits for these. A NIC leaves it no responder, and a switch sends no account of its delivery.
-  const isAwaited = (kind) => store.status.command === "collector" && ["reporter", "translator"].includes(kind);
-  const own = Object.keys(STAGES).filter((kind) => kind !== "sinks" && (store.ledger[kind] || isAwaited(kind)));
+  const isAwaited = (kind) => source.status.command === "collector" && ["reporter", "translator"].includes(kind);
+  const own = Object.keys(STAGES).filter((kind) => kind !== "sinks" && (source.ledger[kind] || isAwaited(kind)));
   return [
     ...own.map((kind) => ({ kind, title: label(kind), find: (ledger) => ledger[kind] })),
-    ...Object.keys(store.ledger.sinks ?? {}).map((name) => ({ kind: "sinks", title: `${sentence(name)} sink`, find: (ledger) => ledger.sinks?.[name] })),
+    ...Object.keys(source.ledger.sinks ?? {}).map((name) => ({ kind: "sinks", title: `${sentence(name)} sink`, find: (ledger) => ledger.sinks?.[name] })),
   ];
 }
 
-function stageBox({ kind, title, find }) {
-  const own = find(store.ledger);
+function stageBox(source, { kind, title, find }) {
+  const own = find(source.ledger);
   if (!own) return h("li.stage.absent", h("h2", title, badge("warn", "not connected")));
   const { unit, input, shown } = STAGES[kind];
-  const pace = (read) => rateOf((ledger) => find(ledger) && read(find(ledger)));
+  const pace = (read) => rateOf(source, (ledger) => find(ledger) && read(find(ledger)));
   const losses = lossesOf(kind).map((name) => [name, (past) => lost(past, name)]).filter(([, read]) => read(own) > 0);
   const line = (name, text, tone) => h("div", { class: tone, title: store.glossary.counts[kind]?.[name] }, h("dt", label(name)), h("dd", text));
-  const isGone = kind === "translator" && store.status.translator_connected === false;
+  const isGone = kind === "translator" && source.status.translator_connected === false;
   const state = own.error || isGone ? ["bad", isGone ? "not connected" : "failing"]
     : losses.some(([, read]) => pace(read) > 0) ? ["warn", "losing"]
     : pace(input) > 0 ? ["good", "flowing"] : ["plain", "idle"];
@@ -56,55 +58,67 @@ function stageBox({ kind, title, find }) {
       losses.length ? losses.map(([name, read]) => line(name, count(read(own)), "alarm")) : line("lost", "0")));
 }
 
-function account({ kind, title, find }) {
-  const own = find(store.ledger);
+function account(source, { kind, title, find }) {
+  const own = find(source.ledger);
   const row = (text, help, name, read) =>
-    h("tr", { key: text, class: !read(own) && "faint" },
-      h("td.grow", { title: help }, text),
-      h("td.number", amount(name, read(own))),
-      h("td.number", !store.glossary.gauges[kind][name] && rate(rateOf((ledger) => find(ledger) && read(find(ledger))))));
-  const rows = Object.entries(store.glossary.counts[kind] ?? {}).map(([name, help]) =>
+    ({ text, help, name, total: read(own), pace: store.glossary.gauges[kind][name] ? undefined : (rateOf(source, (ledger) => find(ledger) && read(find(ledger))) ?? null) });
+  const items = Object.entries(store.glossary.counts[kind] ?? {}).flatMap(([name, help]) =>
     typeof own[name] === "object"
-      ? Object.keys(own[name]).map((part) => row(`${label(name)}: ${words(part)}`, meaning(kind, part) ?? help, name, (past) => past[name][part]))
+      ? Object.keys(own[name]).map((part) => row(`${label(name)}: ${words(part)}`, meaning(kind, part) ?? help, name, (past) => past[name]?.[part]))
       : row(label(name), help, name, (past) => past[name]));
-  return card(title, null, table(["Count", number("Total"), number("A second")], rows, { class: "account" }));
+  const columns = [
+    column.text("Count", (it) => it.text, { kind: "grow", cell: (it) => h("span", { title: it.help }, it.text) }),
+    column.number("Total", (it) => it.total, { cell: (it) => amount(it.name, it.total) }),
+    column.number("A second", (it) => it.pace, {}, (pace) => pace !== undefined && rate(pace)),
+  ];
+  const rowAttributes = (it) => ({ key: it.text, class: !it.total && "faint" });
+  return card(title, null, list({ id: title.toLowerCase().replace(/\W+/g, "-"), items, columns, size: 60, attributes: { class: "account" }, rowAttributes }));
 }
 
-function senders() {
-  const all = store.ledger.senders ?? [];
-  const trouble = (sender) => total(sender.rejected) + sender.reports_lost_upstream;
+function senders({ ledger }) {
+  const hasTrouble = (sender) => total(sender.rejected) + sender.reports_lost_upstream > 0;
   const order = new Intl.Collator("en", { numeric: true }).compare;
-  const sorted = all.toSorted((a, b) => (trouble(b) > 0) - (trouble(a) > 0) || order(a.address, b.address));
-  const row = (sender) =>
-    h("tr", { key: sender.address },
-      h("td", sender.address ?? "all others"),
-      [count(sender.reports_received), count(sender.reports_lost_upstream), ago(sender.last_seen)].map((cell) => h("td.number", cell)),
-      h("td.number", Object.entries(sender.rejected).map(([cause, number]) => `${count(number)} ${cause}`).join(", ") || h("span.faint", "none")));
-  const columns = ["Address", number("Reports"), number("Lost on the way"), number("Last heard"), number("Rejected")];
-  return card("Senders", all.length > SHOWN_SENDERS && `${SHOWN_SENDERS} of ${count(all.length)}, those with losses first`,
-    all.length ? table(columns, sorted.slice(0, SHOWN_SENDERS).map(row)) : quiet("No switch has sent anything."));
+  const items = (ledger.senders ?? []).toSorted((a, b) => hasTrouble(b) - hasTrouble(a) || order(a.address, b.address));
+  const causes = ({ rejected }) => Object.entries(rejected).map(([cause, number]) => `${count(number)} ${cause}`).join(", ") || h("span.faint", "none");
+  const columns = [
+    column.text("Address", (it) => it.address ?? "all others"),
+    column.number("Reports", (it) => it.reports_received),
+    column.number("Lost on the way", (it) => it.reports_lost_upstream),
+    column.when("Last heard", (it) => it.last_seen, { kind: "number", cell: (it) => ago(it.last_seen) }),
+    column.number("Rejected", (it) => total(it.rejected), { cell: causes }),
+  ];
+  return card("Senders", items.length > 1 && "those with losses first",
+    items.length ? list({ id: "senders", items, columns, size: 10, rowAttributes: ({ address }) => ({ key: address }) }) : quiet("No switch has sent anything."));
 }
 
-function verdicts() {
-  const hasInput = stages().some(({ kind, find }) => find(store.ledger) && STAGES[kind].input(find(store.ledger)) > 0);
+function verdicts(source) {
+  const hasInput = stages(source).some(({ kind, find }) => find(source.ledger) && STAGES[kind].input(find(source.ledger)) > 0);
   const fine = hasInput
     ? { tone: "good", title: "The pipeline is healthy", detail: "Each stage accounts for all that it took in, and nothing is being lost." }
     : { tone: "warn", title: "Nothing has arrived", detail: "Check that reporter.translator, on each reporter, names this translator." };
-  const all = findings();
+  const all = findings(source);
   const notice = ({ tone, title, detail }) => h("div.notice.finding", { class: tone }, h("strong", title), h("p", detail));
   return h("section.findings", { "aria-label": "Diagnosis" }, (all.length ? all : [fine]).map(notice));
 }
 
-export function pipeline() {
+function picker(source) {
+  const tone = (other) => (other.problem ? "bad" : other.ledger ? (findings(other)[0]?.tone ?? "good") : "plain");
+  const choice = (other) => h("a", { id: `collector-${other.name}`, href: here({ collector: other.name }), "aria-current": other === source && "true" }, h("i.dot", { class: tone(other) }), other.name);
+  return hasSeveral() && h("nav.segments", { "aria-label": "Collectors" }, store.collectors.map(choice));
+}
+
+export function pipeline({ collector }) {
   function render() {
-    const { command, version, started } = store.status;
+    const source = store.collectors.find(({ name }) => name === collector) ?? store.own;
+    if (source.problem || !source.ledger) return [heading("Pipeline", null, picker(source)), source.problem ? h("p.notice.bad", sentence(source.problem)) : quiet("Loading…")];
+    const { command, version, started } = source.status;
     return [
-      heading("Pipeline", `hopscope ${version}, running “${command}” for ${age(lastHeard() - parseTime(started))}`),
-      verdicts(),
-      h("ol.stages", { "aria-label": "Stages" }, stages().map(stageBox)),
+      heading("Pipeline", `hopscope ${version}, running “${command}” for ${age(lastHeard() - parseTime(started))}. The counts are those since then.`, picker(source)),
+      verdicts(source),
+      h("ol.stages", { "aria-label": "Stages" }, stages(source).map((stage) => stageBox(source, stage))),
       isCollector() && gapList(),
-      store.ledger.reporter && senders(),
-      h("div.accounts", stages().filter(({ find }) => find(store.ledger)).map(account)),
+      source.ledger.reporter && senders(source),
+      h("div.accounts", stages(source).filter(({ find }) => find(source.ledger)).map((stage) => account(source, stage))),
     ];
   }
   return { title: "Pipeline", isReady: () => true, render };

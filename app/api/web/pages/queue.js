@@ -1,134 +1,109 @@
-import { get, hasSettled, poll } from "../api.js";
-import { LISTED_FLOWS, dropBursts, episodes, flowCount, mayOmitFlows } from "../bursts.js";
-import { chart, recentWindow } from "../chart.js";
-import { culpritTable, evidenceNote } from "../culprits.js";
+import { hasSettled } from "../api.js";
+import { chart } from "../chart.js";
+import { askEach, itemsOf } from "../collectors.js";
+import * as column from "../columns.js";
+import { culpritTable, evidenceText } from "../culprits.js";
 import { h } from "../dom.js";
-import { dropCause } from "../event_table.js";
-import { EventList, follow, hasLoaded } from "../feed.js";
-import { flowTable } from "../flow_table.js";
-import { count, duration, flowText, moment, plural } from "../format.js";
+import { LISTED_FLOWS, episodeChart, flowCount, loadEpisode } from "../episode.js";
+import { watchFlows } from "../flow_table.js";
+import { count, dayAndClock, duration, moment } from "../format.js";
+import { watchIncidents } from "../incident_list.js";
 import { flowLink, nodeLink, placeName, portKey } from "../links.js";
-import { href, pick } from "../router.js";
-import { lastHeard, store, watchTopology } from "../store.js";
-import { ago, card, depthBar, empty, figure, heading, incomplete, number, quiet, refusal, table, time, timeRange } from "../widgets.js";
+import { MAX_ROWS, list } from "../list.js";
+import { flowsOn, watchNetwork } from "../network.js";
+import { chartRow, depthGuides, filterOf, loadDepths, watchChart, watchThresholds } from "../place_charts.js";
+import { here, href } from "../router.js";
+import { findNode } from "../store.js";
+import { ago, button, card, empty, figure, heading, incomplete, levelsOf, quiet, refusal, time } from "../widgets.js";
 
-const SHOWN_ROWS = 50;
-const SHOWN_FLOWS = 15;
-const SHOWN_VICTIMS = 3;
+/** The journal covers the range if its first depth is this near to the first statistics. */
+const REFRESHED_MS = 30_000;
 
-function depthChart(name, events, options) {
-  const { congestion_high: high, congestion_low: low } = store.thresholds;
-  const byQueue = [...Map.groupBy(events, ({ queue_id }) => queue_id)].sort(([a], [b]) => a - b);
-  const series = byQueue.map(([id, events]) => ({ label: `Queue ${id}`, events }));
-  const guides = [
-    { value: high, tone: "congested", label: `congestion starts at ${count(high)}` },
-    { value: low, tone: "building", label: `and ends at ${count(low)}` },
+function episodeList({ items, more }, chosen, thresholds) {
+  const columns = [
+    column.when("Began", (it) => it.time, { cell: (it) => h("a", { id: `episode-${it.first_event}`, href: here({ episode: it.first_event }) }, time(it.time)) }),
+    column.span("Lasted", (it) => it.duration, { cell: (it) => ("duration" in it ? duration(it.duration) : "going on") }),
+    column.number("Flows", (it) => it.flow_count, {}, flowCount),
+    column.depth("Peak", (it) => it.peak, () => ({ levels: levelsOf(thresholds) })),
   ];
-  return chart({ name, series, guides, format: count, ...options });
+  const rowAttributes = ({ first_event }) => ({ key: first_event, "aria-current": first_event === chosen?.first_event && "true" });
+  return card("Congestion episodes", more > 0 && `the latest ${count(items.length)}; narrow the range for others`,
+    items.length ? list({ id: "episodes", items, columns, sort: "-began", size: 12, rowAttributes }) : quiet("This queue has no congestion on record in this range."));
 }
 
-function episodeList(all, chosen, parameters) {
-  const row = (episode) => {
-    const { first, latest, end } = episode;
-    const link = { id: `episode-${first.id}`, href: href("queue", { ...parameters, episode: latest.id }) };
-    return h("tr", { key: first.id, "aria-current": episode === chosen && "true" },
-      h("td", h("a", link, time(first))),
-      h("td.number", end ? duration(end.duration) : "going on"),
-      h("td.number", flowCount(latest)),
-      h("td.grow", depthBar(latest.peak)));
-  };
-  if (!all.length) return quiet("The journal holds no congestion of this queue.");
-  return table(["Began", number("Lasted"), number("Flows"), "Peak"], all.map(row));
+function episodeDetail(episode, thresholds) {
+  const links = [h("a", { href: href("incident", { id: episode.incident }) }, "Incident"), " · ", h("a", { href: href("why", { event: episode.first_event }) }, "Why")];
+  return card(`Episode at ${moment(episode.origin)}`, [`peak ${count(episode.peak)} · `, links],
+    episodeChart(episode, thresholds),
+    culpritTable(episode),
+    episode.evidence && h("p.prose.faint", evidenceText(episode)),
+    h("h3", episode.flows.length >= LISTED_FLOWS ? `The first ${LISTED_FLOWS} flows seen in it; there may be more` : "Flows seen in it"),
+    h("ul.flow-list", episode.flows.map((flow) => h("li", flowLink(flow)))));
 }
 
-function episodeDetail({ first, latest, start, end }, depths) {
-  const length = end ? end.duration / 1e6 : lastHeard() - first.at;
-  const origin = start?.at ?? end.at - length;
-  const margin = Math.max(0.05, length / 3);
-  const [from, to] = [origin - margin, origin + Math.max(0, length) + margin];
-  const isLater = (depth) => depth.congestion && depth.at >= origin && depth.queue_id === latest.queue_id;
-  const known = end ?? depths.find(isLater)?.congestion ?? latest;
-  const isCovered = depths.some(({ at }) => at >= from && at <= to);
-  return card(`Episode at ${moment(origin)}`, [`peak ${count(known.peak)} · `, h("a", { href: href("why", { event: latest.id }) }, "Why")],
-    isCovered ? depthChart("Depth in the episode", depths, { from, to, origin, height: 170 }) : quiet("Its depths lie outside the time range above."),
-    culpritTable(known),
-    evidenceNote(known),
-    h("h3", mayOmitFlows(known) ? `The first ${LISTED_FLOWS} flows seen in it; there may be more` : "Flows seen in it"),
-    h("ul.flow-list", known.flows.map((flow) => h("li", flowLink(flow)))));
-}
-
-function dropList(list) {
-  const row = ({ first, events, isPartial }) => {
-    const byFlow = [...Map.groupBy(events, ({ flow }) => flowText(flow)).values()].sort((a, b) => b.length - a.length);
-    const victims = byFlow.slice(0, SHOWN_VICTIMS).map((own) => h("div", flowLink(own[0].flow), h("span.faint", ` × ${count(own.length)}`)));
-    const others = byFlow.length > SHOWN_VICTIMS && h("div.faint", `and ${plural(byFlow.length - SHOWN_VICTIMS, "other flow")}`);
-    return h("tr", { key: first.id },
-      h("td", time(first)),
-      h("td.number", `${count(events.length)}${isPartial ? "+" : ""}`),
-      h("td", dropCause(first)),
-      h("td.grow", victims, others));
-  };
-  const rows = dropBursts(list).slice(0, SHOWN_ROWS).map(row);
-  return rows.length ? table(["Began", number("Packets"), "Reason", "Flows"], rows) : quiet("The journal holds no drop at this queue.");
-}
-
-function figures(queues, links, topology) {
-  const most = (field) => queues.reduce((most, queue) => (queue[field] > (most ?? -1) ? queue[field] : most), undefined);
+function figures(queues, links, { isLive, window }, range, episodes) {
+  const most = (field) => queues.reduce((highest, queue) => (queue[field] > (highest ?? -1) ? queue[field] : highest), undefined);
   const since = queues.find((queue) => queue.congested_since)?.congested_since;
+  const drops = queues.filter((queue) => "drops" in queue).reduce((sum, queue) => (sum ?? 0) + queue.drops, undefined);
   return h("div.figures",
-    figure("Depth now", count(most("depth")), since ? h("span.alarm", "congested, began ", ago(since)) : queues.length > 0 && ["reported ", ago(queues[0].updated)]),
-    figure("Peak depth", count(most("peak")), `in the last ${topology.peak_window / 1e9} s`),
-    figure("Utilisation", count(links[0]?.utilization), "in the switch’s units"),
-    figure("Live flows", count(links.reduce((sum, link) => sum + link.flows, 0)), "leaving by this port"));
+    isLive ? figure("Depth now", count(most("depth")), since && h("span.alarm", "congested, began ", ago(since)))
+      : figure("Episodes", count(episodes?.items.length), since ? h("span.alarm", "congested at the range's end") : "of congestion, in this range"),
+    figure("Peak depth", count(most("peak")), `in ${window}`),
+    isLive ? figure("Utilisation", count(links[0]?.utilization), "in the switch’s units") : figure("Packets dropped", count(drops), "in this range"),
+    figure("Flows", count(flowsOn(links)), `leaving by this port ${isLive ? "now" : `at ${dayAndClock(range.to)}`}`));
 }
 
-export function queue(parameters, signal) {
-  if (!("node" in parameters)) return incomplete("Queue", "The address of a queue needs a node, and usually an egress_port.");
-  const filter = pick(parameters, ["node", "egress_port", "queue_id"]);
-  const [node_id, egress_port, queue_id] = [filter.node, filter.egress_port, filter.queue_id].map((text) => text && Number(text));
+export function queue(parameters, signal, range) {
+  const [node_id, egress_port, queue_id] = [findNode(parameters.node ?? ""), ...[parameters.egress_port, parameters.queue_id].map((text) => text && Number(text))];
+  if (node_id === undefined || [egress_port, queue_id].some(Number.isNaN)) return incomplete("Queue", "The address of a queue needs a node, and usually the number of an egress_port.");
   const place = { node_id, egress_port, queue_id };
+  const filter = filterOf(place);
   // With no port in the URL, this is the queue of a switch that reports none.
   const isHere = (other) => portKey(other) === portKey(place);
-  const { since, span, picker } = timeRange("queue", parameters);
-  const depths = new EventList({ type: "queue_occupancy", since }, 5000, isHere);
-  const congestion = new EventList({ type: "congestion" }, 2 * SHOWN_ROWS, isHere);
-  const drops = new EventList({ type: "drop" }, 2000, isHere);
-  const feed = follow(filter, [depths, congestion, drops], signal);
-  const topology = watchTopology(signal);
-  const crossing = poll(5000, signal, async () => {
-    const { items } = await get("flows", { node: filter.node, limit: 1000 }, signal);
-    const leavesHere = ({ path, egress_ports }) => path.some((id, hop) => isHere({ node_id: id, egress_port: egress_ports?.[hop] ?? undefined }));
-    return items.filter(leavesHere).slice(0, SHOWN_FLOWS);
+  const network = watchNetwork(range, signal, { node: node_id });
+  const thresholds = watchThresholds(place, signal);
+  const depths = range.poll(1000, signal, () => loadDepths(place, range.query, range.from, signal));
+  const [summed, latency, drops] = ["depth", "latency", "drops"].map((name) => watchChart(name, place, range, signal));
+  const episodes = range.poll(2000, signal, async () => {
+    const answers = await askEach("console/episodes", { ...filter, ...range.query, limit: MAX_ROWS }, signal);
+    const items = itemsOf(answers).filter(isHere);
+    const event = parameters.episode ?? items[0]?.first_event;
+    return { items, more: Math.max(0, ...answers.map(({ more }) => more)), chosen: event && (await loadEpisode(event, signal)) };
   });
+  const incidents = watchIncidents({ node: node_id, egress_port }, range, signal);
+  const flows = watchFlows({ node: node_id, egress_port }, range, signal, { prefix: "port_", size: 10, period: 5000 });
+
+  function depthCard() {
+    const [series, guides] = [depths.value ?? [], depthGuides(thresholds.value)];
+    const start = (all) => Math.min(...all.map(({ points }) => points[0].at));
+    if (summed.value?.series.length && !(start(series) <= Math.max(range.from, start(summed.value.series)) + REFRESHED_MS)) return summed.card({ guides, height: 200 }, " over time");
+    const nothing = !depths.value || !summed.value ? quiet("Loading…") : (range.isLive ? empty : quiet)("No depth was reported in this time.");
+    return card("Queue depth over time", series.length > 0 && "each change", refusal(depths) || (series.length ? chart({ name: "Queue depth", series, range, guides, format: count }) : nothing));
+  }
 
   function body() {
-    const queues = topology.value.queues.filter((other) => isHere(other) && other.queue_id === (queue_id ?? other.queue_id));
-    const all = episodes(congestion.items);
-    const named = all.find(({ start, end }) => [start, end].some((event) => event && event.id === parameters.episode));
-    const chosen = "episode" in parameters ? named : all[0];
+    const queues = network.value.queues.filter((other) => isHere(other) && other.queue_id === (queue_id ?? other.queue_id));
+    const chosen = episodes.value?.chosen;
     return [
-      figures(queues, topology.value.links.filter(isHere), topology.value),
-      card("Depth over time", depths.older && `the latest ${plural(depths.items.length, "value")}`,
-        depths.items.length ? depthChart("Queue depth", depths.items, recentWindow(span, depths.items)) : empty("No depth was reported in this time.")),
-      "episode" in parameters && !named && h("p.notice.warn", "The episode that this address names is not among the latest of this queue."),
-      h("div.columns.detail", { class: !chosen && "single" },
-        card("Congestion episodes", null, episodeList(all, chosen, parameters)),
-        chosen && episodeDetail(chosen, depths.items)),
-      card("Drops", null, dropList(drops)),
-      crossing.value && card("Newest flows through this port", h("a", { href: href("flows", { node: filter.node }) }, "All flows of the node"),
-        crossing.value.length ? flowTable(crossing.value) : quiet("None of the node’s newest flows leaves by this port.")),
+      figures(queues, network.value.links.filter(isHere), network.value, range, episodes.value),
+      depthCard(),
+      refusal(episodes) || (episodes.value && "episode" in parameters && !chosen && h("p.notice.warn", "The history does not hold the episode that this address names.")),
+      episodes.value && h("div.columns.detail", { class: !chosen && "single" }, episodeList(episodes.value, chosen, thresholds.value), chosen && episodeDetail(chosen, thresholds.value)),
+      chartRow(latency.card(), drops.card()),
+      incidents.card(),
+      card("Flows through this port", !range.isLive && `at ${dayAndClock(range.to)}`,
+        refusal(flows) || (flows.value?.items.length ? flows.table() : quiet(flows.value ? "There are none." : "Loading…"))),
     ];
   }
 
   function render() {
-    const next = topology.value?.links.find((link) => isHere(link) && "next_node_id" in link);
+    const next = network.value?.links.find((link) => isHere(link) && "next_node_id" in link);
     const subtitle = [queue_id === undefined ? "Queues" : `Queue ${queue_id}`, " of ", nodeLink(node_id), next && [", toward ", nodeLink(next.next_node_id)]];
     return [
-      heading(placeName(place), subtitle, picker,
-        h("a.button", { href: href("statistics", { by: "queue", ...filter }) }, "Statistics"),
-        h("a.button", { href: href("events", { type: "all", ...filter }) }, "Events")),
-      refusal(feed) || refusal(topology) || (topology.value && body()),
+      heading(placeName(place), subtitle, button("Statistics", "statistics", { by: "queue", ...filter }), button("Events", "events", { type: "all", ...filter })),
+      refusal(network),
+      network.value && body(),
     ];
   }
-  return { title: placeName(place), isReady: () => hasLoaded(feed) && hasSettled(topology), render };
+  return { title: placeName(place), isReady: () => hasSettled(network) && hasSettled(episodes), render };
 }

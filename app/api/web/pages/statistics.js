@@ -1,23 +1,31 @@
-import { get, hasSettled, poll } from "../api.js";
+import { hasSettled } from "../api.js";
+import { askBest } from "../collectors.js";
+import * as column from "../columns.js";
 import { h } from "../dom.js";
-import { filterForm, select } from "../filters.js";
 import { age, clock, count, dayAndClock, duration, parseTime, plural } from "../format.js";
+import { filterForm } from "../forms.js";
 import { heatMap } from "../heat_map.js";
-import { nodeHref, nodeLink, nodeName, placeName, portName, queueHref } from "../links.js";
-import { href, navigate, pick } from "../router.js";
-import { bar, card, empty, heading, number, quiet, refusal, table } from "../widgets.js";
+import { nodeHref, nodeName, placeName, portName, queueHref } from "../links.js";
+import { MAX_ROWS, list } from "../list.js";
+import { here, href, pick } from "../router.js";
+import { card, empty, heading, quiet } from "../widgets.js";
 
-const FILTERS = ["node", "egress_port", "queue_id", "since", "until"];
+const FILTERS = ["node", "egress_port", "queue_id"];
 const GROUPINGS = [["port", "Ports"], ["queue", "Queues"], ["node", "Nodes"], ["pair", "Pairs of end nodes"], ["uplinks", "Uplinks"]];
 const METRICS = {
   latency: { label: "Latency", format: duration },
   depth: { label: "Queue depth", format: count },
   drops: { label: "Drops", format: count },
 };
-const RANGES = ["15m", "1h", "6h", "24h", "7d", "30d", "1y"];
 const SHOWN = 40;
 const MOST_SHOWN = 250;
-const PERCENTILES = ["p50", "p99", "p999", "max"];
+const PERCENTILES = { p50: "Latency p50", p99: "p99", p999: "p99.9", max: "Highest" };
+const FIELDS = [
+  { name: "by", label: "Rows", choices: GROUPINGS, usual: "port" },
+  { name: "metric", label: "Heat maps of", choices: Object.entries(METRICS).map(([name, { label }]) => [name, label]), usual: "latency" },
+  { name: "slo", label: "Latency objective", placeholder: "e.g. 50us" },
+  ...FILTERS,
+];
 
 const share = (value) => (value === undefined ? count(value) : `${(Math.floor(value * 1e4 + 1e-9) / 100).toFixed(2)}%`);
 
@@ -44,11 +52,6 @@ function coverage({ since, until, resolution, observed }) {
 function heatMaps(map, parameters, by, metric) {
   const { label, format } = METRICS[metric];
   const what = metric === "latency" ? `${by === "pair" ? "Path" : "Hop"} latency` : label;
-  const zoom = (begin, end) => {
-    const margin = Math.max(5 * (end - begin), 120_000);
-    const [since, until] = [begin - margin, end + margin].map((at) => new Date(at).toISOString().replace(".000", ""));
-    navigate(href("statistics", { ...parameters, since, until }));
-  };
   const rowHeight = Math.min(24, Math.floor(240 / map.bands.length));
   const bands = map.bands.map(({ low, high }, band) => ({
     title: low === high ? format(low) : `${format(low)} to ${format(high)}`,
@@ -59,75 +62,60 @@ function heatMaps(map, parameters, by, metric) {
     ({ title: placeText(place, by), label: placeText(place, by), href: placeHref(place, parameters), values: place.values }));
   const all = places.length + map.more;
   const gutter = Math.min(260, 20 + 6.2 * Math.max(8, ...places.map(({ label }) => label.length)));
-  const more = !parameters.limit && map.more > 0 && [" · ", h("a", { href: href("statistics", { ...parameters, limit: MOST_SHOWN }) }, "Show more")];
+  const more = !parameters.limit && map.more > 0 && [" · ", h("a", { href: here({ limit: MOST_SHOWN }) }, "Show more")];
   if (!all) return h("section.card", quiet(`No report in this period gave a ${what.toLowerCase()}.`));
   return [
-    bands.length > 0 && card(`${what} of every packet`, all === 1 ? places[0].title : `${plural(all, by)} together · click to zoom in`,
-      heatMap({ name: "Distribution", map, rows: bands.toReversed(), rowHeight, gutter, quantity: "Packets", format: count, zoom })),
+    bands.length > 0 && card(`${what} of every packet`, all === 1 ? places[0].title : `${plural(all, by)} together · drag or click to zoom in`,
+      heatMap({ name: "Distribution", map, rows: bands.toReversed(), rowHeight, gutter, quantity: "Packets", format: count })),
     card(`${what} by ${by}`, [map.more > 0 ? `the worst ${places.length} of ${count(all)}` : "worst first", more],
-      heatMap({ name: "Places", map, rows: places, rowHeight: all > 8 ? 15 : 24, gutter, quantity: metric === "drops" ? "Drops" : "99th percentile", format, zoom })),
+      heatMap({ name: "Places", map, rows: places, rowHeight: all > 8 ? 15 : 24, gutter, quantity: metric === "drops" ? "Drops" : "99th percentile", format })),
   ];
 }
 
 function percentiles({ items, more }, parameters, by) {
   const [latency, hasDepth, hasSlo] = [by === "pair" ? "path_latency" : "hop_latency", by !== "pair", "slo" in parameters];
-  const live = (place) => by !== "pair" && h("a", { href: by === "node" ? nodeHref(place.node_id) : queueHref(place) }, "Live");
-  const row = (item) => h("tr",
-    h("td", h("a", { href: placeHref(item, parameters) }, placeText(item, by))),
-    [
-      count(item.packets),
-      ...PERCENTILES.map((name) => duration(item[latency]?.[name])),
-      ...(hasDepth ? [count(item.depth?.p99), count(item.depth?.max), count(item.drops)] : []),
-      ...(hasSlo ? [share(item.slo?.packet_share), share(item.slo?.minute_share)] : []),
-      live(item),
-    ].map((cell) => h("td.number", cell)));
   const columns = [
-    "Packets", "Latency p50", "p99", "p99.9", "Highest",
-    ...(hasDepth ? ["Depth p99", "Deepest", "Drops"] : []),
-    ...(hasSlo ? ["Packets within", "Minutes within"] : []),
-    h("span.unseen", "Links"),
+    column.text("Place", (it) => placeText(it, by), { cell: (it) => h("a", { href: placeHref(it, parameters) }, placeText(it, by)) }),
+    column.number("Packets", (it) => it.packets),
+    ...Object.entries(PERCENTILES).map(([name, title]) => column.span(title, (it) => it[latency]?.[name])),
+    hasDepth && column.number("Depth p99", (it) => it.depth?.p99),
+    hasDepth && column.number("Deepest", (it) => it.depth?.max),
+    hasDepth && column.number("Drops", (it) => it.drops),
+    hasSlo && column.number("Packets within", (it) => it.slo?.packet_share, {}, share),
+    hasSlo && column.number("Minutes within", (it) => it.slo?.minute_share, {}, share),
+    hasDepth && column.action((it) => h("a", { href: by === "node" ? nodeHref(it.node_id) : queueHref(it) }, "Open")),
   ];
-  return card("Percentiles", more > 0 ? `the slowest ${items.length} of ${count(items.length + more)}` : "slowest first",
-    table(["Place", ...columns.map(number)], items.map(row)));
+  return card("Percentiles", more > 0 && `the slowest ${count(items.length)} of ${count(items.length + more)}`, list({ id: "percentiles", items, columns, sort: "-p99", size: 25 }));
 }
 
 function uplinks({ items, more }) {
-  const rows = items.flatMap(({ node_id, imbalance, uplinks }) => uplinks.map((uplink, at) =>
-    h("tr",
-      h("td", at === 0 && nodeLink(node_id)),
-      h("td.number", at === 0 && imbalance.toFixed(2)),
-      h("td", portName({ node_id, ...uplink })),
-      h("td", nodeLink(uplink.next_node_id)),
-      h("td.number", count(uplink.packets)),
-      h("td.grow", h("span.gauge", h("span", share(uplink.share)), bar(uplink.share, "info"))))));
+  const columns = [
+    column.node("Node", (it) => it.node_id),
+    column.number("Imbalance", (it) => it.imbalance, {}, (value) => value.toFixed(2)),
+    column.text("Uplink", portName),
+    column.node("Leads to", (it) => it.next_node_id),
+    column.number("Packets", (it) => it.packets),
+    column.share("Share", (it) => it.share, "info"),
+  ];
+  const rows = items.flatMap(({ node_id, imbalance, uplinks: own }) => own.map((uplink) => ({ node_id, imbalance, ...uplink })));
   return card("Uplinks", `imbalance is the busiest uplink over the mean${more > 0 ? ` · the worst ${items.length} nodes` : ""}`,
-    table(["Node", number("Imbalance"), "Uplink", "Leads to", number("Packets"), "Share"], rows));
+    list({ id: "uplinks", items: rows, columns, sort: "-imbalance", size: 32 }));
 }
 
-export function statistics(given, signal) {
+export function statistics(given, signal, range) {
   const parameters = pick(given, ["by", "metric", "slo", "limit", ...FILTERS]);
   const { by = "port", metric = "latency", limit = SHOWN, slo } = parameters;
-  const question = { by, limit, ...pick(parameters, FILTERS) };
-  const load = async () => {
-    const [rows, map] = await Promise.all([
-      get("stats", { ...question, slo }, signal),
-      by !== "uplinks" && get("stats/heatmap", { ...question, metric }, signal),
-    ]);
+  const question = { by, ...pick(parameters, FILTERS), ...(range.isChosen && range.query) };
+  const ask = (route, more) => askBest(route, { ...question, ...more }, signal, ({ period }) => period.observed);
+  const page = range.poll(5000, signal, async () => {
+    const [rows, map] = await Promise.all([ask("stats", { slo, limit: MAX_ROWS }), by !== "uplinks" && ask("stats/heatmap", { metric, limit })]);
     return { rows, map };
-  };
-  const page = poll(5000, signal, load);
-
-  const range = (since) => h("a", {
-    id: `range-${since}`,
-    href: href("statistics", { ...parameters, since, until: null }),
-    "aria-current": since === parameters.since && !parameters.until && "true",
-  }, since);
-  const objective = h("label", h("span", "Latency objective"), h("input", { id: "filter-slo", name: "slo", value: slo, placeholder: "e.g. 50us", autocomplete: "off" }));
+  });
 
   function body({ rows, map }) {
     if (!rows.items.length) {
       const text = rows.period.observed > 0 ? `No ${by === "uplinks" ? "uplink" : by} that matches had traffic in this period.` : "No statistics are kept for this period.";
-      return h("section.card", empty(text));
+      return h("section.card", (range.isLive ? empty : quiet)(text));
     }
     return [
       rows.period.damaged > 0 && h("p.notice.warn", `${plural(rows.period.damaged, "stored interval")} could not be read.`),
@@ -136,12 +124,9 @@ export function statistics(given, signal) {
   }
 
   const render = () => [
-    heading("Statistics", page.value?.rows.period.observed > 0 && coverage(page.value.rows.period), h("nav.segments", { "aria-label": "Time range" }, RANGES.map(range))),
-    filterForm("statistics", FILTERS, parameters,
-      select("by", "Rows", GROUPINGS, by),
-      select("metric", "Heat maps of", Object.entries(METRICS).map(([name, { label }]) => [name, label]), metric),
-      objective),
-    refusal(page) || (page.value && body(page.value)),
+    heading("Statistics", page.value?.rows.period.observed > 0 && coverage(page.value.rows.period)),
+    filterForm(FIELDS, page),
+    page.value && body(page.value),
   ];
-  return { title: "Statistics", isReady: () => hasSettled(page), render };
+  return { title: "Statistics", whole: "The last day with statistics", isReady: () => hasSettled(page), render };
 }

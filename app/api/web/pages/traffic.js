@@ -1,25 +1,32 @@
-import { get, hasSettled, poll } from "../api.js";
+import { get, hasSettled } from "../api.js";
 import { chart } from "../chart.js";
+import { askBest } from "../collectors.js";
+import * as column from "../columns.js";
 import { h } from "../dom.js";
 import { clock, count, parseTime, plural, rate } from "../format.js";
-import { flowLink, queueLink } from "../links.js";
-import { href, pick } from "../router.js";
-import { bar, card, figure, heading, number, quiet, refusal, table } from "../widgets.js";
+import { list } from "../list.js";
+import { here, href } from "../router.js";
+import { card, figure, heading, quiet, refusal } from "../widgets.js";
 
-const LISTED = 10;
+/** More than an epoch has of anything. */
+const LIMIT = 1000;
 
 const scaled = (unit) => (value) => {
   const [size, prefix] = [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"]].find(([size]) => value >= size) ?? [1, ""];
   return value === undefined ? count(value) : `${Number((value / size).toPrecision(3))} ${prefix}${unit}`;
 };
 const [bitRate, volume] = [scaled("b/s"), scaled("B")];
-const within = (text, error, format = count) => h("td.number", text, error > 0 && h("span.faint", ` ± ${format(error)}`));
+/** An estimate with its error, which has a column of its own in a download. */
+function within(title, field, format = count, formatError = format) {
+  const error = (item) => item[`${field}_error`];
+  const cell = (item) => [format(item[field]), error(item) > 0 && h("span.faint", ` ± ${formatError(error(item))}`)];
+  return [column.number(title, (item) => item[field], { cell }), column.number(`${title} error`, error, { isCsvOnly: true })];
+}
 const signed = (change) => `${change < 0 ? "−" : "+"}${count(Math.abs(change))}`;
 const seconds = ({ start, end }) => (parseTime(end) - parseTime(start)) / 1000;
 const period = ({ start, end }) => `${clock(parseTime(start))} to ${clock(parseTime(end))}`;
-const source = ({ src_ip }) => h("a.flow", { href: href("flows", { src_ip }) }, src_ip);
-const barCell = (share) => h("td.grow", h("span.gauge", h("span", `${(100 * share).toFixed(1)}%`), bar(share, "info")));
-const list = (columns, rows, otherwise) => (rows.length ? table(columns, rows) : quiet(otherwise));
+const source = column.text("Source", (it) => it.src_ip, { cell: ({ src_ip }) => h("a.flow", { href: href("flows", { src_ip }) }, src_ip) });
+const rows = (id, items, columns, otherwise) => (items.length ? list({ id, items, columns: columns.flat(), size: 10 }) : otherwise && quiet(otherwise));
 
 function caveats({ partial, interrupted, reporters, reporters_expected, basis, sampled_one_in }) {
   return [
@@ -40,70 +47,63 @@ function figures(answer) {
     figure("Entropy", `${answer.entropy.toFixed(2)} bits`, `± ${answer.entropy_error.toFixed(2)}; a flood lowers it, a scan raises it`));
 }
 
-function hitters(answer, parameters) {
-  const by = parameters.by === "bytes" ? "bytes" : "packets";
+function hitters(answer, by) {
   const other = by === "bytes" ? "packets" : "bytes";
-  const rows = answer.heavy_hitters.map((hitter) =>
-    h("tr", h("td", flowLink(hitter.flow)), within(count(hitter.packets), hitter.packets_error),
-      within(volume(hitter.bytes), hitter.bytes_error, volume), h("td.number", volume(hitter.total?.bytes)),
-      barCell(hitter[by] / answer[by])));
-  return card("Heavy hitters", h("a", { href: href("traffic", { ...parameters, by: other }) }, `Order by ${other}`),
-    list(["Flow", number("Packets"), number("Bytes"), number("Since the start"), `Share of ${by}`], rows, "No flow was counted."));
+  const columns = [
+    column.flow("Flow", (it) => it.flow), within("Packets", "packets"), within("Bytes", "bytes", volume),
+    column.number("Since the start", (it) => it.total?.bytes, { unit: "bytes" }, volume), column.share(`Share of ${by}`, (it) => it[by] / answer[by], "info"),
+  ];
+  return card("Heavy hitters", h("a", { href: here({ by: other }) }, `Order by ${other}`), rows("hitters", answer.heavy_hitters, columns, "No flow was counted."));
 }
 
 function changes({ heavy_changes }) {
-  const rows = heavy_changes.map((change) =>
-    h("tr", h("td", flowLink(change.flow)), within(signed(change.change), change.change_error)));
-  return card("Heavy changes", "since the epoch before", list(["Flow", number("Packets")], rows, "No flow changed much, or there is no whole epoch to compare with."));
+  const columns = [column.flow("Flow", (it) => it.flow), within("Packets", "change", signed, count)];
+  return card("Heavy changes", "since the epoch before", rows("changes", heavy_changes, columns, "No flow changed much, or there is no whole epoch to compare with."));
 }
 
-function spreaders(epochs, parameters) {
-  const rows = epochs.filter((epoch) => epoch.largest_spreader).slice(0, LISTED).map((epoch) =>
-    h("tr", h("td", source(epoch.largest_spreader)),
-      h("td", h("a", { href: href("traffic", { ...parameters, at: epoch.start }) }, period(epoch))),
-      within(count(epoch.largest_spreader.destinations), epoch.largest_spreader.destinations_error)));
-  return rows.length > 0 && [h("h3", "The largest of each recent epoch"), table(["Source", "Epoch", number("Destinations")], rows)];
-}
-
-function superspreaders(answer, epochs, parameters) {
-  const rows = answer.superspreaders.map((one) => h("tr", h("td", source(one)), within(count(one.destinations), one.destinations_error)));
+function superspreaders(answer, epochs) {
+  const largest = epochs.filter((epoch) => epoch.largest_spreader).map(({ start, end, largest_spreader }) => ({ start, end, ...largest_spreader }));
+  const epoch = column.when("Epoch", (it) => it.start, { cell: (it) => h("a", { href: href("traffic", { since: it.start, until: it.end }) }, period(it)) });
   return card("Superspreaders", "sources with many destinations",
-    list(["Source", number("Destinations")], rows, "There is none in this epoch."), spreaders(epochs, parameters));
+    rows("spreaders", answer.superspreaders, [source, within("Destinations", "destinations")], "There is none in this epoch."),
+    largest.length > 0 && [h("h3", "The largest of each recent epoch"), rows("largest", largest, [source, epoch, within("Destinations", "destinations")])]);
 }
 
 function sizes({ flow_sizes }) {
   const all = flow_sizes.reduce((sum, { flows }) => sum + flows, 0);
-  const rows = flow_sizes.filter(({ flows }) => flows > 0).map(({ min_packets, max_packets, flows, flows_error }) =>
-    h("tr", h("td", min_packets === max_packets ? count(min_packets) : `${count(min_packets)} to ${count(max_packets)}`),
-      within(count(flows), flows_error), barCell(flows / all)));
-  return card("Flow sizes", null, list(["Packets in a flow", number("Flows"), "Share"], rows, "No flow was counted."));
+  const size = ({ min_packets: least, max_packets: most }) => (least === most ? count(least) : `${count(least)} to ${count(most)}`);
+  const columns = [column.text("Packets in a flow", size, { order: (it) => it.min_packets }), within("Flows", "flows"), column.share("Share", (it) => it.flows / all, "info")];
+  return card("Flow sizes", null, rows("sizes", flow_sizes.filter(({ flows }) => flows > 0), columns, "No flow was counted."));
 }
 
 function ports(answer) {
-  const queuesOf = (port) => answer.ports.filter((one) => "queue_id" in one && one.node_id === port.node_id && one.egress_port === port.egress_port);
+  const queues = Map.groupBy(answer.ports.filter((one) => "queue_id" in one), (one) => `${one.node_id} ${one.egress_port}`);
   // A port's only queue would repeat it.
-  const rows = answer.ports.filter((one) => !("queue_id" in one) || queuesOf(one).length > 1).map((port) =>
-    h("tr", h("td", queueLink(port)), h("td.number", bitRate(port.bits_per_second)), h("td.number", rate(port.packets_per_second))));
-  return card("Busiest ports", null, list(["Port", number("Rate"), number("Packets/s")], rows, "No report named a port."));
+  const items = answer.ports.filter((one) => !("queue_id" in one) || queues.get(`${one.node_id} ${one.egress_port}`).length > 1);
+  const columns = [
+    column.place("Port", column.itself),
+    column.number("Rate", (it) => it.bits_per_second, { unit: "b/s" }, bitRate),
+    column.number("Packets/s", (it) => it.packets_per_second, {}, rate),
+  ];
+  return card("Busiest ports", answer.ports.length >= LIMIT && "the busiest only", rows("ports", items, columns, "No report named a port."));
 }
 
 function history(name, epochs, read, format) {
-  const events = epochs.map((epoch) => ({ at: parseTime(epoch.start), value: read(epoch) }));
-  const [from, to] = [events.at(-1).at, parseTime(epochs[0].end)];
-  const series = [{ label: name, events, until: to, longest: 1000 * seconds(epochs[0]) }];
-  return card(name, null, chart({ name, series, from, to, format, height: 140 }));
+  const points = epochs.map((epoch) => ({ at: parseTime(epoch.start), value: read(epoch) }));
+  const range = { from: points.at(-1).at, to: parseTime(epochs[0].end), isChosen: true };
+  const series = [{ label: name, points, until: range.to, longest: 1000 * seconds(epochs[0]) }];
+  return card(name, "of the epochs that are kept", chart({ name, series, range, format, height: 140 }));
 }
 
-export function traffic(given, signal) {
-  const parameters = pick(given, ["by", "at"]);
-  const load = async () => {
-    const [{ answer }, { items }] = await Promise.all([
-      get("traffic", { ...parameters, limit: LISTED }, signal),
-      get("traffic/epochs", {}, signal),
-    ]);
-    return { answer, epochs: items };
-  };
-  const page = poll(1000, signal, load);
+export function traffic(parameters, signal, range) {
+  const by = parameters.by === "bytes" ? "bytes" : "packets";
+  const page = range.poll(1000, signal, async () => {
+    const { items: epochs, collector } = await askBest("traffic/epochs", {}, signal, ({ items }) => items.reduce((sum, { packets }) => sum + packets, 0));
+    // The last that began in the range. A link of one time means the epoch that holds it.
+    const chosen = epochs.find(({ start }) => range.isLive || parseTime(start) < range.to || (!parameters.since && parseTime(start) === range.to));
+    if (!chosen || parseTime(chosen.end) < range.from) return { epochs };
+    return { epochs, ...(await get("traffic", { by, at: chosen.start, limit: LIMIT, collector }, signal)) };
+  });
 
   const body = ({ answer, epochs }) => [
     caveats(answer),
@@ -111,17 +111,18 @@ export function traffic(given, signal) {
     h("div.columns.even",
       history("Packets a second", epochs, (epoch) => epoch.packets / seconds(epoch), rate),
       history("Distinct flows", epochs, (epoch) => epoch.flows, count)),
-    hitters(answer, parameters),
-    h("div.columns.even", changes(answer), superspreaders(answer, epochs, parameters)),
+    hitters(answer, by),
+    h("div.columns.even", changes(answer), superspreaders(answer, epochs)),
     h("div.columns.even", sizes(answer), ports(answer)),
   ];
-  const waiting = h("section.card", h("p.empty", "No epoch has ended yet. Reporters count traffic only with ", h("code", "--set traffic.enabled=true"), "."));
+  const nothing = ({ epochs }) => h("section.card", epochs.length
+    ? quiet(`No epoch of this range is kept. The collector holds the latest ${count(epochs.length)}, from ${clock(parseTime(epochs.at(-1).start))} on.`)
+    : h("p.empty", "No epoch has ended yet. Reporters count traffic only with ", h("code", "--set traffic.enabled=true"), "."));
 
   function render() {
-    const answer = page.value?.epochs.length > 0 && page.value.answer;
-    const latest = parameters.at && [" ", h("a", { href: href("traffic", { by: parameters.by }) }, "Follow the latest epoch.")];
+    const answer = page.value?.answer;
     const about = answer && `The whole network from ${period(answer)}. The truth is within each ± with 99% confidence.`;
-    return [heading("Traffic", [about, latest]), refusal(page), answer ? body(page.value) : page.value && waiting];
+    return [heading("Traffic", about), refusal(page), page.value && (answer ? body : nothing)(page.value)];
   }
   return { title: "Traffic", isReady: () => hasSettled(page), render };
 }

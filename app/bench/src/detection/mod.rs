@@ -42,7 +42,9 @@ pub fn run(options: &Options, config: &Config, print: &mut dyn FnMut(Finding) ->
         |scenario, postcards| FabricConfig { scenario, postcards, sampling: 1, ..config.fabric.clone() };
     let mut rows = Vec::from_iter(options.scenarios.iter().map(|it| row(*it, config.fabric.postcards)));
     if rows.is_empty() {
-        rows.extend(Scenario::ALL.map(|it| row(it, config.fabric.postcards)));
+        // The large network is there for the console, and has the fat-tree's incidents.
+        let scenarios = Scenario::ALL.into_iter().filter(|it| *it != Scenario::Large);
+        rows.extend(scenarios.map(|it| row(it, config.fabric.postcards)));
         rows.extend(
             [Scenario::Spray, Scenario::DeadLink]
                 .map(|it| row(it, true))

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_api::{Profile, Topology};
+use hopscope_api::{Peer, Profile, Topology};
 use hopscope_detect::{DetectConfig, Rules};
 use hopscope_exporters::alerts::{Alerts, Reading, Setup};
 use hopscope_index::Periods;
@@ -127,7 +127,9 @@ impl<E: LiveEngine> Service<E> {
         let inventory = self.storage().map(|storage| storage.inventory.clone()).unwrap_or_default();
         self.start_alerts(listener.local_addr()?)?;
         self.record_ledger();
-        let profile = Profile { command: self.command, report_address, inventory };
+        let entries = config.collectors.iter().map(|entry| (entry.name.clone(), entry.url.clone()));
+        let peers = Peer::all(&config.collector.name, entries.filter(|_| self.history.is_some()).collect());
+        let profile = Profile { command: self.command, report_address, inventory, peers };
         hopscope_api::serve(listener, &config.http, profile, Arc::new(ApiHandle(Arc::downgrade(self))))?;
         if let Some((collector, storage)) = self.engine.lock().collector().zip(self.storage()) {
             let reader = TrafficReader::start(collector.traffic().clone(), &storage.exporters, config)?;

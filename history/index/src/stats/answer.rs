@@ -142,7 +142,7 @@ pub struct Uplink {
 }
 
 impl Percentiles {
-    fn of(histogram: &Histogram) -> Option<Self> {
+    pub(super) fn of(histogram: &Histogram) -> Option<Self> {
         let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|share| histogram.quantile(share));
         Some(Self { p50: p50?, p99: p99?, p999: p999?, max: histogram.max()? })
     }

@@ -10,7 +10,7 @@ use rusqlite::{Connection, Result};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::answer::Period;
+use super::answer::{Percentiles, Period};
 use super::plan::Plan;
 use super::question::Question;
 use super::series::Detail;
@@ -55,6 +55,8 @@ pub struct HeatMap {
     pub bands: Vec<Band>,
     /// For each column, the packets in each band, of all the places together.
     pub counts: Vec<Vec<u64>>,
+    /// For each column, the percentiles of all the places together. It is null where nothing was reported.
+    pub percentiles: Vec<Option<Percentiles>>,
     /// That with the highest value comes first.
     pub places: Vec<HeatRow>,
     /// How many places the limit left out.
@@ -137,7 +139,8 @@ impl HeatMap {
         let more = places.len().saturating_sub(question.limit);
         places.truncate(question.limit);
         let ((bands, counts), period) = (in_bands(&totals), Period::from(&Sums::of(plan)));
-        Ok(Self { period, step: time(step).0, bands, counts, places, more })
+        let percentiles = totals.iter().map(Percentiles::of).collect();
+        Ok(Self { period, step: time(step).0, bands, counts, percentiles, places, more })
     }
 }
 

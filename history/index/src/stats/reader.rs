@@ -8,12 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use hopscope_journal::is_damage;
 use hopscope_journal::readers::{Readers, open_untouched};
 use hopscope_model::statistics::Batch;
-use hopscope_model::{Span, Timestamp};
+use hopscope_model::{QueueKey, Span, Timestamp};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
 use super::answer::{Answer, answer};
 use super::heat_map::{HeatMap, Metric};
+use super::peaks::{self, QueuePeak};
+use super::plan::Plan;
 use super::question::Question;
 use super::series::Detail;
 use super::slice::{Damaged, KINDS, Scan, Slice, batch_of};
@@ -94,6 +96,20 @@ impl StatsReader {
         })?;
         map.period.damaged = damaged;
         Ok(map)
+    }
+
+    /// Of every queue, over the whole intervals that the period touches.
+    pub fn peaks(
+        &self,
+        since: Timestamp,
+        until: Timestamp,
+    ) -> Result<Vec<(QueueKey, QueuePeak)>, StatsError> {
+        let start = floor(seconds(since), WINDOWS[0]);
+        let period = start..(floor(seconds(until - Span(1)), WINDOWS[0]) + WINDOWS[0]).max(start);
+        let read = |db: &Connection, damaged: &mut Damaged| {
+            peaks::read(db, &Plan::new(db, period.clone(), u64::MAX, damaged)?, damaged)
+        };
+        Ok(self.read(read)?.0)
     }
 
     /// The starts of the intervals that changed after `position`, each with the position of its last change, in

@@ -2,7 +2,7 @@
 
 mod attack;
 mod connection;
-mod queue;
+pub mod queue;
 mod scene;
 mod scheduler;
 #[cfg(test)]

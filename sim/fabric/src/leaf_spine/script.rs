@@ -61,7 +61,7 @@ impl Script {
         };
         let (spray, tcp) = (Self { queue_pairs: 200, ..quiet }, Self { queue_pairs: 0, ..quiet });
         Some(match scenario {
-            Scenario::FatTree => return None,
+            Scenario::FatTree | Scenario::Large => return None,
             Scenario::Ai => Self {
                 queue_pairs: 30,
                 connections: 10,
