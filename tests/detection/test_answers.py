@@ -61,7 +61,7 @@ def test_other_delays_are_no_slow_switch(tmp_path, hops):
 @pytest.mark.parametrize("subject", [["--src-port", 1], ["--node", 2], []])
 def test_a_hop_is_compared_with_what_was_usual_before_the_period(slow, subject):
     (answer,) = run_json("why", "--from", slow, *subject, "--since", "10:02", "--until", "10:03", env=IN_UTC)
-    assert (answer["cause"], answer["node_id"], answer["is_partial"]) == ("slow_hop", 2, False)
+    assert (answer["cause"], answer["node_id"], answer.get("is_partial")) == ("slow_hop", 2, None)
     assert (answer["delay"], answer["usual_delay"], answer["duration"]) == (800_000, 1000, 180 * SECOND)
 
 

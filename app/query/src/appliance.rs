@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::Cluster;
-use crate::history::{History, Keeper};
+use crate::history::{Backend, History};
 use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
 
 const WATCHES: &str = "/api/v1/watches";
@@ -94,7 +94,7 @@ impl Source for Cluster {
     fn into_history(mut self: Box<Self>, names: Arc<Inventory>) -> Result<History> {
         let now = self.now()?;
         let names = self.inventory(&names, "nodes,ports,prefixes")?;
-        Ok(History { keeper: Keeper::Remote(*self), now, names })
+        Ok(History { backend: Backend::Remote(*self), now, names })
     }
 
     fn finish(&self) -> Result<()> {

@@ -17,7 +17,7 @@ use hopscope_wire::orders::Watch;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::history::{History, Keeper};
+use crate::history::{Backend, History};
 use crate::source::{Item, ItemVisitor, Source, Status, Visitor};
 use crate::{stored, traffic};
 
@@ -154,7 +154,7 @@ impl Source for Capture<'_> {
             let _ = &runtime;
             Ok(request.ask(&mut past)?)
         };
-        Ok(History { keeper: Keeper::Local(Box::new(ask)), now, names })
+        Ok(History { backend: Backend::Local(Box::new(ask)), now, names })
     }
 
     fn finish(&self) -> Result<()> {

@@ -16,7 +16,7 @@ use hopscope_settings::{Config, invalid_input};
 use hopscope_sketches::Rank;
 use serde_json::Value;
 
-use crate::history::{History, Keeper};
+use crate::history::{Backend, History};
 use crate::source::{ItemVisitor, Source, Status, Visitor};
 use crate::stored;
 
@@ -99,7 +99,7 @@ impl Source for Directory<'_> {
     fn into_history(self: Box<Self>, names: Arc<Inventory>) -> Result<History> {
         let mut past = self.index()?.past(Vec::new());
         Ok(History {
-            keeper: Keeper::Local(Box::new(move |request| Ok(request.ask(&mut past)?))),
+            backend: Backend::Local(Box::new(move |request| Ok(request.ask(&mut past)?))),
             now: self.now,
             names,
         })

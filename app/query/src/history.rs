@@ -13,7 +13,7 @@ use hopscope_model::{Filters, Nameable, Named, Timestamp};
 use crate::cluster::Cluster;
 
 pub struct History {
-    pub(crate) keeper: Keeper,
+    pub(crate) backend: Backend,
     /// The appliance's time, or the capture's end.
     pub(crate) now: Timestamp,
     pub(crate) names: Arc<Inventory>,
@@ -22,7 +22,7 @@ pub struct History {
 impl History {
     pub fn why(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<Explanation>> {
         hopscope_explain::why(
-            &mut self.keeper.history(),
+            &mut self.backend.history(),
             &Question::of(filters, self.now),
             &*self.names,
             limit,
@@ -31,35 +31,35 @@ impl History {
 
     pub fn incidents(&mut self, filters: &Filters, sort: Sort, limit: usize) -> Result<Outcome<Incident>> {
         let question = Question { sort, ..Question::of(filters, self.now) };
-        hopscope_explain::incidents(&mut self.keeper.history(), &question, &*self.names, limit)
+        hopscope_explain::incidents(&mut self.backend.history(), &question, &*self.names, limit)
     }
 
     pub fn incident(&mut self, id: IncidentId) -> Result<Option<IncidentDetail>> {
-        hopscope_explain::incident(&mut self.keeper.history(), id, &*self.names)
+        hopscope_explain::incident(&mut self.backend.history(), id, &*self.names)
     }
 
     pub fn paths(&mut self, filters: &Filters, limit: usize) -> Result<Outcome<Named<PathAt>>> {
         let (filter, time) = (filters.flow_filter(self.now), filters.at(self.now).unwrap_or(self.now));
-        let paths = hopscope_explain::paths_at(&mut self.keeper.history(), &filter, time, limit)?;
+        let paths = hopscope_explain::paths_at(&mut self.backend.history(), &filter, time, limit)?;
         Ok(paths.map(|path| path.named(&*self.names)))
     }
 
     /// Fails if some collector gave no answer.
     pub fn finish(&self) -> Result<()> {
-        if let Keeper::Remote(cluster) = &self.keeper { cluster.finish() } else { Ok(()) }
+        if let Backend::Remote(cluster) = &self.backend { cluster.finish() } else { Ok(()) }
     }
 }
 
 type Ask = Box<dyn FnMut(&Request) -> Result<Response>>;
 
 /// Who has the history.
-pub enum Keeper {
+pub enum Backend {
     Local(Ask),
     /// A queue's events and its flows' may be at different collectors, so the answer is worked out here.
     Remote(Cluster),
 }
 
-impl Keeper {
+impl Backend {
     fn history(&mut self) -> impl hopscope_explain::History<Error = anyhow::Error> {
         Collectors(move |request: &Request| match self {
             Self::Local(ask) => Ok(vec![ask(request)?]),

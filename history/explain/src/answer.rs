@@ -90,7 +90,8 @@ pub struct Explanation {
     pub victims: Vec<Victim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roce: Option<RoceEvidence>,
-    /// Something worse may be missing, as in the list that it came in.
+    /// Present if `since` or `until` was given, and part of that period was not observed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_partial: bool,
     /// The same in words. The first answer also tells what else happened.
     pub sentences: Vec<String>,

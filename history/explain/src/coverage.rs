@@ -11,8 +11,9 @@ use crate::{History, Order, Outcome, Question};
 /// Of the gaps, an answer lists and names the latest.
 const LISTED: usize = 100;
 const NAMED: usize = 3;
-/// What a sink, the archive or the sketches lose was still observed.
+/// What a sink, the archive or the sketches lose was still observed. The first concerns only incidents.
 const OBSERVING: [&str; 9] = [
+    "findings",
     "reporter",
     "delivery",
     "translator",
@@ -21,7 +22,6 @@ const OBSERVING: [&str; 9] = [
     "baseline",
     "journal",
     "index",
-    "findings",
 ];
 
 /// What a history lacks of a period.
@@ -43,10 +43,22 @@ pub struct Observed {
 
 impl Observed {
     pub fn of<H: History>(history: &mut H, question: &Question) -> Result<Self, H::Error> {
+        Self::by_stages(history, question, &OBSERVING)
+    }
+
+    pub fn of_paths<H: History>(history: &mut H, question: &Question) -> Result<Self, H::Error> {
+        Self::by_stages(history, question, &OBSERVING[1..])
+    }
+
+    fn by_stages<H: History>(
+        history: &mut H,
+        question: &Question,
+        stages: &[&str],
+    ) -> Result<Self, H::Error> {
         let Coverage { mut gaps, first } = history.coverage(question.filter.since, question.until)?;
         let (since, until) = question.clip(Timestamp(0), Timestamp::NEVER);
         gaps.retain(|gap| {
-            OBSERVING.contains(&&*gap.stage)
+            stages.contains(&&*gap.stage)
                 && !gap.cause.starts_with("epochs_")
                 && gap.cause != "hops_uncounted"
         });

@@ -63,7 +63,7 @@ pub fn paths_at<H: History>(
     let moment =
         Question { until: Some(time), ..FlowFilter { since: Some(time), ..FlowFilter::default() }.into() };
     let (Found { items, more, is_partial }, observed) =
-        (live_paths(history, filter, time, limit)?, Observed::of(history, &moment)?);
+        (live_paths(history, filter, time, limit)?, Observed::of_paths(history, &moment)?);
     let verdict =
         items.is_empty().then(|| "No flow that matches is known to have been live then.".to_owned());
     Ok(observed.outcome(items, more, is_partial, verdict))

@@ -153,9 +153,11 @@ pub fn why<H: History>(
     items.retain(|answer| answer.flow.is_some() || !is_about_flows);
     crate::roce::add_to(&mut items, &mut search, question, names)?;
     items.iter_mut().take(1).for_each(|first| first.sentences.extend(also.clone()));
-    for answer in &mut items {
-        answer.is_partial = search.is_partial || observed.is_partial();
-        answer.sentences.extend(observed.sentences.iter().filter(|_| observed.is_partial()).cloned());
+    // Without a period, every restart would change the answers about all that came before it.
+    let has_period = question.filter.since.or(question.until).is_some();
+    for answer in items.iter_mut().filter(|_| has_period && observed.is_partial()) {
+        answer.is_partial = true;
+        answer.sentences.extend(observed.sentences.iter().cloned());
     }
     let absence = "no congestion, slow hop or drop matches";
     let verdict = items.is_empty().then(|| search.verdict(question, &observed, absence)).transpose()?;

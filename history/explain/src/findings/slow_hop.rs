@@ -21,7 +21,7 @@ const LONGEST_CELL: u32 = 2560;
 const LEAST_REPORTS: u64 = 3;
 /// A flow's rise that is over this soon was a burst in a queue.
 const BURST: Span = Span::from_millis(200);
-/// A spell ends after this long without a slow packet, or after an eighth of its length with fast ones.
+/// A slow period ends after this long without a slow packet, or after an eighth of its length with fast ones.
 const IDLE: Span = Span::from_secs(60);
 /// By then it is what is usual.
 const LONGEST: Span = Span::from_secs(86_400);
@@ -56,14 +56,14 @@ struct Node {
     depth: u32,
     seen: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
-    spell: Option<Spell>,
-    /// Of the last statistics, if a spell may have begun late in them.
+    period: Option<SlowPeriod>,
+    /// Of the last statistics, if a slow period may have begun late in them.
     #[serde(skip)]
     early: Vec<Sighting>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Spell {
+struct SlowPeriod {
     start: Timestamp,
     /// The end of the last statistics that were slow, and when a flow was first fast again.
     last: Timestamp,
@@ -126,12 +126,14 @@ impl Node {
             Vec::from_iter(queues.iter().filter(|(_, it)| 2 * self.unexplained(it) > it.hop_latency.count()));
         let (is_slow, threshold) = (2 * slow.len() > queues.len(), u64::from(self.threshold()));
         let early = std::mem::take(&mut self.early);
-        if is_slow && self.spell.is_none() {
+        if is_slow && self.period.is_none() {
             sightings.splice(..0, early);
-            self.spell =
-                Some(Spell { start: self.first_rise(&sightings).unwrap_or(start), ..Spell::default() });
+            self.period = Some(SlowPeriod {
+                start: self.first_rise(&sightings).unwrap_or(start),
+                ..SlowPeriod::default()
+            });
         }
-        let Some(spell) = &mut self.spell else {
+        let Some(period) = &mut self.period else {
             if queues.iter().any(|(_, stats)| self.unexplained(stats) > 0) {
                 self.early = sightings;
             }
@@ -142,40 +144,40 @@ impl Node {
         };
         if is_slow {
             // Without depths, only its lasting tells it from a burst.
-            let is_no_burst = spell.reports > 0 || slow.iter().all(|(_, stats)| !stats.depth.is_empty());
-            spell.reports =
-                slow.iter().fold(spell.reports, |sum, it| sum.saturating_add(it.1.hop_latency.count()));
-            spell.ports.extend(slow.iter().map(|(queue, _)| queue.link().egress_port()));
-            (spell.last, spell.fell, spell.latency) = (end, None, spell.latency.max(latency));
+            let is_no_burst = period.reports > 0 || slow.iter().all(|(_, stats)| !stats.depth.is_empty());
+            period.reports =
+                slow.iter().fold(period.reports, |sum, it| sum.saturating_add(it.1.hop_latency.count()));
+            period.ports.extend(slow.iter().map(|(queue, _)| queue.link().egress_port()));
+            (period.last, period.fell, period.latency) = (end, None, period.latency.max(latency));
             // One slow port among several is a straggler.
-            spell.is_certain |=
-                is_no_burst && spell.reports >= LEAST_REPORTS && spell.ports.len() >= ports_known().min(2);
+            period.is_certain |=
+                is_no_burst && period.reports >= LEAST_REPORTS && period.ports.len() >= ports_known().min(2);
         }
-        for it in sightings.iter().filter(|it| it.time >= spell.start) {
-            if it.value > threshold && spell.flows.len() < MAX_MEMBERS {
-                spell.flows.push(it.flow);
-            } else if it.value <= threshold && it.previous > threshold && it.time > spell.start + BURST {
-                spell.fell.get_or_insert(it.time);
+        for it in sightings.iter().filter(|it| it.time >= period.start) {
+            if it.value > threshold && period.flows.len() < MAX_MEMBERS {
+                period.flows.push(it.flow);
+            } else if it.value <= threshold && it.previous > threshold && it.time > period.start + BURST {
+                period.fell.get_or_insert(it.time);
             }
         }
         is_slow
     }
 
     fn finding(&mut self, node_id: u32, is_ongoing: bool, last_overflow: Timestamp) -> Option<Finding> {
-        let spell = self.spell.as_mut()?;
-        let finding = spell.is_certain.then(|| Finding {
+        let period = self.period.as_mut()?;
+        let finding = period.is_certain.then(|| Finding {
             kind: IncidentKind::SlowHop,
             place: Place::from(LinkKey::new(node_id, None)),
-            start: spell.start,
-            end: spell.fell.unwrap_or(spell.last).max(spell.start),
-            flows: std::mem::take(&mut spell.flows),
-            detail: format!("{} reports", spell.reports),
-            delays: Some([spell.latency, self.latency].map(u64::from)),
+            start: period.start,
+            end: period.fell.unwrap_or(period.last).max(period.start),
+            flows: std::mem::take(&mut period.flows),
+            detail: format!("{} reports", period.reports),
+            delays: Some([period.latency, self.latency].map(u64::from)),
             is_ongoing,
-            lacks_flows: last_overflow >= spell.start,
+            lacks_flows: last_overflow >= period.start,
             ..Finding::default()
         });
-        self.spell.take_if(|_| !is_ongoing);
+        self.period.take_if(|_| !is_ongoing);
         finding
     }
 }
@@ -195,7 +197,7 @@ impl SlowHops {
     }
 
     pub fn is_slow(&self, node_id: u32) -> bool {
-        self.nodes.get(&node_id).and_then(|node| node.spell.as_ref()).is_some_and(|spell| spell.is_certain)
+        self.nodes.get(&node_id).and_then(|node| node.period.as_ref()).is_some_and(|period| period.is_certain)
     }
 
     /// The batch covers the time from `start`.
@@ -207,7 +209,7 @@ impl SlowHops {
             }
             it.time > end
         });
-        self.nodes.retain(|_, node| node.spell.is_some() || node.seen.distance_to(end) < LONGEST);
+        self.nodes.retain(|_, node| node.period.is_some() || node.seen.distance_to(end) < LONGEST);
         let queues = Vec::from_iter(batch.queues.iter().filter(|(_, stats)| !stats.hop_latency.is_empty()));
         for queues in queues.chunk_by(|a, b| a.0.link().node_id() == b.0.link().node_id()) {
             let id = queues[0].0.link().node_id();
@@ -216,9 +218,9 @@ impl SlowHops {
             }
             let (node, own) = (self.nodes.entry(id).or_default(), sightings.remove(&id).unwrap_or_default());
             let is_slow = node.note(queues, (start, end), own, || network.ports_of(id));
-            let Some(spell) = &node.spell else { continue };
-            let length = spell.last.since(spell.start);
-            let is_ongoing = length < LONGEST && (is_slow || end.since(spell.last) <= Span(length.0 / 8));
+            let Some(period) = &node.period else { continue };
+            let length = period.last.since(period.start);
+            let is_ongoing = length < LONGEST && (is_slow || end.since(period.last) <= Span(length.0 / 8));
             found.extend(node.finding(id, is_ongoing, self.last_overflow));
             if length >= LONGEST {
                 self.nodes.remove(&id);
@@ -227,7 +229,7 @@ impl SlowHops {
         found
     }
 
-    /// Ends the spells of nodes that have fallen silent.
+    /// Ends the slow periods of nodes that have fallen silent.
     pub fn pass_time(&mut self, now: Timestamp) -> Vec<Finding> {
         if now.distance_to(self.looked) < super::SECOND {
             return Vec::new();
@@ -235,7 +237,7 @@ impl SlowHops {
         self.looked = now;
         while self.sightings.pop_front_if(|it| it.time.distance_to(now) > IDLE).is_some() {}
         let idle =
-            self.nodes.iter_mut().filter(|(_, node)| node.spell.iter().any(|it| now.since(it.last) > IDLE));
+            self.nodes.iter_mut().filter(|(_, node)| node.period.iter().any(|it| now.since(it.last) > IDLE));
         idle.filter_map(|(id, node)| node.finding(*id, false, self.last_overflow)).collect()
     }
 }
