@@ -6,7 +6,7 @@ use hopscope_wire::record::{Content, Record};
 
 use crate::ReporterConfig;
 use crate::outbox::Outbox;
-use crate::sightings::{LAG, Sighting};
+use crate::sightings::{BATCH, LAG, Sighting};
 
 /// Flows that one tick looks at for a resync.
 const RESYNC_STEP: usize = 4096;
@@ -86,20 +86,39 @@ impl Flows {
     }
 
     /// All but the last [`LAG`] should have been prefetched. Marks those for which anything was sent.
-    pub fn observe_all(&mut self, mut sightings: &mut [Sighting], rules: &Rules, outbox: &mut Outbox) {
+    pub fn observe_all(&mut self, sightings: &mut [Sighting], rules: &Rules, outbox: &mut Outbox) {
         let prefetched = sightings.len().saturating_sub(LAG);
         sightings[prefetched..].iter_mut().for_each(|seen| self.prefetch(seen));
-        while !sightings.is_empty() {
-            let (quiet, rest) = sightings.split_at_mut(self.pass_over_quiet(sightings, rules));
-            if !self.filter {
-                quiet.iter_mut().for_each(|seen| seen.is_forwarded = self.pass_unchanged(seen, outbox));
+        let (mut members, mut at) = ([None; BATCH], 0);
+        if !self.spray.is_empty() {
+            self.prefetch_members(sightings, &mut members);
+        }
+        while at < sightings.len() {
+            if members[at].is_none() {
+                let count = self.pass_over_quiet(&sightings[at..], rules);
+                if !self.filter {
+                    let quiet = &mut sightings[at..][..count];
+                    quiet.iter_mut().for_each(|seen| seen.is_forwarded = self.pass_unchanged(seen, outbox));
+                }
+                at += count;
             }
-            let Some((seen, rest)) = rest.split_first_mut() else { return };
+            let Some(seen) = sightings.get_mut(at) else { return };
+            let member = members[at].map_or(0, usize::from);
             seen.is_forwarded |= match self.slot_if_steady(seen, rules) {
-                Some(slot) => self.observe_spread(seen.guess as usize, slot, seen, rules, outbox),
+                Some(slot) => self.observe_spread(seen.guess as usize, (slot, member), seen, rules, outbox),
                 None => self.observe_news(seen, rules, outbox),
             };
-            sightings = rest;
+            at += 1;
+        }
+    }
+
+    /// Guesses the members of those whose flows are in sets.
+    #[inline(never)]
+    fn prefetch_members(&self, sightings: &[Sighting], members: &mut [Option<u16>; BATCH]) {
+        for (seen, member) in sightings.iter().zip(members) {
+            let slot =
+                self.table.entries().get(seen.guess as usize).and_then(|(_, tracked)| tracked.sent.slot());
+            *member = slot.map(|slot| self.spray.prefetch_member(slot, seen.sample().hops) as u16);
         }
     }
 
@@ -133,14 +152,14 @@ impl Flows {
     fn observe_spread(
         &mut self,
         position: usize,
-        slot: usize,
+        slot_and_member: (usize, usize),
         seen: &Sighting,
         rules: &Rules,
         outbox: &mut Outbox,
     ) -> bool {
         let (&Sighting { flow, time, .. }, sample, mut is_sent) = (seen, seen.sample(), false);
         self.spray.advance(time, rules, |news| outbox.append_set_news(news));
-        let belonging = self.spray.observe(slot, (sample, None), time, rules, |latency| {
+        let belonging = self.spray.observe_at(slot_and_member, (sample, None), time, rules, |latency| {
             outbox.append_to_flow(time, Content::SetLatency { flow, latency });
             is_sent = true;
         });
@@ -214,7 +233,7 @@ impl Flows {
                     outbox.record(time, refresh, content_of(*flow, sample, self.spray.set_of(&tracked.sent)));
                 outbox.send_flow(&record, self.append);
             }
-            let is_sent = self.observe_spread(position, slot, seen, rules, outbox);
+            let is_sent = self.observe_spread(position, (slot, 0), seen, rules, outbox);
             if refresh {
                 self.spray.refresh(&mut self.table.value_mut(position).sent, sample.hops);
             }

@@ -14,7 +14,7 @@ use crate::outbox::Outbox;
 use crate::quiet_ports::{Quiet, QuietPorts, WordRange};
 
 /// The most that a queue word holds without being all ones.
-const DEEPEST_IN_WORD: u32 = 0xff_fffe;
+pub const DEEPEST_IN_WORD: u32 = 0xff_fffe;
 
 /// A link and its queues share an entry, so that a hop costs one lookup.
 #[derive(Default)]
@@ -56,12 +56,6 @@ pub struct Ports {
 }
 
 impl Ports {
-    /// `true` only if [`Self::observe`] would do nothing.
-    #[inline(always)]
-    pub fn is_quiet(&self, time: Timestamp, hop: &HopWords) -> bool {
-        self.quiet.covers(time, hop) || hop.queue & hop.congestion & hop.utilization == u32::MAX
-    }
-
     /// For a hop in any layout, with its occupancy in the unit that is exported. A queue that has no ID is
     /// taken for its port's only one. Returns whether anything was sent.
     pub fn observe_hop(
@@ -89,13 +83,32 @@ impl Ports {
             clock,
         };
         let deep = hop.queue_occupancy.filter(|occupancy| *occupancy > DEEPEST_IN_WORD);
-        (deep.is_some() || !self.is_quiet(time, &words))
-            && self.observe(time, packet, words, deep, rules, outbox)
+        self.observe_words(time, packet, words, deep, rules, outbox)
     }
 
-    /// `deep` is an occupancy that the hop's word is too small for. Returns whether anything was sent.
+    /// The same for a hop that names its node. `deep` is an occupancy that its word is too small for.
+    #[inline(always)]
+    pub fn observe_words(
+        &mut self,
+        time: Timestamp,
+        packet: Option<Passing<'_>>,
+        hop: HopWords,
+        deep: Option<u32>,
+        rules: &Rules,
+        outbox: &mut Outbox,
+    ) -> bool {
+        if deep.is_none() && self.quiet.covers(time, &hop) {
+            return false;
+        }
+        if hop.queue & hop.congestion & hop.utilization == u32::MAX {
+            self.quiet.remember(&hop, Some(Quiet::default()));
+            return false;
+        }
+        self.observe(time, packet, hop, deep, rules, outbox)
+    }
+
     #[inline(never)]
-    pub fn observe(
+    fn observe(
         &mut self,
         time: Timestamp,
         packet: Option<Passing<'_>>,
@@ -138,7 +151,6 @@ impl Ports {
             // Every queue of the port is compared with the one utilisation.
             self.quiet.forget(link, port.queues.iter().map(|(queue, _)| queue.id));
         }
-        self.quiet.make_room(self.key_count);
         self.quiet.remember(&hop, if deep.is_none() { port.quiet_for(&hop, rules) } else { None });
         has_sent
     }

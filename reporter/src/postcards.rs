@@ -1,7 +1,7 @@
 //! Decides which postcards go on to the translator, which joins them into paths.
 
 use hopscope_detect::Rules;
-use hopscope_model::{FlowTable, MAX_HOPS, PathHop, Span, Timestamp};
+use hopscope_model::{FlowKey, FlowTable, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_wire::dta::Postcard;
 use hopscope_wire::int::{PacketMarks, Report, TimeUnit};
 use smallvec::SmallVec;
@@ -63,9 +63,21 @@ impl Postcards {
             .ingress_time()
             .zip(unit)
             .map(|(ticks, unit)| (ticks as u32).wrapping_mul(unit.nanoseconds()));
+        Some(self.postcard(time, report.flow, hop, (hop_limit, fingerprint), clock))
+    }
+
+    #[inline]
+    pub fn postcard(
+        &self,
+        time: Timestamp,
+        flow: FlowKey,
+        hop: PathHop,
+        (hop_limit, fingerprint): (u8, u32),
+        clock: Option<u32>,
+    ) -> Postcard {
         let Self { appends, copies, .. } = *self;
-        Some(Postcard {
-            flow: report.flow,
+        Postcard {
+            flow,
             hop,
             hop_limit,
             fingerprint,
@@ -76,7 +88,31 @@ impl Postcards {
             skipped: 0,
             appends,
             copies,
-        })
+        }
+    }
+
+    /// Holds a postcard back if [`Self::observe`] certainly would. Changes nothing if it answers `false`.
+    #[inline(never)]
+    pub fn skip_if_quiet(
+        &mut self,
+        time: Timestamp,
+        flow: &FlowKey,
+        hop: &PathHop,
+        hop_limit: u8,
+        rules: &Rules,
+    ) -> bool {
+        let Some(position) = self.table.find(self.table.hash(flow), flow) else { return false };
+        let Nodes { sent: nodes, turns, .. } = self.table.value_mut(position);
+        let Some(sent) = nodes.iter_mut().find(|sent| sent.hop.node_id == hop.node_id) else { return false };
+        let is_quiet = self.filter
+            && *turns < TURNS
+            && hop.egress_port().is_some()
+            && (sent.hop.step(), sent.hop_limit) == (hop.step(), hop_limit)
+            && !sent.is_in_doubt
+            && time.distance_to(sent.time) < KEEP_ALIVE
+            && !has_latency_changed(sent.hop, *hop, rules);
+        sent.skipped = sent.skipped.saturating_add(is_quiet.into());
+        is_quiet
     }
 
     /// Returns whether it was sent.
@@ -147,6 +183,7 @@ impl Postcards {
     }
 }
 
+#[inline(always)]
 fn has_latency_changed(sent: PathHop, seen: PathHop, rules: &Rules) -> bool {
     match (sent.latency(), seen.latency()) {
         (Some(was), Some(is)) => {

@@ -2,17 +2,20 @@
 //!
 //! Nearly every hop is not, and there are several in each report. An entry holds the ranges within which
 //! the hop's raw words may move, which folds the mode, the thresholds, the congestion level and absent
-//! fields into three subtractions. A miss is never wrong: it only leads to the table.
+//! fields into one subtraction of vectors. A miss is never wrong: it only leads to the table.
 
+use std::cell::Cell;
 use std::ops::RangeInclusive;
 
-use hopscope_model::{LinkKey, MAX_HOPS, PathHop, QueueKey, Span, Timestamp};
-use hopscope_wire::int::{HopWords, UsualHops};
+use hopscope_model::{LinkKey, QueueKey, Span, Timestamp};
+use hopscope_wire::int::HopWords;
 
 const FIRST_BITS: u32 = 8;
 const MOST_BITS: u32 = 18;
-/// Two keys that share an entry evict each other, so it is kept sparse. Only entries in use take up cache.
+/// A key has a choice of two entries, and a third key evicts one. Only entries in use take up cache.
 const ENTRIES_PER_KEY: usize = 16;
+/// No hop has it.
+const FREE: u64 = u64::MAX;
 const VALUE_MASK: u64 = 0xff_ffff;
 
 #[derive(Clone, Copy)]
@@ -34,11 +37,6 @@ impl WordRange {
         let base = u64::from(id) << 24;
         (!values.is_empty())
             .then(|| Self::plain(base + values.start()..=base + VALUE_MASK.min(*values.end())))
-    }
-
-    #[inline(always)]
-    fn holds(self, word: u32) -> bool {
-        word.wrapping_sub(self.least) <= self.width
     }
 }
 
@@ -64,20 +62,56 @@ impl Quiet {
     }
 }
 
-/// A default entry covers only hops that report nothing, whatever its key.
-#[derive(Clone, Copy, Default)]
-#[repr(align(64))]
-struct Entry {
-    key: u64,
-    quiet: Quiet,
+/// Each half is one vector. The ranges are of the key's two words, the latency, the queue, the utilisation and the
+/// congestion.
+#[derive(Clone)]
+#[repr(C, align(64))]
+pub struct Entry {
+    least: [u32; 6],
+    until: Timestamp,
+    width: [u32; 6],
     /// Where the statistics last had the queue's row. They check it before they use it.
-    row: u32,
+    pub row: Cell<u32>,
+    _spare: u32,
+}
+
+impl Entry {
+    fn new(key: u64, Quiet { queue, congestion, utilization, until }: Quiet, row: u32) -> Self {
+        Self {
+            least: [key as u32, (key >> 32) as u32, 0, queue.least, utilization.least, congestion.least],
+            until,
+            width: [0, 0, u32::MAX, queue.width, utilization.width, congestion.width],
+            row: Cell::new(row),
+            _spare: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn key(&self) -> u64 {
+        u64::from(self.least[1]) << 32 | u64::from(self.least[0])
+    }
+
+    #[inline(always)]
+    pub fn is_current(&self, time: Timestamp) -> bool {
+        time < self.until
+    }
+
+    /// For a hop that has its key.
+    #[inline(always)]
+    pub fn covers(&self, time: Timestamp, hop: &HopWords) -> bool {
+        let holds = |at: usize, word: u32| word.wrapping_sub(self.least[at]) <= self.width[at];
+        holds(3, hop.queue)
+            && holds(4, hop.utilization)
+            && (hop.congestion == u32::MAX || holds(5, hop.congestion))
+            && self.is_current(time)
+    }
 }
 
 pub struct QuietPorts {
     entries: Vec<Entry>,
     /// Leaves the top bits of a hash, as many as number the entries.
     shift: u32,
+    keys: usize,
 }
 
 impl Default for QuietPorts {
@@ -95,158 +129,114 @@ pub fn queue_of_key(key: u64) -> QueueKey {
     LinkKey::new((key >> 32) as u32, Some(key as u16)).queue((key >> 24) as u8)
 }
 
-/// Whichever queue word is absent is all ones, and so leaves the other's ID, or 0xff if both are.
 #[inline(always)]
 pub fn key_of(hop: &HopWords) -> u64 {
-    key(hop.node_id, hop.ports as u16, ((hop.queue & hop.congestion) >> 24) as u8)
+    key(hop.node_id, hop.ports as u16, hop.queue_id().unwrap_or(u8::MAX))
 }
 
 impl QuietPorts {
     fn with_entries(count: usize) -> Self {
-        Self { entries: vec![Entry::default(); count], shift: 64 - count.ilog2() }
+        let free = Entry::new(FREE, Quiet::default(), 0);
+        Self { entries: vec![free; count], shift: 64 - count.ilog2(), keys: 0 }
     }
 
     #[inline(always)]
-    fn index(&self, key: u64) -> usize {
+    fn home(&self, key: u64) -> usize {
         (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
+    }
+
+    /// Of the key's entry, if it has one.
+    fn index(&self, key: u64) -> usize {
+        let home = self.home(key);
+        home ^ usize::from(self.entries[home].key() != key)
+    }
+
+    #[inline(always)]
+    pub fn find(&self, key: u64) -> Option<&Entry> {
+        let found = |is_second| self.candidate(key, is_second).filter(|entry| entry.key() == key);
+        found(false).or_else(|| found(true))
+    }
+
+    /// One of the two entries that a key may have.
+    #[inline(always)]
+    pub fn candidate(&self, key: u64, is_second: bool) -> Option<&Entry> {
+        self.entries.get(self.home(key) ^ usize::from(is_second))
     }
 
     #[inline(always)]
     pub fn row(&self, key: u64) -> u32 {
-        self.entries[self.index(key)].row
-    }
-
-    pub fn set_row(&mut self, key: u64, row: u32) {
-        let index = self.index(key);
-        self.entries[index].row = row;
+        self.find(key).map_or(0, |entry| entry.row.get())
     }
 
     #[inline(always)]
     pub fn covers(&self, time: Timestamp, hop: &HopWords) -> bool {
-        let Entry { key, quiet, .. } = &self.entries[self.index(key_of(hop))];
-        *key == key_of(hop)
-            && quiet.queue.holds(hop.queue)
-            && quiet.utilization.holds(hop.utilization)
-            && (hop.congestion == u32::MAX || quiet.congestion.holds(hop.congestion))
-            && time < quiet.until
+        self.find(key_of(hop)).is_some_and(|entry| entry.covers(time, hop))
     }
 
-    /// Copies the hops to `path` and counts them, if all are covered and have a latency. It calls nothing, and
-    /// is a function of its own so that the loop has the registers to itself. `note` gets each hop's place and row.
-    #[inline(never)]
-    pub fn copy_if_covered(
-        &self,
-        time: Timestamp,
-        hops: &UsualHops<'_>,
-        nanoseconds_per_unit: u32,
-        path: &mut [PathHop; MAX_HOPS],
-        mut note: impl FnMut(usize, &HopWords, u32),
-    ) -> Option<u8> {
-        let mut count = 0;
-        for hop in hops.at_fixed_offsets()? {
-            let latency = u64::from(hop.latency) * u64::from(nanoseconds_per_unit);
-            let row = self.row(key_of(&hop));
-            if !self.covers(time, &hop) || latency >= u32::MAX.into() {
-                return None;
-            }
-            *path.get_mut(count)? = PathHop::from_words(hop.node_id, hop.ports as u16, latency as u32);
-            note(count, &hop, row);
-            count += 1;
-        }
-        (count > 0).then_some(count as u8)
-    }
-
+    /// For a hop that names its node. With `None` it is never quiet, but has a place for its row.
     pub fn remember(&mut self, hop: &HopWords, quiet: Option<Quiet>) {
-        // Words that name two different queues have a key that `forget` would not find.
-        let has_one_queue = hop.queue_id().is_none_or(|id| id == (key_of(hop) >> 24) as u8);
-        let can_be_quiet = has_one_queue && hop.node_id != u32::MAX;
-        let index = self.index(key_of(hop));
-        let (key, quiet) =
-            quiet.filter(|_| can_be_quiet).map(|quiet| (key_of(hop), quiet)).unwrap_or_default();
-        self.entries[index] = Entry { key, quiet, ..self.entries[index] };
+        if self.keys * ENTRIES_PER_KEY > self.entries.len() && self.entries.len() < 1 << MOST_BITS {
+            *self = Self::with_entries(2 * self.entries.len());
+        }
+        let (key, home) = (key_of(hop), self.home(key_of(hop)));
+        let index = if self.entries[home].key() == FREE { home } else { self.index(key) };
+        let entry = &mut self.entries[index];
+        self.keys += usize::from(entry.key() == FREE);
+        let never = Quiet { until: Timestamp(0), ..Quiet::default() };
+        *entry = Entry::new(key, quiet.unwrap_or(never), entry.row.get());
     }
 
     pub fn forget(&mut self, link: LinkKey, queue_ids: impl Iterator<Item = u8>) {
         for queue_id in queue_ids.chain([u8::MAX]) {
-            let index = self.index(key(link.node_id(), link.egress_port().unwrap_or(u16::MAX), queue_id));
-            self.entries[index] = Entry::default();
-        }
-    }
-
-    pub fn make_room(&mut self, keys: usize) {
-        let wanted = (keys * ENTRIES_PER_KEY).next_power_of_two().min(1 << MOST_BITS);
-        if wanted > self.entries.len() {
-            *self = Self::with_entries(wanted);
+            let key = key(link.node_id(), link.egress_port().unwrap_or(u16::MAX), queue_id);
+            let index = self.index(key);
+            if self.entries[index].key() == key {
+                self.entries[index].until = Timestamp(0);
+            }
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-
-    use hopscope_wire::int::UsualReport;
-    use hopscope_wire::int::encode::{Report, StackHop};
+    use std::collections::HashMap;
 
     use super::*;
 
-    /// Few enough values that hops often meet an entry, and often its edges.
-    fn random_stack(random: &mut fastrand::Rng) -> Vec<u8> {
-        let hop = |_| StackHop {
-            node_id: random.choice([1, 2, 0x100_0000, 0x100_0000, u32::MAX]).unwrap(),
-            ingress_port: random.u16(..),
-            egress_port: random.choice([1, 0x100]).unwrap(),
-            latency: random.choice([0, 7, 4_294_967, 4_294_968, u32::MAX]).unwrap(),
-            queue_id: random.u8(..2),
-            queue_occupancy: random.u32(9..22),
-            ingress_ts: 0,
-            tx_utilization: random.u32(255..268),
-        };
-        let hops: Vec<_> = (0..3).map(hop).collect();
-        let (end, mut datagram) = ("192.0.2.1:1".parse().unwrap(), Vec::new());
-        let hops = &hops[random.usize(..3)..];
-        Report {
-            node_id: 1,
-            sequence: 0,
-            ingress_ts: 0,
-            src: end,
-            dst: end,
-            protocol: 17,
-            hops,
-            dropped: None,
-        }
-        .append_to(&mut datagram);
-        datagram
-    }
-
     #[test]
-    fn a_stack_is_copied_exactly_when_each_of_its_hops_is_covered() {
-        let (mut random, mut ports, mut copied) = (fastrand::Rng::with_seed(1), QuietPorts::default(), 0);
-        for _ in 0..50_000 {
-            let (datagram, time) = (random_stack(&mut random), Timestamp(random.u64(..11)));
-            let (hops, unit) =
-                (UsualReport::parse(&datagram).unwrap().hops, random.choice([1, 1000]).unwrap());
-            let stated = hops.at_fixed_offsets().unwrap().map(|hop| hop.latency);
-            let expected = hops.clone().zip(stated).map(|(hop, latency)| {
-                let latency =
-                    latency.checked_mul(unit).filter(|it| *it != u32::MAX && ports.covers(time, &hop))?;
-                Some(PathHop::new(hop.node_id, hop.egress_port(), Some(latency)))
-            });
-            let (expected, mut path) = (expected.collect::<Option<Vec<_>>>(), Default::default());
-            let count = ports.copy_if_covered(time, &hops, unit, &mut path, |_, _, _| {});
-            assert_eq!(count.map(|count| path[..count.into()].to_vec()), expected);
-            copied += u32::from(count.is_some());
-
-            for hop in hops {
-                let (queue, utilization) = (hop.queue_id().unwrap(), WordRange::plain(256..=266));
-                let mut quiet = Quiet {
-                    queue: WordRange::of_queue(queue, 10..=20).unwrap(),
-                    utilization,
-                    ..Quiet::default()
-                };
-                quiet.limit_to(Timestamp(0), Span(10));
-                ports.remember(&hop, Some(quiet));
+    fn it_covers_nothing_but_what_it_was_last_told_and_nearly_all_of_that() {
+        let (mut random, mut ports, mut told) =
+            (fastrand::Rng::with_seed(1), QuietPorts::default(), HashMap::new());
+        let (mut due, mut covered) = (0, 0);
+        for step in 0..100_000 {
+            let (queue_id, depth, time) = (random.u8(..2), random.u32(9..22), Timestamp(random.u64(..11)));
+            let hop = HopWords {
+                node_id: random.u32(..40) * 0x0101_0101,
+                ports: random.u32(..20),
+                latency: 0,
+                queue: u32::from(queue_id) << 24 | depth,
+                congestion: u32::MAX,
+                utilization: u32::MAX,
+                clock: None,
+            };
+            let (link, is_covered) = (LinkKey::new(hop.node_id, hop.egress_port()), ports.covers(time, &hop));
+            let is_due =
+                told.get(&link.queue(queue_id)) == Some(&true) && (10..=20).contains(&depth) && time.0 < 10;
+            assert!(is_due || !is_covered);
+            if step > 50_000 {
+                (due, covered) = (due + u32::from(is_due), covered + u32::from(is_covered));
             }
+
+            let mut quiet =
+                Quiet { queue: WordRange::of_queue(queue_id, 10..=20).unwrap(), ..Quiet::default() };
+            quiet.limit_to(Timestamp(0), Span(10));
+            let choice = random.u8(..10);
+            match choice {
+                0 => ports.forget(link, [queue_id].into_iter()),
+                _ => ports.remember(&hop, Some(quiet).filter(|_| choice > 1)),
+            }
+            told.insert(link.queue(queue_id), choice > 1);
         }
-        assert!((2_000..25_000).contains(&copied), "{copied}");
+        assert!(due > 20_000 && covered > due / 100 * 99, "{covered} of {due}");
     }
 }

@@ -1,19 +1,24 @@
 //! The reporter's protocol core.
 
-use std::net::IpAddr;
+mod fast_path;
+#[cfg(test)]
+mod tests;
+mod walk;
+
 use std::sync::Arc;
 
-use hopscope_detect::{Rules, Sent};
+use hopscope_detect::Rules;
 use hopscope_model::ledger::{Ledger, ReporterLedger};
 use hopscope_model::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;
 use hopscope_wire::dta::{Flags, Origin, Spread};
 use hopscope_wire::int::ioam::TimeFormats;
-use hopscope_wire::int::{Format, Hop, HopWords, Report, ReportError, TimeUnit, UsualHops, UsualReport};
+use hopscope_wire::int::{Format, Hop, Report, ReportError, TimeUnit};
 use hopscope_wire::pfc::Pause;
 use hopscope_wire::record::Content;
 use hopscope_wire::{Foreign, PacketBatch, RefusalCounts};
 
+use self::walk::Vectors;
 use crate::capture::CapturedReport;
 use crate::filling::Passing;
 use crate::flows::Flows;
@@ -23,7 +28,7 @@ use crate::postcards::Postcards;
 use crate::roce::RoceCounter;
 use crate::senders::{SenderFormat, Senders};
 use crate::sightings::Sightings;
-use crate::statistics::{Around, Statistics};
+use crate::statistics::{Around, Pass, Statistics};
 use crate::time_units::{TimeUnits, Verdict};
 use crate::traffic::Meter;
 use crate::{Formats, ReporterConfig, StatisticsConfig, Taps};
@@ -57,7 +62,10 @@ pub struct Reporter {
     outbox: Outbox,
     meter: Option<Box<Meter>>,
     statistics: Option<Box<Statistics>>,
+    vectors: Option<Vectors>,
     pending: Sightings,
+    /// Of the report at hand.
+    passes: [Pass; MAX_HOPS],
     last_tick: Timestamp,
     is_catching_up: bool,
     counts: ReporterLedger,
@@ -84,7 +92,9 @@ impl Reporter {
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
             meter: None,
             statistics: None,
+            vectors: Vectors::detect(),
             pending: Sightings::default(),
+            passes: Default::default(),
             last_tick: Timestamp(0),
             is_catching_up: false,
             counts: ReporterLedger::default(),
@@ -151,75 +161,7 @@ impl Reporter {
         }
     }
 
-    /// Takes one UDP payload. What it causes is in [`Self::output`].
-    pub fn receive(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
-        if self.taps.is_active {
-            self.tap(CapturedReport { frame: 0, time, sender, payload: datagram, link: None });
-        }
-        if UsualReport::is_plain_ipv4(datagram) {
-            self.receive_if_usual(time, sender, datagram)
-        } else {
-            self.receive_beyond_plain_ipv4(time, sender, datagram)
-        }
-    }
-
-    /// A second copy, so that tags and IPv6 take no registers from the first.
-    #[inline(never)]
-    fn receive_beyond_plain_ipv4(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
-        self.receive_if_usual(time, sender, datagram)
-    }
-
-    #[inline(always)]
-    fn receive_if_usual(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
-        if let Some(report) = UsualReport::parse(datagram)
-            && self.take_if_plain::<false>(time, sender, datagram, report)
-        {
-            return;
-        }
-        self.receive_unusual(time, sender, datagram)
-    }
-
-    /// RoCEv2 has a third copy.
-    #[inline(never)]
-    fn receive_unusual(&mut self, time: Timestamp, sender: IpAddr, datagram: &[u8]) {
-        if !UsualReport::parse_roce(datagram)
-            .is_some_and(|report| self.take_if_plain::<true>(time, sender, datagram, report))
-        {
-            self.receive_any(CapturedReport { frame: 0, time, sender, payload: datagram, link: None })
-        }
-    }
-
-    /// Returns `false`, having done nothing, if the sender's reports cannot take the fast path.
-    #[inline(always)]
-    fn take_if_plain<const IS_ROCE: bool>(
-        &mut self,
-        time: Timestamp,
-        sender: IpAddr,
-        datagram: &[u8],
-        report: UsualReport<'_>,
-    ) -> bool {
-        let (index, format) = self.senders.look_up(sender, &self.formats);
-        if !format.is_plain {
-            return false;
-        }
-        let account = self.senders.get_mut(index);
-        account.received += 1;
-        account.last_seen = time;
-        self.senders.note_sequence(index, report.source, datagram);
-        if IS_ROCE {
-            self.roce.take_usual(time, &report, &self.rules, &mut self.outbox);
-        }
-        if let Some(meter) = &mut self.meter {
-            let queues = report.hops.clone().filter_map(|hop| hop.queue_key());
-            meter.count_stack(&report.flow, report.packet_len.into(), queues, &mut self.outbox);
-        }
-        self.take_usual_path(time, format, (report.flow, report.packet_len), report.hops, false, |formats| {
-            formats.get(format.index as usize).order_of_datagram(sender, datagram)
-        });
-        true
-    }
-
-    /// The same for a report or a data packet.
+    /// Takes a report, as [`Self::receive`] does, or a data packet.
     #[inline(always)]
     pub fn receive_captured(&mut self, captured: CapturedReport<'_>) {
         match captured.link {
@@ -306,15 +248,23 @@ impl Reporter {
                     } else if let Some(pause) = &report.pause {
                         self.receive_pause(time, pause);
                     }
-                    match report.usual_hops().filter(|_| sender_format.is_plain && report.has_whole_path()) {
-                        Some(hops) => self.take_usual_path(
-                            time,
-                            sender_format,
-                            (report.flow, report.packet_len),
-                            hops,
-                            report.may_lack_hops(),
-                            |_| sent(),
-                        ),
+                    match report
+                        .usual_hops()
+                        .filter(|_| sender_format.has_plain_hops() && report.has_whole_path())
+                    {
+                        Some(hops) => {
+                            if report.may_lack_hops() && self.statistics.is_some() {
+                                self.look_up_pending();
+                            }
+                            self.begin(time, report.flow);
+                            self.take_stack(
+                                &sender_format,
+                                report.packet_len,
+                                &hops,
+                                report.may_lack_hops(),
+                                |_| sent(),
+                            )
+                        }
                         None => {
                             self.ports.sent = sent();
                             self.take_report(time, format, sender_format.unit(), &report)
@@ -327,89 +277,6 @@ impl Reporter {
         if let Some(source) = source {
             self.senders.note_sequence(index, source, captured.payload);
         }
-    }
-
-    /// Does what [`Self::take_report`] would, without taking the hops' words apart.
-    #[inline(always)]
-    fn take_usual_path(
-        &mut self,
-        time: Timestamp,
-        format: SenderFormat,
-        (flow, len): (FlowKey, u16),
-        hops: UsualHops<'_>,
-        may_lack_hops: bool,
-        sent: impl FnOnce(&Formats) -> Option<Sent>,
-    ) {
-        self.counts.reports_decoded += 1;
-        if may_lack_hops && self.statistics.is_some() {
-            self.look_up_pending();
-        }
-        let pending = self.pending.next();
-        (pending.flow, pending.hash, pending.time) = (flow, self.flows.table.hash(&flow), time);
-        (pending.has_holes, pending.may_lack_hops) = (false, may_lack_hops);
-        let (quiet, unit) = (&mut self.ports.quiet, format.nanoseconds_per_unit);
-        let copied = if let Some(statistics) = &mut self.statistics {
-            let note = |at, hop: &HopWords, row| statistics.note_covered(at, hop, row);
-            let copied = quiet.copy_if_covered(time, &hops, unit, &mut pending.hops, note);
-            let (packet, outbox) = ((&pending.flow, len), &mut self.outbox);
-            if let Some(count) = copied.filter(|_| !may_lack_hops) {
-                statistics.count_path(time, packet, &pending.hops[..count.into()], quiet, outbox);
-            } else {
-                let around = Around { flows: &self.flows, hints: quiet, outbox };
-                statistics.count_stack(time, packet, (&hops, unit), may_lack_hops, around);
-            }
-            copied
-        } else {
-            quiet.copy_if_covered(time, &hops, unit, &mut pending.hops, |_, _, _| {})
-        };
-        match copied {
-            Some(hop_count) => {
-                (pending.hop_count, pending.is_forwarded) = (hop_count, false);
-                self.queue_lookup();
-            }
-            None => {
-                self.ports.sent = sent(&self.formats);
-                self.look_at_hops(time, format, len, &hops)
-            }
-        }
-    }
-
-    /// Finishes the next pending sighting, whose hops may be news.
-    #[inline(never)]
-    fn look_at_hops(&mut self, time: Timestamp, format: SenderFormat, len: u16, hops: &UsualHops<'_>) {
-        let pending = self.pending.next();
-        let (mut hop_count, mut is_forwarded, mut all_hops_named) = (0, false, true);
-        for hop in hops.clone() {
-            if hop.node_id == u32::MAX {
-                all_hops_named = false;
-                continue;
-            }
-            let mut latency = hop.latency;
-            if format.nanoseconds_per_unit != 1 && latency != u32::MAX {
-                latency = latency.saturating_mul(format.nanoseconds_per_unit);
-                self.counts.latencies_out_of_range += u64::from(latency == u32::MAX);
-            }
-            pending.hops[hop_count % MAX_HOPS] = PathHop::from_words(hop.node_id, hop.ports as u16, latency);
-            hop_count += 1;
-            if !self.ports.is_quiet(time, &hop) {
-                // A copy made here keeps the words in registers on the quiet path.
-                let hop = HopWords { ..hop };
-                is_forwarded |= self.ports.observe(
-                    time,
-                    Some(Passing { flow: &pending.flow, len }),
-                    hop,
-                    None,
-                    &self.rules,
-                    &mut self.outbox,
-                );
-            }
-        }
-        if !all_hops_named || hop_count == 0 {
-            self.counts.reports_without_path += 1;
-            return self.count_outcome(is_forwarded);
-        }
-        (pending.hop_count, pending.is_forwarded) = (hop_count as u8, is_forwarded);
-        self.queue_lookup();
     }
 
     fn take_report(&mut self, time: Timestamp, format: &Format, unit: Option<TimeUnit>, report: &Report<'_>) {
@@ -444,21 +311,24 @@ impl Reporter {
             *step = PathHop::new(hop.node_id.unwrap_or(u32::MAX), hop.egress_port, in_range)
                 .before_hole(is_before_hole);
             let hop = Hop { queue_occupancy: format.occupancy(hop), ..*hop };
-            if let Some(statistics) = &mut self.statistics {
-                statistics.note(at, &hop, &self.ports.quiet);
-            }
+            self.passes[at] = Pass::of(&hop, step.latency, &self.ports.quiet);
             is_forwarded |=
                 self.ports.observe_hop(time, packet, &hop, format.order_of(&hop), &rules, &mut self.outbox);
         }
         if let Some(statistics) = &mut self.statistics {
-            let around =
-                Around { flows: &self.flows, hints: &mut self.ports.quiet, outbox: &mut self.outbox };
-            statistics.count_report(time, report, (&pending.hops[..hops.len()], hole_at), around);
+            let around = Around { flows: &self.flows, hints: &self.ports.quiet, outbox: &mut self.outbox };
+            statistics.count_report(
+                time,
+                report,
+                (&pending.hops[..hops.len()], &mut self.passes),
+                hole_at,
+                around,
+            );
         }
 
         let is_named = !hops.is_empty() && hops.iter().all(|hop| hop.node_id.is_some());
         if is_named && let Some(postcard) = self.postcards.postcard_of(time, report, pending.hops[0], unit) {
-            let was_sent = !self.has_stacked_path(&report.flow)
+            let was_sent = !self.has_stacked_path(self.flows.table.hash(&report.flow), &report.flow)
                 && self.postcards.observe(postcard, &self.rules, &mut self.outbox);
             return self.count_outcome(is_forwarded || was_sent);
         }
@@ -471,18 +341,22 @@ impl Reporter {
         (pending.time, pending.hop_count, pending.is_forwarded) = (time, hops.len() as u8, is_forwarded);
         (pending.has_holes, pending.may_lack_hops) =
             (hole_at.is_some(), hole_at.is_some() || report.may_lack_hops());
-        self.queue_lookup();
+        self.flows.table.prefetch_bucket(pending.hash);
+        self.keep_pending();
     }
 
     /// A sink may report its own hop apart from the stack. As a path, that hop would displace the stack's.
-    fn has_stacked_path(&mut self, flow: &FlowKey) -> bool {
-        self.look_up_pending();
-        self.flows.table.find(self.flows.table.hash(flow), flow).is_some()
+    #[inline]
+    fn has_stacked_path(&mut self, hash: u32, flow: &FlowKey) -> bool {
+        if self.pending.may_have(hash) {
+            self.look_up_pending();
+        }
+        self.flows.table.find(hash, flow).is_some()
     }
 
-    #[inline(always)]
-    fn queue_lookup(&mut self) {
-        self.flows.table.prefetch_bucket(self.pending.next().hash);
+    /// For the next sighting, whose bucket should have been prefetched.
+    #[inline(never)]
+    fn keep_pending(&mut self) {
         if let Some(earlier) = self.pending.lagging() {
             self.flows.prefetch(earlier);
         }

@@ -13,6 +13,7 @@ use crate::Formats;
 /// Senders past this many are served alike, but counted together and not checked for gaps.
 const MAX_SENDERS: usize = 4096;
 const OTHERS: usize = 0;
+const RECENT_BITS: u32 = 11;
 
 /// A sender's place in [`Formats`], with what every report needs to know of that format.
 #[derive(Clone, Copy, Default)]
@@ -20,8 +21,20 @@ pub struct SenderFormat {
     pub index: u32,
     /// Zero if the unit is to be asked of [`crate::TimeUnits`].
     pub nanoseconds_per_unit: u32,
-    /// The format is plain and the time unit known, so its reports may take the short cuts.
-    pub is_plain: bool,
+    /// What a depth is multiplied by.
+    pub cell_size: u32,
+    short_cuts: ShortCuts,
+}
+
+/// A whole word, so that a [`SenderFormat`] is copied in one piece.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(u32)]
+enum ShortCuts {
+    /// The format has no plain hops, or the time unit is not known.
+    #[default]
+    None,
+    ForHops,
+    All,
 }
 
 impl SenderFormat {
@@ -34,9 +47,30 @@ impl SenderFormat {
     pub fn with_unit(self, format: &Format, unit: Option<TimeUnit>) -> Self {
         Self {
             nanoseconds_per_unit: unit.map_or(0, TimeUnit::nanoseconds),
-            is_plain: unit.is_some() && format.is_plain(),
+            short_cuts: match unit {
+                Some(_) if format.is_plain() => ShortCuts::All,
+                Some(_) if format.has_plain_hops() => ShortCuts::ForHops,
+                _ => ShortCuts::None,
+            },
+            cell_size: format.cell_size.unwrap_or(1),
             ..self
         }
+    }
+
+    /// This and the next are as in [`Format`], once the time unit is known.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.short_cuts == ShortCuts::All
+    }
+
+    #[inline(always)]
+    pub fn has_plain_hops(&self) -> bool {
+        self.short_cuts != ShortCuts::None
+    }
+
+    #[inline(always)]
+    pub fn is_scaled(&self) -> bool {
+        self.nanoseconds_per_unit | self.cell_size != 1
     }
 
     pub fn unit(self) -> Option<TimeUnit> {
@@ -58,7 +92,7 @@ pub struct Senders {
     senders: Vec<Sender>,
     by_address: HashMap<u128, usize>,
     /// In front of the map, which is slower.
-    recent: Box<[(u128, usize, SenderFormat); 256]>,
+    recent: Box<[(u128, usize, SenderFormat); 1 << RECENT_BITS]>,
     pub sequences: Sequences,
     last_recheck: Timestamp,
 }
@@ -69,7 +103,7 @@ fn key_and_place(address: IpAddr) -> (u128, usize) {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),
     };
-    (key, ((key as u32).wrapping_mul(0x9e37_79b1) >> 24) as usize)
+    (key, ((key as u32).wrapping_mul(0x9e37_79b1) >> (32 - RECENT_BITS)) as usize)
 }
 
 impl Senders {

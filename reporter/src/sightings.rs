@@ -3,7 +3,7 @@
 use hopscope_detect::FlowSample;
 use hopscope_model::{FlowKey, MAX_HOPS, PathHop, Timestamp};
 
-const BATCH: usize = 32;
+pub const BATCH: usize = 32;
 /// A flow is prefetched this many reports after its bucket. All at once, the processor would drop many of the prefetches.
 pub const LAG: usize = 4;
 
@@ -55,6 +55,11 @@ impl Sightings {
     pub fn keep_next(&mut self) -> bool {
         self.count += 1;
         self.count == BATCH
+    }
+
+    #[inline]
+    pub fn may_have(&self, hash: u32) -> bool {
+        self.all[..self.count].iter().any(|seen| seen.hash == hash)
     }
 
     pub fn take(&mut self) -> &mut [Sighting] {

@@ -6,7 +6,7 @@
 
 use std::hash::BuildHasher;
 
-use crate::{FlowKey, huge_pages, prefetch};
+use crate::{FlowKey, huge_pages, prefetch, prefetch_whole};
 
 const FIRST_INDEX_SIZE: usize = 1024;
 /// Bounds what one sweep can put into the buffers behind it.
@@ -68,9 +68,7 @@ impl<V> FlowTable<V> {
     #[inline]
     pub fn prefetch_entry(&self, hash: u32) -> usize {
         let position = self.probe(hash, |_| true).map_or(0, |at| position_in(self.index[at]));
-        let entry = self.entries.as_ptr().wrapping_add(position).cast::<u8>();
-        let last = size_of::<(FlowKey, V)>() - 1;
-        (0..last.div_ceil(64) + 1).for_each(|line| prefetch(entry.wrapping_add(last.min(64 * line))));
+        prefetch_whole(self.entries.as_ptr().wrapping_add(position));
         position
     }
 
@@ -96,6 +94,7 @@ impl<V> FlowTable<V> {
     }
 
     /// The entry's position, which holds until the next removal.
+    #[inline]
     pub fn find(&self, hash: u32, key: &FlowKey) -> Option<usize> {
         self.probe(hash, |position| self.entries[position].0 == *key).map(|at| position_in(self.index[at]))
     }

@@ -43,7 +43,7 @@ pub use names::{EventNames, FlowNames, Nameable, Named, Names, PlaceNames, agent
 pub use ongoing::{CongestionSoFar, OngoingCongestion};
 pub use packet::{LossUnknown, Packet};
 pub use path_set::{DeadLink, Edge, FlowSets, MAX_MEMBERS, Member, PathSet, SetId, fork};
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_whole};
 pub use prefixes::Prefixes;
 pub use query::{
     EventQuery, FlowFilter, MAX_PAGE, Page, deserialize_prefix, deserialize_prefixes, parse_prefix,

@@ -11,3 +11,11 @@ pub fn prefetch<T>(target: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = target;
 }
+
+/// The same for every line of a value.
+#[inline(always)]
+pub fn prefetch_whole<T>(target: *const T) {
+    let last = size_of::<T>() - 1;
+    (0..last.div_ceil(64) + 1)
+        .for_each(|line| prefetch(target.cast::<u8>().wrapping_add(last.min(64 * line))));
+}

@@ -193,6 +193,7 @@ impl<'a> IpPacket<'a> {
     }
 
     /// IPv4's time to live, or IPv6's hop limit.
+    #[inline]
     pub fn hop_limit(&self) -> u8 {
         self.bytes[if self.flow.is_ipv6() { 7 } else { 8 }]
     }
@@ -203,6 +204,7 @@ impl<'a> IpPacket<'a> {
     }
 
     /// Made of what routers leave alone and what tends to differ between the packets of a flow.
+    #[inline]
     pub fn fingerprint(&self) -> u32 {
         let transport = self.transport.unwrap_or_default();
         let (sequence, checksum) = match self.flow.protocol() {

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use hashbrown::HashMap;
 use hopscope_detect::Rules;
 use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, QueueKey, Span, Timestamp};
-use hopscope_wire::int::{Hop, HopWords, PacketMarks, reported};
+use hopscope_wire::int::{Format, Hop, HopWords, PacketMarks, reported};
 use hopscope_wire::roce::Bth;
 use smallvec::SmallVec;
 
@@ -53,11 +53,11 @@ impl Suspect {
         Self { queue: link.queue(queue_id.unwrap_or(u8::MAX)), depth }
     }
 
-    pub fn of_words(hop: &HopWords, rules: &Rules) -> Option<Self> {
+    pub fn of_words(hop: &HopWords, format: &Format, rules: &Rules) -> Option<Self> {
         Some(Self::new(
             LinkKey::new(reported(hop.node_id)?, hop.egress_port()),
             hop.queue_id(),
-            hop.queue_occupancy(),
+            hop.queue_occupancy().map(|cells| cells.saturating_mul(format.cell_size.unwrap_or(1))),
             rules,
         ))
     }

@@ -61,11 +61,16 @@ impl RoceCounter {
         &mut self,
         time: Timestamp,
         report: &UsualReport<'_>,
+        format: &Format,
         rules: &Rules,
         outbox: &mut Outbox,
     ) {
-        let suspects = report.hops.clone().filter_map(|hop| Suspect::of_words(&hop, rules));
-        let mark = if report.is_marked { Mark::by_depth(suspects) } else { Mark::None };
+        let mut mark = Mark::None;
+        if report.is_marked {
+            let rules = rules.for_cell_size(format.depth_per_cell(false));
+            mark =
+                Mark::by_depth(report.hops.clone().filter_map(|hop| Suspect::of_words(&hop, format, &rules)));
+        }
         let (last_node, hops) = report.hops.end();
         let witness = Witness::Stack { last_node, hops, is_from_sink: true };
         self.advance(time, rules, outbox);

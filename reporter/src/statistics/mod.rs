@@ -9,17 +9,18 @@ mod table;
 
 use hopscope_detect::FlowSample;
 use hopscope_model::statistics::{UNKNOWN_QUEUE, lane_of};
-use hopscope_model::{FlowKey, MAX_HOPS, PathHop, Timestamp};
-use hopscope_wire::int::{Hop, HopWords, Report, UsualHops};
+use hopscope_model::{FlowKey, PathHop, Timestamp};
+use hopscope_wire::int::{Hop, Report};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use self::schedule::Schedule;
-use self::table::{Packet, Pass};
+use self::table::Packet;
+pub use self::table::Pass;
 use crate::flows::Flows;
 use crate::outbox::Outbox;
-use crate::quiet_ports::{QuietPorts, key, key_of};
+use crate::quiet_ports::{QuietPorts, key};
 
 /// Reporters keep [statistics](../internals/algorithms.md#statistics) of every report, before they filter.
 #[derive(Clone, Debug, SmartDefault, Serialize, Deserialize, JsonSchema)]
@@ -33,79 +34,67 @@ pub struct StatisticsConfig {
 #[derive(Default)]
 pub struct Statistics {
     pub schedule: Schedule,
-    /// Of the report at hand.
-    passes: [Pass; MAX_HOPS],
 }
 
 /// The other parts of the reporter that counting uses.
 pub struct Around<'a> {
     pub flows: &'a Flows,
-    pub hints: &'a mut QuietPorts,
+    pub hints: &'a QuietPorts,
     pub outbox: &'a mut Outbox,
 }
 
-impl Statistics {
-    /// `row` is the hint that the quiet ports had for it.
-    #[inline(always)]
-    pub fn note_covered(&mut self, at: usize, hop: &HopWords, row: u32) {
-        self.passes[at] = Pass { key: key_of(hop), depth: hop.queue_occupancy().unwrap_or(u32::MAX), row };
-    }
-
+impl Pass {
     /// For a hop in any layout, with its occupancy in the unit that is exported.
-    pub fn note(&mut self, at: usize, hop: &Hop, hints: &QuietPorts) {
+    pub fn of(hop: &Hop, latency: u32, hints: &QuietPorts) -> Self {
         // As in events, a queue that has a depth but no ID is its port's only one.
         let queue_id = hop.queue_id.or(hop.queue_occupancy.or(hop.queue_congestion).map(|_| 0));
         let port = hop.egress_port.unwrap_or(u16::MAX);
         let key = key(hop.node_id.unwrap_or(u32::MAX), port, queue_id.unwrap_or(UNKNOWN_QUEUE));
-        self.passes[at] = Pass { key, depth: hop.queue_occupancy.unwrap_or(u32::MAX), row: hints.row(key) };
+        Self { key, latency, depth: hop.queue_occupancy.unwrap_or(u32::MAX), row: hints.row(key) }
     }
+}
 
-    /// For a whole path whose hops are all named, and have been noted.
+impl Statistics {
+    /// For a whole path whose hops are all named.
     #[inline(never)]
     pub fn count_path(
         &mut self,
         time: Timestamp,
         (flow, len): (&FlowKey, u16),
-        hops: &[PathHop],
-        hints: &mut QuietPorts,
+        passes: &mut [Pass],
+        hints: &QuietPorts,
         outbox: &mut Outbox,
     ) {
-        let (Some(first), Some(last)) = (hops.first(), hops.last()) else { return };
         let (table, packet) = (self.schedule.table_for(time, outbox), Packet { len, lane: lane_of(flow) });
-        let latency = table.count_hops(packet, (hops, &self.passes), (true, true), hints);
-        table.count_pair(first.node_id, last.node_id, latency);
+        let latency = table.count_hops(packet, passes, (true, true), hints);
+        if let Some((first, last)) = passes.first().zip(passes.last()) {
+            table.count_pair(first.node_id(), last.node_id(), latency);
+        }
     }
 
-    /// For a stack that reaches from the source, and whose hops have not been noted.
     #[inline(never)]
-    pub fn count_stack(
+    pub fn count_postcard(
         &mut self,
         time: Timestamp,
         (flow, len): (&FlowKey, u16),
-        (stack, nanoseconds_per_unit): (&UsualHops<'_>, u32),
-        may_lack_hops: bool,
-        around: Around<'_>,
+        pass: &mut Pass,
+        hints: &QuietPorts,
+        outbox: &mut Outbox,
     ) {
-        let (mut hops, mut count) = ([PathHop::default(); MAX_HOPS], 0);
-        for ((words, hop), pass) in stack.clone().zip(&mut hops).zip(&mut self.passes) {
-            let (port, latency) = (words.ports as u16, words.latency.saturating_mul(nanoseconds_per_unit));
-            *hop = PathHop::from_words(words.node_id, port, latency);
-            let key = key(words.node_id, port, words.queue_id().unwrap_or(UNKNOWN_QUEUE));
-            *pass =
-                Pass { key, depth: words.queue_occupancy().unwrap_or(u32::MAX), row: around.hints.row(key) };
-            count += 1;
-        }
-        if !(may_lack_hops && is_on_its_way(flow, &hops[..count], around.flows)) {
-            self.count_hops(time, (flow, len), &hops[..count], (true, true), around);
-        }
+        self.schedule.table_for(time, outbox).count_lone_hop(
+            Packet { len, lane: lane_of(flow) },
+            pass,
+            hints,
+        );
     }
 
-    /// For any report, whose hops have been noted.
+    /// For any report.
     pub fn count_report(
         &mut self,
         time: Timestamp,
         report: &Report<'_>,
-        (hops, hole_at): (&[PathHop], Option<usize>),
+        (hops, passes): (&[PathHop], &mut [Pass]),
+        hole_at: Option<usize>,
         around: Around<'_>,
     ) {
         let (flow, begins_path) = (&report.flow, hole_at != Some(0));
@@ -115,7 +104,7 @@ impl Statistics {
             let passed = hops.len().saturating_sub(dropper.is_some().into());
             if let Some(Hop { node_id: Some(node_id), egress_port, queue_id, .. }) = dropper {
                 let key = key(node_id, egress_port.unwrap_or(u16::MAX), queue_id.unwrap_or(UNKNOWN_QUEUE));
-                self.schedule.table_for(time, around.outbox).count_drop(&Pass { key, ..Pass::default() });
+                self.schedule.table_for(time, around.outbox).count_drop(key);
             }
             (&hops[..passed], (begins_path, false))
         } else if report.has_whole_path() {
@@ -130,21 +119,21 @@ impl Statistics {
             && hop.node_id != u32::MAX
         {
             if report.packet.is_none() {
-                return self.schedule.table_for(time, around.outbox).count_depth(&self.passes[0]);
+                return self.schedule.table_for(time, around.outbox).count_depth(&passes[0]);
             }
             (if around.flows.passes(flow, hop.node_id) { &[] } else { hops }, (false, false))
         } else {
             return;
         };
-        self.count_hops(time, (flow, report.packet_len), hops, ends, around);
+        self.count_hops(time, (flow, report.packet_len), (hops, passes), ends, around);
     }
 
-    /// For noted hops that may have holes between them, and some of which may not be named.
-    fn count_hops(
+    /// For hops that may have holes between them, and some of which may not be named.
+    pub fn count_hops(
         &mut self,
         time: Timestamp,
         (flow, len): (&FlowKey, u16),
-        hops: &[PathHop],
+        (hops, passes): (&[PathHop], &mut [Pass]),
         (begins_path, ends_path): (bool, bool),
         Around { hints, outbox, .. }: Around<'_>,
     ) {
@@ -155,7 +144,7 @@ impl Statistics {
         for run in hops.chunk_by(|hop, next| is_named(hop) && is_named(next) && !hop.is_before_hole()) {
             if is_named(&run[0]) {
                 let ends = (begins_path && at == 0, ends_path && at + run.len() == hops.len());
-                let sum = table.count_hops(packet, (run, &self.passes[at..]), ends, hints);
+                let sum = table.count_hops(packet, &mut passes[at..][..run.len()], ends, hints);
                 latency = if run.len() == hops.len() { sum } else { u64::MAX };
             }
             at += run.len();
@@ -167,6 +156,6 @@ impl Statistics {
 }
 
 /// Whether the hops are only the beginning of the flow's known path, all of which a later report will tell.
-fn is_on_its_way(flow: &FlowKey, hops: &[PathHop], flows: &Flows) -> bool {
+pub fn is_on_its_way(flow: &FlowKey, hops: &[PathHop], flows: &Flows) -> bool {
     flows.has_longer_path(flow, FlowSample { hops, has_holes: false })
 }

@@ -4,9 +4,10 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 use hopscope_model::statistics::{LANES, NodePair, PairStats, QueueStats};
-use hopscope_model::{PathHop, QueueKey, Timestamp};
+use hopscope_model::{MAX_HOPS, QueueKey, Timestamp};
+use smart_default::SmartDefault;
 
-use super::cells::{Cells, Run};
+use super::cells::{Cells, Due, Run};
 use crate::quiet_ports::{QuietPorts, queue_of_key};
 
 /// A table that reaches any of these is sent early, which loses nothing. Each is a little under a power of two.
@@ -16,15 +17,25 @@ const MAX_CELL_BYTES: usize = 120 << 20;
 /// A table that was larger gives its memory back once it is sent.
 const KEPT_CELL_BYTES: usize = 4 << 20;
 
-/// What is counted of a hop besides its latency.
+const PAIR_HINT_BITS: u32 = 14;
+
+/// What is counted of a hop. A value of all ones was not reported.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub struct Pass {
     /// As in [`QuietPorts`].
     pub key: u64,
-    /// All ones if it was not reported.
+    pub latency: u32,
     pub depth: u32,
     /// Where the queue's row probably is.
     pub row: u32,
+}
+
+impl Pass {
+    #[inline(always)]
+    pub fn node_id(&self) -> u32 {
+        (self.key >> 32) as u32
+    }
 }
 
 /// The packet that made some passes.
@@ -34,13 +45,15 @@ pub struct Packet {
     pub lane: usize,
 }
 
-#[derive(Default)]
+#[derive(SmartDefault)]
 struct QueueRow {
     bytes: u64,
     hop_latency: Run,
     depth: Run,
     lanes: [u32; LANES],
-    next_node: Option<u32>,
+    /// All ones if none is known.
+    #[default(u32::MAX)]
+    next_node: u32,
     drops: u32,
     is_first: bool,
     is_last: bool,
@@ -95,18 +108,18 @@ impl<T: Default> Rows<T> {
 
     #[cold]
     #[inline(never)]
-    fn look_up_and_hint(&mut self, key: u64, hints: &mut QuietPorts) -> &mut T {
-        let number = self.number_of(key);
-        hints.set_row(key, number as u32);
-        &mut self.rows[number].1
+    fn look_up(&mut self, key: u64, hint: &mut u32) -> &mut T {
+        *hint = self.number_of(key) as u32;
+        &mut self.rows[*hint as usize].1
     }
 
+    /// `hint` is where the row probably is, and is put right.
     #[inline(always)]
-    fn of_pass(&mut self, pass: &Pass, hints: &mut QuietPorts) -> &mut T {
-        if self.rows.get(pass.row as usize).is_some_and(|(key, _)| *key == pass.key) {
-            &mut self.rows[pass.row as usize].1
+    fn with_hint(&mut self, key: u64, hint: &mut u32) -> &mut T {
+        if self.rows.get(*hint as usize).is_some_and(|(found, _)| *found == key) {
+            &mut self.rows[*hint as usize].1
         } else {
-            self.look_up_and_hint(pass.key, hints)
+            self.look_up(key, hint)
         }
     }
 }
@@ -116,14 +129,52 @@ pub enum Row {
     Pair(NodePair, PairStats),
 }
 
-#[derive(Default)]
+#[derive(SmartDefault)]
 pub struct Table {
     pub start: Timestamp,
     /// When the last report came.
     pub until: Timestamp,
     queues: Rows<QueueRow>,
     pairs: Rows<PairRow>,
+    #[default(Box::new([0; _]))]
+    pair_hints: Box<[u32; 1 << PAIR_HINT_BITS]>,
     cells: Cells,
+}
+
+impl QueueRow {
+    #[inline(always)]
+    fn count(&mut self, packet: Packet) {
+        let lane = &mut self.lanes[packet.lane % LANES];
+        *lane = lane.wrapping_add(1);
+        self.bytes += u64::from(packet.len);
+    }
+}
+
+/// Counts the passes at the front that need no search and no wider run. Returns their number and the sum of their
+/// latencies. It calls nothing, and is a function of its own so that the loop has the registers to itself.
+#[inline(never)]
+fn count_known(
+    rows: &mut [(u64, QueueRow)],
+    passes: &[Pass],
+    due: &mut [Due; 2 * MAX_HOPS],
+    packet: &Packet,
+) -> (usize, u64) {
+    let (due, mut total) = (due.as_chunks_mut::<2>().0, 0);
+    let passes = &passes[..passes.len().min(MAX_HOPS)];
+    for (at, pass) in passes.iter().enumerate() {
+        let Some((_, row)) = rows.get_mut(pass.row as usize).filter(|(key, row)| {
+            *key == pass.key && row.hop_latency.holds(pass.latency) && row.depth.holds(pass.depth)
+        }) else {
+            return (at, total);
+        };
+        due[at] = [row.hop_latency.take(pass.latency), row.depth.take(pass.depth)];
+        row.count(*packet);
+        total += u64::from(pass.latency);
+        if let Some(next) = passes.get(at + 1) {
+            row.next_node = next.node_id();
+        }
+    }
+    (passes.len(), total)
 }
 
 impl Table {
@@ -132,38 +183,67 @@ impl Table {
     pub fn count_hops(
         &mut self,
         packet: Packet,
-        (hops, passes): (&[PathHop], &[Pass]),
+        passes: &mut [Pass],
         (begins_path, ends_path): (bool, bool),
-        hints: &mut QuietPorts,
+        hints: &QuietPorts,
     ) -> u64 {
-        let mut total = 0;
-        for (at, (hop, pass)) in hops.iter().zip(passes).enumerate() {
-            let row = self.queues.of_pass(pass, hints);
-            let lane = &mut row.lanes[packet.lane % LANES];
-            *lane = lane.wrapping_add(1);
-            row.bytes += u64::from(packet.len);
-            row.is_first |= begins_path && at == 0;
-            match hops.get(at + 1) {
-                Some(next) => row.next_node = Some(next.node_id),
-                None => row.is_last |= ends_path,
-            }
-            self.cells.add(&mut row.hop_latency, hop.latency);
-            self.cells.add(&mut row.depth, pass.depth);
-            total += u64::from(hop.latency);
+        let (known, mut total) = count_known(&mut self.queues.rows, passes, self.cells.room(), &packet);
+        self.cells.fill(2 * known);
+        if known < passes.len() {
+            total += self.count_others(packet, &mut passes[known..], hints);
+        }
+        if let Some((first, last)) = passes.first().zip(passes.last()) {
+            self.queues.rows[first.row as usize].1.is_first |= begins_path;
+            self.queues.rows[last.row as usize].1.is_last |= ends_path;
         }
         total
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn count_others(&mut self, packet: Packet, passes: &mut [Pass], hints: &QuietPorts) -> u64 {
+        for at in 0..passes.len() {
+            let next_node = passes.get(at + 1).map(Pass::node_id);
+            let row = self.count_pass(packet, &mut passes[at], hints);
+            row.next_node = next_node.unwrap_or(row.next_node);
+        }
+        passes.iter().map(|pass| u64::from(pass.latency)).sum()
+    }
+
+    #[inline(always)]
+    fn count_pass(&mut self, packet: Packet, pass: &mut Pass, hints: &QuietPorts) -> &mut QueueRow {
+        let hinted = pass.row;
+        let row = self.queues.with_hint(pass.key, &mut pass.row);
+        if pass.row != hinted
+            && let Some(entry) = hints.find(pass.key)
+        {
+            entry.row.set(pass.row);
+        }
+        row.count(packet);
+        self.cells.add(&mut row.hop_latency, pass.latency);
+        self.cells.add(&mut row.depth, pass.depth);
+        row
+    }
+
+    /// For a hop whose neighbours are not known.
+    #[inline(always)]
+    pub fn count_lone_hop(&mut self, packet: Packet, pass: &mut Pass, hints: &QuietPorts) {
+        self.count_pass(packet, pass, hints);
     }
 
     /// A latency of all ones or more is unknown.
     #[inline(always)]
     pub fn count_pair(&mut self, first: u32, last: u32, latency: u64) {
-        let row = self.pairs.of(u64::from(first) << 32 | u64::from(last));
+        let key = u64::from(first) << 32 | u64::from(last);
+        let hint =
+            &mut self.pair_hints[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PAIR_HINT_BITS)) as usize];
+        let row = self.pairs.with_hint(key, hint);
         row.packets = row.packets.wrapping_add(1);
         self.cells.add(&mut row.path_latency, latency.min(u32::MAX.into()) as u32);
     }
 
-    pub fn count_drop(&mut self, pass: &Pass) {
-        let row = self.queues.of(pass.key);
+    pub fn count_drop(&mut self, key: u64) {
+        let row = self.queues.of(key);
         row.drops = row.drops.wrapping_add(1);
     }
 
@@ -192,7 +272,7 @@ impl Table {
                 drops: row.drops.into(),
                 hop_latency: self.cells.read(&row.hop_latency),
                 depth: self.cells.read(&row.depth),
-                next_node: row.next_node,
+                next_node: Some(row.next_node).filter(|node| *node != u32::MAX),
                 is_first: row.is_first,
                 is_last: row.is_last,
             };

@@ -162,6 +162,23 @@ impl Meter {
         self.tally.note_report();
     }
 
+    /// The same for a postcard.
+    #[inline(never)]
+    pub fn count_postcard(
+        &mut self,
+        time: Timestamp,
+        flow: &FlowKey,
+        bytes: u32,
+        queue: QueueKey,
+        outbox: &mut Outbox,
+    ) {
+        self.tally.count_queue(queue, bytes);
+        if self.tally.is_counting(flow, queue.link().node_id(), time) {
+            self.tally.note_report();
+            self.count_packet(flow, bytes, outbox);
+        }
+    }
+
     pub fn tick(&mut self, now: Timestamp, outbox: &mut Outbox) {
         if self.is_finished {
             return;

@@ -112,7 +112,7 @@ impl Tally {
             || self.is_counting(&report.flow, hops.first().and_then(|hop| hop.node_id).unwrap_or(0), time)
     }
 
-    fn is_counting(&mut self, flow: &FlowKey, node_id: u32, time: Timestamp) -> bool {
+    pub(super) fn is_counting(&mut self, flow: &FlowKey, node_id: u32, time: Timestamp) -> bool {
         let is_silent = |since: Timestamp| time.distance_to(since) >= SWITCH_TIMEOUT;
         if is_silent(self.swept) {
             self.swept = time;

@@ -53,9 +53,38 @@ impl Expected {
         }
     }
 
+    /// `true` only if [`Self::compare_closely`] would find nothing.
+    #[inline(always)]
+    fn is_quiet(&self, usual: &[PathHop], hops: &[PathHop], rules: &Rules) -> bool {
+        let (mut before, mut now) = (0, 0);
+        for (hop, usual) in hops.iter().zip(usual) {
+            let expected = self.at(hop, usual).unwrap_or(u32::MAX);
+            let is_new = expected == u32::MAX && hop.latency != u32::MAX;
+            if is_new || rules.least_hop_latency.is_crossed(expected.into(), hop.latency.into()) {
+                return false;
+            }
+            (before, now) = (before + u64::from(expected), now + u64::from(hop.latency));
+        }
+        usual.len() == hops.len() && !rules.least_flow_latency.is_crossed(before, now)
+    }
+
     /// `usual` are the hops of the report's member.
     #[inline(always)]
     pub fn compare(
+        &mut self,
+        usual: &mut [PathHop],
+        sample: FlowSample<'_>,
+        rules: &Rules,
+        emit: &mut impl FnMut(SetLatency),
+    ) {
+        if !self.is_quiet(usual, sample.hops, rules) {
+            self.compare_closely(usual, sample, rules, emit);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn compare_closely(
         &mut self,
         usual: &mut [PathHop],
         sample: FlowSample<'_>,

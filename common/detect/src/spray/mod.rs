@@ -11,7 +11,9 @@ mod spreading;
 use std::num::NonZeroU64;
 
 use hashbrown::HashMap;
-use hopscope_model::{DeadLink, FlowKey, Path, PathHop, PathSet, SetId, Span, Timestamp, fork};
+use hopscope_model::{
+    DeadLink, FlowKey, Path, PathHop, PathSet, SetId, Span, Timestamp, fork, prefetch_whole,
+};
 use slab::Slab;
 
 use self::latency::Expected;
@@ -97,6 +99,13 @@ pub struct Spray {
 pub fn mix(state: u64, word: u64) -> u64 {
     let product = u128::from(state ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
     product as u64 ^ (product >> 64) as u64
+}
+
+/// The last hop's port is no part of a member.
+#[inline(always)]
+fn member_hash(hops: &[PathHop]) -> Option<u64> {
+    let (last, before) = hops.split_last()?;
+    Some(before.iter().fold(mix(0, last.node_id.into()), |hash, hop| mix(hash, hop.step())))
 }
 
 fn ends(hops: &[PathHop]) -> [u32; 2] {
@@ -185,19 +194,51 @@ impl Spray {
         }
     }
 
+    /// Whether no flow is in a set.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.flows.is_empty()
+    }
+
+    /// Where a report's member probably is in its flow's set. Done for many reports in a row, the cache misses overlap.
+    #[inline(always)]
+    pub fn prefetch_member(&self, slot: usize, hops: &[PathHop]) -> usize {
+        let (flow, set) = (&self.flows[slot], &self.sets[self.flows[slot].set]);
+        let place = member_hash(hops).and_then(|hash| set.place_of(hash)).unwrap_or(0);
+        prefetch_whole(flow);
+        prefetch_whole(set.ways.as_ptr().wrapping_add(place));
+        place
+    }
+
     /// Takes a report of the flow in this [`FlowState::slot`]. Call [`Self::advance`] first.
     #[inline]
     pub fn observe(
         &mut self,
         slot: usize,
+        sample: (FlowSample<'_>, Fragment),
+        time: Timestamp,
+        rules: &Rules,
+        emit: impl FnMut(SetLatency),
+    ) -> Belonging {
+        self.observe_at((slot, 0), sample, time, rules, emit)
+    }
+
+    /// The same, with a guess from [`Self::prefetch_member`].
+    #[inline]
+    pub fn observe_at(
+        &mut self,
+        (slot, guess): (usize, usize),
         (sample, fragment): (FlowSample<'_>, Fragment),
         time: Timestamp,
         rules: &Rules,
         mut emit: impl FnMut(SetLatency),
     ) -> Belonging {
-        let Some((last, before)) = sample.hops.split_last() else { return Belonging::SameSet };
-        let hash = before.iter().fold(mix(0, last.node_id.into()), |hash, hop| mix(hash, hop.step()));
-        let (place, belonging) = match self.sets[self.flows[slot].set].place_of(hash) {
+        let Some((last, hash)) = sample.hops.last().zip(member_hash(sample.hops)) else {
+            return Belonging::SameSet;
+        };
+        let set = &self.sets[self.flows[slot].set];
+        let is_guessed = set.ways.get(guess).is_some_and(|way| way.hash == hash);
+        let (place, belonging) = match if is_guessed { Some(guess) } else { set.place_of(hash) } {
             None => self.admit(slot, hash, sample.hops, fragment.is_some(), time),
             place => (place, Belonging::SameSet),
         };

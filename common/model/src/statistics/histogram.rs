@@ -20,8 +20,10 @@ impl Histogram {
     /// A float's exponent and the top of its mantissa are the bucket, with no branch and no counting of zeros.
     #[inline(always)]
     pub fn bucket_of(value: u32) -> u16 {
-        let of_large = ((f64::from(value).to_bits() >> 48) as u32).wrapping_sub(1026 << 4);
-        std::hint::select_unpredictable(value < 16, value, of_large) as u16
+        // Halved, and with a low bit cleared so that rounding cannot reach those bits, it suits any vector unit.
+        let float = (((value & !(value >> 8)) >> 1) as i32) as f32;
+        let of_large = (float.to_bits() >> 19).wrapping_sub(129 << 4);
+        std::hint::select_unpredictable(value >> 5 == 0, value, of_large) as u16
     }
 
     /// The values that fall in a bucket.

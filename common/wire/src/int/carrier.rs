@@ -12,7 +12,7 @@ use crate::bytes::{array, be16, be32, be64};
 use crate::frame::{IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN, with_ports};
 use crate::mirror::{GRE, link_of};
 
-const VXLAN_PORTS: [u16; 2] = [4789, 4790];
+pub const VXLAN_PORTS: [u16; 2] = [4789, 4790];
 pub const GENEVE_PORT: u16 = 6081;
 const MARKER_LEN: usize = 8;
 /// ONOS's program cuts a report as if every transport header were UDP's.

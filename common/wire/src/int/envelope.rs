@@ -15,6 +15,7 @@ pub struct Envelope<'a> {
 }
 
 /// Also returns the bytes from which [`take`] reads reports.
+#[inline(always)]
 pub fn parse_source(datagram: &[u8]) -> Result<(Source, &[u8]), ReportError> {
     let word = |at| be32(datagram, at).ok_or(Truncated);
     let first = word(0)?;
@@ -51,6 +52,7 @@ fn is_ethernet_and_ipv4(frame: &[u8]) -> bool {
 }
 
 /// Reads one report off the front of `rest`, which always gets shorter.
+#[inline(always)]
 pub fn take<'a>(
     version: ReportVersion,
     rest: &mut &'a [u8],
@@ -77,6 +79,7 @@ pub fn take<'a>(
     }
 }
 
+#[inline(always)]
 fn parse_0_5(report: &[u8]) -> Result<Envelope<'_>, ReportError> {
     let [next, flags] = array(report, 0).ok_or(Truncated)?;
     let (len, layout) = match next & 0xf {
@@ -95,6 +98,7 @@ fn parse_0_5(report: &[u8]) -> Result<Envelope<'_>, ReportError> {
     })
 }
 
+#[inline(always)]
 fn parse_1_0(report: &[u8]) -> Result<Envelope<'_>, ReportError> {
     let first = be32(report, 0).ok_or(Truncated)?;
     let link = match first >> 21 & 7 {
@@ -124,6 +128,7 @@ fn parse_1_0(report: &[u8]) -> Result<Envelope<'_>, ReportError> {
     })
 }
 
+#[inline(always)]
 fn parse_2_0(report: &[u8], is_mislabelled: bool) -> Result<Envelope<'_>, ReportError> {
     let (&[types, words, metadata_words, flags], mut packet) = report.split_first_chunk().ok_or(Truncated)?;
     let flags = flags_from(flags);
@@ -169,6 +174,7 @@ fn packet_among_tlvs(mut tlvs: &[u8]) -> Result<Option<(Link, &[u8])>, ReportErr
 }
 
 /// From a byte that begins D, Q, F, I.
+#[inline(always)]
 fn flags_from(bits: u8) -> Flags {
     Flags {
         dropped: bits & 0x80 != 0,

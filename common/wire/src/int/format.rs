@@ -61,14 +61,19 @@ pub struct Format {
 }
 
 impl Format {
-    /// Whether hops that are laid out as specified mean what they say, but for the time unit.
+    /// Whether it [has plain hops](Self::has_plain_hops), and INT is recognised by its own bytes.
     pub fn is_plain(&self) -> bool {
+        self.has_plain_hops() && !self.has_signal()
+    }
+
+    /// Whether hops that are laid out as specified mean what they say, but for their units.
+    pub fn has_plain_hops(&self) -> bool {
         let is_specified = match self.dialect.variant() {
             Variant::Inferred | Variant::Spec | Variant::SdFabric | Variant::Onos => true,
             Variant::IntCollector | Variant::Geant => false,
         };
-        let Self { dialect, time_unit, drop_codes, .. } = *self;
-        is_specified && *self == Self { dialect, time_unit, drop_codes, ..Self::default() }
+        let has_plain_clock = self.clock_bits.is_none() && !self.shared_clock;
+        is_specified && has_plain_clock && self.hop_layout.is_none() && self.source_only_words.is_none()
     }
 
     /// Whether the user has said how INT is signalled, so that other packets are not looked into.

@@ -1,5 +1,8 @@
 //! Where the fields of one hop lie. Every layout is worked out at compile time.
 
+mod quick;
+
+pub use self::quick::Fields;
 use super::hop::{Hop, HopWords, clock, elapsed, reported, sound_latency};
 use crate::bytes::{be32, be64};
 
@@ -24,11 +27,11 @@ use Field::*;
 const ABSENT: u8 = u8::MAX;
 
 #[derive(Clone, Copy, Debug)]
+#[repr(align(16))]
 pub struct Layout {
     offsets: [u8; Unused as usize + 1],
     wide_clock: bool,
-    /// Node, ports, latency and queue come first, and there is no congestion word: what nearly all networks ask for.
-    is_usual: bool,
+    parts: (Fields, u8),
     len: u8,
 }
 
@@ -47,8 +50,12 @@ pub enum Family {
 impl Layout {
     /// `items` are a field and its length for each bit, most significant first.
     const fn new<const BITS: usize>(bitmap: usize, items: [(Field, u8); BITS]) -> Self {
-        let mut layout =
-            Self { offsets: [ABSENT; Unused as usize + 1], wide_clock: false, is_usual: false, len: 0 };
+        let mut layout = Self {
+            offsets: [ABSENT; Unused as usize + 1],
+            wide_clock: false,
+            parts: (Fields(0), ABSENT),
+            len: 0,
+        };
         let mut bit = 0;
         while bit < BITS {
             let (field, len) = items[bit];
@@ -59,8 +66,7 @@ impl Layout {
             }
             bit += 1;
         }
-        let [node, ports, latency, queue, _, _, congestion, ..] = layout.offsets;
-        layout.is_usual = matches!((node, ports, latency, queue, congestion), (0, 4, 8, 12, ABSENT));
+        layout.parts = layout.parts();
         layout
     }
 
@@ -142,16 +148,6 @@ impl Layout {
         );
         let (baseline, reserved, drop) = (metadata_bits >> 7 & 0xff, metadata_bits & 0x7e, metadata_bits & 1);
         (reserved == 0 || drop == 0).then(|| &TABLE[usize::from(baseline << 1 | drop)])
-    }
-
-    #[inline(always)]
-    pub fn is_usual(&self) -> bool {
-        self.is_usual
-    }
-
-    #[inline(always)]
-    pub fn utilization_offset(&self) -> Option<usize> {
-        Some(self.offsets[Utilization as usize]).filter(|offset| *offset != ABSENT).map(usize::from)
     }
 
     /// In bytes.

@@ -26,10 +26,11 @@ mod tests;
 
 pub use described::HopLayout;
 pub use dialect::{Dialect, Quirk, Quirks, Variant};
-pub use fast_path::UsualReport;
+pub use fast_path::{LocalReport, UsualReport};
 pub use format::{Format, TimeUnit};
 pub use hop::{Hop, HopWords, elapsed, reported};
 pub use joined::{begins_report, is_surely_one, segment_len};
+pub use layout::Fields;
 pub use pace::{ClockReading, RECHECK_EVERY, SettledUnit, UnitLearner};
 pub use report::{Inband, PacketMarks, Report};
 pub use stack::{Hops, UsualHops};

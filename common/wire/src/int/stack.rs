@@ -5,7 +5,6 @@ use smallvec::SmallVec;
 
 use super::layout::{Block, Layout};
 use super::{Hop, HopLayout, HopWords, int_0_4, ioam};
-use crate::bytes::{be32, be64};
 
 /// Source first.
 pub type Hops = SmallVec<[Hop; MAX_HOPS / 2]>;
@@ -68,10 +67,12 @@ impl<'a> Stack<'a> {
         })
     }
 
-    /// `None` unless the hops are whole, and their words mean what is specified.
+    /// `None` unless there are hops, they are whole, and their words mean what is specified.
     pub fn usual_hops(self) -> Option<UsualHops<'a>> {
         match self.shape {
-            Shape::Words(layout) if self.hop_count * self.stride == self.bytes.len() => {
+            Shape::Words(layout)
+                if self.hop_count > 0 && self.hop_count * self.stride == self.bytes.len() =>
+            {
                 Some(UsualHops { rest: self.bytes, layout, stride: self.stride })
             }
             _ => None,
@@ -101,55 +102,25 @@ pub struct UsualHops<'a> {
 }
 
 impl<'a> UsualHops<'a> {
-    /// The last node, if the hops begin with their node, and how many there are.
+    /// The last node, and how many hops there are.
     #[inline]
     pub fn end(&self) -> (u32, u8) {
-        (be32(self.rest, 0).unwrap_or(u32::MAX), (self.rest.len() / self.stride) as u8)
+        (self.newest_node(), (self.rest.len() / self.stride) as u8)
     }
 
-    /// `None` unless the layout [is usual](Layout::is_usual).
-    #[inline(always)]
-    pub fn at_fixed_offsets(&self) -> Option<FixedHops<'a>> {
-        let (utilization_at, if_absent) =
-            self.layout.utilization_offset().map_or((0, u32::MAX), |at| (at, 0));
-        let fits = self.stride >= FixedHops::FRONT_LEN && utilization_at + 4 <= self.stride;
-        (self.layout.is_usual() && fits).then_some(FixedHops {
-            rest: self.rest,
+    #[inline]
+    pub(super) fn newest_node(&self) -> u32 {
+        Block { bytes: &self.rest[..self.stride], layout: self.layout }.node()
+    }
+
+    /// The same hops, borrowed from the datagram that holds them and no longer from a format as well.
+    #[inline]
+    pub(super) fn within<'b>(&self, datagram: &'b [u8]) -> Option<UsualHops<'b>> {
+        let start = self.rest.as_ptr().addr().checked_sub(datagram.as_ptr().addr())?;
+        Some(UsualHops {
+            rest: datagram.get(start..start + self.rest.len())?,
+            layout: self.layout,
             stride: self.stride,
-            utilization_at,
-            if_absent,
-        })
-    }
-}
-
-/// Source first, with no branch in a hop. A latency that is not reported is left so, and the clock is left out.
-pub struct FixedHops<'a> {
-    rest: &'a [u8],
-    stride: usize,
-    utilization_at: usize,
-    if_absent: u32,
-}
-
-impl FixedHops<'_> {
-    /// The node, the ports, the latency and the queue.
-    const FRONT_LEN: usize = 16;
-}
-
-impl Iterator for FixedHops<'_> {
-    type Item = HopWords;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<HopWords> {
-        let hop = self.rest.split_off(self.rest.len().checked_sub(self.stride)?..)?;
-        let node_and_ports = be64(hop, 0)?;
-        Some(HopWords {
-            node_id: (node_and_ports >> 32) as u32,
-            ports: node_and_ports as u32,
-            latency: be32(hop, 8)?,
-            queue: be32(hop, 12)?,
-            congestion: u32::MAX,
-            utilization: be32(hop, self.utilization_at)? | self.if_absent,
-            clock: None,
         })
     }
 }

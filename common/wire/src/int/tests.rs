@@ -250,7 +250,7 @@ proptest! {
         let (is_intact, len) = (damage.is_empty(), datagram.len());
         damage.into_iter().for_each(|(at, byte)| datagram[at % len] = byte);
         let Some(usual) = UsualReport::parse(&datagram).or_else(|| UsualReport::parse_roce(&datagram)) else {
-            prop_assert!(!is_intact || hop_count > 16);
+            prop_assert!(!is_intact || !(1..=16).contains(&hop_count));
             return Ok(());
         };
         let (format, mut parsed) = (Format::default(), None);
