@@ -24,7 +24,10 @@ FROM_NODE = _is_chosen("source", "node")
 TOUCHES_NODE = f"({FROM_NODE} OR {_is_chosen('target', 'node')})"
 THROUGH_NODE = r"path =~ /\b${node:regex}\b/"
 # Whole words, so that 10.1.1.1 does not find 10.1.1.10. Empty text finds every flow.
-OF_FLOW = r"flow =~ /(\b|\W)${flow:regex}(\b|\W)/"
+OF_FLOW = (
+    r"(flow =~ /(\b|\W)${flow:regex}(\b|\W)/ "
+    f"OR {_is_chosen('src_name', 'flow')} OR {_is_chosen('dst_name', 'flow')})"
+)
 OF_SET = "path_set =~ /^${set:regex}.*/"
 
 
@@ -46,7 +49,9 @@ def _any_of(name: str, label: str, query: str) -> QueryVariable:
 
 
 def node() -> QueryVariable:
-    return _any_of("node", "Switch", "SHOW TAG VALUES WITH KEY = node_id")
+    """It shows `spine-7 (107)` or `node 107`, and stands for the ID, which a new name does not change."""
+    query = "SELECT last(node_label) AS value FROM path_node, node_statistics GROUP BY node_id"
+    return _any_of("node", "Switch", query).regex(r"/^(?<text>.*\D(?<value>\d+)\)?)$/")
 
 
 def port(measurement: str) -> QueryVariable:
@@ -84,7 +89,8 @@ def flow() -> TextBoxVariable:
         TextBoxVariable("flow")
         .label("Flow")
         .description(
-            "Any whole part of a flow, such as 10.1.2.3, :443, qp 45 or udp 10.1.2.3:4000 > 10.2.1.9:80"
+            "Any whole part of a flow, such as 10.1.2.3, :443, qp 45 or udp 10.1.2.3:4000 > 10.2.1.9:80, "
+            "or the name of one of its ends"
         )
         .default_value("")
         .current(VariableOption(text="", value=""))

@@ -5,7 +5,7 @@ import re
 import time
 
 import yaml
-from grafana import BOARDS, View, check_panels, defaults, values_under
+from grafana import BOARDS, View, check_panels, defaults, options_of, panel_titled, values_under
 from harness import PATIENCE, ROOT, eventually
 
 ROLES = ("collector", "translator", "reporter", "fabric")
@@ -85,6 +85,12 @@ def test_a_plain_start_fills_every_panel_or_the_panel_says_what_to_start(start, 
     for name in sorted(BOARDS.keys() - {"baseline", "roce"}):
         # The fabric does not number its packets.
         check_panels(view, name, unknown={"lost", "reordered"} if name == "packets" else set())
+
+    switches = options_of(view, BOARDS["paths"]["templating"]["list"][0], {})
+    assert len(switches) == 20 and switches["301"] == "core-1 (301)"
+    latest = view.panel(panel_titled("latency", "Slowest flows"), {"flow": "host-5"}).rows
+    assert latest and all(" 10.2.1." in row["flow"] for row in latest)
+    assert all(drop["node_name"] and drop["port_name"] and drop["src_name"] for drop in kafka.events("drops"))
 
     for panel in BOARDS["roce"]["panels"]:
         assert "HOPSCOPE_FABRIC_SCENARIO=ai" in panel["fieldConfig"]["defaults"]["noValue"], panel["title"]

@@ -21,6 +21,7 @@ from grafana import (
     check_panels,
     defaults,
     losses_of_absent_stages,
+    options_of,
     panel_titled,
     total_of,
     usual_panels,
@@ -250,7 +251,7 @@ def test_every_board_marks_the_gaps_that_overlap_its_period(start, influx):
 def test_a_selection_has_data_and_only_its_own(demo, selection, rerouted, name):
     for variable in BOARDS[name]["templating"].get("list", []):
         if variable["type"] == "query":
-            options = {row["value"] for row in demo.ask(variable["query"], selection).rows}
+            options = options_of(demo, variable, selection)
             chosen = selection[variable["name"]]
             assert (chosen[0] if variable["multi"] else chosen) in options
     for query in values_under([usual_panels(name), event_annotations(name)], "query"):

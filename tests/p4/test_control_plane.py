@@ -1,7 +1,10 @@
 """The control plane with no switch: its configuration, its entries against bfrt.json, and its own logic."""
 
 import dataclasses
+import json
+import socket
 import subprocess
+from unittest.mock import Mock, patch
 
 import pytest
 from bmv2_lab import control_plane_command
@@ -15,7 +18,7 @@ from hopscope_switch.errors import SwitchError
 from hopscope_switch.essentials import NOTE_OVERDUE_AFTER, Essentials
 from hopscope_switch.memory import Memory, Region
 from hopscope_switch.packets import Reply, Report, Route
-from hopscope_switch.reporter import at_least
+from hopscope_switch.reporter import ReporterRole, at_least, congestion_entries
 from hopscope_switch.schema import Schema, last_part
 from hopscope_switch.switch import Switch
 from scapy.contrib.roce import BTH
@@ -214,3 +217,16 @@ def test_forwarding_begins_only_when_all_else_is_installed(program):
     is_host = [".hosts " in line for line in lines]
     assert all(is_host[is_host.index(True) : -1])
     assert [line for line in lines if line.startswith(f"group {FLOOD_GROUP} ")] == lines[-1:]
+
+
+def test_with_overrides_the_switch_reports_from_the_lowest_depth_and_says_so(roles, caplog):
+    overrides = "detect.overrides=[{node=1, congestion_high='8KB'}, {node=2, congestion_high=5000}]"
+    address = roles.collector("--set", overrides).address_of("control")
+    with socket.create_connection(address) as control:
+        control.sendall(b'{"type": "hello", "version": 1, "process": 1, "role": "reporter"}\n')
+        rules = json.loads(control.makefile().readline())["detect"]
+    settings, switch = config.load(EXAMPLES / "reporter.toml"), Mock()
+    with patch("hopscope_switch.reporter.Link"):
+        ReporterRole(switch, settings, settings.role).follow(rules)
+    assert switch.install.call_args.args[1][1:] == list(congestion_entries(100))
+    assert rules["congestion_high"] == 1000 and "from a depth of 100" in caplog.text

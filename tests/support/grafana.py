@@ -127,6 +127,13 @@ def total_of(view, board, title, **values):
     return sum(row[field] or 0 for row in result.rows for field in result.fields)
 
 
+def options_of(view, variable, values):
+    """What a picker shows, by the value that it stands for."""
+    pattern = variable.get("regex", "/(?<text>(?<value>.*))/")[1:-1].replace("(?<", "(?P<")
+    matches = (re.search(pattern, row["value"]) for row in view.ask(variable["query"], values).rows)
+    return {match["value"]: match["text"] for match in matches}
+
+
 def defaults(view, board):
     """What each variable holds when a dashboard opens."""
     values = {}
@@ -134,7 +141,7 @@ def defaults(view, board):
         if variable["type"] == "textbox":
             values[variable["name"]] = variable["current"]["value"]
             continue
-        options = [row["value"] for row in view.ask(variable["query"], values).rows]
+        options = list(options_of(view, variable, values))
         assert options, variable["query"]
         if variable.get("includeAll"):
             assert (variable["current"]["value"], variable["allValue"]) == (["$__all"], ".*")

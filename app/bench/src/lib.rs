@@ -4,6 +4,7 @@ pub mod compare;
 pub mod detection;
 mod history;
 mod in_memory;
+mod inventory;
 pub mod keys;
 mod live;
 mod packets;
@@ -66,6 +67,8 @@ pub enum BenchName {
     Ipv6,
     /// Fat-tree from senders that use Report 1.0 and 2.0, those two layouts, IPv6 and postcards
     Mixed,
+    /// Loading 1,000 switches, 64,000 ports and 100,000 prefixes, and a workload with 1,000 overrides and without
+    Inventory,
     /// Key queries in a 1 GiB store
     Query,
     /// Peak memory with a million live flows
@@ -115,7 +118,7 @@ pub struct Settings {
     pub of_replay: Config,
 }
 
-/// `workloads` are for the benchmarks that replay a capture.
+/// `workloads` are for the benchmarks that have none of their own.
 pub fn run(
     name: BenchName,
     workloads: &[WorkloadKind],
@@ -130,6 +133,7 @@ pub fn run(
             let bench = if name == BenchName::Cores { whole_process::cores } else { whole_process::replay };
             return workloads.iter().try_for_each(|kind| output(bench(*kind, size, of_replay)?));
         }
+        BenchName::Inventory => inventory::inventory(workloads, size, config)?,
         BenchName::Query => vec![keys::query(size.rounds)?],
         BenchName::Memory => vec![whole_process::memory(of_replay)?],
         BenchName::Live => vec![live::steady(config)?],

@@ -68,6 +68,7 @@ impl User {
             Self::Bench(Cores) => but(&THREADS),
             Self::Bench(Memory) => but(&["collector.store_mib"]),
             Self::Bench(Overload) => but(&["reporter.filter", "reporter.copies"]),
+            Self::Bench(Inventory) => in_memory_but(&["inventory.file", "detect.overrides"]),
             Self::Bench(Storm) => in_memory_but(&["reporter.filter"]),
             Self::Bench(Packets) => in_memory_but(&["watch.flows", "journal", "fabric"]),
             Self::Bench(History) => in_memory_but(&[

@@ -10,7 +10,7 @@ pub const GROUPS: &[(&str, &[&str])] = &[
     ("Work with captures", &["open", "replay", "decode"]),
     ("Diagnose", &["status", "doctor", "probe"]),
     ("Measure", &["bench", "compare", "baseline"]),
-    ("Set up", &["config", "completions"]),
+    ("Set up", &["config", "inventory", "thresholds", "completions"]),
 ];
 
 pub const EXAMPLES: &str = include_str!("examples.txt");

@@ -9,6 +9,7 @@ mod sender_summary;
 mod sinks;
 mod suggested_settings;
 mod survey;
+mod unnamed;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -80,6 +81,7 @@ pub fn examine(target: &Target<'_>, config: &Config) -> Result<Examination> {
         let format = survey.formats.of(address);
         SenderChecks { address, sender, format, diagnosis: &mut diagnosis }.examine(&config.detect);
     }
+    unnamed::check(&survey.nodes, config, &mut diagnosis);
     sinks::check(config, &mut diagnosis);
     diagnosis.findings.sort_by_key(|finding| finding.severity);
     let settings = diagnosis.suggested_settings.to_string();

@@ -21,6 +21,7 @@ pub const MAX_SURVEYED_SENDERS: usize = 1024;
 const MAX_KEYS: usize = 1024;
 /// Of a sender's ports, headers and marks.
 const MAX_VARIANTS: usize = 16;
+const MAX_NODES: usize = 100_000;
 
 pub struct Survey {
     pub formats: Formats,
@@ -37,6 +38,7 @@ pub struct Survey {
     pub other_protocols: BTreeMap<(IpAddr, u16, bool), RefusalCounts<Foreign>>,
     pub obstacles: Vec<(Obstacle, u64)>,
     pub copies_skipped: u64,
+    pub nodes: BTreeSet<u32>,
     postcards: HashMap<(FlowKey, u32, u8), u32>,
     sequences: Sequences,
 }
@@ -113,6 +115,7 @@ impl Survey {
             other_protocols: BTreeMap::new(),
             obstacles: Vec::new(),
             copies_skipped: 0,
+            nodes: BTreeSet::new(),
             postcards: HashMap::new(),
             sequences: Sequences::default(),
         }
@@ -226,6 +229,9 @@ impl Survey {
                 Err(cause) => return sender.rejected.count(cause),
             };
             sender.see_report(captured.time, &report, format);
+            if self.nodes.len() < MAX_NODES {
+                self.nodes.extend(report.hops().iter().filter_map(|hop| hop.node_id));
+            }
             let postcard = report.packet.zip(report.local_hop().and_then(|hop| hop.node_id));
             if let Some((marks, node)) = postcard.filter(|_| report.is_postcard()) {
                 if self.postcards.len() == MAX_KEYS {

@@ -12,9 +12,11 @@ mod follow;
 mod history;
 mod names;
 mod remote;
+mod seen;
 mod source;
 mod stats;
 mod stored;
+mod suggest;
 mod traffic;
 
 use std::path::PathBuf;
@@ -28,7 +30,9 @@ pub use directory::Directory;
 pub use history::History;
 pub use hopscope_archive::IncidentFile;
 pub use remote::Remote;
+pub use seen::starting_inventory;
 pub use source::{Item, Source, Status};
+pub use suggest::{LEAST_PACKETS, Suggestion, suggest};
 
 /// The captures or the data directory, if any are named, and otherwise the appliance or the collectors that the settings name.
 pub fn open<'a>(files: &'a [PathBuf], ports: &'a [u16], config: &'a Config) -> Result<Box<dyn Source + 'a>> {

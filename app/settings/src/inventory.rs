@@ -14,12 +14,12 @@ impl Config {
         if let Some(inventory) = self.loaded_inventory.get() {
             return Ok(inventory);
         }
-        let inventory = self.read_inventory(Reader::default()).map_err(invalid_input)?;
+        let inventory = self.read_inventory().map_err(invalid_input)?;
         Ok(self.loaded_inventory.get_or_init(|| SharedInventory::new(inventory)))
     }
 
-    /// Together with the files that `reader` has already.
-    pub fn read_inventory(&self, mut reader: Reader) -> Result<Inventory, String> {
+    fn read_inventory(&self) -> Result<Inventory, String> {
+        let mut reader = Reader::default();
         if let Some(path) = &self.inventory.file {
             reader.add_file(path).map_err(|cause| format!("inventory.file: {cause}"))?;
         }

@@ -40,14 +40,9 @@ impl Rules {
         Some(rules.with_cell_size(self.cell_size))
     }
 
-    fn depths_as_stated(&self) -> Override {
+    pub(crate) fn depths_as_stated(&self) -> Override {
         let [queue_occupancy, congestion_high, congestion_low] = self.stated_depths;
         Override { queue_occupancy, congestion_high, congestion_low, ..Override::default() }
-    }
-
-    /// Overrides that need no inventory, and that give one switch what it has here.
-    pub fn overrides_of(&self, node: u32) -> Vec<Override> {
-        self.overrides.as_ref().map(|it| it.of_node(node, &self.depths_as_stated())).unwrap_or_default()
     }
 
     /// No queue's is lower. It is for a reporter that has only one.

@@ -70,6 +70,10 @@ impl Inventory {
             .chain(self.prefixes().map(|(prefix, entry)| (Subject::Prefix(prefix), entry)))
     }
 
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.prefixes.around(address.into()).next().is_some()
+    }
+
     /// Adds to `rows` what they lack.
     pub fn complete(&self, rows: &mut Rows) {
         self.rows().for_each(|(subject, entry)| rows.entry(subject).or_default().complete(entry));

@@ -43,7 +43,7 @@ impl PrefixTable {
     }
 
     /// The rows that hold all of the prefix, narrowest first.
-    fn around(&self, prefix: IpNet) -> impl Iterator<Item = usize> {
+    pub fn around(&self, prefix: IpNet) -> impl Iterator<Item = usize> {
         std::iter::successors(self.after(prefix).checked_sub(1), |at| self.0[*at].parent)
             .filter(move |at| self.0[*at].prefix.contains(&prefix))
     }

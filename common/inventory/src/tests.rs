@@ -55,6 +55,7 @@ fn a_file_as_people_and_spreadsheets_save_it_reads_as_the_clean_one() {
         delimited(";"),
         delimited("\t"),
         delimited("|"),
+        format!("```csv\n{CLEAN}```\n"),
         delimited(" , "),
         format!("sep=;\r\n{}", delimited(";").replace('\n', "\r\n")),
         CLEAN.replace('\n', "\r"),
@@ -73,6 +74,14 @@ fn a_file_as_people_and_spreadsheets_save_it_reads_as_the_clean_one() {
 }
 
 #[test]
+fn the_order_of_columns_makes_no_difference_and_a_further_one_is_a_label() {
+    let names = inventory("name,node_id,role,Remarks\na,1,leaf,\"checked\non Monday\"");
+    assert_eq!(names, inventory("remarks,role,node_id,name\nchecked\ton Monday,leaf,1,a"));
+    assert_eq!(names.label(1, None, "remarks"), Some("checked on Monday"));
+    assert!(inventory("name,node_id\n").is_empty());
+}
+
+#[test]
 fn what_is_wrong_or_could_be_read_two_ways_is_refused_with_its_line() {
     for (row, cause) in [
         ("leaf-9,101", "node 101 has the name `leaf-9` here, but `leaf-1` on line 3"),
@@ -83,12 +92,13 @@ fn what_is_wrong_or_could_be_read_two_ways_is_refused_with_its_line() {
         ("x,1.000", "node_id: `1.000` is not a whole number"),
         ("x,\"1,002\",1", "node_id: `1,002` is not a whole number"),
         ("x,4294967296", "node_id: `4294967296`"),
-        ("x,1,65536", "port: `65536`"),
+        ("x,1,Eth1/1", "port: `Eth1/1`"),
         ("x,,1", "needs its switch's node_id"),
         ("x,1,,10.0.0.0/8", "use two rows"),
         ("x,,,10.0.0.5/24", "could be the host 10.0.0.5 or the subnet 10.0.0.0/24"),
         ("x,,,10.0.0.9-10.0.0.1", "from a lower address"),
         ("x,,,10.0.0", "prefix: `10.0.0`"),
+        ("\x1b[32mx\x1b[0m,1", "colour codes"),
         ("Total: 3", "no node_id and no prefix"),
         ("x,1,,,leaf,Blue, Inc.", "beyond the last heading"),
         ("x,1,,,\"leaf,\ny,2,,,leaf,", "a quote opens here"),
@@ -112,12 +122,12 @@ fn what_is_wrong_or_could_be_read_two_ways_is_refused_with_its_line() {
 #[test]
 fn a_switch_is_named_by_its_management_address() {
     let names = inventory(
-        "name,node_id,port,Management Address\na,,,192.0.2.7\nb,5,,2001:db8::5/64\nup,192.0.2.7,9,\n",
+        "name,node_id,port,Management Address\na,,,192.0.2.7\nb,5,,2001:db8::5/64\nup,192.0.2.7,436207616,\n",
     );
     let [first, second] = ["192.0.2.7", "2001:db8::5"].map(|it| agent_node_id(address(it)));
     assert_eq!((first, agent_node_id(address("::ffff:192.0.2.7")), second >> 27), (0xc000_0207, first, 30));
     assert_eq!(
-        [names.node(first), names.node(second), names.port(first, 9)],
+        [names.node(first), names.node(second), names.port(first, hopscope_model::fold_port(436_207_616))],
         [Some("a"), Some("b"), Some("up")]
     );
     assert_eq!(["192.0.2.7", "a", "2001:db8::5"].map(|it| names.find_node(it).unwrap()), [first, first, 5]);
@@ -177,11 +187,7 @@ fn whatever_is_read_from_a_damaged_file_is_written_as_text_and_reads_back() {
                 || written.contains(&b'"')
         );
         assert!(!written.contains(&0x1b));
-        let sorted = |mut rows: Rows| {
-            rows.values_mut().for_each(|entry| entry.labels.0.sort());
-            rows
-        };
-        assert_eq!(read(&written).map(sorted), Ok(sorted(rows)), "{}", text.escape_ascii());
+        assert_eq!(read(&written), Ok(rows), "{}", text.escape_ascii());
         accepted += 1;
     }
     assert!(accepted > 300, "{accepted}");

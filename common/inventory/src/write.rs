@@ -6,7 +6,7 @@ use crate::{Rows, Subject};
 
 /// A spreadsheet takes such a cell for a formula, or the reader for a note, unless an apostrophe comes first.
 pub(crate) fn looks_like_formula(text: &str) -> bool {
-    text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '#'])
+    text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '#', '`'])
 }
 
 /// The `labels` have a column even if no row has them.

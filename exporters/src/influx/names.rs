@@ -22,7 +22,7 @@ impl Lines {
             Some(name) => {
                 self.string("node_name", name).string("node_label", format_args!("{name} ({node_id})"))
             }
-            None => self.string("node_label", node_id),
+            None => self.string("node_label", format_args!("node {node_id}")),
         }
     }
 

@@ -11,7 +11,9 @@ use crate::flows::Drops;
 use crate::search::Search;
 use crate::symptoms::{self, Wait};
 use crate::why::{Candidate, MAX_WAITS};
-use crate::{History, IncidentId, Lookup, Names, Order, Place, Question, RoceEvidence, advice, sentences};
+use crate::{
+    CauseNames, History, IncidentId, Lookup, Names, Order, Place, Question, RoceEvidence, advice, sentences,
+};
 
 const MAX_VICTIMS: usize = 100;
 /// Outside congestion, latencies that rose at the same node within this time are part of one answer.
@@ -86,6 +88,8 @@ pub struct Explanation {
     pub next_step: Option<&'static str>,
     #[serde(flatten)]
     pub blame: Blame,
+    #[serde(flatten)]
+    pub names: CauseNames,
     /// The worst off first.
     pub victims: Vec<Victim>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -201,6 +205,7 @@ pub fn answer<H: History>(
         next_step: drop_reason.as_deref().filter(|_| drop_count > 0).map(advice::next_step),
         drop_reason,
         victims: victims(listed, waits.iter().chain(slowest.as_ref()), &drops, &blame),
+        names: CauseNames::of(place, &blame, names),
         blame,
         roce: None,
         is_partial: false,

@@ -56,7 +56,7 @@ pub fn incident<H: History>(
     let mut lines = vec![incident.summary.clone()];
     lines.extend(incident.next_step.map(str::to_owned));
     if case.kind == IncidentKind::Congestion {
-        lines.extend(blame::lines(&incident.blame, incident.end.is_some()));
+        lines.extend(blame::lines(&incident.blame, &incident.names, incident.end.is_some()));
     }
     lines.extend(sentences::of_victims(
         &victims,

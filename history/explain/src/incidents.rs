@@ -11,8 +11,8 @@ use crate::case::Case;
 use crate::coverage::Observed;
 use crate::search::Search;
 use crate::{
-    Facts, Found, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place, Question, advice,
-    sentences,
+    CauseNames, Facts, Found, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place,
+    Question, advice, sentences,
 };
 
 /// An incident lists this many of its flows, and counts them all.
@@ -81,6 +81,8 @@ pub struct Incident {
     pub event: Option<EventId>,
     #[serde(flatten)]
     pub blame: Blame,
+    #[serde(flatten)]
+    pub names: CauseNames,
     pub flow_count: usize,
     pub flows: Vec<FlowKey>,
 }
@@ -122,10 +124,12 @@ impl Incident {
             far_ends: far_ends.to_vec(),
             event: run.as_ref().map(|run| run.event),
             blame: run.map(|run| run.blame).unwrap_or_default(),
+            names: CauseNames::default(),
             flow_count: case.flow_count(),
             flows: case.flows.iter().take(MAX_FLOWS).copied().collect(),
         };
         incident.backed_up.dedup();
+        incident.names = CauseNames::of(incident.place, &incident.blame, names);
         incident.summary = sentences::of_incident(&incident, case, names);
         incident
     }

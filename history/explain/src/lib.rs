@@ -38,6 +38,7 @@ mod usual;
 mod why;
 
 pub use answer::{Cause, Explanation, Victim};
+pub use blame::CauseNames;
 pub use builder::{Builder, Changes, Finding};
 pub use case::IncidentId;
 pub use cluster::Collectors;

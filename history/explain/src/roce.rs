@@ -115,7 +115,8 @@ pub fn add_to<H: History>(
         let own;
         (troubled, own) = worst(search, question, asked)?;
         if let Some(own) = own {
-            *answers = vec![own];
+            *answers =
+                vec![Explanation { names: crate::CauseNames::of(own.place, &own.blame, names), ..own }];
         }
     }
     for answer in answers {
@@ -129,7 +130,7 @@ pub fn add_to<H: History>(
         let (evidence, unplaced) = gather(search, flow, answer.place, period)?;
         let lines = sentences(&evidence, &unplaced, answer, names);
         // Before the blame, and before the sentence that leads the list of victims.
-        let blame = blame::lines(&answer.blame, answer.duration.is_some());
+        let blame = blame::lines(&answer.blame, &answer.names, answer.duration.is_some());
         let is_behind = |line: &String| blame.first() == Some(line) || line.ends_with(':');
         let at = answer.sentences.iter().position(is_behind).unwrap_or(answer.sentences.len());
         answer.sentences.splice(at..at, lines);

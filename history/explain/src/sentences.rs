@@ -83,7 +83,7 @@ pub fn of_explanation(answer: &Explanation, may_omit_victims: bool, names: &impl
         lines.extend(answer.next_step.filter(|_| answer.cause == Cause::Drops).map(str::to_owned));
     }
     if answer.cause == Cause::Congestion {
-        lines.extend(blame::lines(&answer.blame, answer.duration.is_some()));
+        lines.extend(blame::lines(&answer.blame, &answer.names, answer.duration.is_some()));
     }
     lines.extend(of_victims(&answer.victims, may_omit_victims));
     lines
@@ -184,7 +184,7 @@ pub fn of_incident(incident: &Incident, case: &Case, names: &impl Names) -> Stri
             format!("The flows {straggler} were steadily slower than their peers: {}", case.detail)
         }
     };
-    summary += &blame::clause(&incident.blame);
+    summary += &blame::clause(&incident.blame, &incident.names);
     if !incident.backed_up.is_empty() {
         summary += &format!("; it backed up into {}", plural(incident.backed_up.len() as u64, "other queue"));
     }

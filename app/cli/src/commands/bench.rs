@@ -23,7 +23,7 @@ pub struct Bench {
     command: Option<BenchCommand>,
     /// The benchmarks to run [default: all but `receive` and `targets`, which takes a few minutes, 2 GiB of memory and 1 GiB of disk]
     names: Vec<BenchName>,
-    /// The workload of `replay` and `cores`; may be repeated
+    /// The workload of `replay`, `cores` and `inventory`; may be repeated
     #[arg(long = "workload", value_name = "WORKLOAD", default_value = "fat-tree", value_parser = workload())]
     workloads: Vec<WorkloadKind>,
     /// The number of reports in each workload

@@ -10,12 +10,14 @@ mod decode;
 mod doctor;
 mod explain;
 mod fabric;
+mod inventory;
 mod probe;
 mod query;
 mod replay;
 mod resend;
 mod roles;
 mod stats;
+mod thresholds;
 mod top;
 
 use anyhow::Result;
@@ -54,6 +56,9 @@ pub enum Command {
     Compare(bench::Compare),
     #[command(subcommand)]
     Config(config::Command),
+    Inventory(inventory::Inventory),
+    #[command(subcommand)]
+    Thresholds(thresholds::Command),
     /// Print a script that completes commands and flags in a shell
     Completions {
         /// The shell that will read the script
@@ -88,6 +93,8 @@ impl Command {
             Self::Bench(command) => command.run(config, &sources, style),
             Self::Compare(command) => command.run(config, &sources, style),
             Self::Config(command) => command.run(config.clone(), style),
+            Self::Inventory(command) => command.run(config, style),
+            Self::Thresholds(command) => command.run(config, style),
             // It ran before the settings were loaded.
             Self::Completions { .. } => Ok(()),
         }

@@ -32,6 +32,10 @@ pub struct SourceFlags {
 }
 
 impl SourceFlags {
+    pub fn is_appliance(&self) -> bool {
+        self.from.is_empty()
+    }
+
     pub fn open<'a>(&'a self, config: &'a Config) -> Result<Box<dyn Source + 'a>> {
         hopscope_query::open(&self.from, &self.capture.ports, config)
     }
@@ -56,7 +60,7 @@ impl Query {
 
     pub fn open<'a>(&'a self, config: &'a Config) -> Result<(Filters, Box<dyn Source + 'a>)> {
         let (filters, mut source) =
-            (self.filters.parse(config, self.source.from.is_empty())?, self.source.open(config)?);
+            (self.filters.parse(config, self.source.is_appliance())?, self.source.open(config)?);
         Ok((self.filters.with_times(filters, || source.now())?, source))
     }
 }

@@ -1,6 +1,7 @@
 //! Thresholds by place. They are looked up when a queue or a flow is new or has changed, and never for a quiet report.
 
 mod config;
+mod flatten;
 mod place;
 #[cfg(test)]
 mod tests;
@@ -111,6 +112,29 @@ impl Applying<'_> {
             self.usable(it.congestion_low).map(Some).or(self.usable(it.congestion_high).map(|_| None))
         })
     }
+
+    /// The thresholds that win, over those of `base`.
+    pub(crate) fn merged(&self, base: &Override) -> Override {
+        macro_rules! winner {
+            ($key:ident) => {
+                self.winner(|it| it.$key).map(|it| it.1).or(base.$key)
+            };
+            (depth $key:ident) => {
+                self.winner(|it| self.usable(it.$key)).map(|it| it.1).or(base.$key)
+            };
+        }
+        Override {
+            hop_latency: winner!(hop_latency),
+            flow_latency: winner!(flow_latency),
+            queue_occupancy: winner!(depth queue_occupancy),
+            queue_congestion: winner!(queue_congestion),
+            link_utilization: winner!(link_utilization),
+            congestion_high: winner!(depth congestion_high),
+            congestion_low: self.congestion_low().map_or(base.congestion_low, |it| it.1),
+            congestion_silence: winner!(congestion_silence),
+            ..Override::default()
+        }
+    }
 }
 
 impl Overrides {
@@ -145,62 +169,5 @@ impl Overrides {
         );
         entries.sort_unstable_by_key(|(at, entry): &(u32, &Override)| Reverse((entry.specificity(), *at)));
         Applying { entries, speed: class.and_then(|class| class.speed) }
-    }
-
-    /// Entries by number alone that give one switch's queues the depths that they have here, and its hops their latencies.
-    pub fn of_node(&self, node: u32, base: &Override) -> Vec<Override> {
-        let Table { entries, places, .. } = &self.table;
-        let own = || entries.iter().filter(|entry| entry.numbers().0.is_none_or(|own| own == node));
-        let listed = places.iter().filter(|place| place.0 == node).map(|place| place.1);
-        let ports =
-            std::collections::BTreeSet::from_iter(own().map(|it| it.numbers().1).chain(listed).chain([None]));
-        let queues = std::collections::BTreeSet::from_iter(own().map(|it| it.queue_id).chain([None]));
-        let flatten = |port: Option<u16>, queue_id: Option<u8>| {
-            let here = self.applying(LinkKey::new(node, port), queue_id);
-            let in_bytes = |depth: Option<Depth>| match here.usable(depth)? {
-                time @ Depth::Time(_) => time.exported(u32::MAX, here.speed).map(Depth::Bytes),
-                depth => Some(depth),
-            };
-            let all = Override {
-                node: Some(IdOrName::Id(node)),
-                egress_port: port.map(|port| IdOrName::Id(port.into())),
-                queue_id,
-                ..here.merged(base)
-            };
-            let [queue_occupancy, congestion_high, congestion_low] =
-                [all.queue_occupancy, all.congestion_high, all.congestion_low].map(in_bytes);
-            let all = Override { queue_occupancy, congestion_high, congestion_low, ..all };
-            match queue_id {
-                Some(_) => Override { hop_latency: None, flow_latency: None, link_utilization: None, ..all },
-                None => all,
-            }
-        };
-        let all = ports.iter().flat_map(|port| queues.iter().map(|queue| flatten(*port, *queue)));
-        all.filter(|entry| entry.check().is_ok()).collect()
-    }
-}
-
-impl Applying<'_> {
-    /// The thresholds that win, over those of `base`.
-    pub(crate) fn merged(&self, base: &Override) -> Override {
-        macro_rules! winner {
-            ($key:ident) => {
-                self.winner(|it| it.$key).map(|it| it.1).or(base.$key)
-            };
-            (depth $key:ident) => {
-                self.winner(|it| self.usable(it.$key)).map(|it| it.1).or(base.$key)
-            };
-        }
-        Override {
-            hop_latency: winner!(hop_latency),
-            flow_latency: winner!(flow_latency),
-            queue_occupancy: winner!(depth queue_occupancy),
-            queue_congestion: winner!(queue_congestion),
-            link_utilization: winner!(link_utilization),
-            congestion_high: winner!(depth congestion_high),
-            congestion_low: self.congestion_low().map_or(base.congestion_low, |it| it.1),
-            congestion_silence: winner!(congestion_silence),
-            ..Override::default()
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use csv::StringRecord;
-use hopscope_model::parse_prefix;
+use hopscope_model::{fold_port, parse_prefix};
 use ipnet::IpNet;
 
 use super::header::Header;
@@ -38,10 +38,10 @@ fn whole_number(text: &str) -> Option<u64> {
     hex.map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
 }
 
-fn number<T: TryFrom<u64>>(column: &str, text: &str, most: u32) -> Result<T, String> {
+fn number(column: &str, text: &str) -> Result<u32, String> {
     let number = whole_number(text).and_then(|number| number.try_into().ok());
     number.ok_or_else(|| {
-        format!("{column}: `{text}` is not a whole number from 0 to {most}, without separators")
+        format!("{column}: `{text}` is not a whole number from 0 to 4294967295, without separators")
     })
 }
 
@@ -79,15 +79,13 @@ pub fn about(row: &StringRecord, header: &Header) -> Result<Option<About>, Strin
         ("", _) => return Err("a row with a port needs its switch's node_id".into()),
         (_, "") => Subject::Node(match parse_agent(&node) {
             Some(agent) => agent,
-            None if column == "node_id" => number(column, &node, u32::MAX)?,
+            None if column == "node_id" => number(column, &node)?,
             None => {
                 return Err(format!("{column}: `{node}` is not an IP address, and the row has no node_id"));
             }
         }),
-        _ if is_id => {
-            Subject::Port(number(column, &node, u32::MAX)?, number("port", &port, u16::MAX.into())?)
-        }
-        _ => return Ok(Some(About::PortOf(node, number("port", &port, u16::MAX.into())?))),
+        _ if is_id => Subject::Port(number(column, &node)?, fold_port(number("port", &port)?)),
+        _ => return Ok(Some(About::PortOf(node, fold_port(number("port", &port)?)))),
     };
     Ok(Some(About::Subjects(vec![subject])))
 }

@@ -80,8 +80,11 @@ impl Reader {
         if row.iter().any(has_swallowed_rows) {
             return Err("a quote opens here and is not closed on this line".into());
         }
-        if row.get(0).is_some_and(|first| first.starts_with('#')) {
+        if row.get(0).is_some_and(|first| first.starts_with('#') || first.starts_with("```")) {
             return Ok(());
+        }
+        if row.as_slice().contains('\x1b') {
+            return Err("it has a terminal's colour codes; remove them".into());
         }
         if let Some(extra) = row.iter().skip(header.headings.len()).find(|cell| !cell.trim().is_empty()) {
             let (extra, delimiter) = (extra.escape_debug(), char::from(header.delimiter).escape_debug());
@@ -165,6 +168,8 @@ impl Reader {
             .and_then(|node| self.insert(Subject::Port(node, port), entry, origin))
             .map_err(|cause| self.fault(origin, &cause))?;
         }
+        // So that the order of columns makes no difference.
+        self.rows.values_mut().for_each(|(entry, _)| entry.labels.0.sort());
         Ok(self.rows.into_iter().map(|(subject, (entry, _))| (subject, entry)).collect())
     }
 

@@ -1,4 +1,4 @@
-//! Text: single values, query parameters, `--set`, settings files, HTTP headers and InfluxDB's replies.
+//! Text: single values, query parameters, `--set`, settings files, inventories, HTTP headers and InfluxDB's replies.
 
 use hopscope_api::{Parameters, check_origin, parse_key};
 use hopscope_archive::Cursor;
@@ -18,6 +18,7 @@ const QUERY: u8 = b'?';
 const ASSIGNMENTS: u8 = b'=';
 const FILE: u8 = b'[';
 const HOST_AND_ORIGIN: u8 = b'@';
+const INVENTORY: u8 = b',';
 const INFLUX_REPLY: u8 = b'<';
 
 /// What is shown reads back as what it showed.
@@ -66,6 +67,18 @@ fn host_and_origin(text: &str) {
     }
 }
 
+/// What is read is written as a file with the same names.
+fn inventory(text: &str) {
+    let read = |bytes: &[u8]| {
+        let mut reader = hopscope_inventory::Reader::default();
+        reader.add("file", bytes).and_then(|()| reader.finish())
+    };
+    let (Ok(rows), mut written) = (read(text.as_bytes()), Vec::new()) else { return };
+    hopscope_inventory::write_csv(&rows, &[], &mut written).unwrap();
+    assert!(read(&written).ok().is_none_or(|again| again.keys().eq(rows.keys())), "{text}");
+    let _ = hopscope_inventory::Inventory::from(rows).find_prefixes("tenant=a");
+}
+
 fn influx_reply(reply: &str) {
     for status in [200, 400, 401, 422, 500] {
         if let Err(error) = interpret_influx_reply(status, reply) {
@@ -99,6 +112,7 @@ pub fn run(mut input: &[u8]) {
     let loaded = match kind {
         QUERY => return query(&text),
         HOST_AND_ORIGIN => return host_and_origin(&text),
+        INVENTORY => return inventory(&text),
         INFLUX_REPLY => return influx_reply(&text),
         ASSIGNMENTS => {
             Sources { assignments: text.lines().map(String::from).collect(), ..rig::sources() }.load()
@@ -129,6 +143,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         " 2026-01-05T10:00:00.5+01:00",
         " 2001:db8::/32",
         " 0x0a0b",
+        ",Title\r\nName;Node ID;Port;Prefix;Tenant\r\na;1;;;\r\n\"b;\";a;2;;\r\nc;;;10.0.0.0/8;a\r\nd;;;10.1.0.1-10.1.0.9;b",
+        "[[[detect.overrides]]\nnode = 1\ncongestion_high = '20us'\n[[detect.overrides]]\nlabel = 'a=b'\ncongestion_low = '1KB'",
         "@localhost:7470 http://localhost:7470",
         "@[::1]:7470 https://proxy.example",
         r#"<{"error":"partial write: unable to parse 'a': bad timestamp dropped=2"}"#,
