@@ -147,7 +147,9 @@ def test_overrides_and_labels_reach_the_reporter_at_a_reload(start, roles, confi
 
 
 def test_an_incident_file_reads_the_same_without_the_inventory(start, tmp_path, config):
-    appliance = start("run", *LOCAL, *config("recorder.after = '100ms'\n" + OVERRIDES))
+    others = "".join(f"other,,,,,9.0.{at // 256}.{at % 256}\n" for at in range(1500))
+    inventory = INVENTORY.replace("speed", "speed,prefix") + others + "db,,,,,10.0.0.0/24\n"
+    appliance = start("run", *LOCAL, *config("recorder.after = '100ms'\n" + OVERRIDES, inventory))
     send(appliance.address_of("reports"), *(at_depth((2, 2, 0), depth) for depth in (5, 249, 250, 5)))
     (listed,) = eventually(lambda: appliance.get("/api/v1/incident-files")["items"], "the file")
     events, _ = replay(*tmp_path.rglob(listed["name"]))
@@ -155,6 +157,7 @@ def test_an_incident_file_reads_the_same_without_the_inventory(start, tmp_path, 
     assert {(it["node_name"], it["port_name"]) for it in events if it["type"] == "congestion"} == {
         ("spine", "slow")
     }
+    assert {it["src_name"] for it in events if "flow" in it} == {"db"}
 
 
 def test_config_show_says_which_override_applies(config):

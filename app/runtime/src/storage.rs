@@ -115,7 +115,7 @@ impl Storage {
     /// Later incident files carry them.
     pub(crate) fn note_thresholds(&self, detect: &DetectConfig) {
         let (detect, inventory) = (detect.clone(), self.inventory.clone());
-        self.archive.carry_settings(move |node| incident_settings(&detect, &inventory.current(), node));
+        self.archive.carry_settings(move |cause| incident_settings(&detect, &inventory.current(), cause));
     }
 
     /// What keeps the process from doing its job.

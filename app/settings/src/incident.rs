@@ -4,8 +4,8 @@ use std::path::Path;
 
 use hopscope_archive::Description;
 use hopscope_detect::{Depth, DetectConfig};
-use hopscope_inventory::{Inventory, NamesConfig, Subject};
-use hopscope_model::Names;
+use hopscope_inventory::{Entry, Inventory, NamesConfig, Rows, Subject, write_csv};
+use hopscope_model::{Body, Event, Names};
 use hopscope_reporter::{Formats, Taps, TimeUnits};
 use serde_json::{Map, Value, json};
 
@@ -14,7 +14,7 @@ use crate::schema::SCHEMA;
 
 /// The settings must fit a pcapng comment. The units of further senders are learned again from the file.
 const MAX_LEARNED_UNITS: usize = 256;
-/// Of overrides, and of the names of other nodes' ports.
+/// Of overrides, and of the names of prefixes and of other nodes' ports.
 const MAX_CARRIED: usize = 1000;
 
 /// The keys of `[reporter]` that say how reports are read: `senders`, and those that its entries have too.
@@ -43,9 +43,10 @@ impl Config {
     }
 }
 
-/// The collector's part of them, given the node of a file's cause. The inventory stays here, so a file has the names of
+/// The collector's part of them, given a file's cause. The inventory stays here, so a file has the names of
 /// switches and of that node's ports, and overrides by number: all of them if they are such, and else that node's.
-pub fn incident_settings(detect: &DetectConfig, inventory: &Inventory, node: Option<u32>) -> Value {
+pub fn incident_settings(detect: &DetectConfig, inventory: &Inventory, cause: &Event) -> Value {
+    let node = cause.body.node_id();
     let (mut names, mut carried) = (NamesConfig::default(), detect.clone());
     let ports =
         inventory.ports().enumerate().filter(|(at, (own, ..))| *at < MAX_CARRIED || Some(*own) == node);
@@ -70,7 +71,28 @@ pub fn incident_settings(detect: &DetectConfig, inventory: &Inventory, node: Opt
             carried.congestion_low = None;
         }
     }
-    json!({"detect": carried, "names": names})
+    json!({"detect": carried, "names": names, "inventory": {"text": prefixes_for(cause, inventory)}})
+}
+
+/// The first of a large inventory, and those that bear on who is to blame.
+fn prefixes_for(cause: &Event, inventory: &Inventory) -> Option<String> {
+    let (mut flows, mut wanted) = (Vec::from_iter(cause.body.flow()), Vec::new());
+    if let Body::Congestion { flows: seen, blame, .. } = &cause.body {
+        let evidence = blame.evidence.as_deref();
+        flows.extend(seen.iter().chain(evidence.iter().flat_map(|it| &it.flows).map(|count| &count.flow)));
+        wanted.extend(evidence.iter().flat_map(|it| &it.groups).map(|count| count.group.prefix));
+    }
+    wanted.extend(flows.iter().flat_map(|flow| [flow.src_ip(), flow.dst_ip()]).map(ipnet::IpNet::from));
+    let carried = inventory.prefixes().enumerate().filter(|(at, (prefix, _))| {
+        *at < MAX_CARRIED || wanted.iter().any(|it| it.contains(prefix) || prefix.contains(it))
+    });
+    let rows = carried.take(10 * MAX_CARRIED).map(|(_, (prefix, entry))| {
+        // Other labels, such as comments, stay here.
+        let labels = ["rack", "tenant"].map(|key| Some((key, entry.get(key)?.to_owned())));
+        (Subject::Prefix(prefix), Entry::new(&entry.name, &Vec::from_iter(labels.into_iter().flatten())))
+    });
+    let (rows, mut text) = (Some(Rows::from_iter(rows)).filter(|rows| !rows.is_empty())?, Vec::new());
+    write_csv(&rows, &[], &mut text).ok().and_then(|()| String::from_utf8(text).ok())
 }
 
 /// Adds to [`Config::format_settings`] what the reporter has learned, which a short file may not show.
@@ -85,9 +107,13 @@ pub fn with_learned_units(mut settings: Value, units: &TimeUnits) -> Value {
 /// Nothing for any other file. It may come from a stranger, so it cannot set where anything is sent or stored.
 pub fn settings_of(file: &Path) -> Result<Map<String, Value>, String> {
     let Some(description) = Description::of_file(file)? else { return Ok(Map::new()) };
-    let mut settings = only(|key| ["detect", "names", "reporter"].contains(&key), description.settings);
+    let mut settings =
+        only(|key| ["detect", "inventory", "names", "reporter"].contains(&key), description.settings);
     if let Some(reporter) = settings.get_mut("reporter") {
         *reporter = only(is_format_key, reporter.take()).into();
+    }
+    if let Some(inventory) = settings.get_mut("inventory") {
+        *inventory = only(|key| key == "text", inventory.take()).into();
     }
     Ok(settings)
 }

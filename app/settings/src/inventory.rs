@@ -27,6 +27,11 @@ impl Config {
         for (subject, entry) in self.names.rows()? {
             rows.entry(subject).or_default().name = entry.name;
         }
+        if let Some(text) = &self.inventory.text {
+            let mut reader = Reader::default();
+            reader.add("inventory.text", text.as_bytes())?;
+            Inventory::from(reader.finish()?).complete(&mut rows);
+        }
         if self.inventory.simulated {
             Fabric::new(&self.fabric, Timestamp(0)).inventory().complete(&mut rows);
         }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hopscope_model::{LinkKey, PathHop, Span};
+use hopscope_model::{LinkKey, PathHop};
 
 use crate::{Applying, Depth, Override, Overrides, Rules, Threshold};
 
@@ -67,13 +67,15 @@ impl Rules {
 
     #[inline]
     pub fn hop_latency_at(&self, hop: &PathHop) -> Threshold {
-        let own = self.with_latencies().and_then(|all| least_on(all, &[*hop], |it| it.hop_latency));
+        let own = self.with_latencies().and_then(|all| all.latencies_at(hop)[0]);
         own.map_or(self.hop_latency, |width| self.hop_latency.with_width(width.0))
     }
 
     #[inline]
     pub fn flow_latency_on(&self, path: &[PathHop]) -> Threshold {
-        let own = self.with_latencies().and_then(|all| least_on(all, path, |it| it.flow_latency));
+        let own = self
+            .with_latencies()
+            .and_then(|all| path.iter().filter_map(|hop| all.latencies_at(hop)[1]).min());
         own.map_or(self.flow_latency, |width| self.flow_latency.with_width(width.0))
     }
 
@@ -89,13 +91,6 @@ impl Rules {
         self.least_flow_latency.is_crossed(exported, value)
             && self.flow_latency_on(path).is_crossed(exported, value)
     }
-}
-
-#[inline(never)]
-fn least_on(overrides: &Overrides, path: &[PathHop], get: fn(&Override) -> Option<Span>) -> Option<Span> {
-    let at =
-        |hop: &PathHop| overrides.applying(LinkKey::new(hop.node_id, hop.egress_port()), None).winner(get);
-    path.iter().filter_map(at).map(|(_, width)| width).min()
 }
 
 /// The rules of a port or a queue, worked out once. Reset it when new rules come.

@@ -18,6 +18,9 @@ pub struct InventoryConfig {
     /// A CSV file with the columns `name`, `node_id`, `port` and `prefix`. Further columns are labels. It is read again
     /// when it changes, and on SIGHUP.
     pub file: Option<PathBuf>,
+    /// The text of a further such file, which gives what the first lacks. An incident file brings its names of addresses
+    /// this way.
+    pub text: Option<String>,
     /// Whether the network of `[fabric]` is named too, as it is in `demo`.
     pub simulated: bool,
 }

@@ -101,8 +101,8 @@ impl Archive {
             .then(|| Orders { watches: self.watches(), freezes: self.incidents.freezes() })
     }
 
-    /// `settings` gives what a later incident file needs in order to be read as it was here, given its cause's node.
-    pub fn carry_settings(&self, settings: impl Fn(Option<u32>) -> Value + Send + 'static) {
+    /// `settings` gives what a later incident file needs in order to be read as it was here, given its cause.
+    pub fn carry_settings(&self, settings: impl Fn(&Event) -> Value + Send + 'static) {
         *self.incidents.settings.lock() = Box::new(settings);
     }
 

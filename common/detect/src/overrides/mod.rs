@@ -2,6 +2,7 @@
 
 mod config;
 mod flatten;
+mod latencies;
 mod place;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use smallvec::SmallVec;
 
 pub use self::config::Override;
+use self::latencies::Latencies;
 use crate::Depth;
 
 pub const MAX_OVERRIDES: usize = 100_000;
@@ -49,6 +51,7 @@ pub struct Overrides {
     by_numbers: HashMap<Numbers, SmallVec<[u32; 2]>>,
     classes: HashMap<(u32, Option<u16>), u32>,
     pub(crate) has_latency: bool,
+    latencies: Option<Latencies>,
 }
 
 impl Serialize for Overrides {
@@ -72,7 +75,10 @@ impl TryFrom<Table> for Overrides {
             by_numbers.entry(entry.numbers()).or_default().push(at);
         }
         let classes = table.places.iter().map(|&(node, port, class)| ((node, port), class)).collect();
-        Ok(Self { has_latency: table.entries.iter().any(Override::has_latency), table, by_numbers, classes })
+        let has_latency = table.entries.iter().any(Override::has_latency);
+        let mut overrides = Self { table, by_numbers, classes, has_latency, latencies: None };
+        overrides.latencies = Latencies::of(&overrides);
+        Ok(overrides)
     }
 }
 

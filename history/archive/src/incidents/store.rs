@@ -53,7 +53,7 @@ struct State {
     error: Option<String>,
 }
 
-type Settings = Box<dyn Fn(Option<u32>) -> Value + Send>;
+type Settings = Box<dyn Fn(&Event) -> Value + Send>;
 
 pub struct IncidentStore {
     folder: PathBuf,
@@ -162,7 +162,7 @@ impl IncidentStore {
         if is_ours {
             packets.sort_by_key(|(time, _)| *time);
         }
-        let mut settings = self.settings.lock()(cause.event.body.node_id());
+        let mut settings = self.settings.lock()(&cause.event);
         settings["reporter"] = reading;
         let description = Description {
             hopscope_incident: pcapng::FORMAT,
