@@ -1,6 +1,7 @@
 """The flight recorder's files, read back by hopscope elsewhere, by Wireshark and in Chromium."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -58,7 +59,9 @@ def test_the_demos_file_gives_the_same_answer_elsewhere(demo, start, tmp_path):
         tab.page.get_by_role("link", name="Incidents", exact=True).click()
         tab.page.locator("tr[data-incident]", has_text="Congestion").last.get_by_role("link").first.click()
         tab.page.get_by_role("link", name="Why").click()
-        expect(tab.page.locator(".prose").first).to_contain_text(answer["sentences"][0])
+        # The console gives times as local ones.
+        for part in re.split(r"\S+Z", answer["sentences"][0]):
+            expect(tab.page.locator(".prose").first).to_contain_text(part)
         expect(tab.page.locator("main")).to_contain_text(f"{answer['culprits'][0]['flow']['src_port']} → ")
         tab.close()
 

@@ -5,7 +5,7 @@ import * as column from "./columns.js";
 import { h, measured } from "./dom.js";
 import { dragging } from "./drag.js";
 import { count, dayAndClock, duration, flowText, parseTime, percent, plural, prose, sentence, words } from "./format.js";
-import { gapBands } from "./gaps.js";
+import { gapBands, gapKey } from "./gaps.js";
 import { nodeName, placeName } from "./links.js";
 import { remoteList } from "./list.js";
 import { showPeriod, zone } from "./range.js";
@@ -99,6 +99,6 @@ export function timeline({ value: { items = [], next } = {} }, range) {
       h("g", items.map(mark)), timeAxis(from, to, x, plot), selection);
   };
   return h("section.card.strip", { "aria-label": "Timeline" },
-    h("div", h("h2", "Timeline"), h("p.aside", next ? `the worst ${count(items.length)} incidents` : "drag to choose a time")),
+    h("div", h("h2", "Timeline"), h("p.aside", next ? `the worst ${count(items.length)} incidents` : "drag to choose a time"), gapKey(from, to) && h("ul.legend", gapKey(from, to))),
     measured("timeline", HEIGHT, draw));
 }

@@ -34,7 +34,7 @@ export function node(parameters, signal, range) {
   const labels = () => Object.entries(store.nodeLabels.get(id) ?? {}).map(([key, value]) => ` · ${words(key)} ${value}`);
 
   const render = () => [
-    heading(nodeName(id), [`Node ${id}`, labels()],
+    heading(nodeName(id), [store.nodeNames.has(id) ? `Node ${id}` : "Switch", labels()],
       button("On the map", "", { "map.find": id }),
       button("Statistics", "statistics", { node: id }),
       button("Flows", "flows", { node: id }),
