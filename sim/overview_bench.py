@@ -46,11 +46,12 @@ def main() -> None:
     with output_of(*command) as lines, sync_playwright() as playwright:
         url = json.loads(lines.readline())["url"]
         time.sleep(options.warm_up)
-        until = (datetime.now(UTC) - timedelta(seconds=5)).strftime("%Y-%m-%dT%H:%M:%SZ")
         browser = playwright.chromium.launch(executable_path=program("chromium"))
         medians = []
-        for name, view in [("live", "/"), ("past range", f"/?until={until}")]:
-            times = [load(browser, url + view) for _ in range(options.loads)]
+        for name, view in [("live", "/"), ("past range", "/?until={:%Y-%m-%dT%H:%M:%SZ}")]:
+            # Only now, so that the range has the incidents that the live overview showed.
+            address = url + view.format(datetime.now(UTC) - timedelta(seconds=1))
+            times = [load(browser, address) for _ in range(options.loads)]
             medians.append(statistics.median(times))
             print(f"{name}: median {medians[-1]:.2f} s, slowest {max(times):.2f} s")
     if max(medians) > LIMIT_SECONDS:
