@@ -130,7 +130,7 @@ class ReporterRole:
         }
         entries = [Entry("periods", {"is_ipv4": 1}, "set_periods", periods)]
         # The program has one threshold. With the lowest of all, the collector hears enough to apply each queue's own.
-        threshold = rules.get("least_congestion_high", rules["congestion_high"])
+        threshold = rules.get("least_congestion_high") or rules["congestion_high"]
         if "placed_overrides" in rules:
             log.warning(
                 "thresholds differ by place: the switch reports every queue from a depth of %d, and latencies by "
