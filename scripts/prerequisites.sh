@@ -16,9 +16,9 @@ for_build() {
     have cargo || fail "Rust 1.95 or later is needed: https://rustup.rs installs it without root"
 }
 
-# It is unpacked, not installed: that would start it, and remove any other log daemon.
-unpack_rsyslog() {
-    local folder=$PWD/.tools/rsyslog packages=(rsyslog libestr0 libfastjson4) package
+# unpack FOLDER PACKAGE...: for services, which installing would start. rsyslog would also remove any other log daemon.
+unpack() {
+    local folder=$PWD/.tools/$1 packages=("${@:2}") package
     [[ ! -d $folder ]] || return 0
     have apt-get || fail "the tests need Debian's ${packages[*]}, unpacked in $folder"
     echo "Unpacking ${packages[*]}" >&2
@@ -30,6 +30,7 @@ unpack_rsyslog() {
     for package in "$scratch"/*.deb; do dpkg-deb --extract "$package" "$scratch/root"; done
     # Renamed last, so that an interrupted download never passes for a whole one.
     mv -T "$scratch/root" "$folder"
+    rm -rf "$scratch"
 }
 
 for_test() {
@@ -44,11 +45,13 @@ for_test() {
     have systemd-analyze || missing+=(systemd)
     have faketime || missing+=(faketime)
     have nft || missing+=(nftables)
+    have ovsdb-tool || missing+=(openvswitch-common)
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     apt_install "${missing[@]}"
     [[ " ${missing[*]} " != *" prometheus "* ]] || keep_stopped prometheus
     [[ " ${missing[*]} " != *" prometheus-alertmanager "* ]] || keep_stopped prometheus-alertmanager
-    unpack_rsyslog
+    unpack rsyslog rsyslog libestr0 libfastjson4
+    unpack openvswitch openvswitch-switch
     { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 
     # The copy is made last, so that an interrupted installation is done again.

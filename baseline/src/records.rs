@@ -120,7 +120,7 @@ impl Records {
         let DropRecord { code, codes, place, flow, time, .. } = *record;
         let (flow, link, name) =
             (flow.into(), place.link(), drop_reasons::name(DropCodes::from_byte(codes), code));
-        let body = Body::Drop { flow, link, queue_id: place.queue, code, name };
+        let body = Body::Drop { flow, link, queue_id: place.queue, code: code.into(), name };
         self.emitter.emit(self.time_of_day(time), Reason::Dropped, body);
     }
 }

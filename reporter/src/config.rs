@@ -6,6 +6,7 @@ use hopscope_model::drop_reasons::DropCodes;
 use hopscope_wire::dta::DTA_PORT;
 use hopscope_wire::int::{Dialect, Format, HopLayout, TimeUnit};
 use hopscope_wire::memory::MAX_COPIES;
+use hopscope_wire::vendor::sflow::SFLOW_PORT;
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,9 @@ with_format_settings! {
         /// Whether `0.0.0.0` in `listen` also stands for every IPv6 address, as `[::]` does. If it is not set, that is so
         /// unless `listen` is set. A host without IPv6 takes IPv4 alone.
         pub ipv6: Option<bool>,
+        /// A second UDP address, for sFlow. If it is not set, it is port 6343 of the address in `listen`, unless another
+        /// program has that. Each port takes every format, and the same value as `listen` opens no second one.
+        pub sflow_listen: Option<SocketAddr>,
         /// The addresses or prefixes from which live reports are taken, besides loopback. Others count as
         /// `datagrams_refused`. If the list is empty, anybody may send.
         #[serde(deserialize_with = "hopscope_model::deserialize_prefixes")]
@@ -95,6 +99,12 @@ impl ReporterConfig {
             true => (Ipv6Addr::UNSPECIFIED, self.listen.port()).into(),
             false => self.listen,
         }
+    }
+
+    /// `None` if there is to be no second port.
+    pub fn sflow_address(&self) -> Option<SocketAddr> {
+        let address = self.sflow_listen.unwrap_or(SocketAddr::new(self.address().ip(), SFLOW_PORT));
+        (address != self.listen && address != self.address()).then_some(address)
     }
 
     pub fn cores(&self) -> usize {

@@ -55,7 +55,7 @@ struct Resync {
 pub struct Flows {
     pub table: FlowTable<Tracked>,
     pub spray: Spray,
-    filter: bool,
+    pub filter: bool,
     append: bool,
     budget: RefreshBudget,
     resyncs: Vec<Resync>,

@@ -1,6 +1,8 @@
 //! The reporter's protocol core.
 
 mod fast_path;
+mod ifa;
+mod samples;
 #[cfg(test)]
 mod tests;
 mod walk;
@@ -8,6 +10,7 @@ mod walk;
 use std::sync::Arc;
 
 use hopscope_detect::Rules;
+use hopscope_model::drop_reasons::DropCause;
 use hopscope_model::ledger::{Ledger, ReporterLedger};
 use hopscope_model::{ClockStep, FlowKey, LinkKey, MAX_HOPS, PathHop, Span, Timestamp};
 use hopscope_sketches::TrafficConfig;
@@ -16,16 +19,19 @@ use hopscope_wire::int::ioam::TimeFormats;
 use hopscope_wire::int::{Format, Hop, Report, ReportError, TimeUnit};
 use hopscope_wire::pfc::Pause;
 use hopscope_wire::record::Content;
+use hopscope_wire::vendor::VendorFormat;
 use hopscope_wire::{Foreign, PacketBatch, RefusalCounts};
 
 use self::walk::Vectors;
 use crate::capture::CapturedReport;
 use crate::filling::Passing;
 use crate::flows::Flows;
+use crate::formats_seen::FormatsSeen;
 use crate::outbox::Outbox;
 use crate::ports::Ports;
 use crate::postcards::Postcards;
 use crate::roce::RoceCounter;
+use crate::samples::Samples;
 use crate::senders::{SenderFormat, Senders};
 use crate::sightings::Sightings;
 use crate::statistics::{Around, Pass, Statistics};
@@ -59,6 +65,7 @@ pub struct Reporter {
     ports: Ports,
     postcards: Postcards,
     roce: RoceCounter,
+    samples: Samples,
     outbox: Outbox,
     meter: Option<Box<Meter>>,
     statistics: Option<Box<Statistics>>,
@@ -69,6 +76,7 @@ pub struct Reporter {
     last_tick: Timestamp,
     is_catching_up: bool,
     counts: ReporterLedger,
+    formats_seen: FormatsSeen,
     stacks_unread: RefusalCounts<ReportError>,
     other_protocols: RefusalCounts<Foreign>,
     ioam_times: TimeFormats,
@@ -89,6 +97,7 @@ impl Reporter {
             ports: Ports::default(),
             postcards: Postcards::new(config),
             roce: RoceCounter::new(config.max_flows),
+            samples: Samples::default(),
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
             meter: None,
             statistics: None,
@@ -98,6 +107,7 @@ impl Reporter {
             last_tick: Timestamp(0),
             is_catching_up: false,
             counts: ReporterLedger::default(),
+            formats_seen: FormatsSeen::default(),
             stacks_unread: RefusalCounts::default(),
             other_protocols: RefusalCounts::default(),
             ioam_times: TimeFormats::default(),
@@ -225,6 +235,9 @@ impl Reporter {
 
     #[inline(never)]
     fn receive_any(&mut self, captured: CapturedReport<'_>) {
+        if let Some(kind @ (VendorFormat::Sflow | VendorFormat::MirrorOnDrop)) = captured.vendor() {
+            return self.receive_samples(kind, captured);
+        }
         if let Some(protocol) = captured.foreign() {
             return self.other_protocols.count(protocol);
         }
@@ -281,6 +294,7 @@ impl Reporter {
 
     fn take_report(&mut self, time: Timestamp, format: &Format, unit: Option<TimeUnit>, report: &Report<'_>) {
         self.counts.reports_decoded += 1;
+        self.formats_seen.count(report);
         if let Some(cause) = report.stack_fault {
             self.stacks_unread.count(cause);
         }
@@ -288,14 +302,17 @@ impl Reporter {
             // Whether it is counted depends on what is known of its flow.
             self.look_up_pending();
         }
-        let (mut hops, packet) =
-            (report.hops(), report.packet.map(|_| Passing { flow: &report.flow, len: report.packet_len }));
+        let (mut hops, packet) = (
+            report.hops(),
+            report.packet.map(|_| Passing { flow: &report.flow, len: report.packet_len, rate: 1 }),
+        );
         if report.is_ioam() {
             self.ioam_times.settle(&mut hops);
         }
         let (hole_at, mut is_forwarded) = (report.hole_at(&hops), false);
         let rules = self.rules.for_cell_size(format.depth_per_cell(report.is_ioam()));
         let unit = if report.is_ioam() { format.time_unit.or(Some(TimeUnit::Ns)) } else { unit };
+        let unit = if report.is_ifa() { Some(TimeUnit::Ns) } else { unit };
         let pending = self.pending.next();
         for (at, (hop, step)) in hops.iter().zip(&mut pending.hops).enumerate() {
             let is_before_hole = hole_at == Some(at + 1);
@@ -368,16 +385,8 @@ impl Reporter {
     fn send_drop(&mut self, time: Timestamp, report: &Report<'_>) -> bool {
         let Some(hop @ Hop { node_id: Some(node_id), .. }) = report.local_hop() else { return false };
         let queue = LinkKey::new(node_id, hop.egress_port).queue(hop.queue_id.unwrap_or(u8::MAX));
-        self.outbox.append(
-            time,
-            false,
-            Content::Drop {
-                flow: report.flow,
-                queue,
-                code: hop.drop_reason.unwrap_or(u8::MAX),
-                codes: report.drop_codes,
-            },
-        );
+        let cause = report.cause().unwrap_or(DropCause::UNKNOWN);
+        self.outbox.append(time, false, Content::Drop { flow: report.flow, queue, cause });
         true
     }
 
@@ -485,12 +494,15 @@ impl Reporter {
             dta_send_failed: self.intake.dta_send_failed,
             reports_late: self.senders.sequences.late(),
             reports_reordered: self.senders.reordered(),
+            samples_lost_by_agents: self.samples.sources.samples_lost,
+            discards_unreported: self.samples.sources.discards_unreported,
+            formats: self.formats_seen.tally(self.counts.reports_decoded),
             other_protocols: self.other_protocols.tally(),
             stacks_unread: self.stacks_unread.tally(),
             flows_untracked: self.flows.untracked + self.postcards.untracked,
             postcards: self.outbox.postcards,
             roce_uncounted: self.roce.uncounted(),
-            ports_untracked: self.ports.untracked,
+            ports_untracked: self.ports.untracked + self.samples.polls.untracked(),
             paths_unlisted: self.flows.spray.unlisted,
             refreshes_deferred: self.flows.refreshes_deferred,
             packets_watched: self.taps.packets_watched,

@@ -16,6 +16,12 @@ pub fn set(socket: impl AsFd, level: i32, name: i32, value: &[u8]) -> io::Result
     Ok(())
 }
 
+/// Switches' chips send a UDP checksum of zero over IPv6 too, which Linux otherwise drops.
+pub fn accept_zero_checksums(socket: impl AsFd) -> io::Result<()> {
+    const UDP_NO_CHECK6_RX: i32 = 102;
+    set(socket, libc::IPPROTO_UDP, UDP_NO_CHECK6_RX, &1_i32.to_ne_bytes())
+}
+
 /// The frames that a packet socket has dropped since this was last asked.
 pub fn take_packet_drops(socket: impl AsFd) -> io::Result<u32> {
     let mut counts = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };

@@ -128,7 +128,7 @@ impl Taps {
 
 fn stamps(report: &Report<'_>, format: &Format, unit: Option<TimeUnit>) -> PacketStamps {
     let (len, numbering) = (report.packet_len, report.numbering(format));
-    let Some(unit) = unit else {
+    let Some(unit) = report.is_ifa().then_some(TimeUnit::Ns).or(unit) else {
         return PacketStamps { nanoseconds_per_tick: 1, len, numbering, ..PacketStamps::default() };
     };
     let hops = report.hops();

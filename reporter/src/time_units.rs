@@ -58,7 +58,7 @@ impl Sample {
         };
         let (mut is_decoded, mut is_ioam) = (false, false);
         let source = captured.parse(format, |report: Result<Report<'_>, _>| {
-            let Ok(report) = report else { return };
+            let Some(report) = report.ok().filter(|report| !report.is_ifa()) else { return };
             let (hops, of_hop) = (report.hops(), |hop: &Hop| reading(hop.node_id, hop.departure()));
             // The last hop is the least delayed on its way here.
             sample.reading = sample.reading.or_else(|| hops.iter().rev().find_map(of_hop));
@@ -85,6 +85,10 @@ impl TimeUnits {
     pub fn observe(&mut self, captured: &CapturedReport<'_>, format: &Format) -> Verdict {
         if let Some(unit) = format.time_unit {
             return Verdict::Known(unit);
+        }
+        if captured.vendor().is_some() {
+            // These formats fix their own unit, and say nothing of that of the sender's INT.
+            return Verdict::Unknown;
         }
         let (key, time) = (captured.link.is_none().then_some(captured.sender), captured.time);
         if let Some(clock) = self.clocks.get(&key).filter(|clock| !clock.learner.is_due(time)) {

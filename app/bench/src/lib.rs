@@ -11,6 +11,7 @@ mod packets;
 mod settings;
 mod sketch;
 mod targets;
+mod vendors;
 mod whole_process;
 
 use std::io::Write;
@@ -69,6 +70,12 @@ pub enum BenchName {
     Mixed,
     /// Loading 1,000 switches, 64,000 ports and 100,000 prefixes, and a workload with 1,000 overrides and without
     Inventory,
+    /// Fat-tree as IFA 2.0 in IPFIX
+    Ifa,
+    /// Fat-tree as sFlow, with a datagram for each sample
+    Sflow,
+    /// IFA against INT of the same size, and the decoding of sFlow alone
+    Vendors,
     /// Key queries in a 1 GiB store
     Query,
     /// Peak memory with a million live flows
@@ -134,6 +141,7 @@ pub fn run(
             return workloads.iter().try_for_each(|kind| output(bench(*kind, size, of_replay)?));
         }
         BenchName::Inventory => inventory::inventory(workloads, size, config)?,
+        BenchName::Vendors => vec![vendors::ifa_against_int(size, config)?, vendors::sflow_decoding(size)?],
         BenchName::Query => vec![keys::query(size.rounds)?],
         BenchName::Memory => vec![whole_process::memory(of_replay)?],
         BenchName::Live => vec![live::steady(config)?],

@@ -20,8 +20,9 @@ const SECTIONS: [&str; 12] = [
     "names",
     "inventory",
 ];
-const PLACES: [&str; 9] = [
+const PLACES: [&str; 10] = [
     "reporter.listen",
+    "reporter.sflow_listen",
     "reporter.allowed_senders",
     "reporter.interface",
     "reporter.xdp",

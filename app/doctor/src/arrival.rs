@@ -43,10 +43,10 @@ impl Diagnosis {
                     format!("No telemetry could be read from the {packets} packets.")
                 }
                 _ if busiest.is_empty() => {
-                    format!("None of the {packets} packets is UDP, or carries INT or IOAM.")
+                    format!("None of the {packets} packets is UDP, or carries INT, IOAM or IFA.")
                 }
                 _ => format!(
-                    "None of the {packets} packets is a report, or carries INT or IOAM. The busiest UDP ports are {}; \
+                    "None of the {packets} packets is a report, or carries INT, IOAM or IFA. The busiest UDP ports are {}; \
                      --report-port PORT says why the datagrams to one are not reports.",
                     busiest.join(", ")
                 ),
@@ -200,6 +200,7 @@ impl Diagnosis {
             .flat_map(|sender| &sender.ports)
             .filter(|(_, count)| **count > 0)
             .for_each(|(port, count)| *ports.entry(*port).or_default() += count);
+        ports.retain(|port, _| config.reporter.sflow_address().is_none_or(|it| it.port() != *port));
         let stray: Vec<_> = ports.keys().filter(|port| **port != listen.port()).map(u16::to_string).collect();
         let busiest = ports
             .iter()

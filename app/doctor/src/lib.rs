@@ -4,6 +4,7 @@ mod arrival;
 mod capture_checks;
 mod findings;
 mod layout;
+mod samples;
 mod sender_checks;
 mod sender_summary;
 mod sinks;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use hopscope_model::Span;
 use hopscope_net::UdpPort;
+use hopscope_reporter::accept_zero_checksums;
 use hopscope_reporter::capture::{CapturedReport, Classifier};
 
 use crate::arrival::PacketOrigin;
@@ -27,7 +29,7 @@ pub use crate::sender_summary::SenderSummary;
 use crate::survey::Survey;
 use hopscope_runtime::Playback;
 use hopscope_runtime::StopSignal;
-use hopscope_runtime::open_interface;
+use hopscope_runtime::{bind_sflow_port, open_interface};
 use hopscope_settings::Config;
 use hopscope_settings::invalid_input;
 
@@ -110,25 +112,30 @@ fn watch(duration: Span, stop: &StopSignal, mut step: impl FnMut() -> std::io::R
 fn watch_port(duration: Span, config: &Config, survey: &mut Survey) -> Result<PacketOrigin<'static>> {
     let (stop, listen, refused_before) =
         (StopSignal::install()?, config.reporter.address(), kernel_refusals());
-    let mut port = UdpPort::bind(listen).map_err(|error| {
+    let port = UdpPort::bind(listen).map_err(|error| {
         invalid_input(format!(
             "cannot listen on {listen}: {error}; beside a running hopscope, use --interface NAME"
         ))
     })?;
-    let address = port.address()?;
+    let (address, _) = (port.address()?, accept_zero_checksums(&port));
+    let mut ports = Vec::from_iter([port].into_iter().chain(bind_sflow_port(&config.reporter)?));
     tracing::info!("listening for reports on UDP {address} for {duration}");
     watch(duration, &stop, || {
-        port.receive(|time, sender, train| {
-            for payload in train.packets() {
-                survey.see_datagram(
-                    CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None },
-                    address.port(),
-                    false,
-                );
-            }
+        ports.iter_mut().try_fold(false, |has_received, port| {
+            let number = port.address()?.port();
+            let see = |time, sender: std::net::SocketAddr, train: hopscope_wire::Train<'_>| {
+                for payload in train.packets() {
+                    survey.see_datagram(
+                        CapturedReport { frame: 0, time, sender: sender.ip(), payload, link: None },
+                        number,
+                        false,
+                    );
+                }
+            };
+            Ok(port.receive(see)? || has_received)
         })
     })?;
-    survey.kernel_drops = port.kernel_drops().unwrap_or(0);
+    survey.kernel_drops = ports.iter().filter_map(UdpPort::kernel_drops).sum();
     Ok(PacketOrigin::Port { kernel_refused: kernel_refusals().saturating_sub(refused_before) })
 }
 

@@ -139,6 +139,10 @@ impl SenderChecks<'_> {
 
     fn check_paths(&mut self) {
         let sender = self.sender;
+        sender.samples.lack().into_iter().for_each(|text| self.add(Note, "fields_never_filled", text));
+        if sender.decoded == sender.samples.count {
+            return;
+        }
         let carries = |protocol| sender.headers.iter().any(|header| header.protocol == protocol);
         let is_ioam = carries(Protocol::Ioam);
         let severity = if sender.paths + sender.postcards == 0 { Problem } else { Warning };
@@ -184,6 +188,8 @@ impl SenderChecks<'_> {
         if sender.with_holes > 0 {
             let cure = if is_ioam {
                 "A router does not fill the trace, or the trace has too little room (probe --hops)"
+            } else if carries(Protocol::Ifa) {
+                "A router on the way does not take part in IFA, or the stack's maximum length or hop limit is too low"
             } else {
                 "Raise the source's hop limit, or the links' MTU"
             };
@@ -223,7 +229,8 @@ impl SenderChecks<'_> {
     }
 
     fn check_clocks(&mut self) {
-        let (clocks, set) = (&self.sender.clocks, self.format.time_unit);
+        let is_ifa = self.sender.headers.iter().any(|header| header.protocol == Protocol::Ifa);
+        let (clocks, set) = (&self.sender.clocks, is_ifa.then_some(TimeUnit::Ns).or(self.format.time_unit));
         let is_bmv2_program = self.sender.quirks.has(Quirk::ReportLengthOfZero)
             && !clocks.has_unknown_pace()
             && clocks.latencies > 0;
@@ -317,6 +324,7 @@ impl SenderChecks<'_> {
         let dialect = identify(self.sender).0;
         let has_queues = self.sender.field("queue_occupancy").filled > 0;
         let is_in_bytes = self.format.cell_size.is_some()
+            || self.sender.samples.count > 0
             || self.sender.headers.iter().any(|it| it.protocol == Protocol::Ioam);
         let under_one_packet = detect.congestion_high.filter(|high| matches!(high, Depth::Exported(..=1500)));
         if let Some(high) = under_one_packet.filter(|_| has_queues && is_in_bytes) {

@@ -36,6 +36,11 @@ pub struct SenderSummary {
     paths: u64,
     postcards: u64,
     drops: u64,
+    flow_samples: u64,
+    counter_samples: u64,
+    sampling_rates: BTreeSet<u32>,
+    /// Those that its samples are filed under.
+    node_ids: BTreeSet<u32>,
     versions: Vec<&'static str>,
     headers: Vec<String>,
     dscps: BTreeSet<u8>,
@@ -80,6 +85,10 @@ impl SenderSummary {
             paths: sender.paths,
             postcards: sender.postcards,
             drops: sender.drops,
+            flow_samples: sender.samples.flows,
+            counter_samples: sender.samples.polls,
+            sampling_rates: sender.samples.rates.clone(),
+            node_ids: sender.samples.node_ids.clone(),
             versions: sender.versions.iter().map(|version| version.name()).collect(),
             headers: sender.headers.iter().map(describe).collect(),
             dscps: sender.dscps.clone(),
@@ -167,11 +176,15 @@ impl fmt::Display for SenderSummary {
                     (self.paths, "whole paths"),
                     (self.postcards, "postcards"),
                     (self.drops, "drops"),
+                    (self.flow_samples, "flow samples"),
+                    (self.counter_samples, "counter samples"),
                 ]),
             ),
             ("to UDP port", list(&self.ports)),
             ("wrapped in", list(&self.wrapped_in)),
             ("report version", list(&self.versions)),
+            ("sampling rate", list(&self.sampling_rates)),
+            ("node ID", list(&self.node_ids)),
         ];
         let dialect =
             [("DSCP", list(&self.dscps)), ("dialect", self.dialect.unwrap_or("unknown").to_owned())];

@@ -13,6 +13,7 @@ use hopscope_wire::mirror::Wrapping;
 use hopscope_wire::{Foreign, RefusalCounts, Sequences};
 
 use crate::layout::Trials;
+use crate::samples::Samples;
 use hopscope_runtime::clocks::Clocks;
 use hopscope_settings::Config;
 
@@ -87,6 +88,7 @@ pub struct Sender {
     pub sequence: Sequence,
     pub clocks: Clocks,
     pub trials: Trials,
+    pub samples: Samples,
 }
 
 #[derive(Default)]
@@ -215,6 +217,7 @@ impl Survey {
             self.formats.of(captured.sender),
         );
         sender.data_packets += u64::from(captured.link.is_some());
+        sender.samples.see(&captured);
         let source = captured.parse(format, |report| {
             sender.received += 1;
             let report = match report {

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hopscope_model::{FlowKey, Timestamp, drop_reasons};
+use hopscope_model::{FlowKey, Timestamp};
 use hopscope_reporter::Formats;
 use hopscope_reporter::capture::CapturedReport;
 use hopscope_runtime::Playback;
 use hopscope_settings::Config;
 use hopscope_wire::int::{Hop, Report, ReportError, Source};
+use hopscope_wire::vendor::{self, Sample, VendorFormat};
 use hopscope_wire::{Foreign, Refusal, RefusalCounts};
 use serde::Serialize;
 
@@ -43,14 +44,19 @@ pub struct DecodedReport {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     dropped: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    drop_code: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     drop_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stack_unread: Option<&'static str>,
+    /// What a sample of sFlow or Mirror-on-Drop holds besides.
+    #[serde(flatten)]
+    further: Option<serde_json::Value>,
 }
 
 impl DecodedReport {
     fn new(captured: &CapturedReport<'_>, source: Option<Source>, report: &Report<'_>) -> Self {
-        let (hops, code) = (report.hops(), report.local_hop().and_then(|hop| hop.drop_reason));
+        let (hops, cause) = (report.hops(), report.cause());
         Self {
             frame: captured.frame,
             flow: report.packet.map(|_| report.flow),
@@ -65,12 +71,16 @@ impl DecodedReport {
             postcard: report.is_postcard(),
             congested: report.flags.congested,
             dropped: report.flags.dropped,
-            drop_reason: code
-                .filter(|_| report.flags.dropped)
-                .map(|code| drop_reasons::name(report.drop_codes, code)),
+            drop_code: cause.map(|cause| cause.code),
+            drop_reason: cause.map(|cause| cause.name()),
             stack_unread: report.stack_fault.map(Refusal::name),
+            further: None,
         }
     }
+}
+
+fn further_fields(sample: &Sample<'_>) -> Option<serde_json::Value> {
+    sample.sflow.map(serde_json::to_value).or(sample.mirrored.map(serde_json::to_value))?.ok()
 }
 
 #[derive(Default)]
@@ -121,13 +131,25 @@ pub fn decode(
                 return rejections.other_protocols.count(protocol);
             }
             let mut reports = Vec::new();
-            let source = captured.parse(formats.of(captured.sender), |report| match report {
+            let mut take = |outcome: Result<_, ReportError>| match outcome {
                 Ok(report) => reports.push(report),
                 // The capture is to blame, and says so itself.
                 Err(cause) if frame.cut.is_some() && cause.may_be_cut() => {}
                 Err(cause) => rejections.count(&captured, cause),
-            });
-            batch.extend(reports.iter().map(|report| DecodedReport::new(&captured, source, report)));
+            };
+            let source = match captured.vendor() {
+                Some(kind @ (VendorFormat::Sflow | VendorFormat::MirrorOnDrop)) => {
+                    vendor::parse_samples(kind, captured.sender, captured.payload, |sample| {
+                        take(sample.map(|it| (Report::of_sample(it), further_fields(it))))
+                    })
+                }
+                _ => captured.parse(formats.of(captured.sender), |report| take(report.map(|it| (it, None)))),
+            };
+            let decoded = |(report, further)| DecodedReport {
+                further,
+                ..DecodedReport::new(&captured, source, &report)
+            };
+            batch.extend(reports.into_iter().map(decoded));
         })?;
         visit(&batch)?;
         batch.clear();

@@ -28,7 +28,7 @@ mod upstream;
 pub use builder::{Builder, History, Runtime};
 pub use engine::Engine;
 pub use holdings::Stores;
-pub use intake::open_interface;
+pub use intake::{bind_sflow_port, open_interface};
 pub use pipeline::Pipeline;
 pub use playback::Playback;
 pub use signals::{Reloader, StopSignal};

@@ -46,6 +46,7 @@ fn check_host(role: Role, config: &Config) -> Result<()> {
     http.listen.map_or(Ok(()), |address| has_address("http.listen", address.ip()))?;
     if matches!(role, Role::Run | Role::Reporter) {
         has_address("reporter.listen", reporter.listen.ip())?;
+        reporter.sflow_listen.map_or(Ok(()), |address| has_address("reporter.sflow_listen", address.ip()))?;
         has_interface("reporter.interface", reporter.interface.as_deref())?;
         has_interface("reporter.xdp", reporter.xdp.as_deref())?;
     }

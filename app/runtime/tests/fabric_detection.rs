@@ -11,8 +11,8 @@ use hopscope_settings::Config;
 const START: Timestamp = Timestamp(1_767_607_200_000_000_000);
 /// A frame is reported when it leaves the network, and a flow shows its path only with its next frame.
 const REPORTING_LAG: Span = Span::from_millis(150);
-const NO_ROUTE: u8 = 29;
-const TAIL_DROP: u8 = 71;
+const NO_ROUTE: u16 = 29;
+const TAIL_DROP: u16 = 71;
 
 struct Run {
     events: Vec<Event>,

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use hopscope_detect::{Belonging, FlowChange, FlowSample, FlowState, Rules, SetLatency, Spray};
 use hopscope_model::{
     Body, ClockStep, FlowFilter, FlowKey, FlowSets, FlowSummary, FlowTable, Page, Path, PathHop, Reading,
-    Reason, SetId, Span, Timestamp, hole_at,
+    Reason, SetId, Span, Timestamp, UNKNOWN_HOP, hole_at, is_unordered,
 };
 use hopscope_wire::dta::Origin;
 use hopscope_wire::record::{Content, Record};
 
+use super::crossings::Crossings;
 use super::sets::Sets;
 use super::{Emitter, Outcome, Refused, TRANSIT, Version, take_refresh};
 
@@ -33,6 +34,7 @@ pub struct Flows {
     /// Learns the sets of the flows whose reporters keep no state.
     pub(super) spray: Spray,
     pub(super) sets: Sets,
+    pub(super) crossings: Crossings,
 }
 
 fn without_latencies(hops: &[PathHop]) -> Path {
@@ -87,6 +89,10 @@ fn export(
             Body::FlowPath { flow, path: without_latencies(sample.hops), previous, sets: Default::default() }
         }
         FlowChange::Latency(reading) => Body::FlowLatency { flow, reading },
+        FlowChange::HopLatency { hop, node_id, reading } if is_unordered(sample.hops) => {
+            let egress_port = sample.hops[usize::from(hop)].egress_port();
+            Body::HopLatency { flow, node_id, hop: UNKNOWN_HOP, egress_port, reading }
+        }
         FlowChange::HopLatency { hop, node_id, reading } => {
             Body::HopLatency { flow, node_id, hop, egress_port: None, reading }
         }
@@ -108,7 +114,13 @@ fn timeout(rules: &Rules) -> Span {
 
 impl Flows {
     pub fn new(limit: usize) -> Self {
-        Self { table: FlowTable::new(limit), next_serial: 0, spray: Spray::default(), sets: Sets::default() }
+        Self {
+            table: FlowTable::new(limit),
+            next_serial: 0,
+            spray: Spray::default(),
+            sets: Sets::default(),
+            crossings: Crossings::new(limit),
+        }
     }
 
     pub fn count(&self) -> u64 {
@@ -141,14 +153,9 @@ impl Flows {
         let (hash, time, version) = (self.table.hash(&flow), record.time, Version::of(record));
         let position = match self.table.find(hash, &flow) {
             Some(position) if self.table.value_mut(position).version.is_replaced_by(record) => position,
+            Some(position) if is_unordered(self.table.value_mut(position).exported.path()) => position,
             Some(_) => return Ok(Outcome::Superseded),
-            None => {
-                self.next_serial += 1;
-                let (exported, serial) = (FlowState::default(), self.next_serial);
-                let live =
-                    Live { exported, version, first_seen: time, refreshed: time, abandon_at: now, serial };
-                self.table.insert(hash, flow, live).ok_or(Refused::FlowTableFull)?
-            }
+            None => self.admit(now, record, hash, flow)?,
         };
         let live = self.table.value_mut(position);
         let since = std::mem::replace(&mut live.version, version).time;
@@ -166,6 +173,51 @@ impl Flows {
             let emit = |reason, change| export(time, (flow, sample), reason, change, emitter);
             live.exported.observe(sample, rules, refresh, emit);
         }
+        Ok(Outcome::Applied)
+    }
+
+    #[inline(always)]
+    fn admit(
+        &mut self,
+        now: Timestamp,
+        record: &Record<'_>,
+        hash: u32,
+        flow: FlowKey,
+    ) -> Result<usize, Refused> {
+        self.next_serial += 1;
+        let (exported, serial, time) = (FlowState::default(), self.next_serial, record.time);
+        let live = Live {
+            exported,
+            version: Version::of(record),
+            first_seen: time,
+            refreshed: time,
+            abandon_at: now,
+            serial,
+        };
+        self.table.insert(hash, flow, live).ok_or(Refused::FlowTableFull)
+    }
+
+    /// A flow that has a path in order needs no samples.
+    pub(super) fn observe_crossing(
+        &mut self,
+        now: Timestamp,
+        record: &Record<'_>,
+        (flow, hop): (FlowKey, PathHop),
+        rules: &Rules,
+        emitter: &mut Emitter,
+    ) -> Result<Outcome, Refused> {
+        let (hash, time) = (self.table.hash(&flow), record.time);
+        let found = self.table.find(hash, &flow);
+        if found.is_some_and(|position| !is_unordered(self.table.value_mut(position).exported.path())) {
+            return Ok(Outcome::Superseded);
+        }
+        let hops = self.crossings.observe((now, time), flow, hop, rules).ok_or(Refused::FlowTableFull)?;
+        let position = found.map_or_else(|| self.admit(now, record, hash, flow), Ok)?;
+        let (live, sample) = (self.table.value_mut(position), FlowSample { hops: &hops, has_holes: true });
+        (live.version, live.abandon_at) = (Version::of(record), now + rules.expiry);
+        let refresh = take_refresh(&Record { keeps_time: false, ..*record }, &mut live.refreshed, rules);
+        live.exported
+            .observe(sample, rules, refresh, |reason, it| export(time, (flow, sample), reason, it, emitter));
         Ok(Outcome::Applied)
     }
 
@@ -285,6 +337,7 @@ impl Flows {
         rules: &Rules,
         emitter: &mut Emitter,
     ) -> u64 {
+        self.crossings.forget_silent(now, elapsed, rules);
         let before = self.count();
         let mut share = elapsed.0 as f64 / rules.expiry.0 as f64 * 4.0;
         while self.table.sweep(

@@ -1,5 +1,6 @@
 //! Turns records into events.
 
+mod crossings;
 mod culprit_bytes;
 mod flows;
 mod packets;
@@ -10,7 +11,7 @@ pub mod statistics;
 use hopscope_detect::EventSink;
 use hopscope_detect::Rules;
 use hopscope_model::ledger::CollectorLedger;
-use hopscope_model::{Body, ClockStep, Counts, FlowKey, Reason, Span, Timestamp, drop_reasons};
+use hopscope_model::{Body, ClockStep, Counts, FlowKey, Reason, Span, Timestamp};
 use hopscope_wire::RefusalCounts;
 use hopscope_wire::record::{Content, Record};
 
@@ -115,6 +116,9 @@ impl Detector {
             Content::Path { flow, sample } | Content::Spread { flow, sample, .. } => {
                 self.flows.observe(now, &record, flow, sample, rules, emitter)
             }
+            Content::Crossing { flow, hop } => {
+                self.flows.observe_crossing(now, &record, (flow, hop), rules, emitter)
+            }
             Content::SetLatency { flow, latency } => {
                 emitter.emit(record.time, Reason::Change, flows::latency_in_set(flow, latency));
                 Ok(Outcome::Applied)
@@ -136,11 +140,14 @@ impl Detector {
             Content::Statistics { rows } => self.statistics.add_rows(record.time, rows),
             Content::FlowCounts { flow, numbers } => emit_counts(&record, Some(flow), numbers, emitter),
             Content::PortCounts { numbers, .. } => emit_counts(&record, None, numbers, emitter),
-            Content::Drop { flow, queue, code, codes } => {
+            Content::Drop { flow, queue, cause } => {
                 self.statistics.count_drop(record.time, self.flows.path_of(&flow));
-                let (link, queue_id, name) =
-                    (queue.link(), queue.queue_id(), drop_reasons::name(codes, code));
-                emitter.emit(record.time, Reason::Dropped, Body::Drop { flow, link, queue_id, code, name });
+                let (link, queue_id, name) = (queue.link(), queue.queue_id(), cause.name());
+                emitter.emit(
+                    record.time,
+                    Reason::Dropped,
+                    Body::Drop { flow, link, queue_id, code: cause.code, name },
+                );
                 Ok(Outcome::Applied)
             }
         };
@@ -175,7 +182,7 @@ impl Detector {
         CollectorLedger {
             flows: self.flows.count(),
             path_sets: self.flows.sets.count(),
-            paths_unlisted: self.flows.spray.unlisted,
+            paths_unlisted: self.flows.spray.unlisted + self.flows.crossings.unlisted,
             rejected: self.refused.tally(),
             events: self.emitter.tally(),
             ..counts.clone()

@@ -10,6 +10,8 @@ use crate::{EventType, FlowKey, LinkKey, QueueKey, Span};
 
 /// A flow's counts name at most this many of the queues that marked it.
 pub const MAX_MARKING_QUEUES: usize = 4;
+/// Of pauses that a switch counted over all priorities. Their quanta are not known either, and are zero.
+pub const UNKNOWN_PRIORITY: u8 = 8;
 
 /// The periods of one key do not overlap, so their counts add up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -219,7 +221,9 @@ impl Counts {
                 Counted::Flow { flow, counts: FlowCounts::of(*counts), marks }
             }
             (1, None, &[word, count]) => Counted::Marks(Marks::new(queue(word), count)),
-            (2..=4, None, &[place, priority @ 0..8, pauses, quanta]) => {
+            (2..=4, None, &[place, priority, pauses, quanta])
+                if priority < 8 || (priority, quanta) == (UNKNOWN_PRIORITY.into(), 0) =>
+            {
                 let port = match kind {
                     2 => PausePort::Received(queue(place).link()),
                     3 => PausePort::Sent(queue(place).link()),

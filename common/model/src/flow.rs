@@ -7,9 +7,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::path_column::PathColumn;
+use crate::path_column::{PathColumn, Switch};
 use crate::path_set::MemberJson;
-use crate::{Path, PathHop, Timestamp, hole_at};
+use crate::{Path, PathHop, Timestamp, hole_at, ordered_part};
 
 /// A 5-tuple, with the VLAN and VNI where present so that tenants do not merge, and RoCEv2's queue pair.
 // Held as whole words, which makes building, hashing and comparing one a few instructions.
@@ -290,8 +290,11 @@ pub struct FlowSummary {
 #[derive(Serialize, JsonSchema)]
 struct FlowSummaryJson<'a> {
     flow: FlowKey,
-    /// Node IDs, source first.
+    /// Node IDs, source first. Empty if there are several `switches`.
     path: PathColumn<'a, u32>,
+    /// For a flow that is known only from samples: where it was sampled, in no order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    switches: Option<Vec<Switch>>,
     /// The egress port of each node, or null where it was not reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     egress_ports: Option<PathColumn<'a, Option<u16>>>,
@@ -323,8 +326,10 @@ struct FlowSummaryJson<'a> {
 impl Serialize for FlowSummary {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self { flow, ref path, latency, first_seen, updated, set_id, ref set } = *self;
+        let (switches, path) = (Switch::all_of(path), ordered_part(path));
         let json = FlowSummaryJson {
             flow,
+            switches,
             path: PathColumn::nodes(path),
             egress_ports: PathColumn::if_known(path, PathHop::egress_port),
             hole_at: hole_at(path),

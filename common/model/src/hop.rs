@@ -20,6 +20,21 @@ pub struct PathHop {
 }
 
 const BEFORE_HOLE: u32 = 1 << 16;
+const UNORDERED: u32 = 1 << 17;
+/// The place on its path of a hop that has none.
+pub const UNKNOWN_HOP: u8 = 127;
+
+/// Whether it is only the switches at which a flow was sampled, listed by their IDs.
+#[inline]
+pub fn is_unordered(path: &[PathHop]) -> bool {
+    path.first().is_some_and(PathHop::is_unordered)
+}
+
+/// What may be shown as a path, source first. A single switch has no order to get wrong.
+#[inline]
+pub fn ordered_part(path: &[PathHop]) -> &[PathHop] {
+    if is_unordered(path) && path.len() > 1 { &[] } else { path }
+}
 
 /// How many hops come before the place where some are missing, if any are.
 pub fn hole_at(path: &[PathHop]) -> Option<usize> {
@@ -47,6 +62,17 @@ impl PathHop {
     #[inline]
     pub fn is_before_hole(&self) -> bool {
         self.egress_port & BEFORE_HOLE != 0
+    }
+
+    /// Says that nothing is known of what comes before it or after it, so it is also before a hole.
+    #[inline]
+    pub fn unordered(self) -> Self {
+        Self { egress_port: self.egress_port | UNORDERED | BEFORE_HOLE, ..self }
+    }
+
+    #[inline]
+    pub fn is_unordered(&self) -> bool {
+        self.egress_port & UNORDERED != 0
     }
 
     #[inline]

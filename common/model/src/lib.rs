@@ -32,12 +32,17 @@ pub use blame::{
 };
 pub use cancel::{Cancellation, is_cancelled};
 pub use clock::{ClockStep, ClockWatch};
-pub use counts::{Counted, Counts, Direction, FlowCounts, MAX_MARKING_QUEUES, Mac, Marks, PausePort};
+pub use counts::{
+    Counted, Counts, Direction, FlowCounts, MAX_MARKING_QUEUES, Mac, Marks, PausePort, UNKNOWN_PRIORITY,
+};
 pub use event::{Body, Event, EventId, EventType, Reading, Reason, SCHEMA_VERSION, UnknownName};
 pub use filter::{FILTERS, Filter, FilterKind, Filters, Listing, NameList, When, parse_number};
 pub use flow::{FlowKey, FlowSummary, MAX_QP, ROCE_PORT};
 pub use flow_table::FlowTable;
-pub use hop::{LinkKey, MAX_HOPS, Path, PathHop, QueueKey, fold_node, fold_port, hole_at};
+pub use hop::{
+    LinkKey, MAX_HOPS, Path, PathHop, QueueKey, UNKNOWN_HOP, fold_node, fold_port, hole_at, is_unordered,
+    ordered_part,
+};
 pub use incident::{IncidentKind, Severity};
 pub use names::{EventNames, FlowNames, Nameable, Named, Names, PlaceNames, agent_node_id};
 pub use ongoing::{CongestionSoFar, OngoingCongestion};

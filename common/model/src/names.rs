@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::{Body, CulpritLabel, Event, FlowKey, FlowSummary, PathHop};
+use crate::{Body, CulpritLabel, Event, FlowKey, FlowSummary, PathHop, is_unordered, ordered_part};
 
 pub trait Names {
     fn node(&self, node_id: u32) -> Option<&str>;
@@ -78,6 +78,9 @@ pub struct FlowNames {
     /// The name of each node of the path, or null where it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path_names: Option<Vec<Option<String>>>,
+    /// The same for `switches`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switch_names: Option<Vec<Option<String>>>,
 }
 
 impl FlowNames {
@@ -86,7 +89,8 @@ impl FlowNames {
         Self {
             src_name: end(FlowKey::src_ip),
             dst_name: end(FlowKey::dst_ip),
-            path_names: of_path(path, names),
+            path_names: of_path(ordered_part(path), names),
+            switch_names: of_switches(path, names),
         }
     }
 }
@@ -94,6 +98,10 @@ impl FlowNames {
 fn of_path(path: &[PathHop], names: &dyn Names) -> Option<Vec<Option<String>>> {
     let each = || path.iter().map(|hop| names.node(hop.node_id));
     each().any(|name| name.is_some()).then(|| each().map(|name| name.map(str::to_owned)).collect())
+}
+
+fn of_switches(path: &[PathHop], names: &dyn Names) -> Option<Vec<Option<String>>> {
+    is_unordered(path).then(|| of_path(path, names))?
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -105,6 +113,9 @@ pub struct EventNames {
     /// The `path_names` before a change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_path_names: Option<Vec<Option<String>>>,
+    /// The `switch_names` before a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_switch_names: Option<Vec<Option<String>>>,
     /// The name of the switch to which the link leads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_node_name: Option<String>,
@@ -179,8 +190,11 @@ impl Nameable for Event {
         };
         match body {
             Body::FlowPath { path, previous, .. } => {
-                all.flow.path_names = of_path(path, names);
-                all.previous_path_names = previous.as_ref().and_then(|path| of_path(path, names));
+                all.flow.path_names = of_path(ordered_part(path), names);
+                all.flow.switch_names = of_switches(path, names);
+                all.previous_path_names =
+                    previous.as_ref().and_then(|path| of_path(ordered_part(path), names));
+                all.previous_switch_names = previous.as_ref().and_then(|path| of_switches(path, names));
             }
             Body::DeadLink(dead) => {
                 all.next_node_name = dead.edge.to.and_then(|node| names.node(node)).map(str::to_owned)

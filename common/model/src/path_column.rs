@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Path, PathHop};
+use crate::{Path, PathHop, is_unordered};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(from = "Vec<T>", bound = "T: Deserialize<'de>")]
@@ -49,6 +49,36 @@ impl<T: Serialize> Serialize for PathColumn<'_, T> {
             Self::Read(values) => values.serialize(serializer),
             Self::Borrowed(path, value) => serializer.collect_seq(path.iter().map(value)),
         }
+    }
+}
+
+/// A switch at which a flow was sampled.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Switch {
+    /// The switch.
+    node_id: u32,
+    /// The port by which the flow leaves it. Absent if that is not known, or keeps changing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    egress_port: Option<u16>,
+    /// The flow's latency there. Events leave it to `hop_latency`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latency: Option<u32>,
+}
+
+impl Switch {
+    /// `None` for a path that has an order.
+    #[inline]
+    pub fn all_of(path: &[PathHop]) -> Option<Vec<Self>> {
+        let of = |hop: &PathHop| Self {
+            node_id: hop.node_id,
+            egress_port: hop.egress_port(),
+            latency: hop.latency(),
+        };
+        is_unordered(path).then(|| path.iter().map(of).collect())
+    }
+
+    pub fn into_path(all: Vec<Self>) -> Path {
+        all.into_iter().map(|it| PathHop::new(it.node_id, it.egress_port, it.latency).unordered()).collect()
     }
 }
 

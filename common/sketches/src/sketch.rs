@@ -20,6 +20,7 @@ const ADAPT_EVERY: Span = Span::from_millis(100);
 const MAX_LISTED: usize = 500;
 /// A change is heavy from one in this many of the larger epoch's packets.
 const HEAVY_CHANGE: u64 = 1000;
+const USUAL_MTU: u64 = 1500;
 
 #[derive(Clone, Copy, Default)]
 struct Waiting {
@@ -56,6 +57,8 @@ pub struct Sketch {
     bytes: u64,
     /// How many of the packets are reports from switches that may sample or filter.
     reports: u64,
+    /// The packets that were estimated from samples of a known rate, and the variance that this gives their number.
+    sampled: [u64; 2],
     volumes: CountMin,
     sizes: UnivMon,
     flows: Box<[u8; 1 << 14]>,
@@ -73,6 +76,7 @@ impl Sketch {
             packets: 0,
             bytes: 0,
             reports: 0,
+            sampled: [0; _],
             volumes: CountMin::new(seed),
             sizes: UnivMon::new(seed),
             flows: Box::new([0; _]),
@@ -122,6 +126,22 @@ impl Sketch {
         self.reports += 1;
     }
 
+    /// Says that these packets of this epoch are estimated from one that was sampled at this `rate`.
+    #[inline]
+    pub fn note_sampled(&mut self, packets: u64, rate: u32) {
+        let [sampled, variance] = self.sampled;
+        self.reports += packets;
+        self.sampled = [sampled + packets, variance.saturating_add(packets * u64::from(rate - 1))];
+    }
+
+    /// How far sampling may have put an amount off, with 99% confidence, if a packet adds `step` to it at most.
+    fn sampling_error(&self, amount: u64, step: u64) -> u64 {
+        const Z: f64 = 2.58;
+        let spread = self.sampled[1] as f64 / self.sampled[0].max(1) as f64 * step as f64;
+        // The second term is for amounts that rest on few samples.
+        (Z * (amount as f64 * spread).sqrt() + Z * Z / 2.0 * spread) as u64
+    }
+
     /// Updates one counter in 2 to the power of `shift`.
     pub fn sample(&mut self, shift: u32) {
         self.flush();
@@ -143,9 +163,9 @@ impl Sketch {
     }
 
     pub(crate) fn sections(&mut self, sections: &mut impl Sections) {
-        let mut totals = [self.packets, self.bytes, self.reports];
+        let mut totals = [self.packets, self.bytes, self.reports, self.sampled[0], self.sampled[1]];
         sections.words(Merge::Sum, &mut totals);
-        [self.packets, self.bytes, self.reports] = totals;
+        [self.packets, self.bytes, self.reports, self.sampled[0], self.sampled[1]] = totals;
         self.volumes.sections(sections);
         self.sizes.sections(sections);
         sections.bytes(Merge::Max(1), &mut self.flows[..]);
@@ -205,6 +225,10 @@ impl Sketch {
     /// The largest by packets first.
     fn heavy_hitters(&self, distinct: f64) -> Vec<HeavyHitter> {
         let mut flows = self.volumes.flows(distinct);
+        for it in &mut flows {
+            it.packets_error += self.sampling_error(it.packets, 1);
+            it.bytes_error += self.sampling_error(it.bytes, (it.bytes / it.packets).max(USUAL_MTU));
+        }
         Rank::Packets.sort(&mut flows);
         let mut rest = flows.split_off(MAX_LISTED.min(flows.len()));
         let mut sizes: Vec<_> = flows.iter().chain(&rest).map(|hitter| hitter.bytes).collect();
@@ -225,10 +249,13 @@ impl Sketch {
             let change = change_of(hash);
             let size = change.value.unsigned_abs();
             let is_possible = volumes(self, hash).max(volumes(earlier, hash)) >= size / 2;
-            (is_possible && size >= least && size > change.error.unsigned_abs()).then(|| HeavyChange {
+            let of_sampling = |sketch: &Self| sketch.sampling_error(volumes(sketch, hash), 1) as f64;
+            let change_error =
+                change.error.unsigned_abs() + of_sampling(self).hypot(of_sampling(earlier)) as u64;
+            (is_possible && size >= least && size > change_error).then(|| HeavyChange {
                 flow: *flow,
                 change: change.value,
-                change_error: change.error.unsigned_abs(),
+                change_error,
                 packets: self.sizes.packets(hash),
                 previous_packets: earlier.sizes.packets(hash),
             })

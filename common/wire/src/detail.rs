@@ -35,6 +35,7 @@ pub struct CountLine {
     pub reports: u64,
     pub since: Timestamp,
     pub largest_packet: u16,
+    pub sampling: Option<u32>,
 }
 
 impl CountLine {
@@ -43,10 +44,11 @@ impl CountLine {
     const TAIL_LEN: usize = 20;
     const IS_FINAL: u8 = 1;
     const IS_STANDING: u8 = 1;
+    const HAS_SAMPLING: u8 = 2;
 
     /// At least one, so that the totals arrive even where every flow and group is too small to list.
     pub fn all_of(evidence: &Evidence, count: u16, is_final: bool) -> impl Iterator<Item = Self> {
-        let Evidence { basis, since, reports, bytes: total, largest_packet, ref flows, ref groups } =
+        let Evidence { basis, since, reports, bytes: total, largest_packet, sampling, ref flows, ref groups } =
             *evidence;
         let lines = (flows.len() + groups.len()) as u8;
         let nobody = (lines == 0).then_some((Counted::Flow(FlowKey::default()), 0));
@@ -63,13 +65,14 @@ impl CountLine {
             reports,
             since,
             largest_packet,
+            sampling,
         })
     }
 
     /// The count that this line belongs to, with no lines yet.
     pub fn heading(&self) -> Evidence {
-        let Self { basis, since, reports, total: bytes, largest_packet, .. } = *self;
-        Evidence { basis, since, reports, bytes, largest_packet, ..Evidence::default() }
+        let Self { basis, since, reports, total: bytes, largest_packet, sampling, .. } = *self;
+        Evidence { basis, since, reports, bytes, largest_packet, sampling, ..Evidence::default() }
     }
 
     /// Returns `false` if the count has this line already, or as many as it can have.
@@ -98,7 +101,7 @@ impl CountLine {
     }
 
     pub(crate) fn encoded_len(&self) -> usize {
-        Self::HEAD_LEN + Self::key_len(&self.counted) + Self::TAIL_LEN
+        Self::HEAD_LEN + Self::key_len(&self.counted) + Self::TAIL_LEN + self.sampling.map_or(0, |_| 4)
     }
 
     pub(crate) fn emit(&self, writer: &mut Writer<'_>) {
@@ -123,7 +126,8 @@ impl CountLine {
         writer.put(self.reports.to_be_bytes());
         writer.put(self.since.0.to_be_bytes());
         writer.put(self.largest_packet.to_be_bytes());
-        writer.put([self.lines, standing]);
+        writer.put([self.lines, standing | self.sampling.map_or(0, |_| Self::HAS_SAMPLING)]);
+        self.sampling.into_iter().for_each(|rate| writer.put(rate.to_be_bytes()));
     }
 
     pub(crate) fn parse(payload: &[u8], is_group: bool) -> Option<Self> {
@@ -149,6 +153,7 @@ impl CountLine {
             reports: be64(tail, 0)?,
             since: Timestamp(be64(tail, 8)?),
             largest_packet: be16(tail, 16)?,
+            sampling: if flags & Self::HAS_SAMPLING == 0 { None } else { Some(be32(tail, Self::TAIL_LEN)?) },
         })
     }
 }

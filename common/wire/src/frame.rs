@@ -255,7 +255,7 @@ impl<'a> IpPacket<'a> {
             let addresses = &self.bytes[if self.flow.is_ipv6() { 8..IPV6_LEN } else { 12..IPV4_LEN }];
             let pseudo_header = checksum_total(u32::from(len) + u32::from(UDP), addresses);
             let total = checksum_total(pseudo_header.into(), transport.get(..len.into())?);
-            Some(if stated == 0 { self.flow.is_ipv6() } else { stated != pseudo_header && total != u16::MAX })
+            Some(stated != 0 && stated != pseudo_header && total != u16::MAX)
         };
         check().unwrap_or(false)
     }

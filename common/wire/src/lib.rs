@@ -25,6 +25,7 @@ mod sequence;
 mod sequences;
 pub mod sets;
 mod slot_hash;
+pub mod vendor;
 
 pub use batch::{MAX_TRAIN, PacketBatch, Train};
 pub use foreign::Foreign;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use hopscope_detect::{FlowSample, Fragment, SetLatency};
-use hopscope_model::drop_reasons::DropCodes;
+use hopscope_model::drop_reasons::{DropCause, DropCodes};
 use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, ROCE_PORT, SetId, Timestamp, hole_at};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
@@ -46,6 +46,7 @@ const SET_PART: u8 = 12;
 const DEAD_LINK: u8 = 13;
 const STATISTICS: u8 = 40;
 const COUNTS: u8 = 20;
+const CROSSING: u8 = 48;
 /// What a spread flow's record has before its hops.
 const SPREAD_LEN: usize = 12;
 
@@ -92,6 +93,11 @@ pub enum Content<'a> {
         set: Option<SetId>,
         fragment: Fragment,
     },
+    /// One switch has sampled a packet of the flow.
+    Crossing {
+        flow: FlowKey,
+        hop: PathHop,
+    },
     SetLatency {
         flow: FlowKey,
         latency: SetLatency,
@@ -107,8 +113,7 @@ pub enum Content<'a> {
     Drop {
         flow: FlowKey,
         queue: QueueKey,
-        code: u8,
-        codes: DropCodes,
+        cause: DropCause,
     },
     Queue {
         queue: QueueKey,
@@ -241,6 +246,7 @@ impl Content<'_> {
             Self::Path { flow, .. }
             | Self::Expired { flow, .. }
             | Self::Spread { flow, .. }
+            | Self::Crossing { flow, .. }
             | Self::SetLatency { flow, .. }
             | Self::Drop { flow, .. }
             | Self::FlowCounts { flow, .. } => {
@@ -306,6 +312,7 @@ impl<'a> Record<'a> {
                 let hole_at = if sample.has_holes { hole_at(sample.hops).unwrap_or(0) } else { 0 };
                 Shape { hop_count: sample.hops.len() as u8, hole_at: hole_at as u8, ..shape }
             }
+            Content::Crossing { flow, .. } => shape(CROSSING, 0, flow_key_len(flow), 12),
             Content::SetLatency { flow, .. } => shape(SET_LATENCY, 0, flow_key_len(flow), sets::LATENCY_LEN),
             Content::SetPart { payload } | Content::DeadLink { payload, .. } => {
                 let kind = if matches!(self.content, Content::SetPart { .. }) { SET_PART } else { DEAD_LINK };
@@ -351,6 +358,7 @@ impl<'a> Record<'a> {
             Content::Path { flow, .. }
             | Content::Expired { flow, .. }
             | Content::Spread { flow, .. }
+            | Content::Crossing { flow, .. }
             | Content::SetLatency { flow, .. }
             | Content::Drop { flow, .. }
             | Content::FlowCounts { flow, .. }
@@ -394,13 +402,17 @@ impl<'a> Record<'a> {
                     }
                 }
             }
+            Content::Crossing { hop, .. } => {
+                let port = u32::from(hop.egress_port().unwrap_or(u16::MAX)) << 16;
+                [hop.node_id, hop.latency, port].into_iter().for_each(|word| writer.put(word.to_be_bytes()))
+            }
             Content::SetLatency { latency, .. } => sets::put_latency(writer, latency),
             Content::SetPart { payload } | Content::DeadLink { payload, .. } => {
                 writer.column::<1>(payload.len()).as_flattened_mut().copy_from_slice(payload)
             }
-            Content::Drop { queue, code, codes, .. } => {
+            Content::Drop { queue, cause: DropCause { codes, code }, .. } => {
                 put_port_key(writer, *queue);
-                writer.put([*code, *codes as u8, 0, 0]);
+                writer.put([*code as u8, *codes as u8, (code >> 8) as u8, 0]);
             }
             Content::Queue { sample, .. } => {
                 [sample.occupancy, sample.congestion, Some(sample.peak)]
@@ -477,6 +489,10 @@ impl<'a> Record<'a> {
                     }
                 }
             }
+            CROSSING => Content::Crossing {
+                flow: flow?,
+                hop: PathHop::from_words(be32(payload, 0)?, be16(payload, 8)?, be32(payload, 4)?),
+            },
             SET_LATENCY => Content::SetLatency { flow: flow?, latency: sets::parse_latency(payload)? },
             SET_PART if body[0] == KEY_NONE => Content::SetPart { payload: payload.get(..hop_count.into())? },
             DEAD_LINK => Content::DeadLink {
@@ -486,8 +502,10 @@ impl<'a> Record<'a> {
             DROP => Content::Drop {
                 flow: flow?,
                 queue: parse_port_key(payload)?,
-                code: *payload.get(PORT_KEY_LEN)?,
-                codes: DropCodes::from_byte(*payload.get(PORT_KEY_LEN + 1)?),
+                cause: array(payload, PORT_KEY_LEN).map(|[low, codes, high]| DropCause {
+                    codes: DropCodes::from_byte(codes),
+                    code: u16::from_be_bytes([high, low]),
+                })?,
             },
             QUEUE => {
                 let flow =
@@ -615,6 +633,7 @@ mod tests {
                 reports: 5,
                 since,
                 largest_packet: 6,
+                sampling: Some(1000),
             },
         };
         let mut random = fastrand::Rng::with_seed(2);
@@ -630,9 +649,10 @@ mod tests {
                     reading: hopscope_model::Reading { value: 1, previous: None },
                 },
             },
+            Content::Crossing { flow: ipv6, hop: hops[1] },
             Content::SetPart { payload: &[7; 220] },
             Content::DeadLink { link: queue.link(), payload: &[7; 20] },
-            Content::Drop { flow: ipv6, queue, code: 71, codes: DropCodes::Tofino },
+            Content::Drop { flow: ipv6, queue, cause: DropCause { codes: DropCodes::Sflow, code: 259 } },
             Content::Queue {
                 queue,
                 sample: QueueSample {

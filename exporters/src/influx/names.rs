@@ -27,8 +27,15 @@ impl Lines {
     }
 
     pub fn event_names(&mut self, names: EventNames) {
-        let EventNames { place, flow, previous_path_names, next_node_name, culprit_labels } = names;
-        let FlowNames { src_name, dst_name, path_names } = flow;
+        let EventNames {
+            place,
+            flow,
+            previous_path_names,
+            next_node_name,
+            culprit_labels,
+            previous_switch_names: _,
+        } = names;
+        let FlowNames { src_name, dst_name, path_names, switch_names } = flow;
         self.place_names(place).string_if_known("next_node_name", next_node_name);
         self.string_if_known("src_name", src_name).string_if_known("dst_name", dst_name);
         for (key, path) in [("path_names", &path_names), ("previous_path_names", &previous_path_names)] {
@@ -37,6 +44,9 @@ impl Lines {
                 .map(|it| joined(it, " > ", |name, f| f.write_str(name.as_deref().unwrap_or("-"))));
             self.string_if_known(key, shown);
         }
+        let switch_names =
+            switch_names.map(|all| Vec::from_iter(all.into_iter().map(|it| it.unwrap_or("-".into()))));
+        self.string_if_known("switch_names", switch_names.map(|all| all.join(", ")));
         if !culprit_labels.is_empty() {
             let show = |it: &CulpritLabel, f: &mut std::fmt::Formatter<'_>| write!(f, "{} {it}", it.share);
             self.string("culprit_labels", joined(&culprit_labels, ", ", show));

@@ -8,7 +8,7 @@ use std::fmt::{self, Display};
 use hopscope_journal::Entry;
 use hopscope_model::{
     Basis, Blame, Body, Counted, Counts, Culprit, CulpritGroup, EventType, FlowKey, Nameable, Names, Path,
-    PathHop, Reading, Reason, hole_at,
+    PathHop, Reading, Reason, UNKNOWN_HOP, UNKNOWN_PRIORITY, hole_at, is_unordered, ordered_part,
 };
 
 use super::line::Lines;
@@ -53,14 +53,17 @@ pub fn write_event(lines: &mut Lines, entry: &Entry, names: &dyn Names) {
             }
             lines
                 .integer("hops", path.len() as u64)
-                .integer_if_known("hole_at", hole_at(path).map(|at| at as u64));
-            write_path(lines, ["path", "egress_ports"], path);
+                .integer_if_known("hole_at", hole_at(ordered_part(path)).map(|at| at as u64));
+            write_path(lines, ["path", "egress_ports"], ordered_part(path));
+            if is_unordered(path) {
+                write_path(lines, ["switches", "switch_ports"], path);
+            }
             if let Some(previous) = previous {
-                write_path(lines, ["previous_path", "previous_egress_ports"], previous);
+                write_path(lines, ["previous_path", "previous_egress_ports"], ordered_part(previous));
             }
         }
         Body::HopLatency { flow: _, node_id: _, hop, egress_port: _, reading: _ } => {
-            lines.integer("hop", *hop);
+            lines.integer_if_known("hop", Some(*hop).filter(|hop| *hop != UNKNOWN_HOP));
         }
         Body::Congestion { queue: _, peak, duration, flows, blame } => {
             write_episode(lines, *peak, duration.0, flows, blame)
@@ -123,7 +126,10 @@ fn write_episode(lines: &mut Lines, peak: u32, duration: u64, flows: &[FlowKey],
     }
     if let Some(evidence) = evidence {
         let basis = if evidence.basis == Basis::Standing { "standing" } else { "filling" };
-        lines.string("basis", basis).integer("reports", evidence.reports);
+        lines
+            .string("basis", basis)
+            .integer("reports", evidence.reports)
+            .integer_if_known("sampling", evidence.sampling);
     }
 }
 
@@ -143,8 +149,10 @@ fn write_counts(lines: &mut Lines, Counts { duration, of }: &Counts) {
         }
         Counted::Marks(marks) => _ = lines.integer("ecn_marked", marks.ecn_marked),
         &Counted::Pauses { port, priority, pauses, quanta } => {
-            lines.string("direction", port.direction().name()).integer("priority", priority);
-            lines.integer("pauses", pauses).integer("pause_quanta", quanta);
+            lines.string("direction", port.direction().name()).integer("pauses", pauses);
+            if priority != UNKNOWN_PRIORITY {
+                lines.integer("priority", priority).integer("pause_quanta", quanta);
+            }
             port.mac().into_iter().for_each(|mac| _ = lines.string("mac", mac));
         }
     }

@@ -47,7 +47,7 @@ fn each_type_requires_just_what_its_barest_event_has() {
     let schema = schema();
     for mut event in samples().split_off(8) {
         if let hopscope_model::Body::Drop { queue_id, code, .. } = &mut event.body {
-            (*queue_id, *code) = (u8::MAX, u8::MAX);
+            (*queue_id, *code) = (u8::MAX, hopscope_model::drop_reasons::NO_CODE);
         }
         let event = serde_json::to_value(event).unwrap();
         let applies = |case: &&Value| {

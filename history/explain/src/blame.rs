@@ -44,6 +44,7 @@ pub fn lines(blame: &Blame, names: &CauseNames, has_ended: bool) -> Vec<String> 
         lines.push(String::from(match evidence {
             None => "Who filled it is not known: its reporter sent no counts by flow.",
             Some(evidence) if evidence.rules_out_one_flow() => "No single flow is to blame.",
+            Some(Evidence { sampling: Some(_), .. }) => "There are too few samples to blame a flow.",
             Some(_) => "There are too few reports to blame a flow.",
         }));
     }
@@ -60,13 +61,21 @@ pub fn lines(blame: &Blame, names: &CauseNames, has_ended: bool) -> Vec<String> 
     lines
 }
 
+fn amount(evidence: &Evidence) -> String {
+    match evidence.sampling {
+        Some(rate) => format!("{} at one packet in {rate}", plural(evidence.reports, "sample")),
+        None => plural(evidence.reports, "report"),
+    }
+}
+
 fn footing(evidence: &Evidence, has_shares: bool) -> String {
     let time = if evidence.basis == Basis::Standing { "stood" } else { "grew" };
-    let sentence =
-        format!("This rests on {} from while the queue {time}.", plural(evidence.reports, "report"));
+    let sentence = format!("This rests on {} from while the queue {time}.", amount(evidence));
     match (100.0 * evidence.margin()).ceil() {
         points if has_shares && points > 1.0 => {
-            format!("{sentence} If those are a sample, a share may be off by {points} percentage points.")
+            let share =
+                if evidence.sampling.is_some() { "A share" } else { "If those are a sample, a share" };
+            format!("{sentence} {share} may be off by {points} percentage points.")
         }
         _ => sentence,
     }
@@ -88,5 +97,5 @@ pub fn clause(blame: &Blame, names: &CauseNames) -> String {
         (None, None) => ", with too few reports to blame a flow".to_owned(),
         (flow, group) => flow.into_iter().chain(group).collect(),
     };
-    format!("{verdict} ({})", plural(evidence.reports, "report"))
+    format!("{verdict} ({})", amount(evidence))
 }

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use hopscope_model::statistics::Batch;
-use hopscope_model::{Body, Event, FlowKey, FlowSets, Reason, Span, Timestamp};
+use hopscope_model::{Body, Event, FlowKey, FlowSets, Reason, Span, Timestamp, is_unordered};
 use serde::{Deserialize, Serialize};
 
 use crate::backpressure::NextNodes;
@@ -114,6 +114,12 @@ impl Builder {
         match &event.body {
             Body::DeadLink(dead) => self.cases.add_dead_link(event, dead),
             Body::PathSet(set) if event.reason == Reason::New => self.cases.add_new_set(event.time, set),
+            // Another switch has been heard, which moves no flow.
+            Body::FlowPath { path, previous: Some(previous), .. }
+                if is_unordered(path) || is_unordered(previous) =>
+            {
+                return;
+            }
             Body::FlowPath { previous: Some(_), sets, .. }
                 if event.reason == Reason::Change && *sets == FlowSets::default() =>
             {

@@ -19,7 +19,7 @@ pub const BURST_GAP: Span = Span::from_secs(1);
 pub const SAME_INCIDENT: Span = Span::from_secs(60);
 /// How long a link may drop packets before flows leave it.
 pub const CONVERGENCE: Span = Span::from_secs(10);
-const TRAFFIC_MANAGER: u8 = 71;
+const TRAFFIC_MANAGER: u16 = 71;
 
 /// The ID of an incident, as 16 hexadecimal digits.
 #[derive(
@@ -120,8 +120,9 @@ impl Case {
         let Body::Drop { flow, link, code, name, .. } = &event.body else { return None };
         let (time, place) = (event.time, event.body.queue().map_or((*link).into(), Place::from));
         let overflow = match *code {
-            TRAFFIC_MANAGER => Overflow::Yes,
             _ if name == "unknown" || name.starts_with("code_") => Overflow::Maybe,
+            TRAFFIC_MANAGER => Overflow::Yes,
+            _ if hopscope_model::drop_reasons::is_overflow(name) => Overflow::Yes,
             _ => Overflow::No,
         };
         let mut case = Self::new(event.id.digest, IncidentKind::Drops, place, time);
@@ -191,7 +192,9 @@ impl Case {
         let is_here = self.links().any(|link| link == burst.place.link());
         match self.kind {
             IncidentKind::Congestion => {
-                (burst.overflow != Overflow::No && burst.place == self.place && touches(MARGIN, MARGIN))
+                // Mirror-on-Drop names the port, and not its queue.
+                let is_its_queue = burst.place == self.place || burst.place == self.place.link().into();
+                (burst.overflow != Overflow::No && is_its_queue && touches(MARGIN, MARGIN))
                     && (burst.start >= self.start - BURST_GAP && burst.last <= self.end() + BURST_GAP)
             }
             IncidentKind::Reroute => {

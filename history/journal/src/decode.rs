@@ -11,8 +11,8 @@ use hopscope_model::{
 
 use crate::row::{
     CULPRITS_SHIFT, FLOW_IPV6, FLOW_QP, FLOW_VLAN, FLOW_VNI, HAS_CONGESTION, HAS_EVIDENCE, HAS_OFFSET,
-    HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_EVENTS, SAME_FLOW, all_kinds,
-    kind, reason_code,
+    HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SAMPLING, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_EVENTS,
+    SAME_FLOW, UNORDERED, all_kinds, kind, reason_code,
 };
 use crate::{Entry, TimeOffset};
 
@@ -125,13 +125,14 @@ impl<'a> Decoder<'a> {
                     Counts::from_numbers(flow, &numbers).filter(|it| it.event_type() == event_type)?.into(),
                 )
             }
-            EventType::Drop => Body::Drop {
-                flow: self.own_flow(same_flow)?,
-                link: self.link()?,
-                queue_id: self.byte()?,
-                code: self.byte()?,
-                name: self.text()?,
-            },
+            EventType::Drop => {
+                let (flow, link, queue_id) = (self.own_flow(same_flow)?, self.link()?, self.byte()?);
+                let (code, name) = match (self.byte()?, self.text()?) {
+                    (u8::MAX, name) if name.is_empty() => (self.number()?, self.text()?),
+                    (code, name) => (code.into(), name),
+                };
+                Body::Drop { flow, link, queue_id, code, name }
+            }
             EventType::PathSet => Body::PathSet(Arc::new(PathSet {
                 id: self.set_id()?,
                 unlisted: self.number()?,
@@ -166,8 +167,10 @@ impl<'a> Decoder<'a> {
         if counts & HAS_EVIDENCE != 0 {
             blame.culprit_groups =
                 self.list(|it| Some(CulpritGroup { group: it.group()?, share: Share(it.number()?) }))?;
+            let flags = self.byte()?;
             blame.evidence = Some(Box::new(Evidence {
-                basis: if self.byte()? == 0 { Basis::Filling } else { Basis::Standing },
+                basis: if flags & !HAS_SAMPLING == 0 { Basis::Filling } else { Basis::Standing },
+                sampling: if flags & HAS_SAMPLING == 0 { None } else { Some(self.number()?) },
                 since: Timestamp(self.number()?),
                 reports: self.number()?,
                 bytes: self.number()?,
@@ -214,7 +217,10 @@ impl<'a> Decoder<'a> {
         let mut path = Path::new();
         for _ in 0..self.number::<usize>()? {
             let (node_id, port, latency) = (self.number()?, self.optional()?, self.optional()?);
-            path.push(PathHop::new(node_id, port, latency).before_hole(latency == Some(u32::MAX)));
+            path.push(match latency {
+                Some(UNORDERED) => PathHop::new(node_id, port, None).unordered(),
+                _ => PathHop::new(node_id, port, latency).before_hole(latency == Some(u32::MAX)),
+            });
         }
         Some(path)
     }

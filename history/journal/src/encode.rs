@@ -10,8 +10,8 @@ use hopscope_model::{
 use crate::TimeOffset;
 use crate::row::{
     CULPRITS_SHIFT, FLOW_IPV6, FLOW_QP, FLOW_VLAN, FLOW_VNI, HAS_CONGESTION, HAS_EVIDENCE, HAS_OFFSET,
-    HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_BYTES, ROW_EVENTS, Row,
-    SAME_FLOW, kind, reason_code,
+    HAS_PREVIOUS, HAS_PREVIOUS_SET, HAS_SAMPLING, HAS_SET, HOP_HAS_PORT, REASON_FOLLOWS, ROW_BYTES,
+    ROW_EVENTS, Row, SAME_FLOW, UNORDERED, kind, reason_code,
 };
 
 /// Serial, time and flow are written relative to the event before, within one row.
@@ -124,7 +124,14 @@ impl RowEncoder {
             }
             Body::Drop { flow: _, link, queue_id, code, name } => {
                 self.queue(link.queue(*queue_id));
-                self.bytes([*code]);
+                match u8::try_from(*code) {
+                    Ok(code) if code != u8::MAX || !name.is_empty() => self.bytes([code]),
+                    _ => {
+                        self.bytes([u8::MAX]);
+                        self.counted(&[]);
+                        self.number(u64::from(*code));
+                    }
+                }
                 self.counted(name.as_bytes());
             }
             Body::Counts(counts) => {
@@ -166,14 +173,15 @@ impl RowEncoder {
             self.flow(&culprit.flow);
             self.number(culprit.share.0);
         }
-        let Some(Evidence { basis, since, reports, bytes, largest_packet, flows, groups }) =
+        let Some(Evidence { basis, since, reports, bytes, largest_packet, sampling, flows, groups }) =
             evidence.as_deref()
         else {
             return;
         };
         self.number(culprit_groups.len() as u64);
         culprit_groups.iter().for_each(|it| self.group(it.group, it.share.0.into()));
-        self.bytes([(*basis == Basis::Standing).into()]);
+        self.bytes([u8::from(*basis == Basis::Standing) | sampling.map_or(0, |_| HAS_SAMPLING)]);
+        sampling.iter().for_each(|rate| self.number(*rate));
         for number in [since.0, *reports, *bytes, (*largest_packet).into(), flows.len() as u64] {
             self.number(number);
         }
@@ -226,7 +234,8 @@ impl RowEncoder {
             self.number(hop.node_id);
             self.optional(hop.egress_port().map(u32::from));
             // All ones is no latency, to this reader and to those that know nothing of holes.
-            self.optional(hop.latency().or(hop.is_before_hole().then_some(u32::MAX)));
+            let mark = if hop.is_unordered() { UNORDERED } else { u32::MAX };
+            self.optional(hop.latency().or(hop.is_before_hole().then_some(mark)));
         }
     }
 

@@ -23,6 +23,10 @@ pub const HAS_PREVIOUS_SET: u8 = 4;
 
 /// Since format 3, this bit of a hop's place says that its port follows.
 pub const HOP_HAS_PORT: u8 = 0x80;
+/// Since format 3, this in place of a hop's latency says that its path has no order.
+pub const UNORDERED: u32 = u32::MAX - 1;
+/// Since format 3, this bit of the evidence's basis says that its sampling rate follows.
+pub const HAS_SAMPLING: u8 = 2;
 
 /// The flags that start a flow.
 pub const FLOW_IPV6: u8 = 1;

@@ -10,6 +10,8 @@ use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
 use hopscope_wire::int::{self, Report, ReportError};
 use hopscope_wire::mirror::{self, Wrapping};
 use hopscope_wire::orders::RecordedReport;
+use hopscope_wire::vendor::sflow::SFLOW_PORT;
+use hopscope_wire::vendor::{self, VendorFormat};
 
 use super::Frame;
 use super::copies::{Copies, Place, Visit};
@@ -18,11 +20,11 @@ use crate::config::DEFAULT_REPORT_PORT;
 use crate::{Formats, ReporterConfig};
 
 /// Where known senders report.
-const CUSTOMARY_PORTS: [u16; 7] = [DEFAULT_REPORT_PORT, 1234, 5500, 5900, 6000, 8090, 32766];
+const CUSTOMARY_PORTS: [u16; 8] = [DEFAULT_REPORT_PORT, SFLOW_PORT, 1234, 5500, 5900, 6000, 8090, 32766];
 /// Of tags, tunnels and fragmentation around one packet.
 const MAX_LAYERS: u8 = 8;
 
-/// A UDP datagram sent to a report port, or a data packet that carries INT or IOAM.
+/// A UDP datagram sent to a report port, or a data packet that carries INT, IOAM or IFA.
 #[derive(Clone, Copy)]
 pub struct CapturedReport<'a> {
     /// Counts from 1, as Wireshark does.
@@ -56,6 +58,12 @@ impl<'a> CapturedReport<'a> {
         Foreign::of(self.payload).filter(|_| self.link.is_none())
     }
 
+    /// `None` for a Telemetry Report and for a data packet.
+    #[inline]
+    pub fn vendor(&self) -> Option<VendorFormat> {
+        VendorFormat::of(self.payload).filter(|_| self.link.is_none())
+    }
+
     fn is_truncated(&self, format: &int::Format) -> bool {
         let mut is_truncated = false;
         self.parse(format, |it| {
@@ -70,7 +78,9 @@ impl<'a> CapturedReport<'a> {
         format: &'a int::Format,
         mut visit: impl FnMut(Result<Report<'a>, ReportError>),
     ) -> Option<int::Source> {
-        let Some(link) = self.link else { return int::parse_datagram(self.payload, format, visit) };
+        let Some(link) = self.link else {
+            return vendor::parse_datagram(self.sender, self.payload, format, visit);
+        };
         visit(Report::from_packet(link, self.payload, format).unwrap_or(Err(ReportError::NoTelemetry)));
         None
     }
@@ -235,7 +245,7 @@ impl Classifier {
         let (format, datagram) = (self.formats.of(sender), frame.udp());
         let mut is_to_report_port = datagram.as_ref().is_some_and(|it| {
             let is_known = &mut self.is_report_port[usize::from(it.dst_port)];
-            *is_known = *is_known || !self.is_fixed && is_report(it.payload, format);
+            *is_known = *is_known || !self.is_fixed && is_report(sender, it.payload, format);
             *is_known
         });
         let data = (!is_to_report_port && !self.is_fixed)
@@ -306,14 +316,14 @@ impl Classifier {
     }
 }
 
-fn is_report(datagram: &[u8], format: &int::Format) -> bool {
-    use ReportError::{BadStackLength, TooManyHops, UnknownLayout};
+fn is_report(sender: IpAddr, datagram: &[u8], format: &int::Format) -> bool {
+    use ReportError::{BadStackLength, TooManyHops, UnknownLayout, UnsupportedIfa};
     let mut is_report = false;
-    int::parse_datagram(datagram, format, |report| {
+    vendor::parse_datagram(sender, datagram, format, |report| {
         is_report |= match report {
             Ok(report) => report.is_unmistakable,
             // These are found only after the report's header, the inner packet and an INT shim were.
-            Err(cause) => matches!(cause, BadStackLength | TooManyHops | UnknownLayout),
+            Err(cause) => matches!(cause, BadStackLength | TooManyHops | UnknownLayout | UnsupportedIfa),
         }
     });
     is_report

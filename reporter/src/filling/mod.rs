@@ -30,6 +30,8 @@ pub struct Passing<'a> {
     pub flow: &'a FlowKey,
     /// As its IP header states it.
     pub len: u16,
+    /// How many packets it stands for. Only sFlow says more than 1.
+    pub rate: u32,
 }
 
 #[derive(Default)]
@@ -90,6 +92,12 @@ impl Filling {
         rules: &Rules,
     ) {
         let is_high = depth >= rules.congestion_high;
+        if let Some(sample) = packet.filter(|it| it.rate > 1) {
+            if is_high || is_congested && depth > rules.congestion_low {
+                slot.get_or_insert_default().count_sample(time, sample);
+            }
+            return;
+        }
         if !is_congested {
             if let Some(filling) = slot.as_deref_mut().filter(|filling| filling.packets > 0) {
                 if filling.is_outdated(time, depth, rules) {
@@ -120,6 +128,16 @@ impl Filling {
         if is_congested || is_high {
             filling.count_passing(step, packet, rules);
         }
+    }
+
+    /// Samples are too far apart to show which packets deepened a queue, so all that meet it congested count.
+    #[cold]
+    fn count_sample(&mut self, time: Timestamp, sample: Passing<'_>) {
+        if self.counted.reports == 0 {
+            self.began = time;
+        }
+        self.basis = Basis::Standing;
+        self.counted.add_sample(sample.flow, sample.len, sample.rate);
     }
 
     /// Outside congestion: whether what was counted has since left the queue, or may have.

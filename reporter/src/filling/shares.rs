@@ -14,6 +14,8 @@ pub struct Shares {
     pub reports: u64,
     bytes: u64,
     largest_packet: u16,
+    /// Of the samples. Zero or one if there are none.
+    coarsest_rate: u32,
     flows: SpaceSaving<FlowKey>,
     evicted: Option<Box<Ends>>,
 }
@@ -52,16 +54,24 @@ impl Ends {
 
 impl Shares {
     pub fn add(&mut self, flow: &FlowKey, len: u16) {
+        self.add_sample(flow, len, 1)
+    }
+
+    #[inline]
+    pub fn add_sample(&mut self, flow: &FlowKey, len: u16, rate: u32) {
         // A length that was left at zero still counts the packet.
         let len = len.max(1);
-        (self.reports, self.bytes) = (self.reports + 1, self.bytes + u64::from(len));
-        self.largest_packet = self.largest_packet.max(len);
-        self.flows.add(flow, len.into(), |flow, bytes| self.evicted.get_or_insert_default().add(flow, bytes));
+        let bytes = u64::from(len) * u64::from(rate);
+        (self.reports, self.bytes) = (self.reports + 1, self.bytes.saturating_add(bytes));
+        (self.largest_packet, self.coarsest_rate) =
+            (self.largest_packet.max(len), self.coarsest_rate.max(rate));
+        self.flows.add(flow, bytes, |flow, bytes| self.evicted.get_or_insert_default().add(flow, bytes));
     }
 
     pub fn clear(&mut self) {
         self.flows.clear();
-        (self.reports, self.bytes, self.largest_packet, self.evicted) = Default::default();
+        (self.reports, self.bytes, self.largest_packet, self.coarsest_rate, self.evicted) =
+            Default::default();
     }
 
     pub fn evidence(&self, basis: Basis, since: Timestamp) -> Evidence {
@@ -69,8 +79,17 @@ impl Shares {
         self.flows.counts().for_each(|(flow, bytes)| ends.add(&flow, bytes));
         let flows = self.flows.counts().map(|(flow, bytes)| FlowCount { flow, bytes }).collect();
         let Self { reports, bytes, largest_packet, .. } = *self;
-        let mut evidence =
-            Evidence { basis, since, reports, bytes, largest_packet, flows, groups: ends.into_counts() };
+        let sampling = Some(self.coarsest_rate).filter(|rate| *rate > 1);
+        let mut evidence = Evidence {
+            basis,
+            since,
+            reports,
+            bytes,
+            largest_packet,
+            sampling,
+            flows,
+            groups: ends.into_counts(),
+        };
         evidence.trim(&Evidence::default());
         evidence
     }

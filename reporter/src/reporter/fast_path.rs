@@ -46,6 +46,9 @@ impl Reporter {
     /// A second copy, so that other versions, tags and IPv6 take no registers from the first.
     #[inline(never)]
     fn receive_less_common(&mut self, time: Timestamp, sender: &IpAddr, datagram: &[u8]) {
+        if datagram.starts_with(&[0, 10]) && self.take_if_ifa(time, sender, datagram) {
+            return;
+        }
         if let Some(report) = UsualReport::parse(datagram)
             && self.take_if_plain::<false>(time, sender, datagram, report)
         {
@@ -133,7 +136,12 @@ impl Reporter {
     }
 
     #[inline(always)]
-    fn admit(&mut self, (time, sender, datagram): (Timestamp, &IpAddr, &[u8]), index: usize, source: Source) {
+    pub(super) fn admit(
+        &mut self,
+        (time, sender, datagram): (Timestamp, &IpAddr, &[u8]),
+        index: usize,
+        source: Source,
+    ) {
         if self.taps.is_active && self.taps.wants(&self.pending.next().flow) {
             std::hint::cold_path();
             self.tap(datagram_of(time, *sender, datagram));
@@ -237,8 +245,10 @@ impl Reporter {
             self.passes[count] =
                 Pass { key, latency, depth: depth.unwrap_or(u32::MAX), row: self.ports.quiet.row(key) };
             count += 1;
-            let (packet, deep) =
-                (Some(Passing { flow: &pending.flow, len }), depth.filter(|it| *it > DEEPEST_IN_WORD));
+            let (packet, deep) = (
+                Some(Passing { flow: &pending.flow, len, rate: 1 }),
+                depth.filter(|it| *it > DEEPEST_IN_WORD),
+            );
             is_forwarded |= hop.node_id != u32::MAX
                 && self.ports.observe_words(pending.time, packet, hop, deep, &rules, &mut self.outbox);
         }

@@ -4,6 +4,7 @@
 
 mod cells;
 mod packing;
+mod samples;
 mod schedule;
 mod table;
 

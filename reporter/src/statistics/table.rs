@@ -124,6 +124,16 @@ impl<T: Default> Rows<T> {
     }
 }
 
+/// A latency or a depth of all ones was not reported.
+pub struct Sampled {
+    pub packets: u32,
+    pub len: u16,
+    pub lane: usize,
+    pub latency: u32,
+    pub depth: u32,
+    pub is_drop: bool,
+}
+
 pub enum Row {
     Queue(QueueKey, QueueStats),
     Pair(NodePair, PairStats),
@@ -249,6 +259,16 @@ impl Table {
 
     pub fn count_depth(&mut self, pass: &Pass) {
         self.cells.add(&mut self.queues.of(pass.key).depth, pass.depth);
+    }
+
+    #[inline]
+    pub fn count_sample(&mut self, key: u64, sampled: Sampled) {
+        let (row, lane) = (self.queues.of(key), sampled.lane % LANES);
+        row.lanes[lane] = row.lanes[lane].saturating_add(sampled.packets);
+        row.bytes += u64::from(sampled.len) * u64::from(sampled.packets);
+        row.drops = row.drops.wrapping_add(sampled.is_drop.into());
+        self.cells.add(&mut row.hop_latency, sampled.latency);
+        self.cells.add(&mut row.depth, sampled.depth);
     }
 
     pub fn rows(&self) -> usize {

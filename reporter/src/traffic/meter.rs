@@ -7,8 +7,9 @@ use hopscope_wire::dta::{Aggregation, COLUMN_LEN, KeyIncrement, SketchShape};
 use hopscope_wire::int::Report;
 use hopscope_wire::memory::{CounterStore, queue_counter_key};
 use hopscope_wire::record::{MAX_KEY_LEN, encode_flow_key};
+use hopscope_wire::vendor::Sample;
 
-use super::tally::{Tally, add_packet};
+use super::tally::{Tally, add_packet, add_volume};
 use crate::capture::CapturedReport;
 use crate::outbox::Outbox;
 
@@ -139,6 +140,18 @@ impl Meter {
             add_packet(volume, bytes);
         } else {
             self.flows.add_new(flow, bytes, &mut self.tally.sketch, outbox);
+        }
+    }
+
+    pub fn count_sample(&mut self, time: Timestamp, sample: &Sample<'_>, outbox: &mut Outbox) {
+        let Some((flow, volume)) = self.tally.count_sample(time, sample) else { return };
+        let Flows { is_wanted, gathering, .. } = &mut self.flows;
+        if *is_wanted && (gathering.len() < MAX_FLOWS || gathering.contains_key(&flow)) {
+            return add_volume(gathering.entry(flow).or_default(), volume);
+        }
+        self.tally.sketch.add_volume(&flow, volume);
+        if *is_wanted {
+            increment_flow(outbox, &flow, volume);
         }
     }
 

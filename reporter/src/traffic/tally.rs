@@ -4,8 +4,11 @@ use hashbrown::HashMap;
 use hopscope_model::{FlowKey, LinkKey, QueueKey, Span, Timestamp};
 use hopscope_sketches::{FlowHash, PortRate, Sketch, TrafficConfig, Volume};
 use hopscope_wire::int::{Format, Protocol, Report};
+use hopscope_wire::vendor::{self, Sample, VendorFormat};
 
+use super::sampled::SampledFlows;
 use crate::capture::CapturedReport;
+use crate::samples::{EgressPorts, len_of, rate_of};
 
 const MAX_QUEUES: usize = 1 << 14;
 const MAX_POSTCARD_FLOWS: usize = 1 << 18;
@@ -27,12 +30,18 @@ pub struct Tally {
     counting_switches: HashMap<u64, CountingSwitch>,
     swept: Timestamp,
     every_packet_reported: bool,
+    sampled: (EgressPorts, SampledFlows),
 }
 
 #[inline(always)]
 pub(super) fn add_packet(volume: &mut Volume, bytes: u32) {
     volume.packets += 1;
     volume.bytes += u64::from(bytes);
+}
+
+pub(super) fn add_volume(volume: &mut Volume, more: Volume) {
+    volume.packets += more.packets;
+    volume.bytes = volume.bytes.saturating_add(more.bytes);
 }
 
 impl Tally {
@@ -44,11 +53,21 @@ impl Tally {
             counting_switches: HashMap::new(),
             swept: Timestamp(0),
             every_packet_reported: config.every_packet_reported,
+            sampled: Default::default(),
         }
     }
 
     /// Counts the packets that a datagram reports, or a data packet that carries telemetry.
     pub fn count_telemetry(&mut self, captured: &CapturedReport<'_>, format: &Format) {
+        if let Some(kind @ VendorFormat::Sflow) = captured.vendor() {
+            vendor::parse_samples(kind, captured.sender, captured.payload, |sample| {
+                if let Some((flow, volume)) = sample.ok().and_then(|it| self.count_sample(captured.time, it))
+                {
+                    self.sketch.add_volume(&flow, volume);
+                }
+            });
+            return;
+        }
         captured.parse(format, |report| {
             if let Ok(report) = report
                 && self.count_report(captured, &report)
@@ -56,6 +75,25 @@ impl Tally {
                 self.sketch.add(&report.flow, report.packet_len.into());
             }
         });
+    }
+
+    /// Counts for its port the packets that a sample stands for, and returns those that it adds to its flow.
+    pub(super) fn count_sample(&mut self, time: Timestamp, sample: &Sample<'_>) -> Option<(FlowKey, Volume)> {
+        let (rate, node_id, (egress, flows)) = (rate_of(sample)?, sample.hop.node_id?, &mut self.sampled);
+        let (link, len) = (LinkKey::new(node_id, sample.hop.egress_port), u64::from(len_of(sample)));
+        if egress.counts(time, link, sample) {
+            let queue = link.queue(sample.hop.queue_id.unwrap_or(PortRate::NO_QUEUE));
+            if self.queues.len() < MAX_QUEUES || self.queues.contains_key(&queue) {
+                let volume = Volume { packets: rate.into(), bytes: len * u64::from(rate) };
+                add_volume(self.queues.entry(queue).or_default(), volume);
+            } else {
+                self.hops_uncounted += 1;
+            }
+        }
+        let (packet, observer) = (sample.packet.as_ref()?, (node_id, sample.sflow.as_ref()?.at_egress));
+        let packets = flows.count(time, observer, packet, rate);
+        self.sketch.note_sampled(packets, rate);
+        (packets > 0).then_some((packet.flow, Volume { packets, bytes: packets * len }))
     }
 
     /// Counts the hops, and returns whether this is the one report of its packet that counts for the flow.

@@ -14,6 +14,7 @@ use crate::fat_tree::FatTree;
 use crate::leaf_spine::{LeafSpine, Script};
 use crate::reports::{Output, Sampler};
 use crate::truth::{Details, Incident, TrafficRecord};
+use crate::vendors::{ReportFormat, Vendors};
 
 /// The [simulated network](../internals/simulator.md), which `demo` and `fabric` run.
 #[derive(Clone, Debug, SmartDefault, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +38,8 @@ pub struct FabricConfig {
     pub sampling: u32,
     /// Whether every switch reports its own hop as a postcard, in place of one report with an INT stack.
     pub postcards: bool,
+    /// What the switches send. With `ifa`, they also send their drops by Mirror-on-Drop. `postcards` is only for `int`.
+    pub format: ReportFormat,
 }
 
 pub(crate) trait Network: Send {
@@ -62,17 +65,20 @@ pub(crate) trait Network: Send {
     fn incidents_per_round(&self) -> usize;
 }
 
-/// A seeded network whose switches send Telemetry Report 1.0.
+/// A seeded network whose switches send Telemetry Report 1.0, or a vendor's format.
 pub struct Fabric {
     pub details: Details,
     pub(crate) network: Box<dyn Network>,
     sampler: Sampler,
     postcards: bool,
+    pub(crate) format: ReportFormat,
+    vendors: Option<Vendors>,
     payload: Vec<u8>,
 }
 
 impl Fabric {
     pub fn new(config: &FabricConfig, start: Timestamp) -> Self {
+        let is_sflow = config.format == ReportFormat::Sflow;
         Self {
             details: Details::default(),
             network: match Script::of(config.scenario) {
@@ -80,8 +86,11 @@ impl Fabric {
                 None if config.scenario == Scenario::Large => Box::new(Clos::new(config, start)),
                 None => Box::new(FatTree::new(config, start)),
             },
-            sampler: Sampler::new(config.sampling, config.seed),
-            postcards: config.postcards,
+            // An sFlow agent samples for itself.
+            sampler: Sampler::new(if is_sflow { 1 } else { config.sampling }, config.seed),
+            postcards: is_sflow || config.postcards && config.format == ReportFormat::Int,
+            format: config.format,
+            vendors: Vendors::new(config, start),
             payload: Vec::new(),
         }
     }
@@ -89,14 +98,17 @@ impl Fabric {
     /// Runs up to and including `until`. `emit` gets each report's time, its sender's address and its UDP
     /// payload, in time order. How the time is cut into calls makes no difference.
     pub fn advance(&mut self, until: Timestamp, mut emit: impl FnMut(Timestamp, Ipv4Addr, &[u8])) {
-        let Self { details, network, sampler, postcards, payload } = self;
+        let Self { details, network, sampler, postcards, vendors, payload, .. } = self;
         let emit = &mut |time, sender, payload: &mut [u8]| {
             if sampler.picks() {
                 sampler.number(payload);
                 emit(time, sender, payload);
             }
         };
-        network.advance(until, &mut Output { details, postcards: *postcards, payload, emit });
+        network.advance(
+            until,
+            &mut Output { details, postcards: *postcards, vendors: vendors.as_mut(), payload, emit },
+        );
     }
 
     /// Those that finished since the last call, oldest first. Only the newest 1,024 wait to be taken.
@@ -121,11 +133,12 @@ impl Fabric {
 
     /// Node IDs with names such as `edge-1` and `spine-3`.
     pub fn node_names(&self) -> Vec<(u32, String)> {
-        self.network.node_names()
+        self.network.node_names().into_iter().map(|(id, name)| (self.format.node_id(id), name)).collect()
     }
 
     /// Node IDs and ports with names such as `to agg-3` and `to host-12`.
     pub fn port_names(&self) -> Vec<(u32, u16, String)> {
-        self.network.port_names()
+        let names = self.network.port_names().into_iter();
+        names.map(|(id, port, name)| (self.format.node_id(id), port, name)).collect()
     }
 }

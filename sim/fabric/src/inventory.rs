@@ -19,7 +19,12 @@ pub(crate) fn host_row(address: Ipv4Addr, host: u16, rack: u16) -> (Subject, Ent
 
 impl Fabric {
     pub fn inventory(&self) -> Inventory {
-        let mut rows = Rows::from_iter(self.network.labels());
+        let as_reported = |(subject, entry)| match subject {
+            Subject::Node(node) => (Subject::Node(self.format.node_id(node)), entry),
+            Subject::Port(node, port) => (Subject::Port(self.format.node_id(node), port), entry),
+            other => (other, entry),
+        };
+        let mut rows = Rows::from_iter(self.network.labels().into_iter().map(as_reported));
         for (node, name) in self.node_names() {
             let role = name.split('-').next().unwrap_or_default().to_owned();
             rows.entry(Subject::Node(node)).or_default().complete(&Entry::new(name, &[("role", role)]));

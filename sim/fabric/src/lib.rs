@@ -13,6 +13,7 @@ mod random;
 mod reports;
 mod scenario;
 mod truth;
+mod vendors;
 mod workload;
 
 pub use fabric::{Fabric, FabricConfig};
@@ -22,4 +23,5 @@ pub use truth::{
     CableEnd, Culprit, Delivery, Details, Enqueuing, FlowRecord, Incident, IncidentKind, Pauses,
     TrafficRecord,
 };
+pub use vendors::ReportFormat;
 pub use workload::{Workload, WorkloadKind};

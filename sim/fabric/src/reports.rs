@@ -6,9 +6,11 @@ use fastrand::Rng;
 use hopscope_model::{Span, Timestamp};
 use hopscope_wire::frame::{ETHERNET_LEN, IPV4_LEN, TCP, UDP_LEN, ethernet_header, ipv4_header, udp_header};
 use hopscope_wire::int::encode::{Dropped, Report, StackHop};
+use hopscope_wire::vendor::VendorFormat;
 
 use crate::link::time_on_wire;
 use crate::truth::{CableEnd, Details};
+use crate::vendors::Vendors;
 
 pub const NO_ROUTE: u8 = 29;
 pub const TAIL_DROP: u8 = 71;
@@ -47,7 +49,9 @@ pub struct Passage<'a> {
 /// Where a network's reports and its truth go.
 pub struct Output<'a> {
     pub details: &'a mut Details,
+    /// Every switch is to report, and not only the last.
     pub postcards: bool,
+    pub vendors: Option<&'a mut Vendors>,
     pub payload: &'a mut Vec<u8>,
     pub emit: &'a mut dyn FnMut(Timestamp, Ipv4Addr, &mut [u8]),
 }
@@ -56,6 +60,13 @@ impl Output<'_> {
     /// The [`Sampler`] numbers the report.
     pub fn report(&mut self, now: Timestamp, headers: &Headers<'_>, passage: &Passage<'_>) {
         self.payload.clear();
+        if let Some(vendors) = &mut self.vendors {
+            vendors.append(now, headers, passage, self.payload);
+            if !self.payload.is_empty() {
+                (self.emit)(now, address_of(passage.node_id), self.payload);
+            }
+            return;
+        }
         if self.postcards {
             append_postcard(headers, passage, self.payload);
         } else {
@@ -67,6 +78,9 @@ impl Output<'_> {
 
     /// A switch passes on the PFC frame that `port` received. One of no length resumes the queue.
     pub fn report_pause(&mut self, now: Timestamp, port: CableEnd, queue_id: u8, length: Span) {
+        if let Some(vendors) = &mut self.vendors {
+            return vendors.count_pause(port);
+        }
         let mut quanta = [0; 8];
         quanta[usize::from(queue_id)] = length.0.div_ceil(PAUSE_QUANTUM.0).try_into().unwrap_or(u16::MAX);
         self.payload.clear();
@@ -119,7 +133,11 @@ pub fn append_postcard(headers: &Headers<'_>, passage: &Passage<'_>, out: &mut V
         words(out, &[queue, arrived.wrapping_add(hop.latency), hop.tx_utilization]);
         switches_before -= 1;
     }
+    append_headers(headers, switches_before, out);
+}
 
+/// Up to the end of TCP's or UDP's.
+pub fn append_headers(headers: &Headers<'_>, switches_before: u8, out: &mut Vec<u8>) {
     let &Headers { src, dst, protocol, len, id, ecn, .. } = headers;
     let segment_len = len as usize - ETHERNET_LEN - IPV4_LEN;
     let mut ip = ipv4_header(*src.ip(), *dst.ip(), protocol, ecn, id, segment_len);
@@ -148,7 +166,7 @@ fn set_ip_byte(header: &mut [u8], at: usize, value: u8) {
 pub struct Sampler {
     one_in: u32,
     rng: Rng,
-    /// By node ID.
+    /// Two for each node ID, of which Mirror-on-Drop has the second.
     sequences: Vec<u32>,
 }
 
@@ -164,7 +182,13 @@ impl Sampler {
 
     /// Gives one of the fabric's reports its switch's next sequence number.
     pub fn number(&mut self, report: &mut [u8]) {
-        let node = usize::from(u16::from_be_bytes([report[6], report[7]]));
+        let node_at = |at: usize| 2 * usize::from(u16::from_be_bytes([report[at], report[at + 1]]));
+        let node = match VendorFormat::of(report) {
+            None => node_at(6),
+            Some(VendorFormat::Ifa) => node_at(14),
+            Some(VendorFormat::MirrorOnDrop) => node_at(14) + 1,
+            Some(VendorFormat::Sflow) => return,
+        };
         self.sequences.resize(self.sequences.len().max(node + 1), 0);
         report[8..12].copy_from_slice(&self.sequences[node].to_be_bytes());
         self.sequences[node] = self.sequences[node].wrapping_add(1);

@@ -24,6 +24,7 @@ pub enum Scenario {
     DeadLink,
     Incast,
     StandingQueue,
+    HeavyHitter,
     WanderingQueue,
     Imbalance,
     SlowHost,
@@ -32,7 +33,7 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::FatTree,
         Self::Ai,
         Self::Spray,
@@ -44,6 +45,7 @@ impl Scenario {
         Self::DeadLink,
         Self::Incast,
         Self::StandingQueue,
+        Self::HeavyHitter,
         Self::WanderingQueue,
         Self::Imbalance,
         Self::SlowHost,

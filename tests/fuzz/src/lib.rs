@@ -5,6 +5,7 @@ mod rig;
 mod samples;
 mod script;
 mod targets;
+mod vendors;
 
 pub use targets::TARGETS;
 

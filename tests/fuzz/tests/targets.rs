@@ -46,4 +46,4 @@ macro_rules! tests {
     };
 }
 
-tests!(captures: 1000, control: 1000, dta: 1000, frames: 3000, journal: 3000, packets: 20_000, reports: 300, roce: 500, sketches: 30, stored_stats: 2000, text: 500);
+tests!(captures: 1000, control: 1000, dta: 1000, frames: 3000, ifa: 1000, journal: 3000, mirror_on_drop: 1000, packets: 20_000, reports: 300, roce: 500, sflow: 1000, sketches: 30, stored_stats: 2000, text: 500);

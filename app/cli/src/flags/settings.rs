@@ -89,7 +89,7 @@ pub fn format() -> [Arg; 2] {
 }
 
 /// Of the commands that run the simulated network.
-pub fn simulation() -> [Arg; 4] {
+pub fn simulation() -> [Arg; 5] {
     let scenario = &format!(
         "What to simulate: {} [default: fat-tree]",
         Scenario::ALL.map(|it| it.to_string()).join(", ")
@@ -104,6 +104,12 @@ pub fn simulation() -> [Arg; 4] {
             "Decides the flows, and the times and places of incidents [default: 1]",
         ),
         flag("sampling", "N", "fabric.sampling", "Send one report in this many [default: 1]"),
+        flag(
+            "format",
+            "NAME",
+            "fabric.format",
+            "What the switches send: int, ifa, sflow or mirror-on-drop [default: int]",
+        ),
         flag("postcards", "BOOL", "fabric.postcards", postcards)
             .action(ArgAction::Set)
             .num_args(0)

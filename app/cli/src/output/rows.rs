@@ -125,6 +125,18 @@ fn path(item: &Value, prefix: &str) -> String {
         };
         return format!("{first} > {count} > {last}, set {}", text(set));
     }
+    if let Value::Array(switches) = &item[format!("{prefix}switches")] {
+        let names = &item[format!("{prefix}switch_names")];
+        let named = |(at, it): (usize, &Value)| {
+            step(if names[at].is_null() { &it["node_id"] } else { &names[at] }, &it["egress_port"])
+        };
+        let steps = Vec::from_iter(switches.iter().enumerate().map(named));
+        return format!(
+            "sampled at {}{}",
+            steps.join(", "),
+            if steps.len() > 1 { " (order unknown)" } else { "" }
+        );
+    }
     let [nodes, names, ports, hole_at] =
         ["path", "path_names", "egress_ports", "hole_at"].map(|key| &item[format!("{prefix}{key}")]);
     let named = |(at, node)| step(if names[at].is_null() { node } else { &names[at] }, &ports[at]);
@@ -212,8 +224,8 @@ fn counts(event: &Value) -> String {
         list(&event["marks"]).iter().map(|it| format!("{} marked by {}", text(&it["ecn_marked"]), place(it))),
     );
     let [pauses, direction, priority] = ["pauses", "direction", "priority"].map(|key| text(&event[key]));
-    parts.extend(
-        event["pauses"].is_number().then(|| format!("pauses {direction} {pauses}, for priority {priority}")),
-    );
+    let priority =
+        if event["priority"].is_null() { String::new() } else { format!(", for priority {priority}") };
+    parts.extend(event["pauses"].is_number().then(|| format!("pauses {direction} {pauses}{priority}")));
     format!("in {}: {}", latency(&event["duration"]), parts.join(", "))
 }

@@ -9,10 +9,11 @@ use anyhow::Result;
 use hopscope_baseline::XdpPort;
 use hopscope_model::Timestamp;
 use hopscope_net::{PacketSource, Sources, UdpPort, Workers};
-use hopscope_reporter::ReporterConfig;
+use hopscope_reporter::{ReporterConfig, accept_zero_checksums};
 use hopscope_wire::Train;
 use parking_lot::Mutex;
 
+use super::bind_sflow_port;
 use crate::sockets::bind_udp;
 use hopscope_settings::invalid_input;
 
@@ -61,6 +62,7 @@ fn for_another_thread(source: &Arc<Mutex<Source>>) -> io::Result<Arc<Mutex<Sourc
 
 pub struct Receivers {
     pub address: SocketAddr,
+    pub sflow_address: Option<SocketAddr>,
     pub workers: Workers<Source>,
     sources: Sources<Source>,
 }
@@ -69,6 +71,9 @@ impl Receivers {
     pub fn bind(config: &ReporterConfig) -> Result<Self> {
         let socket = bind_udp(config.address(), "--listen or reporter.listen")?;
         let address = socket.address()?;
+        let _ = accept_zero_checksums(&socket);
+        let sflow = bind_sflow_port(config)?;
+        let sflow_address = sflow.as_ref().map(UdpPort::address).transpose()?;
         let bind_queues = |interface| {
             let mut queues = XdpPort::bind(interface, address, XdpPort::DEFAULT_FRAMES)?;
             queues.iter_mut().filter(|_| config.xdp_busy_poll).try_for_each(XdpPort::poll_driver)?;
@@ -80,6 +85,7 @@ impl Receivers {
             .unwrap_or_default();
         let mut sources = Vec::from_iter(queues.into_iter().map(|queue| shared(Source::Queue(queue.into()))));
         sources.push(shared(Source::Socket(socket)));
+        sources.extend(sflow.map(|socket| shared(Source::Socket(socket))));
 
         let others =
             (1..config.cores().max(config.workers)).map(|_| sources.iter().map(for_another_thread).collect());
@@ -89,7 +95,7 @@ impl Receivers {
                 port.omit_destinations();
             }
         }
-        Ok(Self { address, workers: Workers::start(sources.clone(), others)?, sources })
+        Ok(Self { address, sflow_address, workers: Workers::start(sources.clone(), others)?, sources })
     }
 
     pub fn kernel_drops(&self) -> Option<u64> {

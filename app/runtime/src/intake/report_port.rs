@@ -69,7 +69,7 @@ impl ReportPort {
     pub fn bind(config: &Config) -> Result<Self> {
         let receivers = Receivers::bind(&config.reporter)?;
         let (address, mut classifier) = (receivers.address, Classifier::new(&[], &config.reporter));
-        classifier.add_report_port(address.port());
+        [address].iter().chain(&receivers.sflow_address).for_each(|it| classifier.add_report_port(it.port()));
         let mirror = config
             .reporter
             .interface
@@ -114,11 +114,15 @@ impl ReportPort {
         }
         let mut visit = |report: CapturedReport<'_>| mirrored.push(report.into());
         if let Some((interface, classifier)) = &mut self.mirror {
+            let sockets = [Some(self.address), self.receivers.sflow_address];
             has_received |= interface.receive(|frame, is_for_host| {
                 classifier.sort(&frame, |frame, report| match report {
                     Some(_)
                         if (is_for_host || frame.wrapping.is_some())
-                            && reaches(self.address, &self.own_addresses, frame) => {}
+                            && sockets
+                                .iter()
+                                .flatten()
+                                .any(|it| reaches(*it, &self.own_addresses, frame)) => {}
                     Some(report) if report.link.is_none() && !self.allowlist.admits(report.sender) => {}
                     Some(report) => visit(CapturedReport { time: self.clock.vet(report.time), ..report }),
                     None => {

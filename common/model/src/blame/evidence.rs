@@ -59,6 +59,10 @@ pub struct Evidence {
     pub bytes: u64,
     /// The longest of those packets.
     pub largest_packet: u16,
+    /// Set if the reports are samples of a known rate: one packet in this many, at the coarsest. All counts of bytes
+    /// are then scaled up by each sample's rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<u32>,
     /// The largest counts by flow, by which episodes can be added up. To be here is not to be a culprit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flows: Vec<FlowCount>,
@@ -77,6 +81,7 @@ impl Evidence {
         self.reports = self.reports.saturating_add(other.reports);
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.largest_packet = self.largest_packet.max(other.largest_packet);
+        self.sampling = self.sampling.max(other.sampling);
         for count in &other.flows {
             match self.flows.iter_mut().find(|known| known.flow == count.flow) {
                 Some(known) => known.bytes = known.bytes.saturating_add(count.bytes),
@@ -116,7 +121,8 @@ impl Evidence {
 
     /// How many of the largest packets the bytes would make. One long packet is less evidence than many short ones.
     pub(super) fn samples(&self) -> f64 {
-        (self.bytes as f64 / f64::from(self.largest_packet.max(1))).min(self.reports as f64)
+        let heaviest = f64::from(self.largest_packet) * f64::from(self.sampling.unwrap_or(1));
+        (self.bytes as f64 / heaviest.max(1.0)).min(self.reports as f64)
     }
 
     /// Whether the true share is above `share`, if the reports are a random sample in which it was `seen`.

@@ -173,7 +173,8 @@ pub fn digest(time: Timestamp, reason: Reason, body: &Body) -> u64 {
             digest.flow(flow);
             digest.word(link.queue(0).word());
             digest.number(8, *queue_id);
-            digest.number(8, *code);
+            // The name tells wider codes apart.
+            digest.number(8, *code as u8);
             digest.text(name.as_bytes());
         }
         Body::Counts(counts) => {

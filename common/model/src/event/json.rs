@@ -8,12 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::json;
 
-use crate::path_column::{PathColumn, path_of};
+use crate::path_column::{PathColumn, Switch, path_of};
 use crate::path_set::MemberJson;
 use crate::{
     Blame, Body, CongestionSoFar, Counted, Counts, CulpritGroup, Culprits, DeadLink, Direction, Edge, Event,
     EventId, EventType, Evidence, FlowCounts, FlowKey, FlowSets, LinkKey, Mac, Marks, PathHop, PathSet,
-    PausePort, QueueKey, Reading, Reason, SCHEMA_VERSION, SetId, Span, Timestamp, hole_at,
+    PausePort, QueueKey, Reading, Reason, SCHEMA_VERSION, SetId, Span, Timestamp, UNKNOWN_HOP,
+    UNKNOWN_PRIORITY, hole_at, ordered_part,
 };
 
 /// An event is the same on standard output, in Kafka and over HTTP. What a switch did not report is absent.
@@ -47,7 +48,7 @@ pub(super) struct EventJson<'a> {
     /// The queue of that port.
     #[serde(skip_serializing_if = "Option::is_none")]
     queue_id: Option<u8>,
-    /// Node IDs, source first.
+    /// Node IDs, source first. Empty if there are several `switches`.
     #[serde(skip_serializing_if = "Option::is_none")]
     path: Option<PathColumn<'a, u32>>,
     /// The egress port of each node of the path, or null where it was not reported.
@@ -56,6 +57,12 @@ pub(super) struct EventJson<'a> {
     /// Switches are missing from the path after this many of its hops.
     #[serde(skip_serializing_if = "Option::is_none")]
     hole_at: Option<u8>,
+    /// For a flow that is known only from samples: where it was sampled, in no order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    switches: Option<Vec<Switch>>,
+    /// The `switches` before a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    previous_switches: Option<Vec<Switch>>,
     /// The `path` before a change.
     #[serde(skip_serializing_if = "Option::is_none")]
     previous_path: Option<PathColumn<'a, u32>>,
@@ -89,7 +96,7 @@ pub(super) struct EventJson<'a> {
     /// The number of flows whose sets have the link.
     #[serde(skip_serializing_if = "Option::is_none")]
     flow_count: Option<u64>,
-    /// The node's place on the path, from 0 at the source.
+    /// The node's place on the path, from 0 at the source. A sample does not tell it.
     #[serde(skip_serializing_if = "Option::is_none")]
     hop: Option<u8>,
     /// The highest occupancy seen in the congestion, in the units of `value`.
@@ -115,7 +122,7 @@ pub(super) struct EventJson<'a> {
     congestion: Option<Cow<'a, CongestionSoFar>>,
     /// The device's own code for the cause of the drop.
     #[serde(skip_serializing_if = "Option::is_none")]
-    drop_code: Option<u8>,
+    drop_code: Option<u16>,
     /// The name of that code in its sender's table, `unknown` for none, or `code_N` for any other.
     #[serde(skip_serializing_if = "Option::is_none")]
     drop_reason: Option<Cow<'a, str>>,
@@ -159,7 +166,7 @@ pub(super) struct EventJson<'a> {
     /// The address that sent the pause frames, where no report names their port.
     #[serde(skip_serializing_if = "Option::is_none")]
     mac: Option<Mac>,
-    /// The priority that was paused, from 0 to 7.
+    /// The priority that was paused, from 0 to 7. sFlow's counters tell neither this nor `pause_quanta`.
     #[serde(skip_serializing_if = "Option::is_none")]
     priority: Option<u8>,
     /// The pause frames, without those that end a pause.
@@ -181,14 +188,14 @@ fn rule_for(event_type: EventType) -> serde_json::Value {
     let (required, reasons): (&[&str], &[Reason]) = match event_type {
         FlowPath => (&["flow", "path"], &[New, Change, Refresh, Expired]),
         FlowLatency => (&["flow", "value"], of_metric),
-        HopLatency => (&["flow", "node_id", "hop", "value"], of_metric),
+        HopLatency => (&["flow", "node_id", "value"], of_metric),
         QueueOccupancy | QueueCongestion => (&["node_id", "queue_id", "value"], of_metric),
         LinkUtilization => (&["node_id", "value"], of_metric),
         Congestion => (&["node_id", "queue_id", "peak", "duration", "flows"], &[Start, End]),
         EventType::Drop => (&["flow", "node_id", "drop_reason"], &[Dropped]),
         Roce => (&["flow", "duration", "packets"], &[New, Refresh]),
         EcnMarks => (&["node_id", "duration", "ecn_marked"], &[New, Refresh]),
-        PfcPause => (&["direction", "priority", "duration", "pauses", "pause_quanta"], &[New, Refresh]),
+        PfcPause => (&["direction", "duration", "pauses"], &[New, Refresh]),
         PathSet => (&["path_set", "members"], &[New, Change, Refresh, Expired]),
         DeadLink => (&["node_id", "last_seen", "flows", "flow_count"], &[Start, End]),
     };
@@ -221,13 +228,15 @@ impl<'a> From<&'a Event> for EventJson<'a> {
             Body::FlowPath { flow: _, path, previous, sets } => {
                 (json.path_set, json.previous_path_set) = (sets.current, sets.previous);
                 (json.path, json.egress_ports, json.hole_at) = columns_of(path);
+                json.switches = Switch::all_of(path);
                 if let Some(path) = previous {
+                    json.previous_switches = Switch::all_of(path);
                     (json.previous_path, json.previous_egress_ports, json.previous_hole_at) =
                         columns_of(path);
                 }
             }
             Body::HopLatency { flow: _, node_id: _, hop, egress_port: _, reading: _ } => {
-                json.hop = Some(*hop)
+                json.hop = Some(*hop).filter(|hop| *hop != UNKNOWN_HOP)
             }
             Body::Congestion {
                 queue: _,
@@ -270,6 +279,7 @@ impl<'a> From<&'a Event> for EventJson<'a> {
 type Columns<'a> = (Option<PathColumn<'a, u32>>, Option<PathColumn<'a, Option<u16>>>, Option<u8>);
 
 fn columns_of(path: &[PathHop]) -> Columns<'_> {
+    let path = ordered_part(path);
     (
         Some(PathColumn::nodes(path)),
         PathColumn::if_known(path, PathHop::egress_port),
@@ -289,9 +299,9 @@ impl<'a> EventJson<'a> {
             }
             Counted::Marks(marks) => self.ecn_marked = Some(marks.ecn_marked),
             &Counted::Pauses { port, priority, pauses, quanta } => {
-                (self.direction, self.mac, self.priority) =
-                    (Some(port.direction()), port.mac(), Some(priority));
-                (self.pauses, self.pause_quanta) = (Some(pauses), Some(quanta));
+                (self.direction, self.mac, self.pauses) = (Some(port.direction()), port.mac(), Some(pauses));
+                (self.priority, self.pause_quanta) =
+                    (priority != UNKNOWN_PRIORITY).then_some((priority, quanta)).unzip();
             }
         }
     }
@@ -328,8 +338,11 @@ impl<'a> EventJson<'a> {
                     (Some(link), Direction::Sent) => PausePort::Sent(link),
                     (None, _) => PausePort::SentBy(self.mac?),
                 };
-                let priority = self.priority.filter(|priority| *priority < 8)?;
-                Counted::Pauses { port, priority, pauses: self.pauses?, quanta: self.pause_quanta? }
+                let (priority, quanta) = match self.priority {
+                    Some(priority) => ((priority < 8).then_some(priority)?, self.pause_quanta?),
+                    None => (UNKNOWN_PRIORITY, 0),
+                };
+                Counted::Pauses { port, priority, pauses: self.pauses?, quanta }
             }
         };
         Some(Counts { duration: Span(self.duration?), of })
@@ -343,16 +356,23 @@ impl<'a> EventJson<'a> {
         let body = match self.r#type {
             EventType::FlowPath => Body::FlowPath {
                 flow: flow?,
-                path: path_of(self.path?, self.egress_ports, self.hole_at),
-                previous: (self.previous_path)
-                    .map(|nodes| path_of(nodes, self.previous_egress_ports, self.previous_hole_at).into()),
+                path: (self.switches.map(Switch::into_path)).unwrap_or(path_of(
+                    self.path?,
+                    self.egress_ports,
+                    self.hole_at,
+                )),
+                previous: (self.previous_switches.map(Switch::into_path))
+                    .or(self
+                        .previous_path
+                        .map(|it| path_of(it, self.previous_egress_ports, self.previous_hole_at)))
+                    .map(Box::new),
                 sets: FlowSets { current: self.path_set, previous: self.previous_path_set },
             },
             EventType::FlowLatency => Body::FlowLatency { flow: flow?, reading: reading? },
             EventType::HopLatency => Body::HopLatency {
                 flow: flow?,
                 node_id: self.node_id?,
-                hop: self.hop?,
+                hop: self.hop.unwrap_or(UNKNOWN_HOP),
                 egress_port: self.egress_port,
                 reading: reading?,
             },
@@ -381,7 +401,7 @@ impl<'a> EventJson<'a> {
                 flow: flow?,
                 link: link?,
                 queue_id: self.queue_id.unwrap_or(u8::MAX),
-                code: self.drop_code.unwrap_or(u8::MAX),
+                code: self.drop_code.unwrap_or(crate::drop_reasons::NO_CODE),
                 name: self.drop_reason?.into_owned(),
             },
             EventType::PathSet => Body::PathSet(Arc::new(PathSet {

@@ -64,12 +64,12 @@ pub enum Body {
         flow: FlowKey,
         reading: Reading,
     },
-    /// `hop` counts from 0 at the source.
+    /// `hop` counts from 0 at the source, or is [`crate::UNKNOWN_HOP`].
     HopLatency {
         flow: FlowKey,
         node_id: u32,
         hop: u8,
-        /// Only for a flow in a set, whose `flow_path` events do not tell it.
+        /// Only for a flow that is in a set or sampled, whose `flow_path` events may not tell it.
         egress_port: Option<u16>,
         reading: Reading,
     },
@@ -99,7 +99,7 @@ pub enum Body {
         flow: FlowKey,
         link: LinkKey,
         queue_id: u8,
-        code: u8,
+        code: u16,
         name: String,
     },
     /// The types `roce`, `ecn_marks` and `pfc_pause`.
@@ -268,9 +268,9 @@ impl Body {
         }
     }
 
-    pub fn drop_code(&self) -> Option<u8> {
+    pub fn drop_code(&self) -> Option<u16> {
         match self {
-            Self::Drop { code, .. } if *code != u8::MAX => Some(*code),
+            Self::Drop { code, .. } if *code != crate::drop_reasons::NO_CODE => Some(*code),
             _ => None,
         }
     }

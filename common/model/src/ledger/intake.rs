@@ -18,13 +18,17 @@ stage!(ReporterLedger {
         datagrams_refused: "Datagrams from an address outside reporter.allowed_senders",
         #[loss("missing from a switch's sequence")]
         reports_lost_upstream: "Reports missing from their sender's sequence, those dropped at the socket included",
+        #[loss("samples lost by sFlow agents")]
+        samples_lost_by_agents: "Samples that sFlow agents say they took and could not send",
+        discards_unreported: "Dropped packets of which sFlow agents say they sent no notice, mostly to keep to their rate limit",
         reports_late: "Reports counted as missing that then arrived out of order",
         reports_reordered: "Reports that arrived out of order, but too soon to have been counted as missing",
-        reports_received: "Reports that arrived, and data packets that carry INT or IOAM",
+        reports_received: "Reports that arrived, sFlow's samples among them, and data packets that carry INT, IOAM or IFA",
         reports_decoded: "Reports that were understood",
         reports_filtered: "Decoded reports that changed nothing and went no further",
         reports_forwarded: "Decoded reports that caused at least one DTA report",
         reports_without_path: "Decoded reports that describe no whole path, such as queue and drop reports",
+        drops_without_flow: "Drops of packets that are not IP, which are in the statistics and make no event",
         #[loss("latencies out of range")]
         latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
         latencies_withheld: "Hop latencies left out while their sender's time unit was being learned",
@@ -55,6 +59,7 @@ stage!(ReporterLedger {
     tallies {
         #[loss("rejected")]
         rejected by reason: "Reports that were refused",
+        formats by format: "Decoded reports, as int, ioam, ifa, sflow or mirror_on_drop",
         other_protocols by protocol: "Datagrams to the report port that are NetFlow, syslog or another protocol that is not read",
         stacks_unread by reason: "Drop and queue reports that were used without the malformed INT stack of their packet",
     }

@@ -7,7 +7,7 @@ use hopscope_model::FlowKey;
 
 use super::ReportError::{self, BadStackLength, Truncated};
 use super::header::{self, Context, DESTINATION, Header, MD, MX, VERSION_1_OF_0_4};
-use super::{Carrier, Format, Variant, ioam};
+use super::{Carrier, Format, Variant, ifa, ioam};
 use crate::bytes::{array, be16, be32, be64};
 use crate::frame::{IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN, with_ports};
 use crate::mirror::{GRE, link_of};
@@ -73,7 +73,7 @@ pub fn find<'a>(packet: &IpPacket<'a>, flow: FlowKey, context: Context<'a>) -> O
             }
             UDP | TCP => behind_transport(packet, flow, transport, context),
             GRE => in_gre(flow, transport, context),
-            _ => None,
+            _ => ifa::find(packet, transport),
         }
     });
     match int {
@@ -90,6 +90,7 @@ pub fn is_announced(packet: &IpPacket<'_>, flow: FlowKey, format: &Format) -> bo
     format.has_signal()
         || CUSTOMARY_DSCPS.contains(&packet.dscp())
         || flow.protocol() == UDP && is_tunnel
+        || flow.protocol() == ifa::IP_PROTOCOL
         || packet.hop_by_hop_options().and_then(ioam::parse).is_some()
 }
 

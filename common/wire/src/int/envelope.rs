@@ -26,15 +26,20 @@ pub fn parse_source(datagram: &[u8]) -> Result<(Source, &[u8]), ReportError> {
         2 => ReportVersion::V2_0,
         _ => return Err(UnknownVersion),
     };
-    let source =
-        |node_id, hw_id: u32, sequence| Source { version, node_id, hw_id: hw_id as u8 & 0x3f, sequence };
+    let source = |node_id, hw_id: u32, sequence| Source {
+        version,
+        node_id,
+        hw_id: hw_id as u8 & 0x3f,
+        sequence,
+        further_records: 0,
+    };
     Ok(match version {
         ReportVersion::V0_5 => {
             let names_switch = matches!(first >> 24, 1 | 2);
             (source(names_switch.then(|| word(12)).transpose()?, first, word(4)?), datagram)
         }
         ReportVersion::V1_0 => (source(Some(word(4)?), first, word(8)?), datagram),
-        ReportVersion::V2_0 => (source(Some(word(4)?), first >> 22, first & 0x3f_ffff), &datagram[8..]),
+        _ => (source(Some(word(4)?), first >> 22, first & 0x3f_ffff), &datagram[8..]),
     })
 }
 
@@ -62,7 +67,7 @@ pub fn take<'a>(
     match version {
         ReportVersion::V0_5 => parse_0_5(bytes),
         ReportVersion::V1_0 => parse_1_0(bytes),
-        ReportVersion::V2_0 => {
+        _ => {
             let report = match array::<4>(bytes, 0).ok_or(Truncated)?[1] {
                 // The specification writes "to the end" as 0xff; a widely copied bmv2 program writes 0.
                 0 | 0xff => bytes,

@@ -133,6 +133,7 @@ fn bare_envelope<const IS_COMMONEST: bool>(datagram: &[u8]) -> Option<(Source, L
     let header = datagram.first_chunk::<20>()?;
     let (first, second) = (be32(header, 0)?, be32(header, 4)?);
     let source = |version, node_id, hw_id, sequence| Source {
+        further_records: 0,
         version,
         node_id,
         hw_id: (hw_id & HW_ID) as u8,

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hop::elapsed;
 use super::{Dialect, Hop, HopLayout, ReportVersion, Variant, envelope, header_clock};
+use crate::vendor::VendorFormat;
 
 /// What a sender's latencies and timestamps count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -118,7 +119,8 @@ impl Format {
 
     /// What orders a datagram among the others of its sender, for hops that have no clock of their own.
     pub fn order_of_datagram(&self, sender: IpAddr, datagram: &[u8]) -> Option<Sent> {
-        let (source, _) = envelope::parse_source(datagram).ok()?;
+        let (source, _) =
+            envelope::parse_source(datagram).ok().filter(|_| VendorFormat::of(datagram).is_none())?;
         Some(Sent {
             sender: (sender, source.node_id),
             hw_id: source.hw_id,

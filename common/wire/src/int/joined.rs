@@ -6,6 +6,7 @@ use super::envelope::{self, Envelope};
 use crate::bytes::{array, be16};
 use crate::frame::{ETHERNET_LEN, IPV4, IPV4_LEN, IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN};
 use crate::pfc::Pause;
+use crate::vendor::{self, VendorFormat};
 
 /// The shortest datagram: Report 2.0 of a queue alone.
 const SHORTEST: usize = 24;
@@ -50,17 +51,21 @@ fn first_envelope(datagram: &[u8]) -> Option<Envelope<'_>> {
 
 /// Whether more than its first bytes say that it is a report, even if its telemetry cannot be read.
 pub fn begins_report(datagram: &[u8]) -> bool {
-    first_envelope(datagram).is_some_and(|envelope| match envelope.packet {
-        None => envelope.local.is_some(),
-        Some((link, bytes)) => match IpPacket::parse(link, bytes) {
-            Ok(packet) => link == Link::Ethernet || packet.has_credible_header(),
-            Err(_) => Pause::parse(link, bytes).is_some(),
-        },
-    })
+    VendorFormat::of(datagram).is_some()
+        || first_envelope(datagram).is_some_and(|envelope| match envelope.packet {
+            None => envelope.local.is_some(),
+            Some((link, bytes)) => match IpPacket::parse(link, bytes) {
+                Ok(packet) => link == Link::Ethernet || packet.has_credible_header(),
+                Err(_) => Pause::parse(link, bytes).is_some(),
+            },
+        })
 }
 
 /// The length of the datagrams that `payload`, which was sent to `port`, is made of. It is not zero.
 pub fn segment_len(payload: &[u8], port: u16) -> usize {
+    if let Some(len) = vendor::segment_len(payload) {
+        return len;
+    }
     let is_boundary = |len: &usize| {
         let later = payload[*len..].chunks(*len);
         let reports = later.clone().filter(|segment| begins_report(segment)).count();
@@ -89,7 +94,7 @@ fn possible_starts(payload: &[u8], version: ReportVersion) -> impl Iterator<Item
     let (start, [fixed, second, third, ninth, twelfth]) = match version {
         ReportVersion::V0_5 => (SHORTEST, [0xec, 0x1f, 0xff, 0, 0]),
         ReportVersion::V1_0 => (SHORTEST, [0xf0, 0x80, 0x0e, 0, 0]),
-        ReportVersion::V2_0 => (stated_end_2_0(payload), [0xf0, 0, 0, 0xe8, 0x0f]),
+        _ => (stated_end_2_0(payload), [0xf0, 0, 0, 0xe8, 0x0f]),
     };
     let first = payload[0] & fixed;
     let fits = move |bytes: &[u8; BLOCK + SIGN_LEN], at: usize| {

@@ -1,4 +1,4 @@
-//! Telemetry Reports 0.5, 1.0 and 2.0, and the INT 0.4, 0.5, 1.0, 2.x and IOAM headers inside packets.
+//! Telemetry Reports 0.5, 1.0 and 2.0, and the INT 0.4, 0.5, 1.0, 2.x, IOAM and IFA headers inside packets.
 //!
 //! The two versions are independent of each other. Parsing only locates things: a [`Report`] borrows the
 //! datagram, and a hop's fields are read when they are asked for.
@@ -12,6 +12,7 @@ mod fast_path;
 mod format;
 mod header;
 mod hop;
+pub(crate) mod ifa;
 mod int_0_4;
 pub mod ioam;
 mod joined;
@@ -23,6 +24,7 @@ mod stack;
 mod strip;
 #[cfg(test)]
 mod tests;
+mod usual_ifa;
 
 pub use described::HopLayout;
 pub use dialect::{Dialect, Quirk, Quirks, Variant};
@@ -34,7 +36,9 @@ pub use layout::Fields;
 pub use pace::{ClockReading, RECHECK_EVERY, SettledUnit, UnitLearner};
 pub use report::{Inband, PacketMarks, Report};
 pub use stack::{Hops, UsualHops};
+pub(crate) use strip::payload_of;
 pub use strip::{strip_datagram, strip_packet};
+pub use usual_ifa::IfaHops;
 
 use std::num::NonZeroU32;
 
@@ -53,6 +57,10 @@ crate::refusals! {
         BadStackLength = "bad_stack_length": "the INT stack is not a whole number of hops",
         UnknownLayout = "unknown_layout": "the hop length does not settle how hops are laid out; set the sender's dialect or hop_layout, as `hopscope doctor` shows",
         TooManyHops = "too_many_hops": "the path has more than 16 hops",
+        UnsupportedIfa = "unsupported_ifa": "the IFA stack has hops that are not Broadcom's, or a fragment header, tail stamp or checksum",
+        BadSflow = "bad_sflow": "an sFlow sample or record is shorter than its fields",
+        DnxMirrorOnDrop = "dnx_mirror_on_drop": "it is the Mirror-on-Drop of a Broadcom DNX chip (Jericho, Qumran), which is not read",
+        SiliconOneMirrorOnDrop = "silicon_one_mirror_on_drop": "it is the Mirror-on-Drop of a Cisco Silicon One chip, which is not read",
     }
 }
 
@@ -78,6 +86,9 @@ pub enum ReportVersion {
     V0_5,
     V1_0,
     V2_0,
+    IfaExport,
+    Sflow,
+    MirrorOnDrop,
 }
 
 impl ReportVersion {
@@ -86,6 +97,9 @@ impl ReportVersion {
             Self::V0_5 => "0.5",
             Self::V1_0 => "1.0",
             Self::V2_0 => "2.0",
+            Self::IfaExport => "IFA in IPFIX",
+            Self::Sflow => "sFlow 5",
+            Self::MirrorOnDrop => "Mirror-on-Drop",
         }
     }
 
@@ -102,6 +116,23 @@ pub struct Source {
     pub node_id: Option<u32>,
     pub hw_id: u8,
     pub sequence: u32,
+    /// Past the first, in IPFIX, where the sequence may count records and not datagrams.
+    pub further_records: u16,
+}
+
+impl Source {
+    /// For a format whose streams are named by a node and a second word.
+    #[inline(always)]
+    pub(crate) fn of_stream(
+        version: ReportVersion,
+        (node, part): (u32, u32),
+        sequence: u32,
+        records: usize,
+    ) -> Self {
+        let (node_id, further_records) =
+            (node ^ part.wrapping_mul(0x9e37_79b9), records.saturating_sub(1) as u16);
+        Self { version, node_id: Some(node_id), hw_id: 0, sequence, further_records }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -121,6 +152,7 @@ pub enum Protocol {
     Int2Md,
     Int2Mx,
     Ioam,
+    Ifa,
 }
 
 impl Protocol {
@@ -132,6 +164,7 @@ impl Protocol {
             Self::Int2Md => "INT-MD 2",
             Self::Int2Mx => "INT-MX 2",
             Self::Ioam => "IOAM",
+            Self::Ifa => "IFA 2.0",
         }
     }
 }
@@ -147,6 +180,8 @@ pub enum Carrier {
     Geneve,
     Gre,
     HopByHop,
+    /// As a protocol of its own.
+    Ip,
 }
 
 impl Carrier {
@@ -159,6 +194,7 @@ impl Carrier {
             Self::Geneve => "Geneve",
             Self::Gre => "GRE",
             Self::HopByHop => "IPv6 hop-by-hop",
+            Self::Ip => "IP",
         }
     }
 }
@@ -168,7 +204,7 @@ pub fn header_clock(version: ReportVersion, datagram: &[u8]) -> Option<NonZeroU3
     let at = match version {
         ReportVersion::V0_5 => 8,
         ReportVersion::V1_0 => 12,
-        ReportVersion::V2_0 => return None,
+        _ => return None,
     };
     be32(datagram, at).and_then(reported).and_then(NonZeroU32::new)
 }

@@ -1,11 +1,12 @@
 //! What is known of one packet, from a report of it or from the packet itself.
 
-use hopscope_model::drop_reasons::{self, DropCodes};
+use hopscope_model::drop_reasons::{self, DropCause, DropCodes};
 use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PausePort};
 
-use super::carrier::{self, Found};
+use super::carrier::{self, Found, Inner};
 use super::envelope::Envelope;
 use super::header::Context;
+use super::ifa::Headers;
 use super::stack::{Hops, Stack, UsualHops};
 use super::{
     Carrier, Flags, Format, Hop, Protocol, Quirk, Quirks, ReportError, ReportVersion, Source, Variant,
@@ -13,6 +14,7 @@ use super::{
 use crate::frame::{IpPacket, Link};
 use crate::pfc::Pause;
 use crate::roce::Bth;
+use crate::vendor::Sample;
 
 /// The telemetry header that a packet carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +51,8 @@ pub struct Report<'a> {
     pub quirks: Quirks,
     /// The table that names its drop code.
     pub drop_codes: DropCodes,
+    /// In a format whose hops have no place for it.
+    drop_code: Option<u16>,
     /// Why the packet's stack was left unread, in a report that stands without it.
     pub stack_fault: Option<ReportError>,
     /// Random bytes would hardly pass for it.
@@ -151,7 +155,42 @@ impl<'a> Report<'a> {
         Self { pause: Some(Pause { port, ..pause }), is_unmistakable: true, ..Self::default() }
     }
 
-    /// Reads INT or IOAM straight from a data packet. `None` if it shows no sign of either.
+    pub(crate) fn of_ifa_export(
+        headers: Headers,
+        stack: &'a [u8],
+        frame: &'a [u8],
+    ) -> Result<Self, ReportError> {
+        let packet = IpPacket::parse(Link::Ethernet, frame)?;
+        let header = headers.header(stack, packet.hop_limit())?;
+        let mut report = Self { flags: Flags { tracked: true, ..Flags::default() }, ..Self::default() };
+        let (flow, payload) =
+            report.describe(&packet).and(headers.flow_of(&packet)).ok_or(ReportError::Truncated)?;
+        report.adopt(
+            Found { flow, carrier: Carrier::Ip, header, inner: Inner::Payload(payload) },
+            &packet,
+            None,
+        );
+        report.within_limit()
+    }
+
+    pub fn of_sample(sample: &Sample<'_>) -> Self {
+        let packet = sample.packet.unwrap_or_default();
+        Self {
+            flow: packet.flow,
+            flags: Flags { dropped: sample.cause.is_some(), ..Flags::default() },
+            packet: sample
+                .packet
+                .map(|_| PacketMarks { hop_limit: packet.hop_limit, ..PacketMarks::default() }),
+            packet_len: packet.len,
+            drop_codes: sample.cause.map_or(DropCodes::Auto, |cause| cause.codes),
+            drop_code: sample.cause.map(|cause| cause.code),
+            is_unmistakable: true,
+            local: Some(sample.hop),
+            ..Self::default()
+        }
+    }
+
+    /// Reads INT, IOAM or IFA straight from a data packet. `None` if it shows no sign of any.
     pub fn from_packet(link: Link, frame: &'a [u8], format: &'a Format) -> Option<Result<Self, ReportError>> {
         let packet = IpPacket::parse(link, frame).ok()?;
         let mut report = Self {
@@ -221,6 +260,12 @@ impl<'a> Report<'a> {
         self.local
     }
 
+    /// Set if the packet was dropped, and the switch says why.
+    pub fn cause(&self) -> Option<DropCause> {
+        let code = self.drop_code.or_else(|| self.local?.drop_reason.map(u16::from))?;
+        self.flags.dropped.then_some(DropCause { codes: self.drop_codes, code })
+    }
+
     /// Whether the packet carries hops, even if they could not be read.
     pub fn has_stack(&self) -> bool {
         self.stack.is_some() || self.stack_fault.is_some()
@@ -228,6 +273,11 @@ impl<'a> Report<'a> {
 
     pub fn is_ioam(&self) -> bool {
         self.inband.is_some_and(|inband| inband.protocol == Protocol::Ioam)
+    }
+
+    /// Its times are in nanoseconds, whatever else its sender counts.
+    pub fn is_ifa(&self) -> bool {
+        self.inband.is_some_and(|inband| inband.protocol == Protocol::Ifa)
     }
 
     /// A sink puts its own hop in the stack, in the report's header, or partly in each.

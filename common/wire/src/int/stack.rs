@@ -4,7 +4,7 @@ use hopscope_model::MAX_HOPS;
 use smallvec::SmallVec;
 
 use super::layout::{Block, Layout};
-use super::{Hop, HopLayout, HopWords, int_0_4, ioam};
+use super::{Hop, HopLayout, HopWords, ifa, int_0_4, ioam};
 
 /// Source first.
 pub type Hops = SmallVec<[Hop; MAX_HOPS / 2]>;
@@ -23,6 +23,7 @@ pub enum Shape<'a> {
     Ioam {
         trace_type: u32,
     },
+    Ifa,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +65,7 @@ impl<'a> Stack<'a> {
             Shape::Described(layout) => layout.read(bytes),
             Shape::Int0_4 { bitmap } => int_0_4::read(bitmap, bytes),
             Shape::Ioam { trace_type } => ioam::read_node(trace_type, bytes),
+            Shape::Ifa => ifa::read_hop(bytes),
         })
     }
 

@@ -18,6 +18,9 @@ const MAX_FAULT_DEPTH: usize = 1024;
 
 /// For a datagram of reports, whether or not it decodes.
 pub fn strip_datagram(datagram: &mut [u8], format: &Format) {
+    if crate::vendor::strip(datagram) {
+        return;
+    }
     let mut done = 0;
     for kept in kept_ranges(datagram, format) {
         datagram[done..kept.start].fill(0);
@@ -26,7 +29,7 @@ pub fn strip_datagram(datagram: &mut [u8], format: &Format) {
     datagram[done..].fill(0);
 }
 
-/// For a data packet that carries INT or IOAM.
+/// For a data packet that carries INT, IOAM or IFA.
 pub fn strip_packet(link: Link, frame: &mut [u8], format: &Format) {
     let context = Context { format, quirks: Quirks::default(), is_wary: true, is_reported: false };
     let kept = kept_len(link, frame, context);
@@ -43,7 +46,7 @@ fn kept_ranges(datagram: &[u8], format: &Format) -> Vec<Range<usize>> {
         ReportVersion::V0_5 if source.node_id.is_some() => 16,
         ReportVersion::V0_5 => 8,
         ReportVersion::V1_0 => 12,
-        ReportVersion::V2_0 => 4,
+        _ => 4,
     };
     let is_mislabelled = source.version == ReportVersion::V2_0 && datagram[0] >> 4 == 1;
     let mut ranges = Vec::new();
@@ -112,7 +115,7 @@ fn len_showing(
     0
 }
 
-fn payload_of<'a>(packet: &IpPacket<'a>) -> &'a [u8] {
+pub(crate) fn payload_of<'a>(packet: &IpPacket<'a>) -> &'a [u8] {
     match packet.transport {
         Some(transport) => past_transport_header(packet.flow_with_ports().unwrap_or(packet.flow), transport),
         None => packet.fragment_data(),

@@ -14,7 +14,7 @@ use stream::{Finding, REORDERING_TIMEOUT, Stream};
 /// Of streams after each sender's first. A stream is one pipe of one node.
 const MAX_STREAMS: usize = 65_536;
 /// In the place of a sender, for a key that holds for all of them.
-const ANY_SENDER: usize = 0xff_ffff;
+const ANY_SENDER: usize = 0x7f_ffff;
 
 #[derive(Clone, Copy, Default)]
 struct Account {
@@ -50,7 +50,7 @@ pub struct Sequences {
 
 #[inline(always)]
 fn key_of(sender: usize, source: Source) -> u64 {
-    (sender as u64) << 40
+    (sender as u64) << 41
         | (source.version as u64) << 38
         | u64::from(source.hw_id) << 32
         | u64::from(source.node_id.unwrap_or(u32::MAX))
@@ -72,7 +72,8 @@ impl Sequences {
     /// The usual case of [`Self::note`]. Changes nothing if it answers `false`.
     #[inline(always)]
     pub fn take_if_next(&mut self, sender: usize, source: Source) -> bool {
-        if let Some(Account { recent: Some((key, at)), .. }) = self.counts.accounts.get(sender)
+        if source.further_records == 0
+            && let Some(Account { recent: Some((key, at)), .. }) = self.counts.accounts.get(sender)
             && *key == key_of(sender, source)
             && let Some(Stream { front, .. }) = self.streams.get_mut(*at as usize)
             && source.sequence.wrapping_sub(front.head) << (32 - source.version.sequence_bits())
@@ -100,6 +101,7 @@ impl Sequences {
         }
         let stream = &mut self.streams[at as usize];
         let was_waiting = stream.awaits_any();
+        stream.pass_records(source.sequence, source.further_records);
         let arrival = (source.sequence, sender as u32, self.now);
         stream.advance(arrival, || int::begins_report(datagram), |finding| self.counts.note(sender, finding));
         if !was_waiting && stream.awaits_any() {

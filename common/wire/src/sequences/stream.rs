@@ -62,12 +62,21 @@ pub struct Stream {
     gaps: Vec<Gap>,
     mask: u32,
     turn: u64,
+    /// The number of the last IPFIX message that had several records, and how many past the first.
+    further_records: (u32, u16),
 }
 
 impl Stream {
     pub fn new(number: u32, bits: u32, now: Timestamp) -> Self {
         let front = Counter { head: number, first: number, seen: 1, since: now, born: 0, used: 0 };
-        Self { front, others: Vec::new(), gaps: Vec::new(), mask: u32::MAX >> (32 - bits), turn: 0 }
+        Self {
+            front,
+            others: Vec::new(),
+            gaps: Vec::new(),
+            mask: u32::MAX >> (32 - bits),
+            turn: 0,
+            further_records: (0, 0),
+        }
     }
 
     fn distance(&self, from: u32, to: u32) -> u32 {
@@ -109,6 +118,15 @@ impl Stream {
             // A counter that began again passes the place where it had stopped.
             .filter(|(at, counter, _)| *at == 0 || !is_front_near || counter.used > front.born)
             .min_by_key(|(_, _, ahead)| *ahead)
+    }
+
+    /// Before [`Self::advance`]. IPFIX numbers its records, but some senders number their messages.
+    pub fn pass_records(&mut self, number: u32, further: u16) {
+        let (last, passed) = std::mem::replace(&mut self.further_records, (number, further));
+        if last == self.front.head && (u32::from(passed) + 1..1 << 20).contains(&self.distance(last, number))
+        {
+            self.front.head = last.wrapping_add(passed.into());
+        }
     }
 
     /// `is_report` says that the datagram is surely a report. Any other only fills its place.

@@ -16,7 +16,7 @@ fn follow(version: ReportVersion, step: u64, arrivals: impl IntoIterator<Item = 
     let mut sequences = Sequences::default();
     for (at, (sender, sequence)) in (0..).zip(arrivals) {
         sequences.tick(Timestamp(at * step));
-        let source = Source { version, node_id: Some(7), hw_id: 0, sequence };
+        let source = Source { version, node_id: Some(7), hw_id: 0, sequence, further_records: 0 };
         if !sequences.take_if_next(sender, source) {
             sequences.note(sender, source, &datagram(sequence));
         }
@@ -100,7 +100,8 @@ fn the_bounds_on_gaps_and_counters_hold() {
 fn bytes_that_only_begin_as_a_report_does_have_no_sequence() {
     let mut sequences = Sequences::default();
     for sequence in [1000, 1500, 2000] {
-        let source = Source { version: ReportVersion::V0_5, node_id: None, hw_id: 1, sequence };
+        let source =
+            Source { version: ReportVersion::V0_5, node_id: None, hw_id: 1, sequence, further_records: 0 };
         sequences.note(0, source, &[0; 72]);
     }
     sequences.close_gaps();

@@ -42,7 +42,7 @@ impl Events {
         self.push(
             millis,
             Reason::Dropped,
-            Body::Drop { flow: flow(number), link, queue_id: 0, code, name: "named".into() },
+            Body::Drop { flow: flow(number), link, queue_id: 0, code: code.into(), name: "named".into() },
         );
     }
 

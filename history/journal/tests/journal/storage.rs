@@ -59,7 +59,8 @@ fn blame_keeps_its_groups_and_evidence() {
         since: Timestamp(7),
         reports: 1000,
         bytes: 100_000,
-        largest_packet: 100,
+        largest_packet: 50,
+        sampling: Some(2),
         flows: vec![FlowCount { flow, bytes: 20_000 }],
         groups: groups
             .map(|(by, address)| GroupCount { group: Group::new(by, address), bytes: 80_000 })
@@ -208,4 +209,16 @@ fn local_trouble_stops_a_start() {
 
     database(dir.path()).pragma_update(None, "user_version", 4).unwrap();
     assert!(matches!(try_start(dir.path()), Some(JournalError::NewerFormat { found: 4, .. })));
+}
+
+#[test]
+fn a_drop_keeps_a_code_of_any_width() {
+    let flow = FlowKey::v4([192, 0, 2, 1].into(), [192, 0, 2, 9].into(), 6, 1, 2);
+    let drop = |(at, (code, name)): (u64, (u16, &str))| {
+        let body = Body::Drop { flow, link: LinkKey::new(1, None), queue_id: 0, code, name: name.into() };
+        event(at, NOON, Reason::Dropped, body)
+    };
+    let codes = [(255, "unknown"), (255, ""), (259, "no_buffer_space"), (u16::MAX, ""), (3, "")];
+    let events = Vec::from_iter((0..).zip(codes).map(drop));
+    assert_eq!(read_all(&open(journal_of(events.clone()).path()).reader()), (events, 0));
 }

@@ -20,7 +20,13 @@ fn bare(seed: u64) -> FatTree {
 }
 
 fn unheard(details: &mut Details, step: impl FnOnce(&mut Output<'_>)) {
-    step(&mut Output { details, postcards: false, payload: &mut Vec::new(), emit: &mut |_, _, _| {} });
+    step(&mut Output {
+        details,
+        postcards: false,
+        vendors: None,
+        payload: &mut Vec::new(),
+        emit: &mut |_, _, _| {},
+    });
 }
 
 fn place(hop: &Hop) -> (u32, u16) {

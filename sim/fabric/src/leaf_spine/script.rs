@@ -40,6 +40,8 @@ pub struct Script {
     pub connection_balancing: Balancing,
     pub short_flows_per_second: f64,
     pub job: &'static [Collective],
+    /// The parts of a link, in thousandths, that the streams of a standing queue offer: the first, and each other.
+    pub stream_rates: (u64, u64),
     /// In turn, and then again.
     pub incidents: &'static [IncidentKind],
 }
@@ -57,6 +59,7 @@ impl Script {
             connection_balancing: Balancing::Hash,
             short_flows_per_second: 0.0,
             job: &[],
+            stream_rates: (1, 1),
             incidents: &[],
         };
         let (spray, tcp) = (Self { queue_pairs: 200, ..quiet }, Self { queue_pairs: 0, ..quiet });
@@ -87,6 +90,7 @@ impl Script {
             Scenario::DeadLink => Self { incidents: &[LinkFailure], ..spray },
             Scenario::Incast => Self { incidents: &[Incast], ..quiet },
             Scenario::StandingQueue => Self { incidents: &[StandingQueue], ..quiet },
+            Scenario::HeavyHitter => Self { stream_rates: (600, 10), incidents: &[StandingQueue], ..quiet },
             Scenario::WanderingQueue => Self { incidents: &[WanderingQueue], ..quiet },
             Scenario::Imbalance => Self { connections: 24, incidents: &[Imbalance], ..tcp },
             Scenario::SlowHost => Self { job: TRAINING, incidents: &[SlowHost], ..tcp },
@@ -173,7 +177,7 @@ impl Script {
             }
             StandingQueue => {
                 let period = lasting(3000..=4000);
-                let flows = self.equal_streams(rng, host, period.end);
+                let flows = self.streams(rng, host, period.end);
                 vec![(Scene::new(kind, Port::ToHost(host), Some(Class::Lossy), period), flows)]
             }
             Incast => {
@@ -210,15 +214,18 @@ impl Script {
         (scene, hosts[..senders].iter().map(write).collect())
     }
 
-    /// A thousand, which together offer 102% of the host's link.
-    fn equal_streams(&self, rng: &mut Rng, host: Host, until: Timestamp) -> Vec<Flow> {
-        let (hosts, gap) = (self.hosts_beyond(rng, host.leaf()), time_on_wire(JUMBO_MTU).0 * 100_000 / 102);
+    /// Together they offer 102% of the host's link.
+    fn streams(&self, rng: &mut Rng, host: Host, until: Timestamp) -> Vec<Flow> {
+        let (hosts, (first, other)) = (self.hosts_beyond(rng, host.leaf()), self.stream_rates);
         let stream = |(port, src): (u16, &Host)| {
+            let rate = if port == 50_000 { first } else { other };
+            let gap = time_on_wire(JUMBO_MTU).0 * 100_000 / 102 / rate;
             let mut flow = Flow::new(rng, (*src, host), (UDP, 5004), JUMBO_MTU);
             flow.src.set_port(port);
+            flow.pace = flow.pace.max(rate as f64 / 750.0);
             Flow { writes: Some(Writes { frames: 1..=1, gap: gap / 2..=gap * 3 / 2, until }), ..flow }
         };
-        (50_000..51_000).zip(hosts.iter().cycle()).map(stream).collect()
+        (50_000..=50_000 + ((1000 - first) / other) as u16).zip(hosts.iter().cycle()).map(stream).collect()
     }
 
     /// Four, which hash onto one uplink and take 70% of it. No two share another link.

@@ -5,11 +5,14 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use hopscope_model::Timestamp;
 use hopscope_wire::frame::{TCP, TCP_LEN, UDP_LEN, ethernet_header, ipv4_header, udp_header};
 use hopscope_wire::int::encode::{Report, StackHop};
+use hopscope_wire::vendor::encode::{Export, SflowDatagram};
 
-use crate::reports::{Headers, Passage, append_postcard, pair, words};
+use crate::link::CELL_BYTES;
+use crate::reports::{Headers, Passage, address_of, append_headers, append_postcard, pair, words};
 
 const INT_TOS: u8 = 0x17 << 2;
 const FRAME_LEN: u32 = 1000;
+const SAMPLING_RATE: u32 = 1000;
 const VLAN_TAG: [u8; 4] = [0x81, 0, 0, 101];
 const IPV6_PREFIX: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0);
 
@@ -26,20 +29,37 @@ pub enum Encoding {
     Ipv6,
     /// A report from each switch.
     Postcards,
+    Ifa,
+    /// A sample from each switch.
+    Sflow,
 }
 
 impl Encoding {
-    pub const ALL: [Self; 6] =
+    pub const OF_INT: [Self; 6] =
         [Self::Plain, Self::Report2, Self::AmLight, Self::TwoFields, Self::Ipv6, Self::Postcards];
 
     /// For a postcard, `report` has the hops up to its switch. `id` tells the packet from its flow's others.
     pub fn append(self, report: &Report<'_>, (time, id): (Timestamp, u16), out: &mut Vec<u8>) {
         let &Report { node_id, sequence, ingress_ts, src, dst, protocol, hops, .. } = report;
+        let headers = Headers { src, dst, protocol, len: FRAME_LEN, id, ecn: 0, payload: &[] };
         let (bitmap, hop_words): (u16, u32) = match self {
+            Self::Ifa | Self::Sflow => {
+                let mut frame = Vec::new();
+                append_headers(&headers, hops.len() as u8, &mut frame);
+                return match hops.last().filter(|_| self == Self::Sflow) {
+                    Some(hop) => SflowDatagram::begin(address_of(node_id), sequence, 0, out).add_flow(
+                        sequence,
+                        SAMPLING_RATE,
+                        hop,
+                        CELL_BYTES,
+                        (&frame, FRAME_LEN),
+                    ),
+                    None => Export { time, node_id, sequence }.append_ifa(protocol, hops, &frame, out),
+                };
+            }
             Self::Plain => return report.append_to(out),
             Self::Postcards => {
                 let (start, arrived) = (out.len(), Timestamp(ingress_ts.into()));
-                let headers = Headers { src, dst, protocol, len: FRAME_LEN, id, ecn: 0, payload: &[] };
                 append_postcard(&headers, &Passage { node_id, arrived, hops, dropped: None }, out);
                 return out[start + 8..][..4].copy_from_slice(&sequence.to_be_bytes());
             }

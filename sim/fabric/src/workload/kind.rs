@@ -34,6 +34,8 @@ kinds! {
     AmLight = "amlight",
     TwoFields = "two-fields",
     Ipv6 = "ipv6",
+    Ifa = "ifa",
+    Sflow = "sflow",
 }
 
 impl WorkloadKind {
@@ -52,12 +54,14 @@ impl WorkloadKind {
     /// Of the packets that leave the network at `sink`.
     pub(super) fn encoding(self, sink: u32) -> Encoding {
         match self {
-            Self::Mixed => Encoding::ALL[sink as usize % Encoding::ALL.len()],
+            Self::Mixed => Encoding::OF_INT[sink as usize % Encoding::OF_INT.len()],
             Self::Report2 => Encoding::Report2,
             Self::Postcards => Encoding::Postcards,
             Self::AmLight => Encoding::AmLight,
             Self::TwoFields => Encoding::TwoFields,
             Self::Ipv6 => Encoding::Ipv6,
+            Self::Ifa => Encoding::Ifa,
+            Self::Sflow => Encoding::Sflow,
             _ => Encoding::Plain,
         }
     }

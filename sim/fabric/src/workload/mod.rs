@@ -140,7 +140,8 @@ impl Workload {
 
         let Packet { id, src, dst, protocol, len, told, .. } = packet;
         let encoding = self.kind.encoding(packet.hops[len - 1].node_id);
-        let hops = &packet.hops[..if encoding == Encoding::Postcards { told + 1 } else { len }];
+        let is_by_hop = matches!(encoding, Encoding::Postcards | Encoding::Sflow);
+        let hops = &packet.hops[..if is_by_hop { told + 1 } else { len }];
         let StackHop { node_id, ingress_ts, .. } = hops[hops.len() - 1];
         let next = &mut self.sequences[node_id as usize][usize::from(encoding == Encoding::Report2)];
         let sequence = std::mem::replace(next, next.wrapping_add(1));

@@ -2,7 +2,8 @@ use std::collections::{HashMap, HashSet};
 
 use hopscope_detect::{FlowSample, FlowState, LastExported, Rules};
 use hopscope_model::{FlowKey, PathHop, Reason};
-use hopscope_wire::int::{Format, Hop, TimeUnit, parse_datagram};
+use hopscope_wire::int::{Format, Hop, TimeUnit};
+use hopscope_wire::vendor::parse_datagram;
 
 use super::*;
 use crate::decoded::{Decoded, START};
@@ -137,8 +138,8 @@ fn read(kind: WorkloadKind) -> impl Iterator<Item = (usize, FlowKey, Vec<Hop>)> 
     let (mut workload, format) = (Workload::new(kind, 1, START), Format::default());
     std::iter::repeat_with(move || {
         let (mut payload, mut read) = (Vec::new(), None);
-        workload.next_report(&mut payload);
-        parse_datagram(&payload, &format, |report| {
+        let (_, sender) = workload.next_report(&mut payload);
+        parse_datagram(sender.into(), &payload, &format, |report| {
             read = report.ok().map(|it| (it.flow, it.hops().to_vec()))
         });
         read.map(|(flow, hops)| (payload.len(), flow, hops)).unwrap()
@@ -152,7 +153,7 @@ fn every_encoding_tells_of_the_same_packets() {
     for (kind, plain) in
         [(Report2, LeafSpine), (Postcards, LeafSpine), (AmLight, FatTree), (TwoFields, FatTree)]
             .into_iter()
-            .chain([(Ipv6, FatTree), (Mixed, FatTree)])
+            .chain([(Ipv6, FatTree), (Mixed, FatTree), (Ifa, FatTree)])
     {
         let hops = |kind| read(kind).flat_map(|(_, flow, hops)| hops.into_iter().map(move |hop| (flow, hop)));
         for ((flow, hop), (plain_flow, plain_hop)) in hops(kind).zip(hops(plain)).take(3000) {

@@ -13,12 +13,30 @@ mod captures;
 mod control;
 mod dta;
 mod frames;
+mod ifa;
 mod journal;
-mod packets;
+mod mirror_on_drop;
+pub mod packets;
 mod reports;
 mod roce;
+mod sflow;
 mod sketches;
 mod stored_stats;
 mod text;
 
-targets!(captures, control, dta, frames, journal, packets, reports, roce, sketches, stored_stats, text);
+targets!(
+    captures,
+    control,
+    dta,
+    frames,
+    ifa,
+    journal,
+    mirror_on_drop,
+    packets,
+    reports,
+    roce,
+    sflow,
+    sketches,
+    stored_stats,
+    text
+);

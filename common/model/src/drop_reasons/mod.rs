@@ -1,5 +1,7 @@
 //! Drop codes are each device's own, and nothing in a report names its table.
 
+mod vendors;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,19 +21,69 @@ pub enum DropCodes {
     P4lang = 3,
     /// No code has a name.
     Numbers = 4,
+    /// These three follow from the format, and are no setting.
+    #[serde(skip)]
+    Sflow = 16,
+    #[serde(skip)]
+    BroadcomIngress = 17,
+    #[serde(skip)]
+    BroadcomMmu = 18,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DropCause {
+    pub codes: DropCodes,
+    pub code: u16,
+}
+
+impl DropCause {
+    pub const UNKNOWN: Self = Self { codes: DropCodes::Auto, code: NO_CODE };
+
+    pub fn name(self) -> String {
+        let number = || format!("code_{}", self.code);
+        match (self.codes, u8::try_from(self.code)) {
+            (codes, Ok(code)) => name(codes, code),
+            (DropCodes::Sflow, _) => vendors::sflow(self.code).map_or_else(number, str::to_owned),
+            _ => number(),
+        }
+    }
+}
+
+/// Stands for a code that was not reported.
+pub const NO_CODE: u16 = 255;
+
+/// Whether a drop of this name is for want of room in a queue.
+pub fn is_overflow(name: &str) -> bool {
+    name.starts_with("mmu_code_")
+        || matches!(
+            name,
+            "traffic_manager" | "wred" | "no_buffer_space" | "red" | "unknown_buffer" | "egress_congestion"
+        )
 }
 
 impl DropCodes {
     /// A table of a later release gives numbers.
     pub fn from_byte(byte: u8) -> Self {
-        let known = [Self::Auto, Self::SdFabric, Self::Tofino, Self::P4lang];
+        let known = [
+            Self::Auto,
+            Self::SdFabric,
+            Self::Tofino,
+            Self::P4lang,
+            Self::Sflow,
+            Self::BroadcomIngress,
+            Self::BroadcomMmu,
+        ];
         known.into_iter().find(|codes| *codes as u8 == byte).unwrap_or(Self::Numbers)
     }
 }
 
 pub fn name(codes: DropCodes, code: u8) -> String {
     let name = match codes {
-        _ if matches!(code, 0 | u8::MAX) => Some("unknown"),
+        _ if code == u8::MAX => Some("unknown"),
+        DropCodes::Sflow => vendors::sflow(code.into()),
+        _ if code == 0 => Some("unknown"),
+        DropCodes::BroadcomIngress => vendors::broadcom_ingress(code),
+        DropCodes::BroadcomMmu => return vendors::broadcom_mmu(code),
         DropCodes::Auto => agreed(code),
         DropCodes::SdFabric => sd_fabric(code).or(agreed(code)),
         DropCodes::Tofino => tofino(code).or(agreed(code)),

@@ -1,0 +1,243 @@
+"""sFlow 5: a sample is one hop of one packet in many."""
+
+import random
+import socket
+
+import pytest
+from harness import LOCAL, eventually, replay, run, run_json, settings
+from namespace import Namespace
+from packets import ALL_ONES, Flow, Hop, report, send
+from vendors import (
+    counter_sample,
+    discard,
+    flow_sample,
+    node_of,
+    packet_of,
+    part,
+    sflow,
+    sflow_capture,
+    words,
+)
+
+FLOW, OTHER = Flow(), Flow("2001:db8::1", "2001:db8::2", 6)
+LEAF, SPINE = "192.0.2.20", "192.0.2.10"
+SECOND = 10**9
+
+
+@pytest.fixture
+def replayed(tmp_path):
+    def replayed(datagrams, kind=None, step=1000):
+        events, ledger = replay(sflow_capture(tmp_path / "in.pcap", datagrams, step))
+        return [event for event in events if kind in (None, event["type"])], ledger["reporter"]
+
+    return replayed
+
+
+@pytest.mark.parametrize("expanded", [False, True])
+@pytest.mark.parametrize("flow", [FLOW, OTHER], ids=["ipv4", "ipv6"])
+def test_a_sample_is_one_hop(replayed, flow, expanded):
+    records = {"queue": 7, "depth": 11354112, "delay": 839660224, "extra": [part(4413 << 12 | 1, b"other")]}
+    events, _ = replayed(
+        [sflow(part(9, b"unknown"), flow_sample(packet_of(flow), 3, expanded=expanded, **records))]
+    )
+    by_type = {event["type"]: event for event in reversed(events)}
+    assert set(by_type) == {"flow_path", "hop_latency", "queue_occupancy", "congestion"}
+    latency, queue = by_type["hop_latency"], by_type["queue_occupancy"]
+    assert (latency["flow"], latency["value"], "hop" in latency) == (flow.fields(), 839660224, False)
+    assert (
+        (latency["node_id"], latency["egress_port"])
+        == (queue["node_id"], queue["egress_port"])
+        == (node_of(SPINE), 3)
+    )
+    assert (queue["queue_id"], queue["value"]) == (7, 11354112)
+
+
+def test_all_ones_is_a_long_delay_and_depths_are_bytes(replayed):
+    events, _ = replayed([sflow(flow_sample(packet_of(FLOW), queue=0, depth=79_999, delay=ALL_ONES))])
+    assert {it["type"]: it.get("value") for it in events} == {
+        "flow_path": None,
+        "hop_latency": ALL_ONES - 1,
+        "queue_occupancy": 79_999,
+    }
+
+
+def test_a_flow_may_come_as_fields(replayed):
+    fields = part(3, words(1000, 17, node_of(FLOW.src_ip), node_of(FLOW.dst_ip), 4000, 80, 0, 0))
+    (event,), _ = replayed([sflow(flow_sample(None, extra=[fields]))])
+    assert event["flow"] == FLOW.fields()
+
+
+def test_an_agent_keeps_its_node_whatever_its_sub_agent_and_sender(replayed):
+    agents = [("2001:db8::7", 0), ("2001:db8::7", 1), ("2001:db8::8", 0), ("0.0.0.0", 0), ("127.0.0.1", 0)]
+    samples = [flow_sample(packet_of(Flow(src_port=port))) for port in range(5)]
+    events, _ = replayed(
+        [sflow(it, agent=agent, sub_agent=sub) for it, (agent, sub) in zip(samples, agents, strict=True)]
+    )
+    first, same, other, *senders = (event["path"][0] for event in events)
+    assert first == same != other and senders == [node_of("192.0.2.10")] * 2
+
+
+def test_a_flows_switches_are_learned_and_given_no_order(tmp_path):
+    def at(agent, port):
+        return sflow(flow_sample(packet_of(FLOW), port, delay=900), agent=agent)
+
+    # The leaf comes first and sprays. The spine falls out of the flow's way.
+    datagrams = [at(LEAF, 1), at(SPINE, 9), *(at(LEAF, 1 + turn % 2) for turn in range(50))]
+    capture = sflow_capture(tmp_path / "in.pcap", datagrams, SECOND)
+    events, _ = replay(capture)
+    leaf, spine = {"node_id": node_of(LEAF)}, {"node_id": node_of(SPINE), "egress_port": 9}
+    news = [it for it in events if it["type"] == "flow_path" and it["reason"] in ("new", "change")]
+    assert [(it["path"], it["switches"]) for it in news] == [
+        ([node_of(LEAF)], [leaf | {"egress_port": 1}]),
+        ([], [spine, leaf | {"egress_port": 1}]),
+        ([], [spine, leaf | {"egress_port": 2}]),
+        ([], [spine, leaf]),
+        ([node_of(LEAF)], [leaf]),
+    ]
+    assert "flow_latency" not in {event["type"] for event in events}
+    assert run_json("incidents", "--from", capture) == []
+    stored = run_json("events", "--from", capture, "--type", "flow_path", "--reason", "change")
+    assert sorted(stored, key=lambda event: event["time"]) == news[1:]
+    assert f"sampled at {node_of(SPINE)}:9, {node_of(LEAF)} (order unknown)" in run("replay", capture).stdout
+
+
+def test_a_path_from_int_wins_over_samples(replayed):
+    sample, stack = sflow(flow_sample(packet_of(FLOW))), report(FLOW, [Hop(1), Hop(2)])
+    events, _ = replayed([sample, stack, sample, stack, sample], "flow_path", SECOND)
+    assert [event["path"] for event in events] == [[node_of(SPINE)], [1, 2]]
+
+
+def test_traffic_is_scaled_once_and_discards_never(tmp_path):
+    chance, datagrams = random.Random(1), []
+    for _ in range(200):
+        # The leaf samples at ingress and at egress, and the spine is one router further.
+        both = [
+            flow_sample(packet_of(FLOW, ttl=63), source=2, rate=1000),
+            flow_sample(packet_of(FLOW), rate=1000),
+        ]
+        mouse = packet_of(Flow(src_port=chance.randrange(5000, 60000)), ttl=63)
+        further = [flow_sample(it, 9, rate=500) for it in [packet_of(FLOW, ttl=63)] * 2 + [mouse]]
+        datagrams += [sflow(*both, agent=LEAF), sflow(*further, agent=SPINE)]
+    lost = [discard(packet_of(FLOW), 259, port=2), flow_sample(packet_of(FLOW), 258, form=1)]
+    capture = sflow_capture(tmp_path / "in.pcap", [*datagrams, sflow(*lost, agent=LEAF)])
+    rows = run_json("stats", "--from", capture, "--by", "node")
+    assert {row["node_id"]: (row["packets"], row["bytes"], row["drops"]) for row in rows} == {
+        node_of(LEAF): (200_000, 200_000_000, 2),
+        node_of(SPINE): (300_000, 300_000_000, 0),
+    }
+    (top,) = (row for row in run_json("top", "--from", capture) if row["type"] == "heavy_hitter")
+    assert (top["flow"], top["packets"], top["bytes"]) == (FLOW.fields(), 200_000, 200_000_000)
+    # 200 samples leave a standard error of 7%.
+    assert 28_000 < top["packets_error"] < 60_000
+
+
+def test_drops_keep_their_reasons(replayed):
+    notices = [
+        discard(packet_of(FLOW), 259, port=2, queue=5),
+        *(discard(packet_of(FLOW), it) for it in (0, 71, 400)),
+    ]
+    events, _ = replayed([sflow(*notices, flow_sample(packet_of(OTHER), 258, form=1, expanded=True))])
+    assert [
+        (it["drop_code"], it["drop_reason"], it.get("egress_port"), it.get("queue_id")) for it in events
+    ] == [
+        (259, "no_buffer_space", 2, 5),
+        (0, "net_unreachable", None, None),
+        (71, "code_71", None, None),
+        (400, "code_400", None, None),
+        (258, "acl", None, None),
+    ]
+
+
+def test_what_the_agent_lost_is_told_from_what_the_network_lost(replayed):
+    def sample(number, lost):
+        return flow_sample(packet_of(FLOW), lost=lost, sequence=number)
+
+    # Datagrams 3 and 4 are lost. Another sub-agent counts for itself. At last the agent restarts.
+    datagrams = [sflow(sample(1, 500), sequence=1), sflow(sample(2, 507), sequence=2)]
+    datagrams += [
+        sflow(discard(None, 259, lost=it), sub_agent=64, sequence=900 + at) for at, it in enumerate((9, 49))
+    ]
+    datagrams += [
+        sflow(sample(5, 510), sequence=5),
+        sflow(sample(1, 0), sequence=6),
+        sflow(sample(2, 1), sequence=7),
+    ]
+    _, ledger = replayed(datagrams)
+    assert (
+        ledger["samples_lost_by_agents"],
+        ledger["discards_unreported"],
+        ledger["reports_lost_upstream"],
+    ) == (11, 40, 2)
+
+
+def test_counters_give_utilisation_and_pauses(replayed):
+    # 25% and 80% of a gigabit for 20 s, as the uptime wraps. Then the agent restarts.
+    polls = [
+        (-30_000, 10**12, 7),
+        (-10_000, 10**12 + 625 * 10**6, 7),
+        (10_000, 10**12 + 2625 * 10**6, 19),
+        (500, 0, 0),
+    ]
+    events, _ = replayed(
+        [
+            sflow(counter_sample(1000001, octets, pfc=(3, pauses)), uptime=uptime % 2**32)
+            for uptime, octets, pauses in polls
+        ]
+    )
+    first, pause, second = events
+    assert [(it["type"], it["value"]) for it in (first, second)] == [
+        ("link_utilization", 25),
+        ("link_utilization", 80),
+    ]
+    assert (pause["direction"], pause["pauses"], pause["duration"]) == ("received", 12, 20 * SECOND)
+    assert "priority" not in pause and "pause_quanta" not in pause
+    assert 32768 <= pause["egress_port"] == first["egress_port"]
+    host_sflow = [
+        sflow(counter_sample(1, 0, pfc=(it, 0)), sub_agent=100_000, uptime=1000 * it) for it in (1, 6)
+    ]
+    assert [(it["direction"], it["pauses"]) for it in replayed(host_sflow, "pfc_pause")[0]] == [
+        ("received", 5)
+    ]
+
+
+def test_a_broken_sample_is_refused_and_the_others_stand(replayed):
+    good = flow_sample(packet_of(FLOW))
+    _, ledger = replayed([sflow(flow_sample(None, extra=[part(1039, b"")]), good, good)[:-10]])
+    assert (ledger["reports_decoded"], ledger["rejected"]) == (1, {"bad_sflow": 1, "truncated": 1})
+
+
+def test_culprits_are_weighted_by_their_ports_rates(tmp_path):
+    rates = [(FLOW, 10_000), *[(Flow(src_port=1), 1000)] * 3]
+    samples = [flow_sample(packet_of(flow), rate=rate, queue=0, depth=10**6) for flow, rate in rates]
+    capture = sflow_capture(tmp_path / "in.pcap", [sflow(*samples)] * 100, SECOND // 100)
+    (answer,) = run_json("why", "--from", capture)
+    assert (answer["culprits"][0]["flow"], answer["culprits"][0]["share"]) == (FLOW.fields(), 0.7692)
+    assert (answer["evidence"]["reports"], answer["evidence"]["sampling"]) == (400, 10_000)
+
+
+def test_each_port_is_guarded_and_a_taken_one_stops_nothing(start):
+    with Namespace() as host, host.entered():
+        host.ip(f"address add {LEAF}/32 dev lo", f"address add {SPINE}/32 dev lo")
+        first = start("run", *LOCAL, *settings({"reporter.allowed_senders": f'["{LEAF}"]'}))
+        assert first.address_of("sFlow") == ("127.0.0.1", 6343)
+        for sender in (LEAF, SPINE):
+            send(first.address_of("sFlow"), sflow(flow_sample(packet_of(FLOW)), agent=LEAF), source=sender)
+
+        second = start("run", *LOCAL, "--data-dir", "other")
+        second.wait_for("not listening for sFlow on UDP 127.0.0.1:6343")
+        send(second.address_of("reports"), sflow(flow_sample(packet_of(FLOW))))
+        (flow,) = eventually(lambda: second.get("/api/v1/flows")["items"], "a flow by the report port")
+        assert flow["switches"] == [{"node_id": node_of(SPINE), "egress_port": 2}]
+        third = run("run", *LOCAL, "--set", "reporter.sflow_listen=127.0.0.1:6343", status=2)
+        assert "reporter.sflow_listen" in third.stderr
+
+        ledger = first.stop()["reporter"]
+        assert (ledger["formats"], ledger["datagrams_refused"]) == ({"sflow": 1}, 1)
+        # Set to the report port's address, it leaves 6343 to others.
+        address = "127.0.0.1:5000"
+        fourth = start(
+            "run", "--http", "127.0.0.1:0", "--listen", address, "--set", f"reporter.sflow_listen={address}"
+        )
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as other_collector:
+            assert fourth.url
+            other_collector.bind(("127.0.0.1", 6343))

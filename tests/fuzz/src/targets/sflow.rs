@@ -1,0 +1,7 @@
+//! sFlow 5.
+
+pub use crate::vendors::run;
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    crate::vendors::seeds(hopscope_fabric::ReportFormat::Sflow, [])
+}
