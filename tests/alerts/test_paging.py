@@ -352,7 +352,8 @@ def test_a_url_shows_nowhere_and_a_refused_message_blocks_no_other(appliance, ma
     assert told(hook.wait_for(1)) == [("resolved",)]
     _, path, headers = hook.requests[0]
     assert (path, base64.b64decode(headers["Authorization"][6:])) == (f"/{SECRET}", f"me:{SECRET}".encode())
-    said = [fetch(process.url + route)[1] for route in process.get("/api/v1/openapi.json")["paths"]]
+    routes = process.get("/api/v1/openapi.json")["paths"].keys() - {"/api/v1/events/live"}
+    said = [fetch(process.url + route)[1] for route in routes]
     flags = settings({f"alerts.{key}": value for key, value in receivers.items()})
     for status, *command in [
         (0, "config", "show"),

@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 from harness import LOCAL, eventually, fetch, missing, settings
-from packets import Flow, Hop, drop_report, report
+from packets import Flow, Hop, drop_report, report, send
+from receivers import Webhook
 from roles import Roles
 from traffic import feed, journal_of, wait_until_settled
 
@@ -267,3 +268,19 @@ def test_a_restart_reports_each_damaged_file_and_serves_the_rest(start, tmp_path
     assert "journal was damaged" in journal and f"{packets[0]}, and 2 more" in files
     ledger = appliance.stop()
     assert (ledger["journal"]["repairs"], ledger["archive"]["files_unreadable"]) == (1, 3)
+
+
+def test_a_full_disk_does_not_stop_the_alert_that_says_so(start, disk):
+    hook = Webhook()
+    alerts = settings({"alerts.webhook": hook.url, "alerts.patience": "2s", "alerts.resolve_after": "1s"})
+    appliance = start("run", *LOCAL, "--data-dir", disk.data, *alerts)
+    appliance.wait_for("serving")
+    disk.fill()
+    send(appliance.address_of("reports"), *drops(range(50)))
+    assert "disk is full" in hook.wait_for(1)[0]["incident"]["summary"]
+    assert any("alerts.sqlite cannot be written" in problem for problem in health(appliance)["problems"])
+    disk.free()
+    assert [(it["status"], it["incident"]["kind"]) for it in hook.wait_for(2)] == [
+        (status, "failing_storage") for status in ("firing", "resolved")
+    ]
+    hook.stop()

@@ -27,8 +27,8 @@ pub struct Reading {
     pub ledger: Ledger,
     /// Since the reading before.
     pub losses: Vec<Loss>,
-    /// The stores that cannot be written, each with a sentence.
-    pub faults: Vec<(&'static str, String)>,
+    /// A sentence for each store that cannot be written.
+    pub faults: Vec<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -84,7 +84,8 @@ impl Health {
             if ledger.sinks.contains_key(stage) {
                 add(FAILING_SINK, Severity::Warning, stage, summary, Span(0));
             } else if STORES.contains(&stage) {
-                add(FAILING_STORAGE, Severity::Critical, stage, summary, Span(0));
+                // The stores share a disk, and so an alert.
+                add(FAILING_STORAGE, Severity::Critical, "", summary, Span(0));
             } else {
                 // One loss can show in several counts, so they are not added up.
                 worst = worst.max(Some((count, stage, cause)));
@@ -120,8 +121,8 @@ impl Health {
                 patience,
             );
         }
-        for (store, fault) in faults {
-            add(FAILING_STORAGE, Severity::Critical, store, format!("In hopscope, {fault}"), patience);
+        for fault in faults {
+            add(FAILING_STORAGE, Severity::Critical, "", format!("In hopscope, {fault}"), patience);
         }
         let condition = |(key, subject, delay)| Condition {
             to: config.route(&subject, author.inventory),

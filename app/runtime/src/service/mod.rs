@@ -190,8 +190,7 @@ impl<E: LiveEngine> Service<E> {
             storage.exporters.record_ledger(Timestamp::now(), &ledger, monitor.gaps());
             if let Some(alerts) = self.alerts.get() {
                 let index = storage.index.as_ref().and_then(|index| index.failure());
-                let faults = [("journal", storage.fault()), ("index", index)];
-                let faults = faults.into_iter().filter_map(|(store, fault)| Some((store, fault?))).collect();
+                let faults = index.into_iter().chain(storage.fault()).collect();
                 alerts.observe(Reading { time: Timestamp::now(), ledger: ledger.clone(), losses, faults });
             }
         }
