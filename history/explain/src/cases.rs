@@ -8,7 +8,7 @@ use hopscope_model::{DeadLink, Event, LinkKey, PathHop, PathSet, Reason, Span, T
 use crate::case::{BURST_GAP, Case, SAME_INCIDENT};
 use crate::episodes::{Episode, MARGIN};
 use crate::links::Reroute;
-use crate::reroutes::{Burst, Step};
+use crate::reroutes::{Burst, Change, Precedent, Step};
 use crate::spreading::Spreading;
 use crate::{Finding, IncidentId, IncidentKind, Place};
 
@@ -148,6 +148,21 @@ impl Cases {
         recent.max_by_key(|case| case.start).map(|case| case.id)
     }
 
+    fn precedent(&self, step: Step, change: &Change) -> Precedent {
+        let Some(Held { case, .. }) = self.reroute_of(step, change.time).and_then(|id| self.held.get(&id))
+        else {
+            return Precedent::None;
+        };
+        let is_away = case.flows.members.get(&change.flow).is_some_and(|moves| moves.is_away);
+        let has_died = case.reroute.iter().any(|it| it.died.is_some());
+        match step.has_left {
+            false if is_away || case.is_vacant() => Precedent::Return,
+            // Flows that join a link long after its repair are avoiding another.
+            false if !has_died && change.time > case.last + BURST_GAP.times(2) => Precedent::None,
+            _ => Precedent::Relapse,
+        }
+    }
+
     /// Whether a port dropped packets in the period, outside congestion.
     fn has_dropped(&self, link: LinkKey, since: Timestamp, until: Timestamp) -> bool {
         let mut periods = self.at(link).filter(|case| case.run.is_none()).filter_map(|case| case.dropping);
@@ -231,7 +246,7 @@ impl Cases {
 
     pub fn add_burst(&mut self, burst: &Burst) {
         let has_dropped = |link, time| self.has_dropped(link, time - BURST_GAP, time);
-        for verdict in burst.explain(has_dropped, |step, time| self.reroute_of(step, time).is_some()) {
+        for verdict in burst.explain(has_dropped, |step, change| self.precedent(step, change)) {
             let (change, step) = verdict.moves[0];
             let known = self.reroute_of(step, change.time).and_then(|id| self.take(id));
             if known.is_none()

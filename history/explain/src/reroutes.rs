@@ -80,6 +80,15 @@ pub struct Change {
     route: usize,
 }
 
+/// How well a move fits the incident that its cable already has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precedent {
+    None,
+    Relapse,
+    /// Flows that return also leave their detour, which may have had a failure of its own.
+    Return,
+}
+
 /// The changes that one link explains, oldest first. There is at least one.
 pub struct Verdict {
     pub moves: Vec<(Change, Step)>,
@@ -142,11 +151,11 @@ impl Burst {
         }
     }
 
-    /// `has_dropped` says whether a port dropped packets about a time, and `is_known` whether a cable has an incident.
+    /// `has_dropped` says whether a port dropped packets about a time, and `precedent` what a cable's incident says.
     pub fn explain(
         &self,
         has_dropped: impl Fn(LinkKey, Timestamp) -> bool,
-        is_known: impl Fn(Step, Timestamp) -> bool,
+        precedent: impl Fn(Step, &Change) -> Precedent,
     ) -> Vec<Verdict> {
         let mut by_route = vec![Vec::new(); self.routes.len()];
         self.changes.iter().for_each(|change| by_route[change.route].push(*change));
@@ -168,11 +177,12 @@ impl Burst {
         // Where the evidence is equal, the link at which the paths part.
         let weigh = |voters: &[(usize, usize)]| {
             let vote = |(route, at): (usize, usize)| (self.routes[route].steps[at], by_route[route][0].time);
-            let (step, time) = vote(*voters.first()?);
+            let (step, _) = vote(*voters.first()?);
             let count: usize = voters.iter().map(|(route, _)| by_route[*route].len()).sum();
             let dropped =
                 voters.iter().take(8).map(|it| vote(*it)).any(|(it, time)| has_dropped(it.from.link(), time));
-            Some(((count, dropped, is_known(step, time), step.has_left), Reverse(voters[0].1)))
+            let known = precedent(step, &by_route[voters[0].0][0]);
+            Some(((count, dropped, known, step.has_left), Reverse(voters[0].1)))
         };
         let mut weights: HashMap<_, _> =
             votes.iter().map(|(cable, voters)| (*cable, weigh(voters))).collect();

@@ -25,6 +25,8 @@ const BURST: Span = Span::from_millis(200);
 const IDLE: Span = Span::from_secs(60);
 /// By then it is what is usual.
 const LONGEST: Span = Span::from_secs(86_400);
+/// Statistics whose packets were mostly fast can hold no more than this of a slow period.
+const LATE: Span = Span::from_millis(800);
 const MAX_NODES: usize = 16_384;
 
 /// An event of a latency that is high, or was.
@@ -127,7 +129,14 @@ impl Node {
         let (is_slow, threshold) = (2 * slow.len() > queues.len(), u64::from(self.threshold()));
         let early = std::mem::take(&mut self.early);
         if is_slow && self.period.is_none() {
-            sightings.splice(..0, early);
+            // If the fast packets are more than a few, it began in these statistics.
+            let sum =
+                |of: &dyn Fn(&QueueStats) -> u64| slow.iter().map(|it| of(it.1)).fold(0, u64::saturating_add);
+            if sum(&|it| it.hop_latency.count_up_to(self.threshold()))
+                <= sum(&|it| it.hop_latency.count()) / 50
+            {
+                sightings.splice(..0, early);
+            }
             self.period = Some(SlowPeriod {
                 start: self.first_rise(&sightings).unwrap_or(start),
                 ..SlowPeriod::default()
@@ -135,6 +144,7 @@ impl Node {
         }
         let Some(period) = &mut self.period else {
             if queues.iter().any(|(_, stats)| self.unexplained(stats) > 0) {
+                sightings.retain(|it| end.since(it.time) <= LATE);
                 self.early = sightings;
             }
             if latency <= self.threshold() {

@@ -226,3 +226,14 @@ fn a_repair_belongs_to_its_failure_unless_the_link_was_in_use_meanwhile() {
         (IncidentKind::Reroute, link(1, 100), at(0), 1)
     );
 }
+
+#[test]
+fn two_uplinks_that_fail_in_turn_are_two_reroutes() {
+    let (one, other, mut events) = ([1, 100, 2], [1, 101, 2], Events::default());
+    for (start, number, up, down) in [(0, 0, one, other), (20_000, 1, other, one)] {
+        events.moves(start, number, up, down);
+        events.moves(start + 5000, number, down, up);
+    }
+    let found = Vec::from_iter(events.incidents().iter().map(|it| (it.kind, it.place.link(), it.returned)));
+    assert_eq!(found, [101, 100].map(|spine| (IncidentKind::Reroute, link(1, spine), 1)));
+}
