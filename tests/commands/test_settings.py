@@ -188,7 +188,7 @@ def test_the_manual_gives_every_setting_with_its_default():
     defaults = {f"{name}.{key}": value for name, table in sections.items() for key, value in table.items()}
     assert len(defaults) > 50
     # These depend on other settings or on the command, and `config show` works them out.
-    for key in ("detect.queue_occupancy", "detect.congestion_high", "recorder.enabled"):
+    for key in ("detect.queue_occupancy", "detect.congestion_high", "recorder.enabled", "reporter.ipv6"):
         assert manual[key] == "not set"
         del defaults[key]
     for key, value in defaults.items():

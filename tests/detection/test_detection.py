@@ -272,8 +272,11 @@ def test_a_report_that_may_lack_hops_does_not_shorten_a_known_path(tmp_path):
 
 
 def test_silence_still_ends_things_after_the_clock_steps_back(tmp_path):
-    frames = [(START + 3600 * 10**9, frame(report(Flow(src_port=1), [Hop(1, occupancy=5000)])))]
-    frames += [(START + second * 10**9, frame(report(Flow(src_port=2), [Hop(2)]))) for second in range(40)]
+    frames = [(START + 3600 * 10**9, frame(report(Flow(src_port=1), [Hop(2, port=9, occupancy=5000)])))]
+    # The sequence goes on, which tells a step of the clock from a file that was joined out of order.
+    frames += [
+        (START + at * 10**9, frame(report(Flow(src_port=2), [Hop(2)], sequence=at + 1))) for at in range(40)
+    ]
     (tmp_path / "step.pcap").write_bytes(pcap(frames))
     events, _ = replay(tmp_path / "step.pcap")
     endings = [

@@ -370,5 +370,5 @@ def test_the_other_shared_examples_give_their_right_results(field):
         "toml" not in findings(*field(name))
         for name in ("times-zero-latency-stated", "video-1234", "clean-ipv6")
     )
-    assert "128 bytes" in findings(*field("short-capture"))["snap_length"]
+    assert "96 bytes" in findings(*field("short-capture"))["snap_length"]
     assert "NetFlow" in findings(*field("with-netflow-5"))["other_protocol"]

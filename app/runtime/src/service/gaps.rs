@@ -17,10 +17,17 @@ const COUNTED_AFTER_STALL: Duration = Duration::from_secs(5);
 const SEARCH_DAMAGE_EVERY: Duration = Duration::from_secs(3600);
 
 /// What a sender's account said at the last two looks.
+const LONG_SILENCE: Span = Span::from_secs(3);
+/// Up to this many missing reports are counted at once, and more within the time below.
+const SHORT_GAP: u64 = 8;
+const LONGEST_DOUBT: Span = Span::from_secs(62);
+
 #[derive(Clone, Copy)]
 struct SenderHistory {
     lost: u64,
     last_seen: [Timestamp; 2],
+    /// From when to when it was last silent for long. A long gap in a sequence is counted up to a minute later.
+    silence: Option<(Timestamp, Timestamp)>,
 }
 
 #[derive(Default)]
@@ -146,8 +153,16 @@ impl Gaps {
         for sender in &ledger.senders {
             let (lost, history) = (sender.reports_lost_upstream, known.get(&sender.address));
             let [earlier, last] = history.map_or([sender.last_seen; 2], |history| history.last_seen);
-            silences.extend(history.filter(|history| lost > history.lost).map(|_| earlier));
-            self.senders.insert(sender.address, SenderHistory { lost, last_seen: [last, sender.last_seen] });
+            let is_recent = |(_, end): &(Timestamp, Timestamp)| sender.last_seen.since(*end) <= LONGEST_DOUBT;
+            let new_silence =
+                (sender.last_seen.since(last) >= LONG_SILENCE).then_some((earlier, sender.last_seen));
+            let mut silence = new_silence.or(history.and_then(|history| history.silence).filter(is_recent));
+            if let Some(history) = history.filter(|history| lost > history.lost) {
+                let during = silence.take_if(|_| lost - history.lost > SHORT_GAP);
+                silences.push(during.map_or(earlier, |(start, _)| start));
+            }
+            let last_seen = [last, sender.last_seen];
+            self.senders.insert(sender.address, SenderHistory { lost, last_seen, silence });
         }
         silences.into_iter().min()
     }
