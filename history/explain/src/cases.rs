@@ -155,8 +155,11 @@ impl Cases {
         };
         let is_away = case.flows.members.get(&change.flow).is_some_and(|moves| moves.is_away);
         let has_died = case.reroute.iter().any(|it| it.died.is_some());
+        // A burst is explained after later reports have crossed the link.
+        let seen_in_use = case.reroute.as_ref().and_then(|it| it.seen_in_use);
+        let was_vacant = case.is_vacant() || seen_in_use.is_some_and(|it| change.time <= it + BURST_GAP);
         match step.has_left {
-            false if is_away || case.is_vacant() => Precedent::Return,
+            false if is_away || was_vacant => Precedent::Return,
             // Flows that join a link long after its repair are avoiding another.
             false if !has_died && change.time > case.last + BURST_GAP.times(2) => Precedent::None,
             _ => Precedent::Relapse,

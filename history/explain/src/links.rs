@@ -76,6 +76,7 @@ impl Verdict {
         // Where flows are spread some move at any time, so the sets give the dates.
         let gives_dates = own.died.is_none();
         own.is_vacant = self.moves.last().is_some_and(|(_, step)| step.has_left);
+        own.seen_in_use = None;
         for (change, step) in &self.moves {
             let moves = Moves { count: 1, is_away: step.has_left, time: change.time };
             match case.flows.members.get_mut(&change.flow).filter(|known| known.count > 0) {

@@ -232,7 +232,10 @@ fn two_uplinks_that_fail_in_turn_are_two_reroutes() {
     let (one, other, mut events) = ([1, 100, 2], [1, 101, 2], Events::default());
     for (start, number, up, down) in [(0, 0, one, other), (20_000, 1, other, one)] {
         events.moves(start, number, up, down);
+        // The first to return began on the detour, and the link is seen in use before the return is explained.
+        events.moves(start + 4999, 10 + number, down, up);
         events.moves(start + 5000, number, down, up);
+        events.appear(start + 5500, 20 + number, up, None);
     }
     let found = Vec::from_iter(events.incidents().iter().map(|it| (it.kind, it.place.link(), it.returned)));
     assert_eq!(found, [101, 100].map(|spine| (IncidentKind::Reroute, link(1, spine), 1)));
