@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hopscope_model::{FlowFilter, FlowKey, Timestamp};
 use hopscope_wire::ReportBatch;
 use hopscope_wire::detail::PacketStamps;
+use hopscope_wire::int::ioam::TimeFormats;
 use hopscope_wire::int::{Format, Report, TimeUnit, UsualReport, source_of};
 use hopscope_wire::orders::{Orders, RecordedReport, Recording};
 use hopscope_wire::record::Content;
@@ -24,6 +25,7 @@ pub struct Taps {
     /// Those of all collectors, since any of them may own a flow.
     filters: Vec<FlowFilter>,
     recorder: Option<Recorder>,
+    ioam_times: TimeFormats,
     pub(crate) packets_watched: u64,
     pub(crate) is_every_packet_reported: bool,
 }
@@ -118,7 +120,7 @@ impl Taps {
                     report_gaps: source
                         .map_or(0, |source| senders.sequences.gaps_up_to(sender_index, source)),
                     is_every_packet_reported: self.is_every_packet_reported,
-                    ..stamps(&report, format, unit)
+                    ..stamps(&report, format, unit, &mut self.ioam_times)
                 };
                 outbox.append(time, false, Content::Packet { flow: report.flow, stamps });
             }
@@ -126,12 +128,18 @@ impl Taps {
     }
 }
 
-fn stamps(report: &Report<'_>, format: &Format, unit: Option<TimeUnit>) -> PacketStamps {
+fn stamps(
+    report: &Report<'_>,
+    format: &Format,
+    unit: Option<TimeUnit>,
+    ioam_times: &mut TimeFormats,
+) -> PacketStamps {
     let (len, numbering) = (report.packet_len, report.numbering(format));
     let Some(unit) = report.is_ifa().then_some(TimeUnit::Ns).or(unit) else {
         return PacketStamps { nanoseconds_per_tick: 1, len, numbering, ..PacketStamps::default() };
     };
-    let hops = report.hops();
+    let mut hops = report.hops();
+    ioam_times.settle(&mut hops);
     let (source, sink) =
         (hops.first().copied().unwrap_or_default(), hops.last().copied().unwrap_or_default());
     let latencies = hops.iter().enumerate().map(|(at, hop)| format.latency(hop, hops.get(at + 1), unit));

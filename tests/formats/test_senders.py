@@ -228,16 +228,20 @@ def test_int_0_4_with_version_1_is_read_as_geants_testbed_sends_it(tmp_path):
         assert values(replay(file)[0], "hop_latency", "node_id", "value") == [(1, 401), (2, 402)]
 
 
-@pytest.mark.parametrize("flags", [0x08, 0x0C])
-def test_int_0_4_in_vxlan_gpe_has_a_word_for_each_port_and_a_bottom_of_stack_bit(tmp_path, flags):
-    words = [word for node in (2, 1) for word in (node, 10 + node, 400 + node, 60 + node, 30 + node)]
+def in_vxlan_gpe(words, flags=0x08):
+    """Two hops of INT 0.4, of five words each."""
     body = bits((0, 11), (5, 5), (8, 8), (2, 8), (0xF400, 16), (0, 16)) + struct.pack(
         "!10I", *words[:-1], words[-1] | 2**31
     )
-    packet = udp_frame(
+    return udp_frame(
         bits((flags, 8), (5, 24), (77, 24), (0, 8)) + shim_1_0(body, last=3) + bytes(udp_frame()), 4790
     )
-    (line,) = run_json("decode", write(tmp_path / "in", [packet]))
+
+
+@pytest.mark.parametrize("flags", [0x08, 0x0C])
+def test_int_0_4_in_vxlan_gpe_has_a_word_for_each_port_and_a_bottom_of_stack_bit(tmp_path, flags):
+    words = [word for node in (2, 1) for word in (node, 10 + node, 400 + node, 60 + node, 30 + node)]
+    (line,) = run_json("decode", write(tmp_path / "in", [in_vxlan_gpe(words, flags)]))
     fields = ("node_id", "ingress_port", "hop_latency", "queue_occupancy", "egress_port")
     assert line["hops"] == [dict(zip(fields, words[at : at + 5], strict=True)) for at in (5, 0)]
     assert (line["header"], line["carrier"], line["vni"], line["dst_port"]) == (
@@ -294,3 +298,5 @@ def test_each_format_of_ioams_timestamps_is_read(tmp_path, epoch, per_second):
     flags = settings({"reporter.shared_clock": "true", "detect.hop_latency": "1us"})
     assert values(replay(file, *flags)[0], "hop_latency", "value") == [(25_000,)]
     assert "clock_skew" not in findings(file, *flags)
+    packets = run_json("packets", "--from", file, "--src-ip", "::/0", *flags)
+    assert [packet["delay"] for packet in packets] == [25_000] * 4

@@ -20,8 +20,10 @@ from telemetry import (
     write,
 )
 from test_formats import CARRIERS, DIALECTS, INT, node, traced, with_local
+from test_senders import in_vxlan_gpe
 
 packets = [packet for packet, _ in CARRIERS.values()] + [udp_frame(shim_2(INT_MX, kind=3))]
+packets.append(in_vxlan_gpe(range(1, 11)))
 nodes = [node(1, 64), node(2, 63, depth=5000), node(3, 60)]
 packets += [traced(ioam_trace(nodes, 0xFA0000, 6, room=6, incremental=kind)) for kind in (0, 1)]
 reports = [report_1_0(packet) for packet in packets] + [payload for payload, *_ in DIALECTS.values()]

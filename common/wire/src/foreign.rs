@@ -34,3 +34,30 @@ impl Foreign {
         (!begins_report(datagram)).then_some(protocol)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_protocol_is_known_by_its_start_and_a_report_is_none_of_them() {
+        let starts: [(&[u8], _); 7] = [
+            (&[0, 5, 0, 7], Some(Foreign::NetFlow)),
+            (&[0, 10, 0, 188], Some(Foreign::Ipfix)),
+            (&[0, 0, 0, 4, 0, 0, 0, 1], Some(Foreign::Sflow)),
+            (b"<134>1 2026-01-05T09:00:00Z", Some(Foreign::Syslog)),
+            (&[0x30, 0x81, 185, 2, 1, 1, 4, 6], Some(Foreign::Snmp)),
+            (&[0x47, 0x40, 0x11, 0x10], Some(Foreign::MpegTs)),
+            (&[0x14, 0, 0, 0x40], None),
+        ];
+        let mut random = fastrand::Rng::with_seed(2);
+        for (start, protocol) in starts.repeat(200) {
+            let mut datagram = [0; 376];
+            random.fill(&mut datagram);
+            datagram[..start.len()].copy_from_slice(start);
+            assert_eq!(Foreign::of(&datagram), protocol, "{datagram:?}");
+            let cut = Foreign::of(&datagram[..random.usize(..40)]);
+            assert!(cut.is_none() || cut == protocol);
+        }
+    }
+}

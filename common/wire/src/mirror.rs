@@ -227,4 +227,34 @@ mod tests {
             assert!(is_damaged || frame == innermost);
         }
     }
+
+    #[test]
+    fn the_frame_behind_a_tag_or_a_tools_header_is_found_whole() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..1000 {
+            let mut noise = |len| Vec::from_iter((0..len).map(|_| random.u8(..)));
+            let len = usize::from(noise(1)[0]);
+            let (packet, other) = (noise(20 + len), noise(len % 23));
+            for tag in [[0x89, 0x3f], [0x89, 0x09]] {
+                let frame = [&noise(12)[..], &tag, &noise(6), &[8, 0], &packet].concat();
+                let (_, link, inner) = open(Link::Ethernet, &frame).unwrap().unwrap();
+                assert_eq!((link, &inner[12..14], &inner[14..]), (Link::Ethernet, &[8, 0][..], &packet[..]));
+            }
+            let nflog = |order: fn(u16) -> [u8; 2]| {
+                let attribute = |kind, value: &[u8]| {
+                    let padding = vec![0; value.len().wrapping_neg() % 4];
+                    [&order(4 + value.len() as u16)[..], &order(kind), value, &padding].concat()
+                };
+                (NFLOG, Link::Ip, [vec![2, 0, 0, 0], attribute(10, &other), attribute(9, &packet)].concat())
+            };
+            let ppi = [&[0, 0, 8 + other.len() as u8, 0, 1, 0, 0, 0], &other[..], &packet].concat();
+            for (link_type, link, record) in
+                [nflog(u16::to_le_bytes), nflog(u16::to_be_bytes), (PPI, Link::Ethernet, ppi)]
+            {
+                assert_eq!(open_record(link_type, &record), Some((link, &packet[..])));
+                let cut = open_record(link_type, &record[..len.min(record.len())]);
+                assert!(cut.is_none_or(|(_, inner)| packet.starts_with(inner)));
+            }
+        }
+    }
 }

@@ -47,3 +47,41 @@ pub fn read(bitmap: u16, hop: &[u8]) -> Hop {
         ..Hop::default().with_ports(ingress_port, egress_port)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_instructions_read_back_and_a_cut_hop_invents_nothing() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..4000 {
+            let bitmap = random.u16(1..256) << 8;
+            let values: [_; 8] =
+                std::array::from_fn(|bit| (bitmap << bit >> 15 == 1).then(|| random.u32(..60_000)));
+            let mut hop = Vec::from_iter(values.iter().flatten().flat_map(|value| value.to_be_bytes()));
+            let last = hop.len() - 4;
+            assert!(!fits(bitmap, &hop, hop.len()), "a stack of 0.4 has a bottom");
+            hop[last] |= 0x80;
+            let fields = |it: Hop| {
+                let [ingress, egress] = [it.ingress_port, it.egress_port].map(|port| port.map(u32::from));
+                let (time, congestion) = (it.ingress_ts.map(|time| time as u32), it.queue_congestion);
+                [
+                    it.node_id,
+                    ingress,
+                    it.hop_latency,
+                    it.queue_occupancy,
+                    time,
+                    egress,
+                    congestion,
+                    it.tx_utilization,
+                ]
+            };
+            assert_eq!(fields(read(bitmap, &hop)), values);
+            let cut = fields(read(bitmap, &hop[..random.usize(..hop.len())]));
+            assert!(cut.iter().zip(values).all(|(read, value)| read.is_none() || *read == value));
+            random.fill(&mut hop);
+            fits(random.u16(..), &hop, random.usize(..40));
+        }
+    }
+}
