@@ -118,9 +118,9 @@ def test_without_a_token_another_sites_page_changes_nothing(start):
             assert request(appliance, method, **own) == 200
 
 
-def ask(process, route, host):
+def ask(process, route, host, method="GET"):
     connection = http.client.HTTPConnection(process.url.removeprefix("http://"), timeout=PATIENCE)
-    connection.request("GET", route, headers={"Host": host})
+    connection.request(method, route, headers={"Host": host})
     with connection.getresponse() as answer:
         return answer.status, answer.read().decode()
 
@@ -134,11 +134,12 @@ def test_without_a_token_a_foreign_name_reads_nothing(start, roles, role):
     else:
         process = start(role, *roles.flags, *["--data-dir", roles.folder] * (role == "collector"))
     eventually(lambda: json.loads(ask(process, "/healthz", "localhost")[1])["problems"], "a problem")
-    routes = process.get("/api/v1/openapi.json")["paths"].keys() - {"/healthz", "/api/v1/openapi.json"}
+    paths = process.get("/api/v1/openapi.json")["paths"]
+    routes = paths.keys() - {"/healthz", "/api/v1/openapi.json"}
     assert "/metrics" in routes and len(routes) > 20
     for host in ("other.example:7470", "localhost.example", "127.0.0.1.example", "collector"):
-        for route in routes:
-            status, body = ask(process, route.replace("{name}", "x"), host)
+        for route, method in ((route, method.upper()) for route in routes for method in paths[route]):
+            status, body = ask(process, route.replace("{name}", "x").replace("{id}", "x"), host, method)
             assert status == 403 and "http.allowed_hosts" in body, route
         health = json.loads(ask(process, "/healthz", host)[1])
         assert health["status"] != "ok" and health["problems"] == []
@@ -177,7 +178,7 @@ def host():
 
 def test_the_report_port_takes_only_allowed_senders(host, start):
     appliance = start("run", "--set", "reporter.allowed_senders=192.0.2.2")
-    appliance.address_of("reports")
+    appliance.wait_for("for reports on UDP")
     for port, source in enumerate(["192.0.2.3", "192.0.2.3", "192.0.2.2", "127.0.0.1"]):
         send(("127.0.0.1", 54321), report(Flow(src_port=port), [Hop(1)]), source=source)
     eventually(lambda: len(appliance.get("/api/v1/flows")["items"]) == 2, "two flows")
