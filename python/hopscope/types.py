@@ -128,6 +128,12 @@ class Flow(TypedDict):
     qp: NotRequired[int]
 
 
+class Switch(TypedDict):
+    node_id: int
+    egress_port: NotRequired[int]
+    latency: NotRequired[int]
+
+
 class Member(TypedDict):
     path: list[int]
     egress_ports: NotRequired[list[int | None]]
@@ -171,6 +177,7 @@ class Evidence(TypedDict):
     reports: int
     bytes: int
     largest_packet: int
+    sampling: NotRequired[int]
     flows: NotRequired[list[FlowCount]]
     groups: NotRequired[list[GroupCount]]
 
@@ -211,6 +218,8 @@ class Event(TypedDict):
     path: NotRequired[list[int]]
     egress_ports: NotRequired[list[int | None]]
     hole_at: NotRequired[int]
+    switches: NotRequired[list[Switch]]
+    previous_switches: NotRequired[list[Switch]]
     previous_path: NotRequired[list[int]]
     previous_egress_ports: NotRequired[list[int | None]]
     previous_hole_at: NotRequired[int]
@@ -253,7 +262,9 @@ class Event(TypedDict):
     src_name: NotRequired[str]
     dst_name: NotRequired[str]
     path_names: NotRequired[list[str | None]]
+    switch_names: NotRequired[list[str | None]]
     previous_path_names: NotRequired[list[str | None]]
+    previous_switch_names: NotRequired[list[str | None]]
     next_node_name: NotRequired[str]
     culprit_labels: NotRequired[list[CulpritLabel]]
 
@@ -261,6 +272,7 @@ class Event(TypedDict):
 class LiveFlow(TypedDict):
     flow: Flow
     path: list[int]
+    switches: NotRequired[list[Switch]]
     egress_ports: NotRequired[list[int | None]]
     hole_at: NotRequired[int]
     hop_latencies: NotRequired[list[int | None]]
@@ -273,6 +285,7 @@ class LiveFlow(TypedDict):
     src_name: NotRequired[str]
     dst_name: NotRequired[str]
     path_names: NotRequired[list[str | None]]
+    switch_names: NotRequired[list[str | None]]
 
 
 class Victim(TypedDict):
@@ -326,9 +339,12 @@ class Answer(TypedDict):
     culprits: list[Culprit]
     culprit_groups: NotRequired[list[CulpritGroup]]
     evidence: NotRequired[Evidence]
+    node_name: NotRequired[str]
+    port_name: NotRequired[str]
+    culprit_labels: NotRequired[list[CulpritLabel]]
     victims: list[Victim]
     roce: NotRequired[RoceEvidence]
-    is_partial: bool
+    is_partial: NotRequired[bool]
     sentences: list[str]
 
 
@@ -368,6 +384,9 @@ class Incident(TypedDict):
     culprits: list[Culprit]
     culprit_groups: NotRequired[list[CulpritGroup]]
     evidence: NotRequired[Evidence]
+    node_name: NotRequired[str]
+    port_name: NotRequired[str]
+    culprit_labels: NotRequired[list[CulpritLabel]]
     flow_count: int
     flows: list[Flow]
 
