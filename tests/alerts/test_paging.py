@@ -341,7 +341,7 @@ def test_a_url_shows_nowhere_and_a_refused_message_blocks_no_other(appliance, ma
     slack = made(Webhook)
     slack.answer = lambda _: (404, {}, SECRET)
     hook.answer = lambda it: (400, {}, f"bad /{SECRET}") if it["status"] == "firing" else (200, {}, "")
-    (tmp_path / "url").write_text(f"{hook.url.replace('//', f'//me:{SECRET}@')}/{SECRET}\n")
+    (tmp_path / "url").write_text(f"{hook.url.replace('//', f'//me:%2F{SECRET}@')}/{SECRET}\n")
     receivers = {
         "webhook_file": tmp_path / "url",
         "slack": f"{slack.url}/{SECRET}",
@@ -351,7 +351,7 @@ def test_a_url_shows_nowhere_and_a_refused_message_blocks_no_other(appliance, ma
     drop(process)
     assert told(hook.wait_for(1)) == [("resolved",)]
     _, path, headers = hook.requests[0]
-    assert (path, base64.b64decode(headers["Authorization"][6:])) == (f"/{SECRET}", f"me:{SECRET}".encode())
+    assert (path, base64.b64decode(headers["Authorization"][6:])) == (f"/{SECRET}", f"me:/{SECRET}".encode())
     routes = process.get("/api/v1/openapi.json")["paths"].keys() - {"/api/v1/events/live"}
     said = [fetch(process.url + route)[1] for route in routes]
     flags = settings({f"alerts.{key}": value for key, value in receivers.items()})

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hopscope_model::Timestamp;
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::Uri;
@@ -121,7 +123,14 @@ impl Transport {
 }
 
 fn post(agent: &Agent, uri: &Uri, body: Value) -> Result<(), Failure> {
-    let response = agent.post(uri).content_type("application/json").send(body.to_string());
+    let mut request = agent.post(uri).content_type("application/json");
+    // The library would send a password as the URL spells it, with `%2F` for `/`.
+    if let Some((login, _)) = uri.authority().and_then(|it| it.as_str().rsplit_once('@')) {
+        let login = if login.contains(':') { login.to_owned() } else { format!("{login}:") };
+        let login: Vec<u8> = percent_decode_str(&login).collect();
+        request = request.header("Authorization", format!("Basic {}", BASE64_STANDARD.encode(login)));
+    }
+    let response = request.send(body.to_string());
     let mut response = response.map_err(|error| {
         let cause = match error {
             ureq::Error::BadUri(_) | ureq::Error::Http(_) => "its URL cannot be used".into(),
