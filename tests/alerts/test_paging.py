@@ -416,6 +416,15 @@ def test_a_rule_that_could_never_page_is_refused(rule, complaint):
     assert "alerts.rules[0]" in error and complaint in error
 
 
+def test_an_inventory_that_leaves_a_rule_without_its_switch_is_refused(appliance, hook, tmp_path):
+    process = appliance(webhook=hook.url, rules='[{node = "leaf-2"}]')
+    (tmp_path / "inventory.csv").write_text(INVENTORY.replace("leaf-2", "leaf-two"))
+    (problem,) = eventually(lambda: process.get("/healthz")["problems"], "the refusal")
+    assert "alerts.rules[0]" in problem and "leaf-2" in problem
+    drop(process, (2, 3))
+    assert told(hook.wait_for(1), "node_name")[0] == ("firing", "leaf-2")
+
+
 def test_a_damaged_file_of_alerts_is_begun_anew(appliance, hook, tmp_path):
     appliance(webhook=hook.url).stop()
     (tmp_path / "data/alerts.sqlite").write_bytes(b"nonsense" * 1000)

@@ -145,6 +145,10 @@ impl Reloader {
     fn adopt(&mut self, mut config: Config, on_reload: &OnReload) -> Result<()> {
         config.detect.placement = None;
         let inventory = config.inventory()?.current();
+        // Such a rule would page nobody from now on, and stop the next start.
+        if let Err(cause) = self.running.alerts.check_places(&inventory) {
+            anyhow::bail!("{cause}; a change to the rules needs a restart");
+        }
         if let OnReload::Apply(adopt) = on_reload {
             let detect = config.placed_detect()?;
             // New rules make every reporter send all that it knows again, which a new name does not call for.
