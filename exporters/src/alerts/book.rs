@@ -246,8 +246,11 @@ impl Book {
             let subject = author.of_incident(incident);
             let to = config.route(&subject, author.inventory);
             if known.is_some() || !to.is_empty() {
+                let outlasts_silence =
+                    known.is_none() && !self.silences.iter().any(|it| it.covers(&subject, author.inventory));
                 let condition = Condition { key: key.clone(), subject: subject.clone(), delay: SETTLE, to };
                 if let Some(open) = self.admit(condition, Source::Incidents(Vec::new()), config, author) {
+                    open.is_silenced &= !outlasts_silence;
                     open.revise(incident.id, Some((incident, subject)), author.now);
                     keys.insert(incident.id, key);
                 }

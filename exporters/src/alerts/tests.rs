@@ -172,6 +172,17 @@ fn only_what_outlasts_a_silence_fires() {
 }
 
 #[test]
+fn short_incidents_that_go_on_after_a_silence_fire() {
+    let mut rig = Rig::new(json!({}));
+    rig.book.silences.push(from_value(json!({"name": "work", "until": at(12)})).unwrap());
+    for id in 0..5 {
+        rig.observe(&[rig.incident(id, 1, Severity::Warning)], &[]);
+        rig.pass(5);
+    }
+    assert_eq!(rig.told(Channel::Webhook), ["16 FIRING warning drops"]);
+}
+
+#[test]
 fn a_rebuilt_index_pages_for_nothing_again() {
     let (mut rig, mut all) = (Rig::new(json!({})), Vec::new());
     for id in 0..10 {
