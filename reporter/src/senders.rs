@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hashbrown::HashMap;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::SenderLedger;
-use hopscope_wire::int::{Format, RECHECK_EVERY, ReportError, Source, TimeUnit};
+use hopscope_wire::int::{Format, RECHECK_EVERY, ReportError, ReportVersion, Source, TimeUnit};
 use hopscope_wire::{RefusalCounts, Sequences};
 
 use crate::Formats;
@@ -176,7 +176,8 @@ impl Senders {
     #[inline(always)]
     pub fn note_sequence(&mut self, index: usize, source: Source, datagram: &[u8]) {
         if !self.sequences.take_if_next(index, source) && index != OTHERS {
-            self.senders[index].node_id = self.senders[index].node_id.or(source.node_id);
+            // In the other formats it only tells streams apart.
+            self.senders[index].note_node(source.node_id.filter(|_| source.version <= ReportVersion::V2_0));
             self.sequences.note(index, source, datagram);
         }
     }
@@ -208,6 +209,12 @@ impl Senders {
 }
 
 impl Sender {
+    /// The first one stays.
+    #[inline]
+    pub fn note_node(&mut self, node_id: Option<u32>) {
+        self.node_id = self.node_id.or(self.address.and(node_id));
+    }
+
     fn new(address: Option<IpAddr>, format: SenderFormat) -> Self {
         let (rejected, last_seen) = Default::default();
         Self { address, node_id: None, format, has_learned_unit: false, received: 0, rejected, last_seen }

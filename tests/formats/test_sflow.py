@@ -77,6 +77,12 @@ def test_an_agent_keeps_its_node_whatever_its_sub_agent_and_sender(replayed):
     assert first == same != other and senders == [node_of("192.0.2.10")] * 2
 
 
+def test_the_ledger_names_the_agents_node_whatever_its_sub_agent(tmp_path):
+    datagram = sflow(flow_sample(packet_of(FLOW)), agent=LEAF, sub_agent=100_000)
+    _, ledger = replay(sflow_capture(tmp_path / "in.pcap", [datagram]))
+    assert [sender["node_id"] for sender in ledger["senders"]] == [node_of(LEAF)]
+
+
 def test_a_flows_switches_are_learned_and_given_no_order(tmp_path):
     def at(agent, port):
         return sflow(flow_sample(packet_of(FLOW), port, delay=900), agent=agent)

@@ -21,6 +21,7 @@ impl Reporter {
             (account.received, account.last_seen) = (account.received + 1, time);
             match sample {
                 Ok(sample) => {
+                    account.note_node(sample.hop.node_id);
                     let appends = self.outbox.appends;
                     self.take_sample(time, sample);
                     self.counts.reports_decoded += 1;
