@@ -30,6 +30,7 @@ from harness import eventually, replay, require_program, run, run_json
 from namespace import Namespace
 from packets import Flow, Hop, drop_report, frame, pcap, report
 from telemetry import hop, part_2_0, report_0_5, report_2_0, udp_frame, values
+from vendors import ifa_packet
 
 UDP_SEGMENT = 103
 
@@ -239,6 +240,16 @@ def test_a_probe_seen_before_and_after_a_router_is_one_and_a_reroute_is_still_se
     events, ledger = replay(save(tmp_path / "in", sorted(seen), link_type=link_type))
     assert values(events, "flow_path", "reason", "path") == [("new", [1, 2, 3]), ("change", [1, 5, 3])]
     assert ledger["reports_decoded"] == 12
+
+
+def test_data_packets_that_only_look_alike_are_no_copies(tmp_path):
+    def packet(port, payload=b""):
+        return ifa_packet(Flow("2001:db8::1", "2001:db8::2", src_port=port), [Hop(1), Hop(2)], payload)
+
+    burst = [cooked(packet(4000, b"%8d" % at), SLL) for at in range(8)]
+    flows = [cooked(packet(4000 + at), SLL2, interface=2 + at % 2) for at in range(8)]
+    for link_type, frames in [(SLL, burst), (SLL2, flows)]:
+        assert len(run_json("decode", save(tmp_path / "in", timed(frames, 50_000), link_type=link_type))) == 8
 
 
 def test_the_files_of_a_ring_are_read_in_the_order_of_time_however_they_are_joined(tmp_path, clean):

@@ -62,6 +62,8 @@ struct Sighting {
     hop_limit: u8,
     identification: u32,
     hop_count: usize,
+    /// A hash of a data packet from its transport header on.
+    content: u64,
 }
 
 struct Held {
@@ -114,8 +116,16 @@ impl Copies {
         };
         let (hop_limit, identification) = (packet.hop_limit(), packet.identification());
         let hop_count = data.map_or(0, |data| data.raw_hops().count());
-        let seen =
-            Sighting { place, frame: frame.number, time: frame.time, hop_limit, identification, hop_count };
+        let content = data.map_or(0, |_| self.hasher.hash_one(packet.transport));
+        let seen = Sighting {
+            place,
+            frame: frame.number,
+            time: frame.time,
+            hop_limit,
+            identification,
+            hop_count,
+            content,
+        };
         let identity = match data {
             None => self.hasher.hash_one((report.sender, report.payload)),
             Some(data) => {
@@ -127,6 +137,7 @@ impl Copies {
                     identification,
                     transport.first_chunk::<4>(),
                     data.flow.dst_ip(),
+                    (data.flow.src_port(), data.flow.dst_port()),
                     &transport[..kept.min(transport.len())],
                 ))
             }
@@ -178,6 +189,7 @@ impl Copies {
         if packet.places.contains(&seen.place.id) {
             return apart < seen.place.echo
                 && seen.frame != last.frame
+                && seen.content == last.content
                 && (seen.identification, seen.place.id) == (last.identification, last.place.id)
                 && packet.places.iter().filter(|id| **id == seen.place.id).count() < MAX_ECHOES
                 && self.singles.get(&packet.sender).is_none_or(|score| *score <= 0);
