@@ -141,7 +141,11 @@ impl Stream {
         if let Some((at, _, 1)) = nearest {
             return self.move_on(at, number);
         }
-        if let Some(at) = self.gap_at(number) {
+        // After a restart or a wrap, a counter passes the gaps of its last round.
+        let is_passing = nearest.is_some_and(|(_, it, ahead)| {
+            it.seen >= ESTABLISHED && (ahead <= NEAR || self.gap_at(it.head).is_some())
+        });
+        if let Some(at) = self.gap_at(number).filter(|at| !is_passing || self.gaps[*at].wait.is_some()) {
             return self.fill(at, number, now, tell);
         }
         // Some senders never count at all.

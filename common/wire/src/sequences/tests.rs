@@ -43,6 +43,9 @@ fn gaps_are_told_from_wraps_reordering_repeats_and_restarts() {
     assert_eq!(lost((0..100).chain([50, 51]).chain(100..120).chain([70, 71, 120])), 0);
     // One straggler does not excuse the rest of its gap.
     assert_eq!(lost((0..100).chain([600, 100]).chain(601..700)), 499);
+    // New loss counts where an old gap was.
+    assert_eq!(lost((0..100).chain(1100..1500).chain(0..500).chain(520..600)), 1020);
+    assert_eq!(lost((0..100).chain(1100..1500).chain(0..500).chain(800..900)), 1300);
 }
 
 #[test]
