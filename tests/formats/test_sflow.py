@@ -206,6 +206,15 @@ def test_counters_give_utilisation_and_pauses(replayed):
     ]
 
 
+def test_pauses_may_come_in_a_sample_of_their_own(replayed):
+    def poll(at):
+        pauses = part(4, words(1, 0, 1, 1) + part(11, words(0, 5 * at, 0, 0, 0)))
+        return sflow(counter_sample(1, 625 * 10**6 * at), pauses, uptime=20_000 * at)
+
+    events, _ = replayed([poll(1), poll(2)])
+    assert {it["type"] for it in events} == {"link_utilization", "pfc_pause"}
+
+
 def test_a_broken_sample_is_refused_and_the_others_stand(replayed):
     good = flow_sample(packet_of(FLOW))
     _, ledger = replayed([sflow(flow_sample(None, extra=[part(1039, b"")]), good, good)[:-10]])

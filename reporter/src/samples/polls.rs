@@ -18,9 +18,9 @@ struct Poll {
     had_pauses: [bool; 2],
 }
 
-/// By port and sub-agent, since each sub-agent has its own clock.
+/// By port and sub-agent, since each sub-agent has its own clock. PFC counters in a sample of their own are kept apart.
 #[derive(Default)]
-pub struct Polls(Recent<(LinkKey, u32), Poll>);
+pub struct Polls(Recent<(LinkKey, u32, bool), Poll>);
 
 impl Polls {
     pub fn untracked(&self) -> u64 {
@@ -35,7 +35,7 @@ impl Polls {
         (sflow, counters): (&Sflow<'_>, &Counters<'_>),
         outbox: &mut Outbox,
     ) -> Option<u32> {
-        let (key, interface) = ((link, sflow.sub_agent), counters.interface);
+        let (key, interface) = ((link, sflow.sub_agent, counters.interface.is_some()), counters.interface);
         let mut poll = Poll {
             uptime: sflow.uptime,
             out_octets: interface.and_then(|it| it.out_octets),
