@@ -1,10 +1,13 @@
-//! Text: single values, query parameters, `--set`, settings files, inventories, HTTP headers and InfluxDB's replies.
+//! Text: single values, typed times, query parameters, `--set`, settings files, inventories, HTTP headers and
+//! InfluxDB's replies.
 
 use hopscope_api::{Parameters, check_origin, parse_key};
 use hopscope_archive::Cursor;
 use hopscope_collector::FlowScan;
 use hopscope_exporters::interpret_influx_reply;
-use hopscope_model::{EventId, FlowFilter, Span, Timestamp, When, parse_prefix, parse_protocol};
+use hopscope_model::{
+    EventId, Filters, FlowFilter, Span, Timestamp, When, Zone, parse_prefix, parse_protocol,
+};
 use hopscope_settings::{Config, Sources};
 use hopscope_wire::int::HopLayout;
 use http::{HeaderMap, header};
@@ -20,6 +23,7 @@ const FILE: u8 = b'[';
 const HOST_AND_ORIGIN: u8 = b'@';
 const INVENTORY: u8 = b',';
 const INFLUX_REPLY: u8 = b'<';
+const TIMES: u8 = b'~';
 
 /// What is shown reads back as what it showed.
 macro_rules! round_trip {
@@ -46,6 +50,26 @@ fn value(text: &str) {
         text.parse::<When>().map(|when| when.resolve(START)),
         FlowScan::new(&FlowFilter::default(), 1, Some(text)),
     );
+}
+
+/// A zone, a start and an end, with `|` between them. An appliance is sent what was read, and must read the same.
+fn times(text: &str) {
+    let mut parts = text.splitn(3, '|');
+    let (Some(Ok(zone)), since, until) = (parts.next().map(str::parse::<Zone>), parts.next(), parts.next())
+    else {
+        return;
+    };
+    let mut filters = Filters { tz: Some(zone), ..Filters::default() };
+    let outcome = filters.read_times(|name| if name == "until" { until } else { since }, || Ok(START));
+    let Ok(is_typed) = outcome else { return };
+    assert_eq!(filters.since, filters.at, "{text}");
+    if let (Some(When::At(since)), Some(When::At(until))) = (filters.since, filters.until) {
+        assert!(since <= until || !is_typed, "{text}");
+    }
+    for when in [filters.since, filters.until].into_iter().flatten().filter(|it| matches!(it, When::At(_))) {
+        assert_eq!(when.to_string().parse::<When>(), Ok(when), "{text}");
+    }
+    assert_eq!(filters.period(START).text.starts_with("Times in "), since.is_some(), "{text}");
 }
 
 fn query(text: &str) {
@@ -111,6 +135,7 @@ pub fn run(mut input: &[u8]) {
     }
     let loaded = match kind {
         QUERY => return query(&text),
+        TIMES => return times(&text),
         HOST_AND_ORIGIN => return host_and_origin(&text),
         INVENTORY => return inventory(&text),
         INFLUX_REPLY => return influx_reply(&text),
@@ -143,6 +168,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
         " 2026-01-05T10:00:00.5+01:00",
         " 2001:db8::/32",
         " 0x0a0b",
+        "~Europe/Paris|23:50|0:10:30.5",
+        "~UTC|Yesterday 14:05 -05:00|today",
+        "~+14:00|1970-01-02|2554-07-20",
+        "~Europe/Paris|2026-03-29T01:30|2026-10-25 02:30+01",
+        "~America/Sao_Paulo|2017-10-15|2026-01-05 09:00 [Asia/Tokyo]",
+        "~Z|5m ago|now",
         ",Title\r\nName;Node ID;Port;Prefix;Tenant\r\na;1;;;\r\n\"b;\";a;2;;\r\nc;;;10.0.0.0/8;a\r\nd;;;10.1.0.1-10.1.0.9;b",
         "[[[detect.overrides]]\nnode = 1\ncongestion_high = '20us'\n[[detect.overrides]]\nlabel = 'a=b'\ncongestion_low = '1KB'",
         "@localhost:7470 http://localhost:7470",
