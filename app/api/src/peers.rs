@@ -15,9 +15,12 @@ use serde_json::Value;
 
 use crate::ApiError;
 
+const SHARE_PATH: &str = "/api/v1/history";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a route that takes no work, which is how a collector that hangs is found out.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(3);
+/// Within the usual `http.query_timeout`, or a collector that hangs would cost the others' shares too.
+const SHARE_TIMEOUT: Duration = Duration::from_secs(20);
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A joined answer does not wait for a collector that gave none this recently.
 const SKIPPED_FOR: Duration = Duration::from_secs(10);
@@ -69,7 +72,11 @@ impl Peer {
             request = headers.get_all(&name).iter().fold(request, |it, value| it.header(&name, value));
         }
         let request = request.body(&body[..]).map_err(|_| self.unanswered("its url is not usable"))?;
-        let timeout = if target.starts_with("/api/v1/status") { STATUS_TIMEOUT } else { TIMEOUT };
+        let timeout = match target {
+            SHARE_PATH => SHARE_TIMEOUT,
+            _ if target.starts_with("/api/v1/status") => STATUS_TIMEOUT,
+            _ => TIMEOUT,
+        };
         let request = self.agent.configure_request(request).timeout_global(Some(timeout)).build();
         let answer = self.agent.run(request).and_then(|response| {
             let (head, mut body) = response.into_parts();
@@ -90,7 +97,7 @@ impl Peer {
         if self.failed.lock().is_ok_and(|failed| failed.is_some_and(|at| at.elapsed() < SKIPPED_FOR)) {
             return Err(self.unanswered("it gave no answer just now"));
         }
-        let answer = self.ask((Method::POST, "/api/v1/history"), headers, request)?;
+        let answer = self.ask((Method::POST, SHARE_PATH), headers, request)?;
         if !answer.status().is_success() {
             return Err(self.unanswered(answer.status()));
         }
