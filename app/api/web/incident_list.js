@@ -8,7 +8,7 @@ import { count, dayAndClock, duration, flowText, parseTime, percent, plural, pro
 import { gapBands, gapKey } from "./gaps.js";
 import { nodeName, placeName } from "./links.js";
 import { remoteList } from "./list.js";
-import { showPeriod, zone } from "./range.js";
+import { showPeriod } from "./range.js";
 import { href } from "./router.js";
 import { timeAxis } from "./time_axis.js";
 import { tip } from "./tooltip.js";
@@ -51,7 +51,7 @@ const COLUMNS = [
   column.text("ID", (it) => it.id, { isCsvOnly: true }),
 ];
 
-const ask = (parameters, signal) => getJoined("incidents", { flows: 0, tz: zone, ...parameters }, signal);
+const ask = (parameters, signal) => getJoined("incidents", { flows: 0, ...parameters }, signal);
 
 /** Its `card` draws it. `keep` applies what the API has no filter for. */
 export function watchIncidents(filter, range, signal, { keep, ...options } = {}) {

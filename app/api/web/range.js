@@ -14,6 +14,9 @@ const SETTLED_MS = 60_000;
 export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const instant = (time) => new Date(time).toISOString().replace(".000", "");
 
+/** The browser's, as in +05:30. */
+const offset = () => new Date().toString().match(/GMT([+-]\d\d)(\d\d)/).slice(1).join(":");
+
 function spanOf(text) {
   const [, number, unit] = /^(\d{1,5})([smhd])$/.exec(text) ?? [];
   return number * UNITS[unit] || undefined;
@@ -28,7 +31,9 @@ export const isResolved = ({ since, until }) =>
 /** Has the appliance read typed times, in the browser's zone. */
 export async function resolve(typed) {
   if (isResolved(typed)) return typed;
-  const { since, until } = await get("period", { ...typed, tz: zone });
+  const read = (tz) => get("period", { ...typed, tz });
+  // Browsers use old names such as Asia/Calcutta, which the appliance's system may lack.
+  const { since, until } = await read(zone).catch((error) => (/\btz: /.test(error.message) ? read(offset()) : Promise.reject(error)));
   const brief = (text) => text?.replace(/\.0+Z$/, "Z");
   return { since: brief(since), until: brief(until) };
 }

@@ -5,7 +5,6 @@ import { h } from "../dom.js";
 import { count, prose } from "../format.js";
 import { filterForm, typedFilters } from "../forms.js";
 import { placeLink } from "../links.js";
-import { zone } from "../range.js";
 import { here, href, pick } from "../router.js";
 import { button, card, heading, notes, quiet } from "../widgets.js";
 
@@ -25,7 +24,7 @@ function answerCard(answer, at) {
 export function why(parameters, signal, range) {
   const limit = Math.min(MOST_SHOWN, Number.parseInt(parameters.limit) || SHOWN);
   // An episode is the same from any range.
-  const question = parameters.event ? pick(parameters, ["event"]) : { ...pick(parameters, typedFilters("why")), ...range.query, tz: zone };
+  const question = parameters.event ? pick(parameters, ["event"]) : { ...pick(parameters, typedFilters("why")), ...range.query };
   const answers = range.poll(5000, signal, () => getJoined("why", { ...question, limit }, signal));
   const body = ({ items, more, notes: sentences }) => [
     items.length ? [answers.value.is_partial && h("section.card", notes(answers.value)), items.map(answerCard)] : h("section.card", quiet(prose(sentences))),
