@@ -31,7 +31,7 @@ RUST = [
         (f"SLOT_POLYNOMIAL_{n}", "slot_hash.rs", rf"POLYNOMIALS: .* = \[(?:\w+, ){{{n}}}(\w+)")
         for n in range(4)
     ),
-    *((name, "record.rs", rf"const {name}: u8 = (\w+);") for name in ("KEY_IPV4", "KEY_PORT")),
+    *((name, "record/key.rs", rf"const {name}: u8 = (\w+);") for name in ("KEY_IPV4", "KEY_PORT")),
     *((f"KIND_{name}", "record.rs", rf"const {name}: u8 = (\w+);") for name in ("PATH", "QUEUE")),
     *((f"RECORD_{n}", "record.rs", rf"const {n}: u8 = (\w+);") for n in ("REFRESH", "HAS_HOLES", "HAS_FLOW")),
 ]

@@ -1,29 +1,24 @@
 //! What reporters put in slots and entries: a key, a common header and a payload.
 //! `docs/reference/wire-formats.md` has the layout.
 
-use std::net::IpAddr;
+mod key;
+#[cfg(test)]
+mod tests;
+
 use std::num::{NonZeroU32, NonZeroU64};
 
 use hopscope_detect::{FlowSample, Fragment, SetLatency};
 use hopscope_model::drop_reasons::{DropCause, DropCodes};
-use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, ROCE_PORT, SetId, Timestamp, hole_at};
+use hopscope_model::{FlowKey, LinkKey, MAX_HOPS, PathHop, QueueKey, SetId, Timestamp, hole_at};
+use key::{KEY_NONE, PORT_KEY_LEN, flow_key_len, parse_port_key, put_flow_key, put_port_key};
+pub use key::{MAX_KEY_LEN, encode_flow_key, parse_flow_key};
 
 use crate::bytes::{Writer, array, be16, be32, be64};
 use crate::detail::{CountLine, Counted, PacketStamps};
 use crate::dta::Origin;
-use crate::frame::UDP;
 use crate::memory::SizeClass;
 use crate::sets;
 
-const KEY_IPV4: u8 = 0x04;
-const KEY_IPV6: u8 = 0x06;
-const KEY_HAS_VNI: u8 = 0x10;
-const KEY_PORT: u8 = 0x20;
-/// It implies the protocol and the destination port, so the queue pair takes their places and no key grows.
-const KEY_HAS_QP: u8 = 0x40;
-const KEY_NONE: u8 = 0x30;
-const PORT_KEY_LEN: usize = 8;
-pub const MAX_KEY_LEN: usize = 44;
 const HEADER_LEN: usize = 20;
 /// The most bytes of rows in one record.
 pub const MAX_STATISTICS_LEN: usize = SizeClass::Large.body_len() - PORT_KEY_LEN - HEADER_LEN;
@@ -166,77 +161,6 @@ pub struct QueueSample {
     pub cell_size: u32,
     /// The low bits of the switch's own timestamp.
     pub clock: Option<NonZeroU32>,
-}
-
-#[inline]
-fn flow_key_len(flow: &FlowKey) -> usize {
-    (if flow.is_ipv6() { 40 } else { 16 }) + if flow.vni().is_some() { 4 } else { 0 }
-}
-
-#[inline(always)]
-fn put_flow_key(writer: &mut Writer<'_>, flow: &FlowKey) {
-    let key_type = (if flow.is_ipv6() { KEY_IPV6 } else { KEY_IPV4 }) | flow.vni().map_or(0, |_| KEY_HAS_VNI);
-    let (key_type, protocol, dst_port) = match flow.qp() {
-        None => (key_type, flow.protocol(), flow.dst_port()),
-        Some(qp) => (key_type | KEY_HAS_QP, (qp >> 16) as u8, qp as u16),
-    };
-    let first = u32::from_be_bytes([key_type, protocol, 0, 0]) | u32::from(flow.vlan().unwrap_or(0));
-    let ports = u32::from(flow.src_port()) << 16 | u32::from(dst_port);
-    match (flow.src_ip(), flow.dst_ip()) {
-        (IpAddr::V4(src), IpAddr::V4(dst)) => {
-            let words = [first, src.to_bits(), dst.to_bits(), ports];
-            writer.put(words.into_iter().fold(0, |key, word| key << 32 | u128::from(word)).to_be_bytes());
-        }
-        (src, dst) => {
-            let octets = |address| if let IpAddr::V6(address) = address { address.octets() } else { [0; 16] };
-            writer.put(first.to_be_bytes());
-            writer.put(octets(src));
-            writer.put(octets(dst));
-            writer.put(ports.to_be_bytes());
-        }
-    }
-    if let Some(vni) = flow.vni() {
-        writer.put(vni.to_be_bytes());
-    }
-}
-
-/// The bytes by which a flow's slots are found.
-#[inline]
-pub fn encode_flow_key<'a>(flow: &FlowKey, buffer: &'a mut [u8; MAX_KEY_LEN]) -> &'a [u8] {
-    put_flow_key(&mut Writer(buffer), flow);
-    &buffer[..flow_key_len(flow)]
-}
-
-/// The flow that a body is keyed by, if any.
-#[inline]
-pub fn parse_flow_key(bytes: &[u8]) -> Option<FlowKey> {
-    let [key_type, protocol] = array(bytes, 0)?;
-    let (flow, ports_at) = match key_type & !(KEY_HAS_VNI | KEY_HAS_QP) {
-        KEY_IPV4 => (FlowKey::v4(array::<4>(bytes, 4)?.into(), array::<4>(bytes, 8)?.into(), 0, 0, 0), 12),
-        KEY_IPV6 => (FlowKey::v6(array::<16>(bytes, 4)?.into(), array::<16>(bytes, 20)?.into(), 0, 0, 0), 36),
-        _ => return None,
-    };
-    let vni = if key_type & KEY_HAS_VNI == 0 { None } else { Some(be32(bytes, ports_at + 4)? & 0xff_ffff) };
-    let (src_port, dst_port) = (be16(bytes, ports_at)?, be16(bytes, ports_at + 2)?);
-    let flow = match key_type & KEY_HAS_QP {
-        0 => flow.with_transport(protocol, src_port, dst_port),
-        _ => flow
-            .with_transport(UDP, src_port, ROCE_PORT)
-            .with_qp(u32::from(protocol) << 16 | u32::from(dst_port)),
-    };
-    Some(flow.with_vlan(be16(bytes, 2)?).with_vni(vni))
-}
-
-#[inline]
-fn put_port_key(writer: &mut Writer<'_>, queue: QueueKey) {
-    writer.put([KEY_PORT, queue.queue_id()]);
-    writer.put(queue.link().egress_port().unwrap_or(u16::MAX).to_be_bytes());
-    writer.put(queue.link().node_id().to_be_bytes());
-}
-
-fn parse_port_key(bytes: &[u8]) -> Option<QueueKey> {
-    let [KEY_PORT, queue_id] = array(bytes, 0)? else { return None };
-    Some(LinkKey::new(be32(bytes, 4)?, be16(bytes, 2)).queue(queue_id))
 }
 
 impl Content<'_> {
@@ -550,148 +474,5 @@ impl<'a> Record<'a> {
             is_ordered: flags & IS_ORDERED != 0,
             content,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use hopscope_model::{Basis, Group, Grouping};
-
-    use super::*;
-
-    fn record(content: Content<'_>) -> Record<'_> {
-        let origin = Origin { reporter: 1, epoch: 2 };
-        Record {
-            origin,
-            stamp: 3,
-            time: Timestamp(4),
-            refresh: true,
-            keeps_time: false,
-            is_ordered: false,
-            content,
-        }
-    }
-
-    fn emitted(record: &Record<'_>) -> Vec<u8> {
-        let mut body = vec![0xee; SizeClass::fitting(record.shape().len).body_len()];
-        record.emit(record.shape(), &mut body);
-        body
-    }
-
-    fn ipv4() -> FlowKey {
-        FlowKey::v4([192, 0, 2, 1].into(), [192, 0, 2, 9].into(), 17, 4000, 80).with_vlan(42)
-    }
-
-    #[test]
-    fn five_nodes_of_an_ipv4_flow_fill_the_small_class_with_the_published_bytes() {
-        let hops = [1, 2, 3, 4, 5].map(|node| PathHop::new(node, None, None));
-        let body = emitted(&record(Content::Path {
-            flow: ipv4(),
-            sample: FlowSample { hops: &hops, has_holes: false },
-        }));
-        let words = [
-            0x0411_002a_u32,
-            0xc000_0201,
-            0xc000_0209,
-            0x0fa0_0050,
-            0x0101_0500,
-            0x0001_0002,
-            3,
-            0,
-            4,
-            1,
-            2,
-            3,
-            4,
-            5,
-        ];
-        assert_eq!(body, words.map(u32::to_be_bytes).as_flattened());
-    }
-
-    #[test]
-    fn every_kind_reads_back_and_no_damage_panics() {
-        let ipv6 = FlowKey::v6("2001:db8::1".parse().unwrap(), "2001:db8::2".parse().unwrap(), 6, 1, 2)
-            .with_vni(Some(9));
-        let hops: Vec<_> = (0..16)
-            .map(|n| {
-                PathHop::new(n, (n != 3).then_some(n as u16), (n != 4).then_some(n * 9)).before_hole(n == 6)
-            })
-            .collect();
-        let (sample, queue) =
-            (FlowSample { hops: &hops, has_holes: true }, LinkKey::new(7, Some(8)).queue(9));
-        let (basis, since) = (Basis::Standing, Timestamp(7));
-        let culprit = |counted| Content::CulpritBytes {
-            queue,
-            line: CountLine {
-                count: 1,
-                lines: 4,
-                is_final: true,
-                basis,
-                counted,
-                bytes: 2,
-                total: 3,
-                reports: 5,
-                since,
-                largest_packet: 6,
-                sampling: Some(1000),
-            },
-        };
-        let mut random = fastrand::Rng::with_seed(2);
-        for content in [
-            Content::Path { flow: ipv6, sample },
-            Content::Expired { flow: ipv4(), sample },
-            Content::Path { flow: ipv6.with_transport(UDP, 1, ROCE_PORT).with_qp(0xab_cdef), sample },
-            Content::Spread { flow: ipv6, sample, set: Some(SetId(NonZeroU64::MAX)), fragment: Some(true) },
-            Content::SetLatency {
-                flow: ipv4(),
-                latency: SetLatency {
-                    hop: Some((3, hops[4])),
-                    reading: hopscope_model::Reading { value: 1, previous: None },
-                },
-            },
-            Content::Crossing { flow: ipv6, hop: hops[1] },
-            Content::SetPart { payload: &[7; 220] },
-            Content::DeadLink { link: queue.link(), payload: &[7; 20] },
-            Content::Drop { flow: ipv6, queue, cause: DropCause { codes: DropCodes::Sflow, code: 259 } },
-            Content::Queue {
-                queue,
-                sample: QueueSample {
-                    occupancy: Some(5),
-                    congestion: None,
-                    peak: 6,
-                    flow: Some(ipv6),
-                    cell_size: 65_536,
-                    clock: NonZeroU32::new(9),
-                },
-            },
-            Content::QueueSilent { queue, peak: 6 },
-            Content::FlowCounts { flow: ipv6, numbers: &[[7; 8]; 18] },
-            Content::PortCounts { queue, numbers: &[[7; 8]; 6] },
-            culprit(Counted::Flow(ipv6)),
-            culprit(Counted::Group(Group::new(Grouping::Destination, ipv4().dst_ip()))),
-            culprit(Counted::Group(Group::new(Grouping::SourcePrefix, ipv6.src_ip()))),
-            Content::Packet {
-                flow: ipv6,
-                stamps: PacketStamps {
-                    sink: Some(7),
-                    nanoseconds_per_tick: 1000,
-                    len: 64,
-                    ..Default::default()
-                },
-            },
-            Content::Link { link: LinkKey::new(7, None), utilization: 50 },
-            Content::Statistics { rows: &[7; MAX_STATISTICS_LEN] },
-        ] {
-            let mut body = emitted(&record(content));
-            assert_eq!(Record::parse(&body, &mut Default::default()), Some(record(content)));
-            assert_eq!(
-                Record::parse(&body[..record(content).shape().len - 4], &mut Default::default()),
-                None
-            );
-            for _ in 0..5_000 {
-                body[random.usize(..50)] = random.u8(..40);
-                Record::parse(&body, &mut Default::default());
-            }
-        }
     }
 }

@@ -141,8 +141,8 @@ fn a_full_queue_a_slow_switch_and_a_short_spell_are_no_stragglers() {
     assert!(sprayed(6, 1.0, |_, port| (port.0 == 3).then_some((1, 200_000))).is_empty());
     let became_slow = sprayed(6, 1.0, |second, port| (second >= 4 && port.0 == 3).then_some((1, 200_000)));
     assert_eq!(only(&became_slow), (IncidentKind::SlowHop, LinkKey::new(3, None), 4));
-    let spell = |second, port| ((8..13).contains(&second) && port == (3, 2)).then_some((10, 6400));
-    assert!(sprayed(7, 1.0, spell).is_empty());
+    let briefly = |second, port| ((8..13).contains(&second) && port == (3, 2)).then_some((10, 6400));
+    assert!(sprayed(7, 1.0, briefly).is_empty());
 }
 
 #[test]
