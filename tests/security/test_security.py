@@ -138,7 +138,7 @@ def test_without_a_token_a_foreign_name_reads_nothing(start, roles, role):
     routes = paths.keys() - {"/healthz", "/api/v1/openapi.json"}
     assert "/metrics" in routes and len(routes) > 20
     for host in ("other.example:7470", "localhost.example", "127.0.0.1.example", "collector"):
-        for route, method in ((route, method.upper()) for route in routes for method in paths[route]):
+        for route, method in ((it, verb.upper()) for it in routes for verb in paths[it]):
             status, body = ask(process, route.replace("{name}", "x").replace("{id}", "x"), host, method)
             assert status == 403 and "http.allowed_hosts" in body, route
         health = json.loads(ask(process, "/healthz", host)[1])
