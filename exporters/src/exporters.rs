@@ -18,6 +18,9 @@ use crate::{ExportError, InfluxConfig, KafkaConfig, influx, kafka};
 /// How long a stop waits for deliveries under way. Those that take longer are repeated at the next start.
 const STOP_GRACE: Duration = Duration::from_millis(500);
 
+/// The default of `collector.name`, which two collectors can share without anybody having chosen that.
+const UNNAMED: &str = "hopscope";
+
 /// Dropping it does not wait for the sinks to catch up: [`Self::flush`] does.
 pub struct Exporters {
     journal: Arc<Journal>,
@@ -57,7 +60,9 @@ impl Exporters {
             statistics: None,
         };
         if let Some(url) = &influx.url {
-            let series = Arc::new(influx::Series::open(data_dir, influx)?);
+            // A journal that has been exported keeps its series, or what it sends again would be there twice.
+            let needs_id = collector == UNNAMED && !journal.is_temporary() && !journal.had_cursor("influx");
+            let series = Arc::new(influx::Series::open(data_dir, influx, needs_id)?);
             let (sink, series) =
                 exporters.influx.insert((sink("influx", url, influx::batching(influx)), series));
             exporters.ledger_sender = Some(influx::start(sink, influx, series)?);

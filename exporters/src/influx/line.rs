@@ -23,7 +23,7 @@ pub fn spread(time: u64, number: u64) -> u64 {
 #[derive(Clone, Default)]
 pub struct Lines {
     text: String,
-    /// The tag that every point has, escaped once.
+    /// The tags that every point has, escaped once.
     collector_tag: String,
     has_field: bool,
     /// Where the last point begins, and where its tags end.
@@ -40,7 +40,9 @@ impl Lines {
     }
 
     pub fn bounded(collector: &str, series: Arc<Series>) -> Self {
-        Self { series: Some(series), ..Self::new(collector) }
+        let mut lines = Self::default();
+        lines.text_tag("collector", collector).text_tag("collector_id", &series.collector_id);
+        Self { collector_tag: lines.text, series: Some(series), ..Self::default() }
     }
 
     /// The text to send, once its new series are on record.

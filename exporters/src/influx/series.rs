@@ -1,7 +1,9 @@
-//! Bounds the series whose tags come from the network. The file `influx-series` lists them across restarts.
+//! Bounds the series whose tags come from the network. The file `influx-series` lists them across restarts,
+//! with the tag that sets them apart from another collector's.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -10,11 +12,15 @@ use crate::{ExportError, InfluxConfig};
 use parking_lot::Mutex;
 
 const VERSION: u32 = 1;
+/// How the line with the tag `collector_id` begins. No key of a series has a bare space.
+const ID_LINE: &str = "collector_id ";
 
 /// The ledger has room of its own, so that it can still show what fills the rest.
 const LEDGER_SERIES: usize = 10_000;
 
 pub struct Series {
+    /// The value of the tag `collector_id`, or empty for none.
+    pub collector_id: String,
     limit: usize,
     known: Mutex<Known>,
     file: Mutex<ListFile>,
@@ -51,7 +57,8 @@ impl Known {
 }
 
 impl Series {
-    pub fn open(data_dir: &Path, config: &InfluxConfig) -> Result<Self, ExportError> {
+    /// With `needs_id`, it makes up a `collector_id` if the file has none.
+    pub fn open(data_dir: &Path, config: &InfluxConfig, needs_id: bool) -> Result<Self, ExportError> {
         let path = data_dir.join("influx-series");
         let stored = match fs::read(&path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -61,8 +68,16 @@ impl Series {
         };
         let text = stored.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let text = &text[..text.rfind('\n').map_or(0, |end| end + 1)];
-        // Another database has none of these series.
-        let heading = format!("version {VERSION}, database {}\n", config.database);
+        let collector_id = match text.lines().find_map(|line| line.strip_prefix(ID_LINE)) {
+            Some(collector_id) => collector_id.to_owned(),
+            None if needs_id => format!("{:08x}", RandomState::new().hash_one(data_dir) >> 32),
+            None => String::new(),
+        };
+        // Another database, or another ID, has none of these series.
+        let mut heading = format!("version {VERSION}, database {}\n", config.database);
+        if !collector_id.is_empty() {
+            heading.extend([ID_LINE, collector_id.as_str(), "\n"]);
+        }
         let (keys, length, unwritten) = match text.strip_prefix(&heading) {
             Some(keys) => (keys, text.len() as u64, String::new()),
             None => ("", 0, heading),
@@ -74,7 +89,7 @@ impl Series {
                 usize::from(key.split(',').next().is_some_and(|it| it.ends_with("_statistics")));
         }
         let file = ListFile { path, length, unwritten, is_failing: false };
-        Ok(Self { limit: config.max_series, known: Mutex::new(known), file: Mutex::new(file) })
+        Ok(Self { collector_id, limit: config.max_series, known: Mutex::new(known), file: Mutex::new(file) })
     }
 
     /// Whether a point may go to the series `key`. One that may not is counted.
@@ -119,7 +134,7 @@ impl Series {
     pub fn save(&self) {
         let mut file = self.file.lock();
         let added = std::mem::take(&mut self.known.lock().added);
-        if added.is_empty() && !file.is_failing {
+        if added.is_empty() && file.unwritten.is_empty() {
             return;
         }
         file.unwritten += &added;
@@ -157,7 +172,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let admitted = |database: &str, keys: [&str; 3]| {
             let config = InfluxConfig { database: database.into(), max_series: 2, ..InfluxConfig::default() };
-            let series = Series::open(folder.path(), &config).unwrap();
+            let series = Series::open(folder.path(), &config, false).unwrap();
             let admitted = keys.map(|key| series.admit(key));
             series.save();
             admitted
@@ -168,5 +183,21 @@ mod tests {
         assert_eq!(admitted("one", ["b", "c", "ledger_sender"]), [true, false, true]);
         assert_eq!(admitted("one", ["c", "b", "a"]), [false, true, true]);
         assert_eq!(admitted("two", ["c", "d", "a"]), [true, true, false]);
+    }
+
+    #[test]
+    fn a_collectors_id_is_saved_before_any_series_and_outlives_a_change_of_database() {
+        let folder = tempfile::tempdir().unwrap();
+        let id = |database: &str, needs_id| {
+            let config = InfluxConfig { database: database.into(), ..InfluxConfig::default() };
+            let series = Series::open(folder.path(), &config, needs_id).unwrap();
+            series.save();
+            assert_eq!(series.counts(), (0, 0));
+            series.collector_id
+        };
+        assert_eq!(id("one", false), "");
+        let first = id("one", true);
+        assert_eq!(first.len(), 8);
+        assert_eq!([id("one", true), id("one", false), id("two", false)], [first.as_str(); 3]);
     }
 }

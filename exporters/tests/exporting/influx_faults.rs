@@ -22,6 +22,32 @@ fn a_journal_of_format_1_gives_the_points_that_it_gave() {
     assert_eq!(server.lines(), include_str!("../fixtures/format-1.points").lines().collect::<Vec<_>>());
 }
 
+/// The series of the last point that a run of this collector writes for the first of the samples.
+fn series_of_a_run(folder: &std::path::Path, collector: &str) -> String {
+    let server = FakeInflux::new(|_| 204);
+    let exporters = Setup::influx(&server.url).try_start(folder, collector).unwrap();
+    exporters.submit(samples()[..1].to_vec());
+    exporters.flush(TIMEOUT).unwrap();
+    let point = server.lines().into_iter().rfind(|line| line.starts_with("flow_path,")).unwrap();
+    point.split(",reason=").next().unwrap().replace(",late=1", "")
+}
+
+#[test]
+fn collectors_without_a_name_have_series_of_their_own_and_keep_them() {
+    let (one, other) = (tempdir().unwrap(), tempdir().unwrap());
+    let series = series_of_a_run(one.path(), "hopscope");
+    assert!(series.starts_with("flow_path,collector=hopscope,collector_id="), "{series}");
+    assert_ne!(series_of_a_run(other.path(), "hopscope"), series);
+    assert_eq!(series_of_a_run(one.path(), "hopscope"), series);
+}
+
+#[test]
+fn a_journal_that_has_been_exported_without_an_id_gets_none() {
+    let dir = tempdir().unwrap();
+    assert_eq!(series_of_a_run(dir.path(), "east"), "flow_path,collector=east");
+    assert_eq!(series_of_a_run(dir.path(), "hopscope"), "flow_path,collector=hopscope");
+}
+
 #[test]
 fn errors_are_shown_and_retried_with_the_token() {
     for failure in [301, 400, 401, 404, 429, 500, 503] {

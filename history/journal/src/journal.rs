@@ -21,6 +21,7 @@ pub struct Journal {
     /// Where the last run left the cursors and the oldest event.
     saved_cursors: BTreeMap<String, u64>,
     saved_start: u64,
+    is_temporary: bool,
     writer: Option<JoinHandle<()>>,
 }
 
@@ -48,6 +49,7 @@ impl Journal {
             reader,
             saved_cursors,
             saved_start,
+            is_temporary: config.is_temporary,
             writer: Some(writer.map_err(JournalError::Thread)?),
         })
     }
@@ -129,6 +131,15 @@ impl Journal {
     pub fn cursor(&self, name: &'static str, batching: Batching) -> Cursor {
         let position = self.saved_cursors.get(name).copied().unwrap_or(self.saved_start);
         Cursor::new(self.shared.clone(), self.reader(), name, position, batching)
+    }
+
+    /// Whether an earlier run had a cursor of this name.
+    pub fn had_cursor(&self, name: &str) -> bool {
+        self.saved_cursors.contains_key(name)
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.is_temporary
     }
 
     /// For replays: rather than retire events that a cursor or the index has yet to pass, make `append` wait.
