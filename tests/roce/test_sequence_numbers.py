@@ -76,6 +76,12 @@ def test_going_back_is_retransmission_and_only_what_never_came_is_lost(tmp_path,
     assert totals(stored(tmp_path, writes(numbers), step=step)) == (len(dropped), 0, 30)
 
 
+def test_heavy_loss_that_the_sender_repairs_is_not_taken_for_sampling(tmp_path):
+    # Three of every ten are lost at first, and the sender goes back to the first of them.
+    numbers = [first + it for first in range(0, 1000, 10) for it in (0, 1, 3, 5, 7, 8, *range(2, 10))]
+    assert totals(stored(tmp_path, writes(numbers))) == (300, 0, 700)
+
+
 def test_a_packet_that_was_sent_again_only_for_being_slow_is_not_lost(tmp_path):
     numbers = [*range(90), *range(91, 120), *range(90, 120)]
     assert totals(stored(tmp_path, writes([*numbers, 120, 90, *range(121, 200)]))) == (0, 1, 30)

@@ -55,7 +55,7 @@ pub struct Packet {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LossUnknown {
-    /// So many numbers are missing that the switches must be sampling or filtering their reports.
+    /// So many numbers are missing that the reports may be sampled or filtered. Heavy loss can look the same.
     Sampled,
     /// Reports of the same switch went missing at the same time.
     ReportsLost,
