@@ -95,6 +95,8 @@ pub struct Sender {
 pub struct Sequence {
     pub datagrams: u64,
     pub nonzero: u64,
+    /// Some lack their end, where further reports may have been.
+    pub has_cut_datagrams: bool,
     pub missing: u64,
     pub reordered: u64,
 }
@@ -188,6 +190,9 @@ impl Survey {
     /// `is_cut` says that the capture lacks its end. Returns `false` for another protocol.
     pub fn see_datagram(&mut self, datagram: CapturedReport<'_>, port: u16, is_cut: bool) -> bool {
         if self.see_other_protocol(datagram, port, true) {
+            if let Some(sender) = self.senders.get(&datagram.sender) {
+                self.sequences.note_unread(sender.index, datagram.sender, datagram.payload);
+            }
             self.packets += 1;
             *self.other_udp.entry(port).or_default() += 1;
             return false;
@@ -259,6 +264,7 @@ impl Survey {
         if let Some(source) = source {
             sender.versions.insert(source.version);
             sender.sequence.datagrams += 1;
+            sender.sequence.has_cut_datagrams |= is_cut;
             sender.sequence.nonzero += u64::from(source.sequence != 0);
             self.sequences.tick(captured.time);
             self.sequences.note(sender.index, source, captured.payload);

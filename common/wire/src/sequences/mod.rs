@@ -5,10 +5,12 @@ mod stream;
 mod tests;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 
 use hopscope_model::Timestamp;
 
 use crate::int::{self, Format, ReportVersion, Source};
+use crate::vendor::ipfix;
 use stream::{Finding, REORDERING_TIMEOUT, Stream};
 
 /// Of streams after each sender's first. A stream is one pipe of one node.
@@ -101,15 +103,33 @@ impl Sequences {
         }
         let stream = &mut self.streams[at as usize];
         let was_waiting = stream.awaits_any();
-        stream.pass_records(source.sequence, source.further_records);
         let arrival = (source.sequence, sender as u32, self.now);
-        stream.advance(arrival, || int::begins_report(datagram), |finding| self.counts.note(sender, finding));
+        let is_report = || int::begins_report(datagram);
+        // Of a message that was cut short, the count is only the most that it can be.
+        let is_cut = source.further_records > 0 && ipfix::most_records_if_cut(datagram).is_some();
+        let further = if is_cut { 0 } else { source.further_records };
+        stream.take(arrival, further, is_report, |finding| self.counts.note(sender, finding));
+        if is_cut {
+            stream.pass_unread(source.sequence.wrapping_add(1), source.further_records);
+        }
         if !was_waiting && stream.awaits_any() {
             self.waiting.push(at);
         }
         if self.waiting.len() > 2 * self.streams.len() {
             self.waiting.sort_unstable();
             self.waiting.dedup();
+        }
+    }
+
+    /// For a datagram of another protocol. One counter numbers all the IPFIX of a domain, read or not.
+    pub fn note_unread(&mut self, sender: usize, address: IpAddr, datagram: &[u8]) {
+        let Some(room) = ipfix::most_numbers(datagram) else { return };
+        let place = [ReportVersion::IfaExport, ReportVersion::MirrorOnDrop].into_iter().find_map(|version| {
+            let source = ipfix::source(version, address, datagram, 1)?;
+            Some((self.place_of(sender, key_of(sender, source))?, source.sequence))
+        });
+        if let Some((at, number)) = place {
+            self.streams[at as usize].pass_unread(number, room);
         }
     }
 
@@ -134,7 +154,12 @@ impl Sequences {
                 node_id = report.ok().and_then(|report| report.hops().last()?.node_id);
             });
         }
-        let of_node = node_id.map(|_| key_of(ANY_SENDER, Source { node_id, ..source }));
+        // Both are IPFIX, and may share their domain's counter.
+        let version = match source.version {
+            ReportVersion::MirrorOnDrop => ReportVersion::IfaExport,
+            version => version,
+        };
+        let of_node = node_id.map(|_| key_of(ANY_SENDER, Source { version, node_id, ..source }));
         let of_sender = (source.version == ReportVersion::V0_5)
             .then(|| key_of(sender, Source { node_id: None, ..source }));
         let find = |key: Option<u64>| {
@@ -159,7 +184,7 @@ impl Sequences {
         let stream = self.place_of(sender, key_of(sender, source)).map(|at| &self.streams[at as usize]);
         if let Some(stream) = stream.filter(|it| source.sequence.wrapping_sub(it.front.head) > 1) {
             let count = |finding| gaps = gaps.wrapping_add(matches!(finding, Finding::Skipped).into());
-            stream.clone().advance((source.sequence, 0, self.now), || true, count);
+            stream.clone().take((source.sequence, 0, self.now), source.further_records, || true, count);
         }
         gaps
     }

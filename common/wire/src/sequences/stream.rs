@@ -62,8 +62,12 @@ pub struct Stream {
     gaps: Vec<Gap>,
     mask: u32,
     turn: u64,
-    /// The number of the last IPFIX message that had several records, and how many past the first.
+    /// The number of the last IPFIX message, and its records past the first if the front has yet to pass them.
     further_records: (u32, u16),
+    /// Above zero while the numbers are taken to count messages, and not records.
+    message_votes: u8,
+    /// The number of an IPFIX message that was next and is not read, and how many numbers it may have used up.
+    unread: (u32, u16),
 }
 
 impl Stream {
@@ -76,6 +80,8 @@ impl Stream {
             mask: u32::MAX >> (32 - bits),
             turn: 0,
             further_records: (0, 0),
+            message_votes: 0,
+            unread: (0, 0),
         }
     }
 
@@ -120,17 +126,59 @@ impl Stream {
             .min_by_key(|(_, _, ahead)| *ahead)
     }
 
-    /// Before [`Self::advance`]. IPFIX numbers its records, but some senders number their messages.
-    pub fn pass_records(&mut self, number: u32, further: u16) {
-        let (last, passed) = std::mem::replace(&mut self.further_records, (number, further));
-        if last == self.front.head && (u32::from(passed) + 1..1 << 20).contains(&self.distance(last, number))
-        {
-            self.front.head = last.wrapping_add(passed.into());
+    /// IPFIX numbers its records, but some senders number their messages. Only the next number shows which.
+    fn pass_records(&mut self, number: u32) {
+        const VOTES: u8 = 4;
+        let (first, room) = std::mem::take(&mut self.unread);
+        if (1..=u32::from(room)).contains(&self.distance(first, number)) && self.is_next(first) {
+            self.front.head = number.wrapping_sub(1);
+        }
+        let (last, further) = std::mem::take(&mut self.further_records);
+        let (step, further) = (self.distance(last, number), u32::from(further));
+        if further == 0 || step == 0 {
+            return;
+        }
+        if self.front.head != last || step <= further {
+            self.message_votes = VOTES;
+        } else if self.message_votes == 0 {
+            self.front.head = last.wrapping_add(further);
+        } else if step == further + 1 {
+            self.message_votes -= 1;
+        }
+    }
+
+    fn is_next(&self, number: u32) -> bool {
+        self.distance(self.front.head, number) == 1
+    }
+
+    /// Templates, other records, or those that were cut off, which take up to `room` numbers of IPFIX.
+    pub fn pass_unread(&mut self, number: u32, room: u16) {
+        self.pass_records(number);
+        if self.is_next(number) {
+            self.unread = (number, room);
+        }
+    }
+
+    /// A datagram with `further` records past its first. `is_report` is as for [`Self::advance`].
+    pub fn take(
+        &mut self,
+        (number, sender, now): (u32, u32, Timestamp),
+        further: u16,
+        is_report: impl Fn() -> bool,
+        mut tell: impl FnMut(Finding),
+    ) {
+        self.pass_records(number);
+        let is_late = further > 0 && self.message_votes == 0 && self.gap_at(number).is_some();
+        for at in 0..=u32::from(further) * u32::from(is_late) {
+            self.advance((number.wrapping_add(at), sender, now), &is_report, &mut tell);
+        }
+        if !is_late && self.front.head == number {
+            self.further_records = (number, further);
         }
     }
 
     /// `is_report` says that the datagram is surely a report. Any other only fills its place.
-    pub fn advance(
+    fn advance(
         &mut self,
         (number, sender, now): (u32, u32, Timestamp),
         is_report: impl Fn() -> bool,
