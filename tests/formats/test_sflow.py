@@ -154,6 +154,12 @@ def test_drops_keep_their_reasons(replayed):
     ]
 
 
+def test_a_number_that_is_no_port_and_no_reason_gives_neither(replayed):
+    ports = [(0x4CA40F91, False), (0x7FFFFFFF, False), (ALL_ONES, True)]
+    events, _ = replayed([sflow(*(flow_sample(packet_of(FLOW), it, expanded=wide) for it, wide in ports))])
+    assert [(it["type"], it["switches"]) for it in events] == [("flow_path", [{"node_id": node_of(SPINE)}])]
+
+
 def test_what_the_agent_lost_is_told_from_what_the_network_lost(replayed):
     def sample(number, lost):
         return flow_sample(packet_of(FLOW), lost=lost, sequence=number)
@@ -206,6 +212,15 @@ def test_counters_give_utilisation_and_pauses(replayed):
     ]
 
 
+def test_a_counter_that_outruns_its_port_gives_no_utilisation(replayed):
+    # A tenth of a gigabit, and one poll that reads zero.
+    octets = [10**14 + 250 * 10**6 * at if at != 2 else 0 for at in range(5)]
+    events, _ = replayed(
+        [sflow(counter_sample(1, it), uptime=20_000 * at) for at, it in enumerate(octets, 1)]
+    )
+    assert {event["value"] for event in events} == {10}
+
+
 def test_pauses_may_come_in_a_sample_of_their_own(replayed):
     def poll(at):
         pauses = part(4, words(1, 0, 1, 1) + part(11, words(0, 5 * at, 0, 0, 0)))
@@ -213,6 +228,24 @@ def test_pauses_may_come_in_a_sample_of_their_own(replayed):
 
     events, _ = replayed([poll(1), poll(2)])
     assert {it["type"] for it in events} == {"link_utilization", "pfc_pause"}
+
+
+def test_an_incident_file_holds_nothing_of_a_sample_that_is_not_read(tmp_path):
+    secret = b"a user's own words"
+    samples = [
+        flow_sample(packet_of(FLOW, secret), extra=[part(1005, secret)]),
+        part(2, words(1, 7, 1) + part(2202, secret)),
+        part(4, words(1, 0, 7, 1) + part(2000, secret)),
+        part(1, secret),
+        counter_sample(1, 5, pfc=(3, 4)),
+    ]
+    queue = [report(FLOW, [Hop(1), Hop(2, occupancy=depth)]) for depth in (5, 5000, 5)]
+    capture = sflow_capture(tmp_path / "in.pcap", [*queue[:2], sflow(*samples), queue[2]], SECOND // 10)
+    replay(capture, "--data-dir", tmp_path / "data", "--set", "recorder.enabled=true")
+    (file,) = (tmp_path / "data/incidents").glob("*congestion*")
+    kept, sent = ([it for it in run_json("decode", path) if "agent" in it] for path in (file, capture))
+    assert [it | {"frame": 0} for it in kept] == [it | {"frame": 0} for it in sent] != []
+    assert secret not in file.read_bytes()
 
 
 def test_a_broken_sample_is_refused_and_the_others_stand(replayed):

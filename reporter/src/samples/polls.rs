@@ -8,6 +8,8 @@ use crate::outbox::Outbox;
 
 /// Over less than this, the delay in reading the counters would show as traffic.
 const SHORTEST_PERIOD: Span = Span::from_millis(500);
+/// Counters that were read late can show more than the port's speed. Past this, they or the speed are wrong.
+const MOST_PERCENT: f64 = 200.0;
 
 #[derive(Clone, Copy)]
 struct Poll {
@@ -71,6 +73,7 @@ impl Polls {
         self.0.insert(time, key, poll);
         let bits = 8.0 * poll.out_octets?.checked_sub(last.out_octets?)? as f64;
         let capacity = interface?.speed? as f64 * duration.0 as f64 / 1e9;
-        Some((100.0 * bits / capacity).round().min(100.0) as u32)
+        let percent = 100.0 * bits / capacity;
+        (percent <= MOST_PERCENT).then(|| percent.round().min(100.0) as u32)
     }
 }
