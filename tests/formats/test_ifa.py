@@ -4,6 +4,7 @@ import socket
 import struct
 
 import pytest
+from capturing import MS, findings, snapped, timed
 from harness import eventually, replay, run_json
 from namespace import Namespace
 from packets import START, Flow, Hop, capture_of, frame, pcap, report
@@ -60,11 +61,52 @@ def test_what_ifa_does_not_say_stays_unknown(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("numbers", "lost"), [([0, 3, 6], 0), ([0, 1, 2], 0), ([0, 3, 9], 3)])
+@pytest.mark.parametrize(
+    ("numbers", "lost"), [([0, 3, 6], 0), ([0, 1, 2], 0), ([0, 3, 9], 3), ([0, 6, 3], 0), ([0, 1, 4], 2)]
+)
 def test_a_message_may_count_as_one_or_as_its_records(tmp_path, numbers, lost):
     records = [ifa_record(Flow(src_port=port), [Hop(1), Hop(2)]) for port in (1, 2, 3)]
     _, ledger = replay(capture_of(tmp_path / "in.pcap", [ipfix(*records, sequence=it) for it in numbers]))
     assert (ledger["reporter"]["reports_decoded"], ledger["reporter"]["reports_lost_upstream"]) == (9, lost)
+
+
+@pytest.mark.parametrize("length", [100, 250])
+def test_records_that_a_snap_length_cuts_off_are_no_loss(tmp_path, length):
+    records = [ifa_record(Flow(src_port=port), [Hop(1), Hop(2)]) for port in (1, 2, 3)]
+    frames = timed(frame(ipfix(*records, sequence=3 * at)) for at in range(9))
+    (tmp_path / "in.pcap").write_bytes(snapped(frames, length))
+    assert replay(tmp_path / "in.pcap")[1]["reporter"]["reports_lost_upstream"] == 0
+
+
+def test_doctor_has_no_advice_on_the_unit_of_ifa(tmp_path):
+    # Its clocks stand still.
+    messages = [ipfix(ifa_record(UDP, [Hop(1), Hop(2)]), sequence=at) for at in range(30)]
+    found = findings(capture_of(tmp_path / "in.pcap", messages, 10 * MS))
+    assert not {"unknown_time_unit", "wrong_time_unit"} & set(found)
+
+
+# Each with how many numbers it takes.
+OTHER_IPFIX = {
+    "templates": (1, lambda at: ipfix(struct.pack("!4H", 258, 1, 8, 4), set_id=2, sequence=at)),
+    "templates of no number": (0, lambda at: ipfix(struct.pack("!4H", 258, 1, 8, 4), set_id=2, sequence=at)),
+    "other records": (3, lambda at: ipfix(bytes(range(60)), set_id=258, sequence=at)),
+    "drops": (1, lambda at: ipfix(mirrored_drop(packet_of(UDP))[20:], set_id=0x1234, sequence=at)),
+}
+
+
+def among_other_ipfix(path, kind):
+    """Two of the IFA messages are lost."""
+    (taken, other), messages, number = OTHER_IPFIX[kind], [], 500
+    for at in range(30):
+        is_other = at % 10 in (4, 5)
+        messages.append(other(number) if is_other else ipfix(ifa_record(UDP, [Hop(1)]), sequence=number))
+        number += taken if is_other else 1
+    return capture_of(path, messages[:19] + messages[21:])
+
+
+@pytest.mark.parametrize("kind", OTHER_IPFIX)
+def test_an_exporters_other_messages_are_no_loss_to_doctor(tmp_path, kind):
+    assert run_json("doctor", among_other_ipfix(tmp_path / "in.pcap", kind))[0]["missing"] == 2
 
 
 def test_other_layouts_are_refused_by_name(tmp_path):

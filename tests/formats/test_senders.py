@@ -30,6 +30,7 @@ from telemetry import (
     values,
     write,
 )
+from vendors import flow_sample, packet_of, sflow
 
 
 @pytest.fixture
@@ -150,6 +151,19 @@ def test_reports_over_ipv6_are_received_unless_listen_is_set_to_ipv4(start, tmp_
     assert not {"wrong_ip_version", "bad_checksum"} & set(findings(file))
     found = findings(file, "--listen", "0.0.0.0:54321")
     assert "only IPv4" in found["wrong_ip_version"] and 'listen = "[::]:54321"' in found["toml"]
+
+
+def test_doctor_weighs_the_sflow_port_as_it_does_the_report_port(tmp_path):
+    samples = [sflow(flow_sample(packet_of(Flow())), sequence=at) for at in range(9)]
+    file = save(tmp_path / "in", timed(to_collector(samples, "2001:db8::20", 6343)))
+    dual, narrow = ({"reporter.sflow_listen": f"{address}:6343"} for address in ("[::]", "0.0.0.0"))
+    assert not {"wrong_ip_version", "toml"} & set(
+        findings(file, "--listen", "0.0.0.0:54321", *settings(dual))
+    )
+    assert 'sflow_listen = "[::]:6343"' in findings(file, *settings(narrow))["toml"]
+    # The report port stays with the switch that uses it.
+    save(file, timed(to_collector(story("1.0", 3)) + to_collector(samples, "198.51.100.21", 2055)))
+    assert findings(file)["toml"].split() == ["[reporter]", "sflow_listen", "=", '"[::]:2055"']
 
 
 def test_one_socket_takes_both_versions_of_ip(start):

@@ -1,13 +1,15 @@
 //! Whether telemetry arrives, and whether a running hopscope would get it.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use hopscope_model::Span;
 use hopscope_model::Timestamp;
+use hopscope_wire::int::ReportVersion;
 
 use crate::findings::Diagnosis;
 use crate::findings::Severity::{Note, Problem, Warning};
-use crate::survey::{MAX_SURVEYED_SENDERS, Sender, Survey};
+use crate::survey::{MAX_SURVEYED_SENDERS, Survey};
 use hopscope_settings::Config;
 
 /// What the dashboards show when they open.
@@ -116,7 +118,6 @@ impl Diagnosis {
         config: &Config,
         reads_interface: bool,
     ) {
-        let listen = config.reporter.address();
         let name = if let PacketOrigin::Interface(name) = origin { Some(*name) } else { None };
         let mut needs_interface = false;
         for (address, sender) in &survey.senders {
@@ -160,11 +161,16 @@ impl Diagnosis {
                 );
             }
             if sender.sequence.missing > 0 {
+                let cause = if sender.sequence.has_cut_datagrams {
+                    "they may have been joined to datagrams whose ends the capture lacks"
+                } else {
+                    "they were lost on the way, or sent elsewhere"
+                };
                 add(
                     Warning,
                     "sequence_gaps",
                     format!(
-                        "{} reports are missing from its sequence, beside {} that came: they were lost on the way, or sent elsewhere.",
+                        "{} reports are missing from its sequence, beside {} that came: {cause}.",
                         sender.sequence.missing, sender.sequence.datagrams
                     ),
                 );
@@ -191,40 +197,41 @@ impl Diagnosis {
                     needs_interface && config.reporter.interface.is_none()
             }
         }
-
-        let mut ports = std::collections::BTreeMap::<u16, u64>::new();
-        survey
-            .senders
-            .values()
-            .filter(|sender| sender.wrappings.is_empty())
-            .flat_map(|sender| &sender.ports)
-            .filter(|(_, count)| **count > 0)
-            .for_each(|(port, count)| *ports.entry(*port).or_default() += count);
-        ports.retain(|port, _| config.reporter.sflow_address().is_none_or(|it| it.port() != *port));
-        let stray: Vec<_> = ports.keys().filter(|port| **port != listen.port()).map(u16::to_string).collect();
-        let busiest = ports
-            .iter()
-            .max_by_key(|(port, count)| (**count, **port == listen.port()))
-            .map(|(port, _)| *port);
-        let is_unheard = |(address, sender): &(&IpAddr, &Sender)| {
-            let is_dual = listen.ip() == Ipv6Addr::UNSPECIFIED;
-            !is_dual
-                && address.is_ipv6() != listen.is_ipv6()
-                && sender.wrappings.is_empty()
-                && sender.ports.values().any(|count| *count > 0)
-        };
-        let mut wanted = listen;
-        if let Some((address, _)) = survey.senders.iter().find(is_unheard).filter(|_| !reads_interface) {
-            let (over, only) = if address.is_ipv6() { ("IPv6", "IPv4") } else { ("IPv4", "IPv6") };
-            let text = format!(
-                "Its reports come over {over}, but hopscope listens on {listen}, which takes only {only}."
-            );
-            self.add(Problem, "wrong_ip_version", Some(*address), text);
-            wanted.set_ip(Ipv6Addr::UNSPECIFIED.into());
+        if !reads_interface {
+            self.check_sockets(survey, origin, config);
         }
-        if let Some(busiest) = busiest
-            .filter(|_| !stray.is_empty() && !reads_interface && !matches!(origin, PacketOrigin::Port { .. }))
-        {
+    }
+
+    /// Whether the two sockets have the ports and the versions of IP to which reports go.
+    fn check_sockets(&mut self, survey: &Survey, origin: &PacketOrigin<'_>, config: &Config) {
+        let (listen, sflow) = (config.reporter.address(), config.reporter.sflow_address());
+        // Unless it is set, the second socket has the address of the first.
+        let set_sflow = sflow.filter(|_| config.reporter.sflow_listen.is_some());
+        let (mut wanted, mut wanted_sflow) = (listen, set_sflow);
+        let (mut ports, mut of_sflow) = (BTreeMap::<u16, u64>::new(), BTreeMap::<u16, u64>::new());
+        for (address, sender) in survey.senders.iter().filter(|(_, sender)| sender.wrappings.is_empty()) {
+            for (&port, &count) in sender.ports.iter().filter(|(_, count)| **count > 0) {
+                *ports.entry(port).or_default() += count;
+                if sender.versions.contains(&ReportVersion::Sflow) {
+                    *of_sflow.entry(port).or_default() += count;
+                }
+                let socket = wanted_sflow.as_mut().filter(|it| it.port() == port).unwrap_or(&mut wanted);
+                self.check_ip_version(*address, socket);
+            }
+        }
+        let is_sflow_port_used = sflow.is_some_and(|it| ports.remove(&it.port()).is_some());
+        let stray: Vec<_> = ports.keys().filter(|port| **port != listen.port()).map(u16::to_string).collect();
+        if !stray.is_empty() && !matches!(origin, PacketOrigin::Port { .. }) {
+            // Moving the second socket takes nothing from those who report to the first.
+            let for_sflow = of_sflow
+                .iter()
+                .filter(|(port, _)| !is_sflow_port_used && ports.len() > 1 && **port != listen.port())
+                .max_by_key(|(_, count)| **count)
+                .map(|(port, _)| *port);
+            if let Some(port) = for_sflow {
+                ports.remove(&port);
+                wanted_sflow = Some(SocketAddr::new(wanted.ip(), port));
+            }
             let advice = if ports.len() > 1 {
                 " It has one port: point every switch at it, or use --interface NAME."
             } else {
@@ -235,10 +242,26 @@ impl Diagnosis {
                 stray.join(" and ")
             );
             self.add(Problem, "wrong_port", None, text);
-            wanted.set_port(busiest);
+            let busiest = ports.iter().max_by_key(|(port, count)| (**count, **port == listen.port()));
+            wanted.set_port(busiest.map_or(listen.port(), |(port, _)| *port));
         }
         if wanted != listen {
             self.suggested_settings.set(None, "listen", wanted.to_string());
+        }
+        if let Some(address) = wanted_sflow.filter(|_| wanted_sflow != set_sflow) {
+            self.suggested_settings.set(None, "sflow_listen", address.to_string());
+        }
+    }
+
+    /// Widens a socket that cannot hear the sender.
+    fn check_ip_version(&mut self, sender: IpAddr, socket: &mut SocketAddr) {
+        if socket.ip() != Ipv6Addr::UNSPECIFIED && sender.is_ipv6() != socket.is_ipv6() {
+            let (over, only) = if sender.is_ipv6() { ("IPv6", "IPv4") } else { ("IPv4", "IPv6") };
+            let text = format!(
+                "Its reports come over {over}, but hopscope listens on {socket}, which takes only {only}."
+            );
+            self.add(Problem, "wrong_ip_version", Some(sender), text);
+            socket.set_ip(Ipv6Addr::UNSPECIFIED.into());
         }
     }
 }

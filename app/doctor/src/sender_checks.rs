@@ -234,7 +234,10 @@ impl SenderChecks<'_> {
         let is_bmv2_program = self.sender.quirks.has(Quirk::ReportLengthOfZero)
             && !clocks.has_unknown_pace()
             && clocks.latencies > 0;
+        // No setting changes IFA's unit, so there is nothing to advise.
+        let is_fixed = is_ifa && self.sender.headers.iter().all(|header| header.protocol == Protocol::Ifa);
         let (unit, reason) = match clocks.unit() {
+            _ if is_fixed => (TimeUnit::Ns, ""),
             Some(unit) => (unit, "Against the times of arrival, its clocks count"),
             None if is_bmv2_program => (TimeUnit::Us, "It looks like a program for bmv2, which counts"),
             None => (set.unwrap_or_default(), ""),
@@ -252,7 +255,7 @@ impl SenderChecks<'_> {
                 ),
             );
             self.suggest("time_unit", unit.name());
-        } else if clocks.has_unknown_pace() {
+        } else if clocks.has_unknown_pace() && !is_fixed {
             self.add(
                 Warning,
                 "unknown_time_unit",
