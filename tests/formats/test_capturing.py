@@ -30,7 +30,7 @@ from harness import eventually, replay, require_program, run, run_json
 from namespace import Namespace
 from packets import Flow, Hop, drop_report, frame, pcap, report
 from telemetry import hop, part_2_0, report_0_5, report_2_0, udp_frame, values
-from vendors import ifa_packet
+from vendors import flow_sample, ifa_packet, ifa_record, ipfix, mirrored_drop, packet_of, sflow
 
 UDP_SEGMENT = 103
 
@@ -164,6 +164,13 @@ def test_datagrams_that_the_kernel_joined_are_taken_apart(tmp_path, name):
     )
 
 
+def test_doctor_does_not_blame_the_network_for_joined_datagrams_that_were_cut_off(tmp_path):
+    frames = timed(to_collector(b"".join(train) for train in joined(TRAINS["2.0"])))
+    (tmp_path / "in").write_bytes(snapped(frames, 400))
+    found = findings(tmp_path / "in")
+    assert "400 bytes" in found["snap_length"] and "on the way" not in found.get("sequence_gaps", "")
+
+
 @pytest.mark.parametrize("sender", ["198.51.100.20", "2001:db8::20"])
 def test_fragments_are_put_together_in_any_order(tmp_path, sender):
     whole, chance = timed(to_collector(story("2.0"), sender, 7001)), random.Random(1)
@@ -177,6 +184,17 @@ def test_fragments_are_put_together_in_any_order(tmp_path, sender):
     assert len([row for row in wireshark(tmp_path / "pieces", "udp.length") if row[0]]) == len(whole)
     twice = [(time, cooked(piece, SLL)) for time, piece in pieces for _ in range(2)]
     assert outcome(save(tmp_path / "twice", twice, link_type=SLL)) == expected
+    assert "missing_fragments" not in findings(tmp_path / "twice")
+
+
+def test_fragments_are_put_together_across_files_and_small_steps_back_in_time(tmp_path, clean):
+    whole = timed(to_collector(story("2.0")))
+    pieces = [(time, piece) for at, (time, data) in enumerate(whole) for piece in fragments(data, 128, at)]
+    ring = [save(tmp_path / "early", pieces[:31]), save(tmp_path / "late", pieces[31:])]
+    assert outcome(*ring) == outcome(*ring, save(tmp_path / "all", pieces)) == clean["2.0"]
+    # Two cores stamp the copies, so each fragment is dated before the copy of the one before it.
+    twice = [(time + delay, cooked(piece, SLL)) for time, piece in pieces for delay in (0, 3000)]
+    assert outcome(save(tmp_path / "twice", twice, link_type=SLL)) == clean["2.0"]
     assert "missing_fragments" not in findings(tmp_path / "twice")
 
 
@@ -205,6 +223,24 @@ def test_a_report_seen_on_several_interfaces_counts_once(tmp_path, clean, link_t
     file = save(tmp_path / "in", seen, link_type=link_type)
     assert outcome(file) == clean["1.0"]
     assert replay(file)[1]["reporter"]["copies_skipped"] == 30 * (copies - 1)
+
+
+@pytest.mark.parametrize("link_type", [SLL, SLL2])
+def test_a_report_that_a_nat_sends_on_counts_once_and_one_from_each_of_two_switches_twice(
+    tmp_path, link_type
+):
+    def decoded(outgoing):
+        seen = [
+            (
+                time + 9000 * at,
+                cooked(frame(payload, f"198.51.100.{at}"), link_type, at + 2, outgoing and at == 1),
+            )
+            for time, payload in timed(story("0.5"))
+            for at in range(2)
+        ]
+        return len(run_json("decode", save(tmp_path / "in", seen, link_type=link_type)))
+
+    assert (decoded(outgoing=True), decoded(outgoing=False)) == (30, 60)
 
 
 def test_the_same_holds_for_the_interfaces_of_a_pcapng_and_for_two_files(tmp_path, clean):
@@ -252,6 +288,20 @@ def test_data_packets_that_only_look_alike_are_no_copies(tmp_path):
         assert len(run_json("decode", save(tmp_path / "in", timed(frames, 50_000), link_type=link_type))) == 8
 
 
+@pytest.mark.parametrize("onward", [[], [9]], ids=["host", "router"])
+def test_a_flow_that_moves_to_a_longer_path_and_another_interface_loses_no_packet(tmp_path, onward):
+    flow, seen = Flow("2001:db8::1", "2001:db8::2"), []
+    ways = [[1, 2], [1, 3, 4]]
+    for time, at in timed(range(30)):
+        hops, payload = [Hop(node) for node in ways[at // 20]], b"%16d" % at
+        seen.append((time, cooked(ifa_packet(flow, hops, payload), SLL2, 2 + at // 20)))
+        for node in onward:
+            seen.append((time + MS, cooked(ifa_packet(flow, [*hops, Hop(node)], payload), SLL2, 7, True)))
+    events, ledger = replay(save(tmp_path / "in", seen, link_type=SLL2))
+    assert values(events, "flow_path", "path") == [(way + onward,) for way in ways]
+    assert ledger["reports_decoded"] == 30
+
+
 def test_the_files_of_a_ring_are_read_in_the_order_of_time_however_they_are_joined(tmp_path, clean):
     frames = timed(to_collector(story("2.0")))
     ring = [save(tmp_path / f"ring{at}", frames[at : at + 10]) for at in (10, 20, 0)]
@@ -275,6 +325,12 @@ def test_a_long_file_is_sorted_too(tmp_path):
     assert (ledger["reports_decoded"], ledger["reporter"]["reports_lost_upstream"]) == (900, 0)
 
 
+def test_a_short_earlier_part_at_the_end_of_a_long_file_is_found(tmp_path):
+    frames = timed([data + bytes(1000) for data in to_collector(story("1.0", 4000))], MS)
+    events, _ = replay(save(tmp_path / "in", frames[3:] + frames[:3]))
+    assert values(events, "flow_path", "reason") == [("new",)] * 3 + [("change",)] * 3
+
+
 def test_a_pipe_that_goes_backwards_is_refused_but_a_clock_that_was_set_back_is_followed(tmp_path):
     frames = timed(to_collector(story("1.0")), 100 * MS)
     (tmp_path / "in").write_bytes(pcap(frames[20:]) + pcap(frames[:20]))
@@ -287,6 +343,29 @@ def test_a_pipe_that_goes_backwards_is_refused_but_a_clock_that_was_set_back_is_
     with file.open() as pipe:
         for lines in (run_json("decode", file), run_json("decode", "-", stdin=pipe)):
             assert [line["frame"] for line in lines] == list(range(1, 31))
+
+
+NUMBERED = {
+    "sFlow": lambda at: frame(sflow(flow_sample(packet_of(Flow())), sequence=at, uptime=1000)),
+    "IFA": lambda at: frame(ipfix(*[ifa_record(Flow(), [Hop(1), Hop(2)])] * 12, sequence=12 * at)),
+    "Mirror-on-Drop": lambda at: frame(mirrored_drop(packet_of(Flow()), ingress=16, sequence=at)),
+    "mirrored": lambda at: WRAPPINGS["ERSPAN II"](frame(report(Flow(), [Hop(1)], sequence=at))),
+    "joined": lambda at: frame(b"".join(report(Flow(), [Hop(1)], sequence=12 * at + it) for it in range(12))),
+}
+
+
+@pytest.mark.parametrize("kind", NUMBERED)
+def test_a_clock_that_was_set_back_is_told_from_joined_files_in_every_format(tmp_path, kind):
+    def order(frames):
+        return list(
+            dict.fromkeys(line["frame"] for line in run_json("decode", save(tmp_path / "in", frames)))
+        )
+
+    frames = timed(map(NUMBERED[kind], range(6)), 100 * MS)
+    assert order([(time - 250 * MS * (at > 2), data) for at, (time, data) in enumerate(frames)]) == [
+        *range(1, 7)
+    ]
+    assert order(frames[3:] + frames[:3]) == [4, 5, 6, 1, 2, 3]
 
 
 SAME_AS = {

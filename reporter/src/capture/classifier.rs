@@ -22,7 +22,7 @@ use crate::{Formats, ReporterConfig};
 /// Where known senders report.
 const CUSTOMARY_PORTS: [u16; 8] = [DEFAULT_REPORT_PORT, SFLOW_PORT, 1234, 5500, 5900, 6000, 8090, 32766];
 /// Of tags, tunnels and fragmentation around one packet.
-const MAX_LAYERS: u8 = 8;
+pub(super) const MAX_LAYERS: u8 = 8;
 
 /// A UDP datagram sent to a report port, or a data packet that carries INT, IOAM or IFA.
 #[derive(Clone, Copy)]
@@ -186,7 +186,7 @@ impl Classifier {
             *is_filtered_by_port =
                 !*has_later_fragments && (*is_filtered_by_port || fragments.incomplete > 1);
             let progress = (!*is_filtered_by_port)
-                .then(|| fragments.add(frame.time, &fragment, is_wanted, (place.id, place.echo)));
+                .then(|| fragments.add(frame.time, &fragment, is_wanted, place.of_fragments()));
             match progress {
                 None => frame.cut = frame.cut.or(Some(Cut::Fragment)),
                 Some(Progress::Passed) => {}

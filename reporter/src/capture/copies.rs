@@ -27,14 +27,20 @@ const MAX_HELD_BYTES: usize = 16 << 20;
 /// Of equal packets that a copy is compared with, and of the places of one.
 const MAX_EQUALS: usize = 64;
 const MAX_SENDERS: usize = 4096;
+/// A frame's vantage has its interface below this bit, and its file or run from there up.
+pub const RUN_SHIFT: u32 = 17;
+/// Longer than a frame's check sequence, which may follow an empty payload.
+const MARK_LEN: usize = 16;
 
 /// Where a frame was seen.
 #[derive(Clone, Copy)]
 pub struct Place {
-    pub id: u64,
+    id: u64,
+    /// The same without the file or run, which may change between the fragments of one packet.
+    interface: u64,
     is_outgoing: bool,
     /// Within this time, the same place may be another interface.
-    pub echo: Span,
+    echo: Span,
 }
 
 impl Place {
@@ -46,10 +52,17 @@ impl Place {
             Some(Link::LinuxCookedV2) => (header(4..11), header(4..11)[6], Span(0)),
             _ => (&[][..], 0, Span(0)),
         };
-        let id = bytes
-            .iter()
-            .fold(frame.vantage.into(), |id: u64, byte| id.wrapping_mul(0x0100_0000_01b3) ^ u64::from(*byte));
-        Self { id, is_outgoing: direction == OUTGOING, echo }
+        let [id, interface] = [frame.vantage, frame.vantage % (1 << RUN_SHIFT)].map(|vantage| {
+            bytes
+                .iter()
+                .fold(u64::from(vantage), |id, byte| id.wrapping_mul(0x0100_0000_01b3) ^ u64::from(*byte))
+        });
+        Self { id, interface, is_outgoing: direction == OUTGOING, echo }
+    }
+
+    /// Where fragments are put together, and within what time an equal one there is a copy.
+    pub fn of_fragments(self) -> (u64, Span) {
+        (self.interface, if self.id == self.interface { self.echo } else { LONGEST_HANDOVER })
     }
 }
 
@@ -57,6 +70,7 @@ impl Place {
 #[derive(Clone, Copy)]
 struct Sighting {
     place: Place,
+    sender: IpAddr,
     frame: u64,
     time: Timestamp,
     hop_limit: u8,
@@ -64,6 +78,8 @@ struct Sighting {
     hop_count: usize,
     /// A hash of a data packet from its transport header on.
     content: u64,
+    /// Hashes of what later hops leave alone, where a copy has it: the first hop, and the front of the payload.
+    marks: [Option<u64>; 2],
 }
 
 struct Held {
@@ -117,17 +133,24 @@ impl Copies {
         let (hop_limit, identification) = (packet.hop_limit(), packet.identification());
         let hop_count = data.map_or(0, |data| data.raw_hops().count());
         let content = data.map_or(0, |_| self.hasher.hash_one(packet.transport));
+        let first_hop = data.filter(|data| !data.is_ioam()).and_then(|data| data.raw_hops().last());
+        let payload = first_hop.and_then(|hop| {
+            frame.bytes.get(hop.as_ptr_range().end.addr() - frame.bytes.as_ptr().addr()..)?.get(..MARK_LEN)
+        });
+        let marks = [first_hop, payload].map(|bytes| bytes.map(|bytes| self.hasher.hash_one(bytes)));
         let seen = Sighting {
             place,
+            sender: report.sender,
             frame: frame.number,
             time: frame.time,
             hop_limit,
             identification,
             hop_count,
             content,
+            marks,
         };
         let identity = match data {
-            None => self.hasher.hash_one((report.sender, report.payload)),
+            None => self.hasher.hash_one(report.payload),
             Some(data) => {
                 // Only what no hop changes. IOAM lies before the transport header, and INT behind it.
                 let kept = if data.is_ioam() { 64 } else { 8 * usize::from(packet.flow.protocol() == TCP) };
@@ -186,6 +209,12 @@ impl Copies {
 
     fn is_copy(&self, packet: &Packet, seen: &Sighting) -> bool {
         let (last, apart) = (&packet.last, packet.last.time.distance_to(seen.time));
+        let mut marks = last.marks.into_iter().zip(seen.marks).filter_map(|(one, other)| one.zip(other));
+        // A NAT or a relay on this host gives what it sends on a new source.
+        let is_sent_on = seen.place.is_outgoing && !last.place.is_outgoing;
+        if marks.any(|(one, other)| one != other) || seen.sender != last.sender && !is_sent_on {
+            return false;
+        }
         if packet.places.contains(&seen.place.id) {
             return apart < seen.place.echo
                 && seen.frame != last.frame

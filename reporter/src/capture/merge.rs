@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hopscope_model::{Span, Timestamp};
 use hopscope_wire::Lender;
 
-use super::copies::LONGEST_STAY;
+use super::copies::{LONGEST_STAY, RUN_SHIFT};
 use super::frames::{CaptureError, Frame, FrameReader};
 use super::timeline::{Jump, Timeline};
 
@@ -186,7 +186,7 @@ impl Frames {
             let (until, mut last) = (until.max(*time), *time);
             let next = reader.read_until(until, |frame| {
                 let is_placed = is_shared || frame.time <= self.shared_until;
-                let vantage = if is_placed { frame.vantage ^ *number << 17 } else { frame.vantage };
+                let vantage = if is_placed { frame.vantage ^ *number << RUN_SHIFT } else { frame.vantage };
                 last = frame.time;
                 visit(Frame { vantage, ..frame })
             })?;
