@@ -21,15 +21,20 @@ pub fn run(mut input: &[u8]) {
     assert!(reporter.ledger().reporter.is_some_and(|ledger| ledger.is_balanced()));
 }
 
-/// A few datagrams of each length that a switch sends while a queue overflows, and `more`.
-pub fn seeds(format: ReportFormat, more: impl IntoIterator<Item = Telemetry>) -> Vec<Vec<u8>> {
+/// A few of each length that a switch sends while a queue overflows.
+pub fn datagrams(format: ReportFormat) -> Vec<Telemetry> {
     let config =
         FabricConfig { format, scenario: Scenario::HeavyHitter, sampling: 100, ..FabricConfig::default() };
-    let mut all = Vec::from_iter(more);
+    let mut all: Vec<Telemetry> = Vec::new();
     Fabric::new(&config, START).advance(START + Span::from_secs(5), |_, _, payload| {
         if all.iter().filter(|it| it.1.len() == payload.len()).count() < 4 {
             all.push(Telemetry(None, payload.to_vec()));
         }
     });
+    all
+}
+
+pub fn seeds(format: ReportFormat, more: impl IntoIterator<Item = Telemetry>) -> Vec<Vec<u8>> {
+    let all = Vec::from_iter(more.into_iter().chain(datagrams(format)));
     all.chunks(2).flat_map(|two| [0, AFTER_5_S].map(|pause| seed(two, pause))).collect()
 }

@@ -1,10 +1,11 @@
 //! Frames through the classifier: mirrors, tap headers, fragments, joined datagrams, copies and sequences.
 
+use hopscope_fabric::ReportFormat;
 use hopscope_reporter::capture::{CapturedReport, Classifier, Frame};
 use hopscope_reporter::{DEFAULT_REPORT_PORT, ReporterConfig};
 use hopscope_wire::Sequences;
 use hopscope_wire::frame::{Link, UDP, ipv4_header, udp_header};
-use hopscope_wire::int::source_of;
+use hopscope_wire::int::Format;
 
 use crate::samples;
 use crate::script::{pick, script, steps};
@@ -28,9 +29,12 @@ pub fn run(input: &[u8]) {
         let Some(report) = report else { return };
         let (whole, part) = (frame.bytes.as_ptr_range(), report.payload.as_ptr_range());
         assert!(whole.start <= part.start && part.end <= whole.end, "a report lies outside its frame");
-        if let Some(source) = source_of(report.payload).filter(|_| report.foreign().is_none()) {
+        let sender = report.payload.len() % 3;
+        if report.foreign().is_some() {
+            sequences.note_unread(sender, report.sender, report.payload);
+        } else if let Some(source) = report.parse(&Format::default(), |_| {}) {
             sequences.tick(report.time);
-            sequences.note(report.payload.len() % 3, source, report.payload);
+            sequences.note(sender, source, report.payload);
         }
     };
     for (number, step) in (1..).zip(steps(input)) {
@@ -55,7 +59,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         packet[6..8].copy_from_slice(&place);
         packet
     };
-    let seeds = samples::telemetry().into_iter().map(|samples::Telemetry(link, bytes)| {
+    let vendors =
+        [ReportFormat::Ifa, ReportFormat::Sflow, ReportFormat::MirrorOnDrop].map(crate::vendors::datagrams);
+    let all = samples::telemetry().into_iter().chain(vendors.into_iter().flatten());
+    let seeds = all.map(|samples::Telemetry(link, bytes)| {
         let packet = udp(DEFAULT_REPORT_PORT, &bytes);
         let frame = if link.is_some() { bytes.clone() } else { [&[0; 12][..], &[8, 0], &packet].concat() };
         script([
