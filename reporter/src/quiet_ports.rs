@@ -173,8 +173,12 @@ impl QuietPorts {
         self.find(key_of(hop)).is_some_and(|entry| entry.covers(time, hop))
     }
 
-    /// For a hop that names its node. With `None` it is never quiet, but has a place for its row.
+    /// With `None` the hop is never quiet, but has a place for its row.
     pub fn remember(&mut self, hop: &HopWords, quiet: Option<Quiet>) {
+        // A report's header may give this node, but the short cuts take any hop that they find here for named.
+        if hop.node_id == u32::MAX {
+            return;
+        }
         if self.keys * ENTRIES_PER_KEY > self.entries.len() && self.entries.len() < 1 << MOST_BITS {
             *self = Self::with_entries(2 * self.entries.len());
         }
@@ -202,6 +206,24 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
+
+    #[test]
+    fn a_hop_without_a_node_is_never_covered() {
+        for node_id in [7, u32::MAX] {
+            let (mut ports, absent) = (QuietPorts::default(), u32::MAX);
+            let hop = HopWords {
+                node_id,
+                ports: 1,
+                latency: 0,
+                queue: absent,
+                congestion: absent,
+                utilization: absent,
+                clock: None,
+            };
+            ports.remember(&hop, Some(Quiet::default()));
+            assert_eq!(ports.covers(Timestamp(0), &hop), node_id == 7);
+        }
+    }
 
     #[test]
     fn it_covers_nothing_but_what_it_was_last_told_and_nearly_all_of_that() {
