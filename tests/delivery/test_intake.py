@@ -82,6 +82,41 @@ def test_a_missing_interface_or_too_many_workers_is_refused_by_name(tmp_path):
 
 
 @pytest.mark.parametrize("cores", [1, 4])
+def test_a_packet_on_another_port_does_not_overtake_a_backlog(start, cores):
+    sets = [
+        f"reporter.cores={cores}",
+        "reporter.sflow_listen=127.0.0.2:0",
+        "detect.expiry=2s",
+        "detect.refresh=1s",
+    ]
+    appliance = start("run", *LOCAL, *(f"--set={it}" for it in sets))
+    address, other, sent = appliance.address_of("reports"), appliance.address_of("sFlow"), []
+    appliance.wait_for("serving")
+    appliance.popen.send_signal(signal.SIGSTOP)
+    for step in range(40):
+        # More than one read takes, and then enough time for the flow to expire.
+        send(address, *[report(Flow(), [Hop(1)])] * (100 if step < 6 else 1))
+        sent.append(time.monotonic())
+        time.sleep(0.1)
+    send(other, report(Flow(src_port=1), [Hop(2)]))
+    appliance.popen.send_signal(signal.SIGCONT)
+    eventually(lambda: sum(map(appliance.get("/api/v1/ledger")["reporter"].get, OUTCOMES)) == 635, "all")
+    if appliance.get("/api/v1/ledger")["reporter"]["datagrams_dropped"]:
+        missing("the backlog needs CAP_NET_ADMIN, or a large net.core.rmem_max")
+    # By the time that the later flow has expired, the journal has all of the earlier one.
+    eventually(
+        lambda: any(
+            (it["reason"], it["flow"]["src_port"]) == ("expired", 1)
+            for it in journal_of(appliance, type="flow_path")
+        ),
+        "the end",
+    )
+    reasons = [it["reason"] for it in journal_of(appliance, type="flow_path") if it["flow"]["src_port"] != 1]
+    true_ends = sum(later - earlier > 1.9 for earlier, later in itertools.pairwise(sent))
+    assert 1 <= reasons.count("new") <= 1 + true_ends
+
+
+@pytest.mark.parametrize("cores", [1, 4])
 def test_a_backlog_does_not_expire_the_flows_that_are_in_it(start, cores):
     appliance = start(
         "run",

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use hopscope_model::Timestamp;
+use hopscope_model::{Span, Timestamp};
 use hopscope_wire::orders::RecordedReport;
 use hopscope_wire::{Batcher, ReportBatch, Train};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -24,6 +24,12 @@ const MAX_WAITING_BATCHES: usize = 1024;
 /// A read takes from each source until it is empty, or has reached one of these.
 const CALLS_PER_READ: usize = 16;
 const BATCHES_PER_READ: usize = 4;
+/// It then goes on with any source that lags another by more than this. Reports drive the clock, so a new packet in one
+/// would end the flows and episodes whose reports still wait in the other.
+const LONGEST_LAG: Span = Span::from_millis(1);
+/// Enough for a full socket.
+const CALLS_TO_DRAW_LEVEL: usize = 4096;
+const BATCHES_TO_DRAW_LEVEL: usize = MAX_WAITING_BATCHES / 2;
 /// A reader that has caught up lets packets gather, since being woken costs as much as reading dozens. In this time
 /// for each packet of room, four million a second fill a quarter of it.
 const PAUSE_PER_PACKET: Duration = Duration::from_nanos(60);
@@ -47,8 +53,9 @@ pub type Sources<S> = Vec<Arc<Mutex<S>>>;
 struct Read {
     /// Reads are numbered as they are finished.
     number: u64,
-    /// It has one source, and no other read went on beside it.
-    is_in_order: bool,
+    /// No other read went on beside it.
+    is_alone: bool,
+    /// In the order of arrival.
     batches: Vec<ReportBatch>,
     /// Reports that were merged into an earlier read.
     taken: usize,
@@ -56,7 +63,13 @@ struct Read {
 
 impl Read {
     fn rest(&self) -> impl Iterator<Item = RecordedReport<'_>> {
-        self.batches.iter().flat_map(ReportBatch::reports).skip(self.taken)
+        let (mut batches, mut taken) = (&self.batches[..], self.taken);
+        while let [first, later @ ..] = batches
+            && first.len() <= taken
+        {
+            (batches, taken) = (later, taken - first.len());
+        }
+        batches.iter().flat_map(ReportBatch::reports).skip(taken)
     }
 }
 
@@ -153,7 +166,7 @@ impl<S: PacketSource> Workers<S> {
         };
         exchange.waiting_batches -= next.batches.len();
         drop(exchange);
-        ready.extend(if next.is_in_order { next.batches } else { merge(&next, &mut self.waiting) });
+        ready.extend(if next.is_alone { next.batches } else { merge(&next, &mut self.waiting) });
         Ok(true)
     }
 
@@ -190,17 +203,23 @@ impl<S> Drop for Workers<S> {
 
 /// The rest of `next`, with all that the later reads have from before its end.
 fn merge(next: &Read, later: &mut VecDeque<Read>) -> Vec<ReportBatch> {
-    let (mut reports, mut merged) = (Vec::from_iter(next.rest()), Batcher::default());
+    let mut reports = Vec::from_iter(next.rest());
     let horizon = reports.iter().map(|report| report.time).max();
-    let counts = Vec::from_iter(later.iter().take_while(|read| !read.is_in_order).map(|read| {
+    let counts = Vec::from_iter(later.iter().take_while(|read| !read.is_alone).map(|read| {
         let before = reports.len();
         reports.extend(read.rest().take_while(|report| Some(report.time) < horizon));
         reports.len() - before
     }));
-    reports.sort_by_key(|report| report.time);
-    reports.into_iter().for_each(|report| merged.push(report));
+    let merged = in_order(reports);
     later.iter_mut().zip(counts).for_each(|(read, count)| read.taken += count);
-    merged.take()
+    merged
+}
+
+fn in_order(mut reports: Vec<RecordedReport<'_>>) -> Vec<ReportBatch> {
+    let mut batcher = Batcher::default();
+    reports.sort_by_key(|report| report.time);
+    reports.into_iter().for_each(|report| batcher.push(report));
+    batcher.take()
 }
 
 impl Shared {
@@ -239,47 +258,77 @@ impl Shared {
         exchange.reading[thread] = Some(Reading { after: exchange.finished, is_alone });
         let outcome = MutexGuard::unlocked(exchange, || fill(sources));
         let is_alone = exchange.reading[thread].take().is_some_and(|reading| reading.is_alone);
-        let Filled { batches, sources_with_packets, has_more } = outcome?;
+        let Filled { batches, has_packets, has_more } = outcome?;
         if !has_more {
             exchange.caught_up = Instant::now();
         } else if self.is_behind(exchange) {
             self.needs_help.notify_one();
         }
-        if sources_with_packets > 0 {
-            let (number, is_in_order) = (exchange.finished, is_alone && sources_with_packets == 1);
+        if has_packets {
+            let number = exchange.finished;
             exchange.finished += 1;
             exchange.waiting_batches += batches.len();
-            exchange.done.push(Read { number, is_in_order, batches, taken: 0 });
+            exchange.done.push(Read { number, is_alone, batches, taken: 0 });
         }
-        Ok(sources_with_packets > 0)
+        Ok(has_packets)
     }
 }
 
-#[derive(Default)]
 struct Filled {
     batches: Vec<ReportBatch>,
-    sources_with_packets: usize,
+    has_packets: bool,
     has_more: bool,
 }
 
-fn fill(sources: &Sources<impl PacketSource>) -> io::Result<Filled> {
-    let (mut batcher, mut filled) = (Batcher::default(), Filled::default());
-    for source in sources {
-        let (mut source, mut calls, enough) = (source.lock(), 0, batcher.full.len() + BATCHES_PER_READ);
-        while source.receive(|time, sender, train| {
+/// How far a read has come in one source.
+#[derive(Clone, Default)]
+struct Cursor {
+    reached: Timestamp,
+    has_packets: bool,
+    has_more: bool,
+}
+
+impl Cursor {
+    fn advance(&mut self, source: &mut impl PacketSource, batcher: &mut Batcher) -> io::Result<()> {
+        let reached = &mut self.reached;
+        self.has_more = source.receive(|time, sender, train| {
+            *reached = time;
             for payload in train.packets() {
                 batcher.push(RecordedReport { time, sender: sender.ip(), link: None, payload });
             }
-        })? {
-            calls += 1;
-            if calls == CALLS_PER_READ || batcher.full.len() >= enough {
-                filled.has_more = true;
+        })?;
+        self.has_packets |= self.has_more;
+        Ok(())
+    }
+}
+
+fn lagging(cursors: &[Cursor]) -> Option<usize> {
+    let newest = cursors.iter().map(|cursor| cursor.reached).max()?;
+    cursors.iter().position(|cursor| cursor.has_more && newest.since(cursor.reached) > LONGEST_LAG)
+}
+
+fn fill(sources: &Sources<impl PacketSource>) -> io::Result<Filled> {
+    let (mut batcher, mut cursors) = (Batcher::default(), vec![Cursor::default(); sources.len()]);
+    for (source, cursor) in sources.iter().zip(&mut cursors) {
+        let (mut source, enough) = (source.lock(), batcher.full.len() + BATCHES_PER_READ);
+        for _ in 0..CALLS_PER_READ {
+            cursor.advance(&mut *source, &mut batcher)?;
+            if !cursor.has_more || batcher.full.len() >= enough {
                 break;
             }
         }
-        filled.sources_with_packets += usize::from(calls > 0);
     }
-    Ok(Filled { batches: batcher.take(), ..filled })
+    for _ in 0..CALLS_TO_DRAW_LEVEL {
+        let Some(at) = lagging(&cursors).filter(|_| batcher.full.len() < BATCHES_TO_DRAW_LEVEL) else {
+            break;
+        };
+        cursors[at].advance(&mut *sources[at].lock(), &mut batcher)?;
+    }
+    let (mut batches, with_packets) = (batcher.take(), cursors.iter().filter(|it| it.has_packets).count());
+    if with_packets > 1 {
+        batches = in_order(batches.iter().flat_map(ReportBatch::reports).collect());
+    }
+    Ok(Filled { batches, has_packets: with_packets > 0, has_more: cursors.iter().any(|it| it.has_more) })
 }
 
 #[cfg(test)]
@@ -294,6 +343,8 @@ mod tests {
     struct SharedQueue {
         next: Arc<AtomicU64>,
         packets: u64,
+        /// Nanoseconds from one packet to the next.
+        spacing: u64,
         served: u64,
         file: File,
     }
@@ -309,7 +360,8 @@ mod tests {
             let before = self.served;
             let numbers = (0..32).map(|_| self.next.fetch_add(1, Ordering::SeqCst));
             for number in numbers.take_while(|number| *number < self.packets) {
-                visit(Timestamp(number), ([127, 0, 0, 1], 1).into(), Train::single(&number.to_be_bytes()));
+                let time = Timestamp(number * self.spacing);
+                visit(time, ([127, 0, 0, 1], 1).into(), Train::single(&number.to_be_bytes()));
                 self.served += 1;
                 if number % 300 == 0 {
                     thread::sleep(Duration::from_micros(200));
@@ -323,15 +375,14 @@ mod tests {
         }
     }
 
+    fn queue(next: Arc<AtomicU64>, packets: u64, spacing: u64) -> Arc<Mutex<SharedQueue>> {
+        let file = File::open("/dev/null").unwrap();
+        Arc::new(Mutex::new(SharedQueue { next, packets, spacing, served: 0, file }))
+    }
+
     fn start(threads: usize, packets: u64) -> (Workers<SharedQueue>, Sources<SharedQueue>) {
         let next = Arc::new(AtomicU64::new(0));
-        let queue = |_| SharedQueue {
-            next: next.clone(),
-            packets,
-            served: 0,
-            file: File::open("/dev/null").unwrap(),
-        };
-        let queues = Vec::from_iter((0..threads).map(queue).map(Mutex::new).map(Arc::new));
+        let queues = Vec::from_iter((0..threads).map(|_| queue(next.clone(), packets, 1)));
         let others = queues[1..].iter().map(|queue| vec![queue.clone()]).collect();
         (Workers::start(vec![queues[0].clone()], others).unwrap(), queues)
     }
@@ -362,6 +413,16 @@ mod tests {
             expected == 200_000
         });
         assert!(queues.iter().filter(|queue| queue.lock().served > 0).count() > 1);
+    }
+
+    #[test]
+    fn a_packet_of_one_source_does_not_overtake_the_backlog_of_another() {
+        let of = |first, end| queue(Arc::new(AtomicU64::new(first)), end, LONGEST_LAG.0);
+        let (mut workers, mut ready) =
+            (Workers::start(vec![of(0, 5000), of(5000, 5001)], Vec::new()).unwrap(), Vec::new());
+        while workers.receive(&mut ready).unwrap() {}
+        let times = ready.iter().flat_map(ReportBatch::reports).map(|report| report.time.0 / LONGEST_LAG.0);
+        assert_eq!(Vec::from_iter(times), Vec::from_iter(0..=5000));
     }
 
     #[test]
