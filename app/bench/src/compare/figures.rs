@@ -26,7 +26,7 @@ pub struct Figures {
     pub responder_ns_per_report: f64,
     pub pipeline_harness_ns_per_report: f64,
     pub pipeline_stopwatch_ns_per_report: f64,
-    /// The collector looked at every slot, as it must behind a NIC.
+    /// The collector found the written slots as it does behind a NIC and the software translator.
     pub full_scan: bool,
     /// The pipeline's flight recorder was on. The XDP collector has none.
     pub recorder: bool,
