@@ -64,6 +64,22 @@ def test_absent_roles_are_gaps_and_their_old_losses_are_not_new_to_a_restarted_c
     assert counts(collector, "reporter") == [("disconnected", None), ("reports_lost_upstream", 3)]
 
 
+def test_the_gap_of_one_reporter_among_several_lasts_until_it_is_replaced(roles):
+    collector, _, _ = roles.collector(), roles.translator(), roles.reporter()
+    second = roles.reporter("--listen", "127.0.0.1:0")
+    # The collector expects a reporter that has stayed for eight seconds.
+    time.sleep(10)
+    second.kill()
+    later = time.time_ns() + 4 * 10**9
+
+    def absences(**period):
+        return [gap for gap in gaps(collector, **period) if gap["stage"] == "reporter"]
+
+    eventually(lambda: any(nanoseconds(gap["end"]) > later for gap in absences()), "the gap to go on")
+    roles.reporter("--listen", "127.0.0.1:0")
+    eventually(lambda: not absences(since="3s"), "its end")
+
+
 @pytest.mark.parametrize("command", ["run", "reporter"])
 def test_a_process_that_was_held_up_is_degraded_and_its_gaps_cover_the_blind_period(start, roles, command):
     if command == "run":

@@ -1,6 +1,6 @@
 //! Dates the losses that the ledger counts, and those that nobody could count.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,8 @@ use hopscope_net::PeerStatus;
 pub const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A process that was held up counts what it missed only once it has read its backlog.
 const COUNTED_AFTER_STALL: Duration = Duration::from_secs(5);
+/// A reporter is expected once it has stayed for this many looks. A dead connection lasts for fewer, beside its successor.
+const LOOKS_TO_SETTLE: usize = 8;
 /// The search for holes reads the whole journal.
 const SEARCH_DAMAGE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -44,6 +46,9 @@ pub struct Gaps {
     /// The journal and the sinks lose events well after they begin to fail, and lose the oldest.
     failing_since: BTreeMap<String, Instant>,
     departures: [u64; 2],
+    /// How many reporters were connected at each of the last looks, and the most that have ever stayed.
+    reporters: VecDeque<u64>,
+    expected_reporters: u64,
     /// When holes were last searched for, and the number of repairs then.
     damage_searched: Option<(Instant, u64)>,
 }
@@ -126,7 +131,8 @@ impl Gaps {
 
         if let Some(peers) = peers.filter(|_| !is_first) {
             // A switch that reports for itself never connects, so only a reporter that has left is missed.
-            let is_absent = [peers.connected[0] == 0 && peers.departures[0] > 0, peers.connected[1] == 0];
+            let expected = self.expect_reporters(peers.connected[0]).max(peers.departures[0].min(1));
+            let is_absent = [peers.connected[0] < expected, peers.connected[1] == 0];
             for (role, stage) in ["reporter", "translator"].into_iter().enumerate() {
                 let has_left = peers.departures[role] > self.departures[role];
                 if is_absent[role] || has_left {
@@ -138,6 +144,15 @@ impl Gaps {
         }
         self.search_damage(ledger, journal, was_oldest);
         now
+    }
+
+    /// How many should be connected. One reporter does not stand in for another, since each has its own switches.
+    fn expect_reporters(&mut self, connected: u64) -> u64 {
+        self.reporters.push_front(connected);
+        self.reporters.resize(LOOKS_TO_SETTLE, 0);
+        let stayed = self.reporters.iter().copied().min().unwrap_or(0);
+        self.expected_reporters = self.expected_reporters.max(stayed);
+        self.expected_reporters
     }
 
     fn note_stall(&mut self, began: Option<Instant>) {
