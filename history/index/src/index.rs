@@ -237,9 +237,12 @@ impl Worker {
         let end = if is_awaited { self.journal.await_written(WAIT_FOR_JOURNAL) } else { self.journal.end() };
         // Only now, so that none is applied after the events that followed it.
         let amendments = std::mem::take(&mut self.shared.lock().amendments);
+        let amended = amendments.len() as u64;
         amendments.into_iter().for_each(|amend| amend(&mut indexer.builder));
         let now = if has_input_ended { Some(Timestamp::NEVER) } else { self.is_live.then_some(now) };
-        let counts = indexer.advance((end, now), periods.lifetime(), &gaps, Some(&mut self.clocks))?;
+        let counts = indexer.advance((end, now), periods.lifetime(), &gaps, Some(&mut self.clocks));
+        // A failure takes the builder with it, and unlike events the amendments cannot be read again.
+        let counts = counts.inspect_err(|_| self.shared.lock().ledger.statistics_unjudged += amended)?;
         let position = indexer.progress.position;
         self.journal.keep_from(Some(position));
         self.shared.readers.bound_log(&indexer.db, WAIT_FOR_READERS);

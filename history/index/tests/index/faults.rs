@@ -1,8 +1,10 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
+use std::sync::mpsc::channel;
 
 use hopscope_explain::{History, Lookup, Memory, RecordKind};
 use hopscope_index::{HistoryConfig, Index, IndexError, IndexSettings};
+use hopscope_model::ledger::Ledger;
 use hopscope_model::{FlowFilter, Span};
 
 use crate::support::{PERIODS, START, Site, all, open_journal, story};
@@ -27,6 +29,25 @@ fn events_that_left_the_journal_unread_are_counted_and_dated() {
     let is_partial =
         |time| reader.past(Vec::new()).paths_at(&FlowFilter::default(), time, 1).unwrap().is_partial;
     assert_eq!([START, gap.start + Span(1), gap.end + Span(1)].map(is_partial), [false, true, false]);
+}
+
+#[test]
+fn statistics_that_find_a_live_index_behind_are_a_loss() {
+    let (folder, config) = (tempfile::tempdir().unwrap(), HistoryConfig::default());
+    let journal = open_journal(folder.path(), true);
+    let settings = IndexSettings { config: &config, periods: PERIODS, is_live: true, is_temporary: true };
+    let index = Index::start(folder.path(), &journal, settings).unwrap();
+    let ((hold, held), (release, released)) = (channel(), channel());
+    index.amend(move |_| {
+        hold.send(()).unwrap();
+        released.recv().unwrap()
+    });
+    held.recv().unwrap();
+    (0..256 + 3).for_each(|_| index.amend(|_| {}));
+    release.send(()).unwrap();
+    let losses = Ledger { index: Some(index.ledger()), ..Ledger::default() }.losses();
+    let lost = losses.iter().filter(|it| it.count > 0).map(|it| (it.stage.as_str(), it.cause, it.count));
+    assert_eq!(Vec::from_iter(lost), [("index", "statistics_unjudged", 3)]);
 }
 
 #[test]
