@@ -50,7 +50,7 @@ def _losses_between_points(*conditions: str, source: str = FROM_DTA) -> str:
     counters = [*_losses_of(source), *([LATE] if MISSING in _losses_of(source) else [])]
     # Without the cast, a counter that was never written has no type, and makes any sum with it null.
     rises = ", ".join(f"non_negative_difference({counter}::integer) AS {counter}" for counter in counters)
-    return f"(SELECT {rises} FROM ledger {where(*conditions, *CAN_LOSE, source=source)} GROUP BY collector, stage)"
+    return f"(SELECT {rises} FROM ledger {where(*conditions, *CAN_LOSE, source=source)} GROUP BY *)"
 
 
 def _sum(counter: str) -> str:

@@ -14,7 +14,7 @@ import { badge, card, figure, heading, quiet, refusal } from "../widgets.js";
 const TUPLE = ["src_ip", "dst_ip", "protocol", "src_port", "dst_port"];
 const LABELS = { src_ip: "Source", dst_ip: "Destination", protocol: "Protocol", src_port: "Source port", dst_port: "Destination port", qp: "Queue pair" };
 const CONDITIONS = Object.keys(LABELS);
-const LOSS_UNKNOWN = { sampled: "the reports are sampled or filtered", reports_lost: "reports went missing too" };
+const LOSS_UNKNOWN = { sampled: "the reports are sampled or filtered, or the loss is heavy", reports_lost: "reports went missing too" };
 const WHOLE = "All stored packets";
 const LEAST_PERIOD = 10n;
 

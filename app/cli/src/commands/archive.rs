@@ -132,8 +132,8 @@ impl Packets {
         })?;
         if is_sampled {
             tracing::warn!(
-                "loss is unknown: so many sequence numbers are missing that the switches must be sampling or filtering \
-                 their reports; if they are not, set traffic.every_packet_reported"
+                "loss is unknown: so many sequence numbers are missing that the switches may be sampling or filtering \
+                 their reports, or else the loss is heavy; if they report every packet, set traffic.every_packet_reported"
             );
         }
         if printed == 0 {
