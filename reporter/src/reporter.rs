@@ -239,6 +239,7 @@ impl Reporter {
             return self.receive_samples(kind, captured);
         }
         if let Some(protocol) = captured.foreign() {
+            self.senders.note_unread(captured.sender, captured.payload);
             return self.other_protocols.count(protocol);
         }
         let Some((index, sender_format)) = self.look_up(&captured) else { return };

@@ -182,6 +182,13 @@ impl Senders {
         }
     }
 
+    /// For a datagram of another protocol, which makes no sender known.
+    pub fn note_unread(&mut self, address: IpAddr, datagram: &[u8]) {
+        if let Some(&index) = self.by_address.get(&key_and_place(address).0) {
+            self.sequences.note_unread(index, address, datagram);
+        }
+    }
+
     /// Counts as lost what has been missing for long enough, and has the learned units checked.
     pub fn tick(&mut self, now: Timestamp) {
         self.sequences.tick(now);

@@ -105,8 +105,9 @@ def among_other_ipfix(path, kind):
 
 
 @pytest.mark.parametrize("kind", OTHER_IPFIX)
-def test_an_exporters_other_messages_are_no_loss_to_doctor(tmp_path, kind):
-    assert run_json("doctor", among_other_ipfix(tmp_path / "in.pcap", kind))[0]["missing"] == 2
+def test_an_exporters_other_messages_are_no_loss(tmp_path, kind):
+    file = among_other_ipfix(tmp_path / "in.pcap", kind)
+    assert run_json("doctor", file)[0]["missing"] == replay(file)[1]["reporter"]["reports_lost_upstream"] == 2
 
 
 def test_other_layouts_are_refused_by_name(tmp_path):
