@@ -425,6 +425,31 @@ def test_an_inventory_that_leaves_a_rule_without_its_switch_is_refused(appliance
     assert told(hook.wait_for(1), "node_name")[0] == ("firing", "leaf-2")
 
 
+@pytest.mark.parametrize("has_another", [False, True])
+def test_a_start_without_the_receiver_keeps_its_messages_and_the_silences(appliance, made, hook, has_another):
+    others = {"slack": made(Webhook).url} if has_another else {}
+    process = appliance(webhook=f"http://127.0.0.1:{free_port()}", **others)
+    run("alerts", "silence", "--for", "1h", "--node", "leaf-2", "--name", "work", "--url", process.url)
+    drop(process)
+    eventually(lambda: process.get("/api/v1/alerts")["receivers"][0]["pending"] == 2, "two messages")
+    process.stop()
+    process = appliance(**others)
+    drop(process, (1, 6))
+    if has_another:
+        eventually(lambda: process.get("/api/v1/alerts")["items"], "the second alert")
+        settled(process)
+    process.stop()
+
+    process = appliance(webhook=hook.url, **others)
+    assert [it["name"] for it in process.get("/api/v1/silences")["items"]] == ["work"]
+    drop(process, (1, 7))
+    hook.wait_for(4)
+    settled(process)
+    assert told(hook.messages, "egress_port") == [
+        (it, port) for port in (3, 7) for it in ("firing", "resolved")
+    ]
+
+
 def test_a_damaged_file_of_alerts_is_begun_anew(appliance, hook, tmp_path):
     appliance(webhook=hook.url).stop()
     (tmp_path / "data/alerts.sqlite").write_bytes(b"nonsense" * 1000)

@@ -158,7 +158,7 @@ fn key_of(Incident { kind, place, host, .. }: &Incident) -> String {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Book {
-    /// When alerts were first turned on.
+    /// When alerts were last turned on.
     began: Timestamp,
     /// Incidents that ended before this are the past, and page nobody.
     floor: Timestamp,
@@ -173,8 +173,9 @@ pub struct Book {
 }
 
 impl Book {
-    pub fn new(now: Timestamp) -> Self {
-        Self { began: now, floor: now, ..Self::default() }
+    /// What is over by `now` opens no alert.
+    pub fn begin(&mut self, now: Timestamp) {
+        (self.began, self.floor) = (now, now);
     }
 
     /// The incidents of open alerts that one of `changed` may have taken in. With `None`, all that go on.
@@ -430,9 +431,11 @@ impl Book {
         self.sent_lately.retain(|(.., time)| time.distance_to(now) < config.rate_period);
     }
 
-    /// A receiver that is no longer set gets nothing more, and would be new if it came back.
+    /// Nothing waits for a receiver that is no longer set. What it has been told, it is not told again if it comes back.
     pub fn keep_only(&mut self, channels: &[Channel]) {
-        self.open.values_mut().for_each(|open| open.to.retain(|channel, _| channels.contains(channel)));
+        for open in self.open.values_mut() {
+            open.to.retain(|channel, it| channels.contains(channel) || matches!(it, Progress::Sent(_)));
+        }
     }
 
     pub fn firing_for(&self, channel: Channel, now: Timestamp) -> Vec<Notice> {

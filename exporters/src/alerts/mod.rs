@@ -99,6 +99,15 @@ struct State {
     notices: i64,
     book: Book,
     health: Health,
+    /// There has been a start without a receiver, and the incidents since then are to page nobody.
+    #[serde(default)]
+    was_off: bool,
+}
+
+impl State {
+    fn json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
 }
 
 pub struct Alerts {
@@ -115,7 +124,7 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    /// `None` if no receiver is set. Any earlier state is then removed, or setting one again would page for the past.
+    /// `None` if no receiver is set. Any earlier state is then kept for a later start, since that may be a slip.
     pub fn start(
         setup: Setup,
         data_dir: &Path,
@@ -126,22 +135,24 @@ impl Alerts {
             (Store::new(data_dir), Receiver::all(&setup.config).map_err(ExportError::Setting)?);
         let unusable = |cause| ExportError::Unusable(store.path.clone(), cause);
         if receivers.is_empty() {
-            if store.path.exists() {
-                tracing::warn!(
-                    "no receiver of alerts is set any more, so open alerts and silences are forgotten"
-                );
-                store.remove().map_err(unusable)?;
+            if let Ok(Some((state, _))) = store.load::<State>() {
+                tracing::warn!("no receiver of alerts is set any more, so nobody is paged");
+                if let Err(error) = store.save(&State { was_off: true, ..state }.json(), &[]) {
+                    tracing::warn!("{} cannot be written: {error}", store.path.display());
+                }
             }
             return Ok(None);
         }
         setup.config.check_places(&setup.inventory.current()).map_err(ExportError::Setting)?;
         let names = Vec::from_iter(receivers.iter().map(|receiver| receiver.name.as_str()));
         tracing::info!("sending alerts to {}", names.join(", "));
-        let stored = store.load(&names).map_err(|cause| unusable(std::io::Error::other(cause)))?;
-        let (mut state, waiting) = stored.unwrap_or_else(|| {
-            let (cursor, book) = (index.incident_changes_end().ok(), Book::new(Timestamp::now()));
-            (State { cursor, book, ..State::default() }, vec![Vec::new(); receivers.len()])
-        });
+        let stored = store.load::<State>().map_err(|cause| unusable(std::io::Error::other(cause)))?;
+        let is_first = stored.is_none();
+        let (mut state, mut waiting) = stored.unwrap_or_default();
+        if std::mem::take(&mut state.was_off) || is_first {
+            state.cursor = index.incident_changes_end().ok();
+            state.book.begin(Timestamp::now());
+        }
         state.book.keep_only(&Vec::from_iter(setup.config.channels()));
         let alerts = Arc::new(Self {
             setup,
@@ -149,8 +160,10 @@ impl Alerts {
             store: store.into(),
             outboxes: receivers
                 .into_iter()
-                .zip(waiting)
-                .map(|(it, waiting)| Outbox::new(it, waiting))
+                .map(|receiver| {
+                    let own = waiting.remove(&receiver.name).unwrap_or_default();
+                    Outbox::new(receiver, own)
+                })
                 .collect(),
             published: Mutex::default(),
             is_stopping: false.into(),
@@ -267,7 +280,7 @@ impl Alerts {
         let store = self.store.lock();
         let waiting =
             Vec::from_iter(self.outboxes.iter().map(|it| (it.receiver.name.as_str(), it.waiting())));
-        let saved = store.save(&serde_json::to_string(state).unwrap_or_default(), &waiting);
+        let saved = store.save(&state.json(), &waiting);
         let saved = saved.map_err(|error| format!("{} cannot be written: {error}", store.path.display()));
         self.published.lock().1 = saved.clone().err();
         saved

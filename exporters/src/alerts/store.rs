@@ -2,6 +2,7 @@
 //!
 //! The truth is in memory, and the file follows when it can. A full disk must not stop the alert that says so.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -26,11 +27,10 @@ impl Store {
         Self { path: data_dir.join("alerts.sqlite") }
     }
 
-    /// The state, if there is one, and the notices of each of `receivers`. Damage is logged, and begins a new file.
+    /// The state, if there is one, and the notices of each receiver. Damage is logged, and begins a new file.
     pub fn load<T: serde::de::DeserializeOwned>(
         &self,
-        receivers: &[&str],
-    ) -> Result<Option<(T, Vec<Waiting>)>, String> {
+    ) -> Result<Option<(T, BTreeMap<String, Waiting>)>, String> {
         fn parsed<T: serde::de::DeserializeOwned>(row: &rusqlite::Row) -> Result<T> {
             serde_json::from_str(&row.get::<_, String>("json")?).map_err(|error| {
                 rusqlite::Error::FromSqlConversionFailure(0, rusqlite::types::Type::Text, error.into())
@@ -47,16 +47,13 @@ impl Store {
                     )));
                 }
             }
-            let mut select =
-                db.prepare("SELECT position, json FROM notices WHERE receiver = ? ORDER BY 1")?;
-            let waiting = receivers.iter().map(|name| {
-                select.query_map([name], |row| Ok((row.get(0)?, Arc::new(parsed(row)?))))?.collect()
-            });
-            let waiting = waiting.collect::<Result<_>>()?;
-            Ok(Ok(db
-                .query_row("SELECT json FROM state", [], parsed)
-                .optional()?
-                .map(|state| (state, waiting))))
+            let mut select = db.prepare("SELECT receiver, position, json FROM notices ORDER BY 1, 2")?;
+            let (mut rows, mut waiting) = (select.query([])?, BTreeMap::<String, Waiting>::new());
+            while let Some(row) = rows.next()? {
+                waiting.entry(row.get(0)?).or_default().push((row.get(1)?, Arc::new(parsed(row)?)));
+            }
+            let state = db.query_row("SELECT json FROM state", [], parsed::<T>).optional()?;
+            Ok(Ok(state.map(|state| (state, waiting))))
         };
         match if self.path.exists() { read() } else { Ok(Ok(None)) } {
             Ok(outcome) => outcome,
@@ -73,7 +70,7 @@ impl Store {
         }
     }
 
-    pub fn remove(&self) -> std::io::Result<()> {
+    fn remove(&self) -> std::io::Result<()> {
         remove_database(&with_suffix(&self.path, "-journal"))?;
         remove_database(&self.path)
     }
@@ -83,8 +80,10 @@ impl Store {
         self.write(|db| {
             db.execute("REPLACE INTO state (rowid, json) VALUES (0, ?)", [state])?;
             let names = serde_json::json!(Vec::from_iter(receivers.iter().map(|(name, _)| name))).to_string();
+            // Those of an address that was taken off its list. A kind that has no address at all keeps its own.
             db.execute(
-                "DELETE FROM notices WHERE receiver NOT IN (SELECT value FROM json_each(?))",
+                "DELETE FROM notices WHERE receiver NOT IN (SELECT value FROM json_each(?1))
+                 AND rtrim(receiver, '-0123456789') IN (SELECT rtrim(value, '-0123456789') FROM json_each(?1))",
                 [names],
             )?;
             for (name, waiting) in receivers {

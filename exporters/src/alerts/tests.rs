@@ -39,15 +39,9 @@ impl Rig {
         let id = IncidentId(event.id.digest);
         let template = whole_incidents(&mut Memory::of(&[event]), [id], &()).unwrap().remove(0);
         let (health, inventory, sent) = Default::default();
-        Self {
-            book: Book::new(at(0)),
-            health,
-            config: from_value(config).unwrap(),
-            inventory,
-            template,
-            now: 0,
-            sent,
-        }
+        let mut book = Book::default();
+        book.begin(at(0));
+        Self { book, health, config: from_value(config).unwrap(), inventory, template, now: 0, sent }
     }
 
     /// Drops that are over now.
