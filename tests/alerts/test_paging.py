@@ -450,6 +450,21 @@ def test_a_start_without_the_receiver_keeps_its_messages_and_the_silences(applia
     ]
 
 
+def test_messages_stay_with_their_address_when_the_list_is_edited(appliance, made, hook):
+    late = made(Webhook)
+    late.answer = lambda _: (503, {}, "")
+    process = appliance(webhook=f"http://127.0.0.1:{free_port()} {hook.url} {late.url}")
+    drop(process)
+    hook.wait_for(2)
+    eventually(lambda: not process.get("/api/v1/alerts")["receivers"][1]["pending"], "the delivery")
+    process.stop()
+    late.answer = hook.answer
+
+    process = appliance(webhook=f"{hook.url} {late.url}")
+    settled(process)
+    assert told(hook.messages) == told(late.messages) == [("firing",), ("resolved",)]
+
+
 def test_a_damaged_file_of_alerts_is_begun_anew(appliance, hook, tmp_path):
     appliance(webhook=hook.url).stop()
     (tmp_path / "data/alerts.sqlite").write_bytes(b"nonsense" * 1000)

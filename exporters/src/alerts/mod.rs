@@ -39,7 +39,7 @@ use self::health::Health;
 pub use self::health::Reading;
 use self::outbox::Outbox;
 pub use self::outbox::Standing;
-use self::receiver::Receiver;
+use self::receiver::{Queues, Receiver};
 use self::silence::MAX_SILENCES;
 pub use self::silence::Silence;
 use self::store::Store;
@@ -99,6 +99,8 @@ struct State {
     notices: i64,
     book: Book,
     health: Health,
+    #[serde(default)]
+    queues: Queues,
     /// There has been a start without a receiver, and the incidents since then are to page nobody.
     #[serde(default)]
     was_off: bool,
@@ -131,7 +133,7 @@ impl Alerts {
         index: IndexReader,
         statistics: StatsReader,
     ) -> Result<Option<Arc<Self>>, ExportError> {
-        let (store, receivers) =
+        let (store, mut receivers) =
             (Store::new(data_dir), Receiver::all(&setup.config).map_err(ExportError::Setting)?);
         let unusable = |cause| ExportError::Unusable(store.path.clone(), cause);
         if receivers.is_empty() {
@@ -153,6 +155,7 @@ impl Alerts {
             state.cursor = index.incident_changes_end().ok();
             state.book.begin(Timestamp::now());
         }
+        state.queues.assign(&mut receivers);
         state.book.keep_only(&Vec::from_iter(setup.config.channels()));
         let alerts = Arc::new(Self {
             setup,
@@ -161,7 +164,7 @@ impl Alerts {
             outboxes: receivers
                 .into_iter()
                 .map(|receiver| {
-                    let own = waiting.remove(&receiver.name).unwrap_or_default();
+                    let own = waiting.remove(&receiver.queue).unwrap_or_default();
                     Outbox::new(receiver, own)
                 })
                 .collect(),
@@ -201,9 +204,9 @@ impl Alerts {
     }
 
     fn deliver(&self, outbox: &Outbox) {
-        let Receiver { name, channel, .. } = &outbox.receiver;
+        let Receiver { queue, channel, .. } = &outbox.receiver;
         // A save reports the disk's trouble, and makes up for this.
-        let acknowledge = |position| drop(self.store.lock().acknowledge(name, position));
+        let acknowledge = |position| drop(self.store.lock().acknowledge(queue, position));
         let firing = || {
             let state = self.state.lock();
             outbox.is_empty().then(|| state.book.firing_for(*channel, Timestamp::now()))
@@ -279,7 +282,7 @@ impl Alerts {
     fn save(&self, state: &State) -> Result<(), String> {
         let store = self.store.lock();
         let waiting =
-            Vec::from_iter(self.outboxes.iter().map(|it| (it.receiver.name.as_str(), it.waiting())));
+            Vec::from_iter(self.outboxes.iter().map(|it| (it.receiver.queue.as_str(), it.waiting())));
         let saved = store.save(&state.json(), &waiting);
         let saved = saved.map_err(|error| format!("{} cannot be written: {error}", store.path.display()));
         self.published.lock().1 = saved.clone().err();

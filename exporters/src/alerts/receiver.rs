@@ -1,10 +1,12 @@
 //! Sends one message to one receiver. A URL is a secret, so no error repeats any part of one.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hopscope_model::Timestamp;
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::Uri;
@@ -42,7 +44,47 @@ pub struct Receiver {
     /// Such as `webhook`, and `webhook-2` for a second address.
     pub name: String,
     pub channel: Channel,
+    /// The name that its notices are stored under: see [`Queues`].
+    pub queue: String,
+    /// Enough of a hash to tell a few addresses apart, and too little to give one away.
+    mark: u16,
     transport: Transport,
+}
+
+/// Whose notices are stored under which name, so that they stay with their address when its list is edited.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Queues(BTreeMap<String, (Channel, u16)>);
+
+impl Queues {
+    /// Each gets the queue that it had. A new address takes that of one which has gone, as when a URL is corrected.
+    pub fn assign(&mut self, receivers: &mut [Receiver]) {
+        let mut chosen: Vec<Option<String>> = vec![None; receivers.len()];
+        for least_claim in [2, 1, 0] {
+            for (at, receiver) in receivers.iter().enumerate() {
+                let claim = |name: &str| self.0.get(name).map_or(0, |it| 1 + u8::from(it.1 == receiver.mark));
+                let free = (1..=MAX_ADDRESSES)
+                    .map(|number| name_of(receiver.channel, number))
+                    .find(|name| claim(name) >= least_claim && !chosen.iter().flatten().any(|it| it == name));
+                chosen[at] = chosen[at].take().or(free);
+            }
+        }
+        self.0.retain(|_, (channel, _)| receivers.iter().all(|it| it.channel != *channel));
+        for (receiver, queue) in receivers.iter_mut().zip(chosen) {
+            receiver.queue = queue.unwrap_or_default();
+            self.0.insert(receiver.queue.clone(), (receiver.channel, receiver.mark));
+        }
+    }
+}
+
+fn name_of(channel: Channel, number: usize) -> String {
+    if number == 1 { channel.name().to_owned() } else { format!("{}-{number}", channel.name()) }
+}
+
+/// Without the user and the password.
+fn mark_of(address: &str) -> u16 {
+    let mut crc = flate2::Crc::new();
+    crc.update(address.rsplit('@').next().unwrap_or_default().as_bytes());
+    crc.sum() as u16
 }
 
 /// If it has a host, and a port that is a number or none.
@@ -68,8 +110,8 @@ impl Receiver {
                 }
                 let transport = Transport::to(channel, address, config)
                     .map_err(|form| format!("alerts.{key} must be {form}"))?;
-                let name = if number == 1 { key.to_owned() } else { format!("{key}-{number}") };
-                receivers.push(Self { name, channel, transport });
+                let (name, mark) = (name_of(channel, number), mark_of(address));
+                receivers.push(Self { queue: name.clone(), name, channel, mark, transport });
             }
         }
         Ok(receivers)
