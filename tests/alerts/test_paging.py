@@ -323,7 +323,7 @@ def test_hopscope_tells_of_a_silent_switch_heavy_loss_and_a_failing_sink(applian
     assert (switch["node_name"], switch["labels"]["role"]) == ("leaf-2", "leaf")
 
 
-def test_a_missed_objective_fires_for_its_port(appliance, hook):
+def test_a_missed_objective_fires_for_its_port_and_ends_with_its_rule(appliance, hook):
     rules = '[{hop_latency = "50us", over = "10s", label = "role=spine", severity = "critical"}, {kind = "drops"}]'
     process = appliance(webhook=hook.url, rules=rules)
     # Too slow; fast enough; too slow, but no spine.
@@ -335,6 +335,10 @@ def test_a_missed_objective_fires_for_its_port(appliance, hook):
         ("firing", "objective", "critical", "uplink")
     ]
     assert "the p99 of hop latency over the last 10s was 80.0 us" in alert["incident"]["summary"]
+
+    process.stop()
+    settled(appliance(webhook=hook.url))
+    assert told(hook.messages, "kind")[-1] == ("resolved", "objective")
 
 
 def test_a_url_shows_nowhere_and_a_refused_message_blocks_no_other(appliance, made, hook, tmp_path):

@@ -178,10 +178,8 @@ impl Alerts {
             alerts.spawn("alert sender", move |alerts| alerts.deliver(&alerts.outboxes[at]))?;
         }
         alerts.spawn("alerts", move |alerts| alerts.follow(&index))?;
-        if let Some(period) = objectives::check_every(&alerts.setup.config) {
-            alerts
-                .spawn("objectives", move |alerts| alerts.hold_to_objectives(&statistics, period.into()))?;
-        }
+        // Also if there are none, which ends the alerts of those that have been removed.
+        alerts.spawn("objectives", move |alerts| alerts.hold_to_objectives(&statistics))?;
         Ok(Some(alerts))
     }
 
@@ -265,7 +263,7 @@ impl Alerts {
     }
 
     /// On a thread of its own, since a large network's statistics take a while to read.
-    fn hold_to_objectives(&self, statistics: &StatsReader, period: Duration) {
+    fn hold_to_objectives(&self, statistics: &StatsReader) {
         let (config, mut pause) = (&self.setup.config, Duration::ZERO);
         while self.rest(pause) {
             let began = Instant::now();
@@ -275,6 +273,7 @@ impl Alerts {
                 }
                 Err(error) => tracing::warn!("the objectives were not checked: {error}"),
             });
+            let period: Duration = objectives::check_every(config).into();
             pause = period.max(10 * began.elapsed());
         }
     }

@@ -9,10 +9,10 @@ use super::alert::{Author, OBJECTIVE, Subject};
 use super::book::Condition;
 use super::config::{AlertsConfig, Rule};
 
-/// How often they are checked: five times in the shortest period, within these bounds.
-pub fn check_every(config: &AlertsConfig) -> Option<Span> {
-    let shortest = config.rules.iter().filter(|rule| rule.is_objective()).map(|rule| rule.over).min()?;
-    Some(Span(shortest.0 / 5).clamp(Span::from_secs(2), INTERVAL.times(6)))
+/// How often they are checked: five times in the shortest period, within these bounds. With none, a check costs nothing.
+pub fn check_every(config: &AlertsConfig) -> Span {
+    let shortest = config.rules.iter().filter(|rule| rule.is_objective()).map(|rule| rule.over).min();
+    Span(shortest.map_or(0, |over| over.0 / 5)).clamp(Span::from_secs(2), INTERVAL.times(6))
 }
 
 /// What is measured, its value and its limit, if that is passed.
