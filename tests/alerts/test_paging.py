@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import signal
 import ssl
 import subprocess
 import threading
@@ -467,6 +468,24 @@ def test_messages_stay_with_their_address_when_the_list_is_edited(appliance, mad
     process = appliance(webhook=f"{hook.url} {late.url}")
     settled(process)
     assert told(hook.messages) == told(late.messages) == [("firing",), ("resolved",)]
+
+
+def test_a_switch_and_its_rule_are_renamed_at_one_reload(appliance, hook, tmp_path):
+    file = tmp_path / "rules.toml"
+    file.write_text('[[alerts.rules]]\nnode = "leaf-2"\n')
+    process = appliance("--config", file, webhook=hook.url)
+    (tmp_path / "inventory.csv").write_text(INVENTORY.replace("leaf-2", "leaf-two"))
+    file.write_text('[[alerts.rules]]\nnode = "leaf-two"\n')
+    process.popen.send_signal(signal.SIGHUP)
+    process.wait_for("reloaded the settings: changed alerts.rules")
+    drop(process, (1, 3), (2, 3))
+    hook.wait_for(2)
+    settled(process)
+    assert told(hook.messages, "node_name") == [("firing", "leaf-two"), ("resolved", "leaf-two")]
+
+    file.write_text('alerts.syslog = "udp://127.0.0.1"\n[[alerts.rules]]\nto = "syslog"\n')
+    process.popen.send_signal(signal.SIGHUP)
+    process.wait_for("need a restart: alerts.rules, alerts.syslog")
 
 
 def test_a_damaged_file_of_alerts_is_begun_anew(appliance, hook, tmp_path):

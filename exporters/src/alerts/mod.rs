@@ -114,6 +114,8 @@ impl State {
 
 pub struct Alerts {
     setup: Setup,
+    /// That of `setup`, with the rules of the last reload.
+    config: Mutex<Arc<AlertsConfig>>,
     /// Held while it is saved.
     state: Mutex<State>,
     store: Mutex<Store>,
@@ -158,6 +160,7 @@ impl Alerts {
         state.queues.assign(&mut receivers);
         state.book.keep_only(&Vec::from_iter(setup.config.channels()));
         let alerts = Arc::new(Self {
+            config: Mutex::new(Arc::new(setup.config.clone())),
             setup,
             state: state.into(),
             store: store.into(),
@@ -181,6 +184,16 @@ impl Alerts {
         // Also if there are none, which ends the alerts of those that have been removed.
         alerts.spawn("objectives", move |alerts| alerts.hold_to_objectives(&statistics))?;
         Ok(Some(alerts))
+    }
+
+    fn config(&self) -> Arc<AlertsConfig> {
+        self.config.lock().clone()
+    }
+
+    /// The caller has checked them against the receivers of the start, and against the inventory.
+    pub fn adopt_rules_of(&self, other: &AlertsConfig) {
+        let config = AlertsConfig { rules: other.rules.clone(), ..self.setup.config.clone() };
+        *self.config.lock() = Arc::new(config);
     }
 
     fn spawn(
@@ -223,7 +236,7 @@ impl Alerts {
             pause = if matches!(outcome, Ok(true)) { Duration::ZERO } else { LOOK_EVERY };
 
             let state = &mut *self.state.lock();
-            let notices = self.setup.with_author(|author| state.book.decide(&self.setup.config, author));
+            let notices = self.setup.with_author(|author| state.book.decide(&self.config(), author));
             let must_save = is_sweep || !notices.is_empty();
             for (channel, notice) in notices {
                 let notice = Arc::new(notice);
@@ -255,18 +268,18 @@ impl Alerts {
         let looked_up = ids.into_iter().map(|id| Ok((id, index.incident(id, &*names)?)));
         let looked_up = looked_up.collect::<Result<Vec<_>, IndexError>>()?;
         let mut state = self.state.lock();
-        self.setup.with_author(|author| {
-            state.book.observe(&changes.incidents, &looked_up, &self.setup.config, author)
-        });
+        self.setup
+            .with_author(|author| state.book.observe(&changes.incidents, &looked_up, &self.config(), author));
         state.cursor = Some(changes.next);
         Ok(changes.incidents.len() >= INCIDENTS_AT_ONCE / 2)
     }
 
     /// On a thread of its own, since a large network's statistics take a while to read.
     fn hold_to_objectives(&self, statistics: &StatsReader) {
-        let (config, mut pause) = (&self.setup.config, Duration::ZERO);
+        let mut pause = Duration::ZERO;
         while self.rest(pause) {
-            let began = Instant::now();
+            let (in_force, began) = (self.config(), Instant::now());
+            let config: &AlertsConfig = &in_force;
             self.setup.with_author(|author| match objectives::check(statistics, config, author) {
                 Ok(conditions) => {
                     self.state.lock().book.report(Source::Objective, conditions, config, author)
@@ -291,7 +304,8 @@ impl Alerts {
     /// Takes a reading of the process, about once a second.
     pub fn observe(&self, reading: Reading) {
         let failing = self.receivers().into_iter().filter_map(|it| Some((it.name, it.error?))).collect();
-        let (config, State { book, health, .. }) = (&self.setup.config, &mut *self.state.lock());
+        let in_force = self.config();
+        let (config, State { book, health, .. }) = (&*in_force, &mut *self.state.lock());
         self.setup.with_author(|author| {
             book.report(Source::Health, health.check(reading, failing, config, author), config, author)
         });

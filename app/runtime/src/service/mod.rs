@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hopscope_api::{Peer, Profile, Topology};
 use hopscope_detect::{DetectConfig, Rules};
-use hopscope_exporters::alerts::{Alerts, Reading, Setup};
+use hopscope_exporters::alerts::{Alerts, AlertsConfig, Reading, Setup};
 use hopscope_index::Periods;
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Ledger, LossTracker};
@@ -101,10 +101,16 @@ impl<E: LiveEngine> Service<E> {
         Ok(client)
     }
 
-    /// Hands new thresholds to the engine through `adopt`, and then to all else that knows them.
+    /// Hands new thresholds to the engine through `adopt`, and then to all else that knows them. Call it after
+    /// [`Self::serve`], which starts the alerts.
     pub fn on_reload(self: &Arc<Self>, adopt: fn(&mut E, Rules)) -> OnReload {
-        let service = Arc::downgrade(self);
-        OnReload::Apply(Box::new(move |detect| {
+        let (service, alerts) = (Arc::downgrade(self), self.alerts.get().map(Arc::downgrade));
+        let adopt_alert_rules = move |config: &AlertsConfig| {
+            if let Some(alerts) = alerts.as_ref().and_then(|alerts| alerts.upgrade()) {
+                alerts.adopt_rules_of(config);
+            }
+        };
+        let adopt_thresholds = move |detect: &DetectConfig| -> Result<(), String> {
             let (service, rules) = (service.upgrade().ok_or("the appliance is stopping")?, detect.rules()?);
             let periods = Periods { refresh: rules.refresh, expiry: rules.expiry };
             adopt(&mut service.engine.lock(), rules);
@@ -117,7 +123,8 @@ impl<E: LiveEngine> Service<E> {
             service.storage().inspect(|storage| storage.note_thresholds(detect));
             service.control.get().inspect(|control| control.send_rules_again());
             Ok(())
-        }))
+        };
+        OnReload::Apply(Box::new(adopt_thresholds), Box::new(adopt_alert_rules))
     }
 
     /// Starts its threads, and returns the API's URL if it has one.

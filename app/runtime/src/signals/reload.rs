@@ -1,5 +1,5 @@
-//! SIGHUP: read the settings again, adopt the thresholds and the inventory, and name what must wait for a restart.
-//! The inventory is also read again when its file changes.
+//! SIGHUP: read the settings again, adopt the thresholds, the inventory and the rules of alerts, and name what must wait
+//! for a restart. The inventory is also read again when its file changes.
 
 use std::fs::{self, File};
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hopscope_detect::DetectConfig;
+use hopscope_exporters::alerts::AlertsConfig;
 use signal_hook::consts::{SIGHUP, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -19,10 +20,11 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const LOOKS_AFTER_HANGUP: u32 = 10;
 
 type Adopt = Box<dyn Fn(&DetectConfig) -> Result<(), String> + Send>;
+type AdoptAlertRules = Box<dyn Fn(&AlertsConfig) + Send>;
 
-/// What a process does with new thresholds.
+/// What a process does with new thresholds, and with new rules of alerts.
 pub enum OnReload {
-    Apply(Adopt),
+    Apply(Adopt, AdoptAlertRules),
     /// A reporter's are its collector's, and a translator has none.
     Ignore,
     /// They are compiled into the XDP program.
@@ -32,7 +34,7 @@ pub enum OnReload {
 pub struct Reloader {
     signals: Signals,
     sources: Sources,
-    /// As it was at the start, but for the thresholds adopted since.
+    /// As it was at the start, but for what has been adopted since.
     running: Config,
     looks_left: u32,
     inventory_file: FileWatch,
@@ -65,7 +67,7 @@ impl Reloader {
     }
 
     pub(crate) fn start(mut self, on_reload: OnReload) -> Result<()> {
-        if let OnReload::Apply(_) = on_reload {
+        if let OnReload::Apply(..) = on_reload {
             self.running.detect = self.running.placed_detect()?;
         }
         std::thread::Builder::new().name("reload".into()).spawn(move || {
@@ -116,9 +118,13 @@ impl Reloader {
             // A pipe would now read as empty, and so as the defaults.
             ensure!(file.is_file(), "{} is not a file that can be read again", file.display());
         }
-        let config = self.sources.load()?;
+        let mut config = self.sources.load()?;
+        // Rules that name a new receiver wait for the restart that it needs.
+        let alerts = AlertsConfig { rules: config.alerts.rules.clone(), ..self.running.alerts.clone() };
+        let takes_rules = matches!(on_reload, OnReload::Apply(..)) && alerts.check().is_ok();
         let is_live = |key: &String| match key.split('.').next() {
             Some("detect") => !matches!(on_reload, OnReload::NeedsRestart),
+            Some("alerts") => takes_rules && key == "alerts.rules",
             section => matches!(section, Some("inventory" | "names")),
         };
         let (live, waiting): (Vec<_>, Vec<_>) =
@@ -128,6 +134,7 @@ impl Reloader {
         }
         if !matches!(on_reload, OnReload::Ignore) {
             let watch = FileWatch::new(config.inventory.file.clone());
+            config.alerts = if takes_rules { alerts } else { self.running.alerts.clone() };
             self.adopt(config, on_reload)?;
             self.inventory_file = watch;
         }
@@ -141,15 +148,13 @@ impl Reloader {
         Ok(())
     }
 
-    /// Takes its thresholds and its inventory: both, or neither.
+    /// Takes its thresholds, its inventory and its rules of alerts: all, or none.
     fn adopt(&mut self, mut config: Config, on_reload: &OnReload) -> Result<()> {
         config.detect.placement = None;
         let inventory = config.inventory()?.current();
         // Such a rule would page nobody from now on, and stop the next start.
-        if let Err(cause) = self.running.alerts.check_places(&inventory) {
-            anyhow::bail!("{cause}; a change to the rules needs a restart");
-        }
-        if let OnReload::Apply(adopt) = on_reload {
+        config.alerts.check_places(&inventory).map_err(anyhow::Error::msg)?;
+        if let OnReload::Apply(adopt, _) = on_reload {
             let detect = config.placed_detect()?;
             // New rules make every reporter send all that it knows again, which a new name does not call for.
             if detect != self.running.detect {
@@ -161,7 +166,11 @@ impl Reloader {
         if self.running.inventory()?.replace(inventory) {
             tracing::info!("reloaded the inventory");
         }
+        if let OnReload::Apply(_, adopt_rules) = on_reload {
+            adopt_rules(&config.alerts);
+        }
         (self.running.inventory, self.running.names) = (config.inventory, config.names);
+        self.running.alerts = config.alerts;
         Ok(())
     }
 }
