@@ -82,6 +82,20 @@ fn the_order_of_columns_makes_no_difference_and_a_further_one_is_a_label() {
 }
 
 #[test]
+fn a_comment_of_several_lines_may_have_commas() {
+    let header = "Name,Status,Site,Rack,Role,Node ID,Comments\n";
+    let names = inventory(&format!("{header}a,,,,,1,\"Uplinks:\r\n49, 50, 51, 52\"\nb,,,,,2,\n"));
+    assert_eq!(
+        (names.label(1, None, "comments"), names.node(2)),
+        (Some("Uplinks: 49, 50, 51, 52"), Some("b"))
+    );
+    for rows in ["a,,,,,1,\"open\nb,,,,,2\n", "\"a,,,,,1\nb,,,,,2\n\"c,,,,,3\n"] {
+        let error = read(format!("{header}{rows}").as_bytes()).unwrap_err();
+        assert!(error.starts_with("f, line 2: a quote opens here"), "{error}");
+    }
+}
+
+#[test]
 fn what_is_wrong_or_could_be_read_two_ways_is_refused_with_its_line() {
     for (row, cause) in [
         ("leaf-9,101", "node 101 has the name `leaf-9` here, but `leaf-1` on line 3"),

@@ -62,6 +62,10 @@ impl Reader {
         let mut row = StringRecord::new();
         while records.read_record(&mut row).map_err(|error| format!("{name}: {error}"))? {
             let origin = (file, row.position().map_or(0, |position| position.byte() as usize));
+            let written = &text.as_bytes()[origin.1..records.position().byte() as usize];
+            if has_swallowed_rows(&row, written, &header) {
+                return Err(self.fault(origin, "a quote opens here and is not closed on this line"));
+            }
             match self.add_row(&row, &header, origin) {
                 Err(cause) if !header.is_repeated_by(&row) => {
                     return Err(self.fault(origin, &cause));
@@ -73,13 +77,6 @@ impl Reader {
     }
 
     fn add_row(&mut self, row: &StringRecord, header: &Header, origin: Origin) -> Result<(), String> {
-        let has_swallowed_rows = |cell: &str| {
-            let delimiters = |line: &str| line.bytes().filter(|byte| *byte == header.delimiter).count();
-            cell.split(['\n', '\r']).skip(1).any(|line| delimiters(line) + 1 >= header.headings.len().min(4))
-        };
-        if row.iter().any(has_swallowed_rows) {
-            return Err("a quote opens here and is not closed on this line".into());
-        }
         if row.get(0).is_some_and(|first| first.starts_with('#') || first.starts_with("```")) {
             return Ok(());
         }
@@ -183,6 +180,19 @@ impl Reader {
         let of = if file == from.0 { String::new() } else { format!(" of {name}") };
         format!("on line {}{of}", line_at(text.as_bytes(), at))
     }
+}
+
+/// Whether a cell has further lines that look like rows. In a row that is well formed they must be whole rows, since a
+/// comment may well have a few commas.
+fn has_swallowed_rows(row: &StringRecord, written: &[u8], header: &Header) -> bool {
+    let (count, columns) =
+        (|text: &[u8], byte: u8| text.iter().filter(|it| **it == byte).count(), header.headings.len());
+    let is_well_formed = || row.len() >= columns && count(written, b'"') & 1 == 0;
+    let mut lines = row.iter().flat_map(|cell| cell.split(['\n', '\r']).skip(1));
+    lines.any(|line| {
+        let cells = count(line.as_bytes(), header.delimiter) + 1;
+        cells >= columns || cells >= 4 && !is_well_formed()
+    })
 }
 
 /// Of the first character from `at` on. The library's own count is wrong after an empty line or a CRLF.
