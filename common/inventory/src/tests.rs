@@ -113,6 +113,8 @@ fn what_is_wrong_or_could_be_read_two_ways_is_refused_with_its_line() {
         ("x,,,10.0.0.9-10.0.0.1", "from a lower address"),
         ("x,,,10.0.0", "prefix: `10.0.0`"),
         ("\x1b[32mx\x1b[0m,1", "colour codes"),
+        ("#N/A,7,,,spine", "`#N/A` is a spreadsheet's error"),
+        ("#REF!,7,,,spine", "`#REF!` is a spreadsheet's error"),
         ("Total: 3", "no node_id and no prefix"),
         ("x,1,,,leaf,Blue, Inc.", "beyond the last heading"),
         ("x,1,,,\"leaf,\ny,2,,,leaf,", "a quote opens here"),

@@ -77,6 +77,9 @@ impl Reader {
     }
 
     fn add_row(&mut self, row: &StringRecord, header: &Header, origin: Origin) -> Result<(), String> {
+        if let Some(error) = row.get(0).filter(|first| is_spreadsheet_error(first)) {
+            return Err(format!("`{error}` is a spreadsheet's error; correct the cell, or empty it"));
+        }
         if row.get(0).is_some_and(|first| first.starts_with('#') || first.starts_with("```")) {
             return Ok(());
         }
@@ -180,6 +183,12 @@ impl Reader {
         let of = if file == from.0 { String::new() } else { format!(" of {name}") };
         format!("on line {}{of}", line_at(text.as_bytes(), at))
     }
+}
+
+/// Such as `#N/A` or `#REF!`, which would make a note of its row.
+fn is_spreadsheet_error(cell: &str) -> bool {
+    let is_code = |code: &str| code.chars().all(|c| c.is_uppercase() || "/0!?".contains(c));
+    cell.strip_prefix('#').is_some_and(|code| code == "N/A" || is_code(code) && code.ends_with(['!', '?']))
 }
 
 /// Whether a cell has further lines that look like rows. In a row that is well formed they must be whole rows, since a
