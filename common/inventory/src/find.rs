@@ -12,8 +12,9 @@ fn only_one<'a, T: ToString>(
     if_none: impl FnOnce() -> String,
 ) -> Result<T, String> {
     let name = tidy(text);
-    let mut found =
-        candidates.filter(|(_, entry)| !name.is_empty() && entry.name.eq_ignore_ascii_case(&name));
+    // Those of `[names]` are kept as they were written.
+    let is_wanted = |own: &str| own.eq_ignore_ascii_case(&name) || own.eq_ignore_ascii_case(text);
+    let mut found = candidates.filter(|(_, entry)| !name.is_empty() && is_wanted(&entry.name));
     match (found.next(), found.next()) {
         (Some((only, _)), None) => Ok(only),
         (Some((one, _)), Some((other, _))) => {

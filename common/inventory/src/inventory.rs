@@ -84,6 +84,11 @@ impl Inventory {
         self.nodes.keys().chain(self.agents.keys().filter(|id| !self.nodes.contains_key(id))).copied()
     }
 
+    /// The ID of its row, which is another if it is the sFlow agent of a switch that has a `node_id`.
+    pub fn switch_of(&self, node: u32) -> u32 {
+        self.agents.get(&node).copied().filter(|_| !self.nodes.contains_key(&node)).unwrap_or(node)
+    }
+
     fn node_entry(&self, node: u32) -> Option<&Entry> {
         self.nodes.get(&node).or_else(|| self.nodes.get(self.agents.get(&node)?))
     }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use hopscope_model::Names;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -124,9 +123,9 @@ impl Selector<'_> {
 
     pub fn matches(&self, inventory: &Inventory, node: u32, port: Option<u16>, queue_id: Option<u8>) -> bool {
         let is_node = |own: &IdOrName| {
-            let own = own.to_string();
-            inventory.node(node).is_some_and(|name| name.eq_ignore_ascii_case(&own))
-                || inventory.find_node(&own) == Ok(node)
+            inventory
+                .find_node(&own.to_string())
+                .is_ok_and(|own| own == node || own == inventory.switch_of(node))
         };
         self.node.is_none_or(is_node)
             && self.egress_port.is_none_or(|own| {

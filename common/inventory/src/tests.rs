@@ -150,6 +150,18 @@ fn a_switch_is_named_by_its_management_address() {
 }
 
 #[test]
+fn a_rule_or_a_silence_chooses_a_switch_under_both_of_its_ids_and_no_other() {
+    let names = inventory("name,node_id,management_address\na,5,192.0.2.7\n5,6,\n");
+    let ids = [5, agent_node_id(address("192.0.2.7")), 6];
+    for node in ["a", "5", "192.0.2.7"].map(|it| IdOrName::Name(it.into())) {
+        let selector = Selector { node: Some(&node), ..Selector::default() };
+        assert_eq!(ids.map(|id| selector.matches(&names, id, None, None)), [true, true, false], "{node}");
+    }
+    let spaced = NamesConfig { nodes: [("1".into(), "leaf  1".into())].into(), ..NamesConfig::default() };
+    assert_eq!(Inventory::from(spaced.rows().unwrap()).find_node("leaf  1"), Ok(1));
+}
+
+#[test]
 fn nested_prefixes_agree_with_a_search_of_every_row() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..40 {
