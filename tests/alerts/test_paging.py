@@ -367,8 +367,12 @@ def test_a_url_shows_nowhere_and_a_refused_message_blocks_no_other(appliance, ma
     ]:
         result = run(*command, *flags, status=status)
         said += [result.stdout, result.stderr]
-    for wrong in (f"ftp://{SECRET}", f"http://a:{SECRET}/", SECRET):
+    with_commas = [f"{hook.url}{between}{hook.url}/{SECRET}" for between in ("/a,", "/a, ")]
+    for wrong in (f"ftp://{SECRET}", f"http://a:{SECRET}/", SECRET, *with_commas):
         said.append(run("config", "check", "--set", f"alerts.slack={wrong}", status=2).stderr)
+    said.append(
+        run("config", "check", "--set", f'alerts.rules=[{{to = "{hook.url}/{SECRET}"}}]', status=2).stderr
+    )
     assert process.stop()["alerts"]["messages_refused"] == 1
     stored = [path.read_text("latin-1") for path in (tmp_path / "data").rglob("*") if path.is_file()]
     everything = "".join([*said, *stored, process.output])

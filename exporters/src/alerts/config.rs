@@ -148,7 +148,9 @@ impl Rule {
         if let Some(name) = self.to.iter().find(|name| !known.contains(&name.as_str())) {
             let known =
                 if known.is_empty() { "none is".into() } else { format!("only {}", known.join(", ")) };
-            return Err(format!("to: `{name}` is not a receiver that is set; {known}"));
+            // A URL is a secret, and is easily put here by mistake.
+            let name = if name.contains(['/', ':']) { "an address".into() } else { format!("`{name}`") };
+            return Err(format!("to: {name} is not a receiver that is set; {known}"));
         }
         let complaint = match () {
             _ if self.limits() > 1 => "an objective has one limit, so write a rule for each",

@@ -108,6 +108,10 @@ impl Receiver {
                 if number > MAX_ADDRESSES {
                     return Err(format!("alerts.{key} may have {MAX_ADDRESSES} addresses at most"));
                 }
+                // As one URL, it would give the first receiver the second's secret.
+                if address.ends_with([',', ';']) || [",http", ";http"].iter().any(|it| address.contains(it)) {
+                    return Err(format!("alerts.{key}: put only spaces or line ends between its addresses"));
+                }
                 let transport = Transport::to(channel, address, config)
                     .map_err(|form| format!("alerts.{key} must be {form}"))?;
                 let (name, mark) = (name_of(channel, number), mark_of(address));
