@@ -107,6 +107,7 @@ fn what_is_wrong_or_could_be_read_two_ways_is_refused_with_its_line() {
         ("x,\"1,002\",1", "node_id: `1,002` is not a whole number"),
         ("x,4294967296", "node_id: `4294967296`"),
         ("x,1,Eth1/1", "port: `Eth1/1`"),
+        ("mgmt0,leaf-1,", "only if the row has a port"),
         ("x,,1", "needs its switch's node_id"),
         ("x,1,,10.0.0.0/8", "use two rows"),
         ("x,,,10.0.0.5/24", "could be the host 10.0.0.5 or the subnet 10.0.0.0/24"),

@@ -79,6 +79,11 @@ pub fn about(row: &StringRecord, header: &Header) -> Result<Option<About>, Strin
         ("", _) => return Err("a row with a port needs its switch's node_id".into()),
         (_, "") => Subject::Node(match parse_agent(&node) {
             Some(agent) => agent,
+            None if column == "node_id" && header.port.is_some() && node.starts_with(char::is_alphabetic) => {
+                return Err(format!(
+                    "node_id: `{node}` is not a whole number; a name will do only if the row has a port"
+                ));
+            }
             None if column == "node_id" => number(column, &node)?,
             None => {
                 return Err(format!("{column}: `{node}` is not an IP address, and the row has no node_id"));
