@@ -228,3 +228,14 @@ def test_an_appliance_is_asked_for_the_thresholds_that_suggestions_start_from(st
         "spine",
         {"node": 2, "egress_port": 1, "queue_id": 0, "congestion_high": 4000},
     )
+
+
+def test_a_switchs_overrides_apply_to_its_sflow_agent_too(config):
+    entries = (
+        '[[detect.overrides]]\nnode = "leaf"\ncongestion_high = 40\nhop_latency = "2us"\n'
+        '[[detect.overrides]]\nnode = "leaf"\negress_port = 1\ncongestion_high = 60\n'
+    )
+    flags = config(entries, "name,node_id,management_address\nleaf,1,192.0.2.7\n")
+    lines = run_json("config", "show", *flags, "--node", 0xC0000207, "--egress-port", 1)
+    sources = {it["key"]: it["source"] for it in lines}
+    assert sources["congestion_high"] == sources["hop_latency"] == "detect.overrides[0]"

@@ -14,7 +14,12 @@ impl Rules {
         let Some(Table { entries, places, .. }) = self.overrides.as_ref().map(|it| &it.table) else {
             return Vec::new();
         };
-        let own = || entries.iter().filter(|entry| entry.numbers().0.is_none_or(|own| own == node));
+        let switch = self.overrides.as_ref().and_then(|it| it.switch_of(node));
+        let own = || {
+            entries
+                .iter()
+                .filter(|entry| entry.numbers().0.is_none_or(|own| own == node || Some(own) == switch))
+        };
         let listed = places.iter().filter(|place| place.0 == node).map(|place| place.1);
         let ports = BTreeSet::from_iter(own().map(|it| it.numbers().1).chain(listed).chain([None]));
         let queues = BTreeSet::from_iter(own().map(|it| it.queue_id).chain([None]));

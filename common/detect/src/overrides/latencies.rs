@@ -24,6 +24,7 @@ impl Latencies {
             places.push((numbers.0?, numbers.1));
         }
         places.extend(overrides.table.places.iter().map(|(node, port, _)| (*node, *port)));
+        places.extend(overrides.table.agents.iter().map(|(agent, _)| (*agent, None)));
         let mut all = Self::default();
         for (node, port) in places.into_iter().filter(|_| overrides.has_latency) {
             let link = LinkKey::new(node, port);

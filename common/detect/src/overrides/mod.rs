@@ -41,6 +41,9 @@ struct Table {
     classes: Vec<Class>,
     /// A node, perhaps one of its ports, and their class.
     places: Vec<(u32, Option<u16>, u32)>,
+    /// sFlow agents in order, each with the other ID of its switch. That one's entries apply too, unless they name a port.
+    #[serde(default)]
+    agents: Vec<(u32, u32)>,
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
@@ -157,16 +160,22 @@ impl Overrides {
         self.table.classes.get(*number as usize)
     }
 
+    fn switch_of(&self, agent: u32) -> Option<u32> {
+        let agents = &self.table.agents;
+        agents.binary_search_by_key(&agent, |it| it.0).ok().map(|at| agents[at].1)
+    }
+
     pub fn applying(&self, link: LinkKey, queue_id: Option<u8>) -> Applying<'_> {
         let (node, port) = (link.node_id(), link.egress_port());
         let (class, keys) =
             (self.class(node, port), [(Some(node), None), (None, None), (Some(node), port), (None, port)]);
-        let unlabelled =
-            keys[..if port.is_some() { 4 } else { 2 }].iter().filter_map(|key| self.by_numbers.get(key));
+        let switch: Option<Numbers> = self.switch_of(node).map(|switch| (Some(switch), None));
+        let keys = keys[..if port.is_some() { 4 } else { 2 }].iter().chain(&switch);
+        let unlabelled = keys.filter_map(|key| self.by_numbers.get(key));
         let candidates = unlabelled.flatten().chain(class.iter().flat_map(|class| &class.entries));
         let is_here = |(_, entry): &(u32, &Override)| {
             let (own_node, own_port) = entry.numbers();
-            own_node.is_none_or(|own| own == node)
+            (own_node.is_none_or(|own| own == node) || switch == Some((own_node, own_port)))
                 && (own_port.is_none() || own_port == port)
                 && (entry.queue_id.is_none() || entry.queue_id == queue_id)
         };

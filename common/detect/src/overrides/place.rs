@@ -1,6 +1,6 @@
 //! Works out from the inventory where overrides apply, so that a reporter needs no inventory.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use hopscope_inventory::{Entry, IdOrName, Inventory};
 
 use super::{Class, Override, Overrides, Table};
@@ -85,6 +85,12 @@ impl Overrides {
                 ));
             }
         }
+        let chosen: HashSet<_> = table.entries.iter().map(Override::numbers).collect();
+        let switches = inventory.node_ids().map(|node| (node, inventory.switch_of(node)));
+        table.agents = switches
+            .filter(|&(node, switch)| node != switch && chosen.contains(&(Some(switch), None)))
+            .collect();
+        table.agents.sort_unstable();
         table.try_into()
     }
 
