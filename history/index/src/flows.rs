@@ -1,4 +1,5 @@
-//! Decides which of the flows' events are stored: all but refreshes, and one refresh of each flow in each chapter.
+//! Decides which of the flows' events are stored: all but refreshes, one refresh of each flow in each chapter, and
+//! those by which a latency drifts.
 //!
 //! A live flow has an event at least once in a known lifetime. The chapter that is open then names the flow, so the
 //! chapters that were open within a lifetime before any moment tell all about that moment. Nothing has to be loaded
@@ -20,6 +21,9 @@ use crate::paths::PathWriter;
 /// About what it takes to state a flow's path, and its latencies.
 const PATH_BYTES: u64 = 28;
 const LATENCY_BYTES: u64 = 56;
+
+/// In nanoseconds.
+const DRIFT_STEP: u64 = 32_768;
 
 /// Statistics or incidents keep what these say.
 const NOT_COUNTS: [EventType; 6] = {
@@ -47,6 +51,13 @@ pub struct Flows {
     pub lifetime: Span,
 }
 
+/// A refresh moves the value that changes are measured from, so a latency can creep any distance without a change.
+/// What is stored stays within a step of it, and no state is needed for that.
+fn has_drifted(refresh: &Event) -> bool {
+    let Some(reading) = refresh.body.reading() else { return false };
+    reading.previous.is_some_and(|previous| previous / DRIFT_STEP != reading.value / DRIFT_STEP)
+}
+
 impl Flows {
     pub fn new(lifetime: Span) -> Self {
         let (known, hasher, paths, latencies) = Default::default();
@@ -58,7 +69,8 @@ impl Flows {
         match &event.body {
             Body::FlowPath { flow, .. } => self.observe_path(flow, event),
             Body::FlowLatency { flow, .. } | Body::HopLatency { flow, .. } => {
-                if event.reason != Reason::Refresh || self.must_repeat(flow, event.time) {
+                if event.reason != Reason::Refresh || self.must_repeat(flow, event.time) || has_drifted(event)
+                {
                     self.latencies.add(event);
                 }
             }
