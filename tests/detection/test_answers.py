@@ -76,6 +76,65 @@ def test_one_flows_slow_hop_is_known_without_an_incident_and_only_while_it_lasts
     assert after["cause"] == "steady"
 
 
+@pytest.mark.parametrize("slow_flows", [FLOWS, FLOWS[:1]], ids=["a switch", "one flow"])
+def test_a_hop_that_recovers_within_the_period_was_still_slow(tmp_path, slow_flows):
+    capture = five_minutes(tmp_path, lambda flow: through(flow, 800_000 if flow in slow_flows else 1000))
+    (answer,) = run_json("why", "--from", capture, "--src-port", 1, "--since", "10:02", env=IN_UTC)
+    assert (answer["cause"], answer["delay"], answer["usual_delay"]) == ("slow_hop", 800_000, 1000)
+    assert nanoseconds(answer["time"]) == START + 60 * SECOND
+
+
+def each_second(path, seconds, latency):
+    """`latency` is a function of the second and the flow."""
+    payloads = [through(flow, latency(second, flow)) for second in range(seconds) for flow in FLOWS]
+    return capture_of(path / "hop.pcap", payloads, step=SECOND // 4)
+
+
+@pytest.mark.parametrize(
+    ("slow_flows", "period"),
+    [(FLOWS, ["--since", "10:04"]), (FLOWS, []), (FLOWS[:1], [])],
+    ids=["a switch lately", "a switch", "one flow"],
+)
+def test_a_latency_that_creeps_up_without_a_change_is_known(tmp_path, slow_flows, period):
+    capture = each_second(
+        tmp_path, 300, lambda at, flow: 1000 + 3000 * max(0, at - 60) * (flow in slow_flows)
+    )
+    assert run_json("events", "--from", capture, "--type", "hop_latency", "--reason", "change") == []
+    (answer,) = run_json("why", "--from", capture, "--src-port", 1, *period, env=IN_UTC)
+    assert (answer["cause"], answer["node_id"]) == ("slow_hop", 2) and answer["delay"] > 650_000
+
+
+def test_each_slow_period_of_a_switch_has_an_answer_and_the_worst_comes_first(tmp_path):
+    delays = [800_000, 100_000, 200_000, 300_000, 400_000, 500_000]
+    capture = each_second(tmp_path, 600, lambda at, _: delays[at // 100] if 10 <= at % 100 < 20 else 1000)
+    answers = run_json("why", "--from", capture, "--src-port", 1, "--limit", 9)
+    assert [it["delay"] for it in answers] == sorted(delays, reverse=True)
+    assert [it["delay"] for it in run_json("why", "--from", capture)] == [800_000]
+
+
+def test_a_slow_switch_is_the_answer_for_each_of_its_ports(slow):
+    port = ["--from", slow, "--node", 2, "--egress-port", 1]
+    assert [(it["cause"], it["node_id"]) for it in run_json("why", *port)] == [("slow_hop", 2)]
+    assert "Nothing was wrong" not in run("incidents", *port).stderr
+
+
+def test_one_slow_port_does_not_read_as_nothing_wrong(tmp_path):
+    capture = five_minutes(tmp_path, lambda flow: through(flow, 800_000 if flow == FLOWS[0] else 1000))
+    ask = ["why", "--from", capture, "--node", 2, "--tz", "UTC"]
+    said = run(*ask, "--since", "10:02", "--until", "10:03").stderr
+    assert "10.0.0.1:1 > 10.0.9.9:80 spent 800 us at node 2 port 1" in said and "Nothing was" not in said
+    said = run(*ask, "--since", "10:04:30", "--until", "11:00").stderr
+    assert "Nothing was wrong" in said and "The history ends at 2026-01-05T10:04:59" in said
+
+
+def test_a_burst_in_a_queue_does_not_hide_a_loss_elsewhere(tmp_path):
+    burst = [through(FLOWS[0], depth=depth) for depth in (5, 3000, 5)]
+    capture = capture_of(tmp_path / "both.pcap", burst + [drop_report(FLOWS[1], 3, 1, 0, ACL)] * 500)
+    (answer,) = run_json("why", "--from", capture)
+    assert answer["cause"] == "congestion"
+    assert answer["sentences"][-1].endswith("node 3 port 1 queue 0 dropped 500 packets.")
+
+
 def test_drops_outrank_a_short_wait_and_both_are_told(tmp_path):
     flow = FLOWS[0]
     payloads = [

@@ -73,7 +73,8 @@ impl Observed {
             first.filter(|first| question.filter.since.or(question.until).is_some_and(|it| it < *first));
         sentences.extend(first.map(|first| format!("The history begins at {first}.")));
         let last = question.now.filter(|now| *now < since);
-        sentences.extend(last.map(|last| format!("The history ends at {last}.")));
+        let passed = last.or(question.now.filter(|now| question.until.is_some_and(|until| *now < until)));
+        sentences.extend(passed.map(|last| format!("The history ends at {last}.")));
         let is_blind = (last.is_some() || first.is_some_and(|first| until < first))
             || gaps.iter().any(|gap| gap.is_downtime() && (gap.start, gap.end) == (since, until));
         gaps.truncate(LISTED);
@@ -110,7 +111,11 @@ impl<H: History> Search<'_, H> {
         observed: &Observed,
         absence: &str,
     ) -> Result<String, H::Error> {
-        let is_narrowed = !question.kinds.is_empty() || !question.severities.is_empty();
+        // The incident of a whole switch, or of a whole port, is not among those of one of its parts.
+        let is_narrowed = !question.kinds.is_empty()
+            || !question.severities.is_empty()
+            || question.egress_port.is_some()
+            || question.queue_id.is_some();
         Ok(match !observed.is_blind && self.has_seen(question)? {
             false if self.is_partial && !observed.is_blind => {
                 format!("In what is left of the history, {absence}.")

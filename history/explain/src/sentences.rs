@@ -3,6 +3,7 @@
 use hopscope_model::{Names, Span};
 
 use crate::case::Case;
+use crate::symptoms::Wait;
 use crate::why::Candidate;
 use crate::{Cause, Explanation, Incident, IncidentKind, Place, Victim, blame};
 
@@ -114,6 +115,15 @@ pub fn of_others<'a>(others: impl Iterator<Item = &'a Candidate>, names: &impl N
         format!("Also, at {}, {what}.", other.time)
     };
     others.map(sentence).collect()
+}
+
+pub fn of_lone_rise(wait: &Wait, names: &impl Names) -> String {
+    let (at, delay, usual) = (place(wait.place, names), span(wait.delay), span(wait.lowest));
+    format!(
+        "No congestion, slow switch or drop matches, but {} spent {delay} at {at} from {}, against {usual} at best. \
+         Ask about that flow for more.",
+        wait.flow, wait.time
+    )
 }
 
 pub fn of_root(root: Place, names: &impl Names) -> String {

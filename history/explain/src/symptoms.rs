@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use hopscope_model::{Body, Event, FlowKey, LinkKey, Reason, Span, Timestamp};
 
+use crate::case::Case;
 use crate::episodes::Episode;
 use crate::{History, Place};
 
@@ -22,6 +23,8 @@ pub struct Wait {
     /// The lowest that the flow had there.
     pub lowest: u64,
     pub has_risen: bool,
+    /// It is the flow's first there, so no earlier one leads to it.
+    pub is_new: bool,
 }
 
 impl Wait {
@@ -38,6 +41,7 @@ impl Wait {
             delay: reading.value,
             lowest: reading.value.min(reading.previous.unwrap_or(u64::MAX)),
             has_risen: event.reason == Reason::Change && reading.previous < Some(reading.value),
+            is_new: event.reason == Reason::New,
         })
     }
 
@@ -68,6 +72,14 @@ impl Wait {
 
     pub fn impact(&self) -> u64 {
         self.delay - self.usual().unwrap_or(0)
+    }
+
+    pub fn is_far_above_usual(&self) -> bool {
+        self.delay - self.lowest >= LONG_WAIT.0.max(self.lowest)
+    }
+
+    pub fn is_during(&self, slow_hop: &Case) -> bool {
+        slow_hop.place.node_id == self.place.node_id && (slow_hop.start..=slow_hop.end()).contains(&self.time)
     }
 
     /// A full queue could have caused it.

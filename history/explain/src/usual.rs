@@ -12,9 +12,9 @@ use crate::{History, IncidentKind, Lookup, Order, Question};
 
 /// A hop that has been slow for longer is known by its incident.
 const LOOK_BACK: Span = Span::from_secs(3600);
-/// In nanoseconds. Nothing is looked up for a latency that was as low as this within the period.
+/// In nanoseconds. Nothing is looked up for a latency as low as this, or that rose from it within the period.
 const PLAINLY_USUAL: u64 = 20_000;
-const MAX_SLOW_HOPS: usize = 256;
+pub const MAX_SLOW_HOPS: usize = 256;
 
 impl<H: History> Search<'_, H> {
     /// Whichever flows they list.
@@ -32,7 +32,17 @@ impl<H: History> Search<'_, H> {
 
     /// A wait that had risen before the period gets the time of its rise.
     pub fn compare_with_usual(&mut self, waits: &mut [Wait], question: &Question) -> Result<(), H::Error> {
-        let mut waits = Vec::from_iter(waits.iter_mut().filter(|wait| wait.lowest > PLAINLY_USUAL));
+        let mut first_rises = HashMap::new();
+        for wait in waits.iter().filter(|wait| wait.has_risen || wait.is_new) {
+            let first = first_rises.entry(wait.key()).or_insert(wait.time);
+            *first = wait.time.min(*first);
+        }
+        // A hop that was slow when the period began may have recovered within it.
+        let is_in_doubt = |wait: &Wait| {
+            let has_no_rise = first_rises.get(&wait.key()).is_none_or(|first| *first > wait.time);
+            wait.lowest > PLAINLY_USUAL || (wait.delay > PLAINLY_USUAL && has_no_rise)
+        };
+        let mut waits = Vec::from_iter(waits.iter_mut().filter(|wait| is_in_doubt(wait)));
         if waits.is_empty() {
             return Ok(());
         }
@@ -61,10 +71,8 @@ impl<H: History> Search<'_, H> {
                 }
                 continue;
             }
-            let is_then = |case: &&Case| {
-                case.place.node_id == wait.place.node_id && (case.start..=case.end()).contains(&wait.time)
-            };
-            let usual = slow_hops.iter().find(is_then).and_then(|case| Some(case.delays?[1]));
+            let usual =
+                slow_hops.iter().find(|case| wait.is_during(case)).and_then(|case| Some(case.delays?[1]));
             if let Some(usual) = usual.filter(|usual| 2 * usual < wait.delay) {
                 (wait.lowest, wait.has_risen) = (wait.lowest.min(usual), true);
             }

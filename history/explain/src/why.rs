@@ -14,9 +14,10 @@ use crate::episodes::{Episode, MARGIN};
 use crate::flows::Drops;
 use crate::search::Search;
 use crate::symptoms::{self, LONG_WAIT, Wait};
+use crate::usual::MAX_SLOW_HOPS;
 use crate::{
     Cause, Explanation, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place, Question,
-    RecordKind, Sort, SortKey, sentences,
+    RecordKind, Severity, Sort, SortKey, sentences,
 };
 
 /// Of the latencies that one lookup reads.
@@ -67,6 +68,17 @@ impl Candidate {
         Self { slowest: Some(wait), ..Self::new(cause, wait.place, wait.time) }
     }
 
+    fn incident(&self) -> Option<IncidentId> {
+        self.case.as_ref().map(|case| case.id)
+    }
+
+    /// A slow switch delays all of its ports.
+    fn is_at(&self, places: &Lookup) -> bool {
+        let is_switch =
+            self.slowest.is_none() && self.case.as_ref().is_some_and(|it| it.kind == IncidentKind::SlowHop);
+        places.admits(self.place) || (is_switch && places.filter.node.is_some())
+    }
+
     /// The most harm comes first.
     fn rank(&self) -> impl Ord + use<> {
         let delay =
@@ -95,7 +107,7 @@ struct Candidates {
 }
 
 /// The worst first. With no flow filter, the answers are the deepest episodes of congestion, one for each incident,
-/// and if there are none, slow hops and drops.
+/// and if there are none, slow hops and drops. Otherwise the first answer mentions those that did harm.
 pub fn why<H: History>(
     history: &mut H,
     question: &Question,
@@ -120,8 +132,17 @@ pub fn why<H: History>(
         }
         found.add_incidents(&mut search, question, limit.saturating_add(SPARE_INCIDENTS))?;
     }
-    if found.by_subject.is_empty() && !is_about_flows && question.event.is_none() {
-        found.add_uncongested(&mut search, question, limit.saturating_add(ALSO))?;
+    let mut harmful: Vec<Candidate> = Vec::new();
+    if !is_about_flows && question.event.is_none() {
+        let mut others = Candidates::default();
+        others.add_uncongested(&mut search, question, limit.saturating_add(ALSO))?;
+        if found.by_subject.is_empty() {
+            found.more += others.more;
+            found.by_subject = others.by_subject;
+        } else {
+            harmful.extend(others.by_subject.into_values());
+            harmful.retain(|it| it.case.as_ref().is_some_and(|case| case.severity() > Severity::Info));
+        }
     }
     let mut candidates = Vec::from_iter(found.by_subject.into_values());
     let episode = candidates.first().and_then(|it| it.episode.as_ref()).filter(|_| question.event.is_some());
@@ -132,13 +153,20 @@ pub fn why<H: History>(
         None => Observed::of(search.history, question)?,
     };
     if candidates.is_empty() && !observed.is_blind {
-        candidates.extend(found.steady.map(|wait| Candidate::of_wait(Cause::Steady, wait)));
+        // A latency that creeps has no one rise.
+        let cause = |wait: &Wait| if wait.is_far_above_usual() { Cause::SlowHop } else { Cause::Steady };
+        candidates.extend(found.steady.map(|wait| Candidate::of_wait(cause(&wait), wait)));
     }
     let places = question.lookup(Order::Newest, 0);
-    candidates.retain(|candidate| places.admits(candidate.place));
+    candidates.retain(|candidate| candidate.is_at(&places));
     candidates.sort_by_key(|candidate| Reverse(candidate.rank()));
     let more = candidates.len().saturating_sub(limit).saturating_add(found.more);
-    let also = sentences::of_others(candidates.iter().skip(1).take(ALSO), names);
+    let worst = candidates.first().and_then(Candidate::incident);
+    harmful.retain(|it| it.is_at(&places) && it.incident() != worst);
+    harmful.sort_by_key(|candidate| Reverse(candidate.rank()));
+    let is_untold = |it: &&Candidate| harmful.iter().all(|told| told.incident() != it.incident());
+    let others = harmful.iter().chain(candidates.iter().skip(1).filter(is_untold));
+    let also = sentences::of_others(others.take(ALSO), names);
     candidates.truncate(limit);
     // What was passed over matters only if it could have been among the answers.
     if let Some(floor) = found.floor {
@@ -160,8 +188,25 @@ pub fn why<H: History>(
         answer.sentences.extend(observed.sentences.iter().cloned());
     }
     let absence = "no congestion, slow hop or drop matches";
-    let verdict = items.is_empty().then(|| search.verdict(question, &observed, absence)).transpose()?;
+    let mut verdict = None;
+    if items.is_empty() && !is_about_flows && question.event.is_none() && !observed.is_blind {
+        verdict = worst_rise(&mut search, question)?.map(|wait| sentences::of_lone_rise(&wait, names));
+    }
+    if items.is_empty() && verdict.is_none() {
+        verdict = Some(search.verdict(question, &observed, absence)?);
+    }
     Ok(observed.outcome(items, more, search.is_partial, verdict))
+}
+
+/// Of any flow. One port can be slow without an incident, and then something was wrong all the same.
+fn worst_rise<H: History>(search: &mut Search<'_, H>, question: &Question) -> Result<Option<Wait>, H::Error> {
+    let (mut found, was_partial) = (Candidates::default(), search.is_partial);
+    found.add_waits(search, question, SPARE_SLOTS)?;
+    // Latencies are kept for less long than the incidents that were asked about.
+    search.is_partial = was_partial;
+    let places = question.lookup(Order::Newest, 0);
+    let waits = found.by_subject.into_values().filter_map(|candidate| candidate.slowest).chain(found.steady);
+    Ok(waits.filter(|wait| wait.is_far_above_usual() && places.admits(wait.place)).max_by_key(Wait::impact))
 }
 
 impl Candidates {
@@ -214,6 +259,11 @@ impl Candidates {
         });
         let episodes = search.episodes(&Vec::from_iter(lookups))?;
         let places = question.lookup(Order::Newest, 0);
+        let rises = || waits.iter().filter(|wait| wait.has_risen).map(|wait| wait.time);
+        let slow_hops = match rises().min().zip(rises().max()) {
+            Some(period) => search.slow_hops(question.filter.node, period)?,
+            None => Vec::new(),
+        };
         for wait in waits {
             let near =
                 periods.get_index_of(&slot(&wait)).and_then(|at| episodes.get(at)).into_iter().flatten();
@@ -230,7 +280,11 @@ impl Candidates {
                 }
                 None if wait.has_risen && places.admits(wait.place) => {
                     let new = || Candidate::of_wait(Cause::SlowHop, wait);
-                    self.by_subject.entry(Subject::Node(wait.place.node_id)).or_insert_with(new);
+                    let subject = match slow_hops.iter().find(|case| wait.is_during(case)) {
+                        Some(case) => Subject::Incident(case.id),
+                        None => Subject::Node(wait.place.node_id),
+                    };
+                    self.by_subject.entry(subject).or_insert_with(new);
                 }
                 None if wait.has_risen => {}
                 None => self.steady = self.steady.filter(|known| known.delay >= wait.delay).or(Some(wait)),
@@ -246,7 +300,12 @@ impl Candidates {
         limit: usize,
     ) -> Result<(), H::Error> {
         let asked = question.lookup(Order::Newest, limit);
-        let slow_hops = Lookup { kinds: vec![IncidentKind::SlowHop], ..asked.clone() };
+        // No lookup sorts by delay, and the newest need not be the worst.
+        let mut slow_hops =
+            Lookup { kinds: vec![IncidentKind::SlowHop], limit: limit.max(MAX_SLOW_HOPS), ..asked.clone() };
+        if question.filter.node.is_some() {
+            (slow_hops.egress_port, slow_hops.queue_id) = (None, None);
+        }
         for lookup in [slow_hops, Lookup { only_drops: true, sort: MOST_DROPS, ..asked }] {
             let found = search.incidents(&lookup)?;
             self.more += found.more;
