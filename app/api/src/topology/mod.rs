@@ -102,6 +102,8 @@ pub struct Topology {
     max_age: Span,
     nodes: HashMap<u32, Node>,
     links: HashMap<Step, Link>,
+    /// By node, the flows that only samples show there. They name no link.
+    sampled: HashMap<u32, Link>,
     sets: HashMap<SetId, Set>,
     queues: HashMap<QueueKey, Queue>,
     ports: HashMap<LinkKey, Port>,
@@ -232,6 +234,7 @@ impl Topology {
         self.links
             .iter()
             .for_each(|((port, _), link)| *nodes.entry(port.node_id()).or_default() += link.flows);
+        self.sampled.iter().for_each(|(node_id, it)| *nodes.entry(*node_id).or_default() += it.flows);
         for Set { flows, steps } in std::mem::take(&mut self.sets).into_values() {
             for of_node in steps.chunk_by(|a, b| a.0.node_id() == b.0.node_id()) {
                 *nodes.entry(of_node[0].0.node_id()).or_default() += flows;
@@ -248,6 +251,12 @@ impl Topology {
             set.flows += 1;
         }
         self.count(now, path, 1, |(_, next)| set.is_none() || next.is_none());
+        for hop in path.iter().filter(|hop| hop.is_unordered()) {
+            if let Some(node) = admit(&mut self.sampled, hop.node_id, &mut self.is_truncated) {
+                node.flows += 1;
+                node.touched = now;
+            }
+        }
     }
 
     fn count(&mut self, now: Timestamp, path: &[PathHop], flows: u64, is_counted: impl Fn(&Step) -> bool) {
@@ -271,12 +280,19 @@ impl Topology {
                 link.touched = now;
             }
         }
+        for hop in path.iter().filter(|hop| hop.is_unordered()) {
+            if let Some(node) = self.sampled.get_mut(&hop.node_id) {
+                node.flows = node.flows.saturating_sub(1);
+                node.touched = now;
+            }
+        }
     }
 
     fn forget_old(&mut self, now: Timestamp) {
         self.tidied = now;
         let is_recent = |touched| now.since(touched) < IDLE_TIMEOUT;
         self.links.retain(|_, link| link.flows > 0 || is_recent(link.touched));
+        self.sampled.retain(|_, node| node.flows > 0 || is_recent(node.touched));
         self.sets.retain(|_, set| set.flows > 0 || !set.steps.is_empty());
         self.queues.retain(|_, queue| queue.congested_since.is_some() || is_recent(queue.touched));
         self.nodes.retain(|_, node| is_recent(node.touched));

@@ -91,6 +91,12 @@ impl Topology {
                 link.touched = link.touched.max(started);
             }
         }
+        for (node_id, Link { flows, .. }) in &earlier.sampled {
+            if let Some(node) = admit(&mut self.sampled, *node_id, &mut self.is_truncated) {
+                node.flows = if has_live_flows { node.flows.max(*flows) } else { node.flows };
+                node.touched = node.touched.max(started);
+            }
+        }
         for (id, known) in earlier.sets.iter().filter(|_| has_live_flows) {
             if let Some(set) = self.set(*id) {
                 set.flows = set.flows.max(known.flows);

@@ -133,6 +133,9 @@ impl Topology {
                 utilization: self.ports.get(&port).and_then(|port| port.utilization.at(now, self.max_age)),
             });
         }
+        for node_id in self.sampled.keys() {
+            node(&mut nodes, *node_id).flows = node_flows.get(node_id).copied().unwrap_or(0);
+        }
         for (key, queue) in BTreeMap::from_iter(self.queues) {
             node(&mut nodes, key.link().node_id());
             let depth = queue.depth.at(now, self.max_age);

@@ -108,7 +108,7 @@ export function flow(parameters, signal, range) {
       h("div.figures",
         figure("State", isLive ? "Live" : "Not live", isLive ? moments : ended || (summary && `last heard ${dayAndClock(parseTime(summary.updated))}`)),
         figure("Latency", duration(summary?.latency), summary && !summary.switches && `over ${plural(summary.path.length, "hop")}`),
-        figure("Path changes", `${count(reroutes)}${history.more_paths ? "+" : ""}`, "in this range"),
+        summary?.switches ? figure("Path changes", count(), "samples do not show them") : figure("Path changes", `${count(reroutes)}${history.more_paths ? "+" : ""}`, "in this range"),
         figure("First seen", summary ? dayAndClock(parseTime(summary.first_seen)) : count(), null)),
       Number(identity.dst_port) === ROCE_PORT && roceCard(roce),
       summary?.members && card(`Spread over ${plural(summary.members.length, "path")}`, "shares of all flows in the set", memberTable(summary)),

@@ -30,12 +30,13 @@ function liveFigures({ links }) {
     return figure(label, [rate(rates.some((one) => one !== undefined) ? sum(rates) : undefined), h("small", " /s")],
       `${all} since the start`, sparkline(added(some.map((source) => pastRates(source, read)))));
   };
+  const used = links.filter(({ flows }) => flows > 0).length;
   const flowsOf = (ledger) => detector(ledger)?.flows;
   return h("div.figures",
     // Each collector repeats the reporters' counts.
     perSecond("Reports", (past) => past.reports_received, sources.slice(0, 1)),
     perSecond("Events", (past) => past.events),
-    figure("Live flows", count(sum(sources.map(({ ledger }) => flowsOf(ledger)))), `over ${plural(links.filter(({ flows }) => flows > 0).length, "link")}`,
+    figure("Live flows", count(sum(sources.map(({ ledger }) => flowsOf(ledger)))), used > 0 && `over ${plural(used, "link")}`,
       sparkline(added(sources.map(({ ledgers }) => ledgers.map(flowsOf))))),
     perSecond("Packet drops", (past) => detector(past)?.events.drop));
 }
