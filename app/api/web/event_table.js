@@ -72,13 +72,15 @@ function flows(event) {
   return event.flow ? flowLink(event.flow) : event.flows && [culprit, h("span.faint", seen())];
 }
 
-const drawn = (title, cell) => column.text(title, (event) => textOf(cell(event)), { cell, sort: title.toLowerCase() });
+const drawn = (title, cell, more) => column.text(title, (event) => textOf(cell(event)), { cell, sort: title.toLowerCase(), ...more });
+/** As text, 900 ns would come after 2 ms. */
+const byAmount = (event) => `${event.type} ${event.value ?? event.peak ?? textOf(detail(event))}`;
 
 export const EVENT_COLUMNS = [
   column.when("Time", (event) => event.time, { sort: "time" }),
   drawn("Event", eventBadge),
   drawn("Where", place),
-  drawn("Detail", detail),
+  drawn("Detail", detail, { order: byAmount }),
   drawn("Flow", flows),
   ...["id", "type", "reason", "value"].map((field) => column.text(field, (event) => event[field], { isCsvOnly: true })),
 ];

@@ -3,7 +3,7 @@
 import { askEach, hasSeveral } from "./collectors.js";
 import { store } from "./store.js";
 
-const MAX_PAGE = 1000;
+export const MAX_PAGE = 1000;
 /** A search of the journal may come back short. It is continued this many times. */
 const MAX_REQUESTS = 6;
 

@@ -5,6 +5,7 @@ import { saveCsv } from "./csv.js";
 import { h, redraw } from "./dom.js";
 import { count, plural } from "./format.js";
 import { currentRoute, here } from "./router.js";
+import { noteStep, stepBefore } from "./trail.js";
 
 /** The most rows of a download, or of a list that the browser has to sort. */
 export const MAX_ROWS = 100_000;
@@ -19,13 +20,22 @@ let pointed = -Infinity;
 /** Rows stand still under a moving pointer, so that they can be clicked. */
 export const isPointedAt = () => performance.now() - pointed < HOLD_MS;
 
-/** `sort` is a column's name, after a minus for the greatest first. What is unknown comes last. */
-export function sorted(items, columns, sort) {
+/**
+ * `sort` is a column's name, after a minus for the greatest first. What is unknown comes last.
+ * `compare` takes the pairs of a value and its item that `entryOf` makes.
+ */
+export function ordering(columns, sort) {
   const column = columns.find((one) => nameOf(one) === sort?.replace(/^-/, ""));
-  if (!column) return items;
-  const sign = sort.startsWith("-") ? -1 : 1;
-  const compare = ([a], [b]) => (a === null) - (b === null) || sign * (typeof a === "string" ? collator.compare(a, b) : a - b);
-  return items.map((item) => [(column.order ?? column.value)(item) ?? null, item]).sort(compare).map(([, item]) => item);
+  const [read, sign] = [column?.order ?? column?.value, sort?.startsWith("-") ? -1 : 1];
+  return {
+    entryOf: (item) => [read?.(item) ?? null, item],
+    compare: ([a], [b]) => (a === null) - (b === null) || sign * (typeof a === "string" ? collator.compare(a, b) : a - b),
+  };
+}
+
+function sorted(items, columns, sort) {
+  const { entryOf, compare } = ordering(columns, sort);
+  return items.map(entryOf).sort(compare).map(([, item]) => item);
 }
 
 async function download(id, columns, loadAll) {
@@ -52,7 +62,7 @@ function draw({ id, columns: given, attributes, rowAttributes }, { items, sort, 
     return h("th", { scope: "col", class: column.kind, "aria-sort": order }, canSort(column) ? h("a", link, column.title) : h("span", { class: !column.value && "unseen" }, column.title));
   };
   const row = (item) => h("tr", rowAttributes?.(item) ?? {}, shown.map(({ kind, cell, value }) => h("td", { class: kind }, (cell ?? value)(item))));
-  const step = ([label, target]) => (target ? h("a.button", { id: `${id}-${label.toLowerCase()}`, href: target }, label) : h("span.button.off", { id: `${id}-${label.toLowerCase()}`, tabindex: -1 }, label));
+  const step = ([label, target, onclick]) => (target ? h("a.button", { id: `${id}-${label.toLowerCase()}`, href: target, onclick }, label) : h("span.button.off", { id: `${id}-${label.toLowerCase()}`, tabindex: -1 }, label));
   const onpointermove = ({ movementX, movementY }) => void (pointed = movementX || movementY ? performance.now() : pointed);
   return [
     h("div.scroll", { tabindex: 0, onpointermove, onpointerleave: () => void (pointed = -Infinity) },
@@ -69,22 +79,28 @@ const lastSorted = new WeakMap();
 
 /** Of `items` that are all loaded. `sort` is the order that they come in. */
 export function list(description) {
-  const { id, items, columns, size = 15 } = description;
-  const { [`${id}.sort`]: sort = description.sort, [`${id}.page`]: asked } = currentRoute().parameters;
+  const { id, items, columns } = description;
+  const { [`${id}.sort`]: sort = description.sort } = currentRoute().parameters;
   if (!lastSorted.has(items) || lastSorted.get(items).sort !== sort) lastSorted.set(items, { sort, all: sorted(items, columns.filter(Boolean), sort) });
-  const pages = Math.ceil(items.length / size);
-  const page = Math.max(1, Math.min(pages, Number.parseInt(asked) || 1));
   const { all } = lastSorted.get(items);
-  const shown = all.slice((page - 1) * size, page * size);
+  return sortedList({ ...description, items: all, sort }, `${id}.sort`, () => ({ items: all }));
+}
+
+/** Of `items` that are in the order that the parameter `sortName` asks for. */
+export function sortedList(description, sortName, loadAll) {
+  const { id, items, sort, size = 15 } = description;
+  const pages = Math.ceil(items.length / size);
+  const page = Math.max(1, Math.min(pages, Number.parseInt(currentRoute().parameters[`${id}.page`]) || 1));
+  const shown = items.slice((page - 1) * size, page * size);
   const to = (number) => number >= 1 && number <= pages && here({ [`${id}.page`]: number > 1 ? number : null });
   return draw(description, {
     items: shown,
     sort,
-    sortHref: (next) => here({ [`${id}.sort`]: next, [`${id}.page`]: null }),
+    sortHref: (next) => here({ [sortName]: next, [`${id}.page`]: null }),
     canSort: ({ value }) => value,
     position: span((page - 1) * size, shown.length, items.length),
     steps: [["Previous", to(page - 1)], ["Next", to(page + 1)]],
-    loadAll: () => ({ items: all }),
+    loadAll,
   });
 }
 
@@ -100,13 +116,18 @@ export function remoteList({ prefix = "", size = 50, sort: usual, largestPage = 
 
   result.draw = (description) => {
     const { items, next, before = cursor ? undefined : 0, more = next ? undefined : 0 } = result.value;
+    const previous = stepBefore([prefix, sort], cursor);
     return draw(description, {
       items,
       sort,
       sortHref: (other) => here({ [sortName]: other, [cursorName]: null }),
       canSort: (column) => column.sort,
       position: before + more >= 0 ? span(before, items.length, before + items.length + more) : `${plural(items.length, "row")}${next ? ", and more follow" : ""}`,
-      steps: [["First", cursor && here({ [cursorName]: null })], ["Next", next && here({ [cursorName]: next })]],
+      steps: [
+        ["First", cursor && here({ [cursorName]: null })],
+        ["Previous", previous !== undefined && here({ [cursorName]: previous })],
+        ["Next", next && here({ [cursorName]: next }), () => noteStep([prefix, sort], cursor, next)],
+      ],
       loadAll: () => loadPages((place) => load(sort, place, largestPage)),
     });
   };
@@ -114,12 +135,13 @@ export function remoteList({ prefix = "", size = 50, sort: usual, largestPage = 
 }
 
 /** Follows cursors to the end, or to the most rows. Then it gives `next`. */
-export async function loadPages(loadPage, cursor = undefined, most = MAX_ROWS) {
+async function loadPages(loadPage) {
   const items = [];
+  let cursor;
   do {
     const page = await loadPage(cursor);
     for (const item of page.items) items.push(item);
     cursor = page.next;
-  } while (cursor && items.length < most);
+  } while (cursor && items.length < MAX_ROWS);
   return { items, next: cursor };
 }

@@ -1,18 +1,18 @@
 import { sleep, untilVisible } from "../api.js";
 import { hasSeveral } from "../collectors.js";
 import { h, redraw } from "../dom.js";
+import { watchInOrder } from "../event_order.js";
 import { EVENT_COLUMNS, TYPE_NAMES } from "../event_table.js";
 import { count } from "../format.js";
 import { filterForm, typedFilters } from "../forms.js";
 import { news, page, presentCursor } from "../journal.js";
-import { isPointedAt, loadPages, remoteList, sorted } from "../list.js";
+import { isPointedAt, remoteList, sortedList } from "../list.js";
 import { COUNT_TYPES } from "../roce.js";
-import { here, navigate, pick } from "../router.js";
+import { afresh, navigate, pick } from "../router.js";
 import { empty, heading, quiet } from "../widgets.js";
 
 const PAGE = 50;
-/** The journal has one order. For any other, the browser sorts up to this many. */
-const MAX_SORTED = 20_000;
+const TABLE = { id: "events", columns: EVENT_COLUMNS, size: PAGE, attributes: { class: "events stacked" }, rowAttributes: ({ id }) => ({ key: id, "data-event": id }) };
 const REASONS = ["new", "change", "refresh", "expired", "start", "end", "dropped"];
 const FIELDS = [
   { name: "type", label: "Type", choices: [["", "Notable"], ["all", "All types"], ...Object.entries(TYPE_NAMES)] },
@@ -29,13 +29,11 @@ function kinds({ type, reason }) {
   };
 }
 
-export function events(parameters, signal, range) {
-  const query = { ...pick(parameters, typedFilters("events")), ...kinds(parameters), ...(range.isChosen && range.query) };
-  const isByTime = (parameters.sort ?? "-time") === "-time";
-  const isFollowing = range.isLive && isByTime && !parameters.cursor;
+const nothing = (range) => (range.isLive ? empty : quiet)("The journal holds no event that matches.");
+
+function newestFirst(query, isFollowing, range, signal) {
   /** The newest page, and the `cursor` before which it lies. */
   let newest = null;
-  let all = null;
 
   async function byTime(cursor, limit) {
     // The live list is cut at a row whose cursor only the journal knows, so its next page is named by its start.
@@ -43,14 +41,7 @@ export function events(parameters, signal, range) {
     return { ...(await page(query, start, limit, signal)), cursor: start };
   }
 
-  async function load(sort, cursor, limit) {
-    if (isByTime) return isFollowing && limit === PAGE ? (newest ??= await byTime(cursor, limit)) : byTime(cursor, limit);
-    all ??= await loadPages((place) => byTime(place, 1000), undefined, MAX_SORTED).then((found) => ({ ...found, items: sorted(found.items, EVENT_COLUMNS, sort) }));
-    const before = Math.min(Math.max(0, Number.parseInt(cursor) || 0), all.items.length);
-    const more = Math.max(0, all.items.length - before - limit);
-    return { items: all.items.slice(before, before + limit), before, more, next: more > 0 && String(before + limit) };
-  }
-
+  const load = async (_, cursor, limit) => (isFollowing && limit === PAGE ? (newest ??= await byTime(cursor, limit)) : byTime(cursor, limit));
   const list = remoteList({ sort: "-time", size: PAGE, period: isFollowing ? 500 : 30_000, range, signal, load });
 
   (async () => {
@@ -71,24 +62,44 @@ export function events(parameters, signal, range) {
     }
   })();
 
-  function body({ items, next }) {
-    const rowAttributes = ({ id }) => ({ key: id, "data-event": id });
-    if (!items.length && !next) return (range.isLive ? empty : quiet)("The journal holds no event that matches.");
-    return [
-      all?.next && h("p.remark", `Only the latest ${count(all.items.length)} events are sorted. Narrow the range or the filters to sort them all.`),
-      !items.length && h("p.remark", "Nothing in this stretch of the journal matches. There may be older events."),
-      list.draw({ id: "events", columns: EVENT_COLUMNS, attributes: { class: "events stacked" }, rowAttributes }),
-    ];
+  list.body = ({ items, next }) => (!items.length && !next ? nothing(range) : [
+    !items.length && h("p.remark", "Nothing in this stretch of the journal matches. There may be older events."),
+    list.draw(TABLE),
+  ]);
+  return list;
+}
+
+function inOrder(query, sort, range, signal) {
+  const list = watchInOrder(query, sort, signal);
+
+  async function loadAll() {
+    const { items, read, isAll } = await list.finished;
+    if (!isAll) throw new Error("not all events had been read");
+    return { items, next: read > items.length };
   }
 
+  list.body = ({ items, read, isAll }) => (isAll && !read ? nothing(range) : [
+    !isAll && h("p.remark", `Still reading. So far, the latest ${count(read)} events are sorted.`),
+    isAll && read > items.length && h("p.remark", `These are the first ${count(items.length)} of ${count(read)} events. Narrow the range or the filters for the rest.`),
+    sortedList({ ...TABLE, items, sort }, "sort", loadAll),
+  ]);
+  return list;
+}
+
+export function events(parameters, signal, range) {
+  const query = { ...pick(parameters, typedFilters("events")), ...kinds(parameters), ...(range.isChosen && range.query) };
+  const isByTime = (parameters.sort ?? "-time") === "-time";
+  const isFollowing = range.isLive && isByTime && !parameters.cursor;
+  const list = isByTime ? newestFirst(query, isFollowing, range, signal) : inOrder(query, parameters.sort, range, signal);
+
   // A pause is a place in the journal, and so has a URL like any other view.
-  const onclick = () => navigate(here({ sort: null, cursor: isFollowing ? list.value?.cursor : null }));
+  const onclick = () => navigate(afresh({ sort: null, cursor: isFollowing ? list.value?.cursor : null }));
   const subject = parameters.type ? "The latest that match" : "Congestion, drops and path changes";
   const render = () => [
     heading("Events", isFollowing ? `${subject}, as they happen.` : range.isLive ? "Paused: nothing newer is shown." : `${subject}, in this range.`,
       range.isLive && h("button.button", { id: "pause", onclick }, isFollowing ? "Pause" : "Resume")),
     filterForm(FIELDS, list),
-    list.value && h("section.card", body(list.value)),
+    list.value && h("section.card", list.body(list.value)),
   ];
   return { title: "Events", whole: "All that the journal holds", isReady: () => list.value || list.error, render };
 }
