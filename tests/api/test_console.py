@@ -10,11 +10,13 @@ from urllib.parse import urlencode
 
 import pytest
 from browser import card, download_csv, parameters_of, row_ids, title
-from harness import Process, eventually, fetch, run, settings
-from packets import Flow, Hop, drop_report, report, send
+from harness import LOCAL, Process, eventually, fetch, run, settings
+from packets import Flow, Hop, capture_of, drop_report, report, send
 from playwright.sync_api import expect
+from receivers import Webhook
 from spray import Fabric, capture, stacks
 from telemetry import hop, int_1_0, report_1_0, shim_1_0, udp_frame
+from vendors import flow_sample, node_of, packet_of, sflow
 
 MARKUP = '<img src=x onerror="document.title=1"><b>&amp;'
 ANY_PORT = "127.0.0.1:0"
@@ -240,6 +242,37 @@ def test_a_sink_that_refuses_events_is_not_called_healthy(start, visit):
             server.shutdown()
 
 
+def test_alerts_that_do_not_arrive_show_in_their_stage_and_are_not_called_healthy(start, visit):
+    hook = Webhook()
+    try:
+        hook.answer = lambda _: (503, {}, "busy")
+        appliance = start("run", *LOCAL, *settings({"alerts.webhook": hook.url}))
+        appliance.wait_for("serving")
+        send(appliance.address_of("reports"), report(Flow(), [Hop(1)]))
+        send(appliance.address_of("reports"), *[drop_report(Flow(), 1, 1, 0, 80)] * 150)
+        page = visit(appliance, "/pipeline")
+        stage = page.locator(".stage", has=page.get_by_role("heading", name="Alerts"))
+        expect(stage).to_contain_text("failing")
+        expect(card(page, "Diagnosis")).to_contain_text("Alerts do not reach webhook")
+        hook.answer = lambda _: (200, {}, "ok")
+        expect(stage).to_contain_text(re.compile("Messages delivered[1-9]"))
+        expect(card(page, "Diagnosis")).not_to_contain_text("Alerts")
+    finally:
+        hook.stop()
+
+
+def test_switches_that_only_sample_are_healthy_and_on_the_map(start, visit):
+    appliance, agents = start("run", *LOCAL, *settings({"detect.expiry": "1h"})), ("192.0.2.1", "192.0.2.2")
+    send(appliance.address_of("reports"), *(sflow(flow_sample(packet_of(Flow())), agent=it) for it in agents))
+    page = visit(appliance, "/pipeline")
+    expect(page.locator(".stage").first).to_contain_text("In all2")
+    expect(card(page, "Diagnosis")).not_to_contain_text("No report describes a path")
+    page.get_by_role("link", name="Overview").click()
+    expect(page.locator(".map .node")).to_have_count(2)
+    expected = [{"node_id": node_of(it), "edge": False, "flows": 1} for it in agents]
+    assert appliance.get("/api/v1/topology")["nodes"] == expected
+
+
 def flow_view(flow, **spellings):
     return f"/flow?{urlencode(flow.fields() | spellings)}"
 
@@ -437,6 +470,10 @@ def test_lists_sort_page_and_download_over_all_items_and_keep_text_as_text(start
     expect(sources).to_have_text(expected[100:])
     page.reload()
     expect(page.get_by_text("101–120 of 120")).to_be_visible()
+    for first in (50, 0):
+        page.get_by_role("link", name="Previous").click()
+        expect(sources).to_have_text(expected[first : first + 50])
+    expect(page.get_by_role("link", name="Previous")).to_have_count(0)
     rows = download_csv(page, "flows")
     assert [row["Source"] for row in rows] == expected
     assert {row["Path"] for row in rows} == {f"'{formula}"} and rows[0]["Latency (ns)"] == "120000"
@@ -459,6 +496,22 @@ def test_lists_sort_page_and_download_over_all_items_and_keep_text_as_text(start
     page.goto(f"{appliance.url}/events?type=flow_path&sort=flow")
     expect(page.locator("table.events tbody tr").first).to_contain_text("10.0.0.1:0 ")
     assert len(download_csv(page, "events")) == 120
+
+
+def test_events_are_sorted_over_the_whole_journal_and_amounts_as_numbers(start, visit, tmp_path):
+    latencies = [2_000_000, 900, *range(1000, 22_000)]
+    payloads = [report(Flow(src_port=port), [Hop(1, latency=it)]) for port, it in enumerate(latencies)]
+    capture = capture_of(tmp_path / "many.pcap", payloads, step=100_000)
+    served = start("open", capture, "--time-unit", "ns", "--set", f"http.listen={ANY_PORT}")
+    page = visit(served, "/events?type=hop_latency&reason=new&sort=-detail")
+    details = page.locator("table.events tbody td:nth-child(4)")
+    expect(page.get_by_text("1–50 of 21,002")).to_be_visible()
+    expect(details.first).to_have_text("2 ms")
+    page.get_by_role("link", name="Next").click()
+    expect(page.get_by_text("51–100 of 21,002")).to_be_visible()
+    page.get_by_role("link", name="Detail").click()
+    assert [int(row["value"]) for row in download_csv(page, "events")] == sorted(latencies)
+    expect(details.first).to_have_text("900 ns")
 
 
 def test_no_page_is_wider_than_a_phone(demo, visit):

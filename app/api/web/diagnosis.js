@@ -4,6 +4,10 @@ import { age, count, parseTime, plural, sentence, words } from "./format.js";
 import { lastHeard, rateOf, store, total } from "./store.js";
 
 const SILENCE_MS = 5000;
+const TITLES = [
+  [/^alerts do not reach |^\S+ has refused or missed \d+ alerts /, "Alerts are not being delivered"],
+  [/^(the journal|the index|packets|statistics|an incident file|a file) /, "Stored data needs attention"],
+];
 
 /** The names of a stage's counts that stand for something lost. */
 export const lossesOf = (stage) => Object.keys(store.glossary.losses[stage]);
@@ -58,7 +62,8 @@ function intake(source) {
     const isAll = rateOf(source, (past) => past.reports_decoded) === 0;
     return finding(isAll ? "bad" : "warn", `${isAll ? "Every report is now" : "Some reports are"} being rejected`, rejections);
   }
-  return ledger.reporter.reports_without_path === ledger.reports_decoded &&
+  // Samples describe no path either, but they do show flows.
+  return ledger.reporter.reports_without_path === ledger.reports_decoded && !ledger.reporter.formats?.sflow &&
     finding("warn", "No report describes a path", "They are drop or queue reports, or their hops have no node IDs, so there are no flows or links to show. “hopscope doctor” says which.");
 }
 
@@ -95,10 +100,11 @@ function sinks(source) {
   ]);
 }
 
-/** The appliance's own warnings about its files, which no count of the ledger explains. */
-function files({ status }) {
-  const aboutFiles = status.warnings.filter((warning) => /^(the journal|the index|packets|an incident file|a file) /.test(warning));
-  return aboutFiles.map((warning) => finding("warn", "Stored data needs attention", `${sentence(warning)}.`));
+/** The appliance's own warnings, except those that the findings above put into better words. */
+function warnings({ status }) {
+  const isTold = /^(no translator is connected|telemetry was lost in the last |\S+ is failing: |\S+ has refused or missed \d+ events )/;
+  const title = (warning) => TITLES.find(([pattern]) => pattern.test(warning))?.[1] ?? "Something needs attention";
+  return status.warnings.filter((warning) => !isTold.test(warning)).map((warning) => finding("warn", title(warning), `${sentence(warning)}.`));
 }
 
 /** What is wrong, the cause furthest upstream first. */
@@ -110,7 +116,7 @@ export function findings(source) {
     breaks(source),
     losses(source),
     sinks(source),
-    files(source),
+    warnings(source),
     !source.ledger.balanced && finding("bad", "The ledger does not balance", "A stage cannot account for all that it took in. This is a fault in hopscope."),
   ].flat().filter(Boolean);
 }

@@ -21,6 +21,7 @@ const STAGES = {
   stats_store: { unit: "batches", input: (own) => own.batches_written, shown: ["batches_waiting", "bytes"] },
   index: { unit: "events", input: (own) => own.events_indexed, shown: ["events_pending", "bytes"] },
   archive: { unit: "packets", input: (own) => own.packets_received, shown: ["packet_bytes", "incident_bytes"] },
+  alerts: { unit: "alerts", input: (own) => own.fired, shown: ["open", "messages_delivered", "messages_pending"], lossNames: ["messages_refused", "messages_missed"] },
   sinks: { unit: "events", input: (own) => own.events_delivered, shown: ["events_pending", "retries"] },
 };
 
@@ -41,12 +42,12 @@ function stages(source) {
 function stageBox(source, { kind, title, find }) {
   const own = find(source.ledger);
   if (!own) return h("li.stage.absent", h("h2", title, badge("warn", "not connected")));
-  const { unit, input, shown } = STAGES[kind];
+  const { unit, input, shown, lossNames = lossesOf(kind) } = STAGES[kind];
   const pace = (read) => rateOf(source, (ledger) => find(ledger) && read(find(ledger)));
-  const losses = lossesOf(kind).map((name) => [name, (past) => lost(past, name)]).filter(([, read]) => read(own) > 0);
+  const losses = lossNames.map((name) => [name, (past) => lost(past, name)]).filter(([, read]) => read(own) > 0);
   const line = (name, text, tone) => h("div", { class: tone, title: store.glossary.counts[kind]?.[name] }, h("dt", label(name)), h("dd", text));
   const isGone = kind === "translator" && source.status.translator_connected === false;
-  const state = own.error || isGone ? ["bad", isGone ? "not connected" : "failing"]
+  const state = own.error || own.receivers_failing > 0 || isGone ? ["bad", isGone ? "not connected" : "failing"]
     : losses.some(([, read]) => pace(read) > 0) ? ["warn", "losing"]
     : pace(input) > 0 ? ["good", "flowing"] : ["plain", "idle"];
   return h("li.stage",
