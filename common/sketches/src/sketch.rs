@@ -226,8 +226,9 @@ impl Sketch {
     fn heavy_hitters(&self, distinct: f64) -> Vec<HeavyHitter> {
         let mut flows = self.volumes.flows(distinct);
         for it in &mut flows {
-            it.packets_error += self.sampling_error(it.packets, 1);
-            it.bytes_error += self.sampling_error(it.bytes, (it.bytes / it.packets).max(USUAL_MTU));
+            it.packets_error = it.packets_error.saturating_add(self.sampling_error(it.packets, 1));
+            let size = (it.bytes / it.packets.max(1)).max(USUAL_MTU);
+            it.bytes_error = it.bytes_error.saturating_add(self.sampling_error(it.bytes, size));
         }
         Rank::Packets.sort(&mut flows);
         let mut rest = flows.split_off(MAX_LISTED.min(flows.len()));
@@ -250,8 +251,10 @@ impl Sketch {
             let size = change.value.unsigned_abs();
             let is_possible = volumes(self, hash).max(volumes(earlier, hash)) >= size / 2;
             let of_sampling = |sketch: &Self| sketch.sampling_error(volumes(sketch, hash), 1) as f64;
-            let change_error =
-                change.error.unsigned_abs() + of_sampling(self).hypot(of_sampling(earlier)) as u64;
+            let change_error = change
+                .error
+                .unsigned_abs()
+                .saturating_add(of_sampling(self).hypot(of_sampling(earlier)) as u64);
             (is_possible && size >= least && size > change_error).then(|| HeavyChange {
                 flow: *flow,
                 change: change.value,

@@ -46,8 +46,12 @@ fn every_field_is_declared() {
 fn each_type_requires_just_what_its_barest_event_has() {
     let schema = schema();
     for mut event in samples().split_off(8) {
-        if let hopscope_model::Body::Drop { queue_id, code, .. } = &mut event.body {
-            (*queue_id, *code) = (u8::MAX, hopscope_model::drop_reasons::NO_CODE);
+        match &mut event.body {
+            hopscope_model::Body::Drop { queue_id, code, .. } => {
+                (*queue_id, *code) = (u8::MAX, hopscope_model::drop_reasons::NO_CODE)
+            }
+            hopscope_model::Body::HopLatency { hop, .. } => *hop = hopscope_model::UNKNOWN_HOP,
+            _ => {}
         }
         let event = serde_json::to_value(event).unwrap();
         let applies = |case: &&Value| {

@@ -10,7 +10,7 @@ use hopscope_model::ledger::Ledger;
 use hopscope_model::{FlowKey, Span, Timestamp};
 use hopscope_net::{DeliveryConfig, RetransmitBuffer};
 use hopscope_reporter::{Reporter, ReporterConfig};
-use hopscope_sketches::{Sketch, TrafficConfig, TrafficReport, Volume, column_merges};
+use hopscope_sketches::{FlowHash, Sketch, TrafficConfig, TrafficReport, Volume, column_merges};
 use hopscope_translator::{Translator, TranslatorConfig};
 use hopscope_wire::dta::{COLUMN_LEN, Merge, Spread};
 use hopscope_wire::int::encode::{Report, StackHop};
@@ -146,20 +146,27 @@ fn merged(parts: &[Vec<u8>]) -> Vec<u8> {
 fn the_merged_sketch_is_the_sum_or_maximum_of_its_parts_and_counters_are_exact() {
     for trouble in [0.0, 0.05] {
         let (mut network, mut random) = (Network::usual(4, trouble), fastrand::Rng::with_seed(1));
-        let (mut parts, mut truth) = (Vec::from_iter((0..4).map(Sketch::new)), HashMap::<_, Volume>::new());
+        let (mut shares, mut truth) = (vec![HashMap::<_, Volume>::new(); 4], HashMap::<_, Volume>::new());
         for _ in 0..100_000 {
             let (flow, bytes) = (flow(2000_f64.powf(random.f64()) as u32), random.u32(40..1500));
             let reporter = random.usize(..4);
             network.senders[reporter].reporter.receive_plain(&flow, bytes);
-            parts[reporter].add(&flow, bytes);
-            let volume = truth.entry(flow).or_default();
-            *volume = Volume { packets: volume.packets + 1, bytes: volume.bytes + u64::from(bytes) };
+            for volume in [&mut shares[reporter], &mut truth].map(|it| it.entry(flow).or_default()) {
+                *volume = Volume { packets: volume.packets + 1, bytes: volume.bytes + u64::from(bytes) };
+            }
         }
+        // Which flows a sketch lists depends on their order, so this is the reporters'.
+        let parts = (0..).zip(shares).map(|(seed, share)| {
+            let (mut part, mut share) = (Sketch::new(seed), Vec::from_iter(share));
+            share.sort_by_key(|(flow, _)| FlowHash::of(flow).flow);
+            share.iter().for_each(|(flow, volume)| part.add_volume(flow, *volume));
+            part.take_image()
+        });
         let epoch = network.next_answer().summary.epoch;
         assert_eq!((epoch.start, epoch.reporters, epoch.partial), (START, 4, false));
         let traffic = network.collector.traffic().clone();
         let landed = traffic.image(0, &traffic.label(0).unwrap()).unwrap();
-        assert!(landed == merged(&Vec::from_iter(parts.iter_mut().map(Sketch::take_image))));
+        assert!(landed == merged(&Vec::from_iter(parts)));
 
         network.run_until(|network| network.translator.is_idle());
         let counters = traffic.counters(CounterStore::Flows);

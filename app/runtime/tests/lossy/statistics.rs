@@ -66,7 +66,12 @@ fn through_kills_and_loss_every_latency_is_counted_once() {
         for _ in 0..3000 {
             // So widely spread that the row takes several records.
             let latency = random.u32(..u32::MAX) >> random.u32(..24);
-            report(&mut site, 1, StackHop { node_id: 1, latency, ..StackHop::default() }, false);
+            report(
+                &mut site,
+                1,
+                StackHop { node_id: 1, latency, ingress_ts: 1, ..StackHop::default() },
+                false,
+            );
             expected.add(latency);
             site.wait(Span::from_millis(1));
             match (random.u32(..400), site.collector.is_some()) {
