@@ -333,6 +333,22 @@ DIALECTS = {
         "geant",
         [(1, 1000, 61), (2, 2000, 62)],
     ),
+    "the same numbers in the specified layout": (
+        report_1_0(
+            udp_frame(
+                shim_1_0(
+                    int_1_0(
+                        [
+                            {**it, "ingress_ts": 1, "egress_ts": 1 + 1000 * it["hop_latency"]}
+                            for it in IN_MICROSECONDS
+                        ]
+                    )
+                )
+            )
+        ),
+        "spec",
+        [(1, 1, 61), (2, 2, 62)],
+    ),
     "GEANT, timestamps only": (
         report_1_0(udp_frame(shim_1_0(int_1_0(HOPS, 0xDC00, GEANT)))),
         "geant",

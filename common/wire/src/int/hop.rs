@@ -17,6 +17,9 @@ macro_rules! hop {
             /// Of IOAM's seconds and fraction.
             #[serde(skip)]
             pub time_format: TimeFormat,
+            /// Set in GÉANT's layouts. In any other, a latency means what it says.
+            #[serde(skip)]
+            pub may_mix_units: bool,
         }
 
         impl Hop {
@@ -134,7 +137,7 @@ impl Hop {
     pub fn has_latency_in_thousands(&self) -> bool {
         let thousandfold =
             self.hop_latency.filter(|latency| *latency > 0).and_then(|it| it.checked_mul(1000));
-        thousandfold.is_some() && thousandfold == self.residence(None)
+        self.may_mix_units && thousandfold.is_some() && thousandfold == self.residence(None)
     }
 
     /// IOAM's time, in nanoseconds since 1970.

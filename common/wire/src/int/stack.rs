@@ -60,10 +60,11 @@ impl<'a> Stack<'a> {
 
     pub fn newest_first(self) -> impl Iterator<Item = Hop> {
         self.blocks().map(move |bytes| match self.shape {
-            Shape::Words(layout) | Shape::MixedUnits(layout) => Block { bytes, layout }.read(),
+            Shape::Words(layout) => Block { bytes, layout }.read(),
+            Shape::MixedUnits(layout) => Hop { may_mix_units: true, ..Block { bytes, layout }.read() },
             Shape::HalvedQueue(layout) => halve_queue(Block { bytes, layout }.read()),
             Shape::Described(layout) => layout.read(bytes),
-            Shape::Int0_4 { bitmap } => int_0_4::read(bitmap, bytes),
+            Shape::Int0_4 { bitmap } => Hop { may_mix_units: true, ..int_0_4::read(bitmap, bytes) },
             Shape::Ioam { trace_type } => ioam::read_node(trace_type, bytes),
             Shape::Ifa => ifa::read_hop(bytes),
         })

@@ -106,12 +106,9 @@ impl Block<'_> {
     #[inline(always)]
     pub fn local_words(self, node_id: u32) -> Option<(HopWords, Option<u32>)> {
         let hop = HopWords { node_id, ..self.words() };
-        let [ingress, egress] = [self.time(IngressTime), self.time(EgressTime)];
-        let may_be_in_thousands = ingress.zip(egress).is_some_and(|(ingress, egress)| {
-            hop.latency > 0 && egress.wrapping_sub(ingress) as u32 == hop.latency.wrapping_mul(1000)
-        });
+        let ingress = self.time(IngressTime);
         // The word of a drop names a queue too.
-        let is_odd = may_be_in_thousands || hop.queue == u32::MAX && self.word(Drop) != u32::MAX;
+        let is_odd = hop.queue == u32::MAX && self.word(Drop) != u32::MAX;
         (!is_odd).then_some((hop, ingress.filter(|time| *time != 0).map(|time| time as u32)))
     }
 }
