@@ -18,7 +18,7 @@ pub enum Role {
     /// Run the whole appliance on live reports
     ///
     /// The reporter, the translator and the collector run in one process. SIGINT or SIGTERM makes it finish its
-    /// work and print its ledger. SIGHUP makes it reload its thresholds and its inventory.
+    /// work and print its ledger. SIGHUP makes it reload its thresholds, its inventory and its alert rules.
     #[command(arg = http(), args = intake(), args = export("hopscope-data"))]
     Run,
     /// Run only the reporter: INT reports in, DTA out
