@@ -94,6 +94,8 @@ pub struct Senders {
     /// In front of the map, which is slower.
     recent: Box<[(u128, usize, SenderFormat); 1 << RECENT_BITS]>,
     pub sequences: Sequences,
+    /// The numbered datagrams of senders past the limit.
+    unchecked: u64,
     last_recheck: Timestamp,
 }
 
@@ -114,6 +116,7 @@ impl Senders {
             senders: vec![others],
             by_address: HashMap::new(),
             sequences: Sequences::default(),
+            unchecked: 0,
             last_recheck: Timestamp(0),
         }
     }
@@ -175,7 +178,12 @@ impl Senders {
     /// `source` is that of `datagram`.
     #[inline(always)]
     pub fn note_sequence(&mut self, index: usize, source: Source, datagram: &[u8]) {
-        if !self.sequences.take_if_next(index, source) && index != OTHERS {
+        if self.sequences.take_if_next(index, source) {
+            return;
+        }
+        if index == OTHERS {
+            self.unchecked += 1;
+        } else {
             // In the other formats it only tells streams apart.
             self.senders[index].note_node(source.node_id.filter(|_| source.version <= ReportVersion::V2_0));
             self.sequences.note(index, source, datagram);
@@ -196,6 +204,10 @@ impl Senders {
             self.last_recheck = now;
             self.recheck_units();
         }
+    }
+
+    pub fn unchecked(&self) -> u64 {
+        self.unchecked + self.sequences.unchecked()
     }
 
     pub fn reordered(&self) -> u64 {

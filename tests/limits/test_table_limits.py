@@ -15,6 +15,7 @@ from packets import START, Flow, Hop, frame, pcap, report, send
 def test_4096_senders_are_told_apart(tmp_path):
     ledger = ledger_of(tmp_path / "file", crowd(SENDERS, 5000))
     assert ledger["reports_decoded"] == 5000 and senders_past_the_limit(ledger) == (4096, 904)
+    assert ledger["reporter"]["sequences_unchecked"] == 904
 
 
 def test_65536_further_sequences_are_checked_for_gaps(tmp_path):
@@ -24,7 +25,17 @@ def test_65536_further_sequences_are_checked_for_gaps(tmp_path):
         return START, frame(struct.pack("!III", 0x14000040, node, sequence) + rest)
 
     frames = [numbered(node, 0) for node in range(65_538)] + [numbered(65_536, 2), numbered(65_537, 11)]
-    assert ledger_of(tmp_path / "file", [pcap(frames)])["reporter"]["reports_lost_upstream"] == 1
+    reporter = ledger_of(tmp_path / "file", [pcap(frames)])["reporter"]
+    assert (reporter["reports_lost_upstream"], reporter["sequences_unchecked"]) == (1, 2)
+
+
+def test_more_than_32_counters_behind_one_name_are_unchecked_and_no_loss(tmp_path):
+    rest = report(Flow(), [Hop(1)])[12:]
+    numbers = [at * 7 % 40 * 5000 + turn for turn in range(20) for at in range(40)]
+    reports = [frame(struct.pack("!III", 0x14000040, 1, number) + rest) for number in numbers]
+    frames = [(START + at * 10**6, it) for at, it in enumerate(reports)]
+    reporter = ledger_of(tmp_path / "file", [pcap(frames)])["reporter"]
+    assert reporter["reports_lost_upstream"] == 0 < reporter["sequences_unchecked"]
 
 
 def test_flows_past_max_flows_are_counted(tmp_path):
@@ -80,12 +91,13 @@ def test_65536_essential_streams_are_followed(translate):
     assert (ledger["appends"], ledger["rejected"]) == (65_536, {"too_many_streams": 64})
 
 
-def test_past_65536_plain_streams_all_are_followed_anew(translate):
+def test_past_65536_plain_streams_the_idler_half_is_forgotten(translate):
     def appends(origins, ahead=0):
         return [dta(0x82, bytes(4), origin=origin, sequence=10**6 + ahead) for origin in origins]
 
     before, after = appends(range(65_535)), appends(range(65_535, 65_600))
-    assert translate(before + appends([0], ahead=2) + after + appends([0], ahead=13))["dta_lost"] == 1
+    ledger = translate(before + appends([0], ahead=2) + after + appends([0, 1], ahead=13))
+    assert (ledger["dta_lost"], ledger["streams_forgotten"]) == (1 + 10, 32_768)
 
 
 def test_a_bookmark_has_two_lists_of_512_boots(roles):

@@ -26,6 +26,8 @@ struct Gap {
 struct Progress {
     next: Option<u32>,
     gaps: VecDeque<Gap>,
+    /// The turn at which another stream last followed it.
+    left: u64,
 }
 
 #[derive(Default)]
@@ -33,7 +35,9 @@ pub struct PlainStreams {
     /// Reports come in trains, so the last stream is kept out of the map.
     current: (Stream, Progress),
     others: BTreeMap<Stream, Progress>,
+    turn: u64,
     pub lost: u64,
+    pub forgotten: u64,
 }
 
 impl PlainStreams {
@@ -54,10 +58,11 @@ impl PlainStreams {
     #[inline(never)]
     fn reach(&mut self, now: Timestamp, stream: Stream, number: u32, arrived: u32) {
         if self.current.0 != stream {
-            if self.others.len() >= MAX_STREAMS {
-                self.close_gaps(Timestamp::NEVER);
-                self.others.clear();
+            if self.others.len() >= MAX_STREAMS && !self.others.contains_key(&stream) {
+                self.forget_idler_half();
             }
+            self.turn += 1;
+            self.current.1.left = self.turn;
             let next = (stream, self.others.remove(&stream).unwrap_or_default());
             self.others.extend([std::mem::replace(&mut self.current, next)]);
         }
@@ -84,6 +89,20 @@ impl PlainStreams {
         if gaps.len() > MAX_OPEN_GAPS {
             self.lost += gaps.pop_front().map_or(0, |gap| u64::from(gap.count));
         }
+    }
+
+    /// Those are mostly of reporters that have restarted since.
+    #[cold]
+    fn forget_idler_half(&mut self) {
+        let mut turns = Vec::from_iter(self.others.values().map(|progress| progress.left));
+        let middle = *turns.select_nth_unstable(MAX_STREAMS / 2).1;
+        self.others.retain(|_, progress| {
+            if progress.left < middle {
+                self.forgotten += 1;
+                self.lost += progress.gaps.iter().map(|gap| u64::from(gap.count)).sum::<u64>();
+            }
+            progress.left >= middle
+        });
     }
 
     /// Counts as lost what has been missing for too long.

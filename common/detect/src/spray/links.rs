@@ -63,6 +63,8 @@ pub struct Links {
     between: HashMap<(u32, u32), Option<Edge>>,
     touched: Vec<Edge>,
     swept: Timestamp,
+    /// How often a link was passed over for want of room.
+    pub unjudged: u64,
 }
 
 /// A port is one link, whether or not a path tells where it leads.
@@ -109,6 +111,7 @@ impl Links {
         let mut is_back = false;
         for (place, edge) in way.edges().enumerate() {
             if self.links.len() >= MAX_PORT_KEYS && !self.links.contains_key(&key(edge)) {
+                self.unjudged += 1;
                 continue;
             }
             let link =
@@ -267,5 +270,26 @@ impl Link {
             is_dead,
             verdict,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hopscope_model::{PathHop, SetId};
+
+    use super::*;
+
+    #[test]
+    fn a_link_past_the_limit_is_counted() {
+        let (mut links, now) = (Links::default(), Timestamp(1));
+        let mut set = Set::new(SetId(std::num::NonZeroU64::MIN), now);
+        let hops = [PathHop::new(0, Some(1), None), PathHop::new(u32::MAX - 1, None, None)];
+        let place = set.admit(1, &hops, false, true).unwrap();
+        let way = &mut set.ways[place];
+        for node_id in (0..MAX_PORT_KEYS as u32 + 3).chain([0]) {
+            way.hops[0].node_id = node_id;
+            links.note(now, way, 0.0);
+        }
+        assert_eq!((links.links.len(), links.unjudged), (MAX_PORT_KEYS, 3));
     }
 }

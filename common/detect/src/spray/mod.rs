@@ -399,6 +399,14 @@ impl Spray {
         self.sets.iter_mut().for_each(|(_, set)| set.is_urgent = true);
     }
 
+    pub fn links_unjudged(&self) -> u64 {
+        self.links.unjudged
+    }
+
+    pub fn moves_untracked(&self) -> u64 {
+        self.spreading.untracked
+    }
+
     pub fn set_count(&self) -> u64 {
         self.sets.len() as u64
     }

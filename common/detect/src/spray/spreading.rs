@@ -80,6 +80,8 @@ pub struct Spreading {
     forks: HashMap<u32, Fork>,
     spreading_forks: usize,
     swept: Timestamp,
+    /// Moves for whose flow or node there was no room.
+    pub untracked: u64,
 }
 
 /// The first few hashes that differ, by their high halves.
@@ -184,7 +186,8 @@ impl Spreading {
         // A fabric that spreads at some nodes most likely does at all.
         let is_usual = self.spreading_forks >= 2 && step.has_same_ends && step.run <= SHORT_RUN;
         let mut is_spread = mover.points >= POINTS || is_usual;
-        if self.forks.len() < MAX_NODES || self.forks.contains_key(&step.fork) {
+        let has_fork = self.forks.len() < MAX_NODES || self.forks.contains_key(&step.fork);
+        if has_fork {
             let fork = self.forks.entry(step.fork).or_default();
             is_spread |=
                 fork.spread.is_none() && fork.note(self.movers.hasher().hash_one(flow), step, before);
@@ -197,9 +200,11 @@ impl Spreading {
                 self.spreading_forks += usize::from(fork.spread.replace(step.time).is_none());
             }
         }
-        if !is_spread && self.movers.len() < MAX_FLOWS {
+        let has_room = self.movers.len() < MAX_FLOWS;
+        if !is_spread && has_room {
             self.movers.insert(*flow, mover);
         }
+        self.untracked += u64::from(!(has_fork && (is_spread || has_room)));
         is_spread
     }
 
@@ -215,5 +220,25 @@ impl Spreading {
             });
             self.spreading_forks = self.forks.values().filter(|fork| fork.spread.is_some()).count();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn moves_past_either_limit_are_counted() {
+        let untracked = |count: usize, forks: u32| {
+            let (mut spreading, time) = (Spreading::default(), Timestamp(1));
+            for at in 0..count as u32 {
+                let (fork, paths) = (at % forks, [1 << 32, 2 << 32]);
+                let step =
+                    Move { fork, paths, exits: paths, has_same_ends: true, run: 100, since: time, time };
+                assert!(!spreading.is_spread(&FlowKey::v4(at.into(), at.into(), 17, 1, 2), &step));
+            }
+            spreading.untracked
+        };
+        assert_eq!((untracked(MAX_FLOWS + 3, 1), untracked(MAX_NODES + 2, u32::MAX)), (3, 2));
     }
 }

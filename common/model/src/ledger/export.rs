@@ -28,6 +28,7 @@ stage!(IndexLedger {
         events_missed: "Events retired from the journal, or unreadable in it, before they were indexed",
         #[loss("statistics not searched")]
         statistics_unjudged: "Batches of statistics that were stored, but not searched for imbalances and stragglers because the index was behind or failing",
+        places_unjudged: "Times that a switch, port or queue was left out of a search for slow hops, imbalances and stragglers, because a table was full",
         rebuilds: "Times that a damaged or removed index was built again",
     }
     gauges {

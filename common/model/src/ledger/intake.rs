@@ -23,6 +23,7 @@ stage!(ReporterLedger {
         discards_unreported: "Dropped packets of which sFlow agents say they sent no notice, mostly to keep to their rate limit",
         reports_late: "Reports counted as missing that then arrived out of order",
         reports_reordered: "Reports that arrived out of order, but too soon to have been counted as missing",
+        sequences_unchecked: "Times that sequence numbers were not checked for loss, because there were too many senders, streams or counters",
         reports_received: "Reports that arrived, sFlow's samples among them, and data packets that carry INT, IOAM or IFA",
         reports_decoded: "Reports that were understood",
         reports_filtered: "Decoded reports that changed nothing and went no further",
@@ -36,6 +37,8 @@ stage!(ReporterLedger {
         #[loss("queue and link values skipped")]
         ports_untracked: "Queue and link values skipped because their table was full",
         paths_unlisted: "Reports of spread flows on paths for which their set had no room",
+        links_unjudged: "Times that a link of a set of paths was not judged, and so could not be found dead, because the table of links was full",
+        moves_untracked: "Changes of path that were judged for spreading without their flow's or their node's past, because a table was full",
         refreshes_deferred: "Reports whose refresh was put off by the refresh budget",
         packets_watched: "Packets of watched flows, each of which was Appended",
         key_writes: "Key-Writes produced, postcards among them",

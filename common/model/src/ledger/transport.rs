@@ -21,6 +21,7 @@ stage!(TranslatorLedger {
         dta_lost: "DTA reports missing from their reporter's sequence that never came",
         #[loss("dropped at the DTA socket")]
         dta_dropped: "Datagrams that the kernel dropped because the DTA socket was full",
+        streams_forgotten: "Plain streams that were forgotten to make room, so that a loss before their next report goes uncounted",
         dta_duplicates: "Essential reports that had arrived before",
         dta_received: "DTA reports that arrived; essential ones count once, in their turn",
         key_writes: "Key-Writes accepted, postcards among them",
@@ -28,6 +29,7 @@ stage!(TranslatorLedger {
         postcard_appends: "Appends made of the paths that postcards were joined into",
         #[loss("joined paths not written")]
         postcard_paths_lost: "Paths joined from postcards that no collector was there to take",
+        moves_untracked: "Changes of path that were judged for spreading without their flow's or their node's past, because a table was full",
         appends: "Appends accepted",
         aggregations: "Key-Increments and reports of sketches accepted",
         fetch_adds: "FETCH_ADDs produced, which are also counted as RDMA WRITEs",
@@ -90,6 +92,8 @@ stage!(CollectorLedger {
         records_superseded: "Entries and slots no newer than what was known, such as second copies",
         flows_abandoned: "Flows expired by the collector because their reporter never did",
         paths_unlisted: "Samples of spread flows, from postcards or a P4 reporter, on paths for which their set had no room",
+        links_unjudged: "Times that a link of a set of paths was not judged, and so could not be found dead, because the table of links was full",
+        moves_untracked: "Changes of path that were judged for spreading without their flow's or their node's past, because a table was full",
         wakeups: "Writes with immediate data, each of which had the lists drained at once",
         epochs_read: "Merged sketches that were turned into answers",
         epochs_partial: "Those of them that lacked some reporter's part",

@@ -32,6 +32,7 @@ struct Account {
 struct Counts {
     accounts: Vec<Account>,
     late: u64,
+    unchecked: u64,
 }
 
 #[derive(Default)]
@@ -66,6 +67,7 @@ impl Counts {
             Finding::Lost { sender, count } => self.accounts[sender as usize].lost += u64::from(count),
             Finding::Late => self.late += 1,
             Finding::Reordered(count) => account.reordered += u64::from(count),
+            Finding::Unchecked => self.unchecked += 1,
         }
     }
 }
@@ -144,7 +146,11 @@ impl Sequences {
     #[cold]
     fn admit(&mut self, sender: usize, source: Source, datagram: &[u8]) -> Option<u32> {
         let is_further = self.counts.accounts[sender].recent.is_some();
-        if is_further && self.further_keys == MAX_STREAMS || !int::begins_report(datagram) {
+        if !int::begins_report(datagram) {
+            return None;
+        }
+        if is_further && self.further_keys == MAX_STREAMS {
+            self.counts.unchecked += 1;
             return None;
         }
         self.further_keys += usize::from(is_further);
@@ -229,5 +235,10 @@ impl Sequences {
     /// The reports of all senders that came after they were counted as lost.
     pub fn late(&self) -> u64 {
         self.counts.late
+    }
+
+    /// How often a number or a jump could not be judged, for want of room for its stream or its counter.
+    pub fn unchecked(&self) -> u64 {
+        self.counts.unchecked
     }
 }

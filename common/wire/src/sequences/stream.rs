@@ -38,6 +38,8 @@ struct Gap {
     wait: Option<Span>,
     /// The counter had hardly begun, which is when a second one shows.
     is_early: bool,
+    /// It may only be the distance to a counter for which there is no room, and so never counts as lost.
+    is_in_doubt: bool,
     /// The reports that went on from its lower end, and how often others came between them.
     resumed: u8,
     alternations: u8,
@@ -49,9 +51,14 @@ struct Gap {
 /// What the numbers showed.
 pub enum Finding {
     Skipped,
-    Lost { sender: u32, count: u32 },
+    Lost {
+        sender: u32,
+        count: u32,
+    },
     Late,
     Reordered(u32),
+    /// There are more counters than can be followed.
+    Unchecked,
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +75,8 @@ pub struct Stream {
     message_votes: u8,
     /// The number of an IPFIX message that was next and is not read, and how many numbers it may have used up.
     unread: (u32, u16),
+    /// When it last showed more counters than it has room for.
+    crowded: Option<Timestamp>,
 }
 
 impl Stream {
@@ -82,6 +91,7 @@ impl Stream {
             further_records: (0, 0),
             message_votes: 0,
             unread: (0, 0),
+            crowded: None,
         }
     }
 
@@ -223,14 +233,15 @@ impl Stream {
                         counter.patience(now)
                     }),
                     is_early: counter.seen < ESTABLISHED,
+                    is_in_doubt: false,
                     resumed: 0,
                     alternations: 0,
                     head_when_resumed: counter.head,
                     filled: 0,
                 };
-                self.keep(gap, tell)
+                self.keep(gap, now, tell)
             }
-            None if is_report() => self.begin(number, now),
+            None if is_report() => self.begin(number, now, tell),
             _ => {}
         }
     }
@@ -243,8 +254,19 @@ impl Stream {
         (self.front.head, self.front.seen) = (number, self.front.seen + 1);
     }
 
-    fn begin(&mut self, number: u32, now: Timestamp) {
+    /// A counter that is not followed looks like a long jump of the one below it, so for a while those prove nothing.
+    fn note_crowd(&mut self, now: Timestamp, mut tell: impl FnMut(Finding)) {
+        self.crowded = Some(now);
+        self.gaps.iter_mut().for_each(|gap| gap.is_in_doubt |= gap.is_long_and_open());
+        tell(Finding::Unchecked);
+    }
+
+    fn begin(&mut self, number: u32, now: Timestamp, tell: impl FnMut(Finding)) {
         if self.others.len() + 1 == MAX_COUNTERS {
+            // Repeated reports fill the list too, but with numbers that have been passed.
+            if !self.counters().any(|counter| self.covers(counter, number)) {
+                self.note_crowd(now, tell);
+            }
             let idlest =
                 (0..self.others.len()).min_by_key(|at| (self.others[*at].seen > 1, self.others[*at].used));
             self.others.swap_remove(idlest.unwrap_or(0));
@@ -254,15 +276,22 @@ impl Stream {
         self.others.push(Counter { used: self.turn, ..std::mem::replace(&mut self.front, counter) });
     }
 
-    fn keep(&mut self, gap: Gap, mut tell: impl FnMut(Finding)) {
+    fn keep(&mut self, mut gap: Gap, now: Timestamp, mut tell: impl FnMut(Finding)) {
         if gap.len == 0 {
             return tell(Finding::Reordered(gap.filled));
         }
         if self.gaps.len() == MAX_GAPS {
+            // One counter cannot make this many.
+            let early = self.gaps.iter().filter(|gap| gap.is_early && gap.is_long_and_open()).count();
+            if early > ESTABLISHED as usize {
+                self.note_crowd(now, &mut tell);
+            }
             let least_open = (0..MAX_GAPS)
                 .min_by_key(|at| (self.gaps[*at].wait.is_some(), self.gaps[*at].len > SHORT_GAP));
             self.gaps.remove(least_open.unwrap_or(0)).settle(&mut tell);
         }
+        let is_crowded = self.crowded.is_some_and(|then| now.distance_to(then) < LONGEST_WAIT);
+        gap.is_in_doubt |= is_crowded && gap.is_long_and_open();
         self.gaps.push(gap);
     }
 
@@ -273,6 +302,7 @@ impl Stream {
         let mut lower = Gap { len: below, filled: 0, ..gap };
         match gap.wait {
             Some(_) => upper.filled += 1,
+            None if gap.is_in_doubt => {}
             None => tell(Finding::Late),
         }
         if below > SHORT_GAP {
@@ -284,7 +314,7 @@ impl Stream {
                 gap.alternations.saturating_add((gap.head_when_resumed != self.front.head).into());
             (upper.head_when_resumed, upper.opened) = (self.front.head, now);
         }
-        self.keep(lower, &mut tell);
+        self.keep(lower, now, &mut tell);
         let is_second_counter = below <= SHORT_GAP
             && match upper.len {
                 0 => false,
@@ -295,14 +325,14 @@ impl Stream {
                 }
             };
         if !is_second_counter {
-            return self.keep(upper, tell);
+            return self.keep(upper, now, tell);
         }
         let end = upper.from.wrapping_add(upper.len) & self.mask;
         let jumped = self.counters().position(|it| self.covers(it, end) && self.covers(it, number));
         if let Some(at) = jumped {
             at.checked_sub(1).map_or(&mut self.front, |other| &mut self.others[other]).first = end;
         }
-        self.begin(number, now);
+        self.begin(number, now, tell);
         // It is as old as the others, and has replaced none of them.
         (self.front.seen, self.front.born) = (1 + u64::from(upper.resumed), 0);
     }
@@ -324,10 +354,18 @@ impl Counter {
 }
 
 impl Gap {
+    fn is_long_and_open(&self) -> bool {
+        self.len > SHORT_GAP && self.wait.is_some()
+    }
+
     fn settle(&mut self, tell: &mut impl FnMut(Finding)) {
-        if self.wait.take().is_some() {
-            tell(Finding::Lost { sender: self.sender, count: self.len });
-            tell(Finding::Reordered(std::mem::take(&mut self.filled)));
+        match self.wait.take() {
+            Some(_) if self.is_in_doubt => tell(Finding::Unchecked),
+            Some(_) => {
+                tell(Finding::Lost { sender: self.sender, count: self.len });
+                tell(Finding::Reordered(std::mem::take(&mut self.filled)));
+            }
+            None => {}
         }
     }
 }

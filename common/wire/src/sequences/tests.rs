@@ -110,3 +110,20 @@ fn bytes_that_only_begin_as_a_report_does_have_no_sequence() {
     sequences.close_gaps();
     assert_eq!(sequences.lost(0), 0);
 }
+
+#[test]
+fn too_many_counters_are_unchecked_and_no_loss() {
+    for count in [MAX_COUNTERS as u32, 40, 64, 200] {
+        let turn = move |turn: u32| (0..count).map(move |at| (0, at * 7 % count * 5000 + turn));
+        let sequences = follow(ReportVersion::V1_0, MS, (0..20).flat_map(turn));
+        assert_eq!((sequences.lost(0), sequences.late()), (0, 0), "{count}");
+        assert_eq!(sequences.unchecked() > 0, count > MAX_COUNTERS as u32, "{count}");
+    }
+}
+
+#[test]
+fn heavy_loss_and_repeats_are_not_taken_for_too_many_counters() {
+    assert_eq!(lost((0..320).map(|at| 100 * at)), 99 * 319);
+    let repeats = (1..100).flat_map(|at| (100 * at..100 * at + 100).chain([at * 3]));
+    assert_eq!(lost((0..100).chain(repeats).chain(10_500..10_600)), 500);
+}

@@ -53,6 +53,9 @@ pub struct Findings {
     #[serde(with = "saved")]
     streaks: Streaks,
     slow_hops: SlowHops,
+    /// The signs for whose streak there was no room.
+    #[serde(skip)]
+    unjudged: u64,
 }
 
 /// For `#[serde(with)]`: the streaks that are more than a passing sign.
@@ -105,6 +108,12 @@ impl Findings {
         }
     }
 
+    /// How often a place was passed over since the last call, because a table was full.
+    pub fn take_unjudged(&mut self) -> u64 {
+        let counts = [&mut self.unjudged, &mut self.slow_hops.unjudged, &mut self.network.unjudged];
+        counts.into_iter().map(std::mem::take).sum()
+    }
+
     fn judge(&mut self, batch: &Batch) -> Vec<Finding> {
         let end = batch.until;
         let start = std::mem::replace(&mut self.judged_until, end).max(batch.start).min(end);
@@ -119,7 +128,10 @@ impl Findings {
             if figures.is_some() && self.streaks.len() < MAX_STREAKS {
                 self.streaks.entry(key).or_insert_with(|| Streak::new(start));
             }
-            let Some(streak) = self.streaks.get_mut(&key) else { continue };
+            let Some(streak) = self.streaks.get_mut(&key) else {
+                self.unjudged += u64::from(figures.is_some());
+                continue;
+            };
             grown.extend(figures.is_some().then_some(key));
             streak.note(end, figures, |figures| match symptom {
                 Symptom::Slowness => straggler::describe(figures),

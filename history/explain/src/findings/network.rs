@@ -15,6 +15,8 @@ pub struct Network {
     queues: BTreeMap<QueueKey, (QueueStats, Timestamp)>,
     /// With the node behind each.
     pub uplinks: BTreeMap<LinkKey, u32>,
+    /// How often a queue was passed over for want of room.
+    pub unjudged: u64,
 }
 
 impl Network {
@@ -24,6 +26,8 @@ impl Network {
             if packets > 0 && (self.queues.len() < MAX_PORT_KEYS || self.queues.contains_key(queue)) {
                 let row = QueueStats { packets, next_node, is_first, is_last, ..QueueStats::default() };
                 self.queues.insert(*queue, (row, batch.until));
+            } else {
+                self.unjudged += u64::from(packets > 0);
             }
         }
         self.uplinks = uplinks(self.queues.iter().map(|(queue, (row, _))| (queue, row)));

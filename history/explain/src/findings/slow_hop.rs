@@ -49,6 +49,9 @@ pub struct SlowHops {
     last_overflow: Timestamp,
     #[serde(skip)]
     looked: Timestamp,
+    /// How often a node was passed over for want of room.
+    #[serde(skip)]
+    pub unjudged: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -224,6 +227,7 @@ impl SlowHops {
         for queues in queues.chunk_by(|a, b| a.0.link().node_id() == b.0.link().node_id()) {
             let id = queues[0].0.link().node_id();
             if self.nodes.len() >= MAX_NODES && !self.nodes.contains_key(&id) {
+                self.unjudged += 1;
                 continue;
             }
             let (node, own) = (self.nodes.entry(id).or_default(), sightings.remove(&id).unwrap_or_default());

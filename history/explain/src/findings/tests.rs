@@ -157,3 +157,23 @@ fn a_few_flows_on_two_uplinks_are_no_imbalance_on_a_thousand_switches() {
         assert!(matches!(imbalance::describe(Symptom::Skew, &figures), streak::Verdict::Chance));
     }
 }
+
+#[test]
+fn switches_and_suspects_past_their_limits_are_counted() {
+    // Each node has three ports to hosts, of which so many are slow.
+    let unjudged = |nodes: u32, slow_ports: u32| {
+        let (mut findings, until) = (Findings::default(), Timestamp(SECOND.0 - 1));
+        let mut batch = Batch { until, ..Batch::new(until) };
+        for port in (0..nodes).flat_map(|node| (0..3).map(move |port| (node, port))) {
+            let row: &mut QueueStats = batch.queues.entry(link(port).queue(0)).or_default();
+            (row.packets, row.bytes, row.is_last) = (1, 1000, true);
+            row.depth.add(0);
+            row.hop_latency.add(if port.1 < slow_ports { 500_000 } else { 1000 });
+        }
+        findings.judge(&batch);
+        [findings.take_unjudged(), findings.take_unjudged()]
+    };
+    assert_eq!(unjudged(16_384, 1), [0, 0]);
+    assert_eq!(unjudged(16_384 + 5, 0), [5, 0]);
+    assert_eq!(unjudged(16_384 + 5, 1), [10, 0]);
+}
