@@ -121,13 +121,14 @@ def test_the_appends_follow_the_queues_and_not_the_packets_and_none_are_sent_whe
     assert 0 == appends(1, "--set", "statistics.enabled=false") < appends(30) < 1.5 * appends(1)
 
 
-def stacked(hops, **options):
-    return sent(report_1_0(udp_frame(shim_1_0(int_1_0(hops, exceeded=options.pop("full", 0)))), **options))
+def stacked(hops, full=0, sport=4000, **options):
+    return sent(report_1_0(udp_frame(shim_1_0(int_1_0(hops, exceeded=full)), sport=sport), **options))
 
 
 PATH = [hop(1), hop(2), hop(3)]
 WHOLE, EACH_ONCE = stacked(PATH), {1: (1, 0), 2: (1, 0), 3: (1, 0)}
 DROPPED = hop(2, drop_reason=71)
+QUEUE_REPORT = sent(report_1_0(udp_frame(), hop(2), flags="Q"))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +151,15 @@ DROPPED = hop(2, drop_reason=71)
             EACH_ONCE | {1: (2, 0), 2: (1, 1)},
             {(1, 3): (1, 1)},
         ),
-        ([sent(report_1_0(udp_frame(), hop(2), flags="Q"))], {2: (1, 0)}, {}),
+        ([QUEUE_REPORT], {2: (0, 0)}, {}),
+        ([QUEUE_REPORT, WHOLE], EACH_ONCE, {(1, 3): (1, 0)}),
+        ([QUEUE_REPORT, sent(report_1_0(udp_frame(), hop(2)))], {2: (1, 0)}, {}),
+        ([sent(report_1_0(udp_frame(), hop(2), flags="QF"))], {2: (1, 0)}, {}),
+        (
+            [stacked(PATH, sport=1), stacked(PATH[:2], flags="QF"), stacked(PATH, flags="QF")],
+            dict.fromkeys(EACH_ONCE, (2, 0)),
+            {(1, 3): (2, 0)},
+        ),
         (
             [sent(report_2_0(part_2_0(udp_frame(shim_2(int_2(PATH[:2]))), flags="FI")))],
             {1: (1, 0), 2: (1, 0)},
@@ -172,6 +181,10 @@ DROPPED = hop(2, drop_reason=71)
         "postcards beside a stack",
         "a drop",
         "a queue report alone",
+        "a queue report before the flow's first stack",
+        "a queue report beside a postcard",
+        "a postcard from a deep queue",
+        "a new flow's report on the way that looks like the sink's",
         "an intermediate report",
         "a full stack",
         "an unnamed hop",
@@ -186,6 +199,11 @@ def test_a_packet_counts_once_at_each_hop(tmp_path, frames, nodes, pairs):
     assert {
         (row["src_node_id"], row["dst_node_id"]): (row["packets"], row["drops"]) for row in by_pair
     } == pairs
+
+
+def test_queue_reports_give_depths_and_no_latencies(tmp_path):
+    (row,) = run_json("stats", "--from", write(tmp_path / "in", [QUEUE_REPORT]), *NANOSECONDS)
+    assert row["depth"]["max"] == hop(2)["queue_occupancy"] and "hop_latency" not in row
 
 
 def test_postcards_have_uplinks_by_their_joined_paths(tmp_path):

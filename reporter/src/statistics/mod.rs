@@ -112,6 +112,14 @@ impl Statistics {
             if report.may_lack_hops() && is_on_its_way(flow, hops, around.flows) {
                 return;
             }
+            // Until the flow's stacks have told of the node, other flows show whether it is a sink at this port.
+            if report.flags.congested
+                && let Some(last) = passes[..hops.len()].last()
+                && !around.flows.passes(flow, last.node_id())
+                && self.schedule.table_for(time, around.outbox).leads_on(last)
+            {
+                return;
+            }
             (hops, (begins_path, hole_at != Some(hops.len())))
         } else if report.has_stack() {
             // An intermediate report's hops were taken out of the packet. Those of a queue report go on to the sink.
@@ -119,10 +127,14 @@ impl Statistics {
         } else if let [hop] = hops
             && hop.node_id != u32::MAX
         {
-            if report.packet.is_none() {
+            if report.packet.is_some() && around.flows.passes(flow, hop.node_id) {
+                return;
+            }
+            // A packet that is reported only for meeting a deep queue is no fair sample, and may be reported again.
+            if report.packet.is_none() || report.flags.congested && !report.flags.tracked {
                 return self.schedule.table_for(time, around.outbox).count_depth(&passes[0]);
             }
-            (if around.flows.passes(flow, hop.node_id) { &[] } else { hops }, (false, false))
+            (hops, (false, false))
         } else {
             return;
         };

@@ -75,9 +75,16 @@ struct Rows<T> {
 
 impl<T: Default> Rows<T> {
     #[inline(always)]
+    fn find(&self, key: u64) -> Option<usize> {
+        self.index
+            .find(self.hasher.hash_one(key), |row| self.rows[*row as usize].0 == key)
+            .map(|row| *row as usize)
+    }
+
+    #[inline(always)]
     fn number_of(&mut self, key: u64) -> usize {
-        match self.index.find(self.hasher.hash_one(key), |row| self.rows[*row as usize].0 == key) {
-            Some(row) => *row as usize,
+        match self.find(key) {
+            Some(row) => row,
             None => self.insert(key),
         }
     }
@@ -250,6 +257,14 @@ impl Table {
         let row = self.pairs.with_hint(key, hint);
         row.packets = row.packets.wrapping_add(1);
         self.cells.add(&mut row.path_latency, latency.min(u32::MAX.into()) as u32);
+    }
+
+    /// Whether paths have gone on past the hop's queue, and none has ended there.
+    pub fn leads_on(&self, pass: &Pass) -> bool {
+        let row = self.queues.find(pass.key).map(|number| &self.queues.rows[number].1);
+        // Without its port, the row is of all the node's ways out.
+        queue_of_key(pass.key).link().egress_port().is_some()
+            && row.is_some_and(|row| row.next_node != u32::MAX && !row.is_last)
     }
 
     pub fn count_drop(&mut self, key: u64) {
