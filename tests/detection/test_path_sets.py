@@ -211,6 +211,14 @@ def test_a_link_that_flaps_is_not_taken_for_spreading(write, form, flows, rate, 
     assert not any("path_set" in event for event in events) and len(reroutes(events)) > 17
 
 
+@pytest.mark.parametrize(("flows", "rate"), [(1, 200), (20, 20)])
+@pytest.mark.parametrize(("period", "kinds"), [(0.35, ["flapping"]), (0.25, [])])
+def test_the_line_between_flapping_and_spreading_lies_at_300_ms(write, flows, rate, period, kinds):
+    path = write(flapping(flows, rate, period, 2))
+    assert [incident["kind"] for incident in run_json("incidents", "--from", path)] == kinds
+    assert bool(of_type(replay(path)[0], "path_set")) == (kinds == [])
+
+
 def test_a_pinned_flow_among_spread_ones_is_still_rerouted_and_a_spread_one_can_settle(write):
     def through(spine):
         return [Hop(1, FIRST_UPLINK + spine), Hop(FIRST_SPINE + spine, 2), Hop(2)]
