@@ -107,6 +107,15 @@ def test_a_flows_switches_are_learned_and_given_no_order(tmp_path):
     assert f"sampled at {node_of(SPINE)}:9, {node_of(LEAF)} (order unknown)" in run("replay", capture).stdout
 
 
+@pytest.mark.parametrize(("paths", "files"), [([], 0), ([[1, 2]], 0), ([[1, 2], [1, 3]], 1)])
+def test_learning_a_flows_switches_writes_no_incident_file(tmp_path, paths, files):
+    datagrams = [sflow(flow_sample(packet_of(FLOW)), agent=agent) for agent in (LEAF, SPINE)]
+    datagrams += [report(FLOW, [Hop(node) for node in path]) for path in paths]
+    capture = sflow_capture(tmp_path / "in.pcap", datagrams, SECOND // 10)
+    replay(capture, "--data-dir", tmp_path / "data", "--set", "recorder.enabled=true")
+    assert len(list((tmp_path / "data").glob("incidents/*path_change*"))) == files
+
+
 def test_a_path_from_int_wins_over_samples(replayed):
     sample, stack = sflow(flow_sample(packet_of(FLOW))), report(FLOW, [Hop(1), Hop(2)])
     events, _ = replayed([sample, stack, sample, stack, sample], "flow_path", SECOND)

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use hopscope_model::ledger::ArchiveLedger;
-use hopscope_model::{Event, EventType, Reason, Span, Timestamp};
+use hopscope_model::{Body, Event, EventType, Reason, Span, Timestamp, is_unordered};
 use hopscope_wire::orders::Freeze;
 
 use crate::RecorderConfig;
@@ -31,12 +31,19 @@ pub struct Causes {
     drops: (Timestamp, u32),
 }
 
+/// Samples show only where a flow has been, so one from another switch moves no flow.
+fn is_reroute(body: &Body) -> bool {
+    let Body::FlowPath { path, previous, .. } = body else { return false };
+    let is_sampled = is_unordered(path) || previous.as_ref().is_some_and(|it| is_unordered(it));
+    !is_sampled && body.flow_sets() == Default::default()
+}
+
 impl Causes {
     /// Returns whether the event led to a freeze.
     pub fn observe(&mut self, event: &Event, config: &RecorderConfig, counts: &mut ArchiveLedger) -> bool {
         let kind = match (event.body.event_type(), event.reason) {
             (EventType::Congestion, Reason::Start) => 0,
-            (EventType::FlowPath, Reason::Change) if event.body.flow_sets() == Default::default() => 1,
+            (EventType::FlowPath, Reason::Change) if is_reroute(&event.body) => 1,
             (EventType::DeadLink, Reason::Start) => 1,
             (EventType::Drop, _) if self.completes_burst(event.time, config) => 2,
             _ => return false,
