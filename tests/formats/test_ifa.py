@@ -50,6 +50,20 @@ def test_ifa_gives_the_events_that_int_gives(tmp_path, carrier, flow):
     assert (ledger["reporter"]["reports_lost_upstream"], ledger["reporter"]["time_units_assumed"]) == (0, 0)
 
 
+@pytest.mark.parametrize("carrier", CARRIERS)
+@pytest.mark.parametrize("flow", [Flow(protocol=1), Flow("2001:db8::1", "2001:db8::2", 58)], ids=["4", "6"])
+def test_ifa_around_icmp_is_read(tmp_path, carrier, flow):
+    events, _ = replay(frames_of(tmp_path / "in.pcap", [CARRIERS[carrier](flow, [Hop(1), Hop(2)], 0)]))
+    paths = [(it["flow"]["protocol"], it["path"]) for it in events if it["type"] == "flow_path"]
+    assert paths == [(flow.protocol, [1, 2])]
+
+
+def test_ifa_around_another_protocol_is_read_in_an_export_and_refused_by_name_in_a_packet(tmp_path):
+    frames = [CARRIERS[carrier](Flow(protocol=50), [Hop(1), Hop(2)], 0) for carrier in CARRIERS]
+    ledger = replay(frames_of(tmp_path / "in.pcap", frames))[1]["reporter"]
+    assert (ledger["formats"], ledger["rejected"]) == ({"ifa": 2}, {"unsupported_ifa": 1})
+
+
 def test_what_ifa_does_not_say_stays_unknown(tmp_path):
     hops = [Hop(1, occupancy=None), Hop(2, occupancy=None)]
     capture = capture_of(tmp_path / "in.pcap", [ipfix(ifa_record(UDP, hops, ttls=[63, 60]))] * 3)

@@ -19,6 +19,8 @@ pub(crate) const HOP_LEN: usize = 32;
 pub(crate) const BROADCOM: u8 = 1;
 /// A fragment header, a tail stamp and a checksum header. Each moves the stack.
 const UNSUPPORTED_FLAGS: u8 = 0x19;
+const ICMP: u8 = 1;
+const ICMPV6: u8 = 58;
 const SECOND: u32 = 1_000_000_000;
 
 /// The IFA header and the metadata header.
@@ -29,7 +31,7 @@ impl Headers {
     /// Whether these bytes begin as an IFA header does.
     #[inline(always)]
     pub fn may_begin(bytes: &[u8]) -> bool {
-        matches!(bytes, [0x20..=0x2f, TCP | UDP, ..])
+        matches!(bytes, [0x20..=0x2f, TCP | UDP | ICMP | ICMPV6, ..] | [FIRST_BYTE, _, ..])
     }
 
     #[inline(always)]
@@ -78,7 +80,7 @@ impl Headers {
     }
 }
 
-/// The order is IP, the IFA header, TCP or UDP, the metadata header and the stack. UDP's length may leave the stack
+/// The order is IP, the IFA header, TCP, UDP or ICMP, the metadata header and the stack. UDP's length may leave the stack
 /// out, and is not read.
 pub(super) fn find<'a>(packet: &IpPacket<'a>, bytes: &'a [u8]) -> Outcome<'a> {
     let (&first, transport) = bytes.split_first_chunk().filter(|_| Headers::may_begin(bytes))?;
@@ -104,7 +106,11 @@ pub(super) fn find<'a>(packet: &IpPacket<'a>, bytes: &'a [u8]) -> Outcome<'a> {
             .filter(has_hops)
             .unwrap_or_else(|| behind(TCP_LEN)),
         (TCP, None) => Err(Truncated),
-        _ => behind(UDP_LEN),
+        (UDP, _) => behind(UDP_LEN),
+        // ICMP's header is four bytes, or eight with the word that each type defines.
+        (ICMP | ICMPV6, _) => [behind(8), behind(4)].into_iter().find(has_hops).unwrap_or_else(|| behind(8)),
+        // Nothing says how much of another protocol's header precedes the stack.
+        _ => Err(UnsupportedIfa),
     };
     (packet.flow.protocol() == IP_PROTOCOL || has_hops(&found)).then_some(found)
 }

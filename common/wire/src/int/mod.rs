@@ -57,7 +57,7 @@ crate::refusals! {
         BadStackLength = "bad_stack_length": "the INT stack is not a whole number of hops",
         UnknownLayout = "unknown_layout": "the hop length does not settle how hops are laid out; set the sender's dialect or hop_layout, as `hopscope doctor` shows",
         TooManyHops = "too_many_hops": "the path has more than 16 hops",
-        UnsupportedIfa = "unsupported_ifa": "the IFA stack has hops that are not Broadcom's, or a fragment header, tail stamp or checksum",
+        UnsupportedIfa = "unsupported_ifa": "the IFA stack has hops that are not Broadcom's, or a fragment header, tail stamp or checksum, or is in a data packet that is not TCP, UDP or ICMP",
         BadSflow = "bad_sflow": "an sFlow sample or record is shorter than its fields",
         DnxMirrorOnDrop = "dnx_mirror_on_drop": "it is the Mirror-on-Drop of a Broadcom DNX chip (Jericho, Qumran), which is not read",
         SiliconOneMirrorOnDrop = "silicon_one_mirror_on_drop": "it is the Mirror-on-Drop of a Cisco Silicon One chip, which is not read",
