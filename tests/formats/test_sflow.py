@@ -230,6 +230,29 @@ def test_a_counter_that_outruns_its_port_gives_no_utilisation(replayed):
     assert {event["value"] for event in events} == {10}
 
 
+@pytest.mark.parametrize(
+    ("polls", "pauses"),
+    [
+        ([(10**6, 900), (0, 0), (2 * 10**6, 900)], []),
+        ([(10**6, 900), (0, 0), (0, 0), (2 * 10**6, 905)], [(5, 60)]),
+        ([(10**6, 3 * 10**9), (0, 0), (2 * 10**6, 3 * 10**9)], []),
+        ([(10**6, 900), (2 * 10**6, 0), (3 * 10**6, 900)], []),
+        ([(0, 0), (10**14, 900), (10**14, 902)], [(2, 20)]),
+        # These zeros are true: of a new port, of one that never paused, and of counters that were cleared.
+        ([(0, 0), (10**6, 4)], [(4, 20)]),
+        ([(10**14, 0), (0, 0), (10**14, 4)], [(4, 20)]),
+        ([(10**14, 900), (0, 0), (10**6, 4)], [(4, 20)]),
+        ([(10**14, 3), (0, 0), (10**6, 4)], [(4, 20)]),
+    ],
+)
+def test_a_poll_that_reads_zero_invents_no_pause_and_hides_none(replayed, polls, pauses):
+    datagrams = [
+        sflow(counter_sample(1, octets, pfc=(0, count)), uptime=20_000 * at)
+        for at, (octets, count) in enumerate(polls, 1)
+    ]
+    assert [(it["pauses"], it["duration"] / SECOND) for it in replayed(datagrams, "pfc_pause")[0]] == pauses
+
+
 def test_pauses_may_come_in_a_sample_of_their_own(replayed):
     def poll(at):
         pauses = part(4, words(1, 0, 1, 1) + part(11, words(0, 5 * at, 0, 0, 0)))
