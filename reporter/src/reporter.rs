@@ -489,7 +489,7 @@ impl Reporter {
         let senders = self.senders.ledger();
         let mut ledger = ReporterLedger {
             frames_skipped: self.intake.frames_skipped,
-            copies_skipped: self.intake.copies_skipped,
+            copies_skipped: self.intake.copies_skipped + self.counts.copies_skipped,
             datagrams_dropped: self.intake.datagrams_dropped,
             datagrams_refused: self.intake.datagrams_refused,
             dta_send_failed: self.intake.dta_send_failed,

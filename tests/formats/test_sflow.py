@@ -6,7 +6,7 @@ import socket
 import pytest
 from harness import LOCAL, eventually, replay, run, run_json, settings
 from namespace import Namespace
-from packets import ALL_ONES, Flow, Hop, report, send
+from packets import ALL_ONES, START, Flow, Hop, frame, pcap, report, send
 from vendors import (
     counter_sample,
     discard,
@@ -144,6 +144,28 @@ def test_traffic_is_scaled_once_and_discards_never(tmp_path):
     assert (top["flow"], top["packets"], top["bytes"]) == (FLOW.fields(), 200_000, 200_000_000)
     # 200 samples leave a standard error of 7%.
     assert 28_000 < top["packets_error"] < 60_000
+
+
+@pytest.mark.parametrize("numbers", ["both", "of datagrams", "of each collector's datagrams"])
+def test_samples_that_are_sent_to_two_collectors_count_once(tmp_path, numbers):
+    def datagram(at, port):
+        sequences = [1 if numbers == "of datagrams" else 3 * at + it for it in range(3)]
+        offset = port if numbers == "of each collector's datagrams" else 0
+        return sflow(*(flow_sample(packet_of(FLOW), sequence=it) for it in sequences), sequence=at + offset)
+
+    capture, sent = tmp_path / "in.pcap", [(at, port) for at in range(1, 31) for port in (6343, 54321)]
+    capture.write_bytes(
+        pcap((START + at * 10**6 + port, frame(datagram(at, port), port=port)) for at, port in sent)
+    )
+    ledger = replay(capture)[1]["reporter"]
+    assert [ledger[it] for it in ("reports_lost_upstream", "reports_decoded", "copies_skipped")] == [
+        0,
+        90,
+        90,
+    ]
+    (node,) = run_json("stats", "--from", capture, "--by", "node")
+    (top,) = (row for row in run_json("top", "--from", capture) if row["type"] == "heavy_hitter")
+    assert node["packets"] == top["packets"] == 90_000
 
 
 def test_drops_keep_their_reasons(replayed):

@@ -17,6 +17,10 @@ impl Reporter {
         let CapturedReport { time, sender, payload, .. } = captured;
         let (index, _) = self.senders.look_up(sender, &self.formats);
         let source = vendor::parse_samples(kind, sender, payload, |sample| {
+            if sample.is_ok_and(|it| self.samples.repeats.is_repeat(time, it)) {
+                self.counts.copies_skipped += 1;
+                return;
+            }
             let account = self.senders.get_mut(index);
             (account.received, account.last_seen) = (account.received + 1, time);
             match sample {

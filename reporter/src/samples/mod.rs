@@ -3,6 +3,7 @@
 mod crossings;
 mod egress;
 mod polls;
+mod repeats;
 mod sources;
 
 pub use crossings::Crossings;
@@ -11,6 +12,7 @@ use hashbrown::HashMap;
 use hopscope_model::{Span, Timestamp};
 use hopscope_wire::vendor::Sample;
 pub use polls::Polls;
+pub use repeats::Repeats;
 pub use sources::Sources;
 
 /// The coarsest that any switch offers. It keeps the sums of scaled counts in range.
@@ -25,6 +27,7 @@ pub struct Samples {
     pub crossings: Crossings,
     pub egress: EgressPorts,
     pub polls: Polls,
+    pub repeats: Repeats,
     pub sources: Sources,
 }
 

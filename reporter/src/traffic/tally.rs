@@ -8,7 +8,7 @@ use hopscope_wire::vendor::{self, Sample, VendorFormat};
 
 use super::sampled::SampledFlows;
 use crate::capture::CapturedReport;
-use crate::samples::{EgressPorts, len_of, rate_of};
+use crate::samples::{EgressPorts, Repeats, len_of, rate_of};
 
 const MAX_QUEUES: usize = 1 << 14;
 const MAX_POSTCARD_FLOWS: usize = 1 << 18;
@@ -31,6 +31,8 @@ pub struct Tally {
     swept: Timestamp,
     every_packet_reported: bool,
     sampled: (EgressPorts, SampledFlows),
+    /// For [`Self::count_telemetry`], which no reporter precedes.
+    repeats: Repeats,
 }
 
 #[inline(always)]
@@ -54,6 +56,7 @@ impl Tally {
             swept: Timestamp(0),
             every_packet_reported: config.every_packet_reported,
             sampled: Default::default(),
+            repeats: Repeats::default(),
         }
     }
 
@@ -61,8 +64,8 @@ impl Tally {
     pub fn count_telemetry(&mut self, captured: &CapturedReport<'_>, format: &Format) {
         if let Some(kind @ VendorFormat::Sflow) = captured.vendor() {
             vendor::parse_samples(kind, captured.sender, captured.payload, |sample| {
-                if let Some((flow, volume)) = sample.ok().and_then(|it| self.count_sample(captured.time, it))
-                {
+                let sample = sample.ok().filter(|it| !self.repeats.is_repeat(captured.time, it));
+                if let Some((flow, volume)) = sample.and_then(|it| self.count_sample(captured.time, it)) {
                     self.sketch.add_volume(&flow, volume);
                 }
             });
