@@ -168,6 +168,14 @@ def test_samples_that_are_sent_to_two_collectors_count_once(tmp_path, numbers):
     assert node["packets"] == top["packets"] == 90_000
 
 
+def test_the_basis_of_traffic_tells_samples_from_reports(tmp_path):
+    def basis(*datagrams):
+        return run_json("top", "--from", sflow_capture(tmp_path / "in.pcap", datagrams))[0]["basis"]
+
+    sample, stack = sflow(flow_sample(packet_of(FLOW))), report(OTHER, [Hop(1), Hop(2)])
+    assert (basis(sample), basis(stack), basis(sample, stack)) == ("samples", "reports", "mixed")
+
+
 def test_drops_keep_their_reasons(replayed):
     notices = [
         discard(packet_of(FLOW), 259, port=2, queue=5),

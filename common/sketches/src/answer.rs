@@ -44,8 +44,10 @@ pub enum Basis {
     Packets,
     /// Reports, which switches may have sampled or filtered.
     Reports,
-    /// Both.
+    /// More than one of the others.
     Mixed,
+    /// Packets, estimated from sFlow's samples and their sampling rates.
+    Samples,
 }
 
 impl Basis {
@@ -54,6 +56,7 @@ impl Basis {
             Self::Packets => "packets",
             Self::Reports => "reports",
             Self::Mixed => "mixed",
+            Self::Samples => "samples",
         }
     }
 }

@@ -55,7 +55,7 @@ pub struct Sketch {
     waiting: usize,
     packets: u64,
     bytes: u64,
-    /// How many of the packets are reports from switches that may sample or filter.
+    /// How many of the packets are reports from switches that may sample or filter, or are among `sampled`.
     reports: u64,
     /// The packets that were estimated from samples of a known rate, and the variance that this gives their number.
     sampled: [u64; 2],
@@ -197,9 +197,10 @@ impl Sketch {
         let entropy = sample.entropy(self.packets);
         let mut superspreaders = self.spreaders.above(spreader_threshold);
         superspreaders.truncate(MAX_LISTED);
-        let basis = match self.reports {
-            0 => Basis::Packets,
-            reports if reports >= self.packets => Basis::Reports,
+        let basis = match (self.reports, self.sampled[0]) {
+            (0, _) => Basis::Packets,
+            (_, sampled @ 1..) if sampled >= self.packets => Basis::Samples,
+            (reports, 0) if reports >= self.packets => Basis::Reports,
             _ => Basis::Mixed,
         };
         TrafficReport {
