@@ -7,6 +7,8 @@ mod samples;
 mod tests;
 mod walk;
 
+use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use hopscope_detect::Rules;
@@ -54,6 +56,8 @@ pub struct IntakeCounts {
 
 pub struct Reporter {
     pub intake: IntakeCounts,
+    /// What each sender's sequence lacks because a capture cut it off.
+    pub gaps_cut_off: HashMap<IpAddr, u64>,
     pub taps: Taps,
     pub time_units: TimeUnits,
     /// Set when a report was left untouched because [`TimeUnits::looks_ahead`] and its unit is not yet known.
@@ -87,6 +91,7 @@ impl Reporter {
     pub fn new(config: &ReporterConfig, rules: Rules, epoch: u16) -> Self {
         Self {
             intake: IntakeCounts::default(),
+            gaps_cut_off: HashMap::new(),
             taps: Taps::default(),
             time_units: TimeUnits::default(),
             has_declined: false,
@@ -486,7 +491,11 @@ impl Reporter {
 
     pub fn ledger(&mut self) -> Ledger {
         self.look_up_pending();
-        let senders = self.senders.ledger();
+        let mut senders = self.senders.ledger();
+        for sender in &mut senders {
+            let cut_off = sender.address.and_then(|address| self.gaps_cut_off.get(&address).copied());
+            sender.reports_lost_upstream = sender.reports_lost_upstream.saturating_sub(cut_off.unwrap_or(0));
+        }
         let mut ledger = ReporterLedger {
             frames_skipped: self.intake.frames_skipped,
             copies_skipped: self.intake.copies_skipped + self.counts.copies_skipped,

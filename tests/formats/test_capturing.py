@@ -168,7 +168,39 @@ def test_doctor_does_not_blame_the_network_for_joined_datagrams_that_were_cut_of
     frames = timed(to_collector(b"".join(train) for train in joined(TRAINS["2.0"])))
     (tmp_path / "in").write_bytes(snapped(frames, 400))
     found = findings(tmp_path / "in")
-    assert "400 bytes" in found["snap_length"] and "on the way" not in found.get("sequence_gaps", "")
+    assert "400 bytes" in found["snap_length"] and "sequence_gaps" not in found
+
+
+JOINABLE = {
+    **{
+        version: lambda at, it=version: report(Flow(), [Hop(1), Hop(2)], it, sequence=at)
+        for version in VERSIONS
+    },
+    "sFlow": lambda at: sflow(flow_sample(packet_of(Flow(), b"")), sequence=at, uptime=1000),
+    "IFA": lambda at: ipfix(ifa_record(Flow(), [Hop(1), Hop(2)]), sequence=at),
+    "Mirror-on-Drop": lambda at: mirrored_drop(packet_of(Flow()), ingress=16, sequence=at),
+}
+
+
+def counts_of_snapped(path, kind, trains, length):
+    frames = timed(frame(b"".join(map(JOINABLE[kind], train))) for train in trains)
+    path.write_bytes(snapped(frames, length))
+    return replay(path, "--report-port", 54321)[1]["reporter"]
+
+
+@pytest.mark.parametrize("length", [140, 230, 400])
+@pytest.mark.parametrize("kind", JOINABLE)
+def test_reports_that_a_snap_length_cuts_off_joined_datagrams_are_no_loss(tmp_path, kind, length):
+    trains = [range(at, at + 5) for at in range(1, 31, 5)]
+    ledger = counts_of_snapped(tmp_path / "in", kind, [*trains, [31]], length)
+    assert ledger["reports_lost_upstream"] == 0 and 0 < ledger["reports_cut_off"] <= 24
+
+
+@pytest.mark.parametrize("kind", [*VERSIONS, "sFlow"])
+@pytest.mark.parametrize(("size", "length"), [(5, 400), (1, 140)])
+def test_real_loss_is_still_counted_under_a_snap_length(tmp_path, kind, size, length):
+    trains = [range(at * size, (at + 1) * size) for at in range(1, 30) if at != 20]
+    assert counts_of_snapped(tmp_path / "in", kind, trains, length)["reports_lost_upstream"] == size
 
 
 @pytest.mark.parametrize("sender", ["198.51.100.20", "2001:db8::20"])

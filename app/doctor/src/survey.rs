@@ -42,6 +42,7 @@ pub struct Survey {
     pub nodes: BTreeSet<u32>,
     postcards: HashMap<(FlowKey, u32, u8), u32>,
     sequences: Sequences,
+    gaps_cut_off: HashMap<IpAddr, u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -122,20 +123,23 @@ impl Survey {
             nodes: BTreeSet::new(),
             postcards: HashMap::new(),
             sequences: Sequences::default(),
+            gaps_cut_off: HashMap::new(),
         }
     }
 
     pub fn take_notes_of(&mut self, classifier: &Classifier) {
         (self.obstacles, self.copies_skipped) =
             (classifier.obstacles().collect(), classifier.copies_skipped());
+        self.gaps_cut_off = classifier.gaps_cut_off();
     }
 
     /// Call it after the last packet.
     pub fn finish(&mut self) {
         self.sequences.close_gaps();
-        for Sender { index, sequence, .. } in self.senders.values_mut() {
+        for (address, Sender { index, sequence, .. }) in &mut self.senders {
+            let cut_off = self.gaps_cut_off.get(address).copied().unwrap_or(0);
             (sequence.missing, sequence.reordered) =
-                (self.sequences.lost(*index), self.sequences.reordered(*index));
+                (self.sequences.lost(*index).saturating_sub(cut_off), self.sequences.reordered(*index));
         }
     }
 

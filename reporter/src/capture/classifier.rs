@@ -1,12 +1,13 @@
 //! Tells reports and packets that carry telemetry from the other traffic of a link.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use hopscope_model::Timestamp;
 use hopscope_wire::Foreign;
 use hopscope_wire::fragments::{Fragment, Progress, Reassembly};
-use hopscope_wire::frame::{IpPacket, Link, UdpDatagram};
+use hopscope_wire::frame::{IpPacket, Link, UDP_LEN, UdpDatagram};
 use hopscope_wire::int::{self, Report, ReportError};
 use hopscope_wire::mirror::{self, Wrapping};
 use hopscope_wire::orders::RecordedReport;
@@ -15,6 +16,7 @@ use hopscope_wire::vendor::{self, VendorFormat};
 
 use super::Frame;
 use super::copies::{Copies, Place, Visit};
+use super::cut_off::{CutOff, Snapped};
 use super::obstacles::{Cut, Obstacle, Obstacles};
 use crate::config::DEFAULT_REPORT_PORT;
 use crate::{Formats, ReporterConfig};
@@ -86,9 +88,17 @@ impl<'a> CapturedReport<'a> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Port {
+    Other,
+    Reports,
+    /// The snap length has cut a datagram to it, so the numbers of all are followed.
+    SnappedReports,
+}
+
 /// A port is a report port once anything sent to it has decoded.
 pub struct Classifier {
-    is_report_port: Box<[bool; 1 << 16]>,
+    ports: Box<[Port; 1 << 16]>,
     /// The user has named the ports, and wants nothing else.
     is_fixed: bool,
     suspects_customary_ports: bool,
@@ -104,16 +114,17 @@ struct Memory {
     /// The capture seems to hold only first fragments, so that none is worth waiting for.
     is_filtered_by_port: bool,
     copies: Copies,
+    cut_off: CutOff,
     obstacles: Obstacles,
 }
 
 impl Classifier {
     /// With `only_ports` empty, the report ports are found from the traffic.
     pub fn new(only_ports: &[u16], config: &ReporterConfig) -> Self {
-        let mut is_report_port = Box::new([false; _]);
-        only_ports.iter().for_each(|port| is_report_port[usize::from(*port)] = true);
+        let mut ports = Box::new([Port::Other; _]);
+        only_ports.iter().for_each(|port| ports[usize::from(*port)] = Port::Reports);
         Self {
-            is_report_port,
+            ports,
             is_fixed: !only_ports.is_empty(),
             suspects_customary_ports: false,
             formats: Arc::new(Formats::new(config)),
@@ -122,7 +133,7 @@ impl Classifier {
     }
 
     pub fn add_report_port(&mut self, port: u16) {
-        self.is_report_port[usize::from(port)] = true;
+        self.ports[usize::from(port)] = Port::Reports;
     }
 
     /// Takes what is sent to the ports of known senders for reports, so that those of an unsupported kind
@@ -137,7 +148,7 @@ impl Classifier {
     pub fn sort(&mut self, frame: &Frame<'_>, mut visit: impl FnMut(&Frame<'_>, Option<CapturedReport<'_>>)) {
         match frame.udp() {
             Some(UdpDatagram { source: sender, dst_port, payload, is_cut: false })
-                if self.is_report_port[usize::from(dst_port)]
+                if self.ports[usize::from(dst_port)] == Port::Reports
                     && frame.vantage as usize | self.memory.copies.held_bytes == 0
                     && int::is_surely_one(payload) =>
             {
@@ -226,7 +237,7 @@ impl Classifier {
     /// Of a first fragment.
     fn is_worth_joining(&self, link: Link, frame: &Frame<'_>) -> bool {
         let may_be_telemetry = |it: UdpDatagram<'_>| {
-            self.is_report_port[usize::from(it.dst_port)]
+            self.ports[usize::from(it.dst_port)] != Port::Other
                 || int::source_of(it.payload).is_some()
                 || Foreign::of(it.payload).is_some()
         };
@@ -244,9 +255,11 @@ impl Classifier {
     ) -> bool {
         let (format, datagram) = (self.formats.of(sender), frame.udp());
         let mut is_to_report_port = datagram.as_ref().is_some_and(|it| {
-            let is_known = &mut self.is_report_port[usize::from(it.dst_port)];
-            *is_known = *is_known || !self.is_fixed && is_report(sender, it.payload, format);
-            *is_known
+            let port = &mut self.ports[usize::from(it.dst_port)];
+            if *port == Port::Other && !self.is_fixed && is_report(sender, it.payload, format) {
+                *port = Port::Reports;
+            }
+            *port != Port::Other
         });
         let data = (!is_to_report_port && !self.is_fixed)
             .then(|| Report::from_packet(link, frame.bytes, format))
@@ -260,7 +273,8 @@ impl Classifier {
         let is_mirror_cut = matches!(frame.wrapping, Some(Wrapping::Tunnel(_)))
             && datagram.as_ref().is_some_and(|it| it.is_cut);
         let frame = Frame { cut: frame.cut.or(is_mirror_cut.then_some(Cut::Mirror)), ..*frame };
-        let Memory { copies, obstacles, .. } = &mut self.memory;
+        let Memory { copies, cut_off, obstacles, .. } = &mut self.memory;
+        let skipped_before = copies.skipped;
         let mut pass_on = |payload, link, data: Option<&Report<'_>>| {
             let captured = CapturedReport { frame: frame.number, time: frame.time, sender, payload, link };
             if let Some(cut) = frame.cut.filter(|_| captured.is_truncated(format)) {
@@ -270,7 +284,7 @@ impl Classifier {
         };
         match (data, datagram) {
             (Some(data), _) => pass_on(frame.bytes, Some(link), data.as_ref().ok()),
-            (None, Some(UdpDatagram { payload, dst_port, .. })) if is_to_report_port => {
+            (None, Some(UdpDatagram { payload, dst_port, is_cut, .. })) if is_to_report_port => {
                 let len = if int::is_surely_one(payload) {
                     payload.len()
                 } else {
@@ -279,6 +293,22 @@ impl Classifier {
                 match len < payload.len() {
                     true => payload.chunks(len).for_each(|segment| pass_on(segment, None, None)),
                     false => pass_on(payload, None, None),
+                }
+                let (port, mut snapped) = (&mut self.ports[usize::from(dst_port)], None);
+                if let Some(Cut::SnapLength(snap_len)) = frame.cut.filter(|_| is_cut && *port != Port::Other)
+                {
+                    (*port, cut_off.snap_len) = (Port::SnappedReports, snap_len);
+                    snapped = stated_udp_len(link, frame.bytes).map(|stated_len| Snapped {
+                        stated_len,
+                        kept: payload.len(),
+                        segment_len: len,
+                    });
+                }
+                if *port == Port::SnappedReports && copies.skipped == skipped_before {
+                    let segments = payload.chunks(len.max(1)).filter(|it| Foreign::of(it).is_none());
+                    let sources =
+                        segments.filter_map(|it| vendor::parse_datagram(sender, it, format, |_| {}));
+                    cut_off.see(sender, &Vec::from_iter(sources), snapped);
                 }
             }
             _ => return false,
@@ -307,13 +337,37 @@ impl Classifier {
     pub fn obstacles(&self) -> impl Iterator<Item = (Obstacle, u64)> {
         let fragments = Some((Obstacle::MissingFragments, self.memory.fragments.incomplete))
             .filter(|(_, count)| *count > 0);
-        self.memory.obstacles.0.iter().map(|(obstacle, count)| (*obstacle, *count)).chain(fragments)
+        let cut_off = Some((Obstacle::CutOff(self.memory.cut_off.snap_len), self.reports_cut_off()))
+            .filter(|(_, count)| *count > 0);
+        self.memory
+            .obstacles
+            .0
+            .iter()
+            .map(|(obstacle, count)| (*obstacle, *count))
+            .chain(fragments)
+            .chain(cut_off)
+    }
+
+    /// The reports that the snap length has cut off joined datagrams.
+    pub fn reports_cut_off(&self) -> u64 {
+        self.memory.cut_off.total()
+    }
+
+    /// How many of those each sender's sequence lacks.
+    pub fn gaps_cut_off(&self) -> HashMap<IpAddr, u64> {
+        self.memory.cut_off.in_gaps()
     }
 
     /// The further sightings of packets that were visited once.
     pub fn copies_skipped(&self) -> u64 {
         self.memory.copies.skipped
     }
+}
+
+/// Of the payload.
+fn stated_udp_len(link: Link, frame: &[u8]) -> Option<usize> {
+    let header = IpPacket::parse(link, frame).ok()?.transport?.first_chunk::<UDP_LEN>()?;
+    usize::from(u16::from_be_bytes([header[4], header[5]])).checked_sub(UDP_LEN)
 }
 
 fn is_report(sender: IpAddr, datagram: &[u8], format: &int::Format) -> bool {

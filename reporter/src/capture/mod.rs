@@ -2,6 +2,7 @@
 
 mod classifier;
 mod copies;
+mod cut_off;
 mod format;
 mod frames;
 mod interface;

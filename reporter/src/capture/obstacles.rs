@@ -20,6 +20,8 @@ pub enum Cut {
 pub enum Obstacle {
     /// Inside telemetry.
     CutShort(Cut),
+    /// Whole reports, by this snap length.
+    CutOff(u32),
     MissingFragments,
     LinkType(u16),
     Header(UnknownHeader),
@@ -36,7 +38,7 @@ impl Obstacle {
     /// Its name in `doctor`.
     pub fn code(self) -> &'static str {
         match self {
-            Self::CutShort(Cut::SnapLength(_)) | Self::Snapped(_) => "snap_length",
+            Self::CutShort(Cut::SnapLength(_)) | Self::CutOff(_) | Self::Snapped(_) => "snap_length",
             Self::CutShort(Cut::Mirror) => "mirror_truncates",
             Self::CutShort(Cut::Fragment) | Self::MissingFragments => "missing_fragments",
             Self::LinkType(_) => "unknown_link_type",
@@ -51,6 +53,11 @@ impl Obstacle {
             Self::CutShort(Cut::SnapLength(len)) => {
                 format!(
                     "The capture's snap length, {len} bytes, cuts off the telemetry of {count} packets. {SNAP}"
+                )
+            }
+            Self::CutOff(len) => {
+                format!(
+                    "The capture's snap length, {len} bytes, cuts {count} reports off datagrams that the kernel had joined. {SNAP}"
                 )
             }
             Self::Snapped(len) => {
