@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_model::{ClockWatch, FlowKey, Timestamp};
+use hopscope_model::{ClockWatch, FlowKey, Span, Timestamp};
 use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::{CapturedReport, Classifier, Frame, Interface};
 use hopscope_wire::frame::IpPacket;
@@ -23,6 +23,13 @@ use crate::interval::{IDLE_WAIT, Interval};
 use crate::signals::StopSignal;
 use crate::sockets::own_addresses;
 use hopscope_settings::Config;
+
+/// Between the sockets and the interface.
+const LONGEST_LAG: Span = Span::from_millis(1);
+/// Enough for a full socket, and all that the workers can hold.
+const READS_TO_DRAW_LEVEL: usize = 4096;
+const BATCHES_TO_DRAW_LEVEL: usize = 2048;
+const WAIT_FOR_WORKER: Duration = Duration::from_micros(50);
 
 /// `reporter.allowed_senders`.
 struct Allowlist {
@@ -56,9 +63,11 @@ pub struct ReportPort {
     mirror: Option<(Interface, Classifier)>,
     /// Known only with a mirror.
     own_addresses: Vec<IpAddr>,
+    /// When the newest packet of the last [`Self::receive`] came, with a mirror.
+    reached: Timestamp,
     frames_skipped: u64,
     /// The interface's packets without telemetry, with their lengths, if traffic is counted.
-    plain: Option<Vec<(Timestamp, FlowKey, u32)>>,
+    plain: Option<Vec<(FlowKey, u32)>>,
     /// The interface's pause frames.
     pauses: Vec<(Timestamp, Pause)>,
     audit: Interval,
@@ -89,6 +98,7 @@ impl ReportPort {
             clock,
             own_addresses: if mirror.is_some() { own_addresses()? } else { Vec::new() },
             mirror,
+            reached: Timestamp(0),
             frames_skipped: 0,
             plain,
             pauses: Vec::new(),
@@ -104,18 +114,75 @@ impl ReportPort {
         if stop.is_set() {
             self.receivers.workers.stop();
         }
-        let (mut batches, mut mirrored) = (Vec::new(), Batcher::default());
-        let mut has_received = self.receivers.workers.receive(&mut batches)?;
-        for batch in &mut batches {
+        let mut batches = Vec::new();
+        let has_received = match self.mirror {
+            None => self.read_sockets(&mut batches, &mut Timestamp(0))?,
+            Some(_) => self.read_both(&mut batches)?,
+        };
+        batches.into_iter().filter(|batch| !batch.is_empty()).for_each(|batch| take(&Arc::new(batch)));
+        Ok(has_received)
+    }
+
+    /// Reports drive the clock, so a new frame would end the flows whose reports still wait in a socket, and the other
+    /// way round. This reads on in whichever lags, and sorts what it has read.
+    fn read_both(&mut self, batches: &mut Vec<ReportBatch>) -> Result<bool> {
+        let (mut mirrored, mut of_sockets, mut of_interface) =
+            (Batcher::default(), Timestamp(0), Timestamp(0));
+        let mut has_received = self.read_sockets(batches, &mut of_sockets)?;
+        has_received |= self.read_interface(&mut mirrored, &mut of_interface)?;
+        for _ in 0..READS_TO_DRAW_LEVEL {
+            if of_sockets.distance_to(of_interface) <= LONGEST_LAG
+                || batches.len() + mirrored.full.len() >= BATCHES_TO_DRAW_LEVEL
+            {
+                break;
+            }
+            // A source that is found empty has nothing from before what the other gave earlier.
+            if of_interface < of_sockets {
+                if !self.read_interface(&mut mirrored, &mut of_interface)? {
+                    of_interface = of_sockets;
+                }
+            } else if !self.read_sockets(batches, &mut of_sockets)? {
+                match self.is_caught_up() {
+                    true => of_sockets = of_interface,
+                    false => std::thread::sleep(WAIT_FOR_WORKER),
+                }
+            }
+        }
+        self.reached = of_sockets.max(of_interface);
+        let mut of_frames = mirrored.take();
+        let needs_sorting = !batches.is_empty() && !of_frames.is_empty();
+        batches.append(&mut of_frames);
+        if needs_sorting {
+            let mut reports = Vec::from_iter(batches.iter().flat_map(ReportBatch::reports));
+            reports.sort_by_key(|report| report.time);
+            reports.into_iter().for_each(|report| mirrored.push(report));
+            *batches = mirrored.take();
+        }
+        Ok(has_received)
+    }
+
+    /// This and the next move `reached` to when the last packet came, and return whether any did.
+    #[inline]
+    fn read_sockets(&mut self, batches: &mut Vec<ReportBatch>, reached: &mut Timestamp) -> Result<bool> {
+        let earlier = batches.len();
+        let has_received = self.receivers.workers.receive(batches)?;
+        for batch in &mut batches[earlier..] {
             batch.retain(|time, sender| {
+                *reached = *time;
                 *time = self.clock.vet(*time);
                 self.allowlist.admits(sender)
             });
         }
+        Ok(has_received)
+    }
+
+    fn read_interface(&mut self, mirrored: &mut Batcher, reached: &mut Timestamp) -> Result<bool> {
+        let mut has_frames = false;
         let mut visit = |report: CapturedReport<'_>| mirrored.push(report.into());
         if let Some((interface, classifier)) = &mut self.mirror {
             let sockets = [Some(self.address), self.receivers.sflow_address];
-            has_received |= interface.receive(|frame, is_for_host| {
+            has_frames = interface.receive(|frame, is_for_host| {
+                *reached = frame.time;
                 classifier.sort(&frame, |frame, report| match report {
                     Some(_)
                         if (is_for_host || frame.wrapping.is_some())
@@ -128,16 +195,12 @@ impl ReportPort {
                     None => {
                         self.frames_skipped += 1;
                         self.pauses.extend(frame.pause().map(|pause| (self.clock.vet(frame.time), pause)));
-                        self.plain.iter_mut().for_each(|plain| {
-                            plain.extend(frame.ip_packet().map(|(flow, bytes)| (frame.time, flow, bytes)))
-                        });
+                        self.plain.iter_mut().for_each(|plain| plain.extend(frame.ip_packet()));
                     }
                 })
             })?;
         }
-        batches.append(&mut mirrored.take());
-        batches.into_iter().filter(|batch| !batch.is_empty()).for_each(|batch| take(&Arc::new(batch)));
-        Ok(has_received)
+        Ok(has_frames)
     }
 
     /// After a [`Self::receive`] that found nothing: whether the wall clock may now stand for that of the reports.
@@ -150,12 +213,13 @@ impl ReportPort {
         self.receivers.workers.wait(IDLE_WAIT);
     }
 
-    /// Hands over what the last [`Self::receive`] found besides telemetry, and returns when the last of it came.
+    /// Hands over what the last [`Self::receive`] found besides telemetry. If there was any, it returns when the last
+    /// packet of any kind came, so that the clock does not go back behind the reports.
     pub fn count_plain(&mut self, reporter: &mut Reporter) -> Option<Timestamp> {
         self.pauses.drain(..).for_each(|(time, pause)| reporter.receive_pause(time, &pause));
-        self.plain.as_mut()?.drain(..).fold(None, |_, (time, flow, bytes)| {
+        self.plain.as_mut()?.drain(..).fold(None, |_, (flow, bytes)| {
             reporter.receive_plain(&flow, bytes);
-            Some(time)
+            Some(self.reached)
         })
     }
 
