@@ -32,8 +32,8 @@ struct Sender {
 #[derive(Default)]
 pub struct CutOff {
     senders: HashMap<IpAddr, Sender>,
-    /// The last number of each stream.
-    heads: HashMap<(IpAddr, ReportVersion, Option<u32>, u8), Source>,
+    /// The last number of each stream, by its sender, version, node and pipe.
+    heads: HashMap<(IpAddr, u8, Option<u32>, u8), Source>,
     /// By stated length, the gaps that followed payloads in doubt. `None` once one had no gap, and so hid nothing.
     by_len: HashMap<(IpAddr, usize), Option<u64>>,
     pub snap_len: u32,
@@ -49,7 +49,7 @@ impl CutOff {
         let (sender, mut numbered) = (self.senders.entry(address).or_default(), 0);
         for source in sources.iter().filter(|it| it.version == first.version) {
             numbered += 1;
-            let key = (address, source.version, source.node_id, source.hw_id);
+            let key = (address, source.version as u8, source.node_id, source.hw_id);
             let has_room = self.heads.len() < MAX_KEYS || self.heads.contains_key(&key);
             let Some(last) = has_room.then(|| self.heads.insert(key, *source)).flatten() else { continue };
             let Some(gap) = gap_between(&last, source) else { continue };
@@ -77,7 +77,7 @@ impl CutOff {
 
     /// For each sender, how many of the numbers that are missing from its sequence were cut off.
     pub fn in_gaps(&self) -> std::collections::HashMap<IpAddr, u64> {
-        let mut counts = std::collections::HashMap::new();
+        let mut counts = std::collections::HashMap::<IpAddr, u64>::new();
         let known = self.senders.iter().map(|(address, sender)| (*address, sender.in_gaps));
         let likely = self.by_len.iter().map(|((address, _), sum)| (*address, sum.unwrap_or(0)));
         known.chain(likely).for_each(|(address, count)| *counts.entry(address).or_default() += count);
