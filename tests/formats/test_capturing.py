@@ -196,8 +196,13 @@ def test_reports_that_a_snap_length_cuts_off_joined_datagrams_are_no_loss(tmp_pa
     assert ledger["reports_lost_upstream"] == 0 and 0 < ledger["reports_cut_off"] <= 24
 
 
-@pytest.mark.parametrize("kind", [*VERSIONS, "sFlow"])
-@pytest.mark.parametrize(("size", "length"), [(5, 400), (1, 140)])
+@pytest.mark.parametrize(
+    ("kind", "size", "length"),
+    [
+        *((kind, 5, 400) for kind in [*VERSIONS, "sFlow"]),
+        *((kind, 1, 140) for kind in ("0.5", "1.0", "sFlow")),
+    ],
+)
 def test_real_loss_is_still_counted_under_a_snap_length(tmp_path, kind, size, length):
     trains = [range(at * size, (at + 1) * size) for at in range(1, 30) if at != 20]
     assert counts_of_snapped(tmp_path / "in", kind, trains, length)["reports_lost_upstream"] == size

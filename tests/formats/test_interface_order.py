@@ -21,8 +21,8 @@ def test_a_backlog_is_not_overtaken_by_the_other_source(start, backlog):
             wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
         with wire, host.entered():
             wire.bind((near, 0))
-            timing = ("--set=detect.expiry=2s", "--set=detect.refresh=1s")
-            appliance, sent = start("run", *LOCAL, "--interface", far, *timing), []
+            sets = ("--set=reporter.cores=1", "--set=detect.expiry=2s", "--set=detect.refresh=1s")
+            appliance, sent = start("run", *LOCAL, "--interface", far, *sets), []
             address = appliance.address_of("reports")
             appliance.wait_for("serving")
 
@@ -39,6 +39,9 @@ def test_a_backlog_is_not_overtaken_by_the_other_source(start, backlog):
                 events = journal_of(appliance, type="flow_path")
                 return [it["reason"] for it in events if it["flow"]["src_port"] == port]
 
+            sent.append(time.monotonic())
+            to(backlog, Flow(src_port=2))
+            eventually(lambda: reasons(2), "the flow")
             appliance.popen.send_signal(signal.SIGSTOP)
             for step in range(40):
                 # More than one read takes, and then enough time for the flow to expire.
@@ -48,7 +51,7 @@ def test_a_backlog_is_not_overtaken_by_the_other_source(start, backlog):
                 time.sleep(0.1)
             to("interface" if backlog == "socket" else "socket", Flow(src_port=1))
             appliance.popen.send_signal(signal.SIGCONT)
-            eventually(lambda: ledger()["reports_received"] + ledger()["datagrams_dropped"] >= 635, "all")
+            eventually(lambda: ledger()["reports_received"] + ledger()["datagrams_dropped"] >= 636, "all")
             if ledger()["datagrams_dropped"]:
                 missing("the backlog needs CAP_NET_ADMIN, or a large net.core.rmem_max")
             # By the time that the later flow has expired, the journal has all of the earlier one.
