@@ -16,6 +16,9 @@ services:
     environment:
       HOPSCOPE_HTTP_TOKEN: ${HOPSCOPE_TOKEN:?a real network needs a token of your own}
 
+  collector-2:
+    env_file: !override [{ path: hopscope.env, required: false }]
+
   # Loopback does not keep real data private. InfluxDB answers any web page in a browser on the host, and Docker before
   # version 28 lets the host's neighbours in. So each service asks for a login, or has no port.
   influxdb:

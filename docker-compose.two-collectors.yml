@@ -31,17 +31,14 @@ services:
       collector-2: { condition: service_healthy }
 
   collector-2:
-    extends: { file: docker-compose.yml, service: collector }
-    build: !reset null
-    # The reporter follows the first's watches.
-    env_file: !override [{ path: hopscope.env, required: false }]
+    scale: 1
     environment:
       HOPSCOPE_COLLECTORS: *collectors
       HOPSCOPE_COLLECTOR_NAME: second
       HOPSCOPE_COLLECTOR_ROCE_ADDRESS: ${HOPSCOPE_NETWORK:-172.29.74}.6
     networks:
       default: { ipv4_address: "${HOPSCOPE_NETWORK:-172.29.74}.6" }
-    ports: !override ["127.0.0.1:${SECOND_CONSOLE_PORT:-7480}:7470"]
+    ports: ["127.0.0.1:${SECOND_CONSOLE_PORT:-7480}:7470"]
     volumes: ["journal-2:/var/lib/hopscope"]
     # The first builds the image, and creates the database and the topics.
     depends_on:

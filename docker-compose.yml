@@ -24,7 +24,7 @@ x-role: &role
     - &own-settings { path: hopscope.env, required: false }
 
 # In a file, so that hopscope.env can change them.
-x-simulation: &simulation [docker-compose.simulation.env, *own-settings]
+x-simulation: &simulation [docker-compose.names.env, docker-compose.simulation.env, *own-settings]
 
 x-role-environment: &role-environment
   HOPSCOPE_CONTROL_TOKEN: ${HOPSCOPE_TOKEN:-hopscope-local}
@@ -81,9 +81,10 @@ services:
     build:
       context: .
       args: [RUST_IMAGE, RUNTIME_IMAGE]
-    command: [collector, --control, "0.0.0.0:7471", --influx, "http://influxdb:8086", --kafka, "kafka:19092"]
+    command: &collector-command
+      [collector, --control, "0.0.0.0:7471", --influx, "http://influxdb:8086", --kafka, "kafka:19092"]
     env_file: *simulation
-    environment:
+    environment: &collector-environment
       <<: *role-environment
       HOPSCOPE_HTTP_LISTEN: 0.0.0.0:7470
       HOPSCOPE_HTTP_TOKEN: ${HOPSCOPE_TOKEN:-hopscope-local}
@@ -99,6 +100,17 @@ services:
     depends_on:
       influxdb: { condition: service_healthy }
       kafka: { condition: service_healthy }
+
+  # docker-compose.two-collectors.yml starts it. It is declared here so that the file for real switches can change it
+  # with or without that one.
+  collector-2:
+    <<: *role
+    scale: 0
+    command: *collector-command
+    # Not the simulation's watches, since the reporter follows the first's.
+    env_file: [docker-compose.names.env, *own-settings]
+    environment: *collector-environment
+    healthcheck: *role-health
 
   # With --profile baseline. It sits on the reporter's interface, and lets each report go on after reading it.
   baseline:

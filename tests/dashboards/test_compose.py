@@ -4,11 +4,13 @@ import random
 import re
 import time
 
+import pytest
 import yaml
 from grafana import BOARDS, View, check_panels, defaults, options_of, panel_titled, values_under
 from harness import PATIENCE, ROOT, eventually
 
 ROLES = ("collector", "translator", "reporter", "fabric")
+SWITCHES, TWO_COLLECTORS = "docker-compose.switches.yml", "docker-compose.two-collectors.yml"
 
 
 class Override(list):
@@ -104,20 +106,29 @@ def test_a_plain_start_fills_every_panel_or_the_panel_says_what_to_start(start, 
         assert (f"docker compose --profile {profile} up" in advice) == needs_profile, panel["title"]
 
 
-def real_switches():
-    return services("docker-compose.switches.yml", HOPSCOPE_TOKEN="secret")
+def running(*files):
+    stack = services(*files, HOPSCOPE_TOKEN="secret")
+    return {name: service for name, service in stack.items() if service.get("scale") != 0}
 
 
-def test_real_switches_get_none_of_the_simulations_settings():
-    simulated = set(re.findall(r"^\w+", (ROOT / "docker-compose.simulation.env").read_text(), re.MULTILINE))
-    running = {name: service for name, service in real_switches().items() if service.get("scale") != 0}
-    assert simulated and not {
-        name for name, service in running.items() if simulated & set(service["environment"])
-    }
+def test_a_second_collector_has_the_simulations_names_and_not_its_watches():
+    assert "collector-2" not in running() | running(SWITCHES)
+    first, second = (running(TWO_COLLECTORS)[name]["environment"] for name in ("collector", "collector-2"))
+    assert first["HOPSCOPE_INVENTORY_SIMULATED"] == second["HOPSCOPE_INVENTORY_SIMULATED"] == "true"
+    assert "HOPSCOPE_WATCH_FLOWS" in first.keys() - second.keys()
+
+
+@pytest.mark.parametrize("files", [[SWITCHES], [SWITCHES, TWO_COLLECTORS], [TWO_COLLECTORS, SWITCHES]])
+def test_real_switches_get_none_of_the_simulations_settings(files):
+    text = "".join(file.read_text() for file in ROOT.glob("docker-compose.*.env"))
+    simulated, stack = set(re.findall(r"^\w+", text, re.MULTILINE)), running(*files)
+    assert "HOPSCOPE_INVENTORY_SIMULATED" in simulated
+    assert ("collector-2" in stack) == (TWO_COLLECTORS in files)
+    assert not {name for name, service in stack.items() if simulated & set(service["environment"])}
 
 
 def test_with_real_switches_every_port_that_gives_data_asks_for_the_token():
-    stack = real_switches()
+    stack = running(SWITCHES)
     published = {name: service["environment"] for name, service in stack.items() if service.get("ports")}
     assert published.keys() == {"reporter", "collector", "kafka", "grafana"}
     assert published["collector"]["HOPSCOPE_HTTP_TOKEN"] == "secret"
