@@ -124,6 +124,22 @@ def test_2000_drops_of_40_flows_fire_once_and_are_resolved_once(appliance, hook)
     assert (counts["fired"], counts["messages_delivered"], counts["open"]) == (1, 2, 0)
 
 
+def test_congestion_without_drops_fires_as_the_console_shows_it_with_no_refresh(appliance, hook):
+    process = appliance(*settings({"detect.refresh": "1h", "detect.expiry": "3h"}), webhook=hook.url)
+
+    def stays_congested_until_paged():
+        send(process.address_of("reports"), report(Flow(), [Hop(1, 3, occupancy=5000)]))
+        return hook.messages
+
+    firing = eventually(stays_congested_until_paged, "the alert", pause=0.02)[0]
+    (incident,) = process.get("/api/v1/incidents", severity="warning")["items"]
+    assert told([firing], "id", "kind", "severity", "end", "peak") == [
+        ("firing", incident["id"], "congestion", "warning", None, 5000)
+    ]
+    settled(process)
+    assert told(hook.messages, "severity") == [("firing", "warning"), ("resolved", "warning")]
+
+
 def test_alertmanager_and_rsyslog_lose_nothing_to_an_outage_and_a_kill(appliance, made, hook):
     manager, syslog, pager = made(Alertmanager), made(Rsyslog), made(Webhook)
     receivers = {

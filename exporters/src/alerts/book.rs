@@ -134,7 +134,12 @@ impl Open {
             members.push((incident.id, incident.duration.is_some()));
             self.incidents += 1;
             let is_shown = self.subject.id == former.to_string() || self.subject.id == subject.id;
-            if is_shown || subject.severity > self.subject.severity {
+            // The stored record of congestion that goes on lags behind what the collector has said of it.
+            let is_stale = incident.kind == IncidentKind::Congestion
+                && incident.end.is_none()
+                && self.subject.id == subject.id
+                && subject.severity < self.subject.severity;
+            if (is_shown && !is_stale) || subject.severity > self.subject.severity {
                 self.subject = subject;
             }
         }

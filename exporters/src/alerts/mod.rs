@@ -17,6 +17,7 @@ mod syslog;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use hopscope_index::stats::StatsReader;
 use hopscope_index::{IndexError, IndexReader};
 use hopscope_inventory::SharedInventory;
 use hopscope_model::ledger::AlertsLedger;
-use hopscope_model::{Severity, Timestamp};
+use hopscope_model::{OngoingCongestion, Severity, Timestamp};
 use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +47,8 @@ use self::store::Store;
 use crate::ExportError;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Congestion grows more severe with no event, so the collector is asked for it this often.
+const ASK_EVERY: Duration = Duration::from_secs(1);
 const INCIDENTS_AT_ONCE: usize = 256;
 /// The state is saved, and the incidents that go on are looked up, this often. One may have been withdrawn.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
@@ -134,6 +137,7 @@ impl Alerts {
         data_dir: &Path,
         index: IndexReader,
         statistics: StatsReader,
+        congestion: impl Fn() -> Vec<OngoingCongestion> + Send + 'static,
     ) -> Result<Option<Arc<Self>>, ExportError> {
         let (store, mut receivers) =
             (Store::new(data_dir), Receiver::all(&setup.config).map_err(ExportError::Setting)?);
@@ -180,7 +184,7 @@ impl Alerts {
         for at in 0..alerts.outboxes.len() {
             alerts.spawn("alert sender", move |alerts| alerts.deliver(&alerts.outboxes[at]))?;
         }
-        alerts.spawn("alerts", move |alerts| alerts.follow(&index))?;
+        alerts.spawn("alerts", move |alerts| alerts.follow(&index, congestion))?;
         // Also if there are none, which ends the alerts of those that have been removed.
         alerts.spawn("objectives", move |alerts| alerts.hold_to_objectives(&statistics))?;
         Ok(Some(alerts))
@@ -225,11 +229,21 @@ impl Alerts {
         outbox.deliver(&self.setup.config, &self.setup.collector, acknowledge, firing);
     }
 
-    fn follow(&self, index: &IndexReader) {
+    fn follow(&self, index: &IndexReader, congestion: impl Fn() -> Vec<OngoingCongestion>) {
         let (mut pause, mut swept, mut had_failed) = (Duration::ZERO, Instant::now(), false);
+        let (mut ongoing, mut ask_at) = (Vec::new(), Instant::now());
         while self.rest(pause) {
             let is_sweep = swept.elapsed() >= SWEEP_EVERY;
-            let outcome = self.read_incidents(index, is_sweep);
+            let began = Instant::now();
+            let is_fresh = is_sweep || began >= ask_at;
+            if is_fresh {
+                ongoing = congestion();
+            }
+            let outcome = self.read_incidents(index, &ongoing, is_fresh, is_sweep);
+            if is_fresh {
+                // Many congested queues at once must not take a whole core.
+                ask_at = began + ASK_EVERY.max(10 * began.elapsed());
+            }
             if let (Err(error), false) = (&outcome, std::mem::replace(&mut had_failed, outcome.is_err())) {
                 tracing::warn!("alerts wait for the index: {error}");
             }
@@ -253,16 +267,27 @@ impl Alerts {
         }
     }
 
-    /// Returns whether more may be waiting.
-    fn read_incidents(&self, index: &IndexReader, is_sweep: bool) -> Result<bool, IndexError> {
+    /// If `ongoing` is fresh, its incidents count as changed. Returns whether more may be waiting.
+    fn read_incidents(
+        &self,
+        index: &IndexReader,
+        ongoing: &[OngoingCongestion],
+        is_fresh: bool,
+        is_sweep: bool,
+    ) -> Result<bool, IndexError> {
         let (names, cursor) = (self.setup.inventory.current(), self.state.lock().cursor);
-        let changes = index.incident_changes(cursor.unwrap_or(0), INCIDENTS_AT_ONCE, &*names)?;
+        let mut changes = index.incident_changes(cursor.unwrap_or(0), INCIDENTS_AT_ONCE, ongoing, &*names)?;
+        let has_more = changes.incidents.len() >= INCIDENTS_AT_ONCE / 2;
+        let congested = if is_fresh { index.congested_incidents(ongoing, &*names)? } else { Vec::new() };
+        let current: HashSet<_> = congested.iter().map(|incident| incident.id).collect();
+        changes.incidents.extend(congested);
         if changes.incidents.is_empty() && !is_sweep {
             self.state.lock().cursor = Some(changes.next);
             return Ok(false);
         }
         let mut ids = self.state.lock().book.to_look_up(Some(&changes.incidents));
         ids.extend(is_sweep.then(|| self.state.lock().book.to_look_up(None)).into_iter().flatten());
+        ids.retain(|id| !current.contains(id));
         ids.sort_unstable();
         ids.dedup();
         let looked_up = ids.into_iter().map(|id| Ok((id, index.incident(id, &*names)?)));
@@ -271,7 +296,7 @@ impl Alerts {
         self.setup
             .with_author(|author| state.book.observe(&changes.incidents, &looked_up, &self.config(), author));
         state.cursor = Some(changes.next);
-        Ok(changes.incidents.len() >= INCIDENTS_AT_ONCE / 2)
+        Ok(has_more)
     }
 
     /// On a thread of its own, since a large network's statistics take a while to read.

@@ -97,6 +97,18 @@ impl Rig {
 }
 
 #[test]
+fn a_lagging_record_does_not_make_congestion_that_goes_on_less_severe() {
+    let mut rig = Rig::new(json!({}));
+    for severity in [Severity::Warning, Severity::Info] {
+        let (kind, over) = (IncidentKind::Congestion, rig.incident(1, 1, severity));
+        rig.observe(&[Incident { kind, end: None, duration: None, ..over }], &[]);
+    }
+    rig.pass(1);
+    let severities = Vec::from_iter(rig.sent.iter().map(|(.., notice)| notice.subject.severity));
+    assert_eq!(severities, [Severity::Warning]);
+}
+
+#[test]
 fn bursts_at_one_port_are_one_alert_and_a_relapse_is_held_longer() {
     let mut rig = Rig::new(json!({}));
     for id in 0..20 {

@@ -3,8 +3,8 @@
 //! A row's `rowid` is its position. It follows the wall clock, so that a rebuilt index goes on after the old one, and
 //! always rises, however that clock steps.
 
-use hopscope_explain::{Incident, IncidentId, Names, whole_incidents};
-use hopscope_model::Timestamp;
+use hopscope_explain::{History, Incident, IncidentId, Lookup, Names, Order, RecordKind, whole_incidents};
+use hopscope_model::{FlowFilter, OngoingCongestion, Timestamp};
 use rusqlite::Connection;
 
 use crate::tables::{number_in, stored};
@@ -28,6 +28,7 @@ impl IndexReader {
         &self,
         after: u64,
         limit: usize,
+        ongoing: &[OngoingCongestion],
         names: &impl Names,
     ) -> Result<IncidentChanges, IndexError> {
         let rows: Vec<(u64, u64)> = self.checked(self.shared.readers.read(|db| {
@@ -41,8 +42,30 @@ impl IndexReader {
             .collect()
         }))?;
         let incidents =
-            whole_incidents(&mut self.as_written(), rows.iter().map(|row| IncidentId(row.1)), names)?;
+            whole_incidents(&mut self.as_written(ongoing), rows.iter().map(|row| IncidentId(row.1)), names)?;
         Ok(IncidentChanges { incidents, next: rows.last().map_or(after, |row| row.0) })
+    }
+
+    /// The incidents of those episodes, which change without being written. It does not wait for the journal.
+    pub fn congested_incidents(
+        &self,
+        ongoing: &[OngoingCongestion],
+        names: &impl Names,
+    ) -> Result<Vec<Incident>, IndexError> {
+        let lookups = Vec::from_iter(ongoing.iter().map(|it| Lookup {
+            kind: RecordKind::Incident,
+            filter: FlowFilter { node: Some(it.node_id), since: Some(it.time), ..FlowFilter::default() },
+            until: Some(it.time),
+            egress_port: it.egress_port,
+            queue_id: Some(it.queue_id),
+            order: Order::Highest,
+            limit: 1,
+            ..Lookup::default()
+        }));
+        let mut past = self.as_written(ongoing);
+        let records = past.records_of(&lookups)?.into_iter().flat_map(|found| found.items);
+        let ids = records.filter(|record| record.end == Timestamp::NEVER).map(|record| IncidentId(record.id));
+        whole_incidents(&mut past, ids, names)
     }
 
     /// The position after which only later changes come.
@@ -54,10 +77,10 @@ impl IndexReader {
 
     /// An ID that has become part of another incident gives that one. It does not wait for the journal.
     pub fn incident(&self, id: IncidentId, names: &impl Names) -> Result<Option<Incident>, IndexError> {
-        Ok(whole_incidents(&mut self.as_written(), [id], names)?.pop())
+        Ok(whole_incidents(&mut self.as_written(&[]), [id], names)?.pop())
     }
 
-    fn as_written(&self) -> Past {
-        Past::new(self.clone(), false, Vec::new())
+    fn as_written(&self, ongoing: &[OngoingCongestion]) -> Past {
+        Past::new(self.clone(), false, ongoing.to_vec())
     }
 }

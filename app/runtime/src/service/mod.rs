@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hopscope_api::{Peer, Profile, Topology};
+use hopscope_collector::Collector;
 use hopscope_detect::{DetectConfig, Rules};
 use hopscope_exporters::alerts::{Alerts, AlertsConfig, Reading, Setup};
 use hopscope_index::Periods;
@@ -26,7 +27,7 @@ use self::api::ApiHandle;
 use self::gaps::LOOK_EVERY;
 pub use self::monitor::GapMonitor;
 use self::traffic::TrafficReader;
-use crate::engine::LiveEngine;
+use crate::engine::{LiveEngine, look_into};
 use crate::signals::OnReload;
 use crate::storage::Storage;
 
@@ -154,12 +155,18 @@ impl<E: LiveEngine> Service<E> {
         Ok(Some(url))
     }
 
-    fn start_alerts(&self, console: SocketAddr) -> Result<()> {
+    fn start_alerts(self: &Arc<Self>, console: SocketAddr) -> Result<()> {
         let Some(storage) = self.storage() else { return Ok(()) };
         let (config, collector) = (self.config.alerts.clone(), self.config.collector.name.clone());
         let setup = Setup { config, collector, console, inventory: storage.inventory.clone() };
-        let alerts =
-            Alerts::start(setup, &storage.folder, storage.index_reader()?, storage.statistics.reader());
+        let service = Arc::downgrade(self);
+        let congestion = move || {
+            let ongoing =
+                service.upgrade().and_then(|it| look_into(&it.engine, Collector::ongoing_congestion));
+            ongoing.unwrap_or_default()
+        };
+        let (index, statistics) = (storage.index_reader()?, storage.statistics.reader());
+        let alerts = Alerts::start(setup, &storage.folder, index, statistics, congestion);
         alerts.map_err(invalid_input)?.map(|alerts| self.alerts.set(alerts));
         Ok(())
     }

@@ -72,7 +72,7 @@ fn a_position_follows_every_change_over_a_merge_a_restart_and_a_rebuild() {
     let mut position = site.index.reader().incident_changes_end().unwrap();
     let mut step = |site: &Site, events: &[Event]| {
         site.add(events);
-        let changes = site.index.reader().incident_changes(position, 100, &()).unwrap();
+        let changes = site.index.reader().incident_changes(position, 100, &[], &()).unwrap();
         position = changes.next;
         changes.incidents
     };
