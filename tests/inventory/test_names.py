@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import signal
+from urllib.parse import urlencode
 
 import pytest
 from harness import LOCAL, eventually, fetch, replay, run, run_json, settings
@@ -116,6 +117,38 @@ def test_every_filter_takes_a_name(start, capture, named, is_live):
     assert {(it["node_id"], it["egress_port"], it["port_name"]) for it in events} == {(7, 3, "uplink")}
     assert "`rack-z`" in run("flows", *source, "--dst-ip", "rack-z", status=2).stderr
     assert "needs the node" in run("events", *source, "--egress-port", "uplink", status=2).stderr
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_top_gives_and_takes_names(start, capture, file, named, is_live):
+    source = ("--from", capture, *named)
+    if is_live:
+        file.write_text(INVENTORY + "db-1,,,10.0.1.1,,,\n")
+        counting = settings({"traffic.enabled": "true", "traffic.epoch": "2s"})
+        appliance = start("run", *LOCAL, "--time-unit", "ns", *counting, *named)
+        send(appliance.address_of("reports"), report(FLOWS[0], hops()))
+        (epoch,) = eventually(
+            lambda: [it for it in appliance.get("/api/v1/traffic/epochs")["items"] if it["packets"]],
+            "an epoch",
+        )
+        source = ("--url", appliance.url, "--at", epoch["start"])
+        key = FLOWS[0].fields() | {"src_ip": "db-1"}
+        totals = appliance.get("/api/v1/traffic/flow", **key)
+        assert (totals["flow"], totals["src_name"], totals["dst_name"]) == (
+            FLOWS[0].fields(),
+            "db-1",
+            "rack-b",
+        )
+        status, body = fetch(f"{appliance.url}/api/v1/traffic/flow?{urlencode(key | {'src_ip': 'db'})}")
+        assert status == 400 and "one address" in body
+    name = "db-1" if is_live else "db"
+
+    (hitter,) = run_json("top", *source, "--src-ip", name)
+    assert (hitter["src_name"], hitter["dst_name"]) == (name, "rack-b")
+    ports = run_json("top", "ports", *source, "--node", ODD, *settings({"names.ports.7:3": "mine"}))
+    assert {(it["node_name"], it["port_name"]) for it in ports} == {(ODD, "mine")}
+    table = run("top", *source).stdout
+    assert f"(from {name} to rack-b)" in table and f"node 7 ({ODD}) port 3 (uplink)" in table
 
 
 def test_a_name_for_thousands_of_prefixes_can_be_asked_of_an_appliance(start, file, named):

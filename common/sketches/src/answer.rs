@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
-use hopscope_model::{FlowFilter, FlowKey, QueueKey, Span, Timestamp};
+use hopscope_model::{FlowFilter, FlowKey, Names, PlaceNames, QueueKey, Span, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -77,9 +77,29 @@ pub struct Summary {
     pub entropy_error: f64,
 }
 
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct EndNames {
+    /// The name of the flow's source in the inventory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub src_name: Option<String>,
+    /// The same for its destination.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dst_name: Option<String>,
+}
+
+impl EndNames {
+    pub fn of(flow: &FlowKey, names: &dyn Names) -> Self {
+        let [src_name, dst_name] =
+            [flow.src_ip(), flow.dst_ip()].map(|it| names.address(it).map(str::to_owned));
+        Self { src_name, dst_name }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct HeavyHitter {
     pub flow: FlowKey,
+    #[serde(flatten)]
+    pub names: EndNames,
     pub packets: u64,
     pub bytes: u64,
     pub packets_error: u64,
@@ -92,6 +112,8 @@ pub struct HeavyHitter {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct HeavyChange {
     pub flow: FlowKey,
+    #[serde(flatten)]
+    pub names: EndNames,
     /// In packets.
     pub change: i64,
     pub change_error: u64,
@@ -99,15 +121,30 @@ pub struct HeavyChange {
     pub previous_packets: u64,
 }
 
+impl HeavyChange {
+    pub fn named(self, names: &dyn Names) -> Self {
+        Self { names: EndNames::of(&self.flow, names), ..self }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Superspreader {
     pub src_ip: IpAddr,
+    /// Its name in the inventory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub src_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vlan: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vni: Option<u32>,
     pub destinations: u64,
     pub destinations_error: u64,
+}
+
+impl Superspreader {
+    pub fn named(self, names: &dyn Names) -> Self {
+        Self { src_name: names.address(self.src_ip).map(str::to_owned), ..self }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -126,6 +163,8 @@ pub struct PortRate {
     pub egress_port: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue_id: Option<u8>,
+    #[serde(flatten)]
+    pub names: PlaceNames,
     pub packets: u64,
     pub bytes: u64,
     /// A capture of one instant has no rates.
@@ -147,6 +186,7 @@ impl PortRate {
             node_id: queue.link().node_id(),
             egress_port: queue.link().egress_port(),
             queue_id,
+            names: PlaceNames::default(),
             packets,
             bytes,
             packets_per_second: per_second(packets as f64),
@@ -210,6 +250,15 @@ pub struct TrafficReport {
 }
 
 impl TrafficReport {
+    /// Reports are kept without names, so that a new name applies to earlier epochs too.
+    pub fn named(mut self, names: &dyn Names) -> Self {
+        self.heavy_hitters.iter_mut().for_each(|it| it.names = EndNames::of(&it.flow, names));
+        self.heavy_changes = self.heavy_changes.into_iter().map(|it| it.named(names)).collect();
+        self.superspreaders = self.superspreaders.into_iter().map(|it| it.named(names)).collect();
+        self.ports.iter_mut().for_each(|it| it.names = PlaceNames::of(it.node_id, it.egress_port, names));
+        self
+    }
+
     /// What matches, and of that the first `limit` flows, changes, spreaders and ports.
     pub fn narrowed(&self, filter: &FlowFilter, rank: Rank, limit: usize) -> Self {
         let mut answer = self.clone();

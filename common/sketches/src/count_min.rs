@@ -130,6 +130,7 @@ impl CountMin {
             let (packets, bytes) = (packets(hash), bytes(hash));
             HeavyHitter {
                 flow,
+                names: Default::default(),
                 packets: packets.value,
                 bytes: bytes.value,
                 packets_error: packets.error,

@@ -258,6 +258,7 @@ impl Sketch {
                 .saturating_add(of_sampling(self).hypot(of_sampling(earlier)) as u64);
             (is_possible && size >= least && size > change_error).then(|| HeavyChange {
                 flow: *flow,
+                names: Default::default(),
                 change: change.value,
                 change_error,
                 packets: self.sizes.packets(hash),

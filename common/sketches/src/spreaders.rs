@@ -95,6 +95,7 @@ impl Spreaders {
             let (src_ip, vlan, vni) = (flow.src_ip(), flow.vlan(), flow.vni());
             (is_clear && seen.insert(source)).then_some(Superspreader {
                 src_ip,
+                src_name: None,
                 vlan,
                 vni,
                 destinations,

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use hopscope_model::{FlowKey, Listing, Page, parse_number, parse_protocol, parse_qp};
-use hopscope_sketches::{Basis, HeavyChange, Rank, Summary, Superspreader, TrafficReport, Volume};
+use hopscope_model::{FlowKey, Listing, Page, Prefixes, parse_number};
+use hopscope_sketches::{Basis, EndNames, HeavyChange, Rank, Summary, Superspreader, TrafficReport, Volume};
 use hopscope_wire::memory::{CounterStore, MAX_COPIES};
 use hopscope_wire::record::MAX_KEY_LEN;
 use schemars::{JsonSchema, json_schema};
@@ -22,8 +22,8 @@ const BY: Parameter = Parameter {
     ..Parameter::optional::<String>("by", "What orders the largest flows, which is packets unless given")
 };
 pub const ONE_FLOW: &[Parameter] = &[
-    Parameter::required::<String>("src_ip", "The source address"),
-    Parameter::required::<String>("dst_ip", "The destination address"),
+    Parameter::required::<String>("src_ip", "The source address, or a name that stands for it alone"),
+    Parameter::required::<String>("dst_ip", "The destination address, or a name that stands for it alone"),
     Parameter::required::<u16>("src_port", "The source port"),
     Parameter::required::<u16>("dst_port", "The destination port"),
     Parameter::required::<String>("protocol", "The IP protocol's name or number"),
@@ -88,7 +88,7 @@ async fn traffic(context: Context, mut parameters: Parameters) -> ApiResult<Traf
         let total = traffic.counters(CounterStore::Flows).of_flow(&hitter.flow);
         hitter.total = (total.packets > 0).then_some(total);
     }
-    json(Traffic { answer })
+    json(Traffic { answer: answer.map(|report| report.named(&*context.inventory())) })
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -102,10 +102,11 @@ struct EpochSummary {
 async fn epochs(context: Context, parameters: Parameters) -> ApiResult<Page<EpochSummary>> {
     parameters.finish()?;
     let reports = context.blocking(|appliance| Ok(appliance.traffic()?.answers())).await?;
+    let names = context.inventory();
     let summaries = reports.iter().map(|report| EpochSummary {
         summary: report.summary.clone(),
-        largest_change: report.heavy_changes.first().cloned(),
-        largest_spreader: report.superspreaders.first().cloned(),
+        largest_change: report.heavy_changes.first().map(|it| it.clone().named(&*names)),
+        largest_spreader: report.superspreaders.first().map(|it| it.clone().named(&*names)),
     });
     single_page(summaries.collect())
 }
@@ -115,6 +116,8 @@ async fn epochs(context: Context, parameters: Parameters) -> ApiResult<Page<Epoc
 struct FlowTotals {
     flow: FlowKey,
     #[serde(flatten)]
+    names: EndNames,
+    #[serde(flatten)]
     total: Volume,
     /// The chance that other flows share all its slots, which makes the counts too high.
     overcount_chance: f64,
@@ -122,18 +125,25 @@ struct FlowTotals {
     basis: Option<Basis>,
 }
 
+fn one_address(prefixes: Option<Prefixes>, name: &str) -> Result<IpAddr, ApiError> {
+    match required(prefixes, name)?.list() {
+        [only] if only.prefix_len() == only.max_prefix_len() => Ok(only.addr()),
+        _ => Err(bad(format!("{name}: it must stand for one address"))),
+    }
+}
+
 /// Takes the parameters of [`ONE_FLOW`].
 pub fn one_flow(given: &mut Parameters) -> Result<FlowKey, ApiError> {
-    let [src, dst] =
-        ["src_ip", "dst_ip"].map(|name| required(given.take(name, parse_number::<IpAddr>)?, name));
-    let [src_port, dst_port] =
-        ["src_port", "dst_port"].map(|name| required(given.take(name, parse_number)?, name));
-    let protocol = required(given.take("protocol", parse_protocol)?, "protocol")?;
-    let flow = FlowKey::new(src?, dst?, protocol, src_port?, dst_port?)
+    // A watch has the filters of a flow's key, and no others.
+    let key = given.filters(Listing::Watch)?;
+    let protocol = required(key.protocol, "protocol")?;
+    let (src, dst) = (one_address(key.src_ip, "src_ip")?, one_address(key.dst_ip, "dst_ip")?);
+    let (src_port, dst_port) = (required(key.src_port, "src_port")?, required(key.dst_port, "dst_port")?);
+    let flow = FlowKey::new(src, dst, protocol, src_port, dst_port)
         .ok_or_else(|| bad("dst_ip: it is not of the same family as src_ip"))?
         .with_vlan(given.take("vlan", parse_number)?.unwrap_or(0))
         .with_vni(given.take("vni", parse_number)?);
-    let qp = given.take("qp", parse_qp)?.unwrap_or(0);
+    let qp = key.qp.unwrap_or(0);
     if qp != 0 && !flow.is_roce() {
         return Err(bad("qp: only UDP to port 4791 has queue pairs"));
     }
@@ -147,6 +157,7 @@ async fn flow(context: Context, mut given: Parameters) -> ApiResult<FlowTotals> 
     let counters = traffic.counters(CounterStore::Flows);
     json(FlowTotals {
         flow,
+        names: EndNames::of(&flow, &*context.inventory()),
         total: counters.of_flow(&flow),
         overcount_chance: counters.overcount_chance(CounterStore::Flows.usual_copies().into()),
         basis: traffic.answers().iter().map(|it| &it.summary).find(|it| it.packets > 0).map(|it| it.basis),

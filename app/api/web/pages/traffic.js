@@ -4,6 +4,7 @@ import { askBest } from "../collectors.js";
 import * as column from "../columns.js";
 import { h } from "../dom.js";
 import { clock, count, parseTime, plural, rate } from "../format.js";
+import { flowLink } from "../links.js";
 import { list } from "../list.js";
 import { here, href } from "../router.js";
 import { card, figure, heading, quiet, refusal } from "../widgets.js";
@@ -25,7 +26,13 @@ function within(title, field, format = count, formatError = format) {
 const signed = (change) => `${change < 0 ? "−" : "+"}${count(Math.abs(change))}`;
 const seconds = ({ start, end }) => (parseTime(end) - parseTime(start)) / 1000;
 const period = ({ start, end }) => `${clock(parseTime(start))} to ${clock(parseTime(end))}`;
-const source = column.text("Source", (it) => it.src_ip, { cell: ({ src_ip }) => h("a.flow", { href: href("flows", { src_ip }) }, src_ip) });
+const [sourceName, destinationName] = [["Source name", "src_name"], ["Destination name", "dst_name"]]
+  .map(([title, field]) => column.text(title, (it) => it[field], { isCsvOnly: true }));
+const remark = (text) => text && h("span.faint", ` ${text}`);
+const ends = ({ src_name, dst_name }) => [src_name && `from ${src_name}`, dst_name && `to ${dst_name}`].filter(Boolean).join(" ");
+const flow = [column.flow("Flow", (it) => it.flow, { cell: (it) => [flowLink(it.flow), remark(ends(it))] }), sourceName, destinationName];
+const sourceLink = ({ src_ip }) => h("a.flow", { href: href("flows", { src_ip }) }, src_ip);
+const source = [column.text("Source", (it) => it.src_ip, { cell: (it) => [sourceLink(it), remark(it.src_name)] }), sourceName];
 const rows = (id, items, columns, otherwise) => (items.length ? list({ id, items, columns: columns.flat(), size: 10 }) : otherwise && quiet(otherwise));
 
 function caveats({ partial, interrupted, reporters, reporters_expected, basis, sampled_one_in }) {
@@ -50,14 +57,14 @@ function figures(answer) {
 function hitters(answer, by) {
   const other = by === "bytes" ? "packets" : "bytes";
   const columns = [
-    column.flow("Flow", (it) => it.flow), within("Packets", "packets"), within("Bytes", "bytes", volume),
+    flow, within("Packets", "packets"), within("Bytes", "bytes", volume),
     column.number("Since the start", (it) => it.total?.bytes, { unit: "bytes" }, volume), column.share(`Share of ${by}`, (it) => it[by] / answer[by], "info"),
   ];
   return card("Heavy hitters", h("a", { href: here({ by: other }) }, `Order by ${other}`), rows("hitters", answer.heavy_hitters, columns, "No flow was counted."));
 }
 
 function changes({ heavy_changes }) {
-  const columns = [column.flow("Flow", (it) => it.flow), within("Packets", "change", signed, count)];
+  const columns = [flow, within("Packets", "change", signed, count)];
   return card("Heavy changes", "since the epoch before", rows("changes", heavy_changes, columns, "No flow changed much, or there is no whole epoch to compare with."));
 }
 

@@ -8,7 +8,7 @@ use hopscope_sketches::{Rank, lines_of};
 use serde_json::Value;
 
 use crate::flags::{Query, filters, settings};
-use crate::output::{Printer, Style, traffic};
+use crate::output::{Printer, Style, add_names, traffic};
 
 /// Show the largest flows, heavy changes, superspreaders and the rates of ports
 ///
@@ -81,7 +81,8 @@ impl Top {
             return Err(invalid_input("--node: only ports are counted by switch; ask for `top ports`"));
         }
         let answer = source.traffic(&filters, by, query.limit())?;
-        let lines = lines_of(&answer);
+        let (mut lines, names) = (lines_of(&answer), config.inventory()?.current());
+        lines.iter_mut().for_each(|line| add_names(line, &*names));
         let shown: Vec<_> = lines.iter().filter(|line| views.iter().any(|view| view.shows(line))).collect();
         let mut printer = Printer::new(style);
         for (at, line) in shown.iter().enumerate() {

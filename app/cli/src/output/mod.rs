@@ -3,6 +3,7 @@
 //! Tables are drawn from the JSON form, so an answer looks the same from a file and from an appliance.
 
 mod ledger;
+mod names;
 mod rows;
 pub mod stats;
 pub mod storage;
@@ -15,7 +16,8 @@ use hopscope_model::ledger::Ledger;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub use rows::Table;
+pub use names::add_names;
+pub use rows::{Table, ends};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {

@@ -70,7 +70,7 @@ pub(super) fn flow(fields: &Value) -> String {
 }
 
 /// The names of a flow's ends come last in a row, where they keep the columns straight.
-fn ends(item: &Value) -> String {
+pub fn ends(item: &Value) -> String {
     let named = [("from", &item["src_name"]), ("to", &item["dst_name"])]
         .into_iter()
         .filter(|(_, name)| !name.is_null());

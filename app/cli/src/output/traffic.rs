@@ -4,7 +4,7 @@ use indicatif::HumanCount;
 use serde_json::Value;
 
 use super::rows::{flow, place};
-use super::text;
+use super::{ends, text};
 
 fn count(value: &Value) -> String {
     match (value.as_u64(), value.as_i64()) {
@@ -14,9 +14,9 @@ fn count(value: &Value) -> String {
     }
 }
 
-fn row(subject: &str, cells: &[String]) -> String {
+fn row(subject: &str, width: usize, cells: &[String]) -> String {
     let cells: String = cells.iter().map(|cell| format!("  {cell:>15}")).collect();
-    format!("{subject:<46}{cells}")
+    format!("{subject:<width$}{cells}")
 }
 
 fn summary(line: &Value) -> String {
@@ -70,8 +70,11 @@ pub fn render(line: &Value, previous: Option<&Value>) -> String {
         ),
         _ => return summary(line),
     };
-    let figures = row(&subject, &Vec::from_iter(columns.iter().map(|(_, key)| count(&line[key]))));
-    let heading = row(title, &Vec::from_iter(columns.iter().map(|(name, _)| name.to_string())));
+    // Places have their names within them, and fewer columns.
+    let width = if line["type"] == "port_rate" { 63 } else { 46 };
+    let figures =
+        row(&subject, width, &Vec::from_iter(columns.iter().map(|(_, key)| count(&line[key])))) + &ends(line);
+    let heading = row(title, width, &Vec::from_iter(columns.iter().map(|(name, _)| name.to_string())));
     match previous {
         Some(previous) if previous["type"] == line["type"] => figures,
         Some(_) => format!("\n{heading}\n{figures}"),
