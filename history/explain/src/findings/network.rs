@@ -37,6 +37,10 @@ impl Network {
         self.queues.range(LinkKey::new(node, Some(0)).queue(0)..=LinkKey::new(node, None).queue(u8::MAX))
     }
 
+    pub fn queues(&self) -> impl Iterator<Item = (&QueueKey, &QueueStats)> {
+        self.queues.iter().map(|(queue, (row, _))| (queue, row))
+    }
+
     /// How many are in use.
     pub fn ports_of(&self, node: u32) -> usize {
         BTreeSet::from_iter(self.queues_of(node).map(|(queue, _)| queue.link())).len()

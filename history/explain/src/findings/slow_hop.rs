@@ -17,7 +17,7 @@ use crate::{Finding, IncidentKind, Place};
 /// A slow packet takes this many times the usual, and this many nanoseconds longer.
 const SLOW: (u32, u32) = (3, 50_000);
 /// No unit of depth holds a packet up for more nanoseconds than this: a cell of 320 bytes at 1 Gb/s.
-const LONGEST_CELL: u32 = 2560;
+pub const LONGEST_CELL: u32 = 2560;
 const LEAST_REPORTS: u64 = 3;
 /// A flow's rise that is over this soon was a burst in a queue.
 const BURST: Span = Span::from_millis(200);

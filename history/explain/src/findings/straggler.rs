@@ -2,12 +2,13 @@
 //!
 //! It compares latencies at one hop, so the length of a path does not matter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hopscope_model::statistics::{Batch, QueueStats};
 use hopscope_model::{QueueKey, Span};
 
 use super::network::Network;
+use super::slow_hop::LONGEST_CELL;
 use super::streak::{Figures, Verdict};
 use super::{Sign, Symptom};
 
@@ -24,6 +25,23 @@ enum Role {
     ToHost,
     Up,
     Other,
+}
+
+impl Role {
+    fn of(queue: &QueueKey, stats: &QueueStats, network: &Network) -> Self {
+        match stats.next_node {
+            None if stats.is_last => Self::ToHost,
+            _ if network.uplinks.contains_key(&queue.link()) => Self::Up,
+            _ => Self::Other,
+        }
+    }
+
+    /// Whether the whole network has too few such ports to compare them with each other.
+    fn is_rare(self, network: &Network) -> bool {
+        let mut ports = BTreeSet::new();
+        let same = network.queues().filter(|(queue, stats)| Self::of(queue, stats, network) == self);
+        same.filter(|(queue, _)| ports.insert(queue.link())).nth(LEAST_PEERS - 1).is_none()
+    }
 }
 
 struct Row<'a> {
@@ -50,6 +68,12 @@ pub fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> Option<T> {
 
 fn is_slow(latency: u32, usual: u32) -> bool {
     latency >= usual.saturating_mul(SLOW.0).max(usual.saturating_add(SLOW.1))
+}
+
+/// Even the fastest packet was slow, after the longest wait that the deepest queue could have caused.
+fn is_slow_beyond_doubt(stats: &QueueStats, usual: u32) -> bool {
+    let wait = stats.depth.max().map(|depth| depth.saturating_mul(LONGEST_CELL));
+    stats.hop_latency.min().zip(wait).is_some_and(|(least, wait)| is_slow(least.saturating_sub(wait), usual))
 }
 
 impl Peers {
@@ -84,11 +108,7 @@ impl Peers {
 
 pub fn signs(batch: &Batch, network: &Network) -> Vec<Sign> {
     let rows = Vec::from_iter(batch.queues.iter().filter_map(|(queue, stats)| {
-        let role = match stats.next_node {
-            None if stats.is_last => Role::ToHost,
-            _ if network.uplinks.contains_key(&queue.link()) => Role::Up,
-            _ => Role::Other,
-        };
+        let role = Role::of(queue, stats, network);
         queue.link().egress_port()?;
         Some(Row { queue: *queue, stats, role, latency: stats.hop_latency.quantile(0.5)? })
     }));
@@ -102,19 +122,32 @@ pub fn signs(batch: &Batch, network: &Network) -> Vec<Sign> {
     let peers_of = |row: &Row<'_>| peers.get(&(row.role, row.queue.queue_id()));
     let at = |node, row: &Row<'_>| by_node.get(&(node, row.queue.queue_id())).into_iter().flatten();
 
+    let beside = |row: &Row<'_>| {
+        median(at(row.queue.link().node_id(), row).filter(|it| it.queue != row.queue).map(|it| it.latency))
+    };
+    let rare = [Role::ToHost, Role::Up, Role::Other].map(|role| role.is_rare(network).then_some(role));
+    // A port that has no peers is compared with the others of its switch.
+    let usual = |row: &Row<'_>| match peers_of(row) {
+        Some(peers) => Some(peers.latency),
+        None if rare.contains(&Some(row.role)) => beside(row),
+        None => None,
+    };
+
     let usual_if_straggling = |row: &Row<'_>| {
-        let peers = peers_of(row).filter(|peers| is_slow(row.latency, peers.latency))?;
+        let usual = usual(row).filter(|usual| is_slow(row.latency, *usual))?;
         let node = row.queue.link().node_id();
-        // A switch that is slower at all its ports is of another model, or has a fault of its own.
-        let beside = median(at(node, row).filter(|it| it.queue != row.queue).map(|it| it.latency));
         // Flow control passes a wait back to the ports that feed it.
         let is_held_back = row.stats.next_node.into_iter().flat_map(|next| at(next, row)).any(|ahead| {
             ahead.stats.next_node != Some(node)
-                && is_slow(ahead.latency, peers_of(ahead).unwrap_or(peers).latency)
+                && is_slow(ahead.latency, peers_of(ahead).map_or(usual, |peers| peers.latency))
         });
-        let is_own =
-            is_slow(row.latency, beside.unwrap_or(0)) && !is_held_back && !peers.would_be_as_slow(row.stats);
-        is_own.then_some(peers.latency)
+        let is_unexplained = match peers_of(row) {
+            Some(peers) => !peers.would_be_as_slow(row.stats),
+            None => is_slow_beyond_doubt(row.stats, usual),
+        };
+        // A switch that is slower at all its ports is of another model, or has a fault of its own.
+        let is_own = is_slow(row.latency, beside(row).unwrap_or(0)) && !is_held_back && is_unexplained;
+        is_own.then_some(usual)
     };
     let sign = |row: &Row<'_>| {
         let figures = usual_if_straggling(row).map(|usual_latency| Figures {
@@ -125,7 +158,7 @@ pub fn signs(batch: &Batch, network: &Network) -> Vec<Sign> {
         });
         (Symptom::Slowness, row.queue, figures)
     };
-    rows.iter().filter(|row| peers_of(row).is_some()).map(sign).collect()
+    rows.iter().filter(|row| usual(row).is_some()).map(sign).collect()
 }
 
 pub fn describe(figures: &Figures) -> Verdict {
