@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 from harness import LOCAL, eventually, fetch, nanoseconds, run, run_json, settings
-from packets import START, Flow, Hop, capture_of, drop_report, report, send
+from packets import START, Flow, Hop, capture_of, drop_report, frame, pcap, report, send
 
 SECOND = 10**9
 FLOWS = [Flow(src_port=port) for port in range(1, 5)]
@@ -125,6 +125,92 @@ def test_one_slow_port_does_not_read_as_nothing_wrong(tmp_path):
     assert "10.0.0.1:1 > 10.0.9.9:80 spent 800 us at node 2 port 1" in said and "Nothing was" not in said
     said = run(*ask, "--since", "10:04:30", "--until", "11:00").stderr
     assert "Nothing was wrong" in said and "The history ends at 2026-01-05T10:04:59" in said
+
+
+def test_a_slow_port_without_peers_is_a_straggler(tmp_path):
+    capture = five_minutes(tmp_path, lambda flow: through(flow, 800_000 if flow.src_port % 2 else 1000))
+    (found,) = run_json("incidents", "--from", capture)
+    assert (found["kind"], found["node_id"], found["egress_port"]) == ("straggler", 2, 1)
+    edges = [(nanoseconds(found[edge]) - START) / SECOND for edge in ("time", "end")]
+    assert edges == pytest.approx([60, 240], abs=1)
+
+
+def test_a_port_without_peers_is_no_straggler_if_its_queue_can_explain_it(tmp_path):
+    capture = five_minutes(
+        tmp_path, lambda flow: through(flow, 800_000, 400) if flow.src_port % 2 else through(flow)
+    )
+    assert run_json("incidents", "--from", capture, "--kind", "straggler") == []
+
+
+def timed(path, reports):
+    """`reports` are pairs of a second and a report."""
+    in_order = sorted(reports, key=lambda it: it[0])
+    path.write_bytes(pcap((START + int(at * SECOND), frame(payload)) for at, payload in in_order))
+    return path
+
+
+def asked(capture, *words):
+    said = run(*words, "--from", capture, env=IN_UTC)
+    return said.stdout + said.stderr
+
+
+def with_silence(path, end, latency=1000):
+    """Nothing is reported from 10:01 to the second `end`. From 10:00:30, a hop takes `latency`."""
+    times = [at for at in range(1600) if not 240 <= at < 4 * end]
+    reports = [(at / 4, through(FLOWS[at % 4], latency if at >= 120 else 1000)) for at in times]
+    return timed(path / "silent.pcap", reports)
+
+
+@pytest.mark.parametrize("end", [300, 85], ids=["the flows expire", "they do not"])
+@pytest.mark.parametrize(
+    "question", [["incidents"], ["incidents", "--node", 2], ["why"], ["why", "--src-port", 1]], ids=str
+)
+def test_flows_that_have_yet_to_expire_are_no_sign_that_all_was_well(tmp_path, question, end):
+    said = asked(with_silence(tmp_path, end), *question, "--since", "10:01:12", "--until", "10:01:18")
+    assert "Nothing was seen" in said
+
+
+def test_a_flows_last_latency_is_not_that_of_a_silence(tmp_path):
+    period = ["--since", "10:01:10", "--until", "10:01:20"]
+    assert "Nothing was seen" in asked(with_silence(tmp_path, 300, 800_000), "why", "--src-port", 1, *period)
+
+
+@pytest.mark.parametrize(
+    "period", [["--since", "10:00:50", "--until", "10:04:50"], ["--since", "10:00:50"], []], ids=str
+)
+def test_a_silence_within_the_period_is_told(tmp_path, period):
+    said = asked(with_silence(tmp_path, 300), "incidents", *period)
+    assert "While flows were reported, no incident matches." in said and "Nothing was" not in said
+    assert "No flow that matches was reported from 2026-01-05T10:00:59.75" in said
+
+
+def test_one_flow_can_be_silent_among_others(tmp_path):
+    capture = five_minutes(tmp_path, lambda flow: through(FLOWS[1] if flow == FLOWS[0] else flow))
+    period = ["--since", "10:01:10", "--until", "10:01:20"]
+    assert "Nothing was seen" in asked(capture, "why", "--src-port", 1, *period)
+    assert "Nothing was wrong" in asked(capture, "incidents", *period)
+    said = asked(capture, "why", "--src-port", 1, "--since", "10:00:30")
+    assert "No flow that matches was reported from 2026-01-05T10:00:59" in said
+
+
+@pytest.mark.parametrize(("pause", "verdict"), [(25, "Nothing was wrong"), (90, "While flows were reported")])
+def test_sparse_reports_make_no_answer_partial(start, tmp_path, pause, verdict):
+    capture = capture_of(tmp_path / "sparse.pcap", [through(FLOWS[0])] * 20, step=pause * SECOND)
+    served = start("open", capture, "--set", "http.listen=127.0.0.1:0")
+    found = served.get("/api/v1/incidents", since="2026-01-05T10:01:00Z", until="2026-01-05T10:07:00Z")
+    assert not found["is_partial"] and found["notes"][0].startswith(verdict)
+
+
+@pytest.mark.parametrize("subject", [["--src-port", 1], []], ids=str)
+def test_drops_are_ranked_by_those_of_the_period(tmp_path, subject):
+    early, late = (drop_report(FLOWS[0], node, 1, 0, ACL) for node in (3, 4))
+    # An even spread of the first incident's drops would put 500 of them in the last 30 s.
+    reports = [(1, early)] * 2000 + [(at, early) for at in range(1, 120)] + [(100, late)] * 200
+    ask = ["why", "--from", timed(tmp_path / "drops.pcap", reports), *subject, "--limit", 5]
+    assert [it["node_id"] for it in run_json(*ask)] == [3, 4]
+    worst, other = run_json(*ask, "--since", "10:01:30", env=IN_UTC)
+    assert (worst["node_id"], other["node_id"]) == (4, 3)
+    assert worst["sentences"][-1].endswith("dropped about 30 packets in this period.")
 
 
 def test_a_burst_in_a_queue_does_not_hide_a_loss_elsewhere(tmp_path):

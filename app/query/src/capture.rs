@@ -147,7 +147,8 @@ impl Source for Capture<'_> {
 
     fn into_history(self: Box<Self>, names: Arc<Inventory>) -> Result<History> {
         let runtime = self.replay_events()?;
-        let mut past = runtime.storage()?.index_reader()?.past(runtime.engine.collector.ongoing_congestion());
+        let past = runtime.storage()?.index_reader()?.past(runtime.engine.collector.ongoing_congestion());
+        let mut past = past.with_statistics(runtime.storage()?.statistics.reader());
         let now = runtime.engine.now();
         let ask = move |request: &Request| {
             // The folder goes with it.

@@ -97,7 +97,7 @@ impl Source for Directory<'_> {
     }
 
     fn into_history(self: Box<Self>, names: Arc<Inventory>) -> Result<History> {
-        let mut past = self.index()?.past(Vec::new());
+        let mut past = self.index()?.past(Vec::new()).with_statistics(StatsReader::open(self.folder));
         Ok(History {
             backend: Backend::Local(Box::new(move |request| Ok(request.ask(&mut past)?))),
             now: self.now,

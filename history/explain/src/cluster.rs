@@ -2,12 +2,15 @@
 //! all, so each has only a part of an incident.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, SetId, Timestamp};
 
 use crate::case::{BURST_GAP, CONVERGENCE, Case};
 use crate::paths::set_of;
-use crate::{Coverage, Found, History, IncidentKind, Lookup, Order, Record, RecordKind, Request, Response};
+use crate::{
+    Coverage, Found, History, IncidentKind, Lookup, Order, Place, Record, RecordKind, Request, Response,
+};
 
 /// Of one incident at one collector, and of the incidents that one lookup is raised to.
 const MAX_PARTS: usize = 4096;
@@ -215,6 +218,16 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> History for Collectors<F
             gaps: [one.gaps, other.gaps].concat(),
         };
         Ok(each.reduce(join).unwrap_or_default())
+    }
+
+    fn silences(&mut self, filter: &FlowFilter, until: Timestamp) -> Result<Vec<Range<Timestamp>>, E> {
+        let each = self.0(&Request::Silences(filter.clone(), until))?.into_iter();
+        Ok(each.map(|response| response.silences).reduce(crate::silence::common).unwrap_or_default())
+    }
+
+    fn drops_at(&mut self, port: Place, period: (Timestamp, Timestamp)) -> Result<Option<u64>, E> {
+        let each = self.0(&Request::DropsAt(port, period))?.into_iter();
+        Ok(each.filter_map(|response| response.drops).reduce(u64::saturating_add))
     }
 
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {

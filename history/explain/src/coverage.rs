@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::search::Search;
 use crate::sentences::plural;
+use crate::silence::Silence;
 use crate::{History, Order, Outcome, Question};
 
 /// Of the gaps, an answer lists and names the latest.
@@ -38,6 +39,8 @@ pub struct Observed {
     pub gaps: Vec<Gap>,
     /// No moment of the period was observed.
     pub is_blind: bool,
+    /// Where the history begins, if the period reaches further back.
+    pub first: Option<Timestamp>,
     pub sentences: Vec<String>,
 }
 
@@ -63,22 +66,16 @@ impl Observed {
                 && gap.cause != "hops_uncounted"
         });
         gaps.iter_mut().for_each(|gap| (gap.start, gap.end) = question.clip(gap.start, gap.end));
-        gaps.sort_by_key(|gap| std::cmp::Reverse((gap.is_downtime(), gap.end)));
-        let mut sentences = Vec::from_iter(gaps.iter().take(NAMED).map(sentence));
-        if gaps.len() > NAMED {
-            sentences
-                .push(format!("The period has {} too.", plural((gaps.len() - NAMED) as u64, "other gap")));
-        }
+        let was_down = gaps.iter().any(|gap| gap.is_downtime() && (gap.start, gap.end) == (since, until));
+        let mut sentences = tell_of_gaps(&mut gaps);
         let first =
             first.filter(|first| question.filter.since.or(question.until).is_some_and(|it| it < *first));
         sentences.extend(first.map(|first| format!("The history begins at {first}.")));
         let last = question.now.filter(|now| *now < since);
         let passed = last.or(question.now.filter(|now| question.until.is_some_and(|until| *now < until)));
         sentences.extend(passed.map(|last| format!("The history ends at {last}.")));
-        let is_blind = (last.is_some() || first.is_some_and(|first| until < first))
-            || gaps.iter().any(|gap| gap.is_downtime() && (gap.start, gap.end) == (since, until));
-        gaps.truncate(LISTED);
-        Ok(Self { gaps, is_blind, sentences })
+        let is_blind = was_down || last.is_some() || first.is_some_and(|first| until < first);
+        Ok(Self { gaps, is_blind, first, sentences })
     }
 
     pub fn is_partial(&self) -> bool {
@@ -92,6 +89,17 @@ impl Observed {
         let notes = verdict.into_iter().chain(self.sentences).chain(is_cut.then(|| caveat.into())).collect();
         Outcome { items, more, is_partial, next: None, period: None, unobserved: self.gaps, notes }
     }
+}
+
+/// Leaves the gaps that an answer lists, in its order, and gives its sentences about them.
+pub fn tell_of_gaps(gaps: &mut Vec<Gap>) -> Vec<String> {
+    gaps.sort_by_key(|gap| std::cmp::Reverse((gap.is_downtime(), gap.end)));
+    let mut sentences = Vec::from_iter(gaps.iter().take(NAMED).map(sentence));
+    if gaps.len() > NAMED {
+        sentences.push(format!("The period has {} too.", plural((gaps.len() - NAMED) as u64, "other gap")));
+    }
+    gaps.truncate(LISTED);
+    sentences
 }
 
 fn sentence(gap: &Gap) -> String {
@@ -116,7 +124,9 @@ impl<H: History> Search<'_, H> {
             || !question.severities.is_empty()
             || question.egress_port.is_some()
             || question.queue_id.is_some();
-        Ok(match !observed.is_blind && self.has_seen(question)? {
+        let silence = Silence::of(self.history, question, observed)?;
+        let has_seen = !observed.is_blind && !silence.is_total && self.has_seen(question)?;
+        let verdict = match has_seen {
             false if self.is_partial && !observed.is_blind => {
                 format!("In what is left of the history, {absence}.")
             }
@@ -126,8 +136,13 @@ impl<H: History> Search<'_, H> {
             true if self.is_partial || observed.is_partial() => {
                 format!("In the part that was observed, {absence}.")
             }
+            true if silence.sentence.is_some() => format!("While flows were reported, {absence}."),
             true if is_narrowed => format!("Flows were reported, and {absence}."),
             true => format!("Nothing was wrong: flows were reported, and {absence}."),
+        };
+        Ok(match silence.sentence.filter(|_| has_seen) {
+            Some(sentence) => format!("{verdict} {sentence}"),
+            None => verdict,
         })
     }
 

@@ -1,6 +1,7 @@
 //! How the past is asked.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use hopscope_model::ledger::Gap;
 use hopscope_model::{
@@ -9,7 +10,7 @@ use hopscope_model::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Coverage, Lookup, Record};
+use crate::{Coverage, Lookup, Place, Record};
 
 /// [`crate::Memory`] shows what each method must give.
 pub trait History {
@@ -48,6 +49,25 @@ pub trait History {
         _until: Option<Timestamp>,
     ) -> Result<Coverage, Self::Error> {
         Ok(Coverage::default())
+    }
+
+    /// The parts of the period in which it is certain that no flow that matches was reported, oldest first. One that
+    /// lasts to the end includes `until`.
+    fn silences(
+        &mut self,
+        _filter: &FlowFilter,
+        _until: Timestamp,
+    ) -> Result<Vec<Range<Timestamp>>, Self::Error> {
+        Ok(Vec::new())
+    }
+
+    /// What a port dropped in the intervals of 10 s that a period touches, if that is known.
+    fn drops_at(
+        &mut self,
+        _port: Place,
+        _period: (Timestamp, Timestamp),
+    ) -> Result<Option<u64>, Self::Error> {
+        Ok(None)
     }
 
     /// Without it, an episode that goes on is known only as it started.

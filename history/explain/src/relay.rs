@@ -1,9 +1,11 @@
 //! A history's methods as messages, by which a command asks collectors.
 
+use std::ops::Range;
+
 use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, SetId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Coverage, Found, History, Lookup, Order, Record};
+use crate::{Coverage, Found, History, Lookup, Order, Place, Record};
 
 /// Above what any question asks for.
 const MAX_ITEMS: usize = 32_768;
@@ -18,6 +20,8 @@ pub enum Request {
     PathsOf(Vec<(FlowKey, Timestamp)>),
     SetsAt(Vec<SetId>, Timestamp),
     Coverage(Option<Timestamp>, Option<Timestamp>),
+    Silences(FlowFilter, Timestamp),
+    DropsAt(Place, (Timestamp, Timestamp)),
     OngoingCongestion {},
 }
 
@@ -28,6 +32,8 @@ pub struct Response {
     pub(crate) events: Option<Found<Event>>,
     pub(crate) paths: Vec<Option<Event>>,
     pub(crate) coverage: Coverage,
+    pub(crate) silences: Vec<Range<Timestamp>>,
+    pub(crate) drops: Option<u64>,
     pub(crate) ongoing: Vec<OngoingCongestion>,
 }
 
@@ -71,6 +77,8 @@ impl Request {
             Self::PathsOf(flows) => response.paths = history.paths_of(flows)?,
             Self::SetsAt(sets, time) => response.events = Some(Found::all(history.sets_at(sets, *time)?)),
             Self::Coverage(since, until) => response.coverage = history.coverage(*since, *until)?,
+            Self::Silences(filter, until) => response.silences = history.silences(filter, *until)?,
+            Self::DropsAt(port, period) => response.drops = history.drops_at(*port, *period)?,
             Self::OngoingCongestion {} => response.ongoing = history.ongoing_congestion(),
         }
         Ok(response)

@@ -102,13 +102,18 @@ pub fn of_victims(victims: &[Victim], may_omit_some: bool) -> Vec<String> {
 /// What else happened.
 pub fn of_others<'a>(others: impl Iterator<Item = &'a Candidate>, names: &impl Names) -> Vec<String> {
     let sentence = |other: &Candidate| {
-        let (at, lost) = (place(other.place, names), plural(other.lost, "packet"));
+        let (at, has_lost) = (place(other.place, names), other.lost.packets > 0);
+        let lost = match plural(other.lost.packets, "packet") {
+            packets if other.lost.is_estimate => format!("about {packets} in this period"),
+            packets => packets,
+        };
         let what = match (other.slowest, other.cause) {
-            (Some(wait), _) if other.lost > 0 => {
+            (Some(wait), _) if has_lost => {
                 format!("{} spent {} at {at}, which dropped {lost}", wait.flow, span(wait.delay))
             }
             (Some(wait), _) => format!("{} spent {} at {at}", wait.flow, span(wait.delay)),
-            (None, _) if other.lost > 0 => format!("{at} dropped {lost}"),
+            (None, _) if has_lost => format!("{at} dropped {lost}"),
+            (None, Cause::Drops) => format!("{at} dropped packets outside this period"),
             (None, Cause::SlowHop) => format!("{at} was slow"),
             (None, _) => format!("{at} was congested"),
         };

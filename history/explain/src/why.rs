@@ -12,7 +12,9 @@ use crate::case::Case;
 use crate::coverage::Observed;
 use crate::episodes::{Episode, MARGIN};
 use crate::flows::Drops;
+use crate::loss::Loss;
 use crate::search::Search;
+use crate::silence::Silence;
 use crate::symptoms::{self, LONG_WAIT, Wait};
 use crate::usual::MAX_SLOW_HOPS;
 use crate::{
@@ -42,21 +44,30 @@ pub struct Candidate {
     pub case: Option<Case>,
     /// The first of the flows asked about to lose a packet there.
     pub dropped: Option<(FlowKey, Drops)>,
-    /// The packets that they lost there.
-    pub lost: u64,
+    /// What they lost there in the period.
+    pub lost: Loss,
     pub slowest: Option<Wait>,
 }
 
 impl Candidate {
     fn new(cause: Cause, place: Place, time: Timestamp) -> Self {
-        Self { cause, place, time, episode: None, case: None, dropped: None, lost: 0, slowest: None }
+        Self {
+            cause,
+            place,
+            time,
+            episode: None,
+            case: None,
+            dropped: None,
+            lost: Loss::default(),
+            slowest: None,
+        }
     }
 
     /// Of a slow hop or of drops.
     pub fn of_case(case: Case) -> Self {
         let cause = if case.kind == IncidentKind::SlowHop { Cause::SlowHop } else { Cause::Drops };
         let place = case.flows.dropped.first().map_or(case.place, |(_, drops)| drops.place);
-        let new = Self { lost: case.drops, ..Self::new(cause, place, case.start) };
+        let new = Self::new(cause, place, case.start);
         Self { case: Some(case), ..new }
     }
 
@@ -83,7 +94,7 @@ impl Candidate {
     fn rank(&self) -> impl Ord + use<> {
         let delay =
             self.slowest.map(|it| it.impact()).or(self.case.as_ref().and_then(|it| Some(it.delays?[0])));
-        let harm = LOSS.times(self.lost).0.saturating_add(delay.unwrap_or(0));
+        let harm = LOSS.times(self.lost.packets).0.saturating_add(delay.unwrap_or(0));
         (harm, self.episode.as_ref().map(|it| it.peak), self.time, self.place.node_id)
     }
 }
@@ -152,7 +163,15 @@ pub fn why<H: History>(
         Some((filter, end)) => Observed::of(search.history, &Question { until: Some(end), ..filter.into() })?,
         None => Observed::of(search.history, question)?,
     };
-    if candidates.is_empty() && !observed.is_blind {
+    // A latency stands until its flow expires, also through a period in which the flow was not reported.
+    let is_latency_alone = |it: &Candidate| it.cause == Cause::SlowHop && it.lost.packets == 0;
+    let is_in_doubt = (is_about_flows && question.filter.since.is_some() && question.event.is_none())
+        && (candidates.is_empty() || candidates.iter().any(is_latency_alone));
+    let silence =
+        if is_in_doubt { Silence::of(search.history, question, &observed)? } else { Silence::default() };
+    if silence.is_total {
+        candidates.retain(|it| !is_latency_alone(it));
+    } else if candidates.is_empty() && !observed.is_blind {
         // A latency that creeps has no one rise.
         let cause = |wait: &Wait| if wait.is_far_above_usual() { Cause::SlowHop } else { Cause::Steady };
         candidates.extend(found.steady.map(|wait| Candidate::of_wait(cause(&wait), wait)));
@@ -171,7 +190,7 @@ pub fn why<H: History>(
     // What was passed over matters only if it could have been among the answers.
     if let Some(floor) = found.floor {
         let is_above = |it: &&Candidate| {
-            LOSS.times(it.lost).0 >= floor || it.slowest.is_some_and(|wait| wait.delay >= floor)
+            LOSS.times(it.lost.packets).0 >= floor || it.slowest.is_some_and(|wait| wait.delay >= floor)
         };
         search.is_partial |= candidates.iter().filter(is_above).count() < limit;
     }
@@ -181,6 +200,9 @@ pub fn why<H: History>(
     items.retain(|answer| answer.flow.is_some() || !is_about_flows);
     crate::roce::add_to(&mut items, &mut search, question, names)?;
     items.iter_mut().take(1).for_each(|first| first.sentences.extend(also.clone()));
+    for answer in items.iter_mut().filter(|it| it.cause == Cause::Steady) {
+        answer.sentences.extend(silence.sentence.clone());
+    }
     // Without a period, every restart would change the answers about all that came before it.
     let has_period = question.filter.since.or(question.until).is_some();
     for answer in items.iter_mut().filter(|_| has_period && observed.is_partial()) {
@@ -190,7 +212,10 @@ pub fn why<H: History>(
     let absence = "no congestion, slow hop or drop matches";
     let mut verdict = None;
     if items.is_empty() && !is_about_flows && question.event.is_none() && !observed.is_blind {
-        verdict = worst_rise(&mut search, question)?.map(|wait| sentences::of_lone_rise(&wait, names));
+        let rise = worst_rise(&mut search, question)?;
+        if rise.is_some() && !Silence::of(search.history, question, &observed)?.is_total {
+            verdict = rise.map(|wait| sentences::of_lone_rise(&wait, names));
+        }
     }
     if items.is_empty() && verdict.is_none() {
         verdict = Some(search.verdict(question, &observed, absence)?);
@@ -309,9 +334,15 @@ impl Candidates {
         for lookup in [slow_hops, Lookup { only_drops: true, sort: MOST_DROPS, ..asked }] {
             let found = search.incidents(&lookup)?;
             self.more += found.more;
-            let candidates =
-                found.items.into_iter().map(|it| (Subject::Incident(it.id), Candidate::of_case(it)));
-            self.by_subject.extend(candidates);
+            for case in found.items {
+                let listed = || case.flows.dropped.values().copied();
+                let count = listed().fold(case.drops, |rest, it| rest.saturating_sub(it.count));
+                let (first, last) = case.dropping.unwrap_or((case.start, case.last));
+                let unlisted = (count > 0).then_some(Drops { count, first, last, place: case.place });
+                let lost = Loss::within(search.history, question, listed().chain(unlisted))?;
+                let subject = Subject::Incident(case.id);
+                self.by_subject.insert(subject, Candidate { lost, ..Candidate::of_case(case) });
+            }
         }
         Ok(())
     }
@@ -346,7 +377,7 @@ impl Candidates {
                     && filter.node.is_none_or(|node| node == drops.place.node_id)
             };
             let dropped = case.flows.dropped.iter().map(|(flow, drops)| (*flow, *drops)).filter(is_asked);
-            let lost = dropped.clone().fold(0, |sum: u64, (_, drops)| sum.saturating_add(drops.count));
+            let lost = Loss::within(search.history, question, dropped.clone().map(|(_, drops)| drops))?;
             let dropped = dropped.min_by_key(|(_, drops)| drops.first);
             if let Some(known) = self.by_subject.get_mut(&Subject::Incident(id)) {
                 (known.dropped, known.lost, known.case) = (dropped, lost, Some(case));

@@ -1,17 +1,19 @@
 //! The index during one question.
 
 mod flows;
+mod silence;
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 pub use flows::{FlowQuery, Rank};
 use hashbrown::HashMap;
-use hopscope_explain::{Coverage, Downtime, Found, History, Lookup, Order, Record, Sort};
+use hopscope_explain::{Coverage, Downtime, Found, History, Lookup, Order, Place, Record, Sort};
 use hopscope_journal::readers::Readers;
 use hopscope_model::ledger::Gap;
 use hopscope_model::{
-    Event, EventQuery, EventType, FlowFilter, FlowKey, FlowSummary, OngoingCongestion, Path, Reason, SetId,
-    Span, Timestamp,
+    Event, EventQuery, EventType, Filters, FlowFilter, FlowKey, FlowSummary, OngoingCongestion, Path, Reason,
+    SetId, Span, Timestamp, When,
 };
 
 use crate::chapters::{Chapter, Period};
@@ -19,9 +21,13 @@ use crate::indexer::STAGE;
 use crate::kind::Kind;
 use crate::latencies::{self, Latency};
 use crate::paths::{Route, Routes, Statement};
+use crate::stats::{By, Question, StatsReader, Sums};
 use crate::{IndexError, IndexReader, records, tables};
 
 type Result<T> = std::result::Result<T, IndexError>;
+
+/// The finest of the statistics.
+const INTERVAL: Span = Span::from_secs(10);
 
 pub struct Past {
     index: IndexReader,
@@ -30,6 +36,7 @@ pub struct Past {
     ongoing: Vec<OngoingCongestion>,
     /// The index's own gaps, once they have been looked up for a period.
     holes: Option<(Period, Vec<Gap>)>,
+    statistics: Option<StatsReader>,
 }
 
 /// The flows that were live at one time.
@@ -95,7 +102,22 @@ fn summary(
 
 impl Past {
     pub(crate) fn new(index: IndexReader, is_behind: bool, ongoing: Vec<OngoingCongestion>) -> Self {
-        Self { index, is_behind, ongoing, holes: None }
+        Self { index, is_behind, ongoing, holes: None, statistics: None }
+    }
+
+    /// They tell when reports and drops came, which the index does not keep.
+    pub fn with_statistics(self, statistics: StatsReader) -> Self {
+        Self { statistics: Some(statistics), ..self }
+    }
+
+    /// Of the intervals that a period touches. They only refine an answer, so it does not fail with them.
+    fn counted(&self, node: Option<u32>, egress_port: Option<u16>, period: Range<Timestamp>) -> Option<Sums> {
+        let [since, until] = [period.start, period.end].map(|time| Some(When::At(time)));
+        let filters = Filters { node, egress_port, since, until, ..Filters::default() };
+        let sums = self.statistics.as_ref()?.sums(&Question::new(By::Node, filters, 0), period.end).ok()?;
+        // Where only coarse intervals are left, the sums are those of a wider period.
+        let is_close = period.start - INTERVAL <= sums.since && sums.until <= period.end + INTERVAL;
+        (is_close && sums.damaged == 0).then_some(sums)
     }
 
     fn readers(&self) -> &Readers {
@@ -332,6 +354,16 @@ impl History for Past {
             Ok(first.filter(|_| retired_until == Timestamp(0)))
         });
         Ok(Coverage { gaps: self.index.gaps(since, until)?, first: self.index.checked(first)? })
+    }
+
+    fn silences(&mut self, filter: &FlowFilter, until: Timestamp) -> Result<Vec<Range<Timestamp>>> {
+        self.find_silences(filter, until)
+    }
+
+    fn drops_at(&mut self, port: Place, (since, until): Period) -> Result<Option<u64>> {
+        let sums = self.counted(Some(port.node_id), port.egress_port, since..until + Span(1));
+        let sums = sums.filter(|sums| !sums.observed.is_empty());
+        Ok(sums.map(|sums| sums.items.iter().map(|it| it.drops).fold(0, u64::saturating_add)))
     }
 
     fn ongoing_congestion(&mut self) -> Vec<OngoingCongestion> {

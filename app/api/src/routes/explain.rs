@@ -190,7 +190,11 @@ async fn search<T: Serialize + 'static>(
     work: impl FnOnce(&mut Past) -> Result<T, ApiError> + Send + 'static,
 ) -> ApiResult<T> {
     let ongoing = ongoing(context).await?;
-    context.query(|appliance| json(work(&mut appliance.index()?.past(ongoing))?)).await
+    context
+        .query(|appliance| {
+            json(work(&mut appliance.index()?.past(ongoing).with_statistics(appliance.statistics()?))?)
+        })
+        .await
 }
 
 type AllCollectors<'a> = Collectors<&'a mut dyn FnMut(&Request) -> Result<Vec<Response>, IndexError>>;
@@ -204,7 +208,8 @@ async fn search_all<T: Serialize + 'static>(
     let (ongoing, profile) = (ongoing(context).await?, context.profile.clone());
     context
         .gather(move |appliance| {
-            let mut gathering = Gathering::new(&profile.peers, headers, appliance.index()?.past(ongoing));
+            let past = appliance.index()?.past(ongoing).with_statistics(appliance.statistics()?);
+            let mut gathering = Gathering::new(&profile.peers, headers, past);
             let answer = work(&mut Collectors(&mut |request| gathering.ask(request)));
             custom(Json(gathering.finish(answer)?))
         })

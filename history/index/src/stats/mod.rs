@@ -28,6 +28,7 @@ pub use heat_map::{HeatMap, Metric};
 use hopscope_model::{Span, Timestamp};
 pub use peaks::QueuePeak;
 pub use question::{By, Question};
+pub(crate) use ranges::Ranges;
 pub use reader::StatsReader;
 pub use series::Series;
 pub use store::StatsStore;
