@@ -105,7 +105,10 @@ class Client:
         limit: int = 1000,
         **filters: Unpack[types.StatsFilters],
     ) -> types.Stats:
-        """Percentiles by port, queue, node, pair or uplinks, worst first, and the period that they cover."""
+        """Percentiles by port, queue, node, pair or uplinks, worst first, and the period that they cover.
+
+        `is_partial` says that a gap overlaps it, and the period's `notes` say when.
+        """
         return cast(
             types.Stats, self._http.get("stats", by=by, slo=slo, against=against, limit=limit, **filters)
         )

@@ -12,9 +12,9 @@ from datetime import timedelta
 
 import pytest
 from browser import Tab, launch
-from harness import LOCAL, Process, fetch, nanoseconds, run, run_json, settings
+from harness import LOCAL, Process, eventually, fetch, nanoseconds, run, run_json, settings
 from hopscope import Client, HopscopeError
-from packets import START, Flow, Hop, capture_of, drop_report, report
+from packets import START, Flow, Hop, capture_of, drop_report, report, send
 from playwright.sync_api import expect
 
 STEP, COUNT = 4 * 10**9, 1800
@@ -149,6 +149,47 @@ def test_it_says_what_was_not_observed(appliance):
         "not observed: 2026-01-05T09:00:00Z to 2026-01-05T10:00:00Z"
         in run("stats", *period, "--url", appliance.url).stderr
     )
+
+
+def test_a_gap_makes_the_answer_partial_wherever_it_is_asked(start, tmp_path):
+    data = tmp_path / "data"
+    first = start("run", *LOCAL, "--data-dir", data)
+    send(first.address_of("reports"), report(Flow(), PATHS[0]))
+    before = eventually(lambda: (it := first.get("/api/v1/stats", since="1h"))["items"] and it, "the counts")
+    assert not before["is_partial"]
+    first.kill()
+    second, other = (start("run", *LOCAL, "--data-dir", it) for it in (data, tmp_path / "other"))
+    gaps = eventually(lambda: second.get("/api/v1/gaps")["items"], "the gap")
+    (gap,) = (it for it in gaps if it["cause"] == "down")
+    sentence = f"The time from {gap['start']} to {gap['end']} was not observed: hopscope was down."
+
+    answer = Client(second.url).stats(since="1h")
+    assert answer["is_partial"] and gap in answer["period"]["gaps"] and sentence in answer["period"]["notes"]
+    assert second.get("/api/v1/stats/heatmap", since="1h")["period"]["is_partial"]
+    assert not second.get("/api/v1/stats", since="2h", until="1h")["is_partial"]
+    with launch() as browser:
+        tab = Tab(browser, second.url)
+        tab.page.goto(f"{second.url}/statistics?since=1h")
+        expect(tab.page.get_by_role("main")).to_contain_text("was not observed: hopscope was down")
+        tab.close()
+
+    def assert_partial(*source):
+        said = run("stats", "--since", "1h", "--json", *source)
+        assert sentence in said.stderr
+        assert {json.loads(line)["is_partial"] for line in said.stdout.splitlines()} == {True}
+
+    config = tmp_path / "collectors.toml"
+    config.write_text(
+        "".join(
+            f'[[collectors]]\nname = "c{number}"\ntranslator = "127.0.0.1:{number + 1}"\n'
+            f'control = "127.0.0.1:{number + 3}"\nurl = "{it.url}"\n'
+            for number, it in enumerate([other, second])
+        )
+    )
+    assert_partial("--url", second.url)
+    assert_partial("--config", config)
+    second.stop()
+    assert_partial("--from", data)
 
 
 def test_csv_holds_no_formula(appliance):

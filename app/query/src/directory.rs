@@ -81,7 +81,14 @@ impl Source for Directory<'_> {
     }
 
     fn statistics(&mut self, question: &Question, names: Arc<Inventory>) -> Result<Answer> {
-        Ok(StatsReader::open(self.folder).answer(question, self.now)?.named(&*names))
+        let answer = StatsReader::open(self.folder).answer(question, self.now)?;
+        // The index keeps gaps for longer than their own file does, but statistics do not fail with it.
+        let index = self.index().ok();
+        let gaps_during = |since: Timestamp, until: Option<Timestamp>| {
+            let stored = index.as_ref().and_then(|index| index.gaps(Some(since), until).ok());
+            anyhow::Ok(stored.unwrap_or_else(|| self.gaps.clone()))
+        };
+        Ok(answer.with_gaps(question, gaps_during)?.named(&*names))
     }
 
     fn status(&mut self) -> Result<Vec<Status>> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use hopscope_index::stats::{Answer, Question, Sums, answer};
 use hopscope_inventory::Inventory;
-use hopscope_model::When;
+use hopscope_model::ledger::Gap;
+use hopscope_model::{Timestamp, When};
 use serde::de::DeserializeOwned;
 
 use crate::cluster::Cluster;
@@ -25,9 +26,21 @@ impl Cluster {
             parameters.push(("limit", question.limit.min(Question::MAX_LIMIT).to_string()));
             get(only, "/api/v1/stats", &parameters)?
         } else {
-            answer(question, |question| self.sums(question))?
+            let merged = answer(question, |question| self.sums(question))?;
+            merged.with_gaps(question, |since, until| self.gaps_during(since, until))?
         };
         Ok(answer.named(&*names))
+    }
+
+    fn gaps_during(&mut self, since: Timestamp, until: Option<Timestamp>) -> Result<Vec<Gap>> {
+        let mut period = vec![("since", since.to_string())];
+        period.extend(until.map(|until| ("until", until.to_string())));
+        let each = self.ask_each(|remote| {
+            let items = remote.get("/api/v1/gaps", &period)?["items"].clone();
+            serde_json::from_value::<Vec<Gap>>(items)
+                .with_context(|| format!("{} gave unreadable gaps", remote.url))
+        })?;
+        Ok(each.into_iter().flat_map(|(_, gaps)| gaps).collect())
     }
 
     fn sums(&mut self, question: &Question) -> Result<Sums> {

@@ -2,8 +2,10 @@
 
 use std::str::FromStr;
 
+use hopscope_index::IndexReader;
 use hopscope_index::stats::{Answer, By, HeatMap, Metric, Question, Sums};
-use hopscope_model::Listing;
+use hopscope_model::ledger::Gap;
+use hopscope_model::{Listing, Timestamp};
 use schemars::json_schema;
 
 use crate::context::Context;
@@ -56,6 +58,11 @@ fn finish(parameters: Parameters, refusal: Option<(&str, &str)>) -> Result<(), A
     refusal.map_or(Ok(()), |(name, cause)| Err(ApiError::BadRequest(format!("{name}: {cause}"))))
 }
 
+/// Statistics are stored apart from the index, and do not fail with it.
+fn gaps(index: &IndexReader, since: Timestamp, until: Option<Timestamp>) -> Result<Vec<Gap>, ApiError> {
+    Ok(index.gaps(Some(since), until).unwrap_or_else(|_| index.recent_gaps(Some(since), until)))
+}
+
 async fn stats(context: Context, mut parameters: Parameters) -> ApiResult<Answer> {
     let question = Question {
         slo: parameters.take("slo", str::parse)?,
@@ -66,7 +73,10 @@ async fn stats(context: Context, mut parameters: Parameters) -> ApiResult<Answer
     finish(parameters, question.refusal())?;
     let names = context.inventory();
     context
-        .query(move |appliance| json(appliance.statistics()?.answer(&question, now())?.named(&*names)))
+        .query(move |appliance| {
+            let (answer, index) = (appliance.statistics()?.answer(&question, now())?, appliance.index()?);
+            json(answer.with_gaps(&question, |since, until| gaps(&index, since, until))?.named(&*names))
+        })
         .await
 }
 
@@ -82,7 +92,14 @@ async fn heat_map(context: Context, mut parameters: Parameters) -> ApiResult<Hea
         _ => question.refusal(),
     };
     finish(parameters, refusal)?;
-    context.query(move |appliance| json(appliance.statistics()?.heat_map(&question, metric, now())?)).await
+    context
+        .query(move |appliance| {
+            let (mut map, index) =
+                (appliance.statistics()?.heat_map(&question, metric, now())?, appliance.index()?);
+            map.period.note_gaps(&question, |since, until| gaps(&index, since, until))?;
+            json(map)
+        })
+        .await
 }
 
 async fn histograms(context: Context, mut parameters: Parameters) -> ApiResult<Sums> {

@@ -8,7 +8,7 @@ import { heatMap } from "../heat_map.js";
 import { nodeHref, nodeName, placeName, portName, queueHref } from "../links.js";
 import { MAX_ROWS, list } from "../list.js";
 import { here, href, pick } from "../router.js";
-import { card, empty, heading, quiet } from "../widgets.js";
+import { card, empty, heading, notes, quiet } from "../widgets.js";
 
 const FILTERS = ["node", "egress_port", "queue_id"];
 const GROUPINGS = [["port", "Ports"], ["queue", "Queues"], ["node", "Nodes"], ["pair", "Pairs of end nodes"], ["uplinks", "Uplinks"]];
@@ -41,12 +41,12 @@ function placeHref(place, parameters) {
   return href("statistics", { ...parameters, by, node: node_id ?? src_node_id, ...(node_id !== undefined && { egress_port, queue_id }) });
 }
 
-function coverage({ since, until, resolution, observed }) {
+function coverage({ since, until, resolution, observed, is_partial }) {
   const [from, to] = [since, until].map(parseTime);
   const missed = to - from - observed / 1e6;
   const [first, last] = [from, to].map((at) => dayAndClock(at));
   const today = first !== clock(from) && last === clock(to) ? "today " : "";
-  return `Every report from ${first} to ${today}${last}, in intervals of up to ${age(resolution / 1e6)}.${missed > 0 ? ` ${age(missed)} of it went unobserved.` : ""}`;
+  return `${is_partial ? "Reports" : "Every report"} from ${first} to ${today}${last}, in intervals of up to ${age(resolution / 1e6)}.${missed > 0 ? ` ${age(missed)} of it went unobserved.` : ""}`;
 }
 
 function heatMaps(map, parameters, by, metric) {
@@ -126,6 +126,7 @@ export function statistics(given, signal, range) {
   const render = () => [
     heading("Statistics", page.value?.rows.period.observed > 0 && coverage(page.value.rows.period)),
     filterForm(FIELDS, page),
+    page.value?.rows.is_partial && h("section.card", notes(page.value.rows.period)),
     page.value && body(page.value),
   ];
   return { title: "Statistics", whole: "The last day with statistics", isReady: () => hasSettled(page), render };

@@ -21,6 +21,7 @@ struct Line<'a> {
     period: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     against_period: Option<Value>,
+    is_partial: bool,
 }
 
 fn lines(answer: &Answer) -> impl Iterator<Item = Line<'_>> {
@@ -31,6 +32,7 @@ fn lines(answer: &Answer) -> impl Iterator<Item = Line<'_>> {
         row,
         period: period.clone(),
         against_period: against.clone(),
+        is_partial: answer.is_partial,
     })
 }
 
@@ -51,7 +53,8 @@ fn second(time: Timestamp) -> String {
 
 fn log_coverage(answer: &Answer, question: &Question) {
     for (what, period) in [("covers", Some(&answer.period)), ("is set against", answer.against.as_ref())] {
-        let Some(Period { since, until, resolution, observed, unobserved, damaged }) = period else {
+        let Some(Period { since, until, resolution, observed, unobserved, damaged, notes, .. }) = period
+        else {
             continue;
         };
         if since < until {
@@ -73,6 +76,9 @@ fn log_coverage(answer: &Answer, question: &Question) {
                 Span(missed).rounded(),
                 Vec::from_iter(shown).join(", ")
             );
+        }
+        for note in notes {
+            tracing::warn!("{note}");
         }
         if *damaged > 0 {
             tracing::warn!("{damaged} stored intervals of it are damaged");
@@ -214,6 +220,7 @@ fn columns(question: &Question) -> Vec<String> {
     if question.against.is_some() {
         columns.extend([figures("/against"), period("/against_period")].concat());
     }
+    columns.push("/is_partial".into());
     columns
 }
 

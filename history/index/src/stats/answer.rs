@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hopscope_explain::Names;
+use hopscope_explain::{Names, tell_of_gaps};
+use hopscope_model::ledger::Gap;
 use hopscope_model::statistics::Histogram;
 use hopscope_model::{Filters, Span, Timestamp, When};
 use schemars::JsonSchema;
@@ -13,6 +14,9 @@ use super::sums::{Place, Sum, Sums};
 use super::{seconds, time};
 
 const MAX_UNOBSERVED: usize = 200;
+/// The stages through which counts pass. What the journal, the index or a sink loses was still counted.
+const COUNTING: [&str; 7] =
+    ["reporter", "delivery", "translator", "responder", "collector", "baseline", "stats_store"];
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Stats")]
@@ -25,6 +29,9 @@ pub struct Answer {
     pub items: Vec<Row>,
     /// How many rows the limit left out.
     pub more: usize,
+    /// Either period is partial.
+    #[serde(default)]
+    pub is_partial: bool,
 }
 
 /// What an answer really covers. It is wider than the question where only coarse intervals are left.
@@ -41,6 +48,15 @@ pub struct Period {
     pub unobserved: Vec<Interval>,
     /// How many stored intervals could not be read. Another resolution stands in for them if it can.
     pub damaged: usize,
+    /// A gap overlaps it, so reports may be missing even from the intervals that were observed.
+    #[serde(default)]
+    pub is_partial: bool,
+    /// Up to 100 of those gaps, cut to the period.
+    #[serde(default)]
+    pub gaps: Vec<Gap>,
+    /// The same in words.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +74,30 @@ impl From<&Sums> for Period {
         holes.sort_by_key(|hole| hole.start);
         let unobserved =
             holes.iter().map(|hole| Interval { since: time(hole.start), until: time(hole.end) }).collect();
-        Self { since, until, resolution, observed: time(sums.observed.count()).0, unobserved, damaged }
+        let (observed, gaps, notes) = (time(sums.observed.count()).0, Vec::new(), Vec::new());
+        Self { since, until, resolution, observed, unobserved, damaged, is_partial: false, gaps, notes }
+    }
+}
+
+impl Period {
+    /// `gaps_during` gives the gaps of all stages that overlap a period.
+    pub fn note_gaps<E>(
+        &mut self,
+        question: &Question,
+        gaps_during: impl FnOnce(Timestamp, Option<Timestamp>) -> Result<Vec<Gap>, E>,
+    ) -> Result<(), E> {
+        // A question up to the present is answered up to the last counts, and a gap may be why no more came.
+        let is_open = question.filters.since.is_some() && question.filters.until.is_none();
+        let mut gaps = gaps_during(self.since, (!is_open).then_some(self.until))?;
+        let (since, until) = (self.since, if is_open { Timestamp::NEVER } else { self.until });
+        gaps.retain(|gap| {
+            (COUNTING.contains(&&*gap.stage) && !gap.cause.starts_with("epochs_"))
+                && (since < until && gap.start < until && gap.end >= since)
+        });
+        gaps.iter_mut().for_each(|gap| (gap.start, gap.end) = (gap.start.max(since), gap.end.min(until)));
+        self.notes = tell_of_gaps(&mut gaps);
+        (self.is_partial, self.gaps) = (!gaps.is_empty(), gaps);
+        Ok(())
     }
 }
 
@@ -256,10 +295,25 @@ pub fn answer<E>(
     items.sort_by(|one, other| rank(other).total_cmp(&rank(one)));
     let more = items.len().saturating_sub(question.limit);
     items.truncate(question.limit);
-    Ok(Answer { period, against, items, more })
+    Ok(Answer { period, against, items, more, is_partial: false })
 }
 
 impl Answer {
+    /// The statistics themselves do not know what was lost on its way to them.
+    pub fn with_gaps<E>(
+        mut self,
+        question: &Question,
+        mut gaps_during: impl FnMut(Timestamp, Option<Timestamp>) -> Result<Vec<Gap>, E>,
+    ) -> Result<Self, E> {
+        self.period.note_gaps(question, &mut gaps_during)?;
+        if let Some(earlier) = &mut self.against {
+            let filters = Filters { until: Some(When::At(earlier.until)), ..question.filters.clone() };
+            earlier.note_gaps(&Question { filters, ..question.clone() }, &mut gaps_during)?;
+        }
+        self.is_partial = self.period.is_partial || self.against.as_ref().is_some_and(|it| it.is_partial);
+        Ok(self)
+    }
+
     /// A row for which `names` has none keeps the name that it has.
     pub fn named(mut self, names: &dyn Names) -> Self {
         for Row { place, name, .. } in &mut self.items {
