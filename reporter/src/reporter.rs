@@ -270,6 +270,8 @@ impl Reporter {
                     match report
                         .usual_hops()
                         .filter(|_| sender_format.has_plain_hops() && report.has_whole_path())
+                        // Only the long way tells a queue report on the way from the sink's.
+                        .filter(|_| !report.flags.congested)
                     {
                         Some(hops) => {
                             if report.may_lack_hops() && self.statistics.is_some() {
@@ -504,6 +506,7 @@ impl Reporter {
             dta_send_failed: self.intake.dta_send_failed,
             reports_late: self.senders.sequences.late(),
             reports_reordered: self.senders.reordered(),
+            sequences_unchecked: self.senders.unchecked() + self.samples.sources.untracked(),
             samples_lost_by_agents: self.samples.sources.samples_lost,
             discards_unreported: self.samples.sources.discards_unreported,
             formats: self.formats_seen.tally(self.counts.reports_decoded),
@@ -512,8 +515,12 @@ impl Reporter {
             flows_untracked: self.flows.untracked + self.postcards.untracked,
             postcards: self.outbox.postcards,
             roce_uncounted: self.roce.uncounted(),
-            ports_untracked: self.ports.untracked + self.samples.polls.untracked(),
+            ports_untracked: self.ports.untracked
+                + self.samples.polls.untracked()
+                + self.samples.egress.untracked(),
             paths_unlisted: self.flows.spray.unlisted,
+            links_unjudged: self.flows.spray.links_unjudged(),
+            moves_untracked: self.flows.spray.moves_untracked(),
             refreshes_deferred: self.flows.refreshes_deferred,
             packets_watched: self.taps.packets_watched,
             key_writes: self.outbox.key_writes,

@@ -344,6 +344,8 @@ impl Translator {
         let connection = self.connection.as_ref();
         TranslatorLedger {
             dta_lost: self.counts.dta_lost + self.plain_streams.lost,
+            streams_forgotten: self.plain_streams.forgotten,
+            moves_untracked: self.postcards.moves_untracked(),
             rdma_sent: self.counts.rdma_sent
                 + connection.map_or(0, |connection| connection.queue_pair.produced),
             appends_pending: self.essentials.appends()

@@ -183,6 +183,8 @@ impl Detector {
             flows: self.flows.count(),
             path_sets: self.flows.sets.count(),
             paths_unlisted: self.flows.spray.unlisted + self.flows.crossings.unlisted,
+            links_unjudged: self.flows.spray.links_unjudged(),
+            moves_untracked: self.flows.spray.moves_untracked(),
             rejected: self.refused.tally(),
             events: self.emitter.tally(),
             ..counts.clone()

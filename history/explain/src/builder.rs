@@ -166,6 +166,11 @@ impl Builder {
         self.judge_statistics(self.cases.clock);
     }
 
+    /// How often a place was left out of the search of statistics since the last call, because a table was full.
+    pub fn take_unjudged(&mut self) -> u64 {
+        self.findings.take_unjudged()
+    }
+
     fn judge_statistics(&mut self, now: Timestamp) {
         self.findings.pass_time(now).into_iter().for_each(|finding| self.observe_finding(finding));
     }

@@ -252,6 +252,7 @@ impl Worker {
         let state = &mut *self.shared.lock();
         state.ledger.events_indexed += counts.indexed;
         state.ledger.events_missed += counts.missed;
+        state.ledger.places_unjudged += indexer.builder.take_unjudged();
         (state.position, state.backlog, state.ledger.bytes) = (position, end.saturating_sub(position), bytes);
         (state.is_failing, state.error) = (false, None);
         state.serve(ticket, end);

@@ -13,6 +13,10 @@ const MEMORY: Span = Span::from_secs(60);
 pub struct EgressPorts(Recent<LinkKey, ()>);
 
 impl EgressPorts {
+    pub fn untracked(&self) -> u64 {
+        self.0.untracked
+    }
+
     /// Whether a flow sample counts for the port by which its packet left.
     #[inline]
     pub fn counts(&mut self, time: Timestamp, link: LinkKey, sample: &Sample<'_>) -> bool {

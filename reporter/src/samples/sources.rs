@@ -18,6 +18,10 @@ pub struct Sources {
 }
 
 impl Sources {
+    pub fn untracked(&self) -> u64 {
+        self.totals.untracked
+    }
+
     /// What a source had lost before its first sample here is no loss of ours.
     #[inline]
     pub fn observe(&mut self, time: Timestamp, node_id: u32, sflow: &Sflow<'_>) {

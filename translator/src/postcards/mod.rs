@@ -93,6 +93,10 @@ impl Postcards {
         self.flows.len()
     }
 
+    pub fn moves_untracked(&self) -> u64 {
+        self.spreading.untracked
+    }
+
     pub fn has_waiting(&self) -> bool {
         !self.ready.is_empty() || self.queues.iter().any(|queue| !queue.is_empty())
     }
