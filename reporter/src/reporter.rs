@@ -49,6 +49,7 @@ const CLOCK_STEP: Span = Span::from_secs(1);
 pub struct IntakeCounts {
     pub frames_skipped: u64,
     pub copies_skipped: u64,
+    pub reports_cut_off: u64,
     pub datagrams_dropped: u64,
     pub datagrams_refused: u64,
     pub dta_send_failed: u64,
@@ -501,6 +502,7 @@ impl Reporter {
         let mut ledger = ReporterLedger {
             frames_skipped: self.intake.frames_skipped,
             copies_skipped: self.intake.copies_skipped + self.counts.copies_skipped,
+            reports_cut_off: self.intake.reports_cut_off,
             datagrams_dropped: self.intake.datagrams_dropped,
             datagrams_refused: self.intake.datagrams_refused,
             dta_send_failed: self.intake.dta_send_failed,

@@ -138,6 +138,8 @@ impl Playback {
         pipeline.finish();
         pipeline.reporter.intake.frames_skipped = self.capture.frames_skipped();
         pipeline.reporter.intake.copies_skipped = self.capture.classifier().copies_skipped();
+        pipeline.reporter.intake.reports_cut_off = self.capture.classifier().reports_cut_off();
+        pipeline.reporter.gaps_cut_off = self.capture.classifier().gaps_cut_off();
         self.finish();
         between(pipeline.wire_dump.as_mut())
     }

@@ -11,7 +11,8 @@ use crate::Timestamp;
 stage!(ReporterLedger {
     counters {
         frames_skipped: "Frames of a capture or an interface that held no telemetry",
-        copies_skipped: "Reports and data packets that a capture of several interfaces saw again",
+        copies_skipped: "Reports and data packets that a capture of several interfaces saw again, and sFlow samples that came again",
+        reports_cut_off: "Reports that a capture's snap length cut off datagrams that the kernel had joined",
         #[loss("dropped at the report socket")]
         datagrams_dropped: "Datagrams that the kernel dropped because the report socket, or that of the interface, was full",
         #[loss("from senders not allowed")]
