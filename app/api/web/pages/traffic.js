@@ -35,13 +35,18 @@ const sourceLink = ({ src_ip }) => h("a.flow", { href: href("flows", { src_ip })
 const source = [column.text("Source", (it) => it.src_ip, { cell: (it) => [sourceLink(it), remark(it.src_name)] }), sourceName];
 const rows = (id, items, columns, otherwise) => (items.length ? list({ id, items, columns: columns.flat(), size: 10 }) : otherwise && quiet(otherwise));
 
+const BASES = {
+  reports: "These counts are of reports, which are fewer than packets if the switches sample or filter them.",
+  samples: "These counts are estimated from sFlow's samples and their sampling rates.",
+  mixed: "Some of these counts are estimated from sFlow's samples, or are of reports, which are fewer than packets if the switches sample or filter them.",
+};
+
 function caveats({ partial, interrupted, reporters, reporters_expected, basis, sampled_one_in }) {
   return [
     partial && h("p.notice.warn", h("strong", "Partial. "),
       `Only ${reporters} of ${plural(reporters_expected, "reporter")} sent a whole sketch in time, so counts can be too low.`),
     interrupted && h("p.notice.info", "A reporter started or stopped within this epoch, so its rates can be too low."),
-    basis !== "packets" && h("p.notice.info", `${basis === "mixed" ? "Some of these counts" : "These counts"} are of reports, `,
-      "which are fewer than packets if the switches sample or filter them."),
+    BASES[basis] && h("p.notice.info", BASES[basis]),
     sampled_one_in > 1 && h("p.notice.info", `Under load, as few as 1 in ${count(sampled_one_in)} counter updates were made. The bounds allow for that.`),
   ];
 }
@@ -49,7 +54,7 @@ function caveats({ partial, interrupted, reporters, reporters_expected, basis, s
 function figures(answer) {
   return h("div.figures",
     figure("Traffic", bitRate((8 * answer.bytes) / seconds(answer)), `${volume(answer.bytes)} in all`),
-    figure(answer.basis === "reports" ? "Reports" : "Packets", `${rate(answer.packets / seconds(answer))}/s`, `${count(answer.packets)} in all`),
+    figure({ reports: "Reports", samples: "Estimated packets" }[answer.basis] ?? "Packets", `${rate(answer.packets / seconds(answer))}/s`, `${count(answer.packets)} in all`),
     figure("Distinct flows", count(answer.flows), `± ${count(answer.flows_error)}`),
     figure("Entropy", `${answer.entropy.toFixed(2)} bits`, `± ${answer.entropy_error.toFixed(2)}; a flood lowers it, a scan raises it`));
 }

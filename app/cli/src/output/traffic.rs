@@ -24,7 +24,11 @@ fn summary(line: &Value) -> String {
         ["packets", "bytes", "flows", "flows_error"].map(|key| count(&line[key]));
     let [start, end, entropy, entropy_error] =
         ["start", "end", "entropy", "entropy_error"].map(|key| text(&line[key]));
-    let unit = if line["basis"] == "reports" { "reported packets" } else { "packets" };
+    let unit = match line["basis"].as_str() {
+        Some("reports") => "reported packets",
+        Some("samples") => "estimated packets",
+        _ => "packets",
+    };
     format!(
         "{start} to {end}\n{packets} {unit}, {bytes} bytes, {flows} ± {flows_error} flows, \
          entropy {entropy} ± {entropy_error} bits"
@@ -85,14 +89,20 @@ pub fn render(line: &Value, previous: Option<&Value>) -> String {
 pub fn caveats(answer: &Value) -> impl Iterator<Item = String> {
     let [heard, expected, one_in] =
         ["reporters", "reporters_expected", "sampled_one_in"].map(|key| count(&answer[key]));
-    let share = if answer["basis"] == "mixed" { "some of these counts" } else { "these counts" };
+    let share = if answer["basis"] == "mixed" {
+        "some of these counts are estimated from sFlow's samples, or"
+    } else {
+        "these counts"
+    };
     [
         (answer["partial"] == true)
             .then(|| format!("PARTIAL: only {heard} of {expected} reporters sent their sketch in time")),
         (answer["interrupted"] == true).then(|| {
             "a reporter started or stopped within this epoch, so its rates can be too low".to_owned()
         }),
-        (answer["basis"] != "packets").then(|| {
+        (answer["basis"] == "samples")
+            .then(|| "these counts are estimated from sFlow's samples and their sampling rates".to_owned()),
+        (answer["basis"] == "reports" || answer["basis"] == "mixed").then(|| {
             format!(
                 "{share} are of reports, which are fewer than packets if the switches sample or filter them"
             )
