@@ -110,6 +110,7 @@ impl Ports {
                 egress_port: queue.link().egress_port(),
                 queue_id: queue.queue_id(),
                 time: episode.started,
+                duration: episode.last_seen.since(episode.started).0,
                 peak: episode.peak,
                 flows: episode.flows.clone(),
                 blame: self.culprit_bytes.blame(*queue),

@@ -27,6 +27,9 @@ pub struct OngoingCongestion {
     pub queue_id: u8,
     /// The time of its `start` event.
     pub time: Timestamp,
+    /// Nanoseconds from then until the collector last heard of it.
+    #[serde(default)]
+    pub duration: u64,
     pub peak: u32,
     pub flows: Vec<FlowKey>,
     #[serde(flatten)]

@@ -56,6 +56,7 @@ impl Episode {
             |it: &&OngoingCongestion| it.time == self.start && Place::from(it.queue()) == self.place;
         if let Some(now) = ongoing.iter().filter(|_| !self.has_ended).find(is_this) {
             (self.peak, self.flows, self.blame) = (now.peak, now.flows.clone(), now.blame.clone());
+            self.length = self.length.max(now.duration);
         }
     }
 

@@ -61,10 +61,10 @@ impl<'a, H: History> Search<'a, H> {
         let spare = if filter.selects_flows() { MAX_DOUBTS } else { 0 };
         let mut found =
             self.history.records(&Lookup { limit: lookup.limit.saturating_add(spare), ..lookup.clone() })?;
-        // Congestion that goes on may have grown deeper than its record says, and taken in more flows.
+        // Congestion that goes on may be deeper and more severe than its record says, and have more flows.
         if lookup.id.is_none()
             && !lookup.only_drops
-            && (filter.selects_flows() || lookup.order == Order::Highest)
+            && (filter.selects_flows() || lookup.order == Order::Highest || !lookup.severities.is_empty())
         {
             let is_wanted = |it: &&OngoingCongestion| {
                 let place = Place::from(it.queue());
@@ -80,7 +80,8 @@ impl<'a, H: History> Search<'a, H> {
             let lookups =
                 unfound.map(|it| Lookup::at(RecordKind::Incident, it.queue().into(), (it.time, it.time), 1));
             let lookups = Vec::from_iter(lookups);
-            found.items.extend(self.history.records_of(&lookups)?.into_iter().flat_map(|it| it.items));
+            let records = self.history.records_of(&lookups)?.into_iter().flat_map(|it| it.items);
+            found.items.extend(records.filter(|it| lookup.after.is_none_or(|after| lookup.rank(it) < after)));
         }
         let (mut cases, mut is_partial) = (Vec::new(), found.is_partial);
         for record in &found.items {
