@@ -154,7 +154,8 @@ impl Sender {
 
     /// As the sink takes them, which is also how they are kept if it does not.
     fn lines_of(&self, report: &TrafficReport) -> DeadLetter {
-        let mut lines = DeadLetter::default();
+        let (mut lines, report) =
+            (DeadLetter::default(), &report.clone().named(&*self.sink.inventory.current()));
         match &self.series {
             Some(series) => {
                 lines.other_points = influx::traffic_points(&self.sink.collector, series.clone(), report)

@@ -304,3 +304,30 @@ def test_the_demo_has_names_and_labels(start):
     )
     assert flow["path_names"][2] == "core-1" and flow["dst_name"] in ("host-5", "host-6"), json.dumps(flow)
     assert demo.get("/api/v1/names", search="edge-3")["nodes"][0]["labels"] == {"pod": "2", "role": "edge"}
+
+
+def test_packets_and_open_congestion_have_names(start, capture, named):
+    assert "(from db to rack-b)" in run("packets", "--from", capture, *named, "--src-ip", "db").stdout
+    patient = settings({"detect.congestion_silence": "1h"})
+    appliance = start("run", *LOCAL, "--time-unit", "ns", *named, *patient)
+    run("watch", "add", "--src-ip", "db", "--url", appliance.url)
+
+    def stored():
+        send(appliance.address_of("reports"), report(FLOWS[0], hops(5000)))
+        return appliance.get("/api/v1/packets/flows")["items"]
+
+    for item in (eventually(stored, "a packet")[0], run_json("packets", "--url", appliance.url)[0]):
+        assert (item["src_name"], item["dst_name"]) == ("db", "rack-b")
+    (episode,) = eventually(lambda: appliance.get("/api/v1/congestion")["items"], "the congestion")
+    assert (episode["node_name"], episode["port_name"]) == (ODD, "uplink")
+
+
+def test_traffic_is_exported_with_names(start, named, influx, kafka):
+    counting = settings({"traffic.enabled": "true", "traffic.epoch": "2s"})
+    appliance = start("run", *LOCAL, *counting, *named, *influx.flags, *kafka.flags)
+    send(appliance.address_of("reports"), report(FLOWS[0], hops()))
+    hitter = eventually(lambda: influx.rows("SELECT * FROM heavy_hitter"), "the flow")[0]
+    (port,) = eventually(lambda: influx.rows("SELECT * FROM port_rate WHERE node_id = '7'"), "the port")
+    assert (hitter["src_name"], hitter["dst_name"], port["port_name"]) == ("db", "rack-b", "uplink")
+    appliance.stop()
+    assert first(kafka.events("traffic"), "heavy_hitter")["src_name"] == "db"

@@ -3,17 +3,22 @@
 use std::fmt::Display;
 
 use hopscope_model::{CulpritLabel, EventNames, FlowNames, Names, PlaceNames};
+use hopscope_sketches::EndNames;
 
 use super::line::Lines;
 use super::points::joined;
 
 impl Lines {
-    fn string_if_known(&mut self, key: &str, value: Option<impl Display>) -> &mut Self {
+    pub fn string_if_known(&mut self, key: &str, value: Option<impl Display>) -> &mut Self {
         value.into_iter().fold(self, |lines, value| lines.string(key, value))
     }
 
     pub fn place_names(&mut self, PlaceNames { node_name, port_name }: PlaceNames) -> &mut Self {
         self.string_if_known("node_name", node_name).string_if_known("port_name", port_name)
+    }
+
+    pub fn end_names(&mut self, EndNames { src_name, dst_name }: &EndNames) -> &mut Self {
+        self.string_if_known("src_name", src_name.as_ref()).string_if_known("dst_name", dst_name.as_ref())
     }
 
     /// `node_label` is what a picker shows for the node, whether or not it has a name.

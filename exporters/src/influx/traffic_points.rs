@@ -48,18 +48,24 @@ fn write(lines: &mut Lines, report: &TrafficReport) {
                 .begin("heavy_hitter")
                 .tag("rank", Some(rank))
                 .text_tag("ranked_by", name)
-                .string("flow", hitter.flow);
+                .string("flow", hitter.flow)
+                .end_names(&hitter.names);
             lines.integer("packets", hitter.packets).integer("packets_error", hitter.packets_error);
             end(lines.integer("bytes", hitter.bytes).integer("bytes_error", hitter.bytes_error));
         }
     }
     for (rank, change) in (1..=RANKS).zip(&report.heavy_changes) {
-        lines.begin("heavy_change").tag("rank", Some(rank)).string("flow", change.flow);
+        lines
+            .begin("heavy_change")
+            .tag("rank", Some(rank))
+            .string("flow", change.flow)
+            .end_names(&change.names);
         lines.float("change", change.change as f64).integer("change_error", change.change_error);
         end(lines.integer("packets", change.packets).integer("previous_packets", change.previous_packets));
     }
     for (rank, spreader) in (1..=RANKS).zip(&report.superspreaders) {
         lines.begin("superspreader").tag("rank", Some(rank)).string("src_ip", spreader.src_ip);
+        lines.string_if_known("src_name", spreader.src_name.as_ref());
         lines.integer_if_known("vlan", spreader.vlan).integer_if_known("vni", spreader.vni);
         lines.integer("destinations", spreader.destinations);
         end(lines.integer("destinations_error", spreader.destinations_error));
@@ -80,6 +86,7 @@ fn write_port<'a>(lines: &'a mut Lines, port: &PortRate) -> &'a mut Lines {
         .tag("egress_port", port.egress_port)
         .tag("node_id", Some(port.node_id))
         .tag("queue_id", port.queue_id)
+        .place_names(port.names.clone())
         .integer("packets", port.packets)
         .integer("bytes", port.bytes)
         .float("packets_per_second", port.packets_per_second.unwrap_or(f64::NAN))

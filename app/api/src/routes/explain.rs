@@ -5,10 +5,10 @@ use axum::extract::Path;
 use axum::extract::rejection::JsonRejection;
 use axum::http::HeaderMap;
 use hopscope_explain::{
-    Collectors, Explanation, Incident, IncidentDetail, Outcome, Question, Request, Response,
+    CauseNames, Collectors, Explanation, Incident, IncidentDetail, Outcome, Question, Request, Response,
 };
 use hopscope_index::{IndexError, Past};
-use hopscope_model::{Listing, Nameable, Named, OngoingCongestion, Timestamp, parse_number};
+use hopscope_model::{Listing, Nameable, Named, OngoingCongestion, PlaceNames, Timestamp, parse_number};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -65,12 +65,30 @@ pub fn routes() -> Vec<Route> {
 #[derive(Serialize, JsonSchema)]
 #[schemars(inline)]
 struct Episodes {
-    items: Vec<OngoingCongestion>,
+    items: Vec<NamedEpisode>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "OngoingCongestion")]
+struct NamedEpisode {
+    #[serde(flatten)]
+    episode: OngoingCongestion,
+    #[serde(flatten)]
+    names: CauseNames,
 }
 
 async fn congestion(context: Context, parameters: Parameters) -> ApiResult<Episodes> {
     parameters.finish()?;
-    context.blocking(|appliance| json(Episodes { items: appliance.ongoing_congestion()? })).await
+    let (episodes, names) =
+        (context.blocking(|appliance| appliance.ongoing_congestion()).await?, context.inventory());
+    let named = |episode: OngoingCongestion| NamedEpisode {
+        names: CauseNames {
+            place: PlaceNames::of(episode.node_id, episode.egress_port, &*names),
+            culprit_labels: episode.blame.by_label(&*names),
+        },
+        episode,
+    };
+    json(Episodes { items: episodes.into_iter().map(named).collect() })
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -5,8 +5,10 @@ use axum::extract::rejection::JsonRejection;
 use axum::http::{HeaderMap, header};
 use hopscope_archive::{Plot, Selection, StoredFlow, parquet_of};
 use hopscope_model::{Listing, MAX_PAGE, Packet, Page};
+use hopscope_sketches::EndNames;
 use hopscope_wire::orders::Watch;
-use schemars::{SchemaGenerator, json_schema};
+use schemars::{JsonSchema, SchemaGenerator, json_schema};
+use serde::Serialize;
 
 use crate::access::Role;
 use crate::context::Context;
@@ -107,12 +109,23 @@ async fn packets(context: Context, mut parameters: Parameters) -> ApiResult<Page
         .await
 }
 
-async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Page<StoredFlow>> {
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "StoredFlow")]
+struct NamedFlow {
+    #[serde(flatten)]
+    stored: StoredFlow,
+    #[serde(flatten)]
+    names: EndNames,
+}
+
+async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Page<NamedFlow>> {
     let (selection, limit) =
         (selection(&mut parameters)?, parameters.count("limit", MAX_FLOWS)?.unwrap_or(MAX_PAGE));
     parameters.finish()?;
     let flows = context.blocking(move |appliance| Ok(appliance.archive()?.packets.flows(&selection))).await?;
-    single_page(flows.into_iter().take(limit).collect())
+    let names = context.inventory();
+    let named = |stored: StoredFlow| NamedFlow { names: EndNames::of(&stored.flow, &*names), stored };
+    single_page(flows.into_iter().take(limit).map(named).collect())
 }
 
 async fn plot(context: Context, headers: HeaderMap, mut parameters: Parameters) -> ApiResult<Plot> {

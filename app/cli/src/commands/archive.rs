@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::flags::filters::{self, FilterFlags};
 use crate::flags::{Query, settings};
-use crate::output::{Printer, Style, text};
+use crate::output::{Printer, Style, add_names, ends, text};
 
 /// Choose the flows of which every packet is stored
 ///
@@ -114,7 +114,7 @@ pub struct Packets {
     query: Query,
     /// Refused, because packets are stored by flow, without their path
     #[arg(long, value_name = "ID", help_heading = filters::HEADING, display_order = 100)]
-    node: Option<u32>,
+    node: Option<String>,
 }
 
 impl Packets {
@@ -124,8 +124,12 @@ impl Packets {
         }
         let ((filters, mut source), mut printer, mut printed) =
             (self.query.open(config)?, Printer::new(style), 0);
-        let mut is_sampled = false;
-        let has_more = source.packets(&filters, self.query.limit(), &mut |packet| {
+        let (mut is_sampled, mut names) = (false, config.inventory()?.current());
+        if self.query.is_appliance() {
+            names = Cluster::new(config)?.inventory(&names, "prefixes")?;
+        }
+        let has_more = source.packets(&filters, self.query.limit(), &mut |mut packet| {
+            add_names(&mut packet, &*names);
             printed += 1;
             is_sampled |= packet["loss_unknown"] == "sampled";
             print_packet(&packet, &mut printer)
@@ -170,5 +174,5 @@ fn print_packet(packet: &Value, printer: &mut Printer) -> Result<()> {
     );
     line.extend((packet["retransmitted"] == true).then_some("  sent again"));
     line.extend((packet["reordered"] == true).then_some("  out of order"));
-    Ok(printer.line(packet, &line)?)
+    Ok(printer.line(packet, &(line + &ends(packet)))?)
 }

@@ -54,6 +54,10 @@ pub struct Query {
 }
 
 impl Query {
+    pub fn is_appliance(&self) -> bool {
+        self.source.is_appliance()
+    }
+
     pub fn limit(&self) -> usize {
         self.limit as usize
     }

@@ -3,7 +3,7 @@
 
 use hopscope_model::{FlowKey, Span};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::text;
 
@@ -117,7 +117,9 @@ fn path(item: &Value, prefix: &str) -> String {
     if let set @ Value::String(_) = &item[format!("{prefix}path_set")] {
         let members = list(&item[format!("{prefix}members")]);
         let nodes = list(members.first().map_or(&item[format!("{prefix}path")], |member| &member["path"]));
-        let [first, last] = [nodes.first(), nodes.last()].map(|node| text(node.unwrap_or(&Value::Null)));
+        let names = list(&item[format!("{prefix}path_names")]);
+        let [first, last] = [(names.first(), nodes.first()), (names.last(), nodes.last())]
+            .map(|(name, node)| text(name.filter(|it| !it.is_null()).or(node).unwrap_or(&Value::Null)));
         let count = match members.len() {
             0 => "several paths".to_owned(),
             1 => "1 path".to_owned(),
@@ -189,7 +191,9 @@ fn detail(event: &Value) -> String {
         "flow_path" => path(event, "") + &was(&event["previous_path"], path(event, "previous_")),
         "path_set" => path(event, ""),
         "dead_link" => {
-            format!("to node {}, last seen {}", text(&event["next_node_id"]), text(&event["last_seen"]))
+            let next = json!({"node_id": event["next_node_id"], "node_name": event["next_node_name"]});
+            let next = if next["node_id"].is_null() { "node -".to_owned() } else { place(&next) };
+            format!("to {next}, last seen {}", text(&event["last_seen"]))
         }
         "flow_latency" => reading(latency),
         "hop_latency" => format!("{} at {}", reading(latency), place(event)),
