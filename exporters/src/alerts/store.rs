@@ -17,6 +17,7 @@ const TABLES: &str = "CREATE TABLE state (json TEXT NOT NULL);
 
 /// A receiver's notices with their positions, in order.
 pub type Waiting = Vec<(i64, Arc<Notice>)>;
+type ByReceiver = BTreeMap<String, Waiting>;
 
 pub struct Store {
     pub path: PathBuf,
@@ -28,9 +29,7 @@ impl Store {
     }
 
     /// The state, if there is one, and the notices of each receiver. Damage is logged, and begins a new file.
-    pub fn load<T: serde::de::DeserializeOwned>(
-        &self,
-    ) -> Result<Option<(T, BTreeMap<String, Waiting>)>, String> {
+    pub fn load<T: serde::de::DeserializeOwned>(&self) -> Result<Option<(T, ByReceiver)>, String> {
         fn parsed<T: serde::de::DeserializeOwned>(row: &rusqlite::Row) -> Result<T> {
             serde_json::from_str(&row.get::<_, String>("json")?).map_err(|error| {
                 rusqlite::Error::FromSqlConversionFailure(0, rusqlite::types::Type::Text, error.into())
@@ -48,7 +47,7 @@ impl Store {
                 }
             }
             let mut select = db.prepare("SELECT receiver, position, json FROM notices ORDER BY 1, 2")?;
-            let (mut rows, mut waiting) = (select.query([])?, BTreeMap::<String, Waiting>::new());
+            let (mut rows, mut waiting) = (select.query([])?, ByReceiver::new());
             while let Some(row) = rows.next()? {
                 waiting.entry(row.get(0)?).or_default().push((row.get(1)?, Arc::new(parsed(row)?)));
             }

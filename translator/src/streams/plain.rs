@@ -66,7 +66,7 @@ impl PlainStreams {
             let next = (stream, self.others.remove(&stream).unwrap_or_default());
             self.others.extend([std::mem::replace(&mut self.current, next)]);
         }
-        let Progress { next, gaps } = &mut self.current.1;
+        let Progress { next, gaps, .. } = &mut self.current.1;
         let expected = next.unwrap_or(if number < YOUNG_STREAM { 0 } else { number });
         let (ahead, behind) = (number.wrapping_sub(expected), expected.wrapping_sub(number));
         if (1..=LONGEST_GAP).contains(&behind) {
