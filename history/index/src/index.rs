@@ -11,7 +11,7 @@ use hopscope_journal::readers::{open_beside_writer, open_untouched};
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Gap, IndexLedger};
 
-use crate::indexer::{Failure, Indexer, RetentionClocks, Setup};
+use crate::indexer::{Counts, Failure, Indexer, RetentionClocks, Setup};
 use crate::kind::Kind;
 use crate::shared::{Periods, Shared};
 use crate::tables::{self, FILE_NAME};
@@ -240,9 +240,17 @@ impl Worker {
         let amended = amendments.len() as u64;
         amendments.into_iter().for_each(|amend| amend(&mut indexer.builder));
         let now = if has_input_ended { Some(Timestamp::NEVER) } else { self.is_live.then_some(now) };
-        let counts = indexer.advance((end, now), periods.lifetime(), &gaps, Some(&mut self.clocks));
-        // A failure takes the builder with it, and unlike events the amendments cannot be read again.
-        let counts = counts.inspect_err(|_| self.shared.lock().ledger.statistics_unjudged += amended)?;
+        let mut counts = Counts::default();
+        loop {
+            let more = indexer.advance((end, now), periods.lifetime(), &gaps, Some(&mut self.clocks));
+            // A failure takes the builder with it, and unlike events the amendments cannot be read again.
+            let more = more.inspect_err(|_| self.shared.lock().ledger.statistics_unjudged += amended)?;
+            counts = Counts { indexed: counts.indexed + more.indexed, missed: counts.missed + more.missed };
+            // A replay's statistics would otherwise run further ahead of its events than the builder can hold.
+            if self.is_live || amended == 0 || indexer.progress.position >= end {
+                break;
+            }
+        }
         let position = indexer.progress.position;
         self.journal.keep_from(Some(position));
         self.shared.readers.bound_log(&indexer.db, WAIT_FOR_READERS);

@@ -216,7 +216,7 @@ impl Indexer {
         self.db.execute_batch("BEGIN")?;
         let (mut has_changes, mut given_out) = (false, 0);
         while self.progress.position < end && began.elapsed() < TRANSACTION_TIME.max(4 * self.commit_time) {
-            self.read_batch(&mut counts, written)?;
+            self.read_batch(end, &mut counts, written)?;
             if counts.indexed - given_out >= BUILDER_EVENTS {
                 (has_changes, given_out) = (true, counts.indexed);
                 self.write_incidents(self.progress.clock, written)?;
@@ -241,9 +241,10 @@ impl Indexer {
         self.flows.flush(&self.db, (self.progress.clock, written), &self.setup.config, has_lost_events)
     }
 
-    fn read_batch(&mut self, counts: &mut Counts, written: Timestamp) -> Result<(), Failure> {
+    /// It stops at `end`, because later events may follow statistics that the builder has yet to be given.
+    fn read_batch(&mut self, end: u64, counts: &mut Counts, written: Timestamp) -> Result<(), Failure> {
         let found =
-            self.setup.journal.rows_from(self.progress.position, BATCH_EVENTS).map_err(Failure::other)?;
+            self.setup.journal.rows_from(self.progress.position, end, BATCH_EVENTS).map_err(Failure::other)?;
         if found.next == self.progress.position {
             return Err(Failure::other("the journal ends early"));
         }

@@ -72,7 +72,7 @@ impl Cursor {
     pub fn read(&self) -> Result<Option<Batch>, ReadError> {
         let mut turn = self.turn.lock();
         while let Some(position) = self.await_events(*turn) {
-            let found = self.reader.rows_from(position, self.batching.events)?;
+            let found = self.reader.rows_from(position, u64::MAX, self.batching.events)?;
             *turn = Instant::now() + self.batching.linger;
             let rows = found.rows.into_iter().map(|(first, mut entries)| {
                 entries.drain(..entries.len().min(position.saturating_sub(first) as usize));

@@ -138,7 +138,7 @@ impl JournalReader {
             return Err(ReadError::BadCursor(position.to_string()));
         }
         let limit = limit.clamp(1, MAX_PAGE);
-        let Rows { rows, mut next } = self.rows_from(position, limit)?;
+        let Rows { rows, mut next } = self.rows_from(position, u64::MAX, limit)?;
         let mut events = Vec::new();
         let numbered = rows.into_iter().flat_map(|(first, entries)| (first..).zip(entries));
         for (at, entry) in numbered.filter(|(at, _)| *at >= position) {
@@ -151,12 +151,12 @@ impl JournalReader {
         Ok(EventRange { missed: next - position - events.len() as u64, events, next })
     }
 
-    /// The rows from the one that holds `position`, until they hold `enough` events from there on.
-    pub fn rows_from(&self, position: u64, enough: usize) -> rusqlite::Result<Rows> {
+    /// The rows from the one that holds `position`, until they hold `enough` events from there on or reach `until`.
+    pub fn rows_from(&self, position: u64, until: u64, enough: usize) -> rusqlite::Result<Rows> {
         self.snapshot(|db| {
             let (end, mut events) = (Extent::read(db)?.end, 0);
             let mut found = Rows { rows: Vec::new(), next: position };
-            while events < enough as u64 {
+            while events < enough as u64 && found.next < until {
                 let Some((row, _)) = valid_row_after(db, found.next, end, self.damage())? else {
                     found.next = found.next.max(end);
                     break;

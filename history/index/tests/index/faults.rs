@@ -5,9 +5,9 @@ use std::sync::mpsc::channel;
 use hopscope_explain::{History, Lookup, Memory, RecordKind};
 use hopscope_index::{HistoryConfig, Index, IndexError, IndexSettings};
 use hopscope_model::ledger::Ledger;
-use hopscope_model::{FlowFilter, Span};
+use hopscope_model::{Event, FlowFilter, Reason, Span};
 
-use crate::support::{PERIODS, START, Site, all, open_journal, story};
+use crate::support::{PERIODS, START, Site, all, drop_at, open_journal, story};
 
 #[test]
 fn events_that_left_the_journal_unread_are_counted_and_dated() {
@@ -48,6 +48,34 @@ fn statistics_that_find_a_live_index_behind_are_a_loss() {
     let losses = Ledger { index: Some(index.ledger()), ..Ledger::default() }.losses();
     let lost = losses.iter().filter(|it| it.count > 0).map(|it| (it.stage.as_str(), it.cause, it.count));
     assert_eq!(Vec::from_iter(lost), [("index", "statistics_unjudged", 3)]);
+}
+
+#[test]
+fn no_event_overtakes_the_statistics_before_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let Site { index, journal } = Site::open(folder.path(), &HistoryConfig::default());
+    let add_drop = |node| {
+        journal.append(vec![Event::new(node as u64, START, Reason::Dropped, drop_at(node, 1))], None);
+        journal.flush().unwrap();
+    };
+    // Each stops the index in a step, once that has chosen its events, and tells what the builder holds.
+    let pause = || {
+        let ((tell, told), (release, released)) = (channel(), channel());
+        index.amend(move |builder| {
+            tell.send(String::from_utf8(builder.save()).unwrap()).unwrap();
+            released.recv().unwrap()
+        });
+        move || (told.recv().unwrap(), release)
+    };
+    let (mut held, mut release) = pause()();
+    for node in [777_001, 777_002] {
+        let next = pause();
+        add_drop(node);
+        release.send(()).unwrap();
+        (held, release) = next();
+    }
+    release.send(()).unwrap();
+    assert!(held.contains("777001") && !held.contains("777002"), "{held}");
 }
 
 #[test]
