@@ -50,7 +50,9 @@ def _any_of(name: str, label: str, query: str) -> QueryVariable:
 
 def node() -> QueryVariable:
     """It shows `spine-7 (107)` or `node 107`, and stands for the ID, which a new name does not change."""
-    query = "SELECT last(node_label) AS value FROM path_node, node_statistics GROUP BY node_id"
+    query = (
+        "SELECT last(node_label) AS value FROM path_node, node_statistics WHERE $timeFilter GROUP BY node_id"
+    )
     return _any_of("node", "Switch", query).regex(r"/^(?<text>.*\D(?<value>\d+)\)?)$/")
 
 
