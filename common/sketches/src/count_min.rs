@@ -86,6 +86,11 @@ impl CountMin {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn note_length(&mut self, bytes: u32) {
+        self.cells.longest_packet = self.cells.longest_packet.max(bytes.into());
+    }
+
     /// Adds many packets of one flow to every row, whatever the sampling.
     pub(crate) fn add_volume(&mut self, packet: &impl Packet, volume: Volume) {
         let hash = packet.hash();

@@ -99,6 +99,12 @@ impl Sketch {
         }
     }
 
+    /// For a packet that will be part of a [volume](Self::add_volume).
+    #[inline]
+    pub fn note_length(&mut self, bytes: u32) {
+        self.volumes.note_length(bytes);
+    }
+
     /// Adds packets of one flow that were summed elsewhere. They cost what one packet does, so they are not sampled.
     pub fn add_volume(&mut self, flow: &FlowKey, volume: Volume) {
         let FlowHash { flow: hash, pair, .. } = FlowHash::of(flow);

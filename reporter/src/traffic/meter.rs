@@ -135,8 +135,10 @@ impl Meter {
     #[inline]
     pub fn count_packet(&mut self, flow: &FlowKey, bytes: u32, outbox: &mut Outbox) {
         if !self.flows.is_wanted {
-            self.tally.sketch.add(flow, bytes);
-        } else if let Some(volume) = self.flows.gathering.get_mut(flow) {
+            return self.tally.sketch.add(flow, bytes);
+        }
+        self.tally.sketch.note_length(bytes);
+        if let Some(volume) = self.flows.gathering.get_mut(flow) {
             add_packet(volume, bytes);
         } else {
             self.flows.add_new(flow, bytes, &mut self.tally.sketch, outbox);

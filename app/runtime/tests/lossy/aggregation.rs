@@ -147,17 +147,19 @@ fn the_merged_sketch_is_the_sum_or_maximum_of_its_parts_and_counters_are_exact()
     for trouble in [0.0, 0.05] {
         let (mut network, mut random) = (Network::usual(4, trouble), fastrand::Rng::with_seed(1));
         let (mut shares, mut truth) = (vec![HashMap::<_, Volume>::new(); 4], HashMap::<_, Volume>::new());
+        let mut parts = Vec::from_iter((0..4).map(Sketch::new));
         for _ in 0..100_000 {
             let (flow, bytes) = (flow(2000_f64.powf(random.f64()) as u32), random.u32(40..1500));
             let reporter = random.usize(..4);
             network.senders[reporter].reporter.receive_plain(&flow, bytes);
+            parts[reporter].note_length(bytes);
             for volume in [&mut shares[reporter], &mut truth].map(|it| it.entry(flow).or_default()) {
                 *volume = Volume { packets: volume.packets + 1, bytes: volume.bytes + u64::from(bytes) };
             }
         }
         // Which flows a sketch lists depends on their order, so this is the reporters'.
-        let parts = (0..).zip(shares).map(|(seed, share)| {
-            let (mut part, mut share) = (Sketch::new(seed), Vec::from_iter(share));
+        let parts = parts.into_iter().zip(shares).map(|(mut part, share)| {
+            let mut share = Vec::from_iter(share);
             share.sort_by_key(|(flow, _)| FlowHash::of(flow).flow);
             share.iter().for_each(|(flow, volume)| part.add_volume(flow, *volume));
             part.take_image()
