@@ -128,8 +128,8 @@ class Process:
 
     def address_of(self, what):
         """`what` is "reports", "DTA" or "control"."""
-        host, port = self.wait_for(rf"for {what} on \w+ ([\d.]+):(\d+)\s").groups()
-        return host, int(port)
+        host, port = self.wait_for(rf"for {what} on \w+ ([\d.]+|\[::\]):(\d+)\s").groups()
+        return host.replace("[::]", "127.0.0.1"), int(port)
 
     def get(self, route, **parameters):
         status, body = fetch(f"{self.url}{route}?{urllib.parse.urlencode(parameters)}")
