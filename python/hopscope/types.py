@@ -437,6 +437,14 @@ class Interval(TypedDict):
     until: str
 
 
+class Gap(TypedDict):
+    start: str
+    end: str
+    stage: str
+    cause: str
+    count: NotRequired[int]
+
+
 class StatsPeriod(TypedDict):
     since: str
     until: str
@@ -444,6 +452,9 @@ class StatsPeriod(TypedDict):
     observed: int
     unobserved: list[Interval]
     damaged: int
+    is_partial: bool
+    gaps: list[Gap]
+    notes: list[str]
 
 
 class Percentiles(TypedDict):
@@ -505,3 +516,4 @@ class Stats(TypedDict):
     against: NotRequired[StatsPeriod]
     items: list[StatsRow]
     more: int
+    is_partial: bool
