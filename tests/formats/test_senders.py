@@ -178,7 +178,10 @@ def test_one_socket_takes_both_versions_of_ip(start):
     with over_ipv6:
         over_ipv6.sendto(report(Flow(), [Hop(2)]), ("::1", port))
     eventually(
-        lambda: {it["address"] for it in appliance.get("/api/v1/ledger")["senders"]} == {"127.0.0.1", "::1"},
+        lambda: (
+            {it["address"] for it in appliance.get("/api/v1/ledger").get("senders", [])}
+            == {"127.0.0.1", "::1"}
+        ),
         "both senders",
     )
 

@@ -75,7 +75,9 @@ def test_history_outlasts_the_journal_and_is_the_same_however_it_is_asked(long_c
     (status,) = run_json("status", "--url", appliance.url)
     oldest = {it["kind"]: it.get("oldest") for it in status["storage"]["kinds"]}
     assert oldest["paths"] <= oldest["incidents"] <= oldest["drops"] < at < oldest["events"]
-    assert run_json("stats", "--from", evicted) == run_json("stats", "--from", long_capture) != []
+    # After that, the directory has a gap until the appliance began.
+    stats = ("stats", "--until", text_of(START + 580 * SECOND), "--from")
+    assert run_json(*stats, evicted) == run_json(*stats, long_capture) != []
     assert "The disk has" in run("status", "--from", evicted).stdout
 
 

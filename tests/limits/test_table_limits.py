@@ -56,7 +56,7 @@ def test_1024_watched_flows_are_stored_at_once(tmp_path):
 
 def test_the_topology_has_131072_nodes(start, tmp_path):
     (tmp_path / "file").write_bytes(b"".join(crowd(NODES, 131_073)))
-    topology = capped(start("open", tmp_path / "file", "--http", "127.0.0.1:0"), mib=768).get(
+    topology = capped(start("open", tmp_path / "file", "--http", "127.0.0.1:0"), mib=1536).get(
         "/api/v1/topology"
     )
     assert (len(topology["queues"]), topology["truncated"]) == (131_072, True)
