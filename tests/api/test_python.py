@@ -37,7 +37,7 @@ def test_the_examples_run_on_the_demo(demo):
     expected = [
         "these flows filled it",
         "10 paths of a second ago",
-        "seconds were observed",
+        "seconds have statistics",
         "Name: delay, dtype: Int64",
     ]
     for code, words in zip(ON_THE_DEMO, expected, strict=True):
