@@ -243,8 +243,11 @@ impl Indexer {
 
     /// It stops at `end`, because later events may follow statistics that the builder has yet to be given.
     fn read_batch(&mut self, end: u64, counts: &mut Counts, written: Timestamp) -> Result<(), Failure> {
-        let found =
-            self.setup.journal.rows_from(self.progress.position, end, BATCH_EVENTS).map_err(Failure::other)?;
+        let found = self
+            .setup
+            .journal
+            .rows_from(self.progress.position, end, BATCH_EVENTS)
+            .map_err(Failure::other)?;
         if found.next == self.progress.position {
             return Err(Failure::other("the journal ends early"));
         }
@@ -253,6 +256,7 @@ impl Indexer {
                 entries.get(self.progress.position.saturating_sub(*first) as usize..).unwrap_or_default();
             let Some((next, last)) = unread.first().zip(unread.last()) else { continue };
             self.pass_over(*first, next.event.time, counts, written)?;
+            self.flows.look_ahead(unread.iter().map(|entry| &entry.event));
             for entry in unread {
                 self.builder.observe(&entry.event);
                 self.flows.observe(&entry.event);

@@ -3,9 +3,11 @@
 //! A refresh adds an entry only if the chapter has yet to name its flow. Otherwise it extends the chapter's validity,
 //! and with that every span in it.
 
+use std::hash::BuildHasher;
+use std::hint::black_box;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{DefaultHashBuilder, HashMap};
 use hopscope_journal::readers::Readers;
 use hopscope_journal::{Decoder, RowEncoder, TimeOffset};
 use hopscope_model::{
@@ -33,9 +35,33 @@ pub struct Route {
     pub set: Option<SetId>,
 }
 
+/// The numbers of a chapter's routes, by 128 bits of hash. Whole routes would take four times the cache.
+#[derive(Default)]
+struct RouteNumbers {
+    numbers: HashMap<[u64; 2], usize>,
+    hashers: [DefaultHashBuilder; 2],
+}
+
+impl RouteNumbers {
+    #[inline]
+    fn key_of(&self, path: &[PathHop], set: Option<SetId>) -> [u64; 2] {
+        self.hashers.each_ref().map(|hasher| hasher.hash_one((path, set)))
+    }
+
+    fn write(&mut self, out: &mut RowEncoder, path: &[PathHop], set: Option<SetId>) {
+        let next = self.numbers.len();
+        let number = *self.numbers.entry(self.key_of(path, set)).or_insert(next);
+        out.number(number as u64);
+        if number == next {
+            out.path(path);
+            out.number(set.map_or(0, |set| set.0.get()));
+        }
+    }
+}
+
 pub struct PathWriter {
     pub log: Log,
-    routes: HashMap<Route, usize>,
+    routes: RouteNumbers,
     /// As the chapter last gave them.
     sets: HashMap<SetId, Arc<PathSet>>,
     serial: u64,
@@ -51,16 +77,27 @@ fn has_a_share_moved(old: &PathSet, new: &PathSet) -> bool {
 
 impl Default for PathWriter {
     fn default() -> Self {
-        Self { log: Log::new(Kind::Paths), routes: HashMap::new(), sets: HashMap::new(), serial: 0 }
+        Self { log: Log::new(Kind::Paths), routes: RouteNumbers::default(), sets: HashMap::new(), serial: 0 }
     }
 }
 
 impl PathWriter {
     pub fn begin_chapter(&mut self) {
         self.log.begin_chapter();
-        self.routes.clear();
+        self.routes.numbers.clear();
         self.sets.clear();
         self.serial = 0;
+    }
+
+    /// Brings into the cache what [`Self::add`] will look up for these events.
+    pub fn look_ahead<'a>(&self, events: impl Iterator<Item = &'a Event>) {
+        let keys = Vec::from_iter(events.filter_map(|event| match &event.body {
+            Body::FlowPath { path, sets, .. } if event.reason == Reason::New => {
+                Some(self.routes.key_of(path, sets.current))
+            }
+            _ => None,
+        }));
+        black_box(keys.iter().filter(|key| self.routes.numbers.contains_key(*key)).count());
     }
 
     pub fn add(&mut self, event: &Event, first_seen: Timestamp) {
@@ -73,9 +110,9 @@ impl PathWriter {
         }
         out.difference(event.id.serial, std::mem::replace(&mut self.serial, event.id.serial));
         out.number(event.time.since(first_seen).0);
-        write_route(&mut self.routes, out, path, sets.current);
+        self.routes.write(out, path, sets.current);
         if event.reason == Reason::Change {
-            write_route(&mut self.routes, out, previous.as_deref().map_or(&[], |path| path), sets.previous);
+            self.routes.write(out, previous.as_deref().map_or(&[], |path| path), sets.previous);
         }
     }
 
@@ -89,21 +126,6 @@ impl PathWriter {
         let out = self.log.entry(event.time);
         out.bytes([SET]);
         out.push(event, TimeOffset::default());
-    }
-}
-
-fn write_route(
-    routes: &mut HashMap<Route, usize>,
-    out: &mut RowEncoder,
-    path: &[PathHop],
-    set: Option<SetId>,
-) {
-    let next = routes.len();
-    let number = *routes.entry(Route { path: Path::from_slice(path), set }).or_insert(next);
-    out.number(number as u64);
-    if number == next {
-        out.path(path);
-        out.number(set.map_or(0, |set| set.0.get()));
     }
 }
 
