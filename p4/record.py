@@ -1,5 +1,7 @@
 """Keeps what the Tofino compiler said of the programs in p4/compiled and docs/guides/tofino.md, for those who lack it."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import re
@@ -53,9 +55,12 @@ def resources_of(folder: Path) -> dict[str, list[int]]:
             places[usage["used_by"]].add(stage["stage_number"])
     if split := [name for name, numbers in places.items() if len(numbers) > 1]:
         sys.exit(f"{folder}: the register {split[0]} was placed in more than one stage")
-    return {"Stages": [sum(bool(stage["logical_tables"]["ids"]) for stage in stages), total]} | {
-        name: [sum(len(stage[kind][units]) for stage in stages), total * each]
-        for name, (kind, units, each) in RESOURCES.items()
+    return {
+        "Stages": [sum(bool(stage["logical_tables"]["ids"]) for stage in stages), total],
+        **{
+            name: [sum(len(stage[kind][units]) for stage in stages), total * each]
+            for name, (kind, units, each) in RESOURCES.items()
+        },
     }
 
 
@@ -65,7 +70,8 @@ def summarise(build: Path, program: str) -> dict[str, Any]:
         "sources_sha256": hash_sources(program),
         "bfrt_sha256": sha256(schema_of(folder).encode()),
         "compiler": json.loads((folder / "manifest.json").read_text())["compiler_version"].split()[0],
-    } | {chip: resources_of(build / chip / program) for chip in CHIPS}
+        **{chip: resources_of(build / chip / program) for chip in CHIPS},
+    }
 
 
 def as_table(summary: dict[str, Any]) -> str:

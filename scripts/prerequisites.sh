@@ -33,6 +33,26 @@ unpack() {
     rm -rf "$scratch"
 }
 
+# sde_python VERSION: an environment in which to test the P4 control plane, on a Python that the SDE is built for.
+sde_python() {
+    local folder=.tools/python$1 wanted=tests/p4/requirements.txt python found=
+    ! cmp -s "$wanted" "$folder/requirements.txt" || return 0
+    for python in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1".*/bin/python; do
+        if "$python" -c 'import ensurepip' 2>/dev/null; then found=$python; fi
+    done
+    rm -rf "$folder"
+    if [[ $found ]]; then
+        "$found" -m venv "$folder"
+    elif have micromamba; then
+        micromamba create --quiet --yes --prefix "$PWD/$folder" --override-channels --channel conda-forge "python=$1" pip
+    else
+        echo "NOT TESTED: the P4 control plane on Python $1, for want of python$1 or micromamba" >&2
+        return 0
+    fi
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check -r "$wanted"
+    cp "$wanted" "$folder/requirements.txt"
+}
+
 for_test() {
     local missing=()
     have strace || missing+=(strace)
@@ -60,6 +80,8 @@ for_test() {
         .tools/venv/bin/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
         cp requirements-dev.txt .tools/venv/requirements.txt
     fi
+    sde_python 3.8
+    sde_python 3.10
 }
 
 for_compose() {

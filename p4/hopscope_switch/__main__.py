@@ -1,5 +1,7 @@
 """Sets up a switch from a configuration file, and serves it until stopped."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import logging
@@ -40,9 +42,9 @@ def _serve(role: TranslatorRole | ReporterRole, config: Config) -> None:
     while not stop.is_set():
         role.step()
     role.stop()
-    for collector, link in zip(config.collectors, role.links, strict=True):
+    for collector, link in zip(config.collectors, role.links):
         link.stop()
-        print(json.dumps({"type": "ledger", "collector": collector.name} | link.ledger))
+        print(json.dumps({"type": "ledger", "collector": collector.name, **link.ledger}))
 
 
 def _run(path: Path, is_dry_run: bool) -> None:

@@ -1,5 +1,7 @@
 """The translator's ledger for one collector, from the switch's counters and the CPU's notes."""
 
+from __future__ import annotations
+
 from collections import Counter
 
 from .constants import Outcome, Verdict
@@ -56,7 +58,8 @@ class Account:
 
     def ledger(self, essential_kept: int) -> Message:
         rejected = {verdict.name.lower(): self._verdicts[verdict] for verdict in Verdict if verdict}
-        rejected |= {
+        rejected = {
+            **rejected,
             "resynchronising": self._outcomes[Outcome.RESYNCHRONISING],
             "no_collector": self._outcomes[Outcome.NO_COLLECTOR],
             "essential_buffer_full": self.buffer_full,

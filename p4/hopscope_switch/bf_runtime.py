@@ -1,5 +1,7 @@
 """Drives a Tofino through BF Runtime, with the `bfrt_grpc` client of bf-sde or open-p4studio."""
 
+from __future__ import annotations
+
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager

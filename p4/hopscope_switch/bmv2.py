@@ -1,5 +1,7 @@
 """Drives simple_switch through simple_switch_CLI, which comes with it and knows its Thrift interface."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -31,7 +33,7 @@ CUSTOM_CRCS = {
 
 
 def _unqualified(described: dict[str, Any]) -> str:
-    return str(described["name"]).removeprefix("pipe.")
+    return re.sub(r"^pipe\.", "", described["name"])
 
 
 class Bmv2:
@@ -64,7 +66,7 @@ class Bmv2:
                 last_words = answer.decode(errors="replace").strip().rpartition("\n")[2]
                 raise SwitchError(f"cannot reach {self._where}: {last_words}")
             answer += more
-        return answer.removesuffix(PROMPT).decode(errors="replace")
+        return answer[: -len(PROMPT)].decode(errors="replace")
 
     def _run(self, *words: object) -> str:
         assert self._cli.stdin

@@ -16,7 +16,7 @@ def prepare(switch: Switch, config: Config) -> None:
 def forward(switch: Switch, config: Config) -> None:
     """Comes last: without its port roles, a reporter would pass INT to and from hosts."""
     ports = {host: port.number for port in config.ports for host in port.hosts}
-    ports |= {collector.mac: collector.port for collector in config.collectors}
+    ports.update({collector.mac: collector.port for collector in config.collectors})
     switch.install("hosts", [Entry("hosts", {"mac": mac}, "forward", {"port": ports[mac]}) for mac in ports])
     # After the hosts, or their traffic would flood meanwhile.
     switch.driver.set_group(Group(FLOOD_GROUP, [[port.number for port in config.ports if port.flood]]))

@@ -1,6 +1,8 @@
 """The configuration file of one switch. docs/guides/tofino.md describes the keys."""
 
-import tomllib
+from __future__ import annotations
+
+import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -10,6 +12,14 @@ from pathlib import Path
 from .constants import MAX_COLLECTORS, MAX_HOSTS
 from .errors import ConfigError
 from .fields import Fields, address, duration, endpoint, mac, prefix
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    try:
+        import tomli as tomllib
+    except ImportError:
+        sys.exit(f"error: before Python 3.11, reading TOML needs `{sys.executable} -m pip install tomli`")
 
 RUNTIMES = {"tofino": "127.0.0.1:50052", "bmv2": "127.0.0.1:9090"}
 SPEEDS = ("1G", "10G", "25G", "40G", "50G", "100G", "200G", "400G")
@@ -202,7 +212,7 @@ def _refuse_a_mac_on_two_ports(config: Config) -> None:
         port, owner = places.setdefault(collector.mac, (collector.port, name))
         if port != collector.port:
             raise ConfigError(
-                f"the MAC address {collector.mac.to_bytes(6).hex(':')} is on port {port} for {owner}, "
+                f"the MAC address {collector.mac.to_bytes(6, 'big').hex(':')} is on port {port} for {owner}, "
                 f"and on port {collector.port} for {name}"
             )
 
@@ -215,7 +225,7 @@ def _check_together(config: Config) -> None:
     if len(hosts) + len(config.collectors) > MAX_HOSTS:
         raise ConfigError(f"the switch has room for {MAX_HOSTS} hosts and collectors together")
     _refuse_repeats("port", numbers)
-    _refuse_repeats("the host", (host.to_bytes(6).hex(":") for host in hosts))
+    _refuse_repeats("the host", (host.to_bytes(6, "big").hex(":") for host in hosts))
     _refuse_repeats("the collector", (collector.name for collector in config.collectors))
     _refuse_repeats("control", (f"{c.control[0]}:{c.control[1]}" for c in config.collectors))
     addresses = (IPv4Network(collector.translator_address).network_address for collector in config.collectors)

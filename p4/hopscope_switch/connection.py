@@ -5,6 +5,8 @@ lost NAK. So the CPU repeats an old write, which a responder always answers with
 stands still, the CPU pauses the writes, gives the data plane the NAK that it missed, and lets them go on.
 """
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable
 

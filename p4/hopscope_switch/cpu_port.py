@@ -1,5 +1,7 @@
 """The network interface behind the switch's CPU port."""
 
+from __future__ import annotations
+
 import select
 import socket
 

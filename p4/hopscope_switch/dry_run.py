@@ -1,5 +1,7 @@
 """A driver that prints what would be written, one line each."""
 
+from __future__ import annotations
+
 from .config import Port
 from .entries import Entry, Group, Mirror
 from .schema import Schema

@@ -1,7 +1,10 @@
 """What is written to a switch, in terms that suit both targets."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
+from typing import Union
 
 
 @dataclass(frozen=True)
@@ -10,11 +13,11 @@ class Ternary:
     mask: int
 
     @staticmethod
-    def of_prefix(prefix: IPv4Network) -> "Ternary":
+    def of_prefix(prefix: IPv4Network) -> Ternary:
         return Ternary(int(prefix.network_address), int(prefix.netmask))
 
     @staticmethod
-    def exactly(value: int | None, bits: int) -> "Ternary":
+    def exactly(value: int | None, bits: int) -> Ternary:
         """`None` matches anything."""
         return ANY if value is None else Ternary(value, 2**bits - 1)
 
@@ -34,7 +37,7 @@ class Range:
         return f"{self.low}->{self.high}"
 
 
-Match = int | Ternary | Range
+Match = Union[int, Ternary, Range]
 
 
 @dataclass(frozen=True)

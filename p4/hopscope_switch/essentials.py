@@ -4,6 +4,8 @@ The switch notes every essential report and every reply in the order in which it
 says exactly which reports were lost. Where a note is missing, a report is rather written twice than lost.
 """
 
+from __future__ import annotations
+
 from collections import deque
 
 from .memory import Memory

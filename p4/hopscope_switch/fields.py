@@ -1,5 +1,7 @@
 """Reads the values of one TOML table, naming the key in every complaint."""
 
+from __future__ import annotations
+
 import difflib
 import ipaddress
 import re
@@ -128,16 +130,16 @@ class Fields:
     def each(self, key: str, parse: Callable[[str], T]) -> list[T]:
         return [self._parse(key, parse, text) for text in self._take(key, list, "a list", [])]
 
-    def _child(self, name: str, values: object) -> "Fields":
+    def _child(self, name: str, values: object) -> Fields:
         if not isinstance(values, dict):
             raise self.complaint(name, "must be a table")
         self._children.append(Fields(values, f"{self._path}{name}."))
         return self._children[-1]
 
-    def table(self, key: str) -> "Fields":
+    def table(self, key: str) -> Fields:
         return self._child(key, self._take(key, dict, f"a [{key}] section", None))
 
-    def tables(self, key: str, most: int) -> list["Fields"]:
+    def tables(self, key: str, most: int) -> list[Fields]:
         tables: list[object] = self._take(key, list, f"[[{key}]] sections", [])
         if len(tables) > most:
             raise self.complaint(key, f"has {len(tables)} sections, and the switch has room for {most}")

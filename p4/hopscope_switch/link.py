@@ -3,13 +3,15 @@
 docs/reference/wire-formats.md has the messages.
 """
 
+from __future__ import annotations
+
 import json
 import logging
 import queue
 import random
 import socket
 import threading
-from typing import Any
+from typing import Any, Dict
 
 from .config import Collector
 
@@ -20,7 +22,7 @@ RETRY_EVERY = 0.5
 MAX_REPLY_LEN = 1 << 20
 DISCONNECTED = "disconnected"
 
-Message = dict[str, Any]
+Message = Dict[str, Any]
 log = logging.getLogger(__name__)
 
 
@@ -30,7 +32,8 @@ class Link:
     def __init__(self, collector: Collector, role: Message) -> None:
         self.ledger: Message = {}
         self._collector = collector
-        self._hello = role | {
+        self._hello = {
+            **role,
             "type": "hello",
             "version": CONTROL_VERSION,
             "token": collector.token,
@@ -76,10 +79,8 @@ class Link:
             self._hang_up.wait(RETRY_EVERY)
 
     def _converse(self) -> None:
-        with (
-            socket.create_connection(self._collector.control, TIMEOUT) as stream,
-            stream.makefile("rb") as lines,
-        ):
+        stream = socket.create_connection(self._collector.control, TIMEOUT)
+        with stream, stream.makefile("rb") as lines:
 
             def ask(request: Message) -> None:
                 stream.sendall(json.dumps(request).encode() + b"\n")

@@ -1,5 +1,7 @@
 """A collector's description of its queue pair and of the regions that the switch writes."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 from .constants import CELL_LEN, SMALL_CLASS
@@ -31,7 +33,7 @@ class Memory:
     earlier: tuple[int, int] | None = None
 
     @staticmethod
-    def parse(reply: Message) -> "Memory":
+    def parse(reply: Message) -> Memory:
         """Raises a ValueError that says why the memory cannot be used."""
         try:
             store, ring = (
@@ -51,6 +53,6 @@ class Memory:
             )
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(f"its description is malformed ({error!r})") from None
-        if any(region.cells.bit_count() != 1 or region.cells > MAX_CELLS for region in (store, ring)):
+        if any(bin(region.cells).count("1") != 1 or region.cells > MAX_CELLS for region in (store, ring)):
             raise ValueError("a switch needs regions of a power of two, up to collector.store_mib = 4096")
         return memory

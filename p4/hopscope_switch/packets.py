@@ -1,5 +1,7 @@
 """The frames that pass between the translator's data plane and its CPU."""
 
+from __future__ import annotations
+
 import struct
 import zlib
 from dataclasses import dataclass
@@ -81,13 +83,13 @@ def parse_note(frame: bytes) -> tuple[int, Reply | Report] | None:
     if len(frame) <= BTH_AT + BTH_LEN:
         return None
     collector, outcome, flags, copies, key_len, port, *state = NOTE.unpack_from(frame, ETHERNET_LEN)
-    psn = int.from_bytes(frame[BTH_AT + 9 : BTH_AT + BTH_LEN])
+    psn = int.from_bytes(frame[BTH_AT + 9 : BTH_AT + BTH_LEN], "big")
     if outcome == Outcome.REPLY:
         return collector, Reply(frame[BTH_AT + BTH_LEN], psn, *state)
     cell = frame[BTH_AT + BTH_LEN + RETH_LEN + 4 * (frame[BTH_AT] == ROCE_WRITE_WITH_IMMEDIATE) :][:CELL_LEN]
     if len(cell) < CELL_LEN:
         return None
-    order = int.from_bytes(cell[4:8])
+    order = int.from_bytes(cell[4:8], "big")
     return collector, Report(outcome != Outcome.HELD, port, flags, copies, key_len, psn, order, cell[8:])
 
 
@@ -109,11 +111,11 @@ class Route:
         )
         ipv4 += struct.pack("!II", self.src, self.dst)
         # 2**16 is 1 modulo 65,535, so the remainder is the one's complement sum of the words.
-        ipv4[10:12] = (variant or -int.from_bytes(ipv4) % 0xFFFF).to_bytes(2)
+        ipv4[10:12] = (variant or -int.from_bytes(ipv4, "big") % 0xFFFF).to_bytes(2, "big")
         return bytes(ipv4) + struct.pack("!HHHH", port, port, 8 + payload_len, variant)
 
     def _frame(self, port: int, payload: bytes) -> bytes:
-        ethernet = self.dst_mac.to_bytes(6) + self.src_mac.to_bytes(6) + b"\x08\x00"
+        ethernet = self.dst_mac.to_bytes(6, "big") + self.src_mac.to_bytes(6, "big") + b"\x08\x00"
         return ethernet + self._ipv4_udp(port, len(payload)) + payload
 
     def _roce(self, opcode: int, queue_pair: int, psn_word: int, rest: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """Runs the INT reporter: its watch list, the collectors' rules, and its counters."""
 
+from __future__ import annotations
+
 import logging
 import random
 import time
@@ -45,7 +47,8 @@ def at_least(threshold: int, bits: int) -> list[Ternary]:
 
 def congestion_entries(threshold: int) -> Iterator[Entry]:
     nothing: dict[str, Match] = {"own_occupancy": ANY}
-    nothing |= {f"{field}{hop}": ANY for field in ("has_hop", "occupancy") for hop in range(MAX_STACK_HOPS)}
+    for field in ("has_hop", "occupancy"):
+        nothing.update({f"{field}{hop}": ANY for hop in range(MAX_STACK_HOPS)})
     for prefix in at_least(threshold, OCCUPANCY_BITS):
         hops = [
             ({f"has_hop{hop}": Ternary(1, 1), f"occupancy{hop}": prefix}, f"congested_at_{hop}")

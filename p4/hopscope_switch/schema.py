@@ -1,5 +1,7 @@
 """The compiler's bfrt.json, against which everything is checked before it is written."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
 from typing import Any
@@ -36,13 +38,12 @@ def _check_width(where: str, field: dict[str, Any], *values: int) -> None:
 
 
 def _check_match(table: str, field: dict[str, Any], match: Match) -> None:
-    match match:
-        case Ternary(value, mask):
-            kind, values = "Ternary", [value, mask]
-        case Range(low, high):
-            kind, values = "Range", [low, high]
-        case _:
-            kind, values = "Exact", [match]
+    if isinstance(match, Ternary):
+        kind, values = "Ternary", [match.value, match.mask]
+    elif isinstance(match, Range):
+        kind, values = "Range", [match.low, match.high]
+    else:
+        kind, values = "Exact", [match]
     if field["match_type"] != kind:
         raise SwitchError(f"{table}.{field['name']} is matched as {field['match_type']}, not {kind}")
     _check_width(table, field, *values)
@@ -53,7 +54,7 @@ class Schema:
         self.tables: list[dict[str, Any]] = description["tables"]
 
     @staticmethod
-    def of(program: str) -> "Schema":
+    def of(program: str) -> Schema:
         return Schema(json.loads((COMPILED / f"{program}.bfrt.json").read_text()))
 
     def of_type(self, table_type: str) -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 """Which collector owns each bucket of keys, as in common/wire/src/dta/spread.rs."""
 
+from __future__ import annotations
+
 import zlib
 
 from .constants import SPREAD_BUCKETS

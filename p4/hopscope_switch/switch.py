@@ -1,5 +1,7 @@
 """A switch as the roles see it: everything is checked against the schema, and only differences are written."""
 
+from __future__ import annotations
+
 from collections import Counter
 from typing import Protocol
 

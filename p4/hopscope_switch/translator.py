@@ -1,5 +1,7 @@
 """Runs the translator: its fixed entries, and a connection to each collector."""
 
+from __future__ import annotations
+
 import logging
 import time
 from collections.abc import Iterator
@@ -125,7 +127,7 @@ class TranslatorRole:
     def step(self) -> None:
         self._take_notes()
         now = time.monotonic()
-        for number, (link, connection) in enumerate(zip(self.links, self._connections, strict=True)):
+        for number, (link, connection) in enumerate(zip(self.links, self._connections)):
             for reply in link.replies():
                 self._obey(number, reply)
             if connection.is_broken:
@@ -136,7 +138,7 @@ class TranslatorRole:
             self._poll()
 
     def _poll(self) -> None:
-        for link, connection in zip(self.links, self._connections, strict=True):
+        for link, connection in zip(self.links, self._connections):
             connection.poll(time.monotonic())
             link.ledger = {"translator": connection.account.ledger(len(connection.essentials))}
         self._polled_at = time.monotonic()

@@ -78,7 +78,7 @@ def toml(sections):
 def control_plane_command(*arguments):
     return {
         "args": [sys.executable, "-m", "hopscope_switch", *map(str, arguments)],
-        "env": os.environ | {"PYTHONPATH": str(ROOT / "p4")},
+        "env": {**os.environ, "PYTHONPATH": str(ROOT / "p4")},
     }
 
 

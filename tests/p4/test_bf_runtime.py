@@ -140,7 +140,8 @@ def test_registers_and_counters_go_by_their_index(client):
     switch = connect("translator")
     register = switch.schema.register("last_psns", 2)
     field, cells = register["data"][0]["singleton"]["name"], client.rows[register["name"]]
-    cells[cell := key(("$REGISTER_INDEX", 2))] = {field: [7, 8]}
+    cell = key(("$REGISTER_INDEX", 2))
+    cells[cell] = {field: [7, 8]}
     assert switch.read_register("last_psns", 2) == [7, 8]
     switch.write_register("last_psns", 2, 9)
     assert cells[cell][field] == 9
