@@ -49,7 +49,7 @@ sde_python() {
         echo "NOT TESTED: the P4 control plane on Python $1, for want of python$1 or micromamba" >&2
         return 0
     fi
-    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check -r "$wanted"
+    PIP_ROOT_USER_ACTION=ignore "$folder/bin/python" -m pip install --quiet --disable-pip-version-check -r "$wanted"
     cp "$wanted" "$folder/requirements.txt"
 }
 

@@ -5,17 +5,70 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Dict
 
 from .config import Port
-from .constants import FLOOD_GROUP
-from .entries import Entry, Group, Mirror, Range, Ternary
+from .entries import Entry, Group, Match, Mirror, Range, Ternary
 from .errors import SwitchError
-from .schema import PRIORITY, Schema
+from .schema import PRIORITY, Schema, last_part
 
 ALL_PIPES = 0xFFFF
 # A group's nodes are numbered from this many times its own number.
 NODES_PER_GROUP = 4
+FROM_DRIVER = {"from_hw": False}
+FIXED_KEYS = {
+    "$PORT": "$DEV_PORT",
+    "$pre.node": "$MULTICAST_NODE_ID",
+    "$pre.mgid": "$MGID",
+    "$mirror.cfg": "$sid",
+}
+AUTO_NEGOTIATIONS = {"default": "PM_AN_DEFAULT", "on": "PM_AN_FORCE_ENABLE", "off": "PM_AN_FORCE_DISABLE"}
+# The SDE may answer with either name.
+SYNONYMS = {"BF_FEC_TYP_FIRECODE": "BF_FEC_TYP_FC", "BF_FEC_TYP_REED_SOLOMON": "BF_FEC_TYP_RS"}
+# What the SDE chooses, where that is more than one.
+USUAL_LANES = {"40G": 4, "50G": 2, "100G": 4, "200G": 4, "400G": 8}
+
+Row = Dict[str, Any]
+
+
+def _link(port: Port) -> Row:
+    return {
+        "$SPEED": f"BF_SPEED_{port.speed}",
+        "$FEC": f"BF_FEC_TYP_{port.fec.upper()}",
+        "$AUTO_NEGOTIATION": AUTO_NEGOTIATIONS[port.auto_negotiation],
+        **({"$N_LANES": port.lanes} if port.lanes else {}),
+    }
+
+
+def _kind(field: str, value: object) -> str:
+    """The argument of the client's `DataTuple` that takes the value."""
+    if isinstance(value, list):
+        return "bool_arr_val" if field.endswith("_VALID") else "int_arr_val"
+    return {bool: "bool_val", str: "str_val", int: "val"}[type(value)]
+
+
+def _differs(found: Row, wanted: Row) -> bool:
+    def plain(value: Any) -> Any:
+        # Lists come back in the SDE's own order, and empty ones perhaps not at all.
+        return (sorted(value) or None) if isinstance(value, list) else SYNONYMS.get(value, value)
+
+    return not found or any(plain(found.get(field)) != plain(value) for field, value in wanted.items())
+
+
+def _match(parts: dict[str, int]) -> Match:
+    if "low" in parts:
+        return Range(parts["low"], parts["high"])
+    return Ternary(parts["value"], parts["mask"]) if "mask" in parts else parts["value"]
+
+
+def _entry(table: str, key: Row, data: Row) -> Entry:
+    return Entry(
+        last_part(table),
+        {name: _match(parts) for name, parts in key.items() if name != PRIORITY},
+        last_part(data["action_name"]),
+        {name: value for name, value in data.items() if name not in ("action_name", "is_default_entry")},
+        key[PRIORITY]["value"] if PRIORITY in key else 0,
+    )
 
 
 class BfRuntime:
@@ -42,61 +95,100 @@ class BfRuntime:
         except Exception as error:
             raise SwitchError(f"{self._where}, {doing}: {error}") from error
 
-    def reset(self) -> None:
-        # An earlier run's group would flood everything once `hosts` is empty.
-        self.set_group(Group(FLOOD_GROUP, []))
-        schema = self._schema
-        for table in (*schema.writable(), *schema.of_type("Counter"), *schema.of_type("Register")):
-            with self._explaining(f"clearing {table['name']}"):
-                self._info.table_get(table["name"]).entry_del(self._target)
+    def take_over(self) -> list[Entry]:
+        entries = []
+        for described in self._schema.writable():
+            with self._explaining(f"reading {described['name']}"):
+                rows = self._info.table_get(described["name"]).entry_get(self._target, None, FROM_DRIVER)
+                # The default entry comes without data.
+                entries += [
+                    _entry(described["name"], key.to_dict(), data.to_dict()) for data, key, *_ in rows if data
+                ]
+        return entries
 
-    def _set_fixed(
-        self, name: str, key: tuple[str, int], fields: dict[str, dict[str, Any]], action: str | None = None
-    ) -> None:
-        """Adds to one of the SDE's own tables, or changes what an earlier run left there."""
-        with self._explaining(f"writing {name} {key[1]}"):
-            table = self._info.table_get(name)
-            keys = [table.make_key([self._client.KeyTuple(*key)])]
-            tuples = [self._client.DataTuple(field, **value) for field, value in fields.items()]
-            data = [table.make_data(tuples, action)]
+    def clear(self, table_type: str) -> None:
+        for array in self._schema.of_type(table_type):
+            with self._explaining(f"clearing {array['name']}"):
+                self._info.table_get(array["name"]).entry_del(self._target)
+
+    def _fixed(self, name: str, number: int) -> tuple[Any, list[Any]]:
+        table = self._info.table_get(name)
+        return table, [table.make_key([self._client.KeyTuple(FIXED_KEYS[name], number)])]
+
+    def _read_fixed(self, name: str, number: int) -> Row:
+        """A row of one of the SDE's own tables. It is empty if there is none."""
+        with self._explaining(f"reading {name} {number}"):
+            table, keys = self._fixed(name, number)
             try:
-                table.entry_add(self._target, keys, data)
+                rows = [data.to_dict() for data, *_ in table.entry_get(self._target, keys, FROM_DRIVER)]
             except self._client.BfruntimeRpcException:
-                table.entry_mod(self._target, keys, data)
+                # The tables have no common code for "absent". After any other failure, adding the row fails too.
+                return {}
+            return dict(rows[0]) if rows else {}
 
-    def set_port(self, port: Port) -> None:
-        fields: dict[str, dict[str, Any]] = {
-            "$SPEED": {"str_val": f"BF_SPEED_{port.speed}"},
-            "$FEC": {"str_val": f"BF_FEC_TYP_{port.fec.upper()}"},
-            "$PORT_ENABLE": {"bool_val": True},
-        }
-        self._set_fixed("$PORT", ("$DEV_PORT", port.number), fields)
+    def _write_fixed(self, name: str, number: int, row: Row, exists: bool, action: str | None = None) -> None:
+        with self._explaining(f"writing {name} {number}"):
+            table, keys = self._fixed(name, number)
+            tuples = [
+                self._client.DataTuple(field, **{_kind(field, value): value}) for field, value in row.items()
+            ]
+            write = table.entry_mod if exists else table.entry_add
+            write(self._target, keys, [table.make_data(tuples, action)])
+
+    def _set_fixed(self, name: str, number: int, row: Row, action: str | None = None) -> Row:
+        """Returns what was there. Even an idle change interrupts: the SDE destroys a group to modify it."""
+        found = self._read_fixed(name, number)
+        if _differs(found, row):
+            self._write_fixed(name, number, row, bool(found), action)
+        return found
+
+    def _read_port(self, number: int) -> Row:
+        found = self._read_fixed("$PORT", number)
+        return {} if found.get("$SPEED") == "BF_SPEED_NONE" else found
+
+    def set_ports(self, ports: list[Port]) -> None:
+        """A link that changes is made anew: the SDE would check a new speed against the old FEC."""
+        found = {port.number: self._read_port(port.number) for port in ports}
+        changed = [port for port in ports if found[port.number] and _differs(found[port.number], _link(port))]
+        # All go first, since one may hold lanes that another needs.
+        for port in changed:
+            lanes = range(port.number + 1, port.number + (port.lanes or USUAL_LANES.get(port.speed, 1)))
+            for number in (
+                port.number,
+                *(lane for lane in lanes if lane not in found and self._read_port(lane)),
+            ):
+                with self._explaining(f"deleting $PORT {number}"):
+                    table, keys = self._fixed("$PORT", number)
+                    table.entry_del(self._target, keys)
+            found[port.number] = {}
+        for port in ports:
+            if not found[port.number]:
+                self._write_fixed("$PORT", port.number, {**_link(port), "$PORT_ENABLE": True}, exists=False)
+            elif not found[port.number]["$PORT_ENABLE"]:
+                self._write_fixed("$PORT", port.number, {"$PORT_ENABLE": True}, exists=True)
 
     def set_group(self, group: Group) -> None:
         nodes = [NODES_PER_GROUP * group.id + rid for rid in range(len(group.replicas))]
         for rid, ports in enumerate(group.replicas):
-            node: dict[str, dict[str, Any]] = {
-                "$MULTICAST_RID": {"val": rid},
-                "$MULTICAST_LAG_ID": {"int_arr_val": []},
-                "$DEV_PORT": {"int_arr_val": ports},
-            }
-            self._set_fixed("$pre.node", ("$MULTICAST_NODE_ID", nodes[rid]), node)
-        members: dict[str, dict[str, Any]] = {
-            "$MULTICAST_NODE_ID": {"int_arr_val": nodes},
-            "$MULTICAST_NODE_L1_XID_VALID": {"bool_arr_val": [False] * len(nodes)},
-            "$MULTICAST_NODE_L1_XID": {"int_arr_val": [0] * len(nodes)},
+            node = {"$MULTICAST_RID": rid, "$MULTICAST_LAG_ID": [], "$DEV_PORT": ports}
+            self._set_fixed("$pre.node", nodes[rid], node)
+        members = {
+            "$MULTICAST_NODE_ID": nodes,
+            "$MULTICAST_NODE_L1_XID_VALID": [False] * len(nodes),
+            "$MULTICAST_NODE_L1_XID": [0] * len(nodes),
         }
-        self._set_fixed("$pre.mgid", ("$MGID", group.id), members)
+        self._set_fixed("$pre.mgid", group.id, members)
 
-    def set_mirror(self, mirror: Mirror) -> None:
-        fields: dict[str, dict[str, Any]] = {
-            "$direction": {"str_val": "EGRESS"},
-            "$session_enable": {"bool_val": True},
-            "$ucast_egress_port": {"val": mirror.port},
-            "$ucast_egress_port_valid": {"bool_val": True},
-            "$max_pkt_len": {"val": mirror.max_len},
+    def set_mirror(self, mirror: Mirror) -> bool:
+        session = {
+            "$direction": "EGRESS",
+            "$session_enable": True,
+            "$ucast_egress_port": mirror.port,
+            "$ucast_egress_port_valid": True,
+            "$max_pkt_len": mirror.max_len,
         }
-        self._set_fixed("$mirror.cfg", ("$sid", mirror.session), fields, "$normal")
+        found = self._set_fixed("$mirror.cfg", mirror.session, session, "$normal")
+        return found.get("$ucast_egress_port") == mirror.port
 
     def _keyed(self, entry: Entry) -> tuple[Any, list[Any]]:
         described, key_tuple = self._schema.table(entry.table), self._client.KeyTuple

@@ -86,7 +86,8 @@ class Bmv2:
             raise SwitchError(f"{self._where} answered `{words[0]}` with {answer!r}")
         return int(match[1])
 
-    def reset(self) -> None:
+    def take_over(self) -> list[Entry]:
+        """Empties the switch, and stops its flooding and forwarding first."""
         with tempfile.TemporaryDirectory() as folder:
             self._run("write_config_to_file", path := Path(folder) / "program.json")
             program = json.loads(path.read_text())
@@ -99,13 +100,13 @@ class Bmv2:
         for group in re.findall(r"mgrp\((\d+)\)", groups):
             self._run("mc_mgrp_destroy", group)
         self._set_polynomials(program)
-        for command, described in (
-            ("table_clear", self._schema.writable()),
-            ("counter_reset", self._schema.of_type("Counter")),
-            ("register_reset", self._schema.of_type("Register")),
-        ):
-            for each in described:
-                self._run(command, _unqualified(each))
+        for table in sorted(self._schema.writable(), key=lambda table: last_part(table["name"]) != "hosts"):
+            self._run("table_clear", _unqualified(table))
+        return []
+
+    def clear(self, table_type: str) -> None:
+        for array in self._schema.of_type(table_type):
+            self._run(f"{table_type.lower()}_reset", _unqualified(array))
 
     def _set_polynomials(self, program: dict[str, Any]) -> None:
         custom = {each["name"] for each in program["calculations"] if each["algo"] == "crc32_custom"}
@@ -117,7 +118,7 @@ class Bmv2:
                         "set_crc32_parameters", parameter["value"], polynomial, 0, 0, reflected, reflected
                     )
 
-    def set_port(self, port: Port) -> None:
+    def set_ports(self, ports: list[Port]) -> None:
         """simple_switch takes its ports on its command line, and they have no speed."""
 
     def set_group(self, group: Group) -> None:
@@ -126,8 +127,9 @@ class Bmv2:
             node = self._number(r"with handle (\d+)", "mc_node_create", rid, *ports)
             self._run("mc_node_associate", group.id, node)
 
-    def set_mirror(self, mirror: Mirror) -> None:
+    def set_mirror(self, mirror: Mirror) -> bool:
         self._run("mirroring_add", mirror.session, mirror.port)
+        return False
 
     def _action(self, entry: Entry) -> tuple[str, str, list[int]]:
         action = self._schema.action(entry)

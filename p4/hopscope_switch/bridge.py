@@ -7,10 +7,9 @@ from .switch import Switch
 
 
 def prepare(switch: Switch, config: Config) -> None:
-    """Leaves the switch empty, and forwarding nothing."""
-    switch.driver.reset()
-    for port in config.ports:
-        switch.driver.set_port(port)
+    """What an earlier run set up goes on forwarding."""
+    switch.take_over()
+    switch.driver.set_ports(config.ports)
 
 
 def forward(switch: Switch, config: Config) -> None:
@@ -20,3 +19,4 @@ def forward(switch: Switch, config: Config) -> None:
     switch.install("hosts", [Entry("hosts", {"mac": mac}, "forward", {"port": ports[mac]}) for mac in ports])
     # After the hosts, or their traffic would flood meanwhile.
     switch.driver.set_group(Group(FLOOD_GROUP, [[port.number for port in config.ports if port.flood]]))
+    switch.remove_unclaimed()

@@ -22,8 +22,19 @@ else:
         sys.exit(f"error: before Python 3.11, reading TOML needs `{sys.executable} -m pip install tomli`")
 
 RUNTIMES = {"tofino": "127.0.0.1:50052", "bmv2": "127.0.0.1:9090"}
-SPEEDS = ("1G", "10G", "25G", "40G", "50G", "100G", "200G", "400G")
 FECS = ("none", "fc", "rs")
+AUTO_NEGOTIATIONS = ("default", "on", "off")
+# The numbers of lanes that each speed can have.
+LANES = {
+    "1G": [1],
+    "10G": [1],
+    "25G": [1],
+    "40G": [2, 4],
+    "50G": [1, 2],
+    "100G": [2, 4],
+    "200G": [4, 8],
+    "400G": [8],
+}
 PROTOCOLS = {"tcp": 6, "udp": 17}
 # bmv2 drops what is sent to 511.
 MAX_PORT = 510
@@ -36,7 +47,10 @@ MAX_ALLOWED_SENDERS = 511
 class Port:
     number: int
     speed: str
+    # `None` leaves it to the SDE.
+    lanes: int | None
     fec: str
+    auto_negotiation: str
     hosts: list[int]
     flood: bool
     edge: bool
@@ -134,10 +148,18 @@ def _config(fields: Fields) -> Config:
 
 
 def _port(fields: Fields, is_translator: bool) -> Port:
+    speed = fields.choice("speed", LANES, "100G")
+    lanes = fields.number("lanes", 1, 8) if fields.has("lanes") else None
+    if lanes and lanes not in LANES[speed]:
+        raise fields.complaint(
+            "lanes", f"must be {' or '.join(map(str, LANES[speed]))} at {speed}, not {lanes}"
+        )
     return Port(
         number=fields.number("number", 0, MAX_PORT),
-        speed=fields.choice("speed", SPEEDS, "100G"),
+        speed=speed,
+        lanes=lanes,
         fec=fields.choice("fec", FECS, "none"),
+        auto_negotiation=fields.choice("auto_negotiation", AUTO_NEGOTIATIONS, "default"),
         hosts=fields.each("hosts", mac),
         flood=fields.flag("flood", True),
         edge=not is_translator and fields.flag("edge", False),

@@ -1,4 +1,4 @@
-"""A driver that prints what would be written, one line each."""
+"""A driver that prints what would be written to an empty switch, one line each."""
 
 from __future__ import annotations
 
@@ -11,18 +11,26 @@ class DryRun:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
 
-    def reset(self) -> None:
-        print("stop forwarding, and clear all tables, counters and registers")
+    def take_over(self) -> list[Entry]:
+        return []
 
-    def set_port(self, port: Port) -> None:
-        print(f"port {port.number} speed={port.speed} fec={port.fec}")
+    def clear(self, table_type: str) -> None:
+        print(f"clear every {table_type.lower()}")
+
+    def set_ports(self, ports: list[Port]) -> None:
+        for port in ports:
+            print(
+                f"port {port.number} speed={port.speed} fec={port.fec}",
+                f"lanes={port.lanes or 'default'} auto_negotiation={port.auto_negotiation}",
+            )
 
     def set_group(self, group: Group) -> None:
         replicas = " ".join(f"rid{rid}={ports}" for rid, ports in enumerate(group.replicas))
         print(f"group {group.id} {replicas}")
 
-    def set_mirror(self, mirror: Mirror) -> None:
+    def set_mirror(self, mirror: Mirror) -> bool:
         print(f"mirror {mirror.session} port={mirror.port} max_len={mirror.max_len}")
+        return False
 
     def _print(self, verb: str, entry: Entry) -> None:
         def words(fields: dict[str, object]) -> list[str]:

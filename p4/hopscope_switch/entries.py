@@ -52,7 +52,7 @@ class Entry:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return (self.table, self.priority, *self.key.items())
+        return (self.table, self.priority, frozenset(self.key.items()))
 
 
 @dataclass(frozen=True)

@@ -68,12 +68,34 @@ class ReporterRole:
 
     def set_up(self) -> None:
         bridge.prepare(self._switch, self._config)
-        for place, collector in enumerate(self._config.collectors):
+        self._switch.driver.clear("Counter")
+        same_ports = [
             self._switch.driver.set_mirror(Mirror(place + 1, collector.port, MIRRORED_LEN))
-        self._switch.install("reports", [*self._report_entries(), *self._owner_entries()])
-        self.follow(DEFAULT_RULES)
+            for place, collector in enumerate(self._config.collectors)
+        ]
+        epoch = self._epoch_left() if all(same_ports) else None
+        if epoch is None:
+            # Before the new epoch, whose records must not be numbered backwards.
+            self._switch.driver.clear("Register")
+            epoch = random.getrandbits(16)
+        self._switch.install("reports", [*self._report_entries(epoch), *self._owner_entries()])
+        if periods := self._switch.left_in("periods"):
+            # The collector's last rules are a better guess than the defaults.
+            self._round = periods[0].data["round"]
+            self._switch.install("rules", self._switch.left_in("periods", "congestion"))
+        else:
+            self.follow(DEFAULT_RULES)
         self._switch.install("roles", [*self._port_entries(), *self._watch_entries()])
         bridge.forward(self._switch, self._config)
+
+    def _epoch_left(self) -> int | None:
+        """An earlier run's epoch, if its reports went where ours will, so that their numbers can go on."""
+        left = self._switch.left_in("translators")
+        if not left:
+            return None
+        epoch = left[0].data["epoch"]
+        wanted = list(self._report_entries(epoch))
+        return epoch if all(entry in wanted for entry in left) else None
 
     def preview(self) -> None:
         print("# periods and congestion are shown for the default rules; the collector's take their place")
@@ -98,8 +120,8 @@ class ReporterRole:
             }
             yield Entry("watch_list", key, "watch")
 
-    def _report_entries(self) -> Iterator[Entry]:
-        settings, epoch = self._settings, random.getrandbits(16)
+    def _report_entries(self, epoch: int) -> Iterator[Entry]:
+        settings = self._settings
         append_flags = DTA_ESSENTIAL * settings.essential | DTA_IMMEDIATE * settings.immediate
         for place, collector in enumerate(self._config.collectors):
             yield Entry("redundancy", {"collector": place}, "set_copies", {"copies": settings.copies})

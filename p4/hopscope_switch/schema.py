@@ -61,8 +61,8 @@ class Schema:
         return [table for table in self.tables if table["table_type"] == table_type]
 
     def writable(self) -> list[dict[str, Any]]:
-        """The match tables that the control plane fills. `hosts` leads, so that clearing stops traffic first."""
-        tables = sorted(self.of_type("MatchAction_Direct"), key=lambda t: last_part(t["name"]) != "hosts")
+        """The match tables that the control plane fills."""
+        tables = self.of_type("MatchAction_Direct")
         return [table for table in tables if table["key"] and "ConstTable" not in table["attributes"]]
 
     def table(self, name: str) -> dict[str, Any]:

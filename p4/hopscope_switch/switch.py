@@ -12,12 +12,18 @@ from .schema import Schema
 
 
 class Driver(Protocol):
-    def reset(self) -> None:
-        """Stops flooding, then forwarding, and then empties the other tables, counters and registers."""
+    def take_over(self) -> list[Entry]:
+        """Returns the entries that an earlier run left."""
 
-    def set_port(self, port: Port) -> None: ...
+    def clear(self, table_type: str) -> None:
+        """Zeroes every `Counter`, or every `Register`."""
+
+    def set_ports(self, ports: list[Port]) -> None: ...
     def set_group(self, group: Group) -> None: ...
-    def set_mirror(self, mirror: Mirror) -> None: ...
+
+    def set_mirror(self, mirror: Mirror) -> bool:
+        """Returns whether the session led to that port already."""
+
     def add(self, entry: Entry) -> None: ...
     def modify(self, entry: Entry) -> None: ...
     def delete(self, entry: Entry) -> None: ...
@@ -34,9 +40,24 @@ class Switch:
     def __init__(self, schema: Schema, driver: Driver) -> None:
         self.schema, self.driver = schema, driver
         self._installed: dict[str, dict[tuple[object, ...], Entry]] = {}
+        # What an earlier run left, and no label has claimed yet.
+        self._left: dict[tuple[object, ...], Entry] = {}
+
+    def take_over(self) -> None:
+        self._left = {entry.identity: entry for entry in self.driver.take_over()}
+
+    def left_in(self, *tables: str) -> list[Entry]:
+        return [entry for entry in self._left.values() if entry.table in tables]
+
+    def remove_left(self, *tables: str) -> None:
+        for entry in self.left_in(*tables):
+            self.driver.delete(self._left.pop(entry.identity))
+
+    def remove_unclaimed(self) -> None:
+        self.remove_left(*{entry.table for entry in self._left.values()})
 
     def install(self, label: str, entries: list[Entry]) -> None:
-        """Puts these entries in place of those last installed under the label."""
+        """Puts these entries in place of those last installed under the label, or left in their tables."""
         for entry in entries:
             self.schema.check(entry)
         before, after = self._installed.get(label, {}), {entry.identity: entry for entry in entries}
@@ -45,6 +66,8 @@ class Switch:
         for table, size in sizes.items():
             if size > (room := self.schema.table(table)["size"]):
                 raise SwitchError(f"the table {table} has room for {room} entries, not {size}")
+        for entry in self.left_in(*{entry.table for entry in entries}):
+            before[entry.identity] = self._left.pop(entry.identity)
         for identity in before.keys() - after.keys():
             self.driver.delete(before[identity])
         for identity, entry in after.items():

@@ -49,11 +49,16 @@ class TranslatorRole:
 
     def set_up(self) -> None:
         bridge.prepare(self._switch, self._config)
+        # An earlier run's queue pairs are gone. No report is accepted while the counters are zeroed one by one, or
+        # they would not add up.
+        self._switch.remove_left("regions", "replies", "allowed_senders")
+        self._switch.driver.clear("Register")
+        self._switch.driver.clear("Counter")
         self._switch.driver.set_mirror(Mirror(CPU_SESSION, self._settings.cpu_port, MIRRORED_LEN))
         for number, collector in enumerate(self._config.collectors):
             for copies in range(1, MAX_COPIES + 1):
                 self._switch.driver.set_group(Group(_group(number, copies), copies * [[collector.port]]))
-        self._switch.install("fixed", [*self._sender_entries(), *self._collector_entries()])
+        self._switch.install("fixed", [*self._collector_entries(), *self._sender_entries()])
         bridge.forward(self._switch, self._config)
 
     def preview(self) -> None:

@@ -97,6 +97,8 @@ def test_an_entry_that_bfrt_json_does_not_allow_is_refused(change, complaint):
         ("reporter", "0a:00:02", "00:01:00", "port 136 for a host, and on port 144 for collectors[1]"),
         ("reporter", "0a:00:02", "0a:00", "ports[2].hosts must be a MAC address"),
         ("reporter", "198.51.100.10:7471", "198.51.100.10", "collectors[1].control must be HOST:PORT"),
+        ("reporter", '"25G"', '"100G"\nlanes = 3', "ports[1].lanes must be 2 or 4 at 100G, not 3"),
+        ("reporter", '"off"', '"maybe"', "ports[1].auto_negotiation must be one of default, on, off"),
         ("reporter", '"udp"', '"icmp"', "watch[2].protocol must be one of tcp, udp"),
     ],
 )
