@@ -1,5 +1,7 @@
 //! Whether this host has what a role's settings name: addresses, interfaces, a folder, memory and a device.
 
+mod connectx;
+
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -62,6 +64,7 @@ fn check_host(role: Role, config: &Config) -> Result<()> {
         Role::Translator => {
             has_address("translator.listen", translator.listen.ip())?;
             has_address("translator.roce_address", translator.roce_address.into())?;
+            check_translator_port(config)?;
         }
         Role::Collector => {
             has_address("control.listen", control.listen.ip())?;
@@ -78,6 +81,18 @@ fn check_host(role: Role, config: &Config) -> Result<()> {
             can_write(config.data_dir())
         }
     }
+}
+
+/// Refuses an address at which the collector's replies would never arrive.
+pub(crate) fn check_translator_port(config: &Config) -> Result<()> {
+    let (devices, address) = (Path::new(connectx::RDMA_DEVICES), config.translator.roce_address);
+    let Some(conflict) = connectx::conflict(devices, "translator.roce_address", address) else {
+        return Ok(());
+    };
+    // The replies of a collector on this host do not pass the NIC.
+    let is_local = look_up(&config.control.collector, "control.collector")
+        .is_ok_and(|collector| has_address("control.collector", collector.ip()).is_ok());
+    if is_local { Ok(()) } else { Err(invalid_input(conflict)) }
 }
 
 fn has_address(key: &str, address: IpAddr) -> Result<()> {

@@ -18,6 +18,7 @@ use crate::builder::{Builder, History};
 use crate::engine::{Engine, LiveEngine};
 use crate::intake::DtaPort;
 use crate::interval::IDLE_WAIT;
+use crate::preflight::check_translator_port;
 use crate::signals::{OnReload, Reloader, StopSignal};
 use crate::sockets::bind_udp;
 use hopscope_settings::Config;
@@ -38,6 +39,7 @@ impl LiveEngine for Translator {
 }
 
 pub fn translator(config: &Config, reloader: Reloader) -> Result<Ledger> {
+    check_translator_port(config)?;
     let settings = &config.translator;
     let (stop, mut dta) = (StopSignal::install()?, DtaPort::bind(config, "--listen or translator.listen")?);
     let mut roce =
