@@ -24,12 +24,12 @@ else:
 RUNTIMES = {"tofino": "127.0.0.1:50052", "bmv2": "127.0.0.1:9090"}
 FECS = ("none", "fc", "rs")
 AUTO_NEGOTIATIONS = ("default", "on", "off")
-# The numbers of lanes that each speed can have.
+# The numbers of lanes that each speed can have. BF Runtime has no name for 40G on two lanes.
 LANES = {
     "1G": [1],
     "10G": [1],
     "25G": [1],
-    "40G": [2, 4],
+    "40G": [4],
     "50G": [1, 2],
     "100G": [2, 4],
     "200G": [4, 8],
