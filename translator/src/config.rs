@@ -23,6 +23,9 @@ pub struct TranslatorConfig {
     /// `collector.roce_address`.
     #[default(Ipv4Addr::new(127, 0, 0, 2))]
     pub roce_address: Ipv4Addr,
+    /// The DSCP of RoCEv2 writes, which can put them in a [lossless class](../guides/rdma-nic.md#use-a-lossless-class).
+    #[schemars(range(max = 63))]
+    pub dscp: u8,
     /// The addresses or prefixes from which DTA is taken. Loopback is always allowed.
     #[serde(deserialize_with = "hopscope_model::deserialize_prefixes")]
     #[schemars(with = "Vec<String>")]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hopscope_net::UdpPort;
 use hopscope_wire::PacketBatch;
+use hopscope_wire::roce::ROCE_PORT;
 use parking_lot::Mutex;
 
 use hopscope_settings::Config;
@@ -31,6 +32,12 @@ pub fn own_addresses() -> Result<Vec<IpAddr>> {
 
 pub fn bind_udp(address: SocketAddr, key: &str) -> Result<UdpPort> {
     UdpPort::bind(address).map_err(|error| cannot_listen(address, key, error))
+}
+
+pub fn bind_roce(address: Ipv4Addr, dscp: u8, key: &str) -> Result<UdpPort> {
+    let mut port = bind_udp((address, ROCE_PORT).into(), key)?;
+    port.set_dscp(dscp)?;
+    Ok(port)
 }
 
 pub fn bind_api(config: &Config) -> Result<TcpListener> {

@@ -41,6 +41,7 @@ pub struct VerbsResponder {
     access: AccessFlags,
     atomics: u8,
     receives: u32,
+    traffic_class: u8,
 }
 
 /// The library's own messages say only what failed; the system's error lies at the end of their chain.
@@ -82,6 +83,7 @@ impl VerbsResponder {
             access,
             atomics: device.max_qp_rd_atom().clamp(0, REMEMBERED_ATOMICS as i32) as u8,
             receives: config.receives,
+            traffic_class: config.dscp << 2,
         })
     }
 
@@ -146,7 +148,13 @@ impl VerbsResponder {
         // Ready to receive is enough: a responder sends nothing but acknowledgements.
         let (mut route, mut attributes) = (AddressHandleAttribute::new(), QueuePairAttribute::new());
         let peer = Gid::from(requester.address.to_ipv6_mapped());
-        route.setup_port(self.port.number).setup_grh(&peer, 0, self.port.gid_index, HOP_LIMIT, 0);
+        route.setup_port(self.port.number).setup_grh(
+            &peer,
+            0,
+            self.port.gid_index,
+            HOP_LIMIT,
+            self.traffic_class,
+        );
         attributes
             .setup_state(QueuePairState::ReadyToReceive)
             .setup_path_mtu(mtu_code)

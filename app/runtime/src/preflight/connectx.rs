@@ -63,8 +63,7 @@ mod tests {
         if let Some(driver) = driver {
             symlink(&slot, made("infiniband/nic0").join("device")).unwrap();
             symlink(made("bus/pci"), slot.join("subsystem")).unwrap();
-            symlink(made("bus/pci/drivers").join(driver), slot.join("driver")).unwrap();
-            made(&format!("bus/pci/drivers/{driver}"));
+            symlink(made(&format!("bus/pci/drivers/{driver}")), slot.join("driver")).unwrap();
         }
         conflict(&made("infiniband"), "translator.roce_address", Ipv4Addr::new(192, 0, 2, 20))
     }

@@ -20,7 +20,7 @@ use crate::intake::DtaPort;
 use crate::interval::IDLE_WAIT;
 use crate::preflight::check_translator_port;
 use crate::signals::{OnReload, Reloader, StopSignal};
-use crate::sockets::bind_udp;
+use crate::sockets::bind_roce;
 use hopscope_settings::Config;
 
 /// The longest sleep while a batch waits to be flushed or confirmed.
@@ -42,8 +42,7 @@ pub fn translator(config: &Config, reloader: Reloader) -> Result<Ledger> {
     check_translator_port(config)?;
     let settings = &config.translator;
     let (stop, mut dta) = (StopSignal::install()?, DtaPort::bind(config, "--listen or translator.listen")?);
-    let mut roce =
-        bind_udp(SocketAddrV4::new(settings.roce_address, ROCE_PORT).into(), "translator.roce_address")?;
+    let mut roce = bind_roce(settings.roce_address, settings.dscp, "translator.roce_address")?;
     let service = Builder::live(config).history(History::None).start::<Translator>("translator")?;
     roce.prepare(service.engine.lock().output());
     let role = Role::Translator(service.engine.lock().requester());
