@@ -44,6 +44,9 @@ pub struct CollectorConfig {
     /// `translator.roce_address`.
     #[default(Ipv4Addr::LOCALHOST)]
     pub roce_address: Ipv4Addr,
+    /// The DSCP of RoCEv2 replies, which can put them in a [lossless class](../guides/rdma-nic.md#use-a-lossless-class).
+    #[schemars(range(max = 63))]
+    pub dscp: u8,
     /// The most bytes of data in one RoCEv2 packet. The network must carry 64 bytes more, so 4096 needs jumbo frames.
     /// With an RDMA device, it is lowered to what the port allows.
     #[default = 1024]

@@ -42,7 +42,7 @@ def require_program(name):
 
 def environment(extra=None):
     own = {name: value for name, value in os.environ.items() if not name.startswith("HOPSCOPE_")}
-    return own | (extra or {})
+    return {**own, **(extra or {})}
 
 
 def run(*arguments, status=0, env=None, **options):

@@ -10,7 +10,8 @@ use hopscope_wire::{PacketBatch, Train};
 use nix::sys::socket::{setsockopt, sockopt};
 use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::sockopt::{set_ipv6_v6only, set_socket_recv_buffer_size_force};
+use rustix::io::Errno;
+use rustix::net::sockopt::{set_ip_tos, set_ipv6_v6only, set_socket_recv_buffer_size_force};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 /// Holds the largest datagram, or the largest train that receive offload makes.
@@ -28,6 +29,7 @@ pub struct UdpPort {
     state: UdpSocketState,
     buffer: Vec<u8>,
     is_failing: bool,
+    has_dscp: bool,
 }
 
 impl UdpPort {
@@ -57,11 +59,24 @@ impl UdpPort {
             state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER_LEN)?;
         }
         state.set_send_buffer_size((&socket).into(), SOCKET_BUFFER_LEN)?;
-        Ok(Self { socket, state, buffer: vec![0; BATCH_SIZE * RECEIVE_LEN], is_failing: false })
+        Ok(Self {
+            socket,
+            state,
+            buffer: vec![0; BATCH_SIZE * RECEIVE_LEN],
+            is_failing: false,
+            has_dscp: false,
+        })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
+    }
+
+    /// Marks what this port sends over IPv4, which then leaves from the address that it is bound to.
+    pub fn set_dscp(&mut self, dscp: u8) -> io::Result<()> {
+        set_ip_tos(&self.socket, dscp << 2)?;
+        self.has_dscp = dscp != 0;
+        Ok(())
     }
 
     /// How many small packets can wait to be received.
@@ -149,13 +164,26 @@ impl UdpPort {
     ) -> io::Result<()> {
         let segment_size = Some(train.packet_len).filter(|len| *len < train.bytes.len());
         let transmit = Transmit { destination, ecn: None, contents: train.bytes, segment_size, src_ip };
-        match self.state.try_send((&self.socket).into(), &transmit) {
+        match self.try_send(&transmit) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 wait(&mut [PollFd::new(&self.socket, PollFlags::OUT)], SEND_TIMEOUT);
-                self.state.try_send((&self.socket).into(), &transmit)
+                self.try_send(&transmit)
             }
             result => result,
         }
+    }
+
+    fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
+        // The library gives each packet a traffic class of its own, which overrides the socket's.
+        if self.has_dscp {
+            setsockopt(&self.socket, sockopt::UdpGsoSegment, &(transmit.segment_size.unwrap_or(0) as i32))?;
+            match self.socket.send_to(transmit.contents, transmit.destination) {
+                // The device may lack offload, which the library learns only by failing itself.
+                Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::IO | Errno::INVAL)) => {}
+                result => return result.map(drop),
+            }
+        }
+        self.state.try_send((&self.socket).into(), transmit)
     }
 
     /// What the kernel has dropped for want of room in this socket. A train counts as one.

@@ -21,7 +21,7 @@ use crate::interval::IDLE_WAIT;
 use crate::router::EventRouter;
 use crate::service::Service;
 use crate::signals::{Reloader, StopSignal};
-use crate::sockets::{bind_udp, cannot_listen};
+use crate::sockets::{bind_roce, cannot_listen};
 use hopscope_settings::Config;
 use hopscope_settings::invalid_input;
 
@@ -112,8 +112,8 @@ pub fn collector(config: &Config, reloader: Reloader) -> Result<Ledger> {
     let service = Builder::live(config).start::<Collector>("collector")?;
     let alarm = service.engine.lock().alarm().map(|alarm| alarm.try_clone_to_owned()).transpose()?;
     // Only the address of the translator that the control connection admitted is served here.
-    let roce_address = SocketAddrV4::new(config.collector.roce_address, ROCE_PORT).into();
-    let mut roce = alarm.is_none().then(|| bind_udp(roce_address, "collector.roce_address")).transpose()?;
+    let bind = || bind_roce(config.collector.roce_address, config.collector.dscp, "collector.roce_address");
+    let mut roce = alarm.is_none().then(bind).transpose()?;
     if let Some(roce) = &roce {
         roce.prepare(service.engine.lock().replies());
         tracing::info!("listening for RoCEv2 on UDP {}", roce.address()?);
