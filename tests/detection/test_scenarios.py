@@ -39,6 +39,12 @@ def test_each_of_the_fat_trees_causes_is_one_incident_round_after_round():
     assert row["full"]["found"] == row["full"]["staged"] >= 8 and row["sampled"] is None
 
 
+def test_a_slow_switch_that_recovers_in_its_first_slow_statistics_is_dated_from_before_them():
+    flags = ("--seeds", 36, "--duration", "103s", "--unsampled", "--explain")
+    (row,) = run_json("bench", "detection", "fat-tree", *flags)
+    assert row["full"]["found"] == row["full"]["staged"] > 20
+
+
 def test_the_score_counts_what_wrong_thresholds_miss_and_invent():
     blind, _, remarks = scores("incast", "--set", "detect.congestion_high=100000")
     assert (blind["staged"], blind["found"]) == (1, 0) and remarks[0].startswith("missed Incast at node")

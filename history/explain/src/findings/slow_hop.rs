@@ -132,11 +132,15 @@ impl Node {
         let (is_slow, threshold) = (2 * slow.len() > queues.len(), u64::from(self.threshold()));
         let early = std::mem::take(&mut self.early);
         if is_slow && self.period.is_none() {
-            // If the fast packets are more than a few, it began in these statistics.
+            // If the fast packets are more than a few, it began in these statistics, or else it ended in them.
             let sum =
                 |of: &dyn Fn(&QueueStats) -> u64| slow.iter().map(|it| of(it.1)).fold(0, u64::saturating_add);
+            let rises = |all: &[Sighting]| {
+                all.iter().filter(|it| it.value > threshold && it.previous <= threshold).count()
+            };
             if sum(&|it| it.hop_latency.count_up_to(self.threshold()))
                 <= sum(&|it| it.hop_latency.count()) / 50
+                || rises(&early) > rises(&sightings)
             {
                 sightings.splice(..0, early);
             }
