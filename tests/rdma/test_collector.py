@@ -99,8 +99,8 @@ def test_reserved_huge_pages_are_used_where_there_are_any(site, guest):
     guest.run("echo 16 >/proc/sys/vm/nr_hugepages")
     before = free_pages()
     site("verbs").collector()
-    # Three stores of 2 MiB, and the lists of 2 and 4 MiB.
-    assert before - free_pages() == 6
+    # Three stores of 2 MiB, the lists of 2 and 4 MiB, and the list of written slots.
+    assert before - free_pages() == 7
     guest.run("echo 0 >/proc/sys/vm/nr_hugepages")
 
 
