@@ -8,6 +8,8 @@ pub const MAX_COUNTERS: usize = 32;
 pub const MAX_GAPS: usize = 32;
 /// How far the network is expected to move a report from its place.
 pub const NEAR: u32 = 64;
+/// How far behind the head a report may be, and still be taken for one whose gap was given up.
+const FAR: u32 = 1024;
 /// A gap no longer than this is hardly the distance between two counters.
 const SHORT_GAP: u32 = 8;
 /// The reports after which a counter is more than a few repeated ones.
@@ -77,6 +79,8 @@ pub struct Stream {
     unread: (u32, u16),
     /// When it last showed more counters than it has room for.
     crowded: Option<Timestamp>,
+    /// The head when an open gap was last given up for want of room.
+    given_up_at: Option<u32>,
 }
 
 impl Stream {
@@ -92,6 +96,7 @@ impl Stream {
             message_votes: 0,
             unread: (0, 0),
             crowded: None,
+            given_up_at: None,
         }
     }
 
@@ -206,6 +211,13 @@ impl Stream {
         if let Some(at) = self.gap_at(number).filter(|at| !is_passing || self.gaps[*at].wait.is_some()) {
             return self.fill(at, number, now, tell);
         }
+        let is_just_behind = |head| (1..=FAR).contains(&self.distance(number, head));
+        if self.given_up_at.is_some_and(is_just_behind)
+            && is_just_behind(self.front.head)
+            && nearest.is_none_or(|(_, _, ahead)| ahead > SHORT_GAP)
+        {
+            return tell(Finding::Late);
+        }
         // Some senders never count at all.
         if self.counters().any(|counter| counter.head == number && counter.seen == 1) {
             return;
@@ -286,9 +298,17 @@ impl Stream {
             if early > ESTABLISHED as usize {
                 self.note_crowd(now, &mut tell);
             }
-            let least_open = (0..MAX_GAPS)
-                .min_by_key(|at| (self.gaps[*at].wait.is_some(), self.gaps[*at].len > SHORT_GAP));
-            self.gaps.remove(least_open.unwrap_or(0)).settle(&mut tell);
+            // One just behind the head may be filled at once, and its report would then pass for another counter's.
+            let least_open = (0..MAX_GAPS).min_by_key(|at| {
+                let Gap { from, len, wait, .. } = self.gaps[*at];
+                let is_fresh = self.distance(from.wrapping_add(len), self.front.head) <= NEAR;
+                (wait.is_some(), is_fresh, len > SHORT_GAP)
+            });
+            let mut least_open = self.gaps.remove(least_open.unwrap_or(0));
+            if least_open.wait.is_some() && !least_open.is_early {
+                self.given_up_at = Some(self.front.head);
+            }
+            least_open.settle(&mut tell);
         }
         let is_crowded = self.crowded.is_some_and(|then| now.distance_to(then) < LONGEST_WAIT);
         gap.is_in_doubt |= is_crowded && gap.is_long_and_open();

@@ -127,3 +127,31 @@ fn heavy_loss_and_repeats_are_not_taken_for_too_many_counters() {
     let repeats = (1..100).flat_map(|at| (100 * at..100 * at + 100).chain([at * 3]));
     assert_eq!(lost((0..100).chain(repeats).chain(10_500..10_600)), 500);
 }
+
+/// Bursts of `width` reports that are sorted into two trains, as senders with offload do, at a receiver that is
+/// overloaded from time to time. Returns what arrives, and how many do not.
+fn overloaded(random: &mut Rng, width: u32) -> (Vec<u32>, u64) {
+    let (mut arrivals, mut is_full, end) = (Vec::from_iter(0..100), false, 100 + 2000 * width);
+    let (onset, recovery) = (random.u32(2..200), random.u32(2..400));
+    for first in (100..end).step_by(width as usize) {
+        let (short, long): (Vec<_>, Vec<_>) = (first..first + width).partition(|_| random.bool());
+        for train in [short, long] {
+            is_full ^= random.u32(..if is_full { recovery } else { onset }) == 0;
+            arrivals.extend(train.into_iter().filter(|_| !is_full));
+        }
+    }
+    arrivals.push(end);
+    let missing = u64::from(end) + 1 - arrivals.len() as u64;
+    (arrivals, missing)
+}
+
+#[test]
+fn heavy_loss_among_reordered_trains_is_counted_exactly() {
+    for seed in 0..60 {
+        let mut random = Rng::with_seed(seed);
+        let (arrivals, missing) = overloaded(&mut random, [8, 30, 50, 100, 240][seed as usize % 5]);
+        let step = [300, 4000, 100_000][random.usize(..3)];
+        let sequences = follow(ReportVersion::V1_0, step, arrivals.into_iter().map(|number| (0, number)));
+        assert_eq!(sequences.lost(0) - sequences.late(), missing, "seed {seed}");
+    }
+}
