@@ -7,8 +7,6 @@ use hopscope_model::{MAX_HOPS, Path, PathHop, Reading, Reason};
 const MAX_REMEMBERED_HOPS: usize = 2 * MAX_HOPS;
 
 const IN_SET: u8 = 0x80;
-/// Above the bits that a shift of 64 bits looks at.
-const OVERRIDDEN: u8 = 0x80;
 
 /// What one report says of a flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,13 +40,18 @@ pub struct FlowState {
     path_len: u8,
     /// The reports since the path changed.
     run: u16,
-    /// Zero if its path has no override of latency. Otherwise [`OVERRIDDEN`], with how often the general thresholds must
-    /// be halved to be within all of the path's. The test for quiet then needs no look-up.
-    halvings: u8,
+    /// Zero if its path has no override of latency. Otherwise the 255ths that the general thresholds must lose to be
+    /// within all of the path's. The test for quiet then needs no look-up.
+    narrowing: u8,
     /// One more than its place among the flows of a [`crate::Spray`], or zero.
     slot: u32,
     /// The present path, then nodes of earlier paths, so that a flap back does not make them new again.
     hops: Path,
+}
+
+#[inline(always)]
+fn narrow(width: u64, narrowing: u8) -> u64 {
+    if narrowing == 0 { width } else { width / 255 * u64::from(255 - narrowing) }
 }
 
 impl FlowState {
@@ -98,7 +101,7 @@ impl FlowState {
         let Some(distance) = rules.hop_latency.distance().filter(|_| !sample.has_holes) else {
             return self.is_quiet_in_general(sample, rules);
         };
-        let (mut total, distance) = (0, distance.wrapping_shr(self.halvings.into()));
+        let (mut total, distance) = (0, narrow(distance, self.narrowing));
         for (known, seen) in path.iter().zip(sample.hops) {
             let above_least = (u64::from(seen.latency) + distance).wrapping_sub(known.latency.into());
             if known.step() != seen.step() || above_least > 2 * distance {
@@ -110,10 +113,9 @@ impl FlowState {
         if total + distance >= u32::MAX.into() {
             return self.is_quiet_in_general(sample, rules);
         }
-        let narrowed =
-            rules.flow_latency.with_width(rules.flow_latency.width().wrapping_shr(self.halvings.into()));
+        let narrowed = rules.flow_latency.with_width(narrow(rules.flow_latency.width(), self.narrowing));
         !self.latency.is_news(total, narrowed)
-            || self.halvings != 0 && self.is_quiet_in_general(sample, rules)
+            || self.narrowing != 0 && self.is_quiet_in_general(sample, rules)
     }
 
     /// For as many hops as the path has.
@@ -133,26 +135,26 @@ impl FlowState {
 
     #[inline]
     fn hop_threshold(&self, hop: &PathHop, rules: &Rules) -> Threshold {
-        if self.halvings == 0 { rules.hop_latency } else { rules.hop_latency_at(hop) }
+        if self.narrowing == 0 { rules.hop_latency } else { rules.hop_latency_at(hop) }
     }
 
     #[inline]
     fn flow_threshold(&self, rules: &Rules) -> Threshold {
-        if self.halvings == 0 { rules.flow_latency } else { rules.flow_latency_on(self.path()) }
+        if self.narrowing == 0 { rules.flow_latency } else { rules.flow_latency_on(self.path()) }
     }
 
     fn note_overrides(&mut self, rules: &Rules) {
-        self.halvings = 0;
+        self.narrowing = 0;
         if !rules.has_latency_overrides() {
             return;
         }
-        let (path, mut halvings) = (self.path(), 0);
+        let (path, mut narrowing) = (self.path(), 0);
         let of_hops = path.iter().map(|hop| (rules.hop_latency, rules.hop_latency_at(hop)));
         for (general, own) in of_hops.chain([(rules.flow_latency, rules.flow_latency_on(path))]) {
-            let needed = (0..63).find(|halvings| general.width() >> halvings <= own.width()).unwrap_or(63);
-            halvings = halvings.max(if general == own { 0 } else { OVERRIDDEN | needed });
+            let kept = own.width().saturating_mul(255) / general.width().max(1);
+            narrowing = narrowing.max(if general == own { 0 } else { 255 - kept.min(254) as u8 });
         }
-        self.halvings = halvings;
+        self.narrowing = narrowing;
     }
 
     /// Whether the hops are the known path with some left out: at the end, or with `has_holes` anywhere.
@@ -190,7 +192,7 @@ impl FlowState {
         self.count_report();
         self.note_overrides(rules);
 
-        let (threshold, is_overridden) = (self.flow_threshold(rules), self.halvings != 0);
+        let (threshold, is_overridden) = (self.flow_threshold(rules), self.narrowing != 0);
         let latency = sample.latency().and_then(|ns| self.latency.observe(ns, threshold, refresh));
         if let Some((reason, reading)) = latency {
             emit(reason, FlowChange::Latency(reading));
