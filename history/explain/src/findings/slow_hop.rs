@@ -25,7 +25,7 @@ const BURST: Span = Span::from_millis(200);
 const IDLE: Span = Span::from_secs(60);
 /// By then it is what is usual.
 const LONGEST: Span = Span::from_secs(86_400);
-/// Statistics whose packets were mostly fast can hold no more than this of a slow period.
+/// Statistics whose packets were mostly fast can hold no more of a slow period than this, or four fifths of their time.
 const LATE: Span = Span::from_millis(800);
 const MAX_NODES: usize = 16_384;
 
@@ -151,7 +151,7 @@ impl Node {
         }
         let Some(period) = &mut self.period else {
             if queues.iter().any(|(_, stats)| self.unexplained(stats) > 0) {
-                sightings.retain(|it| end.since(it.time) <= LATE);
+                sightings.retain(|it| end.since(it.time) <= LATE.max(Span(end.since(start).0 / 5 * 4)));
                 self.early = sightings;
             }
             if latency <= self.threshold() {
