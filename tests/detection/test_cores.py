@@ -35,6 +35,11 @@ def test_congestion_and_sets_from_a_compressed_file(tmp_path, flags):
 
 def test_each_stage_has_a_thread_unless_there_is_one_core(tmp_path):
     run("bench", "generate", tmp_path / "in.pcap", "--reports", 100)
-    for cores, expected in [(1, {"reader"}), (2, {"reader", "reporter", "collector"})]:
-        log = run("replay", tmp_path / "in.pcap", "-qv", "--set", f"reporter.cores={cores}").stderr
+    (tmp_path / "in.gz").write_bytes(gzip.compress((tmp_path / "in.pcap").read_bytes()))
+    for file, cores, expected in [
+        ("in.gz", 1, {"reader"}),
+        ("in.pcap", 2, {"reader", "collector"}),
+        ("in.gz", 2, {"reader", "reporter", "collector"}),
+    ]:
+        log = run("replay", tmp_path / file, "-qv", "--set", f"reporter.cores={cores}").stderr
         assert {line.split()[-2] for line in log.splitlines() if "CPU seconds" in line} == expected

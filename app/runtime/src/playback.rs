@@ -16,9 +16,11 @@ use hopscope_wire::int::TimeUnit;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::clocks::{Clocks, log_time_units};
+use crate::downstream::Downstream;
 use crate::lookahead::Lookahead;
 use crate::pipeline::Pipeline;
 use crate::stages::{self, Part};
+use crate::upstream::Upstream;
 use hopscope_settings::Config;
 
 /// Shorter work shows no progress.
@@ -117,8 +119,23 @@ impl Playback {
         let mut clocks = SenderClocks::new();
         self.examine_clocks(&mut clocks);
         let mut lookahead = Lookahead::new(&mut pipeline.reporter, !self.can_be_read_twice());
-        if self.is_staged && pipeline.wire_dump.is_none() {
-            stages::run(pipeline, &mut lookahead, |conveyor| {
+        let is_staged = self.is_staged && pipeline.wire_dump.is_none();
+        if is_staged && self.capture.frames().lender().is_some() {
+            // Finding the reports in a mapped file costs less than fetching them into a second core's cache.
+            stages::run_on_two(pipeline, |mut upstream| {
+                let mut has_more = true;
+                while has_more {
+                    let outcome = self.feed_part(&mut upstream, &mut lookahead, &mut retime);
+                    upstream.downstream.send();
+                    has_more = outcome?;
+                    log_time_units(&mut upstream.reporter.time_units);
+                    between(None)?;
+                    self.examine_clocks(&mut clocks);
+                }
+                Ok(())
+            })?;
+        } else if is_staged {
+            stages::run_on_three(pipeline, &mut lookahead, |conveyor| {
                 while self.read_part(&mut retime, |part| drop(conveyor.send(part)))? {
                     between(None)?;
                     self.examine_clocks(&mut clocks);
@@ -126,7 +143,7 @@ impl Playback {
                 Ok(())
             })?;
         } else {
-            while self.feed_part(pipeline, &mut lookahead, &mut retime)? {
+            while self.feed_part(&mut pipeline.upstream(), &mut lookahead, &mut retime)? {
                 log_time_units(&mut pipeline.reporter.time_units);
                 between(pipeline.wire_dump.as_mut())?;
                 self.examine_clocks(&mut clocks);
@@ -148,11 +165,10 @@ impl Playback {
     #[inline(never)]
     fn feed_part(
         &mut self,
-        pipeline: &mut Pipeline,
+        upstream: &mut Upstream<'_, impl Downstream>,
         lookahead: &mut Lookahead,
         mut retime: impl FnMut(Timestamp) -> Timestamp,
     ) -> Result<bool> {
-        let upstream = &mut pipeline.upstream();
         lookahead.borrow_from(self.capture.frames().lender());
         self.read_frames(
             #[inline(always)]
@@ -167,7 +183,7 @@ impl Playback {
         )
     }
 
-    /// The same for a pipeline on other threads.
+    /// The same for a reporter on another thread.
     #[inline(never)]
     fn read_part(
         &mut self,

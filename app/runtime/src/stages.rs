@@ -1,4 +1,4 @@
-//! A capture on three threads: the caller reads it, one thread runs the reporter, and one the other roles.
+//! A capture on several threads: one runs the reporter, one the other roles, and perhaps a third reads.
 //!
 //! Each stage is given what it would be given on one thread, in the same order, so the events are the same.
 
@@ -90,13 +90,13 @@ impl Script {
     }
 }
 
-struct Relay {
+pub struct Relay {
     script: Script,
     conveyor: Conveyor<Script>,
 }
 
 impl Relay {
-    fn send(&mut self) {
+    pub fn send(&mut self) {
         self.script = self.conveyor.send(std::mem::take(&mut self.script)).unwrap_or_default();
     }
 }
@@ -144,21 +144,30 @@ fn spawn<'a>(scope: &'a Scope<'a, '_>, name: &'static str, work: impl FnOnce() +
     Ok(())
 }
 
-/// Returns once `read` has, and the pipeline has taken all that it sent.
-pub fn run(
+/// Returns once `feed` has, and the pipeline has taken all that it sent.
+pub fn run_on_two(
+    pipeline: &mut Pipeline,
+    feed: impl FnOnce(Upstream<'_, Relay>) -> Result<()>,
+) -> Result<()> {
+    let Upstream { reporter, progress, downstream: mut roles } = pipeline.upstream();
+    thread::scope(|scope| {
+        let (conveyor, scripts) = conveyor(SCRIPTS_AHEAD);
+        spawn(scope, "collector", move || scripts.for_each(|script: &mut Script| script.play(&mut roles)))?;
+        feed(Upstream { reporter, progress, downstream: Relay { script: Script::default(), conveyor } })
+    })
+}
+
+/// The same with the reporter on a thread of its own, beside `read`.
+pub fn run_on_three(
     pipeline: &mut Pipeline,
     lookahead: &mut Lookahead,
     read: impl FnOnce(Conveyor<Part>) -> Result<()>,
 ) -> Result<()> {
-    let Upstream { reporter, progress, downstream: mut roles } = pipeline.upstream();
-    thread::scope(|scope| {
-        let ((to_reporter, parts), (conveyor, scripts)) = (conveyor(PARTS_AHEAD), conveyor(SCRIPTS_AHEAD));
-        let downstream = Relay { script: Script::default(), conveyor };
-        spawn(scope, "collector", move || scripts.for_each(|script| script.play(&mut roles)))?;
-        spawn(scope, "reporter", move || {
-            let mut upstream = Upstream { reporter, progress, downstream };
-            parts.for_each(|part| filter(part, lookahead, &mut upstream));
-        })?;
-        read(to_reporter)
+    run_on_two(pipeline, |mut upstream| {
+        thread::scope(|scope| {
+            let (to_reporter, parts) = conveyor(PARTS_AHEAD);
+            spawn(scope, "reporter", move || parts.for_each(|part| filter(part, lookahead, &mut upstream)))?;
+            read(to_reporter)
+        })
     })
 }
