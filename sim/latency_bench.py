@@ -55,6 +55,8 @@ def output_of(*command: str) -> Iterator[IO[str]]:
         yield process.stdout
     finally:
         process.terminate()
+        # The last ledger of 1,000 switches is more than a pipe holds.
+        process.stdout.read()
         process.wait()
 
 

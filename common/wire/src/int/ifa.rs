@@ -127,6 +127,7 @@ pub(crate) fn depth(hop: &[u8]) -> Option<u32> {
     be32(hop, 24).map(|word| word & 0xffff).filter(|_| array(hop, 20) != Some([0; 12]))
 }
 
+#[inline(always)]
 pub(super) fn read_hop(hop: &[u8]) -> Hop {
     let [first, second, ports, nanoseconds] = [0, 4, 8, 12].map(|at| be32(hop, at).unwrap_or(0));
     Hop {
