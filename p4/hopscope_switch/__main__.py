@@ -14,13 +14,16 @@ from pathlib import Path
 from . import config as configuration
 from .bf_runtime import BfRuntime
 from .bmv2 import Bmv2
-from .config import Config, Translator
+from .config import Config
 from .dry_run import DryRun
 from .errors import ConfigError, SwitchError
-from .reporter import ReporterRole
+from .reporter.constants import CUSTOM_CRCS as REPORTER_CRCS
+from .reporter.role import ReporterRole
 from .schema import Schema
 from .switch import Driver, Switch
-from .translator import TranslatorRole
+from .translator.constants import CUSTOM_CRCS as TRANSLATOR_CRCS
+from .translator.role import TranslatorRole
+from .translator.settings import Translator
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +32,9 @@ def _driver(config: Config, schema: Schema, is_dry_run: bool) -> Driver:
     if is_dry_run:
         return DryRun(schema)
     if config.target == "bmv2":
-        return Bmv2(schema, config.runtime)
+        return Bmv2(
+            schema, config.runtime, TRANSLATOR_CRCS if isinstance(config.role, Translator) else REPORTER_CRCS
+        )
     return BfRuntime(schema, config.runtime, config.program)
 
 

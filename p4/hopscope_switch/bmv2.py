@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from . import constants
 from .config import Port
 from .entries import Entry, Group, Mirror
 from .errors import SwitchError
@@ -19,17 +18,6 @@ from .schema import Schema, last_part
 
 PROMPT = b"RuntimeCmd: "
 TIMEOUT = 30
-# v1model cannot name a polynomial in the program. By action: the polynomial, and whether it is reflected.
-CUSTOM_CRCS = {
-    "hash_key": (constants.ZLIB_POLYNOMIAL, True),
-    "hash_slot_0": (constants.SLOT_POLYNOMIAL_0, False),
-    "hash_slot_1": (constants.SLOT_POLYNOMIAL_1, False),
-    "hash_slot_2": (constants.SLOT_POLYNOMIAL_2, False),
-    "hash_slot_3": (constants.SLOT_POLYNOMIAL_3, False),
-    "hash_path": (constants.SLOT_POLYNOMIAL_0, False),
-    "spread_flow": (constants.SPREAD_POLYNOMIAL, False),
-    "spread_port": (constants.SPREAD_POLYNOMIAL, False),
-}
 
 
 def _unqualified(described: dict[str, Any]) -> str:
@@ -37,8 +25,9 @@ def _unqualified(described: dict[str, Any]) -> str:
 
 
 class Bmv2:
-    def __init__(self, schema: Schema, runtime: tuple[str, int]) -> None:
-        self._schema = schema
+    def __init__(self, schema: Schema, runtime: tuple[str, int], crcs: dict[str, tuple[int, bool]]) -> None:
+        """v1model cannot name a polynomial. `crcs` has each action's, and whether it is reflected."""
+        self._schema, self._crcs = schema, crcs
         self._handles: dict[tuple[object, ...], str] = {}
         self._where = f"simple_switch at {runtime[0]}:{runtime[1]}"
         command = ["simple_switch_CLI", "--thrift-ip", runtime[0], "--thrift-port", str(runtime[1])]
@@ -113,7 +102,7 @@ class Bmv2:
         for action in program["actions"]:
             for parameter in (each for step in action["primitives"] for each in step["parameters"]):
                 if parameter["type"] == "calculation" and parameter["value"] in custom:
-                    polynomial, reflected = CUSTOM_CRCS[last_part(action["name"])]
+                    polynomial, reflected = self._crcs[last_part(action["name"])]
                     self._run(
                         "set_crc32_parameters", parameter["value"], polynomial, 0, 0, reflected, reflected
                     )

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from .constants import MAX_COLLECTORS, MAX_HOSTS
 from .errors import ConfigError
-from .fields import Fields, address, duration, endpoint, mac, prefix
+from .fields import MAX_PORT, Fields, address, endpoint, mac
+from .reporter.settings import Reporter, read_reporter
+from .translator.settings import Translator, read_translator
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -35,12 +37,6 @@ LANES = {
     "200G": [4, 8],
     "400G": [8],
 }
-PROTOCOLS = {"tcp": 6, "udp": 17}
-# bmv2 drops what is sent to 511.
-MAX_PORT = 510
-# A rule's range of lengths takes up to four of the table's entries.
-MAX_WATCH_RULES = 128
-MAX_ALLOWED_SENDERS = 511
 
 
 @dataclass(frozen=True)
@@ -69,39 +65,6 @@ class Collector:
 
 
 @dataclass(frozen=True)
-class Translator:
-    mac: int
-    cpu_port: int
-    cpu_interface: str
-    allowed_senders: list[IPv4Network]
-    grace_ns: int
-    essential_buffer: int
-
-
-@dataclass(frozen=True)
-class Watch:
-    src_ip: IPv4Network
-    dst_ip: IPv4Network
-    protocol: int | None
-    src_port: int | None
-    dst_port: int | None
-
-
-@dataclass(frozen=True)
-class Reporter:
-    node_id: int
-    id: int
-    mac: int
-    address: int
-    mtu: int
-    copies: int
-    congestion_quota: int
-    essential: bool
-    immediate: bool
-    watch: list[Watch]
-
-
-@dataclass(frozen=True)
 class Config:
     target: str
     runtime: tuple[str, int]
@@ -111,7 +74,7 @@ class Config:
 
     @property
     def program(self) -> str:
-        return "translator" if isinstance(self.role, Translator) else "reporter"
+        return self.role.program
 
     def ticks(self, nanoseconds: int) -> int:
         """In the unit of the programs' clock, rounded up."""
@@ -143,7 +106,7 @@ def _config(fields: Fields) -> Config:
         runtime=fields.parsed("runtime", endpoint, RUNTIMES[target]),
         ports=[_port(port, is_translator) for port in fields.tables("ports", MAX_PORT + 1)],
         collectors=[_collector(collector) for collector in fields.tables("collectors", MAX_COLLECTORS)],
-        role=_translator(fields.table("translator")) if is_translator else _reporter(fields),
+        role=read_translator(fields.table("translator")) if is_translator else read_reporter(fields),
     )
 
 
@@ -174,50 +137,6 @@ def _collector(fields: Fields) -> Collector:
         translator_address=fields.parsed("translator_address", address),
         port=fields.number("port", 0, MAX_PORT),
         mac=fields.parsed("mac", mac),
-    )
-
-
-def _translator(fields: Fields) -> Translator:
-    translator = Translator(
-        mac=fields.parsed("mac", mac),
-        cpu_port=fields.number("cpu_port", 0, MAX_PORT),
-        cpu_interface=fields.text("cpu_interface"),
-        allowed_senders=list(dict.fromkeys(fields.each("allowed_senders", prefix))),
-        grace_ns=fields.parsed("grace", duration, "1ms"),
-        essential_buffer=fields.number("essential_buffer", 1, 1 << 24, 65_536),
-    )
-    if not 1 <= len(translator.allowed_senders) <= MAX_ALLOWED_SENDERS:
-        raise fields.complaint("allowed_senders", f"must list 1 to {MAX_ALLOWED_SENDERS} prefixes")
-    if translator.grace_ns > duration("1s"):
-        raise fields.complaint("grace", "must be 1s or less")
-    return translator
-
-
-def _reporter(root: Fields) -> Reporter:
-    fields = root.table("reporter")
-    # All ones means "not reported".
-    node_id = fields.number("node_id", 0, 2**32 - 2)
-    return Reporter(
-        node_id=node_id,
-        id=fields.number("id", 0, 65_535, node_id % 65_536),
-        mac=fields.parsed("mac", mac),
-        address=fields.parsed("address", address),
-        mtu=fields.number("mtu", 576, 9216, 1500),
-        copies=fields.number("copies", 1, 4, 2),
-        congestion_quota=fields.number("congestion_quota", 2, 10_000, 100),
-        essential=fields.flag("essential", False),
-        immediate=fields.flag("immediate", False),
-        watch=[_watch(rule) for rule in root.tables("watch", MAX_WATCH_RULES)],
-    )
-
-
-def _watch(fields: Fields) -> Watch:
-    return Watch(
-        src_ip=fields.parsed("src_ip", prefix, "0.0.0.0/0"),
-        dst_ip=fields.parsed("dst_ip", prefix, "0.0.0.0/0"),
-        protocol=PROTOCOLS[fields.choice("protocol", PROTOCOLS)] if fields.has("protocol") else None,
-        src_port=fields.number("src_port", 0, 65_535) if fields.has("src_port") else None,
-        dst_port=fields.number("dst_port", 0, 65_535) if fields.has("dst_port") else None,
     )
 
 

@@ -13,6 +13,8 @@ from .errors import ConfigError
 
 T = TypeVar("T")
 
+# bmv2 drops what is sent to 511.
+MAX_PORT = 510
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 NANOSECONDS["d"] = 24 * NANOSECONDS["h"]
 

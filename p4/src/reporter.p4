@@ -14,7 +14,7 @@
 #include "reporter/egress.p4"
 
 #ifdef __TARGET_TOFINO__
-#include "shared/tna_switch.p4"
+#include "reporter/tna_switch.p4"
 #else
-#include "shared/v1model_switch.p4"
+#include "reporter/v1model_switch.p4"
 #endif

@@ -14,7 +14,7 @@
 #include "translator/egress.p4"
 
 #ifdef __TARGET_TOFINO__
-#include "shared/tna_switch.p4"
+#include "translator/tna_switch.p4"
 #else
-#include "shared/v1model_switch.p4"
+#include "translator/v1model_switch.p4"
 #endif

@@ -3,11 +3,16 @@
 import json
 import re
 import struct
+from enum import IntEnum
 
 import pytest
 import record
 from harness import ROOT
-from hopscope_switch import constants, link, packets, reporter
+from hopscope_switch import constants, link
+from hopscope_switch.reporter import constants as reporter_constants
+from hopscope_switch.reporter import role as reporter
+from hopscope_switch.translator import constants as translator_constants
+from hopscope_switch.translator import packets
 
 SOURCES = {path: path.read_text() for path in sorted((ROOT / "p4/src").rglob("*.p4"))}
 P4 = {
@@ -62,9 +67,10 @@ def test_the_docs_give_the_recorded_resources():
     assert record.as_table(summary) in (ROOT / "docs/guides/tofino.md").read_text(), "run `make p4-record`"
 
 
-def test_the_control_plane_has_the_programs_constants():
-    ours = {name: value for name, value in vars(constants).items() if name.isupper()}
-    for kind in (constants.Verdict, constants.Outcome, constants.Sunk):
+@pytest.mark.parametrize("module", [constants, reporter_constants, translator_constants])
+def test_the_control_plane_has_the_programs_constants(module):
+    ours = {name: value for name, value in vars(module).items() if isinstance(value, int)}
+    for kind in (kind for kind in vars(module).values() if kind in IntEnum.__subclasses__()):
         prefix = f"{kind.__name__.upper()}_"
         ours |= {prefix + member.name: member for member in kind}
         assert {name for name in P4 if name.startswith(prefix)} <= ours.keys()

@@ -5,7 +5,10 @@ import subprocess
 import pytest
 from harness import ROOT, missing
 
-TESTS = ["tests/p4/test_bf_runtime.py", "tests/p4/test_control_plane.py"]
+TESTS = [
+    f"tests/p4/test_{name}.py"
+    for name in ("bf_runtime", "control_plane", "reporter_control", "translator_control")
+]
 
 
 @pytest.mark.parametrize("version", ["3.8", "3.10"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 
-from .constants import SPREAD_BUCKETS
+from ..constants import SPREAD_BUCKETS
 
 
 def _mix(bits: int) -> int:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
+from ..link import Message
+from ..switch import Switch
 from .constants import Outcome, Verdict
-from .link import Message
-from .switch import Switch
 
 FIRST_COPIES = (
     Outcome.KEY_WRITE,

@@ -7,23 +7,16 @@ import random
 import time
 from collections.abc import Iterator
 
-from . import bridge, spread
-from .config import Config, Reporter
-from .constants import (
-    DTA_ESSENTIAL,
-    DTA_IMMEDIATE,
-    HOP_LEN,
-    INT_FIXED_LEN,
-    KIND_PATH,
-    KIND_QUEUE,
-    MAX_STACK_HOPS,
-    SPREAD_BUCKETS,
-    Sunk,
-)
-from .entries import ANY, Entry, Match, Mirror, Range, Ternary
-from .fields import duration
-from .link import REPORT_EVERY, Link, Message
-from .switch import Switch
+from .. import bridge
+from ..config import Config
+from ..constants import DTA_ESSENTIAL, DTA_IMMEDIATE, SPREAD_BUCKETS
+from ..entries import ANY, Entry, Match, Mirror, Range, Ternary
+from ..fields import duration
+from ..link import REPORT_EVERY, Link, Message
+from ..switch import Switch
+from . import spread
+from .constants import HOP_LEN, INT_FIXED_LEN, KIND_PATH, KIND_QUEUE, MAX_STACK_HOPS, Sunk
+from .settings import Reporter
 
 NOTE_LEN = 28
 # The note, Ethernet, IPv4 and the ports, and room for the frame check sequence.

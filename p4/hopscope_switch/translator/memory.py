@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .constants import CELL_LEN, SMALL_CLASS
-from .fields import address
-from .link import Message
+from ..constants import CELL_LEN, SMALL_CLASS
+from ..fields import address
+from ..link import Message
 
 # The data plane's offsets have 32 bits.
 MAX_CELLS = 2**32 // CELL_LEN

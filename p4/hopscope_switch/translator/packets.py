@@ -6,19 +6,8 @@ import struct
 import zlib
 from dataclasses import dataclass
 
-from .constants import (
-    CELL_LEN,
-    DTA_APPEND,
-    DTA_KEY_WRITE,
-    DTA_PORT,
-    DTA_VERSION,
-    ROCE_ACKNOWLEDGE,
-    ROCE_PORT,
-    ROCE_WRITE,
-    ROCE_WRITE_WITH_IMMEDIATE,
-    SMALL_CLASS,
-    Outcome,
-)
+from ..constants import CELL_LEN, DTA_APPEND, DTA_KEY_WRITE, DTA_PORT, DTA_VERSION, SMALL_CLASS
+from .constants import ROCE_ACKNOWLEDGE, ROCE_PORT, ROCE_WRITE, ROCE_WRITE_WITH_IMMEDIATE, Outcome
 
 ETHERNET_LEN = 14
 # note_h of p4/src/translator/headers.p4.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import select
 import socket
 
+from ..errors import SwitchError
 from .constants import ETHERTYPE_NOTE
-from .errors import SwitchError
 
 # Linux's SO_RCVBUFFORCE, which net.core.rmem_max does not limit.
 FORCE_RECEIVE_BUFFER = 33

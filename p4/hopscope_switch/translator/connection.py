@@ -10,14 +10,15 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 
+from ..config import Collector, Config
+from ..entries import Entry
+from ..switch import Switch
 from .account import Account
-from .config import Collector, Config, Translator
 from .constants import HISTORY_LEN, JOB_APPEND, JOB_KEY_WRITE
-from .entries import Entry
 from .essentials import Essentials
 from .memory import Memory
 from .packets import Reply, Report, Route
-from .switch import Switch
+from .settings import Translator
 
 # The switch's end of every queue pair. Each collector has its own address on the switch.
 QUEUE_PAIR = 17

@@ -7,16 +7,18 @@ import time
 from collections.abc import Iterator
 from ipaddress import IPv4Address
 
-from . import bridge
-from .config import Config, Translator
+from .. import bridge
+from ..config import Config
+from ..constants import DTA_PORT, FLOOD_GROUP, SMALL_CLASS
+from ..entries import ANY, Entry, Group, Match, Mirror, Ternary
+from ..link import DISCONNECTED, Link, Message
+from ..switch import Switch
 from .connection import QUEUE_PAIR, Connection
-from .constants import CPU_SESSION, DTA_PORT, FLOOD_GROUP, JOB_APPEND, JOB_KEY_WRITE, SMALL_CLASS
+from .constants import CPU_SESSION, JOB_APPEND, JOB_KEY_WRITE
 from .cpu_port import CpuPort
-from .entries import ANY, Entry, Group, Match, Mirror, Ternary
-from .link import DISCONNECTED, Link, Message
 from .memory import Memory, Region
 from .packets import Reply, parse_note
-from .switch import Switch
+from .settings import Translator
 
 ARP_REQUEST = 1
 MAX_COPIES = 4

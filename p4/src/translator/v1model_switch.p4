@@ -1,0 +1,27 @@
+// Wires a program's parser, controls and header order into simple_switch.
+
+parser SwitchParser(packet_in packet, out headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+    PacketParser() packet_parser;
+    state start {
+        packet_parser.apply(packet, hdr);
+        transition accept;
+    }
+}
+
+control NoVerification(inout headers_t hdr, inout metadata_t meta) {
+    apply {}
+}
+
+control UpdateChecksum(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        update_checksum(meta.has_new_ipv4, IPV4_CHECKSUM_FIELDS(hdr.ipv4), hdr.ipv4.checksum, HashAlgorithm.csum16);
+    }
+}
+
+control SwitchDeparser(packet_out packet, in headers_t hdr) {
+    apply {
+        packet.emit(hdr);
+    }
+}
+
+V1Switch(SwitchParser(), NoVerification(), SwitchIngress(), SwitchEgress(), UpdateChecksum(), SwitchDeparser()) main;
