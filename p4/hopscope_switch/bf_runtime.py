@@ -27,6 +27,11 @@ AUTO_NEGOTIATIONS = {"default": "PM_AN_DEFAULT", "on": "PM_AN_FORCE_ENABLE", "of
 SYNONYMS = {"BF_FEC_TYP_FIRECODE": "BF_FEC_TYP_FC", "BF_FEC_TYP_REED_SOLOMON": "BF_FEC_TYP_RS"}
 # What the SDE chooses, where that is more than one.
 USUAL_LANES = {"40G": 4, "50G": 2, "100G": 4, "200G": 4, "400G": 8}
+# In each pipe, by the prefix of the chip's own tables.
+RECIRCULATION_PORTS = {"tf1": 68, "tf2": 6}
+PORTS_PER_PIPE = 128
+# A queue of their own, so that deflected packets do not crowd out those that recirculate.
+DEFLECTION_QUEUE = 1
 
 Row = Dict[str, Any]
 
@@ -181,7 +186,7 @@ class BfRuntime:
 
     def set_mirror(self, mirror: Mirror) -> bool:
         session = {
-            "$direction": "EGRESS",
+            "$direction": "BOTH",
             "$session_enable": True,
             "$ucast_egress_port": mirror.port,
             "$ucast_egress_port_valid": True,
@@ -189,6 +194,22 @@ class BfRuntime:
         }
         found = self._set_fixed("$mirror.cfg", mirror.session, session, "$normal")
         return found.get("$ucast_egress_port") == mirror.port
+
+    def set_recirculation(self, ports: list[int]) -> int:
+        with self._explaining("setting where dropped packets are deflected to"):
+            chip = "tf1" if "tf1.tm.pipe.cfg" in self._info.table_dict else "tf2"
+            table = self._info.table_get(f"{chip}.tm.pipe.cfg")
+            for pipe in sorted({port // PORTS_PER_PIPE for port in ports}):
+                row: Row = {
+                    "mirror_drop_dev_port": pipe * PORTS_PER_PIPE + RECIRCULATION_PORTS[chip],
+                    "mirror_drop_queue_nr": DEFLECTION_QUEUE,
+                    **({"mirror_drop_enable": True} if chip == "tf2" else {}),
+                }
+                tuples = [self._client.DataTuple(name, **{_kind(name, row[name]): row[name]}) for name in row]
+                table.default_entry_set(
+                    self._client.Target(device_id=0, pipe_id=pipe), table.make_data(tuples)
+                )
+        return RECIRCULATION_PORTS[chip]
 
     def _keyed(self, entry: Entry) -> tuple[Any, list[Any]]:
         described, key_tuple = self._schema.table(entry.table), self._client.KeyTuple

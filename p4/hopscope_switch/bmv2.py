@@ -18,6 +18,7 @@ from .schema import Schema, last_part
 
 PROMPT = b"RuntimeCmd: "
 TIMEOUT = 30
+DROP_PORT = 511
 
 
 def _unqualified(described: dict[str, Any]) -> str:
@@ -119,6 +120,10 @@ class Bmv2:
     def set_mirror(self, mirror: Mirror) -> bool:
         self._run("mirroring_add", mirror.session, mirror.port)
         return False
+
+    def set_recirculation(self, ports: list[int]) -> int:
+        """simple_switch deflects nothing. Its drop port has a queue, from which the program recirculates."""
+        return DROP_PORT
 
     def _action(self, entry: Entry) -> tuple[str, str, list[int]]:
         action = self._schema.action(entry)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .bf_runtime import RECIRCULATION_PORTS
 from .config import Port
 from .entries import Entry, Group, Mirror
 from .schema import Schema
@@ -31,6 +32,10 @@ class DryRun:
     def set_mirror(self, mirror: Mirror) -> bool:
         print(f"mirror {mirror.session} port={mirror.port} max_len={mirror.max_len}")
         return False
+
+    def set_recirculation(self, ports: list[int]) -> int:
+        print("deflect drops to each pipe's recirculation port, shown as a Tofino 1 numbers it")
+        return RECIRCULATION_PORTS["tf1"]
 
     def _print(self, verb: str, entry: Entry) -> None:
         def words(fields: dict[str, object]) -> list[str]:

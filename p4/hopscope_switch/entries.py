@@ -65,7 +65,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Mirror:
-    """An egress mirror session. On bmv2 the program cuts its copies itself."""
+    """A mirror session. On bmv2 the program cuts its copies itself."""
 
     session: int
     port: int

@@ -24,6 +24,9 @@ class Driver(Protocol):
     def set_mirror(self, mirror: Mirror) -> bool:
         """Returns whether the session led to that port already."""
 
+    def set_recirculation(self, ports: list[int]) -> int:
+        """Has packets deflected that these ports' queues drop. Returns the port that leads back to ingress."""
+
     def add(self, entry: Entry) -> None: ...
     def modify(self, entry: Entry) -> None: ...
     def delete(self, entry: Entry) -> None: ...

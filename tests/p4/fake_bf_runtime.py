@@ -61,6 +61,9 @@ class Table:
         self.rows[keys[0]] = {**self.rows[keys[0]], **data[0]} if self.name == "$PORT" else data[0]
         self._wrote("modify", keys[0])
 
+    def default_entry_set(self, target, data):
+        self.rows[target["pipe_id"]] = data
+
     def entry_del(self, target, keys=None):
         for key in list(self.rows) if keys is None else keys:
             del self.rows[key]
@@ -88,6 +91,7 @@ class Client:
 
     def __init__(self):
         self.rows, self.writes = defaultdict(dict), []
+        self.table_dict = {"tf1.tm.pipe.cfg": None}
 
     def ClientInterface(self, address, client_id, device_id):
         return self
