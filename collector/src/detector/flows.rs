@@ -56,7 +56,7 @@ fn end(
     spray.leave(&mut live.exported);
 }
 
-pub(super) fn latency_in_set(flow: FlowKey, SetLatency { hop, reading }: SetLatency) -> Body {
+fn latency_in_set(flow: FlowKey, SetLatency { hop, reading }: SetLatency) -> Body {
     match hop {
         Some((hop, at)) => {
             Body::HopLatency { flow, node_id: at.node_id, hop, egress_port: at.egress_port(), reading }
@@ -219,6 +219,41 @@ impl Flows {
         live.exported
             .observe(sample, rules, refresh, |reason, it| export(time, (flow, sample), reason, it, emitter));
         Ok(Outcome::Applied)
+    }
+
+    /// A reporter that keeps no state sends its own hop's latency alone, and leaves it to be judged as a path's is.
+    pub(super) fn observe_latency(
+        &mut self,
+        record: &Record<'_>,
+        flow: FlowKey,
+        latency: SetLatency,
+        rules: &Rules,
+        emitter: &mut Emitter,
+    ) {
+        let (time, value) = (record.time, latency.reading.value);
+        let position = self.table.find(self.table.hash(&flow), &flow).filter(|_| is_left_to_learn(record));
+        let known = position.zip(latency.hop).filter(|(position, (_, seen))| {
+            let path = self.table.entries()[*position].1.exported.path();
+            path.last().is_some_and(|last| last.step() == seen.step())
+        });
+        let Some((position, (_, seen))) = known else {
+            emitter.emit(time, Reason::Change, latency_in_set(flow, latency));
+            return;
+        };
+        let state = &mut self.table.value_mut(position).exported;
+        let (mut hops, last) = (Path::from_slice(state.path()), state.path().len() - 1);
+        let previous = hops[last].latency().map(u64::from);
+        hops[last] = seen.with_latency(u32::try_from(value).ok());
+        if state.slot().is_none() && self.sets.id_of(&flow).is_none() {
+            let sample = FlowSample { hops: &hops, has_holes: hole_at(&hops).is_some() };
+            state.observe(sample, rules, false, |reason, it| {
+                export(time, (flow, sample), reason, it, emitter)
+            });
+        } else if previous.is_none_or(|previous| rules.is_hop_news(&seen, previous, value)) {
+            self.spray.refresh(state, &hops);
+            let reading = Reading { value, previous };
+            emitter.emit(time, Reason::Change, latency_in_set(flow, SetLatency { reading, ..latency }));
+        }
     }
 
     /// For a flow that joins a set, is in one or leaves one.

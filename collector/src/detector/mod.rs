@@ -120,7 +120,7 @@ impl Detector {
                 self.flows.observe_crossing(now, &record, (flow, hop), rules, emitter)
             }
             Content::SetLatency { flow, latency } => {
-                emitter.emit(record.time, Reason::Change, flows::latency_in_set(flow, latency));
+                self.flows.observe_latency(&record, flow, latency, rules, emitter);
                 Ok(Outcome::Applied)
             }
             Content::SetPart { payload } => self.flows.sets.take_part(now, &record, payload, rules, emitter),
