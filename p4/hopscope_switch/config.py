@@ -176,7 +176,12 @@ def _check_together(config: Config) -> None:
             raise ConfigError(f"collectors[{place}].port {collector.port} has no [[ports]] section")
     _refuse_a_mac_on_two_ports(config)
     role = config.role
-    if not config.collectors and (isinstance(role, Translator) or any(port.edge for port in config.ports)):
+    if isinstance(role, Reporter) and role.software:
+        if config.collectors:
+            raise ConfigError("[software_reporter] and [[collectors]] exclude each other")
+        if role.software.port not in numbers:
+            raise ConfigError(f"software_reporter.port {role.software.port} has no [[ports]] section")
+    elif not config.collectors and (isinstance(role, Translator) or any(port.edge for port in config.ports)):
         raise ConfigError("a translator, or a reporter with an edge port, needs a [[collectors]] section")
     if isinstance(role, Translator) and role.cpu_port in numbers:
         raise ConfigError(f"translator.cpu_port {role.cpu_port} must not have a [[ports]] section")

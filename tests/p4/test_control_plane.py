@@ -23,7 +23,8 @@ def run(*arguments, status=0):
 
 @pytest.mark.parametrize("program", ["translator", "reporter"])
 def test_a_dry_run_checks_and_prints_an_entry_for_every_table_and_action(program):
-    lines = [line.split() for line in run(EXAMPLES / f"{program}.toml", "--dry-run").stdout.splitlines()]
+    output = "".join(run(example, "--dry-run").stdout for example in EXAMPLES.glob(f"{program}*.toml"))
+    lines = [line.split() for line in output.splitlines()]
     printed = {(words[1], words[words.index("->") + 1]) for words in lines if words[0] == "add"}
     assert printed == {
         (table["name"], last_part(action["name"]))

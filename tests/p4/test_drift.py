@@ -10,7 +10,7 @@ import record
 from harness import ROOT
 from hopscope_switch import constants, link
 from hopscope_switch.reporter import constants as reporter_constants
-from hopscope_switch.reporter import role as reporter
+from hopscope_switch.reporter import destinations
 from hopscope_switch.translator import constants as translator_constants
 from hopscope_switch.translator import packets
 
@@ -36,9 +36,20 @@ RUST = [
         (f"SLOT_POLYNOMIAL_{n}", "slot_hash.rs", rf"POLYNOMIALS: .* = \[(?:\w+, ){{{n}}}(\w+)")
         for n in range(4)
     ),
-    *((name, "record/key.rs", rf"const {name}: u8 = (\w+);") for name in ("KEY_IPV4", "KEY_PORT")),
-    *((f"KIND_{name}", "record.rs", rf"const {name}: u8 = (\w+);") for name in ("PATH", "QUEUE")),
-    *((f"RECORD_{n}", "record.rs", rf"const {n}: u8 = (\w+);") for n in ("REFRESH", "HAS_HOLES", "HAS_FLOW")),
+    *(
+        (f"KEY_{n}", "record/key.rs", rf"const KEY_{n}: u8 = (\w+);")
+        for n in ("IPV4", "IPV6", "PORT", "HAS_QP")
+    ),
+    *(
+        (f"KIND_{name}", "record.rs", rf"const {name}: u8 = (\w+);")
+        for name in ("PATH", "DROP", "QUEUE", "CULPRIT_BYTES", "SET_LATENCY")
+    ),
+    *(
+        (f"RECORD_{name}", "record.rs", rf"const {name}: u8 = (\w+);")
+        for name in ("REFRESH", "HAS_LATENCIES", "HAS_PORTS", "HAS_HOLES", "HAS_FLOW")
+    ),
+    *((f"EVIDENCE_{n}", "detail.rs", rf"const {n}: u8 = (\w+);") for n in ("IS_STANDING", "HAS_SAMPLING")),
+    ("DROP_CODES_TOFINO", "../../model/src/drop_reasons/mod.rs", r"Tofino = (\w+),"),
 ]
 
 
@@ -80,7 +91,8 @@ def test_the_control_plane_has_the_programs_constants(module):
 def test_the_control_plane_knows_the_layout_of_the_notes():
     sizes = [struct.calcsize(f"!{code}") for code in packets.NOTE.format[1:]]
     assert sizes == header_bytes("translator", "note_h")
-    assert sum(header_bytes("reporter", "note_h")) == reporter.NOTE_LEN
+    lengths = [sum(header_bytes("reporter", name)) for name in ("tag_h", "bridged_h", "note_h")]
+    assert (lengths[0], sum(lengths)) == (destinations.TAG_LEN, destinations.COPY_HEADERS_LEN)
 
 
 @pytest.mark.parametrize(("name", "file", "pattern"), RUST, ids=[name for name, *_ in RUST])
