@@ -15,8 +15,9 @@ TRANSLATOR_MAC = "02:00:00:00:01:00"
 class Chain:
     """The switches are s0, s1 and so on, with node IDs from 101. The caller cables the ends' ports REPORTS."""
 
-    def __init__(self, lab, length):
-        self.lab, self.length = lab, length
+    def __init__(self, lab, length, has_source=True):
+        """Without a source, the left host stands for the switches before the first."""
+        self.lab, self.length, self._has_source = lab, length, has_source
         self.nodes = [101 + place for place in range(length)]
         self.ends = sorted({0, length - 1})
         self.left = lab.host(f"s0-{LEFT}", MACS[0], f"{HOSTS[0]}/24")
@@ -25,9 +26,11 @@ class Chain:
             lab.cable(f"s{place - 1}-{RIGHT}", f"s{place}-{LEFT}")
         self.taps = [host.tap() for host in (self.left, self.right)]
 
-    def start(self, collectors, watch, **reporter):
-        """`collectors` lacks only the way to the translator."""
-        self._collectors = [collector | {"port": REPORTS, "mac": TRANSLATOR_MAC} for collector in collectors]
+    def start(self, collectors, watch, software=None, **reporter):
+        """`collectors` and `software` lack only the next hop."""
+        next_hop = {"port": REPORTS, "mac": TRANSLATOR_MAC}
+        self._software = {"software_reporter": software | next_hop} if software else {}
+        self._collectors = [collector | next_hop for collector in collectors]
         self._watch, self._reporter, self.switches = watch, reporter, []
         for place in range(self.length):
             ports = [LEFT, RIGHT, REPORTS] if place in self.ends else [LEFT, RIGHT]
@@ -42,13 +45,13 @@ class Chain:
             "address": f"192.0.2.10{place}",
         }
         ports = [
-            {"number": LEFT, "hosts": MACS[:1], "edge": place == 0},
+            {"number": LEFT, "hosts": MACS[:1], "edge": place == 0 and self._has_source},
             {"number": RIGHT, "hosts": MACS[1:], "edge": place == self.length - 1},
         ]
-        collectors = self._collectors if place in self.ends else []
-        ports += [{"number": REPORTS, "flood": False}] if collectors else []
-        switch = self.switches[place]
-        switch.configure(reporter=own | self._reporter, ports=ports, collectors=collectors, watch=self._watch)
+        collectors, software = (self._collectors, self._software) if place in self.ends else ([], {})
+        ports += [{"number": REPORTS, "flood": False}] if place in self.ends else []
+        switch, reporter = self.switches[place], own | self._reporter
+        switch.configure(reporter=reporter, ports=ports, collectors=collectors, watch=self._watch, **software)
         switch.wait_for("following the collector's rules", times=len(collectors))
 
     def udp_pair(self, src_port, dst_port):
@@ -79,15 +82,17 @@ class Chain:
                     echoed += answered.read(len(part))
                 return echoed
 
-    def congest(self, place, sender, receiver, packets=150):
-        """Slows one switch's queue to the right, and fills it. Returns how long it took to empty."""
-        self.switches[place].command(f"set_queue_rate 25 {RIGHT}")
-        began = time.monotonic()
-        for _ in range(packets):
-            sender.send(b"burst")
-            time.sleep(0.002)
-        for _ in range(packets):
-            receiver.recv(100)
+    def congest(self, place, culprit, innocent=None, packets=200):
+        """Slows one switch's queue to the right, and fills it from a pair of sockets. Another pair sends one packet
+        for each 25 of those. Returns how long the queue took to empty."""
+        self.switches[place].command(f"set_queue_rate 100 {RIGHT}")
+        began, sent = time.monotonic(), []
+        for number in range(packets):
+            sent.append(innocent if innocent and number % 25 == 12 else culprit)
+            sent[-1][0].send(bytes(500))
+            time.sleep(0.001)
+        for _, receiver in sent:
+            receiver.recv(1000)
         seconds = time.monotonic() - began
         self.switches[place].command(f"set_queue_rate 100000 {RIGHT}")
         return seconds

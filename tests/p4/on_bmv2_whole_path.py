@@ -9,7 +9,7 @@ import time
 from bmv2_lab import CPU_PORT, frames, tap
 from chain import HOSTS, RIGHT, TRANSLATOR_MAC, Chain
 from guest import TOKEN, Guest
-from harness import Influx, eventually, require_program, settings
+from harness import Influx, eventually, require_program, run, settings
 
 TRANSLATOR_ADDRESS = "10.77.0.20"
 ACKNOWLEDGE = 0x11
@@ -61,7 +61,7 @@ def is_answered(tapped):
     return any(frame[42] == ACKNOWLEDGE for frame in roce(tapped))
 
 
-def test_the_true_path_and_provoked_congestion_arrive_in_influxdb(lab):
+def test_the_true_path_and_provoked_congestion_arrive_and_why_names_the_culprit(lab):
     with Guest(lab.folder, lab.namespace) as guest:
         influx = start_influx(lab, guest.host_address)
         flags = [*influx.flags, *settings({"detect.congestion_high": 50, "detect.refresh": "1h"})]
@@ -77,17 +77,18 @@ def test_the_true_path_and_provoked_congestion_arrive_in_influxdb(lab):
         sender, receiver = chain.udp_pair(4001, 5000)
         sender.send(data[:1000])
         assert receiver.recv(2000) == data[:1000]
-        chain.congest(1, sender, receiver)
+        chain.congest(1, (sender, receiver), chain.udp_pair(4004, 5004))
         unharmed = chain.assert_unharmed()
 
         def paths():
             rows = influx.rows("SELECT * FROM flow_path WHERE reason = 'new'")
-            return len(rows) >= 3 and {(row["src_ip"], row["src_port"], row["path"]) for row in rows}
+            return len(rows) >= 4 and {(row["src_ip"], row["src_port"], row["path"]) for row in rows}
 
-        assert eventually(paths, "three paths") == {
+        assert eventually(paths, "four paths") == {
             (HOSTS[0], 4000, "101,102,103"),
             (HOSTS[1], 80, "103,102,101"),
             (HOSTS[0], 4001, "101,102,103"),
+            (HOSTS[0], 4004, "101,102,103"),
         }
         end, *_ = eventually(lambda: influx.rows("SELECT * FROM congestion WHERE reason = 'end'"), "its end")
         episodes = influx.rows("SELECT * FROM congestion")
@@ -95,7 +96,16 @@ def test_the_true_path_and_provoked_congestion_arrive_in_influxdb(lab):
         assert {(row["node_id"], row["egress_port"], row["queue_id"]) for row in episodes} == {
             ("102", str(RIGHT), "0")
         }
-        assert 50 <= end["peak"] < 200 and ":4001" in end["flows"]
+        assert 50 <= end["peak"] < 210 and ":4001" in end["flows"]
+        hops = influx.rows("SELECT * FROM hop_latency WHERE src_port = 4001")
+        assert max(hops, key=lambda row: row["value"])["node_id"] == "102"
+
+        question = ("why", "--url", collector.url, "--set", f"http.token={TOKEN}", "--src-port", 4004)
+        eventually(lambda: "stood full" in run(*question).stdout, "`why` to tell of the whole episode")
+        answer = run(*question).stdout
+        assert f"node 102 port {RIGHT} queue 0" in answer
+        assert re.findall(r"% udp [\d.]+:(\d+) > ", answer) == ["4001"]
+        print(answer)
 
         def settled():
             ledger = collector.get("/api/v1/ledger")

@@ -5,21 +5,32 @@ from enum import IntEnum
 from .. import constants as shared
 
 INT_FIXED_LEN = 24
-HOP_LEN = 12
-MAX_STACK_HOPS = 4
-KIND_PATH = 1
-KIND_QUEUE = 4
+HOP_LEN = 16
+MAX_STACK_HOPS = 7
+IPV6_HEADER_LEN = 40
+COPIED_LEN = 236
+RETURN_SESSION = 1
+TAG_RETURNING = 6
+TAG_TELEMETRY = 10
 
 CUSTOM_CRCS = {
-    "hash_path": (shared.SLOT_POLYNOMIAL_0, False),
-    "spread_flow": (shared.SPREAD_POLYNOMIAL, False),
-    "spread_port": (shared.SPREAD_POLYNOMIAL, False),
+    action: (shared.SPREAD_POLYNOMIAL, False) for action in ("hash_ipv4_flow", "hash_ipv6_flow", "hash_port")
 }
 
 
-class Sunk(IntEnum):
-    """What the sink made of a packet."""
+class Carry(IntEnum):
+    """How a record travels."""
+
+    WRITE = 0
+    LARGE_WRITE = 1
+    APPEND = 2
+    LARGE_APPEND = 3
+    CONGESTION = 4
+
+
+class Fate(IntEnum):
+    """What the switch made of a watched packet that it restored or dropped."""
 
     FILTERED = 0
-    KEY_WRITE = 1
-    APPEND = 2
+    FORWARDED = 1
+    UNREPORTED_DROP = 2

@@ -1,4 +1,4 @@
-"""Runs the INT reporter: its watch list, the collectors' rules, and its counters."""
+"""Runs the INT reporter: its ports, its watch list, the collectors' rules, and its counters."""
 
 from __future__ import annotations
 
@@ -9,48 +9,33 @@ from collections.abc import Iterator
 
 from .. import bridge
 from ..config import Config
-from ..constants import DTA_ESSENTIAL, DTA_IMMEDIATE, SPREAD_BUCKETS
 from ..entries import ANY, Entry, Match, Mirror, Range, Ternary
-from ..fields import duration
 from ..link import REPORT_EVERY, Link, Message
 from ..switch import Switch
-from . import spread
-from .constants import HOP_LEN, INT_FIXED_LEN, KIND_PATH, KIND_QUEUE, MAX_STACK_HOPS, Sunk
-from .settings import Reporter
-
-NOTE_LEN = 28
-# The note, Ethernet, IPv4 and the ports, and room for the frame check sequence.
-MIRRORED_LEN = NOTE_LEN + 14 + 20 + 4 + 4
-OCCUPANCY_BITS = 24
-# The collector's own defaults, used until one answers.
-DEFAULT_RULES: Message = {"refresh": "10s", "congestion_high": 1000}
+from . import destinations, rules
+from .constants import (
+    HOP_LEN,
+    INT_FIXED_LEN,
+    IPV6_HEADER_LEN,
+    MAX_STACK_HOPS,
+    RETURN_SESSION,
+    Carry,
+    Fate,
+)
+from .settings import Network, Reporter
 
 log = logging.getLogger(__name__)
 
 
-def at_least(threshold: int, bits: int) -> list[Ternary]:
-    """Prefixes that together match the values from `threshold` up."""
-    prefixes = []
-    while threshold < 2**bits:
-        size = threshold & -threshold or 2**bits
-        prefixes.append(Ternary(threshold, 2**bits - size))
-        threshold += size
-    return prefixes
+def _prefix(network: Network | None) -> Ternary:
+    return Ternary(int(network.network_address), int(network.netmask)) if network else ANY
 
 
-def congestion_entries(threshold: int) -> Iterator[Entry]:
-    nothing: dict[str, Match] = {"own_occupancy": ANY}
-    for field in ("has_hop", "occupancy"):
-        nothing.update({f"{field}{hop}": ANY for hop in range(MAX_STACK_HOPS)})
-    for prefix in at_least(threshold, OCCUPANCY_BITS):
-        hops = [
-            ({f"has_hop{hop}": Ternary(1, 1), f"occupancy{hop}": prefix}, f"congested_at_{hop}")
-            for hop in range(MAX_STACK_HOPS)
-        ]
-        hops.append(({"own_occupancy": prefix}, "congested_here"))
-        for turn, order in enumerate((hops, hops[::-1])):
-            for priority, (key, action) in enumerate(order, 1):
-                yield Entry("congestion", {**nothing, **key, "turn": Ternary(turn, 1)}, action, {}, priority)
+def _wall_clock() -> Entry:
+    now = time.time_ns()
+    return Entry(
+        "wall_clock", {"always": 1}, "date_sample", {"high": now >> 32, "middle": now >> 16 & 0xFFFF}
+    )
 
 
 class ReporterRole:
@@ -58,104 +43,90 @@ class ReporterRole:
         self._switch, self._config, self._settings = switch, config, settings
         self.links = [Link(collector, {"role": "reporter"}) for collector in config.collectors]
         self._round = 0
+        edges = sorted(port.number for port in config.ports if port.edge)
+        self._edge_sessions = {port: at for at, port in enumerate(edges, destinations.FIRST_EDGE_SESSION)}
 
     def set_up(self) -> None:
-        bridge.prepare(self._switch, self._config)
-        self._switch.driver.clear("Counter")
-        same_ports = [
-            self._switch.driver.set_mirror(Mirror(place + 1, collector.port, MIRRORED_LEN))
-            for place, collector in enumerate(self._config.collectors)
-        ]
+        switch, config, settings = self._switch, self._config, self._settings
+        if not any(port.hosts for port in config.ports):
+            log.warning(
+                "no port lists its hosts, so all traffic is flooded, and flooded packets carry no INT"
+            )
+        bridge.prepare(switch, config)
+        switch.driver.clear("Counter")
+        recirculation = switch.driver.set_recirculation([port.number for port in config.ports])
+        for port, session in {recirculation: RETURN_SESSION, **self._edge_sessions}.items():
+            switch.driver.set_mirror(Mirror(session, port, destinations.COPY_LEN))
+        same_ports = [switch.driver.set_mirror(mirror) for mirror in destinations.mirrors(config, settings)]
         epoch = self._epoch_left() if all(same_ports) else None
         if epoch is None:
             # Before the new epoch, whose records must not be numbered backwards.
-            self._switch.driver.clear("Register")
+            switch.driver.clear("Register")
             epoch = random.getrandbits(16)
-        self._switch.install("reports", [*self._report_entries(epoch), *self._owner_entries()])
+        switch.install("reports", list(destinations.entries(config, settings, epoch)))
+        if not settings.software:
+            self._set_up_filters()
+        switch.install("roles", [*self._port_entries(), *self._watch_entries()])
+        bridge.forward(switch, config)
+
+    def _set_up_filters(self) -> None:
+        self._switch.install("clock", self._switch.left_in("wall_clock") or [_wall_clock()])
         if periods := self._switch.left_in("periods"):
             # The collector's last rules are a better guess than the defaults.
             self._round = periods[0].data["round"]
-            self._switch.install("rules", self._switch.left_in("periods", "congestion"))
-        else:
-            self.follow(DEFAULT_RULES)
-        self._switch.install("roles", [*self._port_entries(), *self._watch_entries()])
-        bridge.forward(self._switch, self._config)
+            self._switch.install("rules", self._switch.left_in(*rules.TABLES))
+        elif self._edge_sessions:
+            self.follow(rules.DEFAULTS)
 
     def _epoch_left(self) -> int | None:
         """An earlier run's epoch, if its reports went where ours will, so that their numbers can go on."""
-        left = self._switch.left_in("translators")
+        left = self._switch.left_in("translators", "software_reporter")
         if not left:
             return None
-        epoch = left[0].data["epoch"]
-        wanted = list(self._report_entries(epoch))
+        epoch = left[0].data.get("epoch", 0)
+        wanted = list(destinations.entries(self._config, self._settings, epoch))
         return epoch if all(entry in wanted for entry in left) else None
 
     def preview(self) -> None:
-        print("# periods and congestion are shown for the default rules; the collector's take their place")
+        if not self._settings.software:
+            print(
+                f"# {', '.join(rules.TABLES)} are shown for the default rules; the collector's take their place"
+            )
 
     def _port_entries(self) -> Iterator[Entry]:
         for port in self._config.ports:
-            action = "to_host" if port.edge else "to_switch"
-            yield Entry("exit_ports", {"port": port.number}, action, {"node_id": self._settings.node_id})
+            key: dict[str, Match] = {"port": port.number}
             if port.edge:
-                yield Entry("entry_ports", {"port": port.number}, "from_host")
+                yield Entry("exit_ports", key, "to_host", {"session": self._edge_sessions[port.number]})
+                yield Entry("entry_ports", key, "from_host")
+            else:
+                yield Entry("exit_ports", key, "to_switch")
 
     def _watch_entries(self) -> Iterator[Entry]:
         longest = self._settings.mtu - INT_FIXED_LEN - MAX_STACK_HOPS * HOP_LEN
+        # IPv6 states the length of its payload.
+        tables = {4: ("watch_list", longest), 6: ("ipv6_watch_list", longest - IPV6_HEADER_LEN)}
         for rule in self._settings.watch:
             key: dict[str, Match] = {
-                "src_ip": Ternary.of_prefix(rule.src_ip),
-                "dst_ip": Ternary.of_prefix(rule.dst_ip),
+                "src_ip": _prefix(rule.src_ip),
+                "dst_ip": _prefix(rule.dst_ip),
                 "protocol": Ternary.exactly(rule.protocol, 8),
                 "src_port": Ternary.exactly(rule.src_port, 16),
                 "dst_port": Ternary.exactly(rule.dst_port, 16),
-                "length": Range(0, longest),
             }
-            yield Entry("watch_list", key, "watch")
+            for table, length in (tables[version] for version in rule.ip_versions):
+                yield Entry(table, {**key, "length": Range(0, length)}, "watch")
 
-    def _report_entries(self, epoch: int) -> Iterator[Entry]:
-        settings = self._settings
-        append_flags = DTA_ESSENTIAL * settings.essential | DTA_IMMEDIATE * settings.immediate
-        for place, collector in enumerate(self._config.collectors):
-            yield Entry("redundancy", {"collector": place}, "set_copies", {"copies": settings.copies})
-            for kind, flags in ((KIND_PATH, 0), (KIND_QUEUE, append_flags)):
-                data = {
-                    "mac": settings.mac,
-                    "translator_mac": collector.mac,
-                    "address": settings.address,
-                    "translator_address": collector.translator_address,
-                    "reporter": settings.id,
-                    "epoch": epoch,
-                    "flags": flags,
-                }
-                yield Entry("translators", {"collector": place, "kind": kind}, "send_report", data)
-
-    def _owner_entries(self) -> Iterator[Entry]:
-        names = [collector.name for collector in self._config.collectors]
-        owners = {ANY: 0} if names else {}
-        if len(names) > 1:
-            owners = {Ternary(at, SPREAD_BUCKETS - 1): owner for at, owner in enumerate(spread.owners(names))}
-        for bucket, owner in owners.items():
-            yield Entry("owners", {"bucket": bucket}, "report_to", {"collector": owner, "session": owner + 1})
-
-    def follow(self, rules: Message) -> None:
-        """A new round changes every flow's digest, so each is reported again with its next packet."""
+    def follow(self, detect: Message) -> None:
         self._round = (self._round + 1) % 2**16
-        periods = {
-            "refresh_ticks": self._config.ticks(duration(rules["refresh"])),
-            "quota_ticks": self._config.ticks(duration("1s") // self._settings.congestion_quota),
-            "round": self._round,
-        }
-        entries = [Entry("periods", {"is_ipv4": 1}, "set_periods", periods)]
-        # The program has one threshold. With the lowest of all, the collector hears enough to apply each queue's own.
-        threshold = rules.get("least_congestion_high") or rules["congestion_high"]
-        if "placed_overrides" in rules:
+        if "placed_overrides" in detect:
             log.warning(
                 "thresholds differ by place: the switch reports every queue from a depth of %d, and latencies by "
-                "its own setting; the collector applies the overrides to what it is sent",
-                threshold,
+                "the lowest threshold; the collector applies the overrides to what it is sent",
+                rules.least_depth(detect),
             )
-        self._switch.install("rules", [*entries, *congestion_entries(threshold)])
+        quota = self._settings.congestion_quota
+        self._switch.install("rules", rules.entries(detect, self._config, quota, self._round))
 
     def step(self) -> None:
         for link in self.links:
@@ -163,24 +134,30 @@ class ReporterRole:
                 if reply["type"] == "rules":
                     self.follow(reply["detect"])
                     log.info("following the collector's rules")
+        if self.links:
+            self._switch.install("clock", [_wall_clock()])
         self.count()
         time.sleep(REPORT_EVERY)
 
     def count(self) -> None:
+        """Each collector hears of its own reports, and the first of the packets too, so that their ledgers add up."""
         for place, link in enumerate(self.links):
-            sunk = self._switch.read_counters("outcomes", 4 * place, len(Sunk))
-            # Every collector hears only its share, so that their ledgers add up.
-            refused = 0 if place else self._switch.read_counters("int_from_hosts", 0, 1)[0]
-            ledger = {
-                "reports_received": sum(sunk) + refused,
-                "reports_decoded": sum(sunk),
-                "reports_filtered": sunk[Sunk.FILTERED],
-                "reports_forwarded": sunk[Sunk.KEY_WRITE] + sunk[Sunk.APPEND],
-                "key_writes": sunk[Sunk.KEY_WRITE],
-                "appends": sunk[Sunk.APPEND],
-                "rejected": {"int_from_host": refused} if refused else {},
-            }
-            link.ledger = {"reporter": ledger}
+            sent = self._switch.read_counters("reports_sent", destinations.first_stream(place), len(Carry))
+            key_writes = sent[Carry.WRITE] + sent[Carry.LARGE_WRITE]
+            ledger = {"key_writes": key_writes, "appends": sum(sent) - key_writes}
+            link.ledger = {"reporter": ledger if place else {**ledger, **self._count_packets()}}
+
+    def _count_packets(self) -> Message:
+        outcomes = self._switch.read_counters("outcomes", 0, len(Fate))
+        (refused,) = self._switch.read_counters("int_from_hosts", 0, 1)
+        return {
+            "reports_received": sum(outcomes) + refused,
+            "reports_decoded": sum(outcomes),
+            "reports_filtered": outcomes[Fate.FILTERED] + outcomes[Fate.UNREPORTED_DROP],
+            "reports_forwarded": outcomes[Fate.FORWARDED],
+            "discards_unreported": outcomes[Fate.UNREPORTED_DROP],
+            "rejected": {"int_from_host": refused} if refused else {},
+        }
 
     def start(self) -> None:
         for link in self.links:

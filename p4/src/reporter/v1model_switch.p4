@@ -1,9 +1,26 @@
-// Wires a program's parser, controls and header order into simple_switch.
+// Wires the reporter's parsers, controls and header order into simple_switch.
+
+// simple_switch leaves an earlier packet's values in a header that is absent, where a Tofino has zeros.
+#define ZERO_HOP(n) hdr.hop##n = { 0, 0, 0, 0, 0, 0 }; hdr.hop##n.setInvalid();
 
 parser SwitchParser(packet_in packet, out headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
-    PacketParser() packet_parser;
+    ArrivalParser() arrival_parser;
+    ReturnParser() return_parser;
     state start {
-        packet_parser.apply(packet, hdr);
+        FOR_EACH_HOP(ZERO_HOP)
+        hdr.telemetry = { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 };
+        hdr.telemetry.setInvalid();
+        transition select(standard.instance_type) {
+            RECIRCULATED: returned;
+            default: arrived;
+        }
+    }
+    state returned {
+        return_parser.apply(packet, hdr);
+        transition accept;
+    }
+    state arrived {
+        arrival_parser.apply(packet, hdr);
         transition accept;
     }
 }
@@ -12,9 +29,11 @@ control NoVerification(inout headers_t hdr, inout metadata_t meta) {
     apply {}
 }
 
-control UpdateChecksum(inout headers_t hdr, inout metadata_t meta) {
+control UpdateChecksums(inout headers_t hdr, inout metadata_t meta) {
     apply {
-        update_checksum(meta.has_new_ipv4, IPV4_CHECKSUM_FIELDS(hdr.ipv4), hdr.ipv4.checksum, HashAlgorithm.csum16);
+        update_checksum(meta.has_new_ipv4, PACKET_CHECKSUM_FIELDS, hdr.ipv4.checksum, HashAlgorithm.csum16);
+        update_checksum(hdr.outer_ipv4.isValid(), IPV4_CHECKSUM_FIELDS(hdr.outer_ipv4), hdr.outer_ipv4.checksum,
+                        HashAlgorithm.csum16);
     }
 }
 
@@ -24,4 +43,4 @@ control SwitchDeparser(packet_out packet, in headers_t hdr) {
     }
 }
 
-V1Switch(SwitchParser(), NoVerification(), SwitchIngress(), SwitchEgress(), UpdateChecksum(), SwitchDeparser()) main;
+V1Switch(SwitchParser(), NoVerification(), SwitchIngress(), SwitchEgress(), UpdateChecksums(), SwitchDeparser()) main;

@@ -1,0 +1,67 @@
+"""A collector's rules, as entries of the tables that decide what is reported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..config import Config
+from ..entries import ANY, Entry, Match, Ternary
+from ..fields import duration
+from ..link import Message
+from .constants import MAX_STACK_HOPS
+
+TABLES = ("periods", "pace", "congestion", "own_congestion")
+# The collector's own defaults, used until one answers.
+DEFAULTS: Message = {"refresh": "10s", "congestion_high": 1000, "hop_latency": "50us"}
+OCCUPANCY_BITS = 24
+TURN_BITS = 3
+
+
+def at_least(threshold: int, bits: int) -> list[Ternary]:
+    """Prefixes that together match the values from `threshold` up."""
+    prefixes = []
+    while threshold < 2**bits:
+        size = threshold & -threshold or 2**bits
+        prefixes.append(Ternary(threshold, 2**bits - size))
+        threshold += size
+    return prefixes
+
+
+def least_depth(rules: Message) -> int:
+    """The program has one threshold. With the lowest of all, the collector hears enough to apply each queue's own."""
+    return max(int(rules.get("least_congestion_high") or rules["congestion_high"]), 1)
+
+
+def latency_mask(rules: Message) -> int:
+    """Rounds latencies down to steps that are no wider than any place's threshold."""
+    places = [rules, *rules.get("placed_overrides", {}).get("entries", [])]
+    least = min(duration(place["hop_latency"]) for place in places if "hop_latency" in place)
+    return 2**32 - (1 << min(max(least.bit_length() - 1, 0), 32))
+
+
+def congestion_entries(threshold: int) -> Iterator[Entry]:
+    nothing: dict[str, Match] = {f"occupancy{hop}": ANY for hop in range(MAX_STACK_HOPS)}
+    for prefix in at_least(threshold, OCCUPANCY_BITS):
+        for hop in range(MAX_STACK_HOPS):
+            key, action = {**nothing, f"occupancy{hop}": prefix}, f"congested_at_{hop}"
+            yield Entry("congestion", {**key, "turn": Ternary.exactly(hop, TURN_BITS)}, action, {}, 1)
+            yield Entry("congestion", {**key, "turn": ANY}, action, {}, 2 + hop)
+        for turn, earlier in ((Ternary(1, 1), ANY), (ANY, Ternary.exactly(0, OCCUPANCY_BITS))):
+            own: dict[str, Match] = {"turn": turn, "earlier_occupancy": earlier, "occupancy": prefix}
+            yield Entry("own_congestion", own, "congested_here")
+
+
+def entries(rules: Message, config: Config, congestion_quota: int, number: int) -> list[Entry]:
+    """A new `number` changes every flow's digest, so each is reported again with its next packet."""
+    mask = latency_mask(rules)
+    periods = {
+        "refresh_ticks": config.ticks(duration(rules["refresh"])),
+        "latency_mask": mask,
+        "round": number,
+    }
+    pace = {"quota_ticks": config.ticks(duration("1s") // congestion_quota), "latency_mask": mask}
+    return [
+        Entry("periods", {"always": 1}, "set_periods", periods),
+        Entry("pace", {"always": 1}, "set_pace", pace),
+        *congestion_entries(least_depth(rules)),
+    ]
