@@ -116,8 +116,7 @@ impl Flows {
     #[inline(never)]
     fn prefetch_members(&self, sightings: &[Sighting], members: &mut [Option<u16>; BATCH]) {
         for (seen, member) in sightings.iter().zip(members) {
-            let slot =
-                self.table.entries().get(seen.guess as usize).and_then(|(_, tracked)| tracked.sent.slot());
+            let slot = self.table.value(seen.guess as usize).and_then(|tracked| tracked.sent.slot());
             *member = slot.map(|slot| self.spray.prefetch_member(slot, seen.sample().hops) as u16);
         }
     }
@@ -251,7 +250,7 @@ impl Flows {
     }
 
     fn sent_of(&self, flow: &FlowKey) -> Option<&FlowState> {
-        Some(&self.table.entries()[self.table.find(self.table.hash(flow), flow)?].1.sent)
+        self.table.get(flow).map(|tracked| &tracked.sent)
     }
 
     pub fn has_longer_path(&self, flow: &FlowKey, sample: FlowSample<'_>) -> bool {
@@ -288,9 +287,9 @@ impl Flows {
 
     /// Has each of a collector's flows sent again with its next report, or by [`Self::remind`] if it is quiet.
     pub fn make_due(&mut self, collector: usize, now: Timestamp, rules: &Rules, outbox: &Outbox) {
-        let count = self.table.entries().len();
+        let count = self.table.count();
         for position in 0..count {
-            if outbox.owner_of_flow(&self.table.entries()[position].0) == collector {
+            if outbox.owner_of_flow(&self.table.key(position)) == collector {
                 self.table.value_mut(position).refreshed = now - rules.refresh;
             }
         }
@@ -305,15 +304,15 @@ impl Flows {
             if now < resync.starts {
                 return true;
             }
-            resync.remaining = resync.remaining.min(self.table.entries().len());
-            for (flow, tracked) in self.table.entries()[..resync.remaining].iter().rev().take(RESYNC_STEP) {
+            resync.remaining = resync.remaining.min(self.table.count());
+            for (flow, tracked) in self.table.backwards(0..resync.remaining).take(RESYNC_STEP) {
                 if rules.is_refresh_due(tracked.refreshed, now)
-                    && outbox.owner_of_flow(flow) == resync.collector
+                    && outbox.owner_of_flow(&flow) == resync.collector
                 {
                     if !self.budget.try_spend(now) {
                         break;
                     }
-                    send_path(*flow, tracked, self.spray.set_of(&tracked.sent), self.append, outbox);
+                    send_path(flow, tracked, self.spray.set_of(&tracked.sent), self.append, outbox);
                 }
                 resync.remaining -= 1;
             }

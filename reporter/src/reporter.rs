@@ -532,7 +532,7 @@ impl Reporter {
             aggregations: self.outbox.aggregations(),
             hops_uncounted: self.meter.as_ref().map_or(0, |meter| meter.tally.hops_uncounted),
             time_units_assumed: self.time_units.assumed_count(),
-            flows: self.flows.table.entries().len() as u64,
+            flows: self.flows.table.count() as u64,
             ..self.counts.clone()
         };
         for sender in &senders {

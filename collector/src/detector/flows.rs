@@ -124,13 +124,12 @@ impl Flows {
     }
 
     pub fn count(&self) -> u64 {
-        self.table.entries().len() as u64
+        self.table.count() as u64
     }
 
     /// Empty unless the flow is live.
     pub fn path_of(&self, flow: &FlowKey) -> &[PathHop] {
-        let position = self.table.find(self.table.hash(flow), flow);
-        position.map_or(&[], |position| self.table.entries()[position].1.exported.path())
+        self.table.get(flow).map_or(&[], |live| live.exported.path())
     }
 
     pub fn prefetch<const N: usize>(&self, flows: [Option<FlowKey>; N]) {
@@ -353,17 +352,17 @@ impl Flows {
     /// Takes one step, and returns whether there are more.
     pub fn scan(&self, scan: &mut FlowScan) -> bool {
         // From the end, since a removal moves the last flow forward: none can slip behind the scan.
-        let end = scan.remaining.min(self.table.entries().len());
+        let end = scan.remaining.min(self.table.count());
         scan.remaining = end.saturating_sub(SCAN_STEP);
-        for (flow, live) in self.table.entries()[scan.remaining..end].iter().rev() {
+        for (flow, live) in self.table.backwards(scan.remaining..end) {
             let is_on_page = live.serial < scan.before
                 && (scan.newest.len() <= scan.limit
                     || scan.newest.first_key_value().is_some_and(|(oldest, _)| live.serial > *oldest));
             let (filter, path, updated) = (&scan.filter, live.exported.path(), live.version.time);
-            if !(is_on_page && filter.matches_key(flow) && filter.matches_time(updated)) {
+            if !(is_on_page && filter.matches_key(&flow) && filter.matches_time(updated)) {
                 continue;
             }
-            let set_id = self.sets.id_of(flow);
+            let set_id = self.sets.id_of(&flow);
             let set = set_id.and_then(|id| self.sets.members_of(id));
             if filter.matches_path(path) || set.is_some_and(|set| filter.matches_set(set)) {
                 let of_sample = || FlowSample { hops: path, has_holes: hole_at(path).is_some() }.latency();
@@ -371,7 +370,7 @@ impl Flows {
                 let (first_seen, set) = (live.first_seen, set.cloned());
                 scan.newest.insert(
                     live.serial,
-                    FlowSummary { flow: *flow, path: path.into(), latency, first_seen, updated, set_id, set },
+                    FlowSummary { flow, path: path.into(), latency, first_seen, updated, set_id, set },
                 );
                 if scan.newest.len() > scan.limit + 1 {
                     scan.newest.pop_first();

@@ -109,6 +109,18 @@ impl FlowKey {
         (self.addresses, self.transport, self.overlay)
     }
 
+    /// The words that every flow needs, and those that are zero for IPv4 with no VNI or queue pair.
+    #[inline(always)]
+    pub(crate) fn split(&self) -> ([u64; 2], [u64; 4]) {
+        let [first, second, third, fourth] = self.addresses;
+        ([first, self.transport], [second, third, fourth, self.overlay])
+    }
+
+    #[inline]
+    pub(crate) fn join([first, transport]: [u64; 2], [second, third, fourth, overlay]: [u64; 4]) -> Self {
+        Self { addresses: [first, second, third, fourth], transport, overlay }
+    }
+
     #[inline]
     pub fn is_ipv6(&self) -> bool {
         self.transport & IPV6 != 0

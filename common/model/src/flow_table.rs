@@ -5,6 +5,7 @@
 //! buckets, and with a million flows a lookup that is not prefetched costs more than all other work.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use crate::{FlowKey, huge_pages, prefetch, prefetch_whole};
 
@@ -12,14 +13,28 @@ const FIRST_INDEX_SIZE: usize = 1024;
 /// Bounds what one sweep can put into the buffers behind it.
 const MAX_REMOVALS_PER_SWEEP: usize = 2048;
 
+/// The two parts of [`FlowKey::split`].
+type Head = [u64; 2];
+type Tail = [u64; 4];
+
+const NO_TAIL: Tail = [0; 4];
+
 pub struct FlowTable<V> {
     /// The key's hash in the high half and its entry's position plus one in the low half; zero when free.
     index: Vec<u64>,
-    entries: Vec<(FlowKey, V)>,
+    entries: Vec<(Head, V)>,
+    /// By position. It ends where the rest are [`NO_TAIL`], so plain IPv4 traffic leaves it empty.
+    tails: Vec<Tail>,
     limit: usize,
     sweep_cursor: usize,
     sweep_debt: usize,
     hasher: foldhash::quality::RandomState,
+}
+
+/// In registers. `==` would first store the words side by side, and then wait to load them.
+#[inline(always)]
+fn is_same<const N: usize>(one: &[u64; N], other: &[u64; N]) -> bool {
+    one.iter().zip(other).fold(0_u64, |differing, (a, b)| differing | (a ^ b)) == 0
 }
 
 #[inline]
@@ -33,6 +48,7 @@ impl<V> FlowTable<V> {
         Self {
             index: vec![0; FIRST_INDEX_SIZE],
             entries: Vec::new(),
+            tails: Vec::new(),
             limit,
             sweep_cursor: 0,
             sweep_debt: 0,
@@ -40,8 +56,41 @@ impl<V> FlowTable<V> {
         }
     }
 
-    pub fn entries(&self) -> &[(FlowKey, V)] {
-        &self.entries
+    /// The positions are those below this.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub fn key(&self, position: usize) -> FlowKey {
+        FlowKey::join(self.entries[position].0, *self.tail(position))
+    }
+
+    #[inline]
+    pub fn value(&self, position: usize) -> Option<&V> {
+        self.entries.get(position).map(|(_, value)| value)
+    }
+
+    pub fn get(&self, key: &FlowKey) -> Option<&V> {
+        self.value(self.find(self.hash(key), key)?)
+    }
+
+    /// The entries at these positions, from the last to the first.
+    pub fn backwards(&self, positions: Range<usize>) -> impl Iterator<Item = (FlowKey, &V)> {
+        positions.rev().map(move |position| (self.key(position), &self.entries[position].1))
+    }
+
+    #[inline(always)]
+    fn tail(&self, position: usize) -> &Tail {
+        self.tails.get(position).unwrap_or(&NO_TAIL)
+    }
+
+    #[inline(always)]
+    fn is_at(&self, position: usize, key: &FlowKey) -> bool {
+        let (head, tail) = key.split();
+        self.entries.get(position).is_some_and(|entry| is_same(&entry.0, &head))
+            && is_same(self.tail(position), &tail)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
@@ -69,13 +118,16 @@ impl<V> FlowTable<V> {
     pub fn prefetch_entry(&self, hash: u32) -> usize {
         let position = self.probe(hash, |_| true).map_or(0, |at| position_in(self.index[at]));
         prefetch_whole(self.entries.as_ptr().wrapping_add(position));
+        if let Some(tail) = self.tails.get(position) {
+            prefetch_whole(std::ptr::from_ref(tail));
+        }
         position
     }
 
     /// `None` unless the key is where [`Self::prefetch_entry`] guessed.
     #[inline(always)]
     pub fn value_if_at(&mut self, guess: usize, key: &FlowKey) -> Option<&mut V> {
-        self.entries.get_mut(guess).filter(|(found, _)| found == key).map(|(_, value)| value)
+        if self.is_at(guess, key) { Some(self.value_mut(guess)) } else { None }
     }
 
     #[inline(always)]
@@ -96,7 +148,7 @@ impl<V> FlowTable<V> {
     /// The entry's position, which holds until the next removal.
     #[inline]
     pub fn find(&self, hash: u32, key: &FlowKey) -> Option<usize> {
-        self.probe(hash, |position| self.entries[position].0 == *key).map(|at| position_in(self.index[at]))
+        self.probe(hash, |position| self.is_at(position, key)).map(|at| position_in(self.index[at]))
     }
 
     #[inline]
@@ -118,7 +170,15 @@ impl<V> FlowTable<V> {
         if self.entries.len() == self.entries.capacity() {
             huge_pages::grow(&mut self.entries);
         }
-        self.entries.push((key, value));
+        let (head, tail) = key.split();
+        if !is_same(&tail, &NO_TAIL) {
+            while self.tails.capacity() <= self.entries.len() {
+                huge_pages::grow(&mut self.tails);
+            }
+            self.tails.resize(self.entries.len(), NO_TAIL);
+            self.tails.push(tail);
+        }
+        self.entries.push((head, value));
         self.place(u64::from(hash) << 32 | self.entries.len() as u64);
         Some(self.entries.len() - 1)
     }
@@ -132,7 +192,7 @@ impl<V> FlowTable<V> {
     }
 
     fn bucket_of(&self, position: usize) -> usize {
-        let hash = self.hash(&self.entries[position].0);
+        let hash = self.hash(&self.key(position));
         self.probe(hash, |found| found == position).expect("every entry is indexed")
     }
 
@@ -156,7 +216,12 @@ impl<V> FlowTable<V> {
             let moved = self.bucket_of(last);
             self.index[moved] = self.index[moved] & !0xffff_ffff | (position as u64 + 1);
         }
-        self.entries.swap_remove(position)
+        let (key, last_tail) = (self.key(position), *self.tail(last));
+        self.tails.truncate(last);
+        if let Some(tail) = self.tails.get_mut(position) {
+            *tail = last_tail;
+        }
+        (key, self.entries.swap_remove(position).1)
     }
 
     /// Looks at the next `share` of the entries, and hands those that are `stale` to `removed`. A share of
@@ -196,8 +261,28 @@ mod tests {
 
     use super::*;
 
+    /// Of four in a row, two differ only in their VNI and two only in their IPv6 destination.
     fn key(number: u16) -> FlowKey {
-        FlowKey::v4([10, 0, 0, 1].into(), [10, 0, 0, 2].into(), 17, number, 53)
+        let plain = FlowKey::v4([10, 0, 0, 1].into(), [10, 0, 0, 2].into(), 17, number / 4, 53);
+        match number % 4 {
+            0 => plain,
+            1 => plain.with_vni(Some(7)),
+            host => FlowKey::v6(1_u128.into(), u128::from(host).into(), 17, number / 4, 53),
+        }
+    }
+
+    #[test]
+    fn only_flows_with_long_keys_take_room_for_them() {
+        let mut table = FlowTable::new(1000);
+        for number in (0..400).step_by(4) {
+            table.insert(table.hash(&key(number)), key(number), number);
+        }
+        assert_eq!(table.tails.capacity(), 0);
+        table.insert(table.hash(&key(1)), key(1), 1);
+        assert_eq!(table.value_if_at(0, &key(1)), None);
+        assert_eq!(table.value_if_at(100, &key(0)), None);
+        assert_eq!(table.remove(0), (key(0), 0));
+        assert_eq!((table.key(0), table.get(&key(1)), table.get(&key(4))), (key(1), Some(&1), Some(&4)));
     }
 
     #[test]
@@ -211,7 +296,7 @@ mod tests {
             assert_eq!(found.map(|position| *table.value_mut(position)), model.get(&key).copied());
             match found {
                 Some(position) if random.bool() => {
-                    assert_eq!(Some(table.remove(position).1), model.remove(&key))
+                    assert_eq!(Some(table.remove(position)), model.remove_entry(&key))
                 }
                 Some(_) => {}
                 None => match table.insert(hash, key, step) {
@@ -220,7 +305,7 @@ mod tests {
                 },
             }
         }
-        assert_eq!(table.entries().len(), model.len());
+        assert_eq!(table.count(), model.len());
     }
 
     #[test]
@@ -234,6 +319,6 @@ mod tests {
         assert!((1..=100).contains(&removed));
         table.sweep(1.0, |number| number % 3 != 0, |_, _| removed += 1);
         assert_eq!(removed, 666);
-        assert!(table.entries().iter().all(|(_, number)| number % 3 == 0));
+        assert!(table.backwards(0..334).all(|(flow, number)| flow == key(*number) && number % 3 == 0));
     }
 }
