@@ -1,5 +1,6 @@
 //! The three metrics of a flow: its path, its latency and the latency of each hop.
 
+use crate::exported::Exported;
 use crate::{LastExported, Rules, Threshold};
 use hopscope_model::{MAX_HOPS, Path, PathHop, Reading, Reason};
 
@@ -35,7 +36,6 @@ pub enum FlowChange {
 /// What was last exported for a flow.
 #[derive(Clone, Debug, Default)]
 pub struct FlowState {
-    latency: LastExported,
     /// With [`IN_SET`] added for a flow in a set, so that the test for quiet needs no step for those.
     path_len: u8,
     /// The reports since the path changed.
@@ -45,8 +45,8 @@ pub struct FlowState {
     narrowing: u8,
     /// One more than its place among the flows of a [`crate::Spray`], or zero.
     slot: u32,
-    /// The present path, then nodes of earlier paths, so that a flap back does not make them new again.
-    hops: Path,
+    /// Its hops are the present path, then nodes of earlier paths, so that a flap back does not make them new again.
+    exported: Exported,
 }
 
 #[inline(always)]
@@ -58,17 +58,19 @@ impl FlowState {
     /// With each hop's last exported latency.
     #[inline]
     pub fn path(&self) -> &[PathHop] {
-        &self.hops[..usize::from(self.path_len & !IN_SET)]
+        &self.exported.hops()[..usize::from(self.path_len & !IN_SET)]
     }
 
     pub fn latency(&self) -> Option<u64> {
-        self.latency.get()
+        self.exported.latency().get()
     }
 
     /// For a flow in a set, of which only the last report that was exported is kept.
     pub fn in_set(hops: &[PathHop], slot: Option<usize>) -> Self {
         let slot = slot.map_or(0, |slot| slot as u32 + 1);
-        Self { path_len: hops.len() as u8 | IN_SET, slot, hops: Path::from_slice(hops), ..Self::default() }
+        let mut state = Self { path_len: hops.len() as u8 | IN_SET, slot, ..Self::default() };
+        hops.iter().for_each(|hop| state.exported.push(*hop));
+        state
     }
 
     #[inline]
@@ -97,7 +99,7 @@ impl FlowState {
         if usize::from(self.path_len) != sample.hops.len() {
             return false;
         }
-        let path = &self.hops[..sample.hops.len()];
+        let path = &self.exported.hops()[..sample.hops.len()];
         let Some(distance) = rules.hop_latency.distance().filter(|_| !sample.has_holes) else {
             return self.is_quiet_in_general(sample, rules);
         };
@@ -114,7 +116,7 @@ impl FlowState {
             return self.is_quiet_in_general(sample, rules);
         }
         let narrowed = rules.flow_latency.with_width(narrow(rules.flow_latency.width(), self.narrowing));
-        !self.latency.is_news(total, narrowed)
+        !self.exported.latency().is_news(total, narrowed)
             || self.narrowing != 0 && self.is_quiet_in_general(sample, rules)
     }
 
@@ -130,7 +132,7 @@ impl FlowState {
             total += widened(seen);
         }
         let has_total = total <= MAX_HOPS as u64 * u64::from(u32::MAX) && !sample.has_holes;
-        !(is_crossed || has_total && self.latency.is_news(total, self.flow_threshold(rules)))
+        !(is_crossed || has_total && self.exported.latency().is_news(total, self.flow_threshold(rules)))
     }
 
     #[inline]
@@ -193,12 +195,14 @@ impl FlowState {
         self.note_overrides(rules);
 
         let (threshold, is_overridden) = (self.flow_threshold(rules), self.narrowing != 0);
-        let latency = sample.latency().and_then(|ns| self.latency.observe(ns, threshold, refresh));
+        let mut total = self.exported.latency();
+        let latency = sample.latency().and_then(|ns| total.observe(ns, threshold, refresh));
         if let Some((reason, reading)) = latency {
+            self.exported.set_latency(total);
             emit(reason, FlowChange::Latency(reading));
         }
 
-        for (hop, (known, seen)) in (0..).zip(self.hops.iter_mut().zip(sample.hops)) {
+        for (hop, (known, seen)) in (0..).zip(self.exported.hops_mut().iter_mut().zip(sample.hops)) {
             let mut exported = LastExported::from(known.latency());
             let threshold = if is_overridden { rules.hop_latency_at(seen) } else { rules.hop_latency };
             let latency = seen.latency().and_then(|ns| exported.observe(ns.into(), threshold, refresh));
@@ -211,13 +215,19 @@ impl FlowState {
 
     /// Each node keeps its last exported latency. In a loop, each visit of a node keeps its own.
     fn reroute(&mut self, path: &[PathHop]) {
-        let mut former = std::mem::take(&mut self.hops);
+        let before = std::mem::take(&mut self.exported);
+        self.exported.set_latency(before.latency());
+        // A bit for each of the former hops that the new path has taken.
+        let (former, mut taken) = (before.hops(), 0_u64);
+        let left = |taken: u64| (0..former.len()).filter(move |at| taken & (1_u64 << *at) == 0);
         for seen in path {
-            let known = former.iter().position(|hop| hop.node_id == seen.node_id).map(|at| former.remove(at));
-            self.hops.push(seen.with_latency(known.and_then(|hop| hop.latency())));
+            let known = left(taken).find(|at| former[*at].node_id == seen.node_id);
+            taken |= known.map_or(0, |at| 1_u64 << at);
+            self.exported.push(seen.with_latency(known.and_then(|at| former[at].latency())));
         }
         let room = MAX_REMEMBERED_HOPS.saturating_sub(path.len());
-        self.hops.extend(former.into_iter().filter(|hop| hop.latency().is_some()).take(room));
+        let remembered = left(taken).map(|at| former[at]).filter(|hop| hop.latency().is_some());
+        remembered.take(room).for_each(|hop| self.exported.push(hop));
         (self.path_len, self.run) = (path.len() as u8, 0);
     }
 }
@@ -265,7 +275,7 @@ mod tests {
 
     #[test]
     fn sets_take_no_room_in_a_flow_on_a_single_path() {
-        assert_eq!(size_of::<FlowState>(), 16 + size_of::<Path>());
+        assert_eq!(size_of::<FlowState>(), 8 + size_of::<Path>());
     }
 
     #[test]
@@ -282,6 +292,6 @@ mod tests {
         for node in 0..100 {
             observe(state, &[(node, Some(5))], false);
         }
-        assert_eq!(state.hops.len(), MAX_REMEMBERED_HOPS);
+        assert_eq!(state.exported.hops().len(), MAX_REMEMBERED_HOPS);
     }
 }

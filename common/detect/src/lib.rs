@@ -4,6 +4,7 @@
 mod depth;
 mod emitter;
 mod episode;
+mod exported;
 mod flow;
 mod local;
 mod order;

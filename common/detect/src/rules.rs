@@ -323,6 +323,20 @@ impl LastExported {
         Some(self.0).filter(|value| *value != u64::MAX)
     }
 
+    /// For a value of less than 48 bits, as the sum of a path's latencies is.
+    #[inline(always)]
+    pub(crate) fn pack(self) -> [u8; 6] {
+        let [low @ .., _, _] = self.0.wrapping_add(1).to_le_bytes();
+        low
+    }
+
+    #[inline(always)]
+    pub(crate) fn unpack(low: [u8; 6]) -> Self {
+        let mut bytes = [0; 8];
+        bytes[..6].copy_from_slice(&low);
+        Self(u64::from_le_bytes(bytes).wrapping_sub(1))
+    }
+
     /// Whether `value` would be exported even with no refresh due.
     #[inline]
     pub fn is_news(self, value: u64, threshold: Threshold) -> bool {
