@@ -76,17 +76,17 @@ impl Writer {
 
     pub fn run(mut self) {
         loop {
-            let (appends, closing) = self.await_work();
+            let (mut appends, closing) = self.await_work();
             if !appends.is_empty() {
                 self.next_commit = Instant::now() + COMMIT_INTERVAL;
             }
             // Even with no events there is one commit, which saves the cursors.
-            let mut rest = &appends[..];
             loop {
-                let (group, later) = rest.split_at(group_len(rest));
-                self.write(group);
-                rest = later;
-                if rest.is_empty() {
+                let len = group_len(&appends);
+                self.write(&appends[..len]);
+                // Freed at once, since the queue has already let in as many more.
+                appends.drain(..len);
+                if appends.is_empty() {
                     break;
                 }
             }
