@@ -44,7 +44,7 @@ pub use hop::{
     ordered_part,
 };
 pub use incident::{IncidentKind, Severity};
-pub use names::{EventNames, FlowNames, Nameable, Named, Names, PlaceNames, agent_node_id};
+pub use names::{EndNames, EventNames, FlowNames, Nameable, Named, Names, PlaceNames, agent_node_id};
 pub use ongoing::{CongestionSoFar, OngoingCongestion};
 pub use packet::{LossUnknown, Packet};
 pub use path_set::{DeadLink, Edge, FlowSets, MAX_MEMBERS, Member, PathSet, SetId, fork};

@@ -68,13 +68,27 @@ impl PlaceNames {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct FlowNames {
+pub struct EndNames {
     /// The name of the narrowest named prefix that holds the flow's source.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub src_name: Option<String>,
     /// The same for its destination.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dst_name: Option<String>,
+}
+
+impl EndNames {
+    #[inline]
+    pub fn of(flow: &FlowKey, names: &dyn Names) -> Self {
+        let name = |address| names.address(address).map(str::to_owned);
+        Self { src_name: name(flow.src_ip()), dst_name: name(flow.dst_ip()) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct FlowNames {
+    #[serde(flatten)]
+    pub ends: EndNames,
     /// The name of each node of the path, or null where it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path_names: Option<Vec<Option<String>>>,
@@ -85,10 +99,8 @@ pub struct FlowNames {
 
 impl FlowNames {
     pub fn of(flow: Option<&FlowKey>, path: &[PathHop], names: &dyn Names) -> Self {
-        let end = |address: fn(&FlowKey) -> IpAddr| Some(names.address(address(flow?))?.to_owned());
         Self {
-            src_name: end(FlowKey::src_ip),
-            dst_name: end(FlowKey::dst_ip),
+            ends: flow.map(|flow| EndNames::of(flow, names)).unwrap_or_default(),
             path_names: of_path(ordered_part(path), names),
             switch_names: of_switches(path, names),
         }

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
-use hopscope_model::{FlowFilter, FlowKey, Names, PlaceNames, QueueKey, Span, Timestamp};
+use hopscope_model::{EndNames, FlowFilter, FlowKey, Names, PlaceNames, QueueKey, Span, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -75,24 +75,6 @@ pub struct Summary {
     /// Of the packets' spread over flows, in bits.
     pub entropy: f64,
     pub entropy_error: f64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct EndNames {
-    /// The name of the flow's source in the inventory.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub src_name: Option<String>,
-    /// The same for its destination.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub dst_name: Option<String>,
-}
-
-impl EndNames {
-    pub fn of(flow: &FlowKey, names: &dyn Names) -> Self {
-        let [src_name, dst_name] =
-            [flow.src_ip(), flow.dst_ip()].map(|it| names.address(it).map(str::to_owned));
-        Self { src_name, dst_name }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

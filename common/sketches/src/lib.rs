@@ -21,8 +21,8 @@ mod top_keys;
 mod univ_mon;
 
 pub use answer::{
-    Basis, EndNames, Epoch, Estimate, HeavyChange, HeavyHitter, PortRate, Rank, SizeClass, Summary,
-    Superspreader, TrafficReport, Volume,
+    Basis, Epoch, Estimate, HeavyChange, HeavyHitter, PortRate, Rank, SizeClass, Summary, Superspreader,
+    TrafficReport, Volume,
 };
 pub use config::TrafficConfig;
 pub use count_min::CountMin;

@@ -2,8 +2,7 @@
 
 use std::fmt::Display;
 
-use hopscope_model::{CulpritLabel, EventNames, FlowNames, Names, PlaceNames};
-use hopscope_sketches::EndNames;
+use hopscope_model::{CulpritLabel, EndNames, EventNames, FlowNames, Names, PlaceNames};
 
 use super::line::Lines;
 use super::points::joined;
@@ -40,9 +39,9 @@ impl Lines {
             culprit_labels,
             previous_switch_names: _,
         } = names;
-        let FlowNames { src_name, dst_name, path_names, switch_names } = flow;
+        let FlowNames { ends, path_names, switch_names } = flow;
         self.place_names(place).string_if_known("next_node_name", next_node_name);
-        self.string_if_known("src_name", src_name).string_if_known("dst_name", dst_name);
+        self.end_names(&ends);
         for (key, path) in [("path_names", &path_names), ("previous_path_names", &previous_path_names)] {
             let shown = path
                 .as_ref()

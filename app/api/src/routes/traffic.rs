@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use hopscope_model::{FlowKey, Listing, Page, Prefixes, parse_number};
-use hopscope_sketches::{Basis, EndNames, HeavyChange, Rank, Summary, Superspreader, TrafficReport, Volume};
+use hopscope_model::{EndNames, FlowKey, Listing, Page, Prefixes, parse_number};
+use hopscope_sketches::{Basis, HeavyChange, Rank, Summary, Superspreader, TrafficReport, Volume};
 use hopscope_wire::memory::{CounterStore, MAX_COPIES};
 use hopscope_wire::record::MAX_KEY_LEN;
 use schemars::{JsonSchema, json_schema};
