@@ -11,6 +11,7 @@ use hashbrown::HashMap;
 use hopscope_explain::{Coverage, Downtime, Found, History, Lookup, Order, Place, Record, Sort};
 use hopscope_journal::readers::Readers;
 use hopscope_model::ledger::Gap;
+use hopscope_model::statistics::INTERVAL;
 use hopscope_model::{
     Event, EventQuery, EventType, Filters, FlowFilter, FlowKey, FlowSummary, OngoingCongestion, Path, Reason,
     SetId, Span, Timestamp, When,
@@ -25,9 +26,6 @@ use crate::stats::{By, Question, StatsReader, Sums};
 use crate::{IndexError, IndexReader, records, tables};
 
 type Result<T> = std::result::Result<T, IndexError>;
-
-/// The finest of the statistics.
-const INTERVAL: Span = Span::from_secs(10);
 
 pub struct Past {
     index: IndexReader,
