@@ -26,6 +26,14 @@ pub trait Downstream {
     /// Takes DTA.
     fn receive(&mut self, now: Timestamp, train: Train<'_>);
     fn run(&mut self, now: Timestamp, step: Step);
+
+    /// Passes on what it has gathered for another thread.
+    fn send(&mut self) {}
+
+    /// The packets between the roles, if they are kept.
+    fn wire_dump(&mut self) -> Option<&mut Vec<u8>> {
+        None
+    }
 }
 
 pub struct Roles<'a> {
@@ -57,6 +65,10 @@ impl Downstream for Roles<'_> {
             }
             Step::Settle => self.drain(now, Collector::drain_all),
         }
+    }
+
+    fn wire_dump(&mut self) -> Option<&mut Vec<u8>> {
+        self.wire_dump.as_mut()
     }
 }
 

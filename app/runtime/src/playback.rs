@@ -122,17 +122,8 @@ impl Playback {
         let is_staged = self.is_staged && pipeline.wire_dump.is_none();
         if is_staged && self.capture.frames().lender().is_some() {
             // Finding the reports in a mapped file costs less than fetching them into a second core's cache.
-            stages::run_on_two(pipeline, |mut upstream| {
-                let mut has_more = true;
-                while has_more {
-                    let outcome = self.feed_part(&mut upstream, &mut lookahead, &mut retime);
-                    upstream.downstream.send();
-                    has_more = outcome?;
-                    log_time_units(&mut upstream.reporter.time_units);
-                    between(None)?;
-                    self.examine_clocks(&mut clocks);
-                }
-                Ok(())
+            stages::run_on_two(pipeline, |upstream| {
+                self.feed_parts(upstream, &mut lookahead, &mut clocks, &mut retime, &mut between)
             })?;
         } else if is_staged {
             stages::run_on_three(pipeline, &mut lookahead, |conveyor| {
@@ -143,11 +134,7 @@ impl Playback {
                 Ok(())
             })?;
         } else {
-            while self.feed_part(&mut pipeline.upstream(), &mut lookahead, &mut retime)? {
-                log_time_units(&mut pipeline.reporter.time_units);
-                between(pipeline.wire_dump.as_mut())?;
-                self.examine_clocks(&mut clocks);
-            }
+            self.feed_parts(pipeline.upstream(), &mut lookahead, &mut clocks, &mut retime, &mut between)?;
         }
         lookahead.finish(&mut pipeline.upstream());
         log_time_units(&mut pipeline.reporter.time_units);
@@ -159,6 +146,27 @@ impl Playback {
         pipeline.reporter.gaps_cut_off = self.capture.classifier().gaps_cut_off();
         self.finish();
         between(pipeline.wire_dump.as_mut())
+    }
+
+    /// Runs the reporter on this thread, until the file ends.
+    fn feed_parts(
+        &mut self,
+        mut upstream: Upstream<'_, impl Downstream>,
+        lookahead: &mut Lookahead,
+        clocks: &mut SenderClocks,
+        mut retime: impl FnMut(Timestamp) -> Timestamp,
+        mut between: impl FnMut(Option<&mut Vec<u8>>) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let has_more = self.feed_part(&mut upstream, lookahead, &mut retime);
+            upstream.downstream.send();
+            if !has_more? {
+                return Ok(());
+            }
+            log_time_units(&mut upstream.reporter.time_units);
+            between(upstream.downstream.wire_dump())?;
+            self.examine_clocks(clocks);
+        }
     }
 
     /// `false` once the file has ended.

@@ -95,12 +95,6 @@ pub struct Relay {
     conveyor: Conveyor<Script>,
 }
 
-impl Relay {
-    pub fn send(&mut self) {
-        self.script = self.conveyor.send(std::mem::take(&mut self.script)).unwrap_or_default();
-    }
-}
-
 impl Downstream for Relay {
     fn receive(&mut self, now: Timestamp, Train { bytes, packet_len }: Train<'_>) {
         self.script.bytes.extend_from_slice(bytes);
@@ -112,6 +106,10 @@ impl Downstream for Relay {
         if self.script.bytes.len() + size_of_val(&self.script.lines[..]) >= SCRIPT_BYTES {
             self.send();
         }
+    }
+
+    fn send(&mut self) {
+        self.script = self.conveyor.send(std::mem::take(&mut self.script)).unwrap_or_default();
     }
 }
 
