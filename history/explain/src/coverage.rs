@@ -117,6 +117,7 @@ impl<H: History> Search<'_, H> {
         &mut self,
         question: &Question,
         observed: &Observed,
+        silence: Silence,
         absence: &str,
     ) -> Result<String, H::Error> {
         // The incident of a whole switch, or of a whole port, is not among those of one of its parts.
@@ -124,7 +125,6 @@ impl<H: History> Search<'_, H> {
             || !question.severities.is_empty()
             || question.egress_port.is_some()
             || question.queue_id.is_some();
-        let silence = Silence::of(self.history, question, observed)?;
         let has_seen = !observed.is_blind && !silence.is_total && self.has_seen(question)?;
         let verdict = match has_seen {
             false if self.is_partial && !observed.is_blind => {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::case::Case;
 use crate::coverage::Observed;
 use crate::search::Search;
+use crate::silence::Silence;
 use crate::{
     CauseNames, Facts, Found, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place,
     Question, advice, sentences,
@@ -180,7 +181,11 @@ pub fn incidents<H: History>(
     let next = items.last().map(|(rank, _)| *rank).or(last_read).filter(|_| more > 0);
     let (observed, is_empty) =
         (Observed::of(search.history, question)?, items.is_empty() && question.after.is_none());
-    let verdict = is_empty.then(|| search.verdict(question, &observed, "no incident matches")).transpose()?;
+    let mut verdict = None;
+    if is_empty {
+        let silence = Silence::of(search.history, question, &observed)?;
+        verdict = Some(search.verdict(question, &observed, silence, "no incident matches")?);
+    }
     let items = items.into_iter().map(|(_, incident)| incident).collect();
     let outcome = observed.outcome(items, more, search.is_partial, verdict);
     Ok(Outcome { next: next.map(|rank| rank.to_string()), ..outcome })

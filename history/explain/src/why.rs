@@ -211,14 +211,14 @@ pub fn why<H: History>(
     }
     let absence = "no congestion, slow hop or drop matches";
     let mut verdict = None;
-    if items.is_empty() && !is_about_flows && question.event.is_none() && !observed.is_blind {
-        let rise = worst_rise(&mut search, question)?;
-        if rise.is_some() && !Silence::of(search.history, question, &observed)?.is_total {
-            verdict = rise.map(|wait| sentences::of_lone_rise(&wait, names));
-        }
-    }
-    if items.is_empty() && verdict.is_none() {
-        verdict = Some(search.verdict(question, &observed, absence)?);
+    if items.is_empty() {
+        let silence = if is_in_doubt { silence } else { Silence::of(search.history, question, &observed)? };
+        let may_have_rise = !is_about_flows && question.event.is_none() && !observed.is_blind;
+        let rise = if may_have_rise { worst_rise(&mut search, question)? } else { None };
+        verdict = Some(match rise.filter(|_| !silence.is_total) {
+            Some(wait) => sentences::of_lone_rise(&wait, names),
+            None => search.verdict(question, &observed, silence, absence)?,
+        });
     }
     Ok(observed.outcome(items, more, search.is_partial, verdict))
 }
