@@ -2,6 +2,7 @@
 //!
 //! It compares latencies at one hop, so the length of a path does not matter.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use hopscope_model::statistics::{Batch, QueueStats};
@@ -125,11 +126,13 @@ pub fn signs(batch: &Batch, network: &Network) -> Vec<Sign> {
     let beside = |row: &Row<'_>| {
         median(at(row.queue.link().node_id(), row).filter(|it| it.queue != row.queue).map(|it| it.latency))
     };
-    let rare = [Role::ToHost, Role::Up, Role::Other].map(|role| role.is_rare(network).then_some(role));
+    // By role. It may take a look at every queue, and most batches do not need it.
+    let rare: [OnceCell<bool>; 3] = Default::default();
+    let is_rare = |role: Role| *rare[role as usize].get_or_init(|| role.is_rare(network));
     // A port that has no peers is compared with the others of its switch.
     let usual = |row: &Row<'_>| match peers_of(row) {
         Some(peers) => Some(peers.latency),
-        None if rare.contains(&Some(row.role)) => beside(row),
+        None if is_rare(row.role) => beside(row),
         None => None,
     };
 
