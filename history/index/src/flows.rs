@@ -6,7 +6,6 @@
 //! after a restart, and a flow whose expiry was lost is forgotten with its chapter.
 
 use std::hash::BuildHasher;
-use std::hint::black_box;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 use hopscope_journal::TimeOffset;
@@ -63,16 +62,6 @@ impl Flows {
     pub fn new(lifetime: Span) -> Self {
         let (known, hasher, paths, latencies) = Default::default();
         Self { known, hasher, paths, latencies, counts: Log::new(Kind::Counts), refresh: None, lifetime }
-    }
-
-    /// Looks up in one short loop what these events will need, so that the cache misses overlap.
-    pub fn look_ahead<'a>(&self, events: impl Iterator<Item = &'a Event> + Clone) {
-        let keys = Vec::from_iter(events.clone().filter_map(|event| match &event.body {
-            Body::FlowPath { flow, .. } => Some(self.hasher.hash_one(flow)),
-            _ => None,
-        }));
-        black_box(keys.iter().filter(|key| self.known.contains_key(*key)).count());
-        self.paths.look_ahead(events);
     }
 
     #[inline]

@@ -256,7 +256,6 @@ impl Indexer {
                 entries.get(self.progress.position.saturating_sub(*first) as usize..).unwrap_or_default();
             let Some((next, last)) = unread.first().zip(unread.last()) else { continue };
             self.pass_over(*first, next.event.time, counts, written)?;
-            self.flows.look_ahead(unread.iter().map(|entry| &entry.event));
             for entry in unread {
                 self.builder.observe(&entry.event);
                 self.flows.observe(&entry.event);

@@ -4,7 +4,6 @@
 //! and with that every span in it.
 
 use std::hash::BuildHasher;
-use std::hint::black_box;
 use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
@@ -87,17 +86,6 @@ impl PathWriter {
         self.routes.numbers.clear();
         self.sets.clear();
         self.serial = 0;
-    }
-
-    /// Brings into the cache what [`Self::add`] will look up for these events.
-    pub fn look_ahead<'a>(&self, events: impl Iterator<Item = &'a Event>) {
-        let keys = Vec::from_iter(events.filter_map(|event| match &event.body {
-            Body::FlowPath { path, sets, .. } if event.reason == Reason::New => {
-                Some(self.routes.key_of(path, sets.current))
-            }
-            _ => None,
-        }));
-        black_box(keys.iter().filter(|key| self.routes.numbers.contains_key(*key)).count());
     }
 
     pub fn add(&mut self, event: &Event, first_seen: Timestamp) {
