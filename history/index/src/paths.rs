@@ -3,7 +3,7 @@
 //! A refresh adds an entry only if the chapter has yet to name its flow. Otherwise it extends the chapter's validity,
 //! and with that every span in it.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
@@ -44,7 +44,14 @@ struct RouteNumbers {
 impl RouteNumbers {
     #[inline]
     fn key_of(&self, path: &[PathHop], set: Option<SetId>) -> [u64; 2] {
-        self.hashers.each_ref().map(|hasher| hasher.hash_one((path, set)))
+        // A word for each hop, since an event's path has no latencies.
+        self.hashers.each_ref().map(|hasher| {
+            let mut hasher = hasher.build_hasher();
+            hasher.write_u64(set.map_or(0, |set| set.0.get()));
+            path.iter().for_each(|hop| hasher.write_u64(hop.step()));
+            hasher.write_usize(path.len());
+            hasher.finish()
+        })
     }
 
     fn write(&mut self, out: &mut RowEncoder, path: &[PathHop], set: Option<SetId>) {
