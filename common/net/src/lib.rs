@@ -15,4 +15,4 @@ pub use control_server::{ControlHost, ControlServer, PeerStatus};
 pub use retransmit::{DeliveryConfig, RetransmitBuffer};
 pub use secret::Secret;
 pub use udp::{UdpPort, wait_readable};
-pub use workers::{PacketSource, Sources, Workers};
+pub use workers::{CALLS_TO_DRAW_LEVEL, LONGEST_LAG, PacketSource, Sources, Workers, in_order};

@@ -26,9 +26,9 @@ const CALLS_PER_READ: usize = 16;
 const BATCHES_PER_READ: usize = 4;
 /// It then goes on with any source that lags another by more than this. Reports drive the clock, so a new packet in one
 /// would end the flows and episodes whose reports still wait in the other.
-const LONGEST_LAG: Span = Span::from_millis(1);
+pub const LONGEST_LAG: Span = Span::from_millis(1);
 /// Enough for a full socket.
-const CALLS_TO_DRAW_LEVEL: usize = 4096;
+pub const CALLS_TO_DRAW_LEVEL: usize = 4096;
 const BATCHES_TO_DRAW_LEVEL: usize = MAX_WAITING_BATCHES / 2;
 /// A reader that has caught up lets packets gather, since being woken costs as much as reading dozens. In this time
 /// for each packet of room, four million a second fill a quarter of it.
@@ -215,7 +215,8 @@ fn merge(next: &Read, later: &mut VecDeque<Read>) -> Vec<ReportBatch> {
     merged
 }
 
-fn in_order(mut reports: Vec<RecordedReport<'_>>) -> Vec<ReportBatch> {
+/// Copies reports into batches, in the order of their arrival.
+pub fn in_order(mut reports: Vec<RecordedReport<'_>>) -> Vec<ReportBatch> {
     let mut batcher = Batcher::default();
     reports.sort_by_key(|report| report.time);
     reports.into_iter().for_each(|report| batcher.push(report));

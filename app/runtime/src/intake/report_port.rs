@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use hopscope_model::{ClockWatch, FlowKey, Span, Timestamp};
+use hopscope_model::{ClockWatch, FlowKey, Timestamp};
+use hopscope_net::{CALLS_TO_DRAW_LEVEL, LONGEST_LAG, in_order};
 use hopscope_reporter::Reporter;
 use hopscope_reporter::capture::{CapturedReport, Classifier, Frame, Interface};
 use hopscope_wire::frame::IpPacket;
@@ -24,10 +25,7 @@ use crate::signals::StopSignal;
 use crate::sockets::own_addresses;
 use hopscope_settings::Config;
 
-/// Between the sockets and the interface.
-const LONGEST_LAG: Span = Span::from_millis(1);
-/// Enough for a full socket, and all that the workers can hold.
-const READS_TO_DRAW_LEVEL: usize = 4096;
+/// Enough for all that the workers can hold.
 const BATCHES_TO_DRAW_LEVEL: usize = 2048;
 const WAIT_FOR_WORKER: Duration = Duration::from_micros(50);
 
@@ -130,7 +128,7 @@ impl ReportPort {
             (Batcher::default(), Timestamp(0), Timestamp(0));
         let mut has_received = self.read_sockets(batches, &mut of_sockets)?;
         has_received |= self.read_interface(&mut mirrored, &mut of_interface)?;
-        for _ in 0..READS_TO_DRAW_LEVEL {
+        for _ in 0..CALLS_TO_DRAW_LEVEL {
             if of_sockets.distance_to(of_interface) <= LONGEST_LAG
                 || batches.len() + mirrored.full.len() >= BATCHES_TO_DRAW_LEVEL
             {
@@ -153,10 +151,7 @@ impl ReportPort {
         let needs_sorting = !batches.is_empty() && !of_frames.is_empty();
         batches.append(&mut of_frames);
         if needs_sorting {
-            let mut reports = Vec::from_iter(batches.iter().flat_map(ReportBatch::reports));
-            reports.sort_by_key(|report| report.time);
-            reports.into_iter().for_each(|report| mirrored.push(report));
-            *batches = mirrored.take();
+            *batches = in_order(batches.iter().flat_map(ReportBatch::reports).collect());
         }
         Ok(has_received)
     }
