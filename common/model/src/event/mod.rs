@@ -199,6 +199,7 @@ named_enum!(Reason {
 
 impl Event {
     /// Takes no randomness, so a replay gives the same IDs each time.
+    #[inline]
     pub fn new(serial: u64, time: Timestamp, reason: Reason, body: Body) -> Self {
         let digest = digest::digest(time, reason, &body);
         Self { id: EventId { digest, serial }, time, reason, body }
