@@ -172,7 +172,9 @@ impl Builder {
     }
 
     fn judge_statistics(&mut self, now: Timestamp) {
-        self.findings.pass_time(now).into_iter().for_each(|finding| self.observe_finding(finding));
+        if self.findings.is_due(now) {
+            self.findings.pass_time(now).into_iter().for_each(|finding| self.observe_finding(finding));
+        }
     }
 
     pub fn observe_finding(&mut self, finding: Finding) {

@@ -85,12 +85,22 @@ impl Findings {
         }
     }
 
+    #[inline]
+    fn has_batch_to_judge(&self, now: Timestamp) -> bool {
+        self.gathering.len() > MAX_WAITING
+            || self.gathering.first_key_value().is_some_and(|(second, _)| *second + SECOND + PATIENCE <= now)
+    }
+
+    /// Whether [`Self::pass_time`] has anything to do. Every event asks.
+    #[inline]
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.has_batch_to_judge(now) || self.slow_hops.is_due(now)
+    }
+
     /// Returns the findings that are new or have grown.
     pub fn pass_time(&mut self, now: Timestamp) -> Vec<Finding> {
         let mut found = Vec::new();
-        while self.gathering.len() > MAX_WAITING
-            || self.gathering.first_key_value().is_some_and(|(second, _)| *second + SECOND + PATIENCE <= now)
-        {
+        while self.has_batch_to_judge(now) {
             found.extend(self.gathering.pop_first().into_iter().flat_map(|(_, batch)| self.judge(&batch)));
         }
         found.extend(self.slow_hops.pass_time(now));

@@ -247,9 +247,14 @@ impl SlowHops {
         found
     }
 
+    #[inline]
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        now.distance_to(self.looked) >= super::SECOND
+    }
+
     /// Ends the slow periods of nodes that have fallen silent.
     pub fn pass_time(&mut self, now: Timestamp) -> Vec<Finding> {
-        if now.distance_to(self.looked) < super::SECOND {
+        if !self.is_due(now) {
             return Vec::new();
         }
         self.looked = now;
