@@ -4,6 +4,7 @@
 
 pub mod capture;
 mod config;
+mod doubts;
 mod filling;
 mod flows;
 mod format_config;

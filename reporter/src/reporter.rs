@@ -26,6 +26,7 @@ use hopscope_wire::{Foreign, PacketBatch, RefusalCounts};
 
 use self::walk::Vectors;
 use crate::capture::CapturedReport;
+use crate::doubts::{Doubt, Doubts, is_doubtful};
 use crate::filling::Passing;
 use crate::flows::Flows;
 use crate::formats_seen::FormatsSeen;
@@ -38,7 +39,7 @@ use crate::senders::{SenderFormat, Senders};
 use crate::sightings::Sightings;
 use crate::statistics::{Around, Pass, Statistics};
 use crate::time_units::{TimeUnits, Verdict};
-use crate::traffic::Meter;
+use crate::traffic::{Meter, queues_of};
 use crate::{Formats, ReporterConfig, StatisticsConfig, Taps};
 
 /// Less far back than this is reports out of order, and not the clock.
@@ -74,6 +75,7 @@ pub struct Reporter {
     outbox: Outbox,
     meter: Option<Box<Meter>>,
     statistics: Option<Box<Statistics>>,
+    doubts: Doubts,
     vectors: Option<Vectors>,
     pending: Sightings,
     /// Of the report at hand.
@@ -107,6 +109,7 @@ impl Reporter {
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
             meter: None,
             statistics: None,
+            doubts: Doubts::default(),
             vectors: Vectors::detect(),
             pending: Sightings::default(),
             passes: Default::default(),
@@ -125,6 +128,11 @@ impl Reporter {
         self.outbox.deliver_to(spread, flags);
     }
 
+    /// Says that other reporters may get reports of the same packets.
+    pub fn expect_peers(&mut self) {
+        self.doubts.has_peers = true;
+    }
+
     /// Counts traffic from now on, if the settings ask for it. `seed` should differ between reporters.
     pub fn count_traffic(&mut self, config: &TrafficConfig, seed: u64) {
         self.taps.is_every_packet_reported = config.every_packet_reported;
@@ -139,7 +147,7 @@ impl Reporter {
     /// Sends all the statistics that it has.
     pub fn flush_statistics(&mut self) {
         // The lists are merged by time, so older records of flows must not end up behind these.
-        self.look_up_pending();
+        self.settle_doubts(Timestamp::NEVER);
         if let Some(statistics) = &mut self.statistics {
             statistics.schedule.flush(&mut self.outbox);
         }
@@ -172,6 +180,7 @@ impl Reporter {
 
     /// Sends what has been counted of this epoch, and counts no more.
     pub fn finish_counting(&mut self) {
+        self.settle_doubts(Timestamp::NEVER);
         if let Some(meter) = &mut self.meter {
             meter.finish(&mut self.outbox);
         }
@@ -307,7 +316,10 @@ impl Reporter {
         if let Some(cause) = report.stack_fault {
             self.stacks_unread.count(cause);
         }
-        if self.statistics.is_some() && (report.may_lack_hops() || !report.has_stack()) {
+        let is_in_doubt = is_doubtful(report) && (self.statistics.is_some() || self.meter.is_some());
+        if is_in_doubt {
+            self.settle_doubts(time);
+        } else if self.statistics.is_some() && (report.may_lack_hops() || !report.has_stack()) {
             // Whether it is counted depends on what is known of its flow.
             self.look_up_pending();
         }
@@ -341,7 +353,21 @@ impl Reporter {
             is_forwarded |=
                 self.ports.observe_hop(time, packet, &hop, format.order_of(&hop), &rules, &mut self.outbox);
         }
-        if let Some(statistics) = &mut self.statistics {
+        if report.flags.dropped && hops.len() > 1 {
+            self.doubts.note_passed(time, &self.passes[hops.len() - 2]);
+        }
+        if is_in_doubt {
+            let doubt = Doubt {
+                time,
+                flow: report.flow,
+                len: report.packet_len,
+                hops: pending.hops[..hops.len()].to_vec(),
+                passes: self.passes[..hops.len()].to_vec(),
+                hole_at,
+                queues: queues_of(&hops).collect(),
+            };
+            self.doubts.hold(doubt, &self.flows, self.statistics.as_deref());
+        } else if let Some(statistics) = &mut self.statistics {
             let around = Around { flows: &self.flows, hints: &self.ports.quiet, outbox: &mut self.outbox };
             statistics.count_report(
                 time,
@@ -369,6 +395,25 @@ impl Reporter {
             (hole_at.is_some(), hole_at.is_some() || report.may_lack_hops());
         self.flows.table.prefetch_bucket(pending.hash);
         self.keep_pending();
+    }
+
+    /// Looks up what is pending, and counts the reports in doubt that have turned out to be the sink's.
+    fn settle_doubts(&mut self, now: Timestamp) {
+        self.look_up_pending();
+        while let Some(mut doubt) = self.doubts.take_of_sink(now, &self.flows, self.statistics.as_deref()) {
+            if let Some(meter) = &mut self.meter {
+                meter.count_stack(&doubt.flow, doubt.len.into(), doubt.queues.drain(..), &mut self.outbox);
+            }
+            if let Some(statistics) = &mut self.statistics {
+                statistics.count_hops(
+                    doubt.time,
+                    (&doubt.flow, doubt.len),
+                    (&doubt.hops[..], &mut doubt.passes[..]),
+                    (doubt.hole_at != Some(0), doubt.hole_at != Some(doubt.hops.len())),
+                    Around { flows: &self.flows, hints: &self.ports.quiet, outbox: &mut self.outbox },
+                );
+            }
+        }
     }
 
     /// A sink may report its own hop apart from the stack. As a path, that hop would displace the stack's.
@@ -419,7 +464,7 @@ impl Reporter {
     pub fn tick(&mut self, now: Timestamp) -> bool {
         let earlier = std::mem::replace(&mut self.last_tick, now);
         let elapsed = now.since(earlier);
-        self.look_up_pending();
+        self.settle_doubts(now);
         self.senders.tick(now);
         if let Some(meter) = &mut self.meter {
             meter.tick(now, &mut self.outbox);
@@ -529,6 +574,7 @@ impl Reporter {
             appends: self.outbox.appends,
             statistics_appends: self.outbox.statistics,
             statistics_discarded: self.statistics.as_ref().map_or(0, |it| it.schedule.rows_discarded),
+            reports_undecided: self.doubts.undecided,
             aggregations: self.outbox.aggregations(),
             hops_uncounted: self.meter.as_ref().map_or(0, |meter| meter.tally.hops_uncounted),
             time_units_assumed: self.time_units.assumed_count(),

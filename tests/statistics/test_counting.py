@@ -127,6 +127,7 @@ def stacked(hops, full=0, sport=4000, **options):
 
 PATH = [hop(1), hop(2), hop(3)]
 WHOLE, EACH_ONCE = stacked(PATH), {1: (1, 0), 2: (1, 0), 3: (1, 0)}
+PORTLESS = [hop(number, ingress_port=None, egress_port=None) for number in (1, 2, 3)]
 DROPPED = hop(2, drop_reason=71)
 QUEUE_REPORT = sent(report_1_0(udp_frame(), hop(2), flags="Q"))
 
@@ -160,6 +161,13 @@ QUEUE_REPORT = sent(report_1_0(udp_frame(), hop(2), flags="Q"))
             dict.fromkeys(EACH_ONCE, (2, 0)),
             {(1, 3): (2, 0)},
         ),
+        ([stacked(PATH[:1], flags="QF"), stacked(PATH[:2], flags="QF"), WHOLE], EACH_ONCE, {(1, 3): (1, 0)}),
+        ([stacked(PATH[:2], flags="QF"), stacked(PATH, flags="QF")], EACH_ONCE, {(1, 3): (1, 0)}),
+        (
+            [stacked(PORTLESS[:2], flags="QF"), stacked(PORTLESS, flags="QF")],
+            EACH_ONCE,
+            {(1, 3): (1, 0)},
+        ),
         (
             [sent(report_2_0(part_2_0(udp_frame(shim_2(int_2(PATH[:2]))), flags="FI")))],
             {1: (1, 0), 2: (1, 0)},
@@ -185,6 +193,9 @@ QUEUE_REPORT = sent(report_1_0(udp_frame(), hop(2), flags="Q"))
         "a queue report beside a postcard",
         "a postcard from a deep queue",
         "a new flow's report on the way that looks like the sink's",
+        "such reports before any whole one",
+        "such a report before the sink's own queue report",
+        "the same without ports",
         "an intermediate report",
         "a full stack",
         "an unnamed hop",
@@ -199,6 +210,31 @@ def test_a_packet_counts_once_at_each_hop(tmp_path, frames, nodes, pairs):
     assert {
         (row["src_node_id"], row["dst_node_id"]): (row["packets"], row["drops"]) for row in by_pair
     } == pairs
+
+
+@pytest.mark.parametrize("last", ["F", "QF"])
+def test_traffic_counts_a_packet_once_though_switches_on_the_way_report_it_like_the_sink(tmp_path, last):
+    frames = [stacked(PATH[:1], flags="QF"), stacked(PATH, flags=last), stacked(PATH[:2], flags="QF")] * 4
+    rows = run_json("top", "summary", "ports", "--from", write(tmp_path / "in", frames))
+    assert [row["packets"] for row in rows if row["type"] == "traffic"] == [4]
+    assert {row["packets"] for row in rows if row["type"] == "port_rate"} == {4}
+
+
+def test_a_reporter_counts_the_sinks_queue_reports_and_tells_of_those_that_it_cannot_place(roles):
+    def payload(hops, flags, sport):
+        return report_1_0(udp_frame(shim_1_0(int_1_0(hops)), sport=sport), flags=flags)
+
+    collector, _ = roles.collector(), roles.translator()
+    reporter = roles.reporter("--listen", "127.0.0.1:0", *NANOSECONDS)
+    # The sink of the last flow reports elsewhere.
+    feed(reporter, [payload(PATH, "F", 1), payload(PATH, "QF", 2)] * 3 + [payload([hop(7)], "QF", 3)] * 5)
+
+    def counts():
+        rows = run_json("stats", "--by", "node", "--url", collector.url)
+        ledger = collector.get("/api/v1/ledger")
+        return {row["node_id"]: row["packets"] for row in rows}, ledger["reporter"].get("reports_undecided")
+
+    eventually(lambda: counts() == (dict.fromkeys(EACH_ONCE, 6), 5), "the counts", pause=0.3)
 
 
 def test_queue_reports_give_depths_and_no_latencies(tmp_path):

@@ -46,6 +46,7 @@ pub fn count(files: &[PathBuf], ports: &[u16], config: &Config) -> Result<Traffi
             None => frame.ip_packet().iter().for_each(|(flow, bytes)| tally.sketch.add(flow, *bytes)),
         }
     })? {}
+    tally.settle_doubts(Timestamp::NEVER);
     playback.warn_of_file();
 
     let sketch_of = |image: &[u8]| Sketch::from_image(image).context("a sketch's image has the wrong length");
@@ -61,10 +62,7 @@ pub fn count(files: &[PathBuf], ports: &[u16], config: &Config) -> Result<Traffi
         tracing::warn!("{} holds no IP packet, and no report of one that could be read", playback.name);
     }
     if tally.hops_uncounted > 0 {
-        tracing::warn!(
-            "there are too many queues or postcard flows: {} hops went uncounted",
-            tally.hops_uncounted
-        );
+        tracing::warn!("there are too many queues or flows: {} hops went uncounted", tally.hops_uncounted);
     }
     Ok(TrafficReport {
         heavy_changes,

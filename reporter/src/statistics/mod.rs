@@ -18,7 +18,7 @@ use smart_default::SmartDefault;
 
 use self::schedule::Schedule;
 use self::table::Packet;
-pub use self::table::Pass;
+pub use self::table::{Pass, Ways};
 use crate::flows::Flows;
 use crate::outbox::Outbox;
 use crate::quiet_ports::{QuietPorts, key};
@@ -89,7 +89,7 @@ impl Statistics {
         );
     }
 
-    /// For any report.
+    /// For any report that is not [in doubt](crate::doubts).
     pub fn count_report(
         &mut self,
         time: Timestamp,
@@ -110,14 +110,6 @@ impl Statistics {
             (&hops[..passed], (begins_path, false))
         } else if report.has_whole_path() {
             if report.may_lack_hops() && is_on_its_way(flow, hops, around.flows) {
-                return;
-            }
-            // Until the flow's stacks have told of the node, other flows show whether it is a sink at this port.
-            if report.flags.congested
-                && let Some(last) = passes[..hops.len()].last()
-                && !around.flows.passes(flow, last.node_id())
-                && self.schedule.table_for(time, around.outbox).leads_on(last)
-            {
                 return;
             }
             (hops, (begins_path, hole_at != Some(hops.len())))

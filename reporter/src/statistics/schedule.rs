@@ -4,7 +4,7 @@ use hopscope_model::statistics::{INTERVAL, interval_of};
 use hopscope_model::{Span, Timestamp};
 
 use super::packing;
-use super::table::Table;
+use super::table::{Table, Ways};
 use crate::outbox::Outbox;
 
 /// Counts are sent this often within their interval, so that a question about just now has an answer.
@@ -68,6 +68,12 @@ impl Schedule {
     fn swap(&mut self, now: Timestamp, start: Timestamp, outbox: &Outbox) {
         std::mem::swap(&mut self.open, &mut self.closed);
         (self.open.start, self.last_closed, self.sent_before) = (start, now, outbox.statistics);
+    }
+
+    /// As far as the counts that have yet to be sent show it.
+    pub fn ways_from(&self, key: u64) -> Ways {
+        let (open, closed) = (self.open.ways_from(key), self.closed.ways_from(key));
+        Ways { ends: open.ends || closed.ends, leads_on: open.leads_on || closed.leads_on }
     }
 
     pub fn tick(&mut self, now: Timestamp, outbox: &mut Outbox) {

@@ -36,6 +36,17 @@ impl Pass {
     pub fn node_id(&self) -> u32 {
         (self.key >> 32) as u32
     }
+
+    pub fn has_port(&self) -> bool {
+        queue_of_key(self.key).link().egress_port().is_some()
+    }
+}
+
+/// Whether paths have ended at a queue, and whether they have gone on past it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Ways {
+    pub ends: bool,
+    pub leads_on: bool,
 }
 
 /// The packet that made some passes.
@@ -259,12 +270,9 @@ impl Table {
         self.cells.add(&mut row.path_latency, latency.min(u32::MAX.into()) as u32);
     }
 
-    /// Whether paths have gone on past the hop's queue, and none has ended there.
-    pub fn leads_on(&self, pass: &Pass) -> bool {
-        let row = self.queues.find(pass.key).map(|number| &self.queues.rows[number].1);
-        // Without its port, the row is of all the node's ways out.
-        queue_of_key(pass.key).link().egress_port().is_some()
-            && row.is_some_and(|row| row.next_node != u32::MAX && !row.is_last)
+    pub fn ways_from(&self, key: u64) -> Ways {
+        let row = self.queues.find(key).map(|number| &self.queues.rows[number].1);
+        row.map(|row| Ways { ends: row.is_last, leads_on: row.next_node != u32::MAX }).unwrap_or_default()
     }
 
     pub fn count_drop(&mut self, key: u64) {

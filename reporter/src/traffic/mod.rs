@@ -5,4 +5,4 @@ mod sampled;
 mod tally;
 
 pub(crate) use meter::Meter;
-pub use tally::Tally;
+pub use tally::{Tally, queues_of};

@@ -3,11 +3,12 @@
 use hashbrown::HashMap;
 use hopscope_model::{FlowKey, LinkKey, QueueKey, Span, Timestamp};
 use hopscope_sketches::{FlowHash, PortRate, Sketch, TrafficConfig, Volume};
-use hopscope_wire::int::{Format, Protocol, Report};
+use hopscope_wire::int::{Format, Hop, Protocol, Report};
 use hopscope_wire::vendor::{self, Sample, VendorFormat};
 
 use super::sampled::SampledFlows;
 use crate::capture::CapturedReport;
+use crate::doubts::{WAIT, Waiting, is_doubtful};
 use crate::samples::{EgressPorts, Repeats, len_of, rate_of};
 
 const MAX_QUEUES: usize = 1 << 14;
@@ -33,6 +34,24 @@ pub struct Tally {
     sampled: (EgressPorts, SampledFlows),
     /// For [`Self::count_telemetry`], which no reporter precedes.
     repeats: Repeats,
+    /// Likewise: the reports in doubt, and the hops of each flow's longest recent stack, which decides them.
+    doubts: Waiting<Stack>,
+    longest: HashMap<FlowKey, (usize, Timestamp)>,
+    longest_swept: Timestamp,
+}
+
+struct Stack {
+    flow: FlowKey,
+    bytes: u32,
+    hops: usize,
+    queues: Vec<QueueKey>,
+}
+
+/// Those of the hops that are named.
+pub fn queues_of(hops: &[Hop]) -> impl Iterator<Item = QueueKey> {
+    hops.iter().filter_map(|hop| {
+        Some(LinkKey::new(hop.node_id?, hop.egress_port).queue(hop.queue_id.unwrap_or(PortRate::NO_QUEUE)))
+    })
 }
 
 #[inline(always)]
@@ -57,6 +76,9 @@ impl Tally {
             every_packet_reported: config.every_packet_reported,
             sampled: Default::default(),
             repeats: Repeats::default(),
+            doubts: Waiting::default(),
+            longest: HashMap::new(),
+            longest_swept: Timestamp(0),
         }
     }
 
@@ -72,12 +94,50 @@ impl Tally {
             return;
         }
         captured.parse(format, |report| {
-            if let Ok(report) = report
-                && self.count_report(captured, &report)
-            {
+            let Ok(report) = report else { return };
+            if report.has_whole_path() && captured.link.is_none() {
+                self.note_stack(captured.time, &report);
+            }
+            if self.count_report(captured, &report) {
                 self.sketch.add(&report.flow, report.packet_len.into());
             }
         });
+    }
+
+    fn note_stack(&mut self, time: Timestamp, report: &Report<'_>) {
+        self.settle_doubts(time);
+        if time.distance_to(self.longest_swept) >= SWITCH_TIMEOUT {
+            self.longest_swept = time;
+            self.longest.retain(|_, (_, heard)| time.distance_to(*heard) < SWITCH_TIMEOUT);
+        }
+        let (hops, flow) = (report.hops(), report.flow);
+        if self.longest.len() < MAX_POSTCARD_FLOWS || self.longest.contains_key(&flow) {
+            let longest = self.longest.entry(flow).or_insert((0, time));
+            if hops.len() >= longest.0 || !is_doubtful(report) || time.distance_to(longest.1) >= WAIT.times(2)
+            {
+                *longest = (hops.len(), time);
+            }
+        }
+        if is_doubtful(report) {
+            let (bytes, queues) = (report.packet_len.into(), Vec::from_iter(queues_of(&hops)));
+            self.doubts.push(time, Stack { flow, bytes, hops: hops.len(), queues });
+        }
+    }
+
+    /// Counts the reports that [`Self::count_telemetry`] kept back, if no longer one has followed them.
+    /// Call it with [`Timestamp::NEVER`] after the last.
+    pub fn settle_doubts(&mut self, now: Timestamp) {
+        while let Some((Stack { flow, bytes, hops, queues }, has_waited)) = self.doubts.take_due(now) {
+            match self.longest.get(&flow).map(|(longest, _)| *longest > hops) {
+                Some(true) => {}
+                Some(false) if has_waited => {
+                    queues.into_iter().for_each(|queue| self.count_queue(queue, bytes));
+                    self.sketch.add(&flow, bytes);
+                    self.note_report();
+                }
+                _ => self.hops_uncounted += hops as u64,
+            }
+        }
     }
 
     /// Counts for its port the packets that a sample stands for, and returns those that it adds to its flow.
@@ -101,8 +161,9 @@ impl Tally {
 
     /// Counts the hops, and returns whether this is the one report of its packet that counts for the flow.
     pub(super) fn count_report(&mut self, captured: &CapturedReport<'_>, report: &Report<'_>) -> bool {
-        let counts =
-            report.packet.is_some() && self.count_hops(report, report.packet_len.into(), captured.time);
+        let counts = report.packet.is_some()
+            && !is_doubtful(report)
+            && self.count_hops(report, report.packet_len.into(), captured.time);
         if counts && captured.link.is_none() {
             self.note_report();
         }
@@ -143,12 +204,7 @@ impl Tally {
         let hops = report.hops();
         // A dropped packet did not leave by the last port.
         let passed = hops.len().saturating_sub((report.flags.dropped && report.local_hop().is_some()).into());
-        for hop in &hops[..passed] {
-            let Some(node_id) = hop.node_id else { continue };
-            let queue =
-                LinkKey::new(node_id, hop.egress_port).queue(hop.queue_id.unwrap_or(PortRate::NO_QUEUE));
-            self.count_queue(queue, bytes);
-        }
+        queues_of(&hops[..passed]).for_each(|queue| self.count_queue(queue, bytes));
         is_last_word
             || self.is_counting(&report.flow, hops.first().and_then(|hop| hop.node_id).unwrap_or(0), time)
     }

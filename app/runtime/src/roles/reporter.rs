@@ -41,6 +41,7 @@ impl Engine for ReporterRole {
             Reporter::new(&settings, config.detect.rules_without_overrides(), fastrand::u16(..));
         reporter.count_traffic(&config.traffic, seed);
         reporter.keep_statistics(&config.statistics);
+        reporter.expect_peers();
         reporter.deliver_to(config.spread(), config.delivery.flags());
         config.start_recorder_if_enabled(&mut reporter.taps);
         let mut uplinks = Vec::new();

@@ -48,6 +48,8 @@ stage!(ReporterLedger {
         statistics_appends: "Those of them that carry statistics",
         #[loss("statistics discarded")]
         statistics_discarded: "Rows of statistics that were discarded because their collector stayed too far behind",
+        #[loss("reports left out of statistics")]
+        reports_undecided: "Stacks with the flags Q and F that were left out of statistics and traffic, because nothing showed whether they were the sink's",
         aggregations: "Key-Increments and reports of sketches produced",
         #[loss("hops left out of traffic")]
         hops_uncounted: "Hops left out of the counts of traffic because a table of queues or of postcard flows was full",
