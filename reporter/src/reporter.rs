@@ -25,7 +25,7 @@ use hopscope_wire::vendor::VendorFormat;
 use hopscope_wire::{Foreign, PacketBatch, RefusalCounts};
 
 use self::walk::Vectors;
-use crate::capture::CapturedReport;
+use crate::capture::{CapturedReport, CutGaps};
 use crate::doubts::{Doubt, Doubts, is_doubtful};
 use crate::filling::Passing;
 use crate::flows::Flows;
@@ -59,7 +59,7 @@ pub struct IntakeCounts {
 pub struct Reporter {
     pub intake: IntakeCounts,
     /// What each sender's sequence lacks because a capture cut it off.
-    pub gaps_cut_off: HashMap<IpAddr, u64>,
+    pub gaps_cut_off: HashMap<IpAddr, CutGaps>,
     pub taps: Taps,
     pub time_units: TimeUnits,
     /// Set when a report was left untouched because [`TimeUnits::looks_ahead`] and its unit is not yet known.
@@ -539,15 +539,18 @@ impl Reporter {
 
     pub fn ledger(&mut self) -> Ledger {
         self.look_up_pending();
-        let mut senders = self.senders.ledger();
+        let (mut senders, mut reports_cut_or_lost) = (self.senders.ledger(), 0);
         for sender in &mut senders {
             let cut_off = sender.address.and_then(|address| self.gaps_cut_off.get(&address).copied());
-            sender.reports_lost_upstream = sender.reports_lost_upstream.saturating_sub(cut_off.unwrap_or(0));
+            let (lost, unclear) = cut_off.unwrap_or_default().divide(sender.reports_lost_upstream);
+            sender.reports_lost_upstream = lost;
+            reports_cut_or_lost += unclear;
         }
         let mut ledger = ReporterLedger {
             frames_skipped: self.intake.frames_skipped,
             copies_skipped: self.intake.copies_skipped + self.counts.copies_skipped,
             reports_cut_off: self.intake.reports_cut_off,
+            reports_cut_or_lost,
             datagrams_dropped: self.intake.datagrams_dropped,
             datagrams_refused: self.intake.datagrams_refused,
             dta_send_failed: self.intake.dta_send_failed,

@@ -193,19 +193,34 @@ def counts_of_snapped(path, kind, trains, length):
 def test_reports_that_a_snap_length_cuts_off_joined_datagrams_are_no_loss(tmp_path, kind, length):
     trains = [range(at, at + 5) for at in range(1, 31, 5)]
     ledger = counts_of_snapped(tmp_path / "in", kind, [*trains, [31]], length)
-    assert ledger["reports_lost_upstream"] == 0 and 0 < ledger["reports_cut_off"] <= 24
+    assert ledger["reports_lost_upstream"] == 0
+    assert 0 < ledger["reports_cut_off"] + ledger["reports_cut_or_lost"] <= 24
 
 
 @pytest.mark.parametrize(
     ("kind", "size", "length"),
     [
         *((kind, 5, 400) for kind in [*VERSIONS, "sFlow"]),
-        *((kind, 1, 140) for kind in ("0.5", "1.0", "sFlow")),
+        *((kind, 1, 140) for kind in [*VERSIONS, "sFlow"]),
     ],
 )
 def test_real_loss_is_still_counted_under_a_snap_length(tmp_path, kind, size, length):
     trains = [range(at * size, (at + 1) * size) for at in range(1, 30) if at != 20]
     assert counts_of_snapped(tmp_path / "in", kind, trains, length)["reports_lost_upstream"] == size
+
+
+def test_a_gap_that_a_snap_length_may_explain_is_not_said_to_be_cut_off(tmp_path):
+    ledger = counts_of_snapped(tmp_path / "in", "1.0", [[at] for at in range(1, 20, 2)], 120)
+    assert (ledger["reports_cut_off"], ledger["reports_cut_or_lost"]) == (0, 9)
+    assert (
+        "whether 9 missing reports were lost" in run("replay", tmp_path / "in", "--report-port", 54321).stderr
+    )
+
+
+def test_reports_cut_off_before_a_restart_excuse_no_later_loss(tmp_path):
+    trains = [range(5_000_000, 5_000_005), *([at] for at in range(1, 30) if at != 20)]
+    ledger = counts_of_snapped(tmp_path / "in", "1.0", trains, 400)
+    assert ledger["reports_cut_off"] > 0 and ledger["reports_lost_upstream"] == 1
 
 
 @pytest.mark.parametrize("sender", ["198.51.100.20", "2001:db8::20"])

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use hopscope_model::drop_reasons::{self, DropCodes};
 use hopscope_model::{FlowKey, Timestamp};
 use hopscope_reporter::Formats;
-use hopscope_reporter::capture::{CapturedReport, Classifier, Frame, Obstacle};
+use hopscope_reporter::capture::{CapturedReport, Classifier, CutGaps, Frame, Obstacle};
 use hopscope_wire::frame::IpPacket;
 use hopscope_wire::int::{Format, Hop, Inband, Quirks, Report, ReportError, ReportVersion, begins_report};
 use hopscope_wire::mirror::Wrapping;
@@ -42,7 +42,7 @@ pub struct Survey {
     pub nodes: BTreeSet<u32>,
     postcards: HashMap<(FlowKey, u32, u8), u32>,
     sequences: Sequences,
-    gaps_cut_off: HashMap<IpAddr, u64>,
+    gaps_cut_off: HashMap<IpAddr, CutGaps>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -137,9 +137,9 @@ impl Survey {
     pub fn finish(&mut self) {
         self.sequences.close_gaps();
         for (address, Sender { index, sequence, .. }) in &mut self.senders {
-            let cut_off = self.gaps_cut_off.get(address).copied().unwrap_or(0);
+            let cut_off = self.gaps_cut_off.get(address).copied().unwrap_or_default();
             (sequence.missing, sequence.reordered) =
-                (self.sequences.lost(*index).saturating_sub(cut_off), self.sequences.reordered(*index));
+                (cut_off.divide(self.sequences.lost(*index)).0, self.sequences.reordered(*index));
         }
     }
 

@@ -16,7 +16,7 @@ use hopscope_wire::vendor::{self, VendorFormat};
 
 use super::Frame;
 use super::copies::{Copies, Place, Visit};
-use super::cut_off::{CutOff, Snapped};
+use super::cut_off::{CutGaps, CutOff, Snapped};
 use super::obstacles::{Cut, Obstacle, Obstacles};
 use crate::config::DEFAULT_REPORT_PORT;
 use crate::{Formats, ReporterConfig};
@@ -306,9 +306,9 @@ impl Classifier {
                 }
                 if *port == Port::SnappedReports && copies.skipped == skipped_before {
                     let segments = payload.chunks(len.max(1)).filter(|it| Foreign::of(it).is_none());
-                    let sources =
-                        segments.filter_map(|it| vendor::parse_datagram(sender, it, format, |_| {}));
-                    cut_off.see(sender, &Vec::from_iter(sources), snapped);
+                    let datagrams = segments
+                        .filter_map(|it| Some((vendor::parse_datagram(sender, it, format, |_| {})?, it)));
+                    cut_off.see(frame.time, sender, &Vec::from_iter(datagrams), snapped);
                 }
             }
             _ => return false,
@@ -337,8 +337,13 @@ impl Classifier {
     pub fn obstacles(&self) -> impl Iterator<Item = (Obstacle, u64)> {
         let fragments = Some((Obstacle::MissingFragments, self.memory.fragments.incomplete))
             .filter(|(_, count)| *count > 0);
-        let cut_off = Some((Obstacle::CutOff(self.memory.cut_off.snap_len), self.reports_cut_off()))
-            .filter(|(_, count)| *count > 0);
+        let cut = &self.memory.cut_off;
+        let cut_off = [
+            (Obstacle::CutOff(cut.snap_len), cut.certain()),
+            (Obstacle::CutOrLost(cut.snap_len), cut.possible()),
+        ]
+        .into_iter()
+        .filter(|(_, count)| *count > 0);
         self.memory
             .obstacles
             .0
@@ -350,11 +355,11 @@ impl Classifier {
 
     /// The reports that the snap length has cut off joined datagrams.
     pub fn reports_cut_off(&self) -> u64 {
-        self.memory.cut_off.total()
+        self.memory.cut_off.certain()
     }
 
-    /// How many of those each sender's sequence lacks.
-    pub fn gaps_cut_off(&self) -> HashMap<IpAddr, u64> {
+    /// What each sender's sequence lacks for that reason.
+    pub fn gaps_cut_off(&self) -> HashMap<IpAddr, CutGaps> {
         self.memory.cut_off.in_gaps()
     }
 

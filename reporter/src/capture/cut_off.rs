@@ -4,12 +4,12 @@
 use std::net::IpAddr;
 
 use hashbrown::HashMap;
-use hopscope_wire::int::{ReportVersion, Source};
+use hopscope_model::Timestamp;
+use hopscope_wire::Sequences;
+use hopscope_wire::int::{ReportVersion, SHORTEST, Source};
 
 /// Of each table.
 const MAX_KEYS: usize = 1 << 16;
-/// Of any datagram, and of any record of IPFIX.
-const SHORTEST: usize = 24;
 
 /// A UDP payload that a capture holds the front of.
 #[derive(Clone, Copy)]
@@ -20,10 +20,28 @@ pub struct Snapped {
     pub segment_len: usize,
 }
 
+/// Numbers that are missing from a sender's sequence.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CutGaps {
+    /// Those that the capture has cut off.
+    certain: u64,
+    /// Those that it may have cut off, where too little is left to tell.
+    possible: u64,
+}
+
+impl CutGaps {
+    /// Of all that are `missing`, those that were lost and those that may have been.
+    pub fn divide(self, missing: u64) -> (u64, u64) {
+        let rest = missing.saturating_sub(self.certain);
+        (rest.saturating_sub(self.possible), rest.min(self.possible))
+    }
+}
+
 #[derive(Default)]
 struct Sender {
-    /// Reports that are known to be cut off, before and after a gap has shown them.
-    awaited: u64,
+    index: usize,
+    /// Reports that are known to be cut off, and those of them that a gap has shown.
+    cut: u64,
     in_gaps: u64,
     /// The stated length of its last payload and the most reports that it can hide, if their number is not known.
     doubt: Option<(usize, u64)>,
@@ -32,29 +50,40 @@ struct Sender {
 #[derive(Default)]
 pub struct CutOff {
     senders: HashMap<IpAddr, Sender>,
-    /// The last number of each stream, by its sender, version, node and pipe.
-    heads: HashMap<(IpAddr, u8, Option<u32>, u8), Source>,
+    sequences: Sequences,
+    /// By sender and stream, the sender's `cut` at the stream's last report. Only what was cut since explains a gap.
+    cut_before: HashMap<(usize, u32), u64>,
     /// By stated length, the gaps that followed payloads in doubt. `None` once one had no gap, and so hid nothing.
     by_len: HashMap<(IpAddr, usize), Option<u64>>,
     pub snap_len: u32,
 }
 
 impl CutOff {
-    /// `sources` are those of the datagrams that show in one UDP payload.
-    pub fn see(&mut self, address: IpAddr, sources: &[Source], snapped: Option<Snapped>) {
-        let Some(first) = sources.first() else { return };
-        if self.senders.len() == MAX_KEYS && !self.senders.contains_key(&address) {
+    /// `datagrams` are those that show in one UDP payload.
+    pub fn see(
+        &mut self,
+        time: Timestamp,
+        address: IpAddr,
+        datagrams: &[(Source, &[u8])],
+        snapped: Option<Snapped>,
+    ) {
+        let Some(&(first, _)) = datagrams.first() else { return };
+        let index = self.senders.len();
+        if index == MAX_KEYS && !self.senders.contains_key(&address) {
             return;
         }
-        let (sender, mut numbered) = (self.senders.entry(address).or_default(), 0);
-        for source in sources.iter().filter(|it| it.version == first.version) {
+        let sender = self.senders.entry(address).or_insert_with(|| Sender { index, ..Sender::default() });
+        let mut numbered = 0;
+        self.sequences.tick(time);
+        for &(source, datagram) in datagrams.iter().filter(|(it, _)| it.version == first.version) {
             numbered += 1;
-            let key = (address, source.version as u8, source.node_id, source.hw_id);
-            let has_room = self.heads.len() < MAX_KEYS || self.heads.contains_key(&key);
-            let Some(last) = has_room.then(|| self.heads.insert(key, *source)).flatten() else { continue };
-            let Some(gap) = gap_between(&last, source) else { continue };
-            let known = gap.min(sender.awaited);
-            (sender.awaited, sender.in_gaps) = (sender.awaited - known, sender.in_gaps + known);
+            let missing = self.sequences.missing_before(sender.index, source);
+            self.sequences.note(sender.index, source, datagram);
+            let Some(stream) = self.sequences.stream_of(sender.index, source) else { continue };
+            let cut_before = self.cut_before.insert((sender.index, stream), sender.cut).unwrap_or(0);
+            let Some(gap) = missing.map(u64::from) else { continue };
+            let known = gap.min(sender.cut - cut_before.max(sender.in_gaps));
+            sender.in_gaps += known;
             if let Some((len, most)) = sender.doubt.take()
                 && (self.by_len.len() < MAX_KEYS || self.by_len.contains_key(&(address, len)))
             {
@@ -67,7 +96,7 @@ impl CutOff {
             // Its numbers may count records.
             sender.doubt = Some((stated_len, (stated_len / SHORTEST) as u64));
         } else if segment_len < kept {
-            sender.awaited += stated_len.div_ceil(segment_len).saturating_sub(numbered) as u64;
+            sender.cut += stated_len.div_ceil(segment_len).saturating_sub(numbered) as u64;
         } else {
             // A datagram of half the length that was kept would have shown the next one whole.
             let most = stated_len.div_ceil(SHORTEST.max(kept / 2)).saturating_sub(1);
@@ -75,24 +104,22 @@ impl CutOff {
         }
     }
 
-    /// For each sender, how many of the numbers that are missing from its sequence were cut off.
-    pub fn in_gaps(&self) -> std::collections::HashMap<IpAddr, u64> {
-        let mut counts = std::collections::HashMap::<IpAddr, u64>::new();
-        let known = self.senders.iter().map(|(address, sender)| (*address, sender.in_gaps));
-        let likely = self.by_len.iter().map(|((address, _), sum)| (*address, sum.unwrap_or(0)));
-        known.chain(likely).for_each(|(address, count)| *counts.entry(address).or_default() += count);
-        counts
+    pub fn in_gaps(&self) -> std::collections::HashMap<IpAddr, CutGaps> {
+        let certain = |sender: &Sender| CutGaps { certain: sender.in_gaps, possible: 0 };
+        let mut gaps: std::collections::HashMap<IpAddr, CutGaps> =
+            self.senders.iter().map(|(address, sender)| (*address, certain(sender))).collect();
+        for ((address, _), sum) in &self.by_len {
+            gaps.entry(*address).or_default().possible += sum.unwrap_or(0);
+        }
+        gaps
     }
 
     /// With those at the end of a sequence, which leave no gap.
-    pub fn total(&self) -> u64 {
-        self.in_gaps().into_values().chain(self.senders.values().map(|sender| sender.awaited)).sum()
+    pub fn certain(&self) -> u64 {
+        self.senders.values().map(|sender| sender.cut).sum()
     }
-}
 
-/// `None` for a repeat, a step back or a restart.
-fn gap_between(last: &Source, next: &Source) -> Option<u64> {
-    let mask = u32::MAX >> (32 - next.version.sequence_bits());
-    let gap = (next.sequence.wrapping_sub(last.sequence) & mask).checked_sub(1)?;
-    (gap < mask >> 6).then_some(if gap > u32::from(last.further_records) { u64::from(gap) } else { 0 })
+    pub fn possible(&self) -> u64 {
+        self.by_len.values().flatten().sum()
+    }
 }

@@ -17,6 +17,7 @@ use std::path::Path;
 use hopscope_wire::int::Format;
 
 pub use classifier::{CapturedReport, Classifier};
+pub use cut_off::CutGaps;
 pub use frames::{CaptureError, Frame};
 pub use interface::Interface;
 pub use merge::Frames;

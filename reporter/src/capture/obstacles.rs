@@ -22,6 +22,8 @@ pub enum Obstacle {
     CutShort(Cut),
     /// Whole reports, by this snap length.
     CutOff(u32),
+    /// Reports that are missing behind a datagram that this snap length cut, and that may have been joined to it.
+    CutOrLost(u32),
     MissingFragments,
     LinkType(u16),
     Header(UnknownHeader),
@@ -38,7 +40,9 @@ impl Obstacle {
     /// Its name in `doctor`.
     pub fn code(self) -> &'static str {
         match self {
-            Self::CutShort(Cut::SnapLength(_)) | Self::CutOff(_) | Self::Snapped(_) => "snap_length",
+            Self::CutShort(Cut::SnapLength(_)) | Self::CutOff(_) | Self::CutOrLost(_) | Self::Snapped(_) => {
+                "snap_length"
+            }
             Self::CutShort(Cut::Mirror) => "mirror_truncates",
             Self::CutShort(Cut::Fragment) | Self::MissingFragments => "missing_fragments",
             Self::LinkType(_) => "unknown_link_type",
@@ -58,6 +62,11 @@ impl Obstacle {
             Self::CutOff(len) => {
                 format!(
                     "The capture's snap length, {len} bytes, cuts {count} reports off datagrams that the kernel had joined. {SNAP}"
+                )
+            }
+            Self::CutOrLost(len) => {
+                format!(
+                    "The capture's snap length, {len} bytes, leaves too little to tell whether {count} missing reports were lost, or cut off datagrams that the kernel had joined. {SNAP}"
                 )
             }
             Self::Snapped(len) => {

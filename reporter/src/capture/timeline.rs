@@ -8,7 +8,7 @@ use std::path::Path;
 use hashbrown::HashMap;
 use hopscope_model::{Span, Timestamp};
 use hopscope_wire::frame::UdpDatagram;
-use hopscope_wire::int::{self, Source};
+use hopscope_wire::int::{self, SHORTEST, Source};
 use hopscope_wire::mirror;
 use hopscope_wire::vendor::{self, VendorFormat};
 
@@ -17,8 +17,6 @@ use super::classifier::MAX_LAYERS;
 use super::format::Format;
 
 const MAX_STREAMS: usize = 65_536;
-/// The shortest report or record. A datagram may use up a number for each that it has room for.
-const SHORTEST: usize = 24;
 const SAMPLES: u64 = 64;
 const SAMPLE_LEN: usize = 32 << 10;
 
@@ -57,6 +55,7 @@ impl Timeline {
         if self.numbers.len() == MAX_STREAMS {
             self.numbers.clear();
         }
+        // A datagram may use up a number for each report or record that it has room for.
         let (stream, reach) =
             ((datagram.source, source.node_id, source.hw_id), 8 + datagram.payload.len() / SHORTEST);
         let before = self.numbers.insert(stream, (source.sequence, reach as u32));

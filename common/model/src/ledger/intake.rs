@@ -13,6 +13,7 @@ stage!(ReporterLedger {
         frames_skipped: "Frames of a capture or an interface that held no telemetry",
         copies_skipped: "Reports and data packets that a capture of several interfaces saw again, and sFlow samples that came again",
         reports_cut_off: "Reports that a capture's snap length cut off datagrams that the kernel had joined",
+        reports_cut_or_lost: "Reports missing from a capture whose snap length leaves too little to tell whether it cut them off or they were lost",
         #[loss("dropped at the report socket")]
         datagrams_dropped: "Datagrams that the kernel dropped because the report socket, or that of the interface, was full",
         #[loss("from senders not allowed")]

@@ -134,7 +134,7 @@ fn parse_1_0(report: &[u8]) -> Result<Envelope<'_>, ReportError> {
 }
 
 #[inline(always)]
-fn parse_2_0(report: &[u8], is_mislabelled: bool) -> Result<Envelope<'_>, ReportError> {
+pub fn parse_2_0(report: &[u8], is_mislabelled: bool) -> Result<Envelope<'_>, ReportError> {
     let (&[types, words, metadata_words, flags], mut packet) = report.split_first_chunk().ok_or(Truncated)?;
     let flags = flags_from(flags);
     let mut local = None;

@@ -1,15 +1,15 @@
 //! Finds where datagrams end that the kernel joined before a capture saw them (GRO and GSO). All but the last have one
 //! length, which the capture does not hold.
 
-use super::ReportVersion;
 use super::envelope::{self, Envelope};
+use super::{ReportError, ReportVersion};
 use crate::bytes::{array, be16};
 use crate::frame::{ETHERNET_LEN, IPV4, IPV4_LEN, IpPacket, Link, TCP, TCP_LEN, UDP, UDP_LEN};
 use crate::pfc::Pause;
 use crate::vendor::{self, VendorFormat};
 
-/// The shortest datagram: Report 2.0 of a queue alone.
-const SHORTEST: usize = 24;
+/// The shortest datagram, which is Report 2.0 of a queue alone. No record of IPFIX that is read is shorter.
+pub const SHORTEST: usize = 24;
 /// The shortest that holds a packet.
 const SHORTEST_WITH_PACKET: usize = 44;
 /// The places that are tested at once, and the bytes from each that the test reads.
@@ -46,7 +46,14 @@ pub fn is_surely_one(datagram: &[u8]) -> bool {
 fn first_envelope(datagram: &[u8]) -> Option<Envelope<'_>> {
     let (source, mut rest) = envelope::parse_source(datagram).ok()?;
     let is_mislabelled = source.version == ReportVersion::V2_0 && datagram[0] >> 4 == 1;
-    envelope::take(source.version, &mut rest, is_mislabelled).ok()
+    let report = rest;
+    match envelope::take(source.version, &mut rest, is_mislabelled) {
+        // Only this version states its length, which a capture's snap length does not respect.
+        Err(ReportError::Truncated) if source.version == ReportVersion::V2_0 => {
+            envelope::parse_2_0(report, is_mislabelled).ok().filter(|it| it.packet.is_some())
+        }
+        envelope => envelope.ok(),
+    }
 }
 
 /// Whether more than its first bytes say that it is a report, even if its telemetry cannot be read.
@@ -161,6 +168,13 @@ mod tests {
             }
             assert_eq!(segment_len(&joined, 54321), len);
             assert!(count == 1 || !is_surely_one(&joined));
+        }
+    }
+
+    #[test]
+    fn a_report_of_any_version_is_known_by_its_front() {
+        for version in 0..4 {
+            assert!(begins_report(&report(version, 1, 80, &[0; 200])[..100]), "{version}");
         }
     }
 

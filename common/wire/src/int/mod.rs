@@ -31,7 +31,7 @@ pub use dialect::{Dialect, Quirk, Quirks, Variant};
 pub use fast_path::{LocalReport, UsualReport};
 pub use format::{Format, TimeUnit};
 pub use hop::{Hop, HopWords, elapsed, reported};
-pub use joined::{begins_report, is_surely_one, segment_len};
+pub use joined::{SHORTEST, begins_report, is_surely_one, segment_len};
 pub use layout::Fields;
 pub use pace::{ClockReading, RECHECK_EVERY, SettledUnit, UnitLearner};
 pub use report::{Inband, PacketMarks, Report};

@@ -195,6 +195,17 @@ impl Sequences {
         gaps
     }
 
+    /// For a report that is yet to be noted, the numbers that are missing just before it. `None` for a first report,
+    /// a late one, a repeat and a restart.
+    pub fn missing_before(&self, sender: usize, source: Source) -> Option<u32> {
+        self.streams[self.stream_of(sender, source)? as usize].missing_before(source.sequence)
+    }
+
+    /// A number that tells the report's stream from all others, once a report of it has been noted.
+    pub fn stream_of(&self, sender: usize, source: Source) -> Option<u32> {
+        self.place_of(sender, key_of(sender, source))
+    }
+
     /// Counts as lost what has been missing for long enough.
     #[inline]
     pub fn tick(&mut self, now: Timestamp) {

@@ -122,6 +122,14 @@ impl Stream {
             || self.counters().any(|counter| (1..=NEAR).contains(&self.distance(counter.head, number)))
     }
 
+    /// The numbers that are missing just before this one. `None` if it goes on from no counter.
+    pub fn missing_before(&self, number: u32) -> Option<u32> {
+        let mut stream = self.clone();
+        stream.pass_records(number);
+        let (_, _, ahead) = stream.nearest(number)?;
+        (ahead == 1 || stream.gap_at(number).is_none()).then_some(ahead - 1)
+    }
+
     pub fn awaits_any(&self) -> bool {
         self.gaps.iter().any(|gap| gap.wait.is_some())
     }
