@@ -17,6 +17,9 @@ pub struct Bookmark {
     pub lists: ListPositions,
     /// Sorted by origin and list.
     streams: Vec<Progress>,
+    /// The streams that made room since it was read.
+    #[serde(skip)]
+    pub(crate) forgotten: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -30,7 +33,7 @@ struct Progress {
 
 impl Default for Bookmark {
     fn default() -> Self {
-        Self { version: VERSION, lists: ListPositions::default(), streams: Vec::new() }
+        Self { version: VERSION, lists: ListPositions::default(), streams: Vec::new(), forgotten: 0 }
     }
 }
 
@@ -68,6 +71,7 @@ impl Bookmark {
             Err(at) => {
                 self.streams.insert(at, Progress { origin, list, stamp, time });
                 if self.streams.len() > MAX_STREAMS {
+                    self.forgotten += 1;
                     let others = (0..self.streams.len()).filter(|other| *other != at);
                     self.streams.remove(others.min_by_key(|other| self.streams[*other].time).unwrap_or(0));
                 }
@@ -83,6 +87,26 @@ mod tests {
     use hopscope_wire::record::Content;
 
     use super::*;
+
+    #[test]
+    fn a_stream_that_makes_room_is_counted() {
+        let mut bookmark = Bookmark::default();
+        for reporter in 0..MAX_STREAMS as u16 + 3 {
+            let content = Content::Link { link: LinkKey::new(1, None), utilization: 0 };
+            let (origin, time) = (Origin { reporter, epoch: 1 }, Timestamp(reporter.into()));
+            let record = Record {
+                origin,
+                stamp: 1,
+                time,
+                refresh: false,
+                keeps_time: true,
+                is_ordered: true,
+                content,
+            };
+            assert!(bookmark.admits(0, &record));
+        }
+        assert_eq!(bookmark.forgotten, 3);
+    }
 
     #[test]
     fn a_stored_bookmark_of_version_1_still_tells_repeats_from_news() {

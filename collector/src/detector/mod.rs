@@ -185,6 +185,7 @@ impl Detector {
             paths_unlisted: self.flows.spray.unlisted + self.flows.crossings.unlisted,
             links_unjudged: self.flows.spray.links_unjudged(),
             moves_untracked: self.flows.spray.moves_untracked(),
+            bookmarks_forgotten: self.emitter.bookmark.forgotten + self.statistics.streams_forgotten(),
             rejected: self.refused.tally(),
             events: self.emitter.tally(),
             ..counts.clone()

@@ -60,6 +60,10 @@ impl Statistics {
         is_new
     }
 
+    pub fn streams_forgotten(&self) -> u64 {
+        self.bookmark.forgotten
+    }
+
     /// The translator has to keep the entries from here on, whatever the journal holds.
     pub fn first_unstored(&self) -> Option<u32> {
         self.submitted.front().map(|(entry, _)| *entry).or(self.first_gathered)

@@ -63,7 +63,10 @@ impl EpochReader {
     }
 
     fn port_rates(&mut self, period: Span) -> Vec<PortRate> {
-        let before = std::mem::replace(&mut self.queues, self.traffic.counters(CounterStore::Ports).queues());
+        let counters = self.traffic.counters(CounterStore::Ports);
+        let before = std::mem::replace(&mut self.queues, counters.queues());
+        let miscounted = counters.miscounted(&self.queues);
+        self.traffic.findings().counts.queues_miscounted += miscounted;
         let gains = self.queues.iter().map(|(queue, now)| {
             let then = before.get(queue).copied().unwrap_or_default();
             let (packets, bytes) =

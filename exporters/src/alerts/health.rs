@@ -50,6 +50,9 @@ pub struct Health {
     /// The reports received so far, and the losses, of the readings within `patience`.
     #[serde(skip)]
     recent: VecDeque<(Timestamp, u64, Vec<Loss>)>,
+    /// The senders of the last reading for which there was no room.
+    #[serde(skip)]
+    pub unwatched: u64,
 }
 
 impl Health {
@@ -134,6 +137,7 @@ impl Health {
     }
 
     fn follow_senders(&mut self, ledger: &Ledger, now: Timestamp, step: Span, patience: Span) {
+        self.unwatched = 0;
         self.senders.values_mut().for_each(|sender| sender.silent.0 += step.0);
         for (address, line) in ledger.senders.iter().filter_map(|line| Some((line.address?, line))) {
             // A reporter elsewhere remembers senders that it heard long before this collector started.
@@ -141,7 +145,10 @@ impl Health {
             if is_recent && self.senders.len() < MAX_SENDERS {
                 self.senders.entry(address).or_default();
             }
-            let Some(sender) = self.senders.get_mut(&address) else { continue };
+            let Some(sender) = self.senders.get_mut(&address) else {
+                self.unwatched += u64::from(is_recent);
+                continue;
+            };
             sender.node_id = line.node_id.or(sender.node_id);
             if sender.last_seen.replace(line.last_seen).map_or(is_recent, |before| before != line.last_seen) {
                 let has_paused = sender.silent.0 > step.0.max(patience.0 / 2);

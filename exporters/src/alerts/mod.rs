@@ -334,6 +334,7 @@ impl Alerts {
         self.setup.with_author(|author| {
             book.report(Source::Health, health.check(reading, failing, config, author), config, author)
         });
+        book.counts.senders_unwatched = health.unwatched;
     }
 
     pub fn list(&self) -> Vec<Listed> {

@@ -293,3 +293,21 @@ fn a_long_sentence_is_cut_for_syslog_and_a_long_outage_keeps_the_newest() {
     (0..10_005).for_each(|position| outbox.push(position, notice.clone()));
     assert_eq!((outbox.waiting()[0].0, outbox.standing().lost), (5, 5));
 }
+
+#[test]
+fn senders_past_the_limit_are_counted_as_unwatched() {
+    let (mut health, inventory, time) = (Health::default(), Inventory::default(), at(0));
+    let line = |number: u32| SenderLedger {
+        address: Some(number.to_be_bytes().into()),
+        node_id: None,
+        reports_received: 1,
+        reports_lost_upstream: 0,
+        rejected: BTreeMap::new(),
+        last_seen: time,
+    };
+    let ledger = Ledger { senders: (0..16_384 + 5).map(line).collect(), ..Ledger::default() };
+    let reading = Reading { time, ledger, losses: Vec::new(), faults: Vec::new() };
+    let author = Author { inventory: &inventory, console_url: "", now: time };
+    health.check(reading, Vec::new(), &AlertsConfig::default(), &author);
+    assert_eq!(health.unwatched, 5);
+}

@@ -119,6 +119,8 @@ pub struct PostcardJoin {
     /// Oldest first. A packet that has left early keeps its place here, and its serial number tells.
     order: VecDeque<(Timestamp, u64, PacketKey)>,
     serial: u64,
+    /// Packets that made room before their time was up.
+    pub hurried: u64,
 }
 
 impl Waiting {
@@ -164,8 +166,27 @@ impl PostcardJoin {
             }
             self.order.pop_front();
             if self.waiting.get(&key).is_some_and(|waiting| waiting.serial == serial) {
+                self.hurried += u64::from(now.distance_to(time) < JOIN_PERIOD);
                 return Some(self.waiting.remove(&key)?.into_packet(key.0));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packet_that_makes_room_is_counted_and_one_whose_time_is_up_is_not() {
+        let (mut join, time) = (PostcardJoin::default(), Timestamp(1));
+        let suspect = Suspect { queue: LinkKey::new(1, Some(1)).queue(0), depth: Depth::Shallow };
+        for fingerprint in 0..MAX_WAITING as u32 + 2 {
+            let marks = PacketMarks { fingerprint, ..PacketMarks::default() };
+            assert!(join.add(time, (FlowKey::default(), None), marks, suspect).is_none());
+        }
+        let counts =
+            [time, Timestamp::NEVER].map(|now| std::iter::from_fn(|| join.take_complete(now)).count());
+        assert_eq!((counts, join.hurried), ([3, MAX_WAITING - 1], 3));
     }
 }

@@ -57,6 +57,11 @@ impl RoceCounter {
         self.pairs.refused + self.periods.refused
     }
 
+    /// Packets that were counted before all their postcards could come.
+    pub fn hurried(&self) -> u64 {
+        self.postcards.hurried
+    }
+
     pub fn take_usual(
         &mut self,
         time: Timestamp,

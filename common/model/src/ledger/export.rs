@@ -51,6 +51,7 @@ stage!(AlertsLedger {
     gauges {
         open: "Alerts that have not been resolved",
         messages_pending: "Messages that wait for a receiver",
+        senders_unwatched: "Senders that are not watched for silence, because too many are",
         receivers_failing: "Receivers whose last delivery failed",
     }
     tallies {}

@@ -94,9 +94,11 @@ stage!(CollectorLedger {
         paths_unlisted: "Samples of spread flows, from postcards or a P4 reporter, on paths for which their set had no room",
         links_unjudged: "Times that a link of a set of paths was not judged, and so could not be found dead, because the table of links was full",
         moves_untracked: "Changes of path that were judged for spreading without their flow's or their node's past, because a table was full",
+        bookmarks_forgotten: "Streams of reporters' runs that left a full bookmark, so that a report which one of them sends again would count twice",
         wakeups: "Writes with immediate data, each of which had the lists drained at once",
         epochs_read: "Merged sketches that were turned into answers",
         epochs_partial: "Those of them that lacked some reporter's part",
+        queues_miscounted: "Queues whose rate in an epoch may be too high, or is missing, because other queues share all their counters",
         #[loss("sketches missed")]
         epochs_missed: "Merged sketches that were overwritten before they were read, or of another version",
         #[loss("traffic answers not exported")]

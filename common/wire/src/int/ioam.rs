@@ -156,7 +156,11 @@ impl TimeFormat {
 
 /// Remembers the nodes that have shown another format than Linux's, since a small fraction fits them all.
 #[derive(Default)]
-pub struct TimeFormats(HashMap<u32, TimeFormat>);
+pub struct TimeFormats {
+    by_node: HashMap<u32, TimeFormat>,
+    /// How often there was no room for a node's format.
+    pub unremembered: u64,
+}
 
 impl TimeFormats {
     const MAX_NODES: usize = 65_536;
@@ -164,9 +168,13 @@ impl TimeFormats {
     pub fn settle(&mut self, hops: &mut [Hop]) {
         for hop in hops.iter_mut().filter(|hop| hop.timestamp_fraction.is_some()) {
             let Some(node) = hop.node_id else { continue };
-            let known = self.0.get(&node).copied().unwrap_or_default();
-            if hop.time_format > known && self.0.len() < Self::MAX_NODES {
-                self.0.insert(node, hop.time_format);
+            let known = self.by_node.get(&node).copied().unwrap_or_default();
+            if hop.time_format > known {
+                if self.by_node.len() < Self::MAX_NODES || self.by_node.contains_key(&node) {
+                    self.by_node.insert(node, hop.time_format);
+                } else {
+                    self.unremembered += 1;
+                }
             }
             hop.time_format = hop.time_format.max(known);
         }
