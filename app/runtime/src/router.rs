@@ -39,8 +39,7 @@ impl EventRouter {
         if let Some(index) =
             self.index.as_ref().filter(|_| batches.iter().any(|batch| !batch.queues.is_empty()))
         {
-            let batches = batches.clone();
-            index.amend(move |builder| batches.iter().for_each(|batch| builder.observe_statistics(batch)));
+            index.judge(batches.clone());
         }
         self.statistics.submit(batches, bookmark);
     }

@@ -10,10 +10,12 @@ use hopscope_journal::Journal;
 use hopscope_journal::readers::{open_beside_writer, open_untouched};
 use hopscope_model::Timestamp;
 use hopscope_model::ledger::{Gap, IndexLedger};
+use hopscope_model::statistics::Batch;
 
 use crate::indexer::{Counts, Failure, Indexer, RetentionClocks, Setup};
 use crate::kind::Kind;
-use crate::shared::{Periods, Shared};
+use crate::shared::{Periods, Shared, State};
+use crate::stats::memory_of;
 use crate::tables::{self, FILE_NAME};
 use crate::{HistoryConfig, IndexError, IndexReader};
 
@@ -28,8 +30,9 @@ const WAIT_FOR_JOURNAL: Duration = Duration::from_secs(2);
 const WAIT_FOR_READERS: Duration = Duration::from_secs(1);
 /// What a stop cannot index in this time waits for the next start.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
-/// Each may hold a batch of statistics.
 const MAX_AMENDMENTS: usize = 256;
+/// Of the statistics that they hold.
+const MAX_AMENDMENT_BYTES: usize = 256 << 20;
 
 pub struct IndexSettings<'a> {
     pub config: &'a HistoryConfig,
@@ -92,20 +95,32 @@ impl Index {
         self.shared.lock().periods = periods;
     }
 
-    /// For incidents that the journal's events do not show. If too many others have yet to be applied, a replay
-    /// waits. Live intake must not, and goes without.
-    pub fn amend(&self, amendment: impl FnOnce(&mut Builder) + Send + 'static) {
+    /// Has statistics searched for incidents.
+    pub fn judge(&self, batches: Vec<Batch>) {
+        let bytes = batches.iter().map(memory_of).sum();
+        self.amend(bytes, move |builder| batches.iter().for_each(|batch| builder.observe_statistics(batch)));
+    }
+
+    /// For incidents that the journal's events do not show. `amendment` holds `bytes` of memory. If too many others
+    /// have yet to be applied, a replay waits. Live intake must not, and goes without.
+    pub fn amend(&self, bytes: usize, amendment: impl FnOnce(&mut Builder) + Send + 'static) {
+        let is_full = |state: &State| {
+            state.amendments.len() >= MAX_AMENDMENTS
+                || (!state.amendments.is_empty() && state.amendment_bytes + bytes > MAX_AMENDMENT_BYTES)
+        };
         let mut state = self.shared.lock();
-        if state.amendments.len() >= MAX_AMENDMENTS / 2 {
+        if state.amendments.len() >= MAX_AMENDMENTS / 2
+            || state.amendment_bytes + bytes >= MAX_AMENDMENT_BYTES / 2
+        {
             state.tickets += 1;
             self.shared.asked.notify_one();
         }
-        self.shared.answered.wait_while(&mut state, |it| {
-            it.amendments.len() >= MAX_AMENDMENTS && !it.is_failing && !self.is_live
-        });
-        match state.amendments.len() < MAX_AMENDMENTS {
-            true => state.amendments.push(Box::new(amendment)),
-            false => state.ledger.statistics_unjudged += 1,
+        self.shared.answered.wait_while(&mut state, |it| is_full(it) && !it.is_failing && !self.is_live);
+        if is_full(&state) {
+            state.ledger.statistics_unjudged += 1;
+        } else {
+            state.amendment_bytes += bytes;
+            state.amendments.push(Box::new(amendment));
         }
     }
 
@@ -236,7 +251,7 @@ impl Worker {
         drop(state);
         let end = if is_awaited { self.journal.await_written(WAIT_FOR_JOURNAL) } else { self.journal.end() };
         // Only now, so that none is applied after the events that followed it.
-        let amendments = std::mem::take(&mut self.shared.lock().amendments);
+        let amendments = self.shared.lock().take_amendments();
         let amended = amendments.len() as u64;
         amendments.into_iter().for_each(|amend| amend(&mut indexer.builder));
         let now = if has_input_ended { Some(Timestamp::NEVER) } else { self.is_live.then_some(now) };

@@ -39,7 +39,7 @@ pub struct Shared {
     pub answered: Condvar,
 }
 
-type Amendment = Box<dyn FnOnce(&mut Builder) + Send>;
+pub type Amendment = Box<dyn FnOnce(&mut Builder) + Send>;
 
 #[derive(Default)]
 pub struct State {
@@ -47,6 +47,7 @@ pub struct State {
     /// Those that the process has on record, which may be newer than the stored ones.
     pub gaps: Vec<Gap>,
     pub amendments: Vec<Amendment>,
+    pub amendment_bytes: usize,
     /// Each who wants the index to catch up takes the next ticket.
     pub tickets: u64,
     pub served: u64,
@@ -70,6 +71,11 @@ pub struct State {
 }
 
 impl State {
+    pub fn take_amendments(&mut self) -> Vec<Amendment> {
+        self.amendment_bytes = 0;
+        std::mem::take(&mut self.amendments)
+    }
+
     /// A ticket is served once the index has reached `end`, however far the journal has got by then.
     pub fn serve(&mut self, ticket: u64, end: u64) {
         if self.waiting.back().map_or(self.served, |(last, _)| *last) < ticket {

@@ -32,6 +32,7 @@ pub(crate) use ranges::Ranges;
 pub use reader::StatsReader;
 pub use series::Series;
 pub use store::StatsStore;
+pub(crate) use store::memory_of;
 pub use sums::{Place, Sums};
 
 pub const FILE_NAME: &str = "stats.sqlite";

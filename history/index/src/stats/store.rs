@@ -148,7 +148,7 @@ impl Drop for StatsStore {
     }
 }
 
-fn memory_of(batch: &Batch) -> usize {
+pub fn memory_of(batch: &Batch) -> usize {
     let queues = batch.queues.values().flat_map(|stats| [&stats.hop_latency, &stats.depth]);
     let histograms = queues.chain(batch.pairs.values().map(|stats| &stats.path_latency));
     histograms.fold(size_of::<Batch>(), |bytes, histogram| bytes + 128 + 24 * histogram.iter().size_hint().0)

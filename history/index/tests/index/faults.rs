@@ -33,17 +33,22 @@ fn events_that_left_the_journal_unread_are_counted_and_dated() {
 
 #[test]
 fn statistics_that_find_a_live_index_behind_are_a_loss() {
+    lose_three(0, 256);
+    lose_three(100 << 20, 2);
+}
+
+fn lose_three(bytes_each: usize, room: usize) {
     let (folder, config) = (tempfile::tempdir().unwrap(), HistoryConfig::default());
     let journal = open_journal(folder.path(), true);
     let settings = IndexSettings { config: &config, periods: PERIODS, is_live: true, is_temporary: true };
     let index = Index::start(folder.path(), &journal, settings).unwrap();
     let ((hold, held), (release, released)) = (channel(), channel());
-    index.amend(move |_| {
+    index.amend(0, move |_| {
         hold.send(()).unwrap();
         released.recv().unwrap()
     });
     held.recv().unwrap();
-    (0..256 + 3).for_each(|_| index.amend(|_| {}));
+    (0..room + 3).for_each(|_| index.amend(bytes_each, |_| {}));
     release.send(()).unwrap();
     let losses = Ledger { index: Some(index.ledger()), ..Ledger::default() }.losses();
     let lost = losses.iter().filter(|it| it.count > 0).map(|it| (it.stage.as_str(), it.cause, it.count));
@@ -61,7 +66,7 @@ fn no_event_overtakes_the_statistics_before_it() {
     // Each stops the index in a step, once that has chosen its events, and tells what the builder holds.
     let pause = || {
         let ((tell, told), (release, released)) = (channel(), channel());
-        index.amend(move |builder| {
+        index.amend(0, move |builder| {
             tell.send(String::from_utf8(builder.save()).unwrap()).unwrap();
             released.recv().unwrap()
         });
