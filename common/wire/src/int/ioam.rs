@@ -206,3 +206,23 @@ pub fn empty_trace(namespace: u16, hops: u8) -> Vec<u8> {
     header[1] = (header.len() / 8 - 1) as u8;
     header
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_format_for_which_there_is_no_room_is_counted() {
+        let mut formats = TimeFormats::default();
+        for node in (0..TimeFormats::MAX_NODES as u32 + 2).chain([0]) {
+            let (node_id, time_format) = (Some(node), TimeFormat::Ptp);
+            formats.settle(&mut [Hop {
+                node_id,
+                timestamp_fraction: Some(1),
+                time_format,
+                ..Hop::default()
+            }]);
+        }
+        assert_eq!(formats.unremembered, 2);
+    }
+}
