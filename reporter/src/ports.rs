@@ -53,6 +53,8 @@ pub struct Ports {
     /// Queues that may be in an episode, in the order in which their episodes began.
     congested: Vec<QueueKey>,
     pub untracked: u64,
+    /// Senders that made room among those that order one queue's reports.
+    pub senders_forgotten: u64,
 }
 
 impl Ports {
@@ -132,7 +134,14 @@ impl Ports {
             }
             if let Some((queue, own)) = port.queues.iter_mut().find(|(queue, _)| queue.id == id) {
                 let (was_calm, rules) = (queue.episode.is_none(), own.resolve(link, Some(id), rules));
-                queue.observe(time, packet, (&hop, self.sent.as_ref()), deep, rules, outbox);
+                queue.observe(
+                    time,
+                    packet,
+                    (&hop, self.sent.as_ref(), &mut self.senders_forgotten),
+                    deep,
+                    rules,
+                    outbox,
+                );
                 if was_calm && queue.episode.is_some() && !self.congested.contains(&link.queue(id)) {
                     self.congested.push(link.queue(id));
                 }
@@ -264,7 +273,7 @@ impl Queue {
         &mut self,
         time: Timestamp,
         packet: Option<Passing<'_>>,
-        (hop, sent): (&HopWords, Option<&Sent>),
+        (hop, sent, senders_forgotten): (&HopWords, Option<&Sent>, &mut u64),
         deep: Option<u32>,
         rules: &Rules,
         outbox: &mut Outbox,
@@ -303,7 +312,7 @@ impl Queue {
         let mut peak = 0;
         if let (Some(episode), Some(depth)) = (&mut self.episode, occupancy) {
             if !is_late {
-                Newest::note(&mut self.newest, observed, sent);
+                *senders_forgotten += u64::from(Newest::note(&mut self.newest, observed, sent));
             }
             // The collector needs each flow that joins, the end, and a sign of life in between.
             let has_ended = depth <= rules.congestion_low;

@@ -571,7 +571,9 @@ impl Reporter {
             paths_unlisted: self.flows.spray.unlisted,
             links_unjudged: self.flows.spray.links_unjudged(),
             moves_untracked: self.flows.spray.moves_untracked(),
-            context_forgotten: self.ioam_times.unremembered + self.roce.hurried(),
+            context_forgotten: self.ioam_times.unremembered
+                + self.roce.hurried()
+                + self.ports.senders_forgotten,
             refreshes_deferred: self.flows.refreshes_deferred,
             packets_watched: self.taps.packets_watched,
             key_writes: self.outbox.key_writes,

@@ -237,6 +237,11 @@ def test_a_reporter_counts_the_sinks_queue_reports_and_tells_of_those_that_it_ca
     eventually(lambda: counts() == (dict.fromkeys(EACH_ONCE, 6), 5), "the counts", pause=0.3)
 
 
+def test_a_report_on_the_way_before_the_sinks_is_no_reroute(tmp_path):
+    capture = write(tmp_path / "in", [stacked(PATH[:2], flags="QF"), WHOLE])
+    assert run_json("incidents", "--kind", "reroute", "--from", capture, *NANOSECONDS) == []
+
+
 def test_queue_reports_give_depths_and_no_latencies(tmp_path):
     (row,) = run_json("stats", "--from", write(tmp_path / "in", [QUEUE_REPORT]), *NANOSECONDS)
     assert row["depth"]["max"] == hop(2)["queue_occupancy"] and "hop_latency" not in row

@@ -82,16 +82,40 @@ impl Newest {
             })
     }
 
-    pub fn note(slot: &mut Option<Box<Self>>, observed: Observed, sent: Option<&Sent>) {
+    /// Returns whether a sender that could still have ordered a report had to make room.
+    pub fn note(slot: &mut Option<Box<Self>>, observed: Observed, sent: Option<&Sent>) -> bool {
         let Self { of_all, by_sender } =
             &mut **slot.get_or_insert_with(|| Box::new(Self { of_all: observed, by_sender: Vec::new() }));
         *of_all = observed;
-        let Some(sent) = sent.filter(|_| observed.clock.is_none()) else { return };
+        let Some(sent) = sent.filter(|_| observed.clock.is_none()) else { return false };
         let own = by_sender.iter().position(|(newest, _)| newest.sender == sent.sender);
         let oldest = || (0..by_sender.len()).min_by_key(|at| by_sender[*at].1);
         match own.or_else(|| if by_sender.len() < MAX_SENDERS { None } else { oldest() }) {
-            Some(at) => by_sender[at] = (*sent, observed.arrived),
-            None => by_sender.push((*sent, observed.arrived)),
+            Some(at) => {
+                let (_, arrived) = std::mem::replace(&mut by_sender[at], (*sent, observed.arrived));
+                own.is_none() && observed.arrived.distance_to(arrived) < HORIZON
+            }
+            None => {
+                by_sender.push((*sent, observed.arrived));
+                false
+            }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_recent_sender_that_makes_room_is_told_of() {
+        let mut slot = None;
+        let mut note = |node: usize, arrived: Timestamp| {
+            let sender = (IpAddr::from([192, 0, 2, 1]), Some(node as u32));
+            let sent = Sent { sender, hw_id: 0, sequence: 1, sequence_mask: u32::MAX, clock: None };
+            Newest::note(&mut slot, Observed { arrived, clock: None }, Some(&sent))
+        };
+        assert_eq!((0..MAX_SENDERS + 3).filter(|node| note(*node, Timestamp(1))).count(), 3);
+        assert!(!note(1000, Timestamp(1) + HORIZON));
     }
 }

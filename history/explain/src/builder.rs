@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use hopscope_model::statistics::Batch;
-use hopscope_model::{Body, Event, FlowKey, FlowSets, Reason, Span, Timestamp, is_unordered};
+use hopscope_model::{Body, Event, FlowKey, FlowSets, PathHop, Reason, Span, Timestamp, is_unordered};
 use serde::{Deserialize, Serialize};
 
 use crate::backpressure::NextNodes;
@@ -36,6 +36,17 @@ const MAX_HELD: usize = 32_768;
 const MAX_HELD_FLOWS: usize = 1_000_000;
 /// Incidents are looked over this often, in events that concern them and in time.
 const SWEEP: (u32, Span) = (4096, Span::from_secs(2));
+
+/// Whether `path` leaves each node of `previous` by the same port, and then goes on. A switch on the way can report a
+/// flow before its sink does.
+fn continues(path: &[PathHop], previous: &[PathHop]) -> bool {
+    let is_same = |(hop, old): (&PathHop, &PathHop)| {
+        (hop.node_id, hop.egress_port()) == (old.node_id, old.egress_port())
+    };
+    path.len() > previous.len()
+        && previous.last().is_some_and(|hop| hop.egress_port().is_some())
+        && path.iter().zip(previous).all(is_same)
+}
 
 /// Something that statistics show for a period. Periods of one kind and place that follow each other are one incident.
 #[derive(Clone, Debug, Default)]
@@ -93,6 +104,8 @@ pub struct Builder {
     episodes: BTreeMap<u64, Episode>,
     /// The last records of incidents that are no longer held.
     closed: BTreeMap<IncidentId, Record>,
+    #[serde(skip)]
+    closed_early: u64,
 }
 
 impl Builder {
@@ -114,9 +127,9 @@ impl Builder {
         match &event.body {
             Body::DeadLink(dead) => self.cases.add_dead_link(event, dead),
             Body::PathSet(set) if event.reason == Reason::New => self.cases.add_new_set(event.time, set),
-            // Another switch has been heard, which moves no flow.
+            // Another switch has been heard, or more of the path seen, which moves no flow.
             Body::FlowPath { path, previous: Some(previous), .. }
-                if is_unordered(path) || is_unordered(previous) =>
+                if is_unordered(path) || is_unordered(previous) || continues(path, previous) =>
             {
                 return;
             }
@@ -169,6 +182,11 @@ impl Builder {
     /// How often a place was left out of the search of statistics since the last call, because a table was full.
     pub fn take_unjudged(&mut self) -> u64 {
         self.findings.take_unjudged()
+    }
+
+    /// How many incidents were closed since the last call to make room, though they could still grow.
+    pub fn take_closed_early(&mut self) -> u64 {
+        std::mem::take(&mut self.closed_early)
     }
 
     fn judge_statistics(&mut self, now: Timestamp) {
@@ -235,6 +253,7 @@ impl Builder {
             {
                 flows -= held.case.flows.entries();
                 done.push(held);
+                self.closed_early += 1;
             }
         }
         Vec::from_iter(done.iter().map(|held| held.case.id)).into_iter().for_each(|id| self.close(id));

@@ -276,6 +276,7 @@ impl Worker {
         state.ledger.events_indexed += counts.indexed;
         state.ledger.events_missed += counts.missed;
         state.ledger.places_unjudged += indexer.builder.take_unjudged();
+        state.ledger.incidents_closed_early += indexer.builder.take_closed_early();
         (state.position, state.backlog, state.ledger.bytes) = (position, end.saturating_sub(position), bytes);
         (state.is_failing, state.error) = (false, None);
         state.serve(ticket, end);

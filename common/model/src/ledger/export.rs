@@ -29,6 +29,7 @@ stage!(IndexLedger {
         #[loss("statistics not searched")]
         statistics_unjudged: "Batches of statistics that were stored, but not searched for imbalances and stragglers because the index was behind or failing",
         places_unjudged: "Times that a switch, port or queue was left out of a search for slow hops, imbalances and stragglers, because a table was full",
+        incidents_closed_early: "Incidents that were closed to make room, so that what followed of their cause is another incident",
         rebuilds: "Times that a damaged or removed index was built again",
     }
     gauges {

@@ -240,3 +240,12 @@ fn two_uplinks_that_fail_in_turn_are_two_reroutes() {
     let found = Vec::from_iter(events.incidents().iter().map(|it| (it.kind, it.place.link(), it.returned)));
     assert_eq!(found, [101, 100].map(|spine| (IncidentKind::Reroute, link(1, spine), 1)));
 }
+
+#[test]
+fn incidents_that_are_closed_to_make_room_are_counted() {
+    let (mut events, mut builder) = (Events::default(), hopscope_explain::Builder::default());
+    (0..40_000).for_each(|node| events.drop(0, 1, link(node, 100), OTHER_CODE));
+    events.0.iter().for_each(|event| builder.observe(event));
+    assert!(builder.take_closed_early() > 0);
+    assert_eq!(builder.take_closed_early(), 0);
+}
