@@ -20,6 +20,9 @@ const WRITE_ONLY_WITH_IMMEDIATE: u8 = 0x0b;
 const ACKNOWLEDGE: u8 = 0x11;
 const ATOMIC_ACKNOWLEDGE: u8 = 0x12;
 const FETCH_ADD: u8 = 0x14;
+/// MigReq. A queue pair without an alternate path is in the state "migrated", and a ConnectX takes a slow path for
+/// packets that say otherwise.
+const MIGRATED: u8 = 0x40;
 
 /// The acknowledgement's syndrome byte.
 pub mod syndrome {
@@ -164,7 +167,7 @@ impl<'a> Packet<'a> {
         let (headers, data) =
             payload.split_last_chunk::<ICRC_LEN>()?.0.split_first_chunk::<{ BTH_LEN + RETH_LEN }>()?;
         let pair = |high: u32, low: u32| Some(u64::from(high) << 32 | u64::from(low));
-        let is_plain = headers[..2] == [WRITE_ONLY, 0]
+        let is_plain = [headers[0], headers[1] | MIGRATED] == [WRITE_ONLY, MIGRATED]
             && be64(headers, 4) == pair(queue_pair, psn.0)
             && be64(headers, BTH_LEN + 8) == pair(rkey, data.len() as u32);
         Some((be64(headers, BTH_LEN)?, data)).filter(|_| is_plain)
@@ -217,7 +220,7 @@ impl<'a> Packet<'a> {
         };
         let mut writer = Writer(payload);
         // The default partition key follows.
-        writer.put([opcode, (padding as u8) << 4, 0xff, 0xff]);
+        writer.put([opcode, MIGRATED | (padding as u8) << 4, 0xff, 0xff]);
         writer.put((self.queue_pair & 0xff_ffff).to_be_bytes());
         writer.put((u32::from(self.ack_requested) << 31 | self.psn.0).to_be_bytes());
         match self.operation {
