@@ -351,3 +351,35 @@ def test_each_port_is_guarded_and_a_taken_one_stops_nothing(start):
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as other_collector:
             assert fourth.url
             other_collector.bind(("127.0.0.1", 6343))
+
+
+def test_a_name_finds_a_switch_under_both_of_its_ids(tmp_path, start):
+    agent, inventory = node_of(LEAF), tmp_path / "inventory.csv"
+    inventory.write_text(f"name,node_id,port,management_address\nleaf,1,,{LEAF}\nup,1,2,\neth,{agent},3,\n")
+    named = settings({"inventory.file": inventory})
+    datagrams = [report(FLOW, [Hop(1, 2, occupancy=5000), Hop(2)])]
+    for number, (sender, port) in enumerate([(LEAF, 2), (LEAF, 3), (SPINE, 2)]):
+        sample = flow_sample(packet_of(Flow(src_port=number)), port, queue=0, depth=10**6, sequence=number)
+        datagrams.append(sflow(sample, agent=sender, sequence=number))
+    source = ("--from", sflow_capture(tmp_path / "in.pcap", datagrams), *named)
+    both = {(1, 2), (agent, 2), (agent, 3)}
+
+    def places(rows):
+        return {(row["node_id"], row["egress_port"]) for row in rows}
+
+    for question in (["events", "--type", "congestion"], ["incidents"], ["why", "--limit", 9], ["stats"]):
+        assert places(run_json(*question, *source, "--node", "leaf")) == both, question
+    for filters, expected in [
+        ([LEAF], both),
+        ([1], {(1, 2)}),
+        (["leaf", "--egress-port", "up"], {(1, 2)}),
+        (["leaf", "--egress-port", "eth"], {(agent, 3)}),
+    ]:
+        assert places(run_json("stats", *source, "--node", *filters)) == expected, filters
+    assert len(run_json("flows", *source, "--node", "leaf")) == 3
+
+    appliance = start("run", *LOCAL, *named)
+    for datagram in datagrams:
+        send(appliance.address_of("reports"), datagram)
+    eventually(lambda: len(appliance.get("/api/v1/flows", node="leaf")["items"]) == 3, "the flows of both")
+    assert len(run_json("flows", "--url", appliance.url, "--node", "leaf")) == 3

@@ -30,8 +30,9 @@ export const typedFilters = (listing) => LISTINGS[listing].filter((name) => !["n
 function submit(submission) {
   submission.preventDefault();
   const values = Object.fromEntries([...new FormData(submission.target)].map(([name, value]) => [name, value.trim()]));
-  // URLs hold IDs, which outlast names.
-  navigate(afresh({ ...values, node: findNode(values.node ?? "") ?? values.node }));
+  // URLs hold IDs, which outlast names. But only its name finds a switch as an sFlow agent too.
+  const id = findNode(values.node ?? "");
+  navigate(afresh({ ...values, node: id === undefined || store.nodeLabels.get(id)?.management_address ? values.node : id }));
 }
 
 /** `choices` are pairs of a value and its label. A value from the URL that is not among them is added. */

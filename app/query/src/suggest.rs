@@ -107,7 +107,7 @@ pub fn suggest(
             anyhow::Ok(InForce::deserialize(answers.into_iter().next().unwrap_or_default().1)?)
         }
         None => Ok(match place.node {
-            Some(node) => InForce::from(&*own.at(LinkKey::new(node, place.egress_port), place.queue_id)),
+            Some(node) => InForce::from(&*own.at(LinkKey::new(node.id, place.egress_port), place.queue_id)),
             None => InForce::from(&*own),
         }),
     };
@@ -133,8 +133,12 @@ pub fn suggest(
             };
             // Where the general thresholds fit, an override is somebody's choice.
             if under(general).is_some() {
-                let suggestion =
-                    under(in_force(Filters { node, egress_port, queue_id, ..Filters::default() })?);
+                let suggestion = under(in_force(Filters {
+                    node: node.map(Into::into),
+                    egress_port,
+                    queue_id,
+                    ..Filters::default()
+                })?);
                 found.extend(suggestion.map(|it| ((node, egress_port, queue_id), it)));
             }
         }

@@ -1,8 +1,8 @@
 //! From a name to what it stands for. A number or an address is taken as it is, and case does not matter.
 
-use hopscope_model::{Filter, Filters, Prefixes};
+use hopscope_model::{Filter, Filters, NodeIds, Prefixes};
 
-use crate::entry::{fold, tidy};
+use crate::entry::{MANAGEMENT_ADDRESS, fold, tidy};
 use crate::inventory::parse_agent;
 use crate::{Entry, Inventory};
 
@@ -30,6 +30,30 @@ impl Inventory {
         let by_address = || parse_agent(text.trim()).map(|id| self.agents.get(&id).copied().unwrap_or(id));
         let unknown = || format!("`{text}` is not a node ID, and no switch in the inventory has that name");
         text.trim().parse().ok().or_else(by_address).map_or_else(|| only_one(self.nodes(), text, unknown), Ok)
+    }
+
+    /// A name or an address stands for the switch as an sFlow agent too. Numbers stand only for themselves.
+    fn find_node_ids(&self, text: &str) -> Result<NodeIds, String> {
+        if let Ok(ids) = text.parse::<NodeIds>() {
+            return Ok(ids);
+        }
+        let id = self.find_node(text)?;
+        let agent = self.label(id, None, MANAGEMENT_ADDRESS).and_then(parse_agent);
+        Ok(NodeIds { id, agent: agent.filter(|agent| *agent != id && self.switch_of(*agent) == id) })
+    }
+
+    /// Each of a switch's IDs numbers its ports in its own way, so a port's name also says which of them is meant.
+    fn find_port_of(&self, ids: Option<NodeIds>, text: &str) -> Result<(Option<NodeIds>, u16), String> {
+        let own = self.find_port(ids.map(|ids| ids.id), text);
+        let Some(NodeIds { id, agent: Some(agent) }) = ids else { return own.map(|port| (ids, port)) };
+        match (own, self.find_port(Some(agent), text)) {
+            (Ok(port), Ok(other)) if port == other => Ok((ids, port)),
+            (Ok(port), Ok(other)) => Err(format!(
+                "`{text}` names both port {port} of node {id} and port {other} of node {agent}; give the node's number"
+            )),
+            (Err(_), Ok(port)) => Ok((Some(NodeIds::from(agent)), port)),
+            (own, Err(_)) => own.map(|port| (Some(NodeIds::from(id)), port)),
+        }
     }
 
     pub fn find_port(&self, node: Option<u32>, text: &str) -> Result<u16, String> {
@@ -64,8 +88,11 @@ impl Inventory {
     /// Sets a filter from text that may be a name. `node` must be set before `egress_port`, as their table has them.
     pub fn set_filter(&self, filters: &mut Filters, filter: &Filter, text: &str) -> Result<(), String> {
         match filter.name {
-            "node" => filters.node = Some(self.find_node(text)?),
-            "egress_port" => filters.egress_port = Some(self.find_port(filters.node, text)?),
+            "node" => filters.node = Some(self.find_node_ids(text)?),
+            "egress_port" => {
+                let (node, port) = self.find_port_of(filters.node, text)?;
+                (filters.node, filters.egress_port) = (node, Some(port));
+            }
             "src_ip" => filters.src_ip = Some(self.find_prefixes(text)?),
             "dst_ip" => filters.dst_ip = Some(self.find_prefixes(text)?),
             _ => (filter.set)(filters, text)?,

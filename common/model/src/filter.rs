@@ -5,8 +5,8 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use crate::{
-    EventId, EventQuery, EventType, FlowFilter, IncidentKind, MAX_QP, Prefixes, Reason, Severity, Span,
-    Timestamp, Zone, parse_protocol, parse_qp,
+    EventId, EventQuery, EventType, FlowFilter, IncidentKind, MAX_QP, NodeIds, Prefixes, Reason, Severity,
+    Span, Timestamp, Zone, parse_protocol, parse_qp,
 };
 
 /// What a set of filters selects from.
@@ -133,8 +133,8 @@ filters! {
         help: "The virtual network that the flow is tunnelled in",
         listings: [Packets],
     }
-    node: u32 {
-        name: "node", label: "Node", value_name: "ID", kind: U32, parse: parse_number,
+    node: NodeIds {
+        name: "node", label: "Node", value_name: "ID", kind: U32, parse: str::parse,
         help: "A switch that the flow passes through, or at which the event happened, by its ID or name",
         listings: [Flows, Events, Why, Incidents, Paths, Traffic, Stats, Thresholds],
     }

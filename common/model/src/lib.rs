@@ -14,6 +14,7 @@ mod huge_pages;
 mod incident;
 pub mod ledger;
 mod names;
+mod node_ids;
 mod ongoing;
 mod packet;
 mod path_column;
@@ -45,6 +46,7 @@ pub use hop::{
 };
 pub use incident::{IncidentKind, Severity};
 pub use names::{EndNames, EventNames, FlowNames, Nameable, Named, Names, PlaceNames, agent_node_id};
+pub use node_ids::NodeIds;
 pub use ongoing::{CongestionSoFar, OngoingCongestion};
 pub use packet::{LossUnknown, Packet};
 pub use path_set::{DeadLink, Edge, FlowSets, MAX_MEMBERS, Member, PathSet, SetId, fork};

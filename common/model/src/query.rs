@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{
-    Body, Event, EventType, FlowKey, FlowSummary, MAX_QP, Nameable, Named, Names, PathHop, PathSet, Prefixes,
-    Reason, Timestamp,
+    Body, Event, EventType, FlowKey, FlowSummary, MAX_QP, Nameable, Named, Names, NodeIds, PathHop, PathSet,
+    Prefixes, Reason, Timestamp,
 };
 
 /// The most items that one request returns.
@@ -38,7 +38,7 @@ pub struct FlowFilter {
     pub protocol: Option<u8>,
     /// 0 is for flows without one.
     pub qp: Option<u32>,
-    pub node: Option<u32>,
+    pub node: Option<NodeIds>,
     pub since: Option<Timestamp>,
 }
 
@@ -87,12 +87,17 @@ impl FlowFilter {
             && self.dst_ip.as_ref().is_none_or(|prefix| prefix.contains(&flow.dst_ip()))
     }
 
+    /// Whether the test holds for one of the node's IDs, or no node is asked for.
+    pub fn holds_for_node(&self, test: impl FnMut(u32) -> bool) -> bool {
+        self.node.is_none_or(|ids| ids.each().any(test))
+    }
+
     pub fn matches_path(&self, path: &[PathHop]) -> bool {
-        self.node.is_none_or(|node| path.iter().any(|hop| hop.node_id == node))
+        self.holds_for_node(|node| path.iter().any(|hop| hop.node_id == node))
     }
 
     pub fn matches_set(&self, set: &PathSet) -> bool {
-        self.node.is_none_or(|node| set.has_node(node))
+        self.holds_for_node(|node| set.has_node(node))
     }
 
     pub fn matches_time(&self, time: Timestamp) -> bool {
@@ -123,9 +128,9 @@ impl EventQuery {
                 filter.matches_path(path) || previous.as_ref().is_some_and(|path| filter.matches_path(path))
             }
             Body::PathSet(set) => filter.matches_set(set),
-            Body::DeadLink(dead) if filter.node == dead.edge.to => true,
-            Body::Counts(counts) => filter.node.is_none_or(|node| counts.names_node(node)),
-            _ => filter.node.is_none() || filter.node == body.node_id(),
+            Body::DeadLink(dead) if filter.holds_for_node(|node| dead.edge.to == Some(node)) => true,
+            Body::Counts(counts) => filter.holds_for_node(|node| counts.names_node(node)),
+            _ => filter.holds_for_node(|node| body.node_id() == Some(node)),
         };
         (self.types.is_empty() || self.types.contains(&body.event_type()))
             && (self.reasons.is_empty() || self.reasons.contains(&event.reason))
@@ -209,7 +214,9 @@ mod tests {
         assert!(inside.matches(&congestion) && !inside.matches(&occupancy));
         let outside = query(FlowFilter { src_ip: "10.1.2.4".parse().ok(), ..FlowFilter::default() });
         assert!(!outside.matches(&congestion));
-        assert!(query(FlowFilter { node: Some(7), ..FlowFilter::default() }).matches(&occupancy));
+        assert!(
+            query(FlowFilter { node: Some(NodeIds::from(7)), ..FlowFilter::default() }).matches(&occupancy)
+        );
         assert!(
             !query(FlowFilter { since: Some(Timestamp(6)), ..FlowFilter::default() }).matches(&occupancy)
         );

@@ -253,7 +253,7 @@ impl TrafficReport {
             .superspreaders
             .retain(|it| filter.src_ip.as_ref().is_none_or(|prefix| prefix.contains(&it.src_ip)));
         answer.superspreaders.truncate(limit);
-        answer.ports.retain(|port| filter.node.is_none_or(|node| node == port.node_id));
+        answer.ports.retain(|port| filter.holds_for_node(|node| node == port.node_id));
         let mut ports = 0;
         answer.ports.retain(|port| {
             ports += usize::from(port.queue_id.is_none());

@@ -114,8 +114,11 @@ fn waits_near<H: History>(
         },
         _ => return Ok((Vec::new(), false)),
     };
-    let there =
-        FlowFilter { node: Some(candidate.place.node_id), since: Some(since), ..FlowFilter::default() };
+    let there = FlowFilter {
+        node: Some(candidate.place.node_id.into()),
+        since: Some(since),
+        ..FlowFilter::default()
+    };
     let (latencies, until) = ((EventType::HopLatency, &[Reason::New, Reason::Change][..]), Some(until));
     let until = until.filter(|until| *until != Timestamp::NEVER);
     let found = search.events(latencies, (&there, until), Order::Highest, MAX_WAITS)?;
@@ -144,7 +147,7 @@ pub fn answer<H: History>(
     }
     if candidate.cause == Cause::SlowHop && candidate.case.is_none() {
         candidate.case =
-            search.slow_hops(Some(candidate.place.node_id), (candidate.time, candidate.time))?.pop();
+            search.slow_hops(Some(candidate.place.node_id.into()), (candidate.time, candidate.time))?.pop();
     }
     let (waits, has_more_waits) = waits_near(search, &candidate)?;
     let Candidate { cause, place, time, episode, case, dropped, mut slowest, .. } = candidate;
@@ -158,7 +161,8 @@ pub fn answer<H: History>(
         slowest = own.max_by_key(|wait| wait.impact()).copied();
     }
     if let Some(wait) = slowest.as_mut().filter(|_| is_rough) {
-        let own = FlowFilter { node: Some(place.node_id), since: asked.since, ..FlowFilter::of(&wait.flow) };
+        let own =
+            FlowFilter { node: Some(place.node_id.into()), since: asked.since, ..FlowFilter::of(&wait.flow) };
         let before = (&own, Some(wait.time));
         wait.compare_with(
             &search.events((EventType::HopLatency, &[]), before, Order::Newest, MAX_WAITS)?.items,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, OngoingCongestion, SetId, Timestamp};
+use hopscope_model::{Event, EventQuery, FlowFilter, FlowKey, NodeIds, OngoingCongestion, SetId, Timestamp};
 
 use crate::case::{BURST_GAP, CONVERGENCE, Case};
 use crate::paths::set_of;
@@ -103,8 +103,8 @@ fn for_parts(lookup: &Lookup) -> Lookup {
 
 /// Where the other parts of an incident can be.
 fn neighbours(case: &Case) -> Vec<Lookup> {
-    let lookup = |node, egress_port, since, until: Timestamp| Lookup {
-        filter: FlowFilter { node, since: Some(since), ..FlowFilter::default() },
+    let lookup = |node: Option<u32>, egress_port, since, until: Timestamp| Lookup {
+        filter: FlowFilter { node: node.map(NodeIds::from), since: Some(since), ..FlowFilter::default() },
         until: Some(until).filter(|until| *until != Timestamp::NEVER),
         egress_port,
         limit: MAX_PARTS,

@@ -89,7 +89,7 @@ impl History for Memory {
         let found = flows.filter_map(|flow| self.path(flow, time)).filter(|event| {
             !self.downtime.iter().any(|stop| stop.hides_expiry(event.time, time))
                 && filter.matches_time(event.time)
-                && filter.node.is_none_or(|node| self.passes(event, node, time))
+                && filter.holds_for_node(|node| self.passes(event, node, time))
         });
         Ok(Found::all(found.cloned().collect()).top(limit, |event| Order::Newest.rank(event)))
     }

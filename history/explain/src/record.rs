@@ -85,7 +85,11 @@ impl Lookup {
     ) -> Self {
         Self {
             kind,
-            filter: FlowFilter { node: Some(place.node_id), since: Some(since), ..FlowFilter::default() },
+            filter: FlowFilter {
+                node: Some(place.node_id.into()),
+                since: Some(since),
+                ..FlowFilter::default()
+            },
             until: Some(until).filter(|until| *until != Timestamp::NEVER),
             egress_port: place.egress_port,
             queue_id: place.queue_id,
@@ -114,7 +118,7 @@ impl Lookup {
             && self.id.is_none_or(|id| id == record.id || id == record.alias)
             && filter.matches_time(record.end)
             && self.until.is_none_or(|until| record.start <= until)
-            && filter.node.is_none_or(|node| node == place.node_id || Some(node) == record.far_node)
+            && filter.holds_for_node(|node| node == place.node_id || Some(node) == record.far_node)
             && self.admits(place)
             && self.admits_facts(record.facts)
             && self.after.is_none_or(|after| self.rank(record) < after)

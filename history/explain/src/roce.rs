@@ -148,7 +148,7 @@ fn worst<H: History>(
 ) -> Result<(Option<FlowKey>, Option<Explanation>), H::Error> {
     let is_asked = |place: &Place| {
         question.lookup(Order::Newest, 0).admits(*place)
-            && question.filter.node.is_none_or(|node| node == place.node_id)
+            && question.filter.holds_for_node(|node| node == place.node_id)
     };
     if question.filter.selects_flows() {
         let trouble = |it: FlowCounts| {
@@ -200,7 +200,7 @@ fn gather<H: History>(
         let back = back.values().fold(FlowCounts::default(), |sum, pair| sum.plus(pair.counts));
         (evidence.unmatched_naks, evidence.unmatched_cnps) = (back.unmatched_naks, back.unmatched_cnps);
     }
-    let at_node = FlowFilter { node: Some(place.node_id), ..FlowFilter::default() };
+    let at_node = FlowFilter { node: Some(place.node_id.into()), ..FlowFilter::default() };
     let marks = find(search, EventType::EcnMarks, at_node, period)?;
     // Those without a port have no node to ask for.
     for (_, counted) in

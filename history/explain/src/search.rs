@@ -68,7 +68,7 @@ impl<'a, H: History> Search<'a, H> {
         {
             let is_wanted = |it: &&OngoingCongestion| {
                 let place = Place::from(it.queue());
-                (lookup.admits(place) && filter.node.is_none_or(|node| node == it.node_id))
+                (lookup.admits(place) && filter.holds_for_node(|node| node == it.node_id))
                     && lookup.until.is_none_or(|until| it.time <= until)
                     && it.flows.iter().chain(it.blame.flows()).any(|flow| filter.matches_key(flow))
                     && !found
@@ -95,7 +95,8 @@ impl<'a, H: History> Search<'a, H> {
                 cases.push(case);
             } else if case.flows.has_unlisted && doubts < MAX_DOUBTS {
                 doubts += 1;
-                let flows = FlowFilter { node: Some(case.place.node_id), since: None, ..filter.clone() };
+                let flows =
+                    FlowFilter { node: Some(case.place.node_id.into()), since: None, ..filter.clone() };
                 let then = crate::paths::live_paths(self.history, &flows, case.start, MAX_PAGE)?;
                 match then.items.iter().any(|flow| case.links().any(|link| flow.is_spread_over(link))) {
                     true => cases.push(case),

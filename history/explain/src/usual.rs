@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hopscope_model::{EventQuery, EventType, FlowFilter, Reason, Span, Timestamp};
+use hopscope_model::{EventQuery, EventType, FlowFilter, NodeIds, Reason, Span, Timestamp};
 
 use crate::case::Case;
 use crate::search::Search;
@@ -20,7 +20,7 @@ impl<H: History> Search<'_, H> {
     /// Whichever flows they list.
     pub fn slow_hops(
         &mut self,
-        node: Option<u32>,
+        node: Option<NodeIds>,
         period: (Timestamp, Timestamp),
     ) -> Result<Vec<Case>, H::Error> {
         let filter =

@@ -374,7 +374,7 @@ impl Candidates {
             let is_asked = |(flow, drops): &(FlowKey, Drops)| {
                 let (since, until) = question.clip(drops.first, drops.last);
                 (filter.selects_flows() && filter.matches_key(flow) && since <= until)
-                    && filter.node.is_none_or(|node| node == drops.place.node_id)
+                    && filter.holds_for_node(|node| node == drops.place.node_id)
             };
             let dropped = case.flows.dropped.iter().map(|(flow, drops)| (*flow, *drops)).filter(is_asked);
             let lost = Loss::within(search.history, question, dropped.clone().map(|(_, drops)| drops))?;

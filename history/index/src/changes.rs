@@ -54,7 +54,11 @@ impl IndexReader {
     ) -> Result<Vec<Incident>, IndexError> {
         let lookups = Vec::from_iter(ongoing.iter().map(|it| Lookup {
             kind: RecordKind::Incident,
-            filter: FlowFilter { node: Some(it.node_id), since: Some(it.time), ..FlowFilter::default() },
+            filter: FlowFilter {
+                node: Some(it.node_id.into()),
+                since: Some(it.time),
+                ..FlowFilter::default()
+            },
             until: Some(it.time),
             egress_port: it.egress_port,
             queue_id: Some(it.queue_id),

@@ -13,8 +13,8 @@ use hopscope_journal::readers::Readers;
 use hopscope_model::ledger::Gap;
 use hopscope_model::statistics::INTERVAL;
 use hopscope_model::{
-    Event, EventQuery, EventType, Filters, FlowFilter, FlowKey, FlowSummary, OngoingCongestion, Path, Reason,
-    SetId, Span, Timestamp, When,
+    Event, EventQuery, EventType, Filters, FlowFilter, FlowKey, FlowSummary, NodeIds, OngoingCongestion,
+    Path, Reason, SetId, Span, Timestamp, When,
 };
 
 use crate::chapters::{Chapter, Period};
@@ -109,7 +109,12 @@ impl Past {
     }
 
     /// Of the intervals that a period touches. They only refine an answer, so it does not fail with them.
-    fn counted(&self, node: Option<u32>, egress_port: Option<u16>, period: Range<Timestamp>) -> Option<Sums> {
+    fn counted(
+        &self,
+        node: Option<NodeIds>,
+        egress_port: Option<u16>,
+        period: Range<Timestamp>,
+    ) -> Option<Sums> {
         let [since, until] = [period.start, period.end].map(|time| Some(When::At(time)));
         let filters = Filters { node, egress_port, since, until, ..Filters::default() };
         let sums = self.statistics.as_ref()?.sums(&Question::new(By::Node, filters, 0), period.end).ok()?;
@@ -162,14 +167,14 @@ impl Past {
         flows.retain(|_, statement| {
             statement.reason != Reason::Expired
                 && filter.matches_time(time)
-                && filter.node.is_none_or(|node| routes.passes(statement, node))
+                && filter.holds_for_node(|node| routes.passes(statement, node))
                 && !stops.iter().any(|stop| stop.hides_expiry(statement.time, time))
         });
         Ok(Moment { time, routes, flows })
     }
 
     /// For each of the moment's flows, the last value of each of its hops and of its whole path.
-    fn latencies(&self, moment: &Moment, node: Option<u32>) -> Result<HashMap<FlowKey, Vec<Latency>>> {
+    fn latencies(&self, moment: &Moment, node: Option<NodeIds>) -> Result<HashMap<FlowKey, Vec<Latency>>> {
         let (time, mut all) = (moment.time, HashMap::<_, Vec<Latency>>::new());
         let chapters =
             if moment.flows.is_empty() { Vec::new() } else { self.chapters(Kind::Latencies, (time, time))? };
@@ -177,7 +182,7 @@ impl Past {
         let is_wanted = |flow: &FlowKey| moment.flows.contains_key(flow);
         let read =
             latencies::read(self.readers(), &chapters, (Timestamp(0), time), is_wanted, |flow, latency| {
-                if node.is_none() || node == latency.hop.map(|hop| hop.node_id) {
+                if node.is_none_or(|ids| latency.hop.is_some_and(|hop| ids.has(hop.node_id))) {
                     let known = all.entry(*flow).or_default();
                     match known.iter_mut().find(|known| place(known) == place(&latency)) {
                         Some(known) if known.time <= latency.time => *known = latency,
@@ -199,7 +204,7 @@ impl Past {
     fn latency_events(&self, query: &EventQuery, period: Period, top: &mut Top) -> Result<()> {
         let (filter, mut serial) = (&query.filter, 0);
         let mut offer = |flow: &FlowKey, latency: Latency| {
-            let is_of_node = filter.node.is_none() || filter.node == latency.hop.map(|hop| hop.node_id);
+            let is_of_node = filter.holds_for_node(|node| latency.hop.is_some_and(|hop| hop.node_id == node));
             if is_of_node && (query.reasons.is_empty() || query.reasons.contains(&latency.reason)) {
                 serial += 1;
                 Some(latency.event(*flow, serial))
@@ -359,7 +364,7 @@ impl History for Past {
     }
 
     fn drops_at(&mut self, port: Place, (since, until): Period) -> Result<Option<u64>> {
-        let sums = self.counted(Some(port.node_id), port.egress_port, since..until + Span(1));
+        let sums = self.counted(Some(port.node_id.into()), port.egress_port, since..until + Span(1));
         let sums = sums.filter(|sums| !sums.observed.is_empty());
         Ok(sums.map(|sums| sums.items.iter().map(|it| it.drops).fold(0, u64::saturating_add)))
     }

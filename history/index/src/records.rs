@@ -238,7 +238,8 @@ fn candidates(db: &Connection, kind: Kind, lookup: &Lookup) -> Result<Vec<Rank>>
     let mut statement = db.prepare_cached(&format!(
         "{columns} INDEXED BY {name}_by_time
          WHERE class = :class AND start BETWEEN :earliest AND :until AND finish >= :since AND has_drops >= :drops
-         AND (:node IS NULL OR :node IN (node_id, far_node)) AND (:port IS NULL OR egress_port = :port)
+         AND (:node IS NULL OR :node IN (node_id, far_node) OR :agent IN (node_id, far_node))
+         AND (:port IS NULL OR egress_port = :port)
          AND (:queue IS NULL OR queue_id = :queue) AND (peak NOT NULL OR NOT :by_peak)
          AND :kinds >> kind & 1 AND :severities >> severity & 1 AND ({value}, start) {beyond} (:value, :start)
          ORDER BY {order}start {direction} LIMIT :limit"
@@ -253,7 +254,8 @@ fn candidates(db: &Connection, kind: Kind, lookup: &Lookup) -> Result<Vec<Rank>>
         let values = named_params! {
             ":class": class, ":earliest": stored(Timestamp(since.0.saturating_sub(longest_in(class)))),
             ":since": stored(since), ":until": stored(lookup.until.unwrap_or(Timestamp::NEVER)),
-            ":drops": lookup.only_drops, ":node": lookup.filter.node, ":port": lookup.egress_port,
+            ":node": lookup.filter.node.map(|ids| ids.id), ":agent": lookup.filter.node.and_then(|ids| ids.agent),
+            ":drops": lookup.only_drops, ":port": lookup.egress_port,
             ":queue": lookup.queue_id, ":by_peak": lookup.order == Order::Highest, ":limit": limit.unwrap_or(-1),
             ":kinds": mask(lookup.kinds.iter().map(|it| *it as u32)), ":value": value, ":start": start,
             ":severities": mask(lookup.severities.iter().map(|it| *it as u32)),

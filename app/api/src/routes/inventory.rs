@@ -85,7 +85,7 @@ async fn thresholds(context: Context, mut parameters: Parameters) -> ApiResult<T
     parameters.finish()?;
     let general = context.blocking(|appliance| appliance.thresholds()).await?;
     let rules = match place.node {
-        Some(node) => general.at(LinkKey::new(node, place.egress_port), place.queue_id).into_owned(),
+        Some(node) => general.at(LinkKey::new(node.id, place.egress_port), place.queue_id).into_owned(),
         None if place.parameters().is_empty() => general,
         None => return Err(ApiError::BadRequest("node: a port or a queue needs it".into())),
     };

@@ -67,7 +67,7 @@ impl Command {
 
 fn show_thresholds(place: &Filters, config: &Config, mut printer: Printer) -> Result<()> {
     let node = place.node.ok_or_else(|| invalid_input("--node: a port or a queue needs it"))?;
-    for line in config.thresholds_at(LinkKey::new(node, place.egress_port), place.queue_id)? {
+    for line in config.thresholds_at(LinkKey::new(node.id, place.egress_port), place.queue_id)? {
         let InForce { key, value, given_as, source, chosen_by } = &line;
         let given_as = given_as.map_or(String::new(), |depth| format!("{depth} in "));
         let chosen_by = chosen_by.as_ref().map(toml::to_string).transpose()?;

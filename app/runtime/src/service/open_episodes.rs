@@ -92,7 +92,7 @@ fn last_known(
 fn depths_since(queue: QueueKey, since: Timestamp) -> EventQuery {
     EventQuery {
         filter: FlowFilter {
-            node: Some(queue.link().node_id()),
+            node: Some(queue.link().node_id().into()),
             since: Some(since),
             ..FlowFilter::default()
         },

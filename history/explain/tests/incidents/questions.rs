@@ -25,7 +25,7 @@ fn the_worst_is_found_behind_a_flood_and_what_may_be_missing_is_admitted() {
     let worst = vec![(Cause::Congestion, 1), (Cause::SlowHop, 4)];
     assert_eq!(ask(&all, 2), (worst.clone(), false));
     assert_eq!(ask(&all, 3), (worst, true));
-    assert_eq!(ask(&FlowFilter { node: Some(3), ..all }, 3), (vec![(Cause::SlowHop, 3)], false));
+    assert_eq!(ask(&FlowFilter { node: Some(3_u32.into()), ..all }, 3), (vec![(Cause::SlowHop, 3)], false));
 }
 
 #[test]
@@ -56,8 +56,9 @@ fn queues_that_wait_for_a_full_one_are_part_of_its_incident() {
     // Its traffic goes to another host.
     events.episode((1990, 2090), link(107, 2), 1500, ROCE + 1);
     let mut memory = events.memory();
-    let mut places = |node, limit| {
-        let found = list(&mut memory, &FlowFilter { node, ..FlowFilter::default() }, limit);
+    let mut places = |node: Option<u32>, limit| {
+        let found =
+            list(&mut memory, &FlowFilter { node: node.map(Into::into), ..FlowFilter::default() }, limit);
         Vec::from_iter(found.iter().map(|it| (it.place.link(), it.backed_up.len())))
     };
     assert_eq!(places(None, 3), [(link(2, 0), 8), (link(107, 2), 0), (link(7, 1), 0)]);

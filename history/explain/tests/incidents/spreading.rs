@@ -90,8 +90,12 @@ fn why_and_path_know_the_members_of_a_set() {
         (link(1, 104), Some(300_000), Some(90_000))
     );
 
-    let Ok(paths) =
-        paths_at(&mut memory, &FlowFilter { node: Some(106), ..FlowFilter::default() }, at(100), 5);
+    let Ok(paths) = paths_at(
+        &mut memory,
+        &FlowFilter { node: Some(106_u32.into()), ..FlowFilter::default() },
+        at(100),
+        5,
+    );
     assert_eq!(serde_json::json!(paths.items)[0]["members"][6]["path"], serde_json::json!([1, 106, 2]));
 }
 
@@ -107,7 +111,8 @@ fn a_dead_spine_is_one_incident_from_every_leaf() {
         // Of another switch at the same time, and of a leaf much later.
         events.moves(2000, 8, [8, 108, 9], [8, 109, 9]);
         events.moves(9000, 9, [4, 110, 7], [4, 111, 7]);
-        let (all, at_leaf) = (events.incidents(), FlowFilter { node: Some(3), ..FlowFilter::default() });
+        let (all, at_leaf) =
+            (events.incidents(), FlowFilter { node: Some(3_u32.into()), ..FlowFilter::default() });
         let [spine] = &list(&mut events.memory(), &at_leaf, 10)[..] else { panic!("{all:?}") };
         assert_eq!((all.len(), spine.place.node_id, spine.place.egress_port), (3, 100, None));
         assert!(

@@ -121,8 +121,10 @@ impl Past {
     /// A page of the flows that were live at `time`.
     pub fn ranked_flows(&mut self, query: &FlowQuery, time: Timestamp) -> Result<RankedFlows> {
         let mut moment = self.moment(&query.filter, time)?;
-        if let Some((node, port)) = query.filter.node.zip(query.egress_port) {
-            moment.flows.retain(|_, it| leaves_by(&moment.routes, it, LinkKey::new(node, Some(port))));
+        if let Some((ids, port)) = query.filter.node.zip(query.egress_port) {
+            moment.flows.retain(|_, it| {
+                ids.each().any(|node| leaves_by(&moment.routes, it, LinkKey::new(node, Some(port))))
+            });
         }
         let all = (query.order == FlowOrder::Latency).then(|| self.latencies(&moment, None)).transpose()?;
         let rank = |(flow, it): (FlowKey, Statement)| {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hashbrown::HashMap;
-use hopscope_model::{FlowFilter, FlowKey, Reason, Span, Timestamp};
+use hopscope_model::{FlowFilter, FlowKey, NodeIds, Reason, Span, Timestamp};
 
 use super::{Past, Result};
 use crate::kind::Kind;
@@ -78,7 +78,7 @@ impl Past {
                 if let Some(span) = spans.remove(&flow) {
                     live.insert(lasted(span, if is_expiry { time } else { time + expiry }));
                 }
-                if !is_expiry && filter.node.is_none_or(|node| routes.passes(&statement, node)) {
+                if !is_expiry && filter.holds_for_node(|node| routes.passes(&statement, node)) {
                     spans.insert(flow, (time, chapter.period.1));
                     has_entry |= (since..=until).contains(&time);
                 }
@@ -92,7 +92,7 @@ impl Past {
     /// there were some just before it, and the statistics have reached its end.
     fn has_counted_nothing(
         &self,
-        node: Option<u32>,
+        node: Option<NodeIds>,
         (since, end): (Timestamp, Timestamp),
         expiry: Span,
     ) -> bool {

@@ -113,16 +113,16 @@ impl Question {
     pub(super) fn wants(&self, key: u64) -> bool {
         let Filters { node, egress_port, queue_id, .. } = self.filters;
         if self.by == By::Pair {
-            return node.is_none_or(|node| node == node_of(key) || node == key as u32);
+            return node.is_none_or(|ids| ids.has(node_of(key)) || ids.has(key as u32));
         }
         let queue = By::Queue.place(key);
-        node.is_none_or(|_| node == queue.node_id)
+        node.is_none_or(|ids| ids.has(node_of(key)))
             && egress_port.is_none_or(|_| egress_port == queue.egress_port)
             && queue_id.is_none_or(|_| queue_id == queue.queue_id)
     }
 
     /// The node whose blocks alone need be read.
     pub(super) fn node(&self) -> Option<u32> {
-        self.filters.node.filter(|_| self.by != By::Pair)
+        self.filters.node.filter(|ids| self.by != By::Pair && ids.agent.is_none()).map(|ids| ids.id)
     }
 }

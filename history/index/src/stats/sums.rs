@@ -164,7 +164,8 @@ impl Sums {
         })?;
         let items = if question.by == By::Uplinks {
             let mut uplinks = known_uplinks(db, &plan.period, damaged)?;
-            uplinks.retain(|(place, _)| question.node().is_none_or(|node| place.node_id == Some(node)));
+            let is_asked = |node: u32| question.filters.node.is_none_or(|ids| ids.has(node));
+            uplinks.retain(|(place, _)| place.node_id.is_some_and(is_asked));
             let sum_of = |(place, next): (Place, u32)| {
                 let sum = place.egress_port.and_then(|_| sums.remove(&place)).unwrap_or_default();
                 Sum { place, next_node_id: Some(next), ..sum }

@@ -35,7 +35,7 @@ fn it_answers_as_a_search_of_all_events_does_though_the_journal_has_lost_them() 
         let flows = FlowFilter { src_port: random.bool().then(|| random.u16(..7)), ..FlowFilter::default() };
         let period = FlowFilter { since: Some(time).filter(|_| random.u8(..4) > 0), ..flows.clone() };
 
-        let on_node = FlowFilter { node: random.bool().then(|| random.u32(1..6)), ..flows.clone() };
+        let on_node = FlowFilter { node: random.bool().then(|| random.u32(1..6).into()), ..flows.clone() };
         let [found, expected] =
             [past.paths_at(&on_node, time, 1000).unwrap(), memory.paths_at(&on_node, time, 1000).unwrap()];
         assert!(
@@ -71,8 +71,10 @@ fn it_answers_as_a_search_of_all_events_does_though_the_journal_has_lost_them() 
             assert_eq!(found, expected);
 
             for kind in [RecordKind::Incident, RecordKind::Episode] {
-                let filter =
-                    FlowFilter { node: (random.u8(..4) == 0).then(|| random.u32(20..60)), ..period.clone() };
+                let filter = FlowFilter {
+                    node: (random.u8(..4) == 0).then(|| random.u32(20..60).into()),
+                    ..period.clone()
+                };
                 let lookup = Lookup {
                     kind,
                     filter,
