@@ -67,12 +67,15 @@ pub struct Doubts {
 }
 
 impl Doubts {
+    /// Returns whether it would pass for its flow's path, though its last queue leads on to another switch.
     /// No sighting may be pending.
-    pub fn hold(&mut self, doubt: Doubt, flows: &Flows, statistics: Option<&Statistics>) {
-        self.ways_from(&doubt, statistics);
-        if !doubt.hops.is_empty() && !is_on_its_way(&doubt.flow, &doubt.hops, flows) {
-            self.waiting.push(doubt.time, doubt);
+    pub fn hold(&mut self, doubt: Doubt, flows: &Flows, statistics: Option<&Statistics>) -> bool {
+        let Ways { ends, leads_on } = self.ways_from(&doubt, statistics);
+        if doubt.hops.is_empty() || is_on_its_way(&doubt.flow, &doubt.hops, flows) {
+            return false;
         }
+        self.waiting.push(doubt.time, doubt);
+        leads_on && !ends
     }
 
     /// For the last queue that a dropped packet passed. Its drop report tells of the same hops.

@@ -356,6 +356,7 @@ impl Reporter {
         if report.flags.dropped && hops.len() > 1 {
             self.doubts.note_passed(time, &self.passes[hops.len() - 2]);
         }
+        let mut stops_short = false;
         if is_in_doubt {
             let doubt = Doubt {
                 time,
@@ -366,7 +367,7 @@ impl Reporter {
                 hole_at,
                 queues: queues_of(&hops).collect(),
             };
-            self.doubts.hold(doubt, &self.flows, self.statistics.as_deref());
+            stops_short = self.doubts.hold(doubt, &self.flows, self.statistics.as_deref());
         } else if let Some(statistics) = &mut self.statistics {
             let around = Around { flows: &self.flows, hints: &self.ports.quiet, outbox: &mut self.outbox };
             statistics.count_report(
@@ -384,7 +385,7 @@ impl Reporter {
                 && self.postcards.observe(postcard, &self.rules, &mut self.outbox);
             return self.count_outcome(is_forwarded || was_sent);
         }
-        if !(is_named && report.has_whole_path() && hole_at != Some(0)) {
+        if stops_short || !(is_named && report.has_whole_path() && hole_at != Some(0)) {
             let is_drop = report.flags.dropped && self.send_drop(time, report);
             self.counts.reports_without_path += 1;
             return self.count_outcome(is_forwarded || is_drop);

@@ -242,6 +242,14 @@ def test_a_report_on_the_way_before_the_sinks_is_no_reroute(tmp_path):
     assert run_json("incidents", "--kind", "reroute", "--from", capture, *NANOSECONDS) == []
 
 
+def test_a_report_from_a_queue_that_leads_on_is_no_path_and_the_sinks_own_is(tmp_path):
+    on_the_way = [stacked(PATH[:2], flags="QF"), WHOLE]
+    frames = [stacked(PATH, sport=1), *on_the_way, stacked(PATH, flags="QF", sport=2)]
+    events, _ = replay(write(tmp_path / "in", frames), *NANOSECONDS)
+    paths = [(it["flow"]["src_port"], it["reason"], it["path"]) for it in events if it["type"] == "flow_path"]
+    assert paths == [(port, "new", [1, 2, 3]) for port in (1, 4000, 2)]
+
+
 def test_queue_reports_give_depths_and_no_latencies(tmp_path):
     (row,) = run_json("stats", "--from", write(tmp_path / "in", [QUEUE_REPORT]), *NANOSECONDS)
     assert row["depth"]["max"] == hop(2)["queue_occupancy"] and "hop_latency" not in row
