@@ -50,6 +50,7 @@ const CLOCK_STEP: Span = Span::from_secs(1);
 pub struct IntakeCounts {
     pub frames_skipped: u64,
     pub copies_skipped: u64,
+    pub copies_unawaited: u64,
     pub reports_cut_off: u64,
     pub datagrams_dropped: u64,
     pub datagrams_refused: u64,
@@ -573,6 +574,7 @@ impl Reporter {
             links_unjudged: self.flows.spray.links_unjudged(),
             moves_untracked: self.flows.spray.moves_untracked(),
             context_forgotten: self.ioam_times.unremembered
+                + self.intake.copies_unawaited
                 + self.roce.hurried()
                 + self.ports.senders_forgotten,
             refreshes_deferred: self.flows.refreshes_deferred,

@@ -483,7 +483,9 @@ def test_copies_are_looked_for_among_the_last_65536_packets_and_256_files_may_ov
     again = cooked(frame(b"%8d" % 0), SLL2, interface=3)
     for count, skipped in [(65_534, 1), (65_536, 0)]:
         file = save(tmp_path / "in", timed([first, *others[:count], again], 1), link_type=SLL2)
-        assert replay(file, "--report-port", 54321)[1]["reporter"]["copies_skipped"] == skipped
+        ledger = replay(file, "--report-port", 54321)[1]["reporter"]
+        assert (ledger["copies_skipped"], ledger["context_forgotten"] > 0) == (skipped, not skipped)
+    assert "a late copy counts twice" in run("top", "--from", file, "--report-port", 54321).stderr
     frames = timed(to_collector(story("1.0", 2)), 1000 * MS)
     files = [save(tmp_path / str(at), frames) for at in range(257)]
     assert run_json("decode", *files[:256])[-1]["sequence"] == 7001

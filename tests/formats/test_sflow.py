@@ -383,3 +383,11 @@ def test_a_name_finds_a_switch_under_both_of_its_ids(tmp_path, start):
         send(appliance.address_of("reports"), datagram)
     eventually(lambda: len(appliance.get("/api/v1/flows", node="leaf")["items"]) == 3, "the flows of both")
     assert len(run_json("flows", "--url", appliance.url, "--node", "leaf")) == 3
+
+
+def test_a_sampling_rate_that_is_out_of_range_is_counted(tmp_path):
+    rates = [0, 1, 2**24, 2**24 + 1]
+    samples = [flow_sample(packet_of(FLOW), rate=rate, sequence=at) for at, rate in enumerate(rates)]
+    capture = sflow_capture(tmp_path / "in.pcap", [sflow(*samples)])
+    assert replay(capture)[1]["reporter"]["rates_out_of_range"] == 2
+    assert "2 samples state a sampling rate" in run("top", "--from", capture).stderr

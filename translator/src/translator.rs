@@ -346,6 +346,7 @@ impl Translator {
             dta_lost: self.counts.dta_lost + self.plain_streams.lost,
             streams_forgotten: self.plain_streams.forgotten,
             moves_untracked: self.postcards.moves_untracked(),
+            context_forgotten: self.postcards.hurried,
             rdma_sent: self.counts.rdma_sent
                 + connection.map_or(0, |connection| connection.queue_pair.produced),
             appends_pending: self.essentials.appends()

@@ -64,6 +64,11 @@ pub fn count(files: &[PathBuf], ports: &[u16], config: &Config) -> Result<Traffi
     if tally.hops_uncounted > 0 {
         tracing::warn!("there are too many queues or flows: {} hops went uncounted", tally.hops_uncounted);
     }
+    if let count @ 1.. = tally.rates_out_of_range {
+        tracing::warn!(
+            "{count} samples state a sampling rate that is out of range, so their counts are wrong"
+        );
+    }
     Ok(TrafficReport {
         heavy_changes,
         ports: PortRate::list(tally.take_queues(), end.since(start)),

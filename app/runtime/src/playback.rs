@@ -142,6 +142,7 @@ impl Playback {
         pipeline.finish();
         pipeline.reporter.intake.frames_skipped = self.capture.frames_skipped();
         pipeline.reporter.intake.copies_skipped = self.capture.classifier().copies_skipped();
+        pipeline.reporter.intake.copies_unawaited = self.capture.classifier().copies_unawaited();
         pipeline.reporter.intake.reports_cut_off = self.capture.classifier().reports_cut_off();
         pipeline.reporter.gaps_cut_off = self.capture.classifier().gaps_cut_off();
         self.finish();
@@ -237,6 +238,12 @@ impl Playback {
     pub fn warn_of_file(&self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
         self.capture.frames().warnings().for_each(|warning| tracing::warn!("{warning}"));
+        if let count @ 1.. = self.classifier().copies_unawaited() {
+            tracing::warn!(
+                "{}: packets came too fast to wait for the copies of {count} of them, so a late copy counts twice; capture on one interface",
+                self.name
+            );
+        }
     }
 
     pub fn classifier(&self) -> &Classifier {

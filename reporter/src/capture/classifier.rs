@@ -367,6 +367,11 @@ impl Classifier {
     pub fn copies_skipped(&self) -> u64 {
         self.memory.copies.skipped
     }
+
+    /// The packets of which a later copy would not have been recognised, for want of room.
+    pub fn copies_unawaited(&self) -> u64 {
+        self.memory.copies.forgotten
+    }
 }
 
 /// Of the payload.

@@ -112,6 +112,8 @@ pub struct Copies {
     /// Above zero for a sender whose packets are mostly seen once, so that two equal ones are two.
     pub singles: HashMap<IpAddr, i8>,
     pub skipped: u64,
+    /// Packets that made room while a copy could still come.
+    pub forgotten: u64,
 }
 
 pub type Visit<'a> = &'a mut dyn FnMut(&Frame<'_>, Option<CapturedReport<'_>>);
@@ -242,6 +244,8 @@ impl Copies {
                 self.latest.remove(&packet.identity);
             }
             self.first += 1;
+            self.forgotten +=
+                u64::from(now.is_some_and(|now| now.distance_to(packet.first_time) < LONGEST_STAY));
             if self.singles.len() < MAX_SENDERS || self.singles.contains_key(&packet.sender) {
                 let score = self.singles.entry(packet.sender).or_default();
                 *score = (*score + if packet.has_equal_nearby { -1 } else { 1 }).clamp(-16, 16);

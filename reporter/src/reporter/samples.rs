@@ -9,7 +9,7 @@ use hopscope_wire::vendor::{self, Sample, VendorFormat};
 use super::Reporter;
 use crate::capture::CapturedReport;
 use crate::filling::Passing;
-use crate::samples::rate_of;
+use crate::samples::{is_clamped, rate_of};
 
 impl Reporter {
     #[inline(never)]
@@ -54,6 +54,7 @@ impl Reporter {
             }
         }
         if let Some(rate) = rate_of(sample) {
+            self.counts.rates_out_of_range += u64::from(is_clamped(sample, rate));
             self.take_flow_sample(time, link, sample, rate);
         } else if let Some(cause) = sample.cause {
             // Agents limit the rate of their notices, so one stands for no other drop.

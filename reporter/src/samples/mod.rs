@@ -37,6 +37,12 @@ pub fn rate_of(sample: &Sample<'_>) -> Option<u32> {
     Some(sample.sflow.as_ref()?.sampling_rate?.clamp(1, MAX_RATE)).filter(|_| sample.cause.is_none())
 }
 
+/// Whether the `rate` that [`rate_of`] gave is another than the sample states.
+#[inline]
+pub fn is_clamped(sample: &Sample<'_>, rate: u32) -> bool {
+    sample.sflow.as_ref().is_some_and(|it| it.sampling_rate != Some(rate))
+}
+
 /// As the packet's IP header states it, or else with its link's header.
 #[inline]
 pub fn len_of(sample: &Sample<'_>) -> u16 {

@@ -9,7 +9,7 @@ use hopscope_wire::vendor::{self, Sample, VendorFormat};
 use super::sampled::SampledFlows;
 use crate::capture::CapturedReport;
 use crate::doubts::{WAIT, Waiting, is_doubtful};
-use crate::samples::{EgressPorts, Repeats, len_of, rate_of};
+use crate::samples::{EgressPorts, Repeats, is_clamped, len_of, rate_of};
 
 const MAX_QUEUES: usize = 1 << 14;
 const MAX_POSTCARD_FLOWS: usize = 1 << 18;
@@ -27,6 +27,7 @@ pub struct Tally {
     queues: HashMap<QueueKey, Volume>,
     /// Hops left uncounted because `queues` or `counting_switches` was full.
     pub hops_uncounted: u64,
+    pub rates_out_of_range: u64,
     /// By the flow's hash.
     counting_switches: HashMap<u64, CountingSwitch>,
     swept: Timestamp,
@@ -71,6 +72,7 @@ impl Tally {
             sketch: Sketch::new(seed),
             queues: HashMap::new(),
             hops_uncounted: 0,
+            rates_out_of_range: 0,
             counting_switches: HashMap::new(),
             swept: Timestamp(0),
             every_packet_reported: config.every_packet_reported,
@@ -144,6 +146,7 @@ impl Tally {
     pub(super) fn count_sample(&mut self, time: Timestamp, sample: &Sample<'_>) -> Option<(FlowKey, Volume)> {
         let (rate, node_id, (egress, flows)) = (rate_of(sample)?, sample.hop.node_id?, &mut self.sampled);
         let (link, len) = (LinkKey::new(node_id, sample.hop.egress_port), u64::from(len_of(sample)));
+        self.rates_out_of_range += u64::from(is_clamped(sample, rate));
         if egress.counts(time, link, sample) {
             let queue = link.queue(sample.hop.queue_id.unwrap_or(PortRate::NO_QUEUE));
             if self.queues.len() < MAX_QUEUES || self.queues.contains_key(&queue) {

@@ -63,6 +63,8 @@ pub struct Postcards {
     /// The nodes that take turns on the paths of spread flows, and when they last did.
     turn_takers: HashMap<u32, Timestamp>,
     last_forgetting: Timestamp,
+    /// Packets of spread flows that made room while their other postcards could still come.
+    pub hurried: u64,
 }
 
 impl Gathering {
@@ -72,21 +74,22 @@ impl Gathering {
         Some(Joined { flow, path, time, append: appends && is_news, copies, spread: None })
     }
 
-    fn release(&mut self, now: Timestamp, flow: FlowKey, is_due: bool, ready: &mut VecDeque<Joined>) {
-        if let Some((spread, Unwritten { appends: append, copies, .. })) =
+    fn release(&mut self, now: Timestamp, flow: FlowKey, is_due: bool, ready: &mut VecDeque<Joined>) -> u64 {
+        let Some((spread, Unwritten { appends: append, copies, .. })) =
             self.spread.as_mut().zip(self.unwritten)
-        {
-            spread.release(now, is_due, |time, path, fragment| {
-                ready.push_back(Joined { flow, path, time, append, copies, spread: Some(fragment) })
-            });
-        }
+        else {
+            return 0;
+        };
+        spread.release(now, is_due, |time, path, fragment| {
+            ready.push_back(Joined { flow, path, time, append, copies, spread: Some(fragment) })
+        })
     }
 }
 
 impl Postcards {
     pub fn new(max_flows: usize) -> Self {
         let (flows, queues, ready, spreading, turn_takers, last_forgetting) = Default::default();
-        Self { flows, max_flows, queues, ready, spreading, turn_takers, last_forgetting }
+        Self { flows, max_flows, queues, ready, spreading, turn_takers, last_forgetting, hurried: 0 }
     }
 
     pub fn flow_count(&self) -> usize {
@@ -149,7 +152,7 @@ impl Postcards {
         if !std::mem::replace(&mut gathering.is_waiting, true) {
             self.queues[usize::from(gathering.route.is_written())].push_back((now, flow));
         }
-        gathering.release(now, flow, false, &mut self.ready);
+        self.hurried += gathering.release(now, flow, false, &mut self.ready);
         Ok(())
     }
 
@@ -165,7 +168,7 @@ impl Postcards {
                     self.queues[queue].pop_front_if(|(since, _)| now.distance_to(*since) >= wait)
             {
                 let Some(gathering) = self.flows.get_mut(&flow) else { continue };
-                gathering.release(now, flow, true, &mut self.ready);
+                self.hurried += gathering.release(now, flow, true, &mut self.ready);
                 if gathering
                     .spread
                     .as_ref()

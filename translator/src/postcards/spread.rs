@@ -153,16 +153,26 @@ impl Spread {
     }
 
     /// Gives the samples of the packets that are whole or have waited long enough. `is_due` ends the first wait.
-    pub fn release(&mut self, now: Timestamp, is_due: bool, mut send: impl FnMut(Timestamp, Path, Fragment)) {
+    /// Returns how many others had to make room.
+    pub fn release(
+        &mut self,
+        now: Timestamp,
+        is_due: bool,
+        mut send: impl FnMut(Timestamp, Path, Fragment),
+    ) -> u64 {
+        let mut hurried = 0;
         if is_due {
             self.taken = self.taken.max(OPENING);
         }
         while let Some(packet) = self.packets.front().filter(|_| self.taken >= OPENING) {
             let is_whole = self.is_whole(packet);
-            if !is_whole && now.distance_to(packet.came) < WINDOW && self.packets.len() < MAX_PACKETS {
-                return;
+            if !is_whole && now.distance_to(packet.came) < WINDOW {
+                if self.packets.len() < MAX_PACKETS {
+                    break;
+                }
+                hurried += 1;
             }
-            let Some(Packet { time, cards, .. }) = self.packets.pop_front() else { return };
+            let Some(Packet { time, cards, .. }) = self.packets.pop_front() else { break };
             self.joining = (self.joining + if is_whole { 4 } else { -1 }).clamp(-64, 64);
             let is_last_chance = !self.has_sent && self.packets.is_empty();
             if is_whole && self.joining >= 0 {
@@ -179,5 +189,25 @@ impl Spread {
                 }
             }
         }
+        hurried
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packets_that_make_room_before_their_time_are_counted() {
+        let (now, hop) = (Timestamp(1), PathHop::new(1, Some(1), None));
+        let mut spread =
+            Spread::new(now, [(64, hop, 0), (63, PathHop::new(2, Some(1), None), 0)].into_iter());
+        for fingerprint in 0..MAX_PACKETS as u32 + 2 {
+            let cards = [Card { hop_limit: 64, hop, has_moved: false }].into_iter().collect();
+            spread.packets.push_back(Packet { fingerprint, came: now, time: now, cards });
+        }
+        assert_eq!(spread.release(now, true, |_, _, _| {}), 3);
+        assert_eq!(spread.release(now + WINDOW, true, |_, _, _| {}), 0);
+        assert!(!spread.is_waiting());
     }
 }

@@ -34,6 +34,7 @@ stage!(ReporterLedger {
         drops_without_flow: "Drops of packets that are not IP, which are in the statistics and make no event",
         #[loss("latencies out of range")]
         latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
+        rates_out_of_range: "Samples of sFlow whose sampling rate was 0 or over 16,777,216, and was taken to be the nearest in range",
         latencies_withheld: "Hop latencies left out while their sender's time unit was being learned",
         flows_untracked: "Reports sent on unfiltered because the flow table was full",
         #[loss("queue and link values skipped")]

@@ -30,6 +30,7 @@ stage!(TranslatorLedger {
         #[loss("joined paths not written")]
         postcard_paths_lost: "Paths joined from postcards that no collector was there to take",
         moves_untracked: "Changes of path that were judged for spreading without their flow's or their node's past, because a table was full",
+        context_forgotten: "Packets of spread flows that were taken as incomplete because too many of their flow waited for postcards",
         appends: "Appends accepted",
         aggregations: "Key-Increments and reports of sketches accepted",
         fetch_adds: "FETCH_ADDs produced, which are also counted as RDMA WRITEs",
