@@ -82,6 +82,7 @@ impl<H: History> Search<'_, H> {
         let there = Lookup::at(RecordKind::Incident, case.place, period, MAX_QUEUES);
         let filter = FlowFilter { node: None, ..there.filter.clone() };
         let found = self.incidents(&Lookup { filter, egress_port: None, order: Order::Highest, ..there })?;
+        self.may_lack_parts |= found.more > 0;
         Ok(found.items)
     }
 

@@ -220,9 +220,14 @@ impl<E, F: FnMut(&Request) -> Result<Vec<Response>, E>> History for Collectors<F
         Ok(each.reduce(join).unwrap_or_default())
     }
 
-    fn silences(&mut self, filter: &FlowFilter, until: Timestamp) -> Result<Vec<Range<Timestamp>>, E> {
+    fn silences(&mut self, filter: &FlowFilter, until: Timestamp) -> Result<Found<Range<Timestamp>>, E> {
         let each = self.0(&Request::Silences(filter.clone(), until))?.into_iter();
-        Ok(each.map(|response| response.silences).reduce(crate::silence::common).unwrap_or_default())
+        let each = each.map(|response| response.silences.unwrap_or_else(|| Found::all(Vec::new())));
+        let join = |one: Found<Range<Timestamp>>, other: Found<Range<Timestamp>>| Found {
+            is_partial: one.is_partial || other.is_partial,
+            ..Found::all(crate::silence::common(one.items, other.items))
+        };
+        Ok(each.reduce(join).unwrap_or_else(|| Found::all(Vec::new())))
     }
 
     fn drops_at(&mut self, port: Place, period: (Timestamp, Timestamp)) -> Result<Option<u64>, E> {

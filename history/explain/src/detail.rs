@@ -62,6 +62,11 @@ pub fn incident<H: History>(
         &victims,
         victims.len() + incident.blame.flows().count() < incident.flow_count,
     ));
+    if search.may_lack_parts {
+        lines.push(
+            "This may be partial: too much happened at that time to find all that belongs to it.".into(),
+        );
+    }
     lines.extend(observed.sentences.into_iter().filter(|_| !observed.gaps.is_empty()));
     Ok(Some(IncidentDetail { incident, victims, sentences: lines, unobserved: observed.gaps }))
 }

@@ -52,13 +52,13 @@ pub trait History {
     }
 
     /// The parts of the period in which it is certain that no flow that matches was reported, oldest first. One that
-    /// lasts to the end includes `until`.
+    /// lasts to the end includes `until`. It is partial if there was too much to search.
     fn silences(
         &mut self,
         _filter: &FlowFilter,
         _until: Timestamp,
-    ) -> Result<Vec<Range<Timestamp>>, Self::Error> {
-        Ok(Vec::new())
+    ) -> Result<Found<Range<Timestamp>>, Self::Error> {
+        Ok(Found::all(Vec::new()))
     }
 
     /// What a port dropped in the intervals of 10 s that a period touches, if that is known.

@@ -173,7 +173,7 @@ pub fn incidents<H: History>(
         }
         lookup.limit = MAX_READ.min(4 * lookup.limit);
     };
-    search.is_partial |= listed.len() < limit && unread > 0;
+    search.is_partial |= search.may_lack_parts || (listed.len() < limit && unread > 0);
     // What is unread may be parts.
     let unread = if has_parts { usize::from(unread > 0 && listed.len() <= limit) } else { unread };
     let Found { items, more, .. } =

@@ -32,7 +32,7 @@ pub struct Response {
     pub(crate) events: Option<Found<Event>>,
     pub(crate) paths: Vec<Option<Event>>,
     pub(crate) coverage: Coverage,
-    pub(crate) silences: Vec<Range<Timestamp>>,
+    pub(crate) silences: Option<Found<Range<Timestamp>>>,
     pub(crate) drops: Option<u64>,
     pub(crate) ongoing: Vec<OngoingCongestion>,
 }
@@ -77,7 +77,7 @@ impl Request {
             Self::PathsOf(flows) => response.paths = history.paths_of(flows)?,
             Self::SetsAt(sets, time) => response.events = Some(Found::all(history.sets_at(sets, *time)?)),
             Self::Coverage(since, until) => response.coverage = history.coverage(*since, *until)?,
-            Self::Silences(filter, until) => response.silences = history.silences(filter, *until)?,
+            Self::Silences(filter, until) => response.silences = Some(history.silences(filter, *until)?),
             Self::DropsAt(port, period) => response.drops = history.drops_at(*port, *period)?,
             Self::OngoingCongestion {} => response.ongoing = history.ongoing_congestion(),
         }

@@ -18,6 +18,8 @@ pub struct Search<'a, H> {
     /// The deepest first.
     ongoing: Vec<OngoingCongestion>,
     pub is_partial: bool,
+    /// Too much happened at one time to find all the parts of an incident.
+    pub may_lack_parts: bool,
     /// The incidents of links about a time, as last looked up.
     pub failures: Option<(Timestamp, Vec<Record>)>,
 }
@@ -26,7 +28,7 @@ impl<'a, H: History> Search<'a, H> {
     pub fn new(history: &'a mut H) -> Self {
         let mut ongoing = history.ongoing_congestion();
         ongoing.sort_by_key(|it| Reverse(it.peak));
-        Self { history, ongoing, is_partial: false, failures: None }
+        Self { history, ongoing, is_partial: false, may_lack_parts: false, failures: None }
     }
 
     pub fn events(

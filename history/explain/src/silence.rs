@@ -9,18 +9,20 @@ use hopscope_model::{Span, Timestamp};
 
 use crate::coverage::Observed;
 use crate::sentences::plural;
-use crate::{History, Question};
+use crate::{Found, History, Question};
 
 /// Less of a period than this is not worth a sentence.
 const NOTICEABLE: Span = Span::from_secs(10);
 /// Reports may take this long to come again after a restart.
 const RESUMING: Span = Span::from_secs(30);
+const UNSEARCHED: &str =
+    "The period holds too much to search all of it for times without reports; ask about a shorter one.";
 
 #[derive(Default)]
 pub struct Silence {
     /// It lasted for the whole period.
     pub is_total: bool,
-    /// Otherwise, this tells of the longest.
+    /// Otherwise, this tells of the longest, and of a search that was cut short.
     pub sentence: Option<String>,
 }
 
@@ -31,7 +33,7 @@ impl Silence {
         observed: &Observed,
     ) -> Result<Self, H::Error> {
         let until = question.until.into_iter().chain(question.now).min().unwrap_or(Timestamp::NEVER);
-        let mut parts = history.silences(&question.filter, until)?;
+        let Found { items: mut parts, is_partial, .. } = history.silences(&question.filter, until)?;
         let covers = |since: Timestamp| parts.iter().any(|part| part.start <= since && part.end > until);
         if question.filter.since.is_some_and(covers) {
             return Ok(Self { is_total: true, sentence: None });
@@ -51,6 +53,8 @@ impl Silence {
             };
             format!("No flow that matches was reported from {} to {}{others}.", longest.start, longest.end)
         });
+        let doubt = is_partial.then(|| UNSEARCHED.to_owned());
+        let sentence = sentence.into_iter().chain(doubt).reduce(|told, doubt| format!("{told} {doubt}"));
         Ok(Self { is_total: false, sentence })
     }
 }

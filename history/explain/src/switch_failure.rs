@@ -49,6 +49,8 @@ impl<H: History> Search<'_, H> {
                 limit: MAX_LINKS,
                 ..Lookup::default()
             })?;
+            // The newest come first, and links that failed earlier are of no use.
+            self.may_lack_parts |= found.more > 0 && found.items.last().is_some_and(|it| it.start >= since);
             found.items.retain(|record| record.start >= since && record.far_node.is_some());
             self.failures = Some((stretch, found.items));
         }

@@ -359,7 +359,7 @@ impl History for Past {
         Ok(Coverage { gaps: self.index.gaps(since, until)?, first: self.index.checked(first)? })
     }
 
-    fn silences(&mut self, filter: &FlowFilter, until: Timestamp) -> Result<Vec<Range<Timestamp>>> {
+    fn silences(&mut self, filter: &FlowFilter, until: Timestamp) -> Result<Found<Range<Timestamp>>> {
         self.find_silences(filter, until)
     }
 

@@ -1,7 +1,9 @@
-use hopscope_explain::{Cause, Question, incident, incidents, why};
-use hopscope_model::FlowFilter;
+use std::convert::Infallible;
 
-use crate::events::{Events, FULL_QUEUE, OTHER_CODE, ROCE, flow, link, list};
+use hopscope_explain::{Cause, Collectors, Question, Request, Response, incident, incidents, why};
+use hopscope_model::{FlowFilter, Reason};
+
+use crate::events::{Events, FULL_QUEUE, OTHER_CODE, ROCE, at, flow, link, list};
 
 fn about(filter: FlowFilter) -> Question {
     Question { filter, ..Question::default() }
@@ -77,4 +79,48 @@ fn queues_that_wait_for_a_full_one_are_part_of_its_incident() {
     assert_eq!((whole.incident.place.link(), whole.incident.backed_up.len()), (link(2, 0), 8));
     let Ok(found) = why(&mut memory, &Question::default(), &(), 1);
     assert_eq!(found.items[0].incident, Some(list(&mut memory, &FlowFilter::default(), 1)[0].id));
+}
+
+#[test]
+fn an_answer_says_when_too_many_queues_were_full_to_join_them() {
+    for (queues, is_cut) in [(1024, false), (1025, true)] {
+        let mut events = Events::default();
+        (1..=queues).for_each(|node| events.episode((0, 10), link(node, 1), 2000, ROCE));
+        let mut memory = events.memory();
+        let Ok(page) = incidents(&mut memory, &Question::default(), &(), 1);
+        let Ok(detail) = incident(&mut memory, page.items[0].id, &());
+        let is_told = detail.unwrap().sentences.iter().any(|it| it.contains("may be partial"));
+        assert_eq!((page.is_partial, is_told), (is_cut, is_cut));
+    }
+}
+
+#[test]
+fn an_answer_says_when_too_many_links_failed_to_join_them() {
+    for (links, is_cut) in [(1024, false), (1025, true)] {
+        let mut events = Events::default();
+        (1..=links).for_each(|node| events.dead_link((1000, Reason::Start), 0, &[[node, 5000 + node]]));
+        let Ok(page) = incidents(&mut events.memory(), &Question::default(), &(), 1);
+        assert_eq!((page.items.len(), page.is_partial), (1, is_cut));
+    }
+}
+
+#[test]
+fn an_answer_says_when_the_search_for_silences_was_cut_short() {
+    let mut events = Events::default();
+    events.appear(0, 1, [1, 100, 2], None);
+    let mut memory = events.memory();
+    for is_cut in [false, true] {
+        let mut history = Collectors(|request: &Request| -> Result<Vec<Response>, Infallible> {
+            let Ok(response) = request.ask(&mut memory);
+            if !matches!(request, Request::Silences(..)) {
+                return Ok(vec![response]);
+            }
+            let mut json = serde_json::to_value(response).unwrap();
+            json["silences"]["is_partial"] = is_cut.into();
+            Ok(vec![serde_json::from_value(json).unwrap()])
+        });
+        let question = Question { until: Some(at(1000)), ..Question::default() };
+        let Ok(page) = incidents(&mut history, &question, &(), 1);
+        assert_eq!(page.notes[0].contains("too much to search"), is_cut, "{:?}", page.notes);
+    }
 }

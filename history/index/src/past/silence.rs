@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use hashbrown::HashMap;
+use hopscope_explain::Found;
 use hopscope_model::{FlowFilter, FlowKey, NodeIds, Reason, Span, Timestamp};
 
 use super::{Past, Result};
@@ -22,13 +23,13 @@ impl Past {
         &mut self,
         filter: &FlowFilter,
         until: Timestamp,
-    ) -> Result<Vec<Range<Timestamp>>> {
+    ) -> Result<Found<Range<Timestamp>>> {
         let since = filter.since.unwrap_or_default();
         if since > until || self.lacks(&[Kind::Paths], filter.since, Some(until))? {
-            return Ok(Vec::new());
+            return Ok(Found::all(Vec::new()));
         }
         let (expiry, end) = (self.index.shared.lock().periods.expiry, until + Span(1));
-        let (live, has_entry) = self.live_times(filter, (since, until), expiry)?;
+        let (live, has_entry, is_cut) = self.live_times(filter, (since, until), expiry)?;
         let silence =
             |hole: Range<u64>| (Timestamp(hole.start) - expiry).max(since)..Timestamp(hole.end).min(end);
         let holes = live.holes(since.0..(end + expiry).0);
@@ -36,18 +37,19 @@ impl Past {
         // A silence that is shorter than the expiry, or still young, shows only in the statistics.
         let is_short = until.since(since) <= expiry.times(2);
         if is_short && !has_entry && self.has_counted_nothing(filter.node, (since - BATCH, end), expiry) {
-            return Ok(Vec::from_iter(std::iter::once(since..end)));
+            return Ok(Found::all(Vec::from_iter(std::iter::once(since..end))));
         }
-        Ok(silences)
+        Ok(Found { is_partial: is_cut || silences.len() == MAX_SILENCES, ..Found::all(silences) })
     }
 
-    /// The nanoseconds in which a flow that matches may have been live, and whether one has an entry in the period.
+    /// The nanoseconds in which a flow that matches may have been live, whether one has an entry in the period, and
+    /// whether chapters were passed over.
     fn live_times(
         &self,
         filter: &FlowFilter,
         (since, until): (Timestamp, Timestamp),
         expiry: Span,
-    ) -> Result<(Ranges, bool)> {
+    ) -> Result<(Ranges, bool, bool)> {
         let chapters = self.chapters(Kind::Paths, (since, until + expiry))?;
         let first = chapters.iter().map(|it| it.period.0).fold(since, Ord::min);
         let mut stops = self.index.gaps(Some(first), Some(until))?;
@@ -59,12 +61,13 @@ impl Past {
             let end = end.min(valid_until.min(stop) + expiry).max(start + expiry);
             start.0..(end + Span(1)).0
         };
-        let (mut live, mut has_entry, mut entries) = (Ranges::default(), false, 0);
+        let (mut live, mut has_entry, mut is_cut, mut entries) = (Ranges::default(), false, false, 0);
         let mut spans = HashMap::<FlowKey, (Timestamp, Timestamp)>::new();
         for (at, chapter) in chapters.iter().enumerate() {
             if entries > MAX_ENTRIES && at + LAST_CHAPTERS < chapters.len() {
                 let (start, valid_until) = chapter.period;
                 live.insert(start.0..(valid_until + expiry).0);
+                is_cut = true;
                 continue;
             }
             let mut stated = Vec::new();
@@ -85,7 +88,7 @@ impl Past {
             }
         }
         spans.into_values().for_each(|span| live.insert(lasted(span, Timestamp::NEVER)));
-        Ok((live, has_entry))
+        Ok((live, has_entry, is_cut))
     }
 
     /// Not every reporter counts, and counts take a moment to arrive. So none in a period mean silence only if
