@@ -40,7 +40,7 @@ use crate::sightings::Sightings;
 use crate::statistics::{Around, Pass, Statistics};
 use crate::time_units::{TimeUnits, Verdict};
 use crate::traffic::{Meter, queues_of};
-use crate::{Formats, ReporterConfig, StatisticsConfig, Taps};
+use crate::{Formats, ReporterConfig, StandIns, StatisticsConfig, Taps};
 
 /// Less far back than this is reports out of order, and not the clock.
 const CLOCK_STEP: Span = Span::from_secs(1);
@@ -63,6 +63,7 @@ pub struct Reporter {
     pub gaps_cut_off: HashMap<IpAddr, CutGaps>,
     pub taps: Taps,
     pub time_units: TimeUnits,
+    pub stand_ins: StandIns,
     /// Set when a report was left untouched because [`TimeUnits::looks_ahead`] and its unit is not yet known.
     pub has_declined: bool,
     formats: Arc<Formats>,
@@ -98,6 +99,7 @@ impl Reporter {
             gaps_cut_off: HashMap::new(),
             taps: Taps::default(),
             time_units: TimeUnits::default(),
+            stand_ins: StandIns::default(),
             has_declined: false,
             formats: Arc::new(Formats::new(config)),
             rules,
@@ -295,6 +297,7 @@ impl Reporter {
                                 &hops,
                                 report.may_lack_hops(),
                                 |_| sent(),
+                                || captured,
                             )
                         }
                         None => {
@@ -337,6 +340,7 @@ impl Reporter {
         let unit = if report.is_ifa() { Some(TimeUnit::Ns) } else { unit };
         let pending = self.pending.next();
         for (at, (hop, step)) in hops.iter().zip(&mut pending.hops).enumerate() {
+            self.stand_ins.see(hop);
             let is_before_hole = hole_at == Some(at + 1);
             let next = hops.get(at + 1).filter(|_| hole_at.is_none_or(|hole| at + 1 < hole));
             let latency =
@@ -575,6 +579,7 @@ impl Reporter {
             moves_untracked: self.flows.spray.moves_untracked(),
             context_forgotten: self.ioam_times.unremembered
                 + self.intake.copies_unawaited
+                + self.stand_ins.unremembered
                 + self.roce.hurried()
                 + self.ports.senders_forgotten,
             refreshes_deferred: self.flows.refreshes_deferred,
@@ -587,6 +592,7 @@ impl Reporter {
             aggregations: self.outbox.aggregations(),
             hops_uncounted: self.meter.as_ref().map_or(0, |meter| meter.tally.hops_uncounted),
             time_units_assumed: self.time_units.assumed_count(),
+            stand_ins_shared: self.stand_ins.shared,
             flows: self.flows.table.count() as u64,
             ..self.counts.clone()
         };

@@ -285,6 +285,19 @@ def test_ports_of_32_bits_keep_apart(capture, bitmap):
     assert f"port 436207616 of node 1 is {hops[1]['egress_port']}" in findings(file)["wide_numbers"]
 
 
+@pytest.mark.parametrize("flags", ["F", "QF"], ids=["fast path", "full parser"])
+def test_ports_that_share_a_stand_in_are_named_and_counted(capture, flags):
+    def through(port, depth):
+        ports = {"level_2_ports": 9 << 32 | port, "ingress_port": None, "egress_port": None}
+        stack = int_1_0([hop(1, queue_occupancy=depth) | ports], 0x9200)
+        return report_1_0(udp_frame(shim_1_0(stack)), flags=flags)
+
+    for other, shared in [(100_001, 0), (132_749, 1)]:
+        arguments = capture([through(100_000, 5), through(other, 900)] * 2), "--time-unit", "ns"
+        assert replay(*arguments)[1]["reporter"]["stand_ins_shared"] == shared
+        assert run("replay", *arguments).stderr.count(f"ports 100000 and {other} of node 1") == shared
+
+
 def test_wide_node_ids_give_paths(tmp_path):
     nodes = [site << 40 | 1 for site in (1, 2, 3)]
     file = save(

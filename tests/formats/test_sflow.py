@@ -391,3 +391,9 @@ def test_a_sampling_rate_that_is_out_of_range_is_counted(tmp_path):
     capture = sflow_capture(tmp_path / "in.pcap", [sflow(*samples)])
     assert replay(capture)[1]["reporter"]["rates_out_of_range"] == 2
     assert "2 samples state a sampling rate" in run("top", "--from", capture).stderr
+
+
+def test_interfaces_that_share_a_stand_in_are_counted(replayed):
+    ports = [100_000, 100_001, 132_749, 100_000, 32_768 + 100_001 % 32_749]
+    samples = [flow_sample(packet_of(FLOW), port, sequence=at) for at, port in enumerate(ports)]
+    assert replayed([sflow(*samples)])[1]["stand_ins_shared"] == 2

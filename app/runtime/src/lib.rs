@@ -5,6 +5,7 @@ mod builder;
 pub mod clocks;
 mod downstream;
 mod engine;
+mod findings;
 mod holdings;
 mod intake;
 mod interval;

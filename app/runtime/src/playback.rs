@@ -17,6 +17,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::clocks::{Clocks, log_time_units};
 use crate::downstream::Downstream;
+use crate::findings::log_findings;
 use crate::lookahead::Lookahead;
 use crate::pipeline::Pipeline;
 use crate::stages::{self, Part};
@@ -137,7 +138,7 @@ impl Playback {
             self.feed_parts(pipeline.upstream(), &mut lookahead, &mut clocks, &mut retime, &mut between)?;
         }
         lookahead.finish(&mut pipeline.upstream());
-        log_time_units(&mut pipeline.reporter.time_units);
+        log_findings(&mut pipeline.reporter);
         warn_of_misreading(&clocks);
         pipeline.finish();
         pipeline.reporter.intake.frames_skipped = self.capture.frames_skipped();

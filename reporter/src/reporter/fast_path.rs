@@ -16,10 +16,11 @@ use crate::filling::Passing;
 use crate::ports::DEEPEST_IN_WORD;
 use crate::quiet_ports::key_of;
 use crate::senders::SenderFormat;
+use crate::stand_ins::may_stand_in;
 use crate::statistics::{Around, Pass, is_on_its_way};
 
 #[inline(always)]
-fn datagram_of(time: Timestamp, sender: IpAddr, payload: &[u8]) -> CapturedReport<'_> {
+pub(super) fn datagram_of(time: Timestamp, sender: IpAddr, payload: &[u8]) -> CapturedReport<'_> {
     CapturedReport { frame: 0, time, sender, payload, link: None }
 }
 
@@ -98,7 +99,8 @@ impl Reporter {
         }
         let hops = report.hops;
         self.meter_stack(report.packet_len, &hops);
-        self.take_stack(&format, report.packet_len, &hops, false, order_of(&format, sender, datagram));
+        let (sent, captured) = (order_of(&format, sender, datagram), || datagram_of(time, *sender, datagram));
+        self.take_stack(&format, report.packet_len, &hops, false, sent, captured);
         true
     }
 
@@ -115,14 +117,14 @@ impl Reporter {
         let (index, format) = known;
         self.begin(time, report.flow);
         self.admit((time, sender, datagram), index, report.source);
-        let sent = order_of(&format, sender, datagram);
+        let (sent, captured) = (order_of(&format, sender, datagram), || datagram_of(time, *sender, datagram));
         match report.stack {
             Some(stack) => {
                 let hops = (stack, report.hop);
                 self.meter_stack(report.packet_len, &hops);
-                self.take_stack(&format, report.packet_len, &hops, false, sent)
+                self.take_stack(&format, report.packet_len, &hops, false, sent, captured)
             }
-            None => self.take_postcard(&format, &report, sent),
+            None => self.take_postcard(&format, &report, sent, captured),
         }
         true
     }
@@ -163,13 +165,14 @@ impl Reporter {
     /// For a packet that has [begun](Self::begin), with one to [`MAX_HOPS`] hops that reach from the source and have no
     /// holes. With `may_lack_hops`, no earlier sighting may be pending. `sent` orders the report among its sender's.
     #[inline(always)]
-    pub(super) fn take_stack(
+    pub(super) fn take_stack<'a>(
         &mut self,
         format: &SenderFormat,
         len: u16,
         hops: &impl StackWords,
         may_lack_hops: bool,
         sent: impl FnOnce(&Formats) -> Option<Sent>,
+        captured: impl FnOnce() -> CapturedReport<'a>,
     ) {
         self.counts.reports_decoded += 1;
         let (pending, quiet, passes) = (self.pending.next(), &self.ports.quiet, &mut self.passes);
@@ -185,7 +188,11 @@ impl Reporter {
         let Some(count) = hops.copy_if_quiet(walk) else {
             std::hint::cold_path();
             self.ports.sent = sent(&self.formats);
-            return self.take_stack_with_news(format, len, hops);
+            self.take_stack_with_news(format, len, hops);
+            if self.stand_ins.is_due {
+                self.read_wide_numbers(captured());
+            }
+            return;
         };
         pending.hop_count = count as u8;
         if let Some(statistics) = &mut self.statistics
@@ -227,6 +234,19 @@ impl Reporter {
         self.keep_pending();
     }
 
+    /// Only for reports with news, which each port has at least once in a refresh period.
+    #[cold]
+    #[inline(never)]
+    fn read_wide_numbers(&mut self, captured: CapturedReport<'_>) {
+        let (stand_ins, format) = (&mut self.stand_ins, self.formats.of(captured.sender));
+        stand_ins.is_due = false;
+        captured.parse(format, |report| {
+            if let Ok(report) = report {
+                report.hops().iter().for_each(|hop| stand_ins.see(hop));
+            }
+        });
+    }
+
     /// Writes down what a [`Walk`] would, of hops that may be news. Returns their number, and whether anything was sent.
     #[inline(never)]
     fn look_at_hops(
@@ -245,6 +265,7 @@ impl Reporter {
             self.passes[count] =
                 Pass { key, latency, depth: depth.unwrap_or(u32::MAX), row: self.ports.quiet.row(key) };
             count += 1;
+            self.stand_ins.is_due |= may_stand_in(hop.ports as u16);
             let (packet, deep) = (
                 Some(Passing { flow: &pending.flow, len, rate: 1 }),
                 depth.filter(|it| *it > DEEPEST_IN_WORD),
@@ -256,11 +277,12 @@ impl Reporter {
     }
 
     #[inline(always)]
-    fn take_postcard(
+    fn take_postcard<'a>(
         &mut self,
         format: &SenderFormat,
         report: &LocalReport<'_>,
         sent: impl FnOnce(&Formats) -> Option<Sent>,
+        captured: impl FnOnce() -> CapturedReport<'a>,
     ) {
         self.counts.reports_decoded += 1;
         let (pending, LocalReport { flow, packet_len: len, .. }) = (self.pending.next(), report);
@@ -280,6 +302,9 @@ impl Reporter {
             std::hint::cold_path();
             self.ports.sent = sent(&self.formats);
             is_forwarded = self.look_at_hops(format, *len, once(report.hop)).1;
+            if self.stand_ins.is_due {
+                self.read_wide_numbers(captured());
+            }
         }
         let (hop, has_stacked_path) = (self.pending.next().hops[0], self.has_stacked_path(hash, flow));
         if let Some(statistics) = &mut self.statistics

@@ -7,6 +7,7 @@ use hopscope_wire::int::{IfaHops, UsualReport};
 use hopscope_wire::vendor::VendorFormat;
 
 use super::Reporter;
+use super::fast_path::datagram_of;
 
 impl Reporter {
     /// Returns `false`, having done nothing, unless the datagram can take this short cut.
@@ -27,7 +28,14 @@ impl Reporter {
             self.roce.take_usual(time, &report, settings, &self.rules, &mut self.outbox);
         }
         self.meter_stack(report.packet_len, &report.hops);
-        self.take_stack(&format, report.packet_len, &report.hops, false, |_| None);
+        self.take_stack(
+            &format,
+            report.packet_len,
+            &report.hops,
+            false,
+            |_| None,
+            || datagram_of(time, *sender, datagram),
+        );
         true
     }
 }

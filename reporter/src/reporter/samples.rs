@@ -45,6 +45,7 @@ impl Reporter {
     fn take_sample(&mut self, time: Timestamp, sample: &Sample<'_>) {
         let Hop { node_id: Some(node_id), egress_port, queue_id, .. } = sample.hop else { return };
         let link = LinkKey::new(node_id, egress_port);
+        self.stand_ins.see(&sample.hop);
         if let Some(sflow) = &sample.sflow {
             self.samples.sources.observe(time, node_id, sflow);
             if let Some(counters) = sflow.counters.as_ref().filter(|_| egress_port.is_some()) {

@@ -19,7 +19,7 @@ use ipnet::IpNet;
 
 use super::open_interface;
 use super::receivers::Receivers;
-use crate::clocks::log_time_units;
+use crate::findings::log_findings;
 use crate::interval::{IDLE_WAIT, Interval};
 use crate::signals::StopSignal;
 use crate::sockets::own_addresses;
@@ -238,7 +238,7 @@ impl ReportPort {
         }
         reporter.intake.datagrams_refused = self.allowlist.refused;
         reporter.intake.frames_skipped = self.frames_skipped;
-        log_time_units(&mut reporter.time_units);
+        log_findings(reporter);
         for sender in reporter.ledger().senders {
             for cause in ReportError::ALL.iter().filter(|cause| sender.rejected.contains_key(cause.name())) {
                 if self.explained.insert(cause.name()) {

@@ -43,6 +43,7 @@ stage!(ReporterLedger {
         links_unjudged: "Times that a link of a set of paths was not judged, and so could not be found dead, because the table of links was full",
         moves_untracked: "Changes of path that were judged for spreading without their flow's or their node's past, because a table was full",
         context_forgotten: "Times that a full table could not keep what later reports are judged by, such as an IOAM node's format of time or a RoCEv2 packet's postcards",
+        stand_ins_shared: "Ports and nodes in events that stand for two or more of the network's wide numbers, and so mix their figures",
         refreshes_deferred: "Reports whose refresh was put off by the refresh budget",
         packets_watched: "Packets of watched flows, each of which was Appended",
         key_writes: "Key-Writes produced, postcards among them",
