@@ -397,3 +397,21 @@ def test_interfaces_that_share_a_stand_in_are_counted(replayed):
     ports = [100_000, 100_001, 132_749, 100_000, 32_768 + 100_001 % 32_749]
     samples = [flow_sample(packet_of(FLOW), port, sequence=at) for at, port in enumerate(ports)]
     assert replayed([sflow(*samples)])[1]["stand_ins_shared"] == 2
+
+
+@pytest.mark.parametrize(("flows", "packets"), [(10_000, 200), (1000, 3000), (100, 30_000)])
+@pytest.mark.parametrize("in_a_row", [True, False], ids=["in a row", "side by side"])
+def test_flows_count_once_across_switches_that_bridge(tmp_path, flows, packets, in_a_row):
+    chance, agents, samples = random.Random(1), [f"192.0.2.{it}" for it in (1, 2, 3)], []
+    for number in range(flows):
+        for agent in agents if in_a_row else [agents[number % 3]]:
+            at = chance.expovariate(1 / 1000)
+            while at < packets:
+                samples.append((chance.random(), agent, packet_of(Flow(src_port=number))))
+                at += chance.expovariate(1 / 1000)
+    datagrams = [
+        sflow(flow_sample(packet, sequence=at), agent=agent, sequence=at)
+        for at, (_, agent, packet) in enumerate(sorted(samples))
+    ]
+    (summary,) = run_json("top", "summary", "--from", sflow_capture(tmp_path / "in.pcap", datagrams))
+    assert summary["packets"] == pytest.approx(flows * packets, rel=0.1)
