@@ -407,7 +407,7 @@ def test_flows_count_once_across_switches_that_bridge(tmp_path, flows, packets, 
         for agent in agents if in_a_row else [agents[number % 3]]:
             at = chance.expovariate(1 / 1000)
             while at < packets:
-                samples.append((chance.random(), agent, packet_of(Flow(src_port=number))))
+                samples.append((number + 50 * chance.random(), agent, packet_of(Flow(src_port=number))))
                 at += chance.expovariate(1 / 1000)
     datagrams = [
         sflow(flow_sample(packet, sequence=at), agent=agent, sequence=at)

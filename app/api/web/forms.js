@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { FILTERS, LISTINGS } from "./filter_table.js";
 import { sentence } from "./format.js";
 import { afresh, currentRoute, href, navigate } from "./router.js";
-import { findNode } from "./store.js";
+import { findNode, store } from "./store.js";
 import { refusal } from "./widgets.js";
 
 /** The field that an error is about, and its words. The appliance puts the field's name before them. */

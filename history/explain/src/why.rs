@@ -220,7 +220,7 @@ pub fn why<H: History>(
             None => search.verdict(question, &observed, silence, absence)?,
         });
     }
-    Ok(observed.outcome(items, more, search.is_partial, verdict))
+    Ok(observed.outcome(items, more, search.is_partial || search.may_lack_parts, verdict))
 }
 
 /// Of any flow. One port can be slow without an incident, and then something was wrong all the same.

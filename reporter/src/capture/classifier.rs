@@ -370,7 +370,7 @@ impl Classifier {
 
     /// The packets of which a later copy would not have been recognised, for want of room.
     pub fn copies_unawaited(&self) -> u64 {
-        self.memory.copies.forgotten
+        self.memory.copies.unawaited()
     }
 }
 

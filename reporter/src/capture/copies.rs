@@ -113,12 +113,19 @@ pub struct Copies {
     pub singles: HashMap<IpAddr, i8>,
     pub skipped: u64,
     /// Packets that made room while a copy could still come.
-    pub forgotten: u64,
+    forgotten: u64,
+    first_place: Option<u64>,
+    has_several_places: bool,
 }
 
 pub type Visit<'a> = &'a mut dyn FnMut(&Frame<'_>, Option<CapturedReport<'_>>);
 
 impl Copies {
+    /// The packets of which a later copy would not have been recognised. Where all were seen in one place, none has any.
+    pub fn unawaited(&self) -> u64 {
+        if self.has_several_places { self.forgotten } else { 0 }
+    }
+
     /// `data` is what was read of a data packet.
     pub fn see(
         &mut self,
@@ -132,6 +139,7 @@ impl Copies {
         let Some(packet) = packet.filter(|_| frame.vantage != 0 || self.held_bytes > 0) else {
             return visit(frame, Some(report));
         };
+        self.has_several_places |= *self.first_place.get_or_insert(place.id) != place.id;
         let (hop_limit, identification) = (packet.hop_limit(), packet.identification());
         let hop_count = data.map_or(0, |data| data.raw_hops().count());
         let content = data.map_or(0, |_| self.hasher.hash_one(packet.transport));
