@@ -36,6 +36,7 @@ def test_a_loss_is_dated_counted_and_remembered_with_the_time_that_the_process_w
 
     again = start(*command)
     down, remembered = gaps(again)
+    assert [again.get("/api/v1/gaps", limit=it)["is_partial"] for it in (1, 2)] == [True, False]
     assert (remembered, down["stage"], down["cause"]) == (loss, "collector", "down")
     assert loss["end"] <= down["start"] < down["end"] <= again.get("/api/v1/status")["time"]
     assert (gaps(again, since=down["end"]), gaps(again, until=loss["start"])) == ([down], [loss])

@@ -129,6 +129,24 @@ pub fn single_page<T: Serialize>(items: Vec<T>) -> ApiResult<Page<T>> {
     json(Page { items, next: None })
 }
 
+/// A list that has a limit, but no further pages.
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Limited<T> {
+    pub items: Vec<T>,
+    /// Always null.
+    pub next: Option<String>,
+    /// More may match than are listed.
+    pub is_partial: bool,
+}
+
+impl<T> Limited<T> {
+    pub fn first(limit: usize, all: impl ExactSizeIterator<Item = T>) -> Self {
+        let is_partial = all.len() > limit;
+        Self { items: all.take(limit).collect(), next: None, is_partial }
+    }
+}
+
 /// For a file, or JSON with a status of its own.
 pub fn custom<T>(response: impl IntoResponse) -> ApiResult<T> {
     Ok(Reply(response.into_response(), PhantomData))

@@ -36,5 +36,5 @@ pub use error::IndexError;
 pub use index::{Index, IndexSettings};
 pub use past::{FlowQuery, Past, Rank};
 pub use reach::{Holdings, Reach};
-pub use reader::IndexReader;
+pub use reader::{IndexReader, MAX_GAPS};
 pub use shared::Periods;

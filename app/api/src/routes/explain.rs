@@ -8,7 +8,9 @@ use hopscope_explain::{
     CauseNames, Collectors, Explanation, Incident, IncidentDetail, Outcome, Question, Request, Response,
 };
 use hopscope_index::{IndexError, Past};
-use hopscope_model::{Listing, Nameable, Named, OngoingCongestion, PlaceNames, Timestamp, parse_number};
+use hopscope_model::{
+    Listing, MAX_PAGE, Nameable, Named, OngoingCongestion, PlaceNames, Timestamp, parse_number,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -66,6 +68,8 @@ pub fn routes() -> Vec<Route> {
 #[schemars(inline)]
 struct Episodes {
     items: Vec<NamedEpisode>,
+    /// The list is full, so more may go on.
+    is_partial: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -88,7 +92,8 @@ async fn congestion(context: Context, parameters: Parameters) -> ApiResult<Episo
         },
         episode,
     };
-    json(Episodes { items: episodes.into_iter().map(named).collect() })
+    let is_partial = episodes.len() >= MAX_PAGE;
+    json(Episodes { items: episodes.into_iter().map(named).collect(), is_partial })
 }
 
 #[derive(Serialize, JsonSchema)]

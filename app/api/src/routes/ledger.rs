@@ -1,9 +1,9 @@
 //! The ledger, what its counts mean, when telemetry was lost, and what is stored.
 
 use hopscope_collector::{RecordRefusal, ResponderRefusal};
-use hopscope_index::Holdings;
+use hopscope_index::{Holdings, MAX_GAPS};
+use hopscope_model::Listing;
 use hopscope_model::ledger::{Amount, Entry, Gap, Ledger, Statement};
-use hopscope_model::{Listing, Page};
 use hopscope_wire::Refusal;
 use hopscope_wire::dta::DtaError;
 use hopscope_wire::int::ReportError;
@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::context::Context;
-use crate::route::{ApiResult, LIMIT, Parameter, Route, json, routes, single_page};
+use crate::route::{ApiResult, LIMIT, Limited, Parameter, Route, json, routes};
 use crate::{Parameters, now};
 
 const GAP_LIMIT: Parameter =
@@ -35,15 +35,19 @@ async fn ledger(context: Context) -> ApiResult<Statement> {
     context.blocking(|appliance| json(appliance.ledger()?.statement())).await
 }
 
-async fn gaps(context: Context, mut parameters: Parameters) -> ApiResult<Page<Gap>> {
+async fn gaps(context: Context, mut parameters: Parameters) -> ApiResult<Limited<Gap>> {
     let (period, limit) = (parameters.filters(Listing::Gaps)?.event_query(now()), parameters.limit()?);
     parameters.finish()?;
     // The console cannot do without it, so it waits for no query and does not fail with the index.
     context
         .blocking(move |appliance| {
             let (index, since, until) = (appliance.index()?, period.filter.since, period.until);
-            let gaps = index.gaps(since, until).unwrap_or_else(|_| index.recent_gaps(since, until));
-            single_page(gaps.into_iter().rev().take(limit.unwrap_or(usize::MAX)).collect())
+            let stored = index.gaps(since, until).ok();
+            let may_lack_some = stored.as_ref().is_none_or(|gaps| gaps.len() >= MAX_GAPS);
+            let gaps = stored.unwrap_or_else(|| index.recent_gaps(since, until));
+            let mut list = Limited::first(limit.unwrap_or(usize::MAX), gaps.into_iter().rev());
+            list.is_partial |= may_lack_some;
+            json(list)
         })
         .await
 }

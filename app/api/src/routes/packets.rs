@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::access::Role;
 use crate::context::Context;
 use crate::openapi::NEXT_HEADER;
-use crate::route::{ApiResult, CURSOR, LIMIT, Parameter, Route, custom, json, routes, single_page};
+use crate::route::{ApiResult, CURSOR, LIMIT, Limited, Parameter, Route, custom, json, routes, single_page};
 use crate::{ApiError, Parameters, now};
 
 const MAX_PARQUET_PAGE: usize = 500_000;
@@ -117,14 +117,14 @@ struct NamedFlow {
     names: EndNames,
 }
 
-async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Page<NamedFlow>> {
+async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Limited<NamedFlow>> {
     let (selection, limit) =
         (selection(&mut parameters)?, parameters.count("limit", MAX_FLOWS)?.unwrap_or(MAX_PAGE));
     parameters.finish()?;
     let flows = context.blocking(move |appliance| Ok(appliance.archive()?.packets.flows(&selection))).await?;
     let names = context.inventory();
     let named = |stored: StoredFlow| NamedFlow { names: EndNames::of(&stored.flow, &*names), stored };
-    single_page(flows.into_iter().take(limit).map(named).collect())
+    json(Limited::first(limit, flows.into_iter().map(named)))
 }
 
 async fn plot(context: Context, headers: HeaderMap, mut parameters: Parameters) -> ApiResult<Plot> {
