@@ -21,21 +21,21 @@ const MAX_DEPTH: usize = 8;
 pub struct NextNodes(BTreeMap<u64, u32>);
 
 impl NextNodes {
-    pub fn learn(&mut self, event: &Event) {
+    /// Returns how many links it forgot to make room.
+    pub fn learn(&mut self, event: &Event) -> u64 {
         match &event.body {
             Body::FlowPath { flow, path, .. } if flow.qp().is_some() => self.add(path),
-            Body::PathSet(set) => set.members.iter().for_each(|member| self.add(&member.path)),
-            _ => {}
+            Body::PathSet(set) => set.members.iter().map(|member| self.add(&member.path)).sum(),
+            _ => 0,
         }
     }
 
-    fn add(&mut self, path: &[PathHop]) {
-        if self.0.len() >= MAX_LINKS {
-            self.0.clear();
-        }
+    fn add(&mut self, path: &[PathHop]) -> u64 {
+        let forgotten = if self.0.len() > MAX_LINKS { std::mem::take(&mut self.0).len() } else { 0 };
         for [from, to] in path.array_windows().filter(|[from, _]| !from.is_before_hole()) {
             self.0.insert(LinkKey::new(from.node_id, from.egress_port()).queue(0).word(), to.node_id);
         }
+        forgotten as u64
     }
 
     pub fn after(&self, link: LinkKey) -> Option<u32> {

@@ -106,6 +106,8 @@ pub struct Builder {
     closed: BTreeMap<IncidentId, Record>,
     #[serde(skip)]
     closed_early: u64,
+    #[serde(skip)]
+    links_forgotten: u64,
 }
 
 impl Builder {
@@ -114,7 +116,7 @@ impl Builder {
         self.keep_time(event.time);
         self.judge_statistics(event.time);
         self.findings.observe_event(event);
-        self.next_nodes.learn(event);
+        self.links_forgotten += self.next_nodes.learn(event);
         if self.cases.spreading.learn(event, self.cases.clock) {
             self.cases.withdraw_spreading();
             self.is_preview_stale = true;
@@ -181,7 +183,7 @@ impl Builder {
 
     /// How often a place was left out of the search of statistics since the last call, because a table was full.
     pub fn take_unjudged(&mut self) -> u64 {
-        self.findings.take_unjudged()
+        self.findings.take_unjudged() + std::mem::take(&mut self.links_forgotten)
     }
 
     /// How many incidents were closed since the last call to make room, though they could still grow.

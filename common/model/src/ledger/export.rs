@@ -28,7 +28,7 @@ stage!(IndexLedger {
         events_missed: "Events retired from the journal, or unreadable in it, before they were indexed",
         #[loss("statistics not searched")]
         statistics_unjudged: "Batches of statistics that were stored, but not searched for imbalances and stragglers because the index was behind or failing",
-        places_unjudged: "Times that a switch, port or queue was left out of a search for slow hops, imbalances and stragglers, because a table was full",
+        places_unjudged: "Times that a switch, port or queue was left out of a search for slow hops, imbalances, stragglers or congestion that backed up, because a table was full",
         incidents_closed_early: "Incidents that were closed to make room, so that what followed of their cause is another incident",
         rebuilds: "Times that a damaged or removed index was built again",
     }

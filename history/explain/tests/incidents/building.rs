@@ -249,3 +249,17 @@ fn incidents_that_are_closed_to_make_room_are_counted() {
     assert!(builder.take_closed_early() > 0);
     assert_eq!(builder.take_closed_early(), 0);
 }
+
+#[test]
+fn next_nodes_that_are_forgotten_to_make_room_are_counted() {
+    let (mut events, mut builder) = (Events::default(), hopscope_explain::Builder::default());
+    (0..40_000).for_each(|node| events.appear(0, 1, [node, 100_000 + node, 2], None));
+    for event in &mut events.0 {
+        if let hopscope_model::Body::FlowPath { flow, .. } = &mut event.body {
+            let [from, to] = [1, 2].map(|host| [192, 0, 2, host].into());
+            *flow = hopscope_model::FlowKey::v4(from, to, 17, 4000, hopscope_model::ROCE_PORT).with_qp(7);
+        }
+        builder.observe(event);
+    }
+    assert!(builder.take_unjudged() > 65_536);
+}
