@@ -11,8 +11,14 @@ from pathlib import Path
 from typing import Any
 
 P4 = Path(__file__).resolve().parent
-PROGRAMS = ("translator", "reporter")
+PROGRAMS = sorted(path.stem for path in P4.glob("src/*.p4"))
 CHIPS = {"tofino": "Tofino 1", "tofino2": "Tofino 2"}
+BUILDS = [
+    (program, chip)
+    for program in PROGRAMS
+    for chip in CHIPS
+    if (program, chip) != ("translator_batch", "tofino")
+]
 # The rest of bfrt.json serves debugging, and is ten times as long.
 TABLE_TYPES = ("MatchAction_Direct", "Counter", "Register")
 # Where resources.json lists what a stage uses of each, and how many a stage has.
@@ -31,7 +37,15 @@ def sha256(data: bytes) -> str:
 
 def hash_sources(program: str) -> str:
     source = P4 / "src"
-    files = sorted([source / f"{program}.p4", *source.glob(f"{program}/*.p4"), *source.glob("shared/*.p4")])
+    role = program.partition("_")[0]
+    files = sorted(
+        {
+            source / f"{program}.p4",
+            source / f"{role}.p4",
+            *source.glob(f"{role}/*.p4"),
+            *source.glob("shared/*.p4"),
+        }
+    )
     return sha256("".join(f"{path.relative_to(source)}\n{path.read_text()}" for path in files).encode())
 
 
@@ -65,20 +79,25 @@ def resources_of(folder: Path) -> dict[str, list[int]]:
 
 
 def summarise(build: Path, program: str) -> dict[str, Any]:
-    folder = build / "tofino" / program
+    folder = build / "tofino2" / program
     return {
         "sources_sha256": hash_sources(program),
         "bfrt_sha256": sha256(schema_of(folder).encode()),
         "compiler": json.loads((folder / "manifest.json").read_text())["compiler_version"].split()[0],
-        **{chip: resources_of(build / chip / program) for chip in CHIPS},
+        **{chip: resources_of(build / chip / program) for chip in CHIPS if (program, chip) in BUILDS},
     }
 
 
 def as_table(summary: dict[str, Any]) -> str:
-    columns = [(program, chip) for chip in CHIPS for program in PROGRAMS]
-    rows = [["Resource", *(f"{program}, {CHIPS[chip]}" for program, chip in columns)]]
-    for name in ("Stages", *RESOURCES):
-        rows.append([name, *("{} of {}".format(*summary[program][chip][name]) for program, chip in columns)])
+    names = ("Stages", *RESOURCES)
+    rows = [["Build", *names]]
+    for program, chip in BUILDS:
+        rows.append(
+            [
+                f"`{program}`, {CHIPS[chip]}",
+                *("{} of {}".format(*summary[program][chip][name]) for name in names),
+            ]
+        )
     head, *body = (f"| {' | '.join(row)} |\n" for row in rows)
     return head + "|---" * len(rows[0]) + "|\n" + "".join(body)
 
@@ -86,11 +105,11 @@ def as_table(summary: dict[str, Any]) -> str:
 def main(build: Path) -> None:
     summary = {program: summarise(build, program) for program in PROGRAMS}
     for program in PROGRAMS:
-        (P4 / f"compiled/{program}.bfrt.json").write_text(schema_of(build / "tofino" / program))
+        (P4 / f"compiled/{program}.bfrt.json").write_text(schema_of(build / "tofino2" / program))
     text = re.sub(r"\[\s+(\d+),\s+(\d+)\s+\]", r"[\1, \2]", json.dumps(summary, indent=2))
     (P4 / "compiled/summary.json").write_text(text + "\n")
     page = P4.parent / "docs/guides/tofino.md"
-    page.write_text(re.sub(r"\| Resource \|.*\n(\|.*\n)*", as_table(summary), page.read_text()))
+    page.write_text(re.sub(r"\| Build \| Stages \|.*\n(\|.*\n)*", as_table(summary), page.read_text()))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def _driver(config: Config, schema: Schema, is_dry_run: bool) -> Driver:
         return Bmv2(
             schema, config.runtime, TRANSLATOR_CRCS if isinstance(config.role, Translator) else REPORTER_CRCS
         )
-    return BfRuntime(schema, config.runtime, config.program)
+    return BfRuntime(schema, config.runtime, config.program.partition("_")[0])
 
 
 def _serve(role: TranslatorRole | ReporterRole, config: Config) -> None:

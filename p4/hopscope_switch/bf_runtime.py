@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Dict
 
@@ -14,7 +14,7 @@ from .schema import PRIORITY, Schema, last_part
 
 ALL_PIPES = 0xFFFF
 # A group's nodes are numbered from this many times its own number.
-NODES_PER_GROUP = 4
+NODES_PER_GROUP = 12
 FROM_DRIVER = {"from_hw": False}
 FIXED_KEYS = {
     "$PORT": "$DEV_PORT",
@@ -224,11 +224,11 @@ class BfRuntime:
             table, keys = self._keyed(entry)
             table.entry_del(self._target, keys)
 
-    def _cells(self, described: dict[str, Any], indices: range) -> tuple[Any, list[Any]]:
+    def _cells(self, described: dict[str, Any], indices: Sequence[int]) -> tuple[Any, list[Any]]:
         table, index_field = self._info.table_get(described["name"]), described["key"][0]["name"]
         return table, [table.make_key([self._client.KeyTuple(index_field, index)]) for index in indices]
 
-    def _read(self, described: dict[str, Any], indices: range, field: str) -> list[Any]:
+    def _read(self, described: dict[str, Any], indices: Sequence[int], field: str) -> list[Any]:
         with self._explaining(f"reading {described['name']}"):
             table, keys = self._cells(described, indices)
             return [
@@ -242,11 +242,9 @@ class BfRuntime:
             field = self._client.DataTuple(register["data"][0]["singleton"]["name"], value)
             table.entry_mod(self._target, keys, [table.make_data([field])])
 
-    def read_register(self, name: str, index: int) -> list[int]:
-        register = self._schema.register(name, index)
-        return list(
-            self._read(register, range(index, index + 1), register["data"][0]["singleton"]["name"])[0]
-        )
+    def read_registers(self, name: str, indices: Sequence[int]) -> list[list[int]]:
+        register = self._schema.register(name, 0)
+        return self._read(register, indices, register["data"][0]["singleton"]["name"])
 
     def read_counters(self, name: str, indices: range) -> list[int]:
         return self._read(self._schema.counter(name, indices.start), indices, "$COUNTER_SPEC_PKTS")

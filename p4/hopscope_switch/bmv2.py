@@ -8,6 +8,7 @@ import re
 import select
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -143,9 +144,9 @@ class Bmv2:
     def write_register(self, name: str, index: int, value: int) -> None:
         self._run("register_write", _unqualified(self._schema.register(name, index)), index, value)
 
-    def read_register(self, name: str, index: int) -> list[int]:
-        register = _unqualified(self._schema.register(name, index))
-        return [self._number(r"\]= *(\d+)", "register_read", register, index)]
+    def read_registers(self, name: str, indices: Sequence[int]) -> list[list[int]]:
+        register = _unqualified(self._schema.register(name, 0))
+        return [[self._number(r"\]= *(\d+)", "register_read", register, index)] for index in indices]
 
     def read_counters(self, name: str, indices: range) -> list[int]:
         counter = _unqualified(self._schema.counter(name, indices.start))

@@ -178,5 +178,10 @@ def _check_together(config: Config) -> None:
     role = config.role
     if not config.collectors and (isinstance(role, Translator) or any(port.edge for port in config.ports)):
         raise ConfigError("a translator, or a reporter with an edge port, needs a [[collectors]] section")
-    if isinstance(role, Translator) and role.cpu_port in numbers:
-        raise ConfigError(f"translator.cpu_port {role.cpu_port} must not have a [[ports]] section")
+    if isinstance(role, Translator):
+        if len(role.loop_ports) not in (0, len(config.collectors)):
+            raise ConfigError("translator.loop_ports must have one port for each collector")
+        for port in (role.cpu_port, *role.loop_ports):
+            if port in numbers:
+                key = "cpu_port" if port == role.cpu_port else "loop_ports"
+                raise ConfigError(f"translator.{key} {port} must not have a [[ports]] section")

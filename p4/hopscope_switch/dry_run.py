@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from .config import Port
 from .entries import Entry, Group, Mirror
 from .schema import Schema
@@ -52,8 +54,8 @@ class DryRun:
     def write_register(self, name: str, index: int, value: int) -> None:
         print(f"write {self._schema.register(name, index)['name']}[{index}] = {value}")
 
-    def read_register(self, name: str, index: int) -> list[int]:
-        return [0]
+    def read_registers(self, name: str, indices: Sequence[int]) -> list[list[int]]:
+        return [[0] for _ in indices]
 
     def read_counters(self, name: str, indices: range) -> list[int]:
         return [0 for _ in indices]

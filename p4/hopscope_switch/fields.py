@@ -93,6 +93,12 @@ class Fields:
             raise self.complaint(key, f"must be from {least} to {most}, not {value}")
         return value
 
+    def numbers(self, key: str, most: int) -> list[int]:
+        values: list[Any] = self._take(key, list, "a list", [])
+        if not all(type(value) is int and 0 <= value <= most for value in values):
+            raise self.complaint(key, f"must list whole numbers from 0 to {most}")
+        return values
+
     def text(self, key: str, default: str | None = None) -> str:
         return self._take(key, str, "text in quotes", default)
 

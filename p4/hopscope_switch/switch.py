@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Protocol
 
 from .config import Port
@@ -29,8 +30,8 @@ class Driver(Protocol):
     def delete(self, entry: Entry) -> None: ...
     def write_register(self, name: str, index: int, value: int) -> None: ...
 
-    def read_register(self, name: str, index: int) -> list[int]:
-        """A value for each pipe."""
+    def read_registers(self, name: str, indices: Sequence[int]) -> list[list[int]]:
+        """For each index, a value for each pipe."""
 
     def read_counters(self, name: str, indices: range) -> list[int]: ...
     def close(self) -> None: ...
@@ -58,10 +59,14 @@ class Switch:
 
     def install(self, label: str, entries: list[Entry]) -> None:
         """Puts these entries in place of those last installed under the label, or left in their tables."""
+        before, after = self._installed.get(label, {}), {entry.identity: entry for entry in entries}
+        if after == before:
+            return
         for entry in entries:
             self.schema.check(entry)
-        before, after = self._installed.get(label, {}), {entry.identity: entry for entry in entries}
         self._installed[label] = after
+        if not after:
+            del self._installed[label]
         sizes = Counter(entry.table for installed in self._installed.values() for entry in installed.values())
         for table, size in sizes.items():
             if size > (room := self.schema.table(table)["size"]):
@@ -80,9 +85,9 @@ class Switch:
         self.schema.register(name, index, value)
         self.driver.write_register(name, index, value)
 
-    def read_register(self, name: str, index: int) -> list[int]:
-        self.schema.register(name, index)
-        return self.driver.read_register(name, index)
+    def read_registers(self, name: str, indices: Sequence[int]) -> list[list[int]]:
+        self.schema.register(name, max(indices, default=0))
+        return self.driver.read_registers(name, indices) if indices else []
 
     def read_counters(self, name: str, first: int, count: int) -> list[int]:
         self.schema.counter(name, first + count - 1)

@@ -1,4 +1,8 @@
-// The DTA translator: Key-Write and Append in, RoCEv2 out.
+// The DTA translator: Key-Write, Append and Key-Increment in, RoCEv2 out.
+//
+// A report crosses the switch twice. Ingress checks it and sends a copy for each write to a loop port. That port's
+// egress sees all of a collector's writes in one order, and numbers them. Ingress then builds the RoCEv2 packet: the
+// ICRC follows the body, and only an ingress parser reads far enough to put it there.
 
 #ifdef __TARGET_TOFINO__
 #include "shared/tna_externs.p4"
@@ -8,6 +12,7 @@
 
 #include "shared/constants.p4"
 #include "shared/headers.p4"
+#include "translator/constants.p4"
 #include "translator/headers.p4"
 #include "translator/parser.p4"
 #include "translator/ingress.p4"

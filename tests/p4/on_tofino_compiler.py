@@ -17,11 +17,11 @@ def without_ids(described):
 
 @pytest.mark.parametrize("program", record.PROGRAMS)
 def test_the_recorded_bfrt_json_is_the_compilers(build, program):
-    fresh = json.loads(record.schema_of(build / "tofino" / program))
+    fresh = json.loads(record.schema_of(build / "tofino2" / program))
     assert without_ids(fresh["tables"]) == without_ids(Schema.of(program).tables)
 
 
-@pytest.mark.parametrize("chip", record.CHIPS)
-@pytest.mark.parametrize("program", record.PROGRAMS)
-def test_it_fits_and_was_assembled(build, program, chip):
-    assert all(0 < used <= there for used, there in record.resources_of(build / chip / program).values())
+@pytest.mark.parametrize(("program", "chip"), record.BUILDS)
+def test_it_was_assembled_and_takes_the_recorded_resources(build, program, chip):
+    recorded = json.loads((record.P4 / "compiled/summary.json").read_text())[program][chip]
+    assert record.resources_of(build / chip / program) == recorded, "run `make p4-record`"

@@ -21,9 +21,14 @@ def run(*arguments, status=0):
     return result
 
 
-@pytest.mark.parametrize("program", ["translator", "reporter"])
-def test_a_dry_run_checks_and_prints_an_entry_for_every_table_and_action(program):
-    lines = [line.split() for line in run(EXAMPLES / f"{program}.toml", "--dry-run").stdout.splitlines()]
+@pytest.mark.parametrize("program", ["translator", "translator_batch", "reporter"])
+def test_a_dry_run_checks_and_prints_an_entry_for_every_table_and_action(program, tmp_path):
+    role, _, profile = program.partition("_")
+    text = (EXAMPLES / f"{role}.toml").read_text()
+    (path := tmp_path / "switch.toml").write_text(
+        text.replace("cpu_port", f"{profile} = true\ncpu_port") if profile else text
+    )
+    lines = [line.split() for line in run(path, "--dry-run").stdout.splitlines()]
     printed = {(words[1], words[words.index("->") + 1]) for words in lines if words[0] == "add"}
     assert printed == {
         (table["name"], last_part(action["name"]))
@@ -31,7 +36,7 @@ def test_a_dry_run_checks_and_prints_an_entry_for_every_table_and_action(program
         for action in table["action_specs"]
         if action["action_scope"] != "DefaultOnly"
     }
-    assert {"port", "group", "mirror"} <= {words[0] for words in lines}
+    assert {"port", "group"} <= {words[0] for words in lines}
 
 
 @pytest.mark.parametrize(
@@ -67,6 +72,10 @@ def test_an_entry_that_bfrt_json_does_not_allow_is_refused(change, complaint):
             "grace must be a duration with a unit",
         ),
         ("translator", "cpu_port = 192", "cpu_port = 192\ngrase = 1", "translator.grase is not a setting"),
+        ("translator", "cpu_port = 192", "cpu_port = 192\ndscp = 64", "dscp must be from 0 to 63"),
+        ("translator", "cpu_port = 192", "cpu_port = 192\nloop_ports = [68]", "one port for each collector"),
+        ("translator", "cpu_port = 192", "cpu_port = 192\nloop_ports = [68, 128]", "loop_ports 128 must not"),
+        ("translator", "cpu_port = 192", 'cpu_port = 192\nloop_ports = ["68"]', "must list whole numbers"),
         ("translator", "192.0.2.0/24", "192.0.2.1/24", "no host bits set"),
         ("translator", '["192.0.2.0/24"]', "[]", "allowed_senders must list 1 to 511"),
         (

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 import pytest
 import record
+import tested
 from harness import ROOT
 from hopscope_switch import constants, link
 from hopscope_switch.reporter import constants as reporter_constants
@@ -28,6 +29,10 @@ RUST = [
     ("DTA_APPEND", "dta/mod.rs", r"const APPEND: u8 = (\w+);"),
     ("DTA_ESSENTIAL", "dta/mod.rs", r"const ESSENTIAL: Self = Self\((\w+)\);"),
     ("DTA_IMMEDIATE", "dta/mod.rs", r"const IMMEDIATE: Self = Self\((\w+)\);"),
+    ("DTA_AGGREGATION", "dta/aggregation.rs", r"const AGGREGATION: u8 = (\w+);"),
+    ("KIND_KEY_INCREMENT", "dta/aggregation.rs", r"const KEY_INCREMENT: u8 = (\w+);"),
+    ("DTA_PROBE", "dta/recovery.rs", r"const PROBE: u8 = (\w+);"),
+    ("ROCE_MIGRATED", "roce/mod.rs", r"const MIGRATED: u8 = (\w+);"),
     ("SPREAD_BUCKETS", "dta/spread.rs", r"const BUCKETS: usize = (\w+);"),
     ("SPREAD_POLYNOMIAL", "dta/spread.rs", r"const POLYNOMIAL: u32 = (\w+);"),
     ("CELL_LEN", "memory/mod.rs", r"(\w+) << self as usize"),
@@ -62,6 +67,18 @@ def test_what_is_recorded_was_compiled_from_these_sources(program):
     assert recorded["bfrt_sha256"] == record.sha256((ROOT / f"p4/compiled/{program}.bfrt.json").read_bytes())
 
 
+def test_the_p4_tests_have_passed_on_these_sources():
+    recorded = json.loads(tested.RECORD.read_text())
+    changed = [part for part, digest in tested.digests().items() if digest != recorded[part]]
+    assert not changed, "these have changed since `make test-p4` last passed; run it, and commit p4/compiled"
+
+
+@pytest.mark.parametrize("program", ["translator", "reporter"])
+def test_a_default_build_leaves_two_stages_for_the_users_forwarding(program):
+    summary = json.loads((ROOT / "p4/compiled/summary.json").read_text())[program]
+    assert all(summary[chip]["Stages"][0] + 2 <= summary[chip]["Stages"][1] for chip in record.CHIPS)
+
+
 def test_the_docs_give_the_recorded_resources():
     summary = json.loads((ROOT / "p4/compiled/summary.json").read_text())
     assert record.as_table(summary) in (ROOT / "docs/guides/tofino.md").read_text(), "run `make p4-record`"
@@ -78,8 +95,8 @@ def test_the_control_plane_has_the_programs_constants(module):
 
 
 def test_the_control_plane_knows_the_layout_of_the_notes():
-    sizes = [struct.calcsize(f"!{code}") for code in packets.NOTE.format[1:]]
-    assert sizes == header_bytes("translator", "note_h")
+    sizes = [struct.calcsize(f"!{code}") for code in packets.WORK.format[1:]]
+    assert sizes == header_bytes("translator", "work_h")
     assert sum(header_bytes("reporter", "note_h")) == reporter.NOTE_LEN
 
 

@@ -1,118 +1,107 @@
 """The translator's control plane with no switch."""
 
+import random
 from itertools import groupby
+from unittest.mock import patch
 
 import pytest
 from fake_bf_runtime import changes, cleared, connect, key, rows_of
-from harness import ROOT
-from hopscope_switch import config
-from hopscope_switch.dry_run import DryRun
-from hopscope_switch.schema import Schema
-from hopscope_switch.switch import Switch
-from hopscope_switch.translator.connection import Connection
-from hopscope_switch.translator.essentials import NOTE_OVERDUE_AFTER, Essentials
-from hopscope_switch.translator.memory import Memory, Region
-from hopscope_switch.translator.packets import Reply, Report, Route
+from hopscope_switch.bf_runtime import BfRuntime
+from hopscope_switch.translator.dta import Probe, Report, Stream
+from hopscope_switch.translator.lanes import MIN_WINDOW, PATIENCE, Lane, Window
+from hopscope_switch.translator.ordering import Ordering
+from hopscope_switch.translator.packets import Peer, Sender
 from scapy.contrib.roce import BTH
 from scapy.layers.inet import IP
-from scapy.layers.l2 import Ether
 
-EXAMPLES = ROOT / "p4/examples"
-
-
-def test_scapy_accepts_the_frames_that_the_cpu_builds():
-    route = Route(0x02_0000_0000_01, 0x02_0000_0000_02, 0xC000_0214, 0xC000_020A)
-    for frame in (route.empty_write(5, -1), route.nak(17, 9)):
-        packet = Ether(frame)
-        packet[BTH].icrc = packet[IP].chksum = None
-        assert bytes(packet) == frame
+STREAM = Stream(1, 2, 0x82, 0)
 
 
-def memory(run, list_head, earlier=None):
-    return Memory(0, 0, 0, Region(0, 0, 1), Region(0, 0, 1), list_head, run, earlier)
+def test_scapy_accepts_the_write_that_the_cpu_builds():
+    frame = Sender(0, 0x0200_0000_0001, 0xC000_0214, 26 << 2).empty_write(
+        Peer(3, 2, 0xC000_020A, 4791), 5, -1
+    )
+    packet = IP(frame[38:])
+    assert (packet.tos, packet[BTH].migreq, packet[BTH].psn) == (26 << 2, 1, 2**24 - 1)
+    packet[BTH].icrc = packet.chksum = None
+    assert bytes(packet) == frame[38:]
+
+
+def test_a_lane_settles_only_what_the_journal_has_and_forgets_what_was_taken_back():
+    lane, wrap = Lane(2, 0), 2**32
+    for passed, head in ((3, wrap - 5), (5, 2), (9, 10)):
+        lane.advance(passed, head)
+    lane.settle(1)
+    assert (lane.settled, lane.surely_before(2), lane.surely_before(wrap - 9)) == (3, 5, 3)
+    lane.take_back(2, head=7)
+    lane.settle(6)
+    assert lane.settled == 5
+    lane.settle(10)
+    assert (lane.settled, lane.passed, lane.reached) == (7, 7, 9)
+
+
+def test_a_window_grows_with_progress_and_goes_back_when_its_lane_stands_still():
+    lane, window = Lane(2, 0), Window(0)
+    window.sent = 1000
+    lane.advance(400, 0)
+    assert not window.has_stalled(1, lane) and window.limit(lane) == 800 + MIN_WINDOW
+    assert not window.has_stalled(1 + PATIENCE / 2, lane)
+    assert window.has_stalled(1 + PATIENCE, lane)
+    assert (window.sent, window.limit(lane)) == (400, 400 + (400 + MIN_WINDOW) // 2)
+    assert not window.has_stalled(100, lane)
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("can_resend", [False, True])
+def test_a_stream_comes_out_once_and_in_order_or_is_counted(seed, can_resend):
+    rng, first, count = random.Random(seed), 2**32 - 40, 100
+    ordering, released, skipped, now = Ordering(first), [], 0, 1.0
+
+    def arrive(numbers):
+        for number in numbers:
+            if (number in (first, first + count - 1) or rng.random() > 0.2) and not ordering.is_repeat(
+                number % 2**32
+            ):
+                ordering.hold(Report(STREAM, True, number % 2**32, b""))
+
+    arrive(sorted(2 * list(range(first, first + count)), key=lambda number: number + rng.uniform(0, 5)))
+    for _ in range(30):
+        if can_resend:
+            ordering.hear_probe(now, Probe(STREAM, True, (first + count) % 2**32, first))
+            arrive([number for gap in ordering.gaps() for number in gap])
+        ordering.review(now := now + 0.1)
+        for _ in range(count):
+            skipped += ordering.skip()
+            released += filter(None, [ordering.release()])
+    positions = [position for position, _ in released]
+    assert positions == sorted(set(positions)) and len(positions) + skipped == count
+    assert not ordering.is_behind and not (can_resend and skipped)
 
 
 @pytest.mark.parametrize(
-    ("after", "sent_again"),
-    [
-        pytest.param(memory(1, 3), [3], id="a new queue pair"),
-        pytest.param(memory(2, 0, earlier=(1, 2)), [2, 3], id="a restart with the journal"),
-        pytest.param(memory(2, 0), [1, 2, 3], id="a restart without it"),
-    ],
+    ("change", "loop_port"),
+    [("cpu_port = 192", 196), ("cpu_port = 0", 134), ("cpu_port = 192\nloop_ports = [68, 68]", 68)],
 )
-def test_a_new_connection_sends_again_just_the_essential_appends_that_the_collector_lacks(after, sent_again):
-    essentials = Essentials(4)
-    essentials.reconnect(memory(1, 0))
-    for entry in range(4):
-        assert essentials.keep(Report(True, 1, 0x40, 0, 0, (entry - 1) % 2**24, entry, b""), is_new=True)
-    essentials.hear_reply(Reply(0x1F, 0, 2, 3, 2))
-    essentials.hear_stored(1)
-    essentials.reconnect(after)
-    assert [report.order for report in essentials.take(0, 10)] == sent_again
-
-
-def append(number, psn=None):
-    """Held, unless it has a sequence number."""
-    return Report(psn is not None, 1, 0x40, 0, 0, psn or 0, number, bytes([number]))
-
-
-def taken(essentials, now):
-    return [report.body[0] for report in essentials.take(now, 10)]
-
-
-def test_a_report_that_is_sent_again_is_kept_until_its_note_returns():
-    essentials = Essentials(2)
-    for number in (1, 2):
-        essentials.keep(append(number), is_new=True)
-    assert taken(essentials, 0) == [1, 2]
-    assert not essentials.keep(append(3), is_new=True)
-    essentials.keep(append(2, psn=7), is_new=False)
-    assert len(essentials) == 2
-    assert taken(essentials, NOTE_OVERDUE_AFTER / 2) == []
-    assert taken(essentials, NOTE_OVERDUE_AFTER) == [1]
-
-
-@pytest.mark.parametrize(("psn", "sent_again"), [(2**24 - 1, [1, 2]), (0, [1, 2]), (1, [])])
-def test_a_sequence_number_that_is_used_twice_shows_a_missed_nak(psn, sent_again):
-    essentials = Essentials(4)
-    for report in (append(1, psn=2**24 - 1), append(2, psn=0), append(3, psn=psn)):
-        essentials.keep(report, is_new=True)
-    essentials.hear_reply(Reply(0x1F, psn, psn, 0, 0))
-    assert taken(essentials, 0) == sent_again
-
-
-def test_an_ack_from_before_the_last_report_shows_a_missed_nak():
-    essentials = Essentials(4)
-    for number in (1, 2):
-        essentials.keep(append(number, psn=number), is_new=True)
-    essentials.hear_reply(Reply(0x1F, 1, 1, 0, 0))
-    assert taken(essentials, 0) == [1, 2]
-
-
-def test_appends_lost_by_a_missed_nak_are_counted_once_even_if_its_note_comes_late():
-    class ThreeLost(DryRun):
-        def read_register(self, name, index):
-            return [3 if name == "appends_lost" else 0]
-
-    settings, schema = config.load(EXAMPLES / "translator.toml"), Schema.of("translator")
-    connection = Connection(Switch(schema, ThreeLost(schema)), settings, settings.role, 0, lambda frame: None)
-    connection.open(memory(1, 0))
-    for now, lost in ((0, 0), (0.1, 3), (0.2, 3)):
-        connection.poll(now)
-        assert connection.account.ledger(0)["appends_lost"] == lost
-    connection.hear_reply(0.3, Reply(0x60, 0, 2, 2, 3))
-    assert connection.account.ledger(0)["appends_lost"] == 3
+def test_the_loop_is_the_recirculation_port_of_the_collectors_pipe_unless_it_is_given(
+    client, set_up, change, loop_port
+):
+    set_up("translator", ("cpu_port = 192", change))
+    assert {row["port"] for row in rows_of(client, "works") if row["action_name"].endswith(".loop")} == {
+        loop_port
+    }
 
 
 def test_a_translators_restart_ends_the_old_writes_first_and_leaves_forwarding_alone(client, set_up):
-    set_up("translator").preview()
-    assert rows_of(client, "regions")
+    with patch.object(BfRuntime, "read_registers", lambda _, name, indices: [[0] for _ in indices]):
+        set_up("translator").preview()
+    writing = {"doors", "peers", "requests", "replies", "counter_stores"}
+    assert all(rows_of(client, table) for table in writing)
     set_up("translator")
-    assert {table for _, table in changes(client)} == {"regions", "replies", "allowed_senders"}
+    assert {table for _, table in changes(client)} == writing | {"allowed_senders", "streams", "turns"}
     verbs = [verb for verb, _ in groupby(verb for verb, *_ in client.writes)]
-    assert verbs == ["delete", "clear", "add"]
+    assert verbs[:2] == ["delete", "clear"]
     assert {"last_psns", "reports_lost", "verdicts", "outcomes"} <= cleared(client)
-    assert not rows_of(client, "regions") and not rows_of(client, "replies")
+    assert not any(rows_of(client, table) for table in writing)
 
 
 def test_registers_and_counters_go_by_their_index(client):
@@ -120,8 +109,8 @@ def test_registers_and_counters_go_by_their_index(client):
     register = switch.schema.register("last_psns", 2)
     field, cells = register["data"][0]["singleton"]["name"], client.rows[register["name"]]
     cell = key(("$REGISTER_INDEX", 2))
-    cells[cell] = {field: [7, 8]}
-    assert switch.read_register("last_psns", 2) == [7, 8]
+    cells.update({cell: {field: [7, 8]}, key(("$REGISTER_INDEX", 0)): {field: [1, 2]}})
+    assert switch.read_registers("last_psns", [2, 0]) == [[7, 8], [1, 2]]
     switch.write_register("last_psns", 2, 9)
     assert cells[cell][field] == 9
     for index in range(4):

@@ -1,87 +1,55 @@
-"""The translator's ledger for one collector, from the switch's counters and the CPU's notes."""
+"""The part of the translator's ledger that comes from the switch's counters."""
 
 from __future__ import annotations
 
 from collections import Counter
 
-from ..link import Message
 from ..switch import Switch
 from .constants import Outcome, Verdict
+from .state import State
+from .wrapping import distance
 
-FIRST_COPIES = (
+NOT_REFUSALS = (Verdict.ACCEPTED, Verdict.SKETCH, Verdict.OTHER)
+# Of the first replicas of reports that are not essential.
+FIRST_REPLICAS = (
     Outcome.KEY_WRITE,
     Outcome.APPEND,
+    Outcome.INCREMENT,
     Outcome.RESYNCHRONISING,
     Outcome.NO_COLLECTOR,
-    Outcome.HELD,
 )
 
 
 class Account:
-    def __init__(self, switch: Switch, collector: int) -> None:
-        self._switch, self._collector = switch, collector
-        self._outcomes = [0] * len(Outcome)
+    def __init__(self, switch: Switch, collector: int, state: State) -> None:
+        self._switch, self._collector, self._state = switch, collector, state
         self._verdicts = [0] * len(Verdict)
-        self._gaps = 0
-        self._dta_lost = 0
-        self._dropped_in_queue = 0
-        # By whether they are Appends. An essential report counts once, however often it passes.
-        self.held: Counter[bool] = Counter()
-        self.sent_again: Counter[bool] = Counter()
-        self.buffer_full = 0
-        self.appends_written = 0
-        self.appends_lost = 0
-        # Lost by NAKs of which no note has come. It falls again if one comes late.
-        self.appends_lost_unheard = 0
-        self.rdma_lost = 0
-        self.probes = 0
-        self.resynchronisations = 0
+        self._gaps = self._writes_lost = 0
 
-    @property
-    def appends_sent(self) -> int:
-        return self._outcomes[Outcome.APPEND]
-
-    @property
-    def rdma_sent(self) -> int:
-        return self._outcomes[Outcome.KEY_WRITE] + self._outcomes[Outcome.FURTHER_COPY] + self.appends_sent
-
-    def read_counters(self) -> None:
-        switch, collector = self._switch, self._collector
-        self._outcomes = switch.read_counters("outcomes", 8 * collector, len(Outcome))
-        # Judged against the reading before, since what was accepted just now may still be in the queue.
-        missing = self._verdicts[Verdict.ACCEPTED] - sum(self._outcomes[outcome] for outcome in FIRST_COPIES)
-        self._dropped_in_queue = max(missing, 0)
-        self._verdicts = switch.read_counters("verdicts", 16 * collector, len(Verdict))
-        gaps = sum(switch.read_register("reports_lost", collector))
-        self._dta_lost += (gaps - self._gaps) % 2**32
-        self._gaps = gaps
-
-    def ledger(self, essential_kept: int) -> Message:
-        rejected = {verdict.name.lower(): self._verdicts[verdict] for verdict in Verdict if verdict}
+    def read(self, sketch_parts: int) -> tuple[Counter[str], Counter[str]]:
+        """The counts, and the refusals by reason. `sketch_parts` is how many the CPU has received."""
+        switch, collector, earlier = self._switch, self._collector, self._verdicts
+        outcomes = switch.read_counters("outcomes", 16 * collector, Outcome.NAK)
+        self._verdicts = switch.read_counters("verdicts", 16 * collector, Verdict.OTHER)
+        writes, fetch_adds = switch.read_counters("writes", 2 * collector, 2)
+        self._gaps += distance(self._gaps, sum(switch.read_registers("reports_lost", [collector])[0]))
+        self._writes_lost += (self._state.read("writes_lost") - self._writes_lost) % 2**24
+        counts = {
+            "dta_lost": max(self._gaps, 0),
+            "dta_duplicates": outcomes[Outcome.DUPLICATE],
+            "essential_deferred": outcomes[Outcome.DEFERRED],
+            "key_writes": outcomes[Outcome.KEY_WRITE],
+            "aggregations": outcomes[Outcome.INCREMENT],
+            "fetch_adds": fetch_adds,
+            "rdma_sent": writes + fetch_adds,
+            "rdma_lost": self._writes_lost,
+        }
         rejected = {
-            **rejected,
-            "resynchronising": self._outcomes[Outcome.RESYNCHRONISING],
-            "no_collector": self._outcomes[Outcome.NO_COLLECTOR],
-            "essential_buffer_full": self.buffer_full,
-            "switch_queue_full": self._dropped_in_queue,
+            **{it.name.lower(): self._verdicts[it] for it in Verdict if it not in NOT_REFUSALS},
+            "resynchronising": outcomes[Outcome.RESYNCHRONISING],
+            "no_collector": outcomes[Outcome.NO_COLLECTOR],
+            # Judged against the reading before, since what was accepted just now may still be in a queue.
+            "switch_queue_full": earlier[Verdict.ACCEPTED] - sum(outcomes[it] for it in FIRST_REPLICAS),
+            "cpu_port_full": earlier[Verdict.SKETCH] - sketch_parts,
         }
-        key_writes = max(self._outcomes[Outcome.KEY_WRITE] - self.sent_again[False], 0) + self.held[False]
-        # Notes and counters are read at different moments, so under load either may be a little ahead.
-        lost = self.appends_lost + self.appends_lost_unheard
-        settled = self.appends_written + lost
-        appends = max(self.appends_sent - self.sent_again[True] + self.held[True], settled)
-        return {
-            "dta_lost": self._dta_lost,
-            "dta_received": key_writes + appends + sum(rejected.values()),
-            "key_writes": key_writes,
-            "appends": appends,
-            "appends_written": self.appends_written,
-            "appends_lost": lost,
-            "appends_pending": appends - settled,
-            "rdma_sent": self.rdma_sent,
-            "rdma_lost": self.rdma_lost,
-            "rdma_probes": self.probes,
-            "resynchronisations": self.resynchronisations,
-            "essential_kept": essential_kept,
-            "rejected": {reason: count for reason, count in rejected.items() if count},
-        }
+        return Counter(counts), +Counter(rejected)

@@ -1,24 +1,29 @@
 """The CPU's part in one queue pair.
 
-The data plane numbers writes and follows NAKs by itself. What it cannot see is silence: a lost last write, or a
-lost NAK. So the CPU repeats an old write, which a responder always answers with how far it has come. If that
-stands still, the CPU pauses the writes, gives the data plane the NAK that it missed, and lets them go on.
+The data plane numbers writes, follows NAKs and halts the lanes. The CPU takes the lost writes off them. What the data
+plane cannot see is silence: a lost last write, or a lost NAK. So the CPU repeats an old write, which a responder always
+answers with how far it has come. If that stands still, the CPU closes the doors and does what the NAK would have done.
 """
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from ..config import Collector, Config
-from ..entries import Entry
+from ..config import Collector
+from ..entries import ANY, Entry, Match, Ternary
 from ..switch import Switch
-from .account import Account
-from .constants import HISTORY_LEN, JOB_APPEND, JOB_KEY_WRITE
-from .essentials import Essentials
+from .constants import ROCE_ACKNOWLEDGE, ROCE_ATOMIC_ACKNOWLEDGE, ROCE_PORT, Job
+from .dta import CLASSES
+from .lanes import Lane
 from .memory import Memory
-from .packets import Reply, Report, Route
+from .packets import Peer, Reply, Sender
+from .requests import BATCHED_CLASSES, Requests
 from .settings import Translator
+from .state import State
+from .wrapping import distance
 
 # The switch's end of every queue pair. Each collector has its own address on the switch.
 QUEUE_PAIR = 17
@@ -26,194 +31,257 @@ STALLED_AFTER = 0.3
 GIVE_UP_AFTER = 5.0
 # Behind all that may be unconfirmed, and well within the 2**23 numbers that count as duplicates.
 PROBE_AGE = 1 << 20
-SENT_AGAIN_AT_ONCE = 16
-PORTS_PER_PIPE = 128
+# Of a list's entries may wait for the journal. The rest is for those that come before the CPU looks again.
+FULL_SHARE = 0.75
 
 log = logging.getLogger(__name__)
 
 
+class Wiring(NamedTuple):
+    """What the parts that serve one collector have in common."""
+
+    switch: Switch
+    settings: Translator
+    collector: Collector
+    number: int
+    loop_port: int
+    sender: Sender
+    send: Callable[[bytes], None]
+    # The counts of the ledger that the CPU keeps, and those of its tally `rejected`.
+    counts: Counter[str]
+    rejected: Counter[str]
+
+    def install(self, label: str, entries: list[Entry]) -> None:
+        self.switch.install(f"{label} {self.number}", entries)
+
+
+class Mark(NamedTuple):
+    """How far the data plane had come when a probe was sent."""
+
+    psn: int
+    log_end: int
+    passed: int
+
+
 class Connection:
-    def __init__(
-        self, switch: Switch, config: Config, settings: Translator, number: int, send: Callable[[bytes], None]
-    ) -> None:
-        self._switch, self._settings, self._number, self._send = switch, settings, number, send
-        self._collector: Collector = config.collectors[number]
-        self.account = Account(switch, number)
-        self.essentials = Essentials(settings.essential_buffer)
+    def __init__(self, wiring: Wiring, state: State, other: Lane) -> None:
+        """`other` is the lane without a list, which ACKs settle."""
+        self._wiring, self._state, self._other = wiring, state, other
         self.is_broken = False
-        self._memory: Memory | None = None
+        self.memory: Memory | None = None
+        self._run: int | None = None
+        self._stored = [0 for _ in CLASSES]
         self._is_paused = False
-        self._landed_psn = self._landed_entry = self._probed_at_writes = 0
-        # Since when writes have waited with no progress, and since when replies have said so.
+        self._round = 0
+        self._landed = 0
+        self._mark: Mark | None = None
+        # Since when writes have waited with no progress, since when replies have said so, and since when it is halted.
         self._waiting_since: float | None = None
         self._behind_since: float | None = None
-        self._grace_ends = 0.0
-        # The register `appends_lost` at the last poll, and what the notes of NAKs add up to.
-        self._lost_read = self._lost_heard = 0
+        self._halted_since: float | None = None
+
+    @property
+    def is_writing(self) -> bool:
+        return self.memory is not None and not (self._is_paused or self.is_broken or self._halted_since)
+
+    def is_full(self, size_class: int | None) -> bool:
+        """A NIC would overwrite entries that have yet to be drained."""
+        if self.memory is None or size_class is None:
+            return False
+        waiting = distance(self._stored[size_class], self._state.heads[size_class])
+        return waiting >= FULL_SHARE * self.memory.lists[size_class].cells
 
     def open(self, memory: Memory) -> None:
         self.close()
-        unconfirmed, confirmed = self.essentials.reconnect(memory)
-        self.account.appends_lost = max(self.account.appends_lost - unconfirmed, 0)
-        self.account.appends_written = max(self.account.appends_written - confirmed, 0)
-        self._memory, self._waiting_since, self._behind_since = memory, None, None
-        self._lost_read = self._lost_heard = 0
-        self._landed_psn, self._landed_entry = (memory.first_psn - 1) % 2**24, (memory.list_head - 1) % 2**32
-        for register, index, value in (
-            ("last_psns", self._number, self._landed_psn),
-            ("appends_sent", self._number, self._landed_entry),
-            ("appends_lost", self._number, 0),
-            ("history", self._number * HISTORY_LEN + self._landed_psn % HISTORY_LEN, self._landed_entry),
-        ):
-            self._switch.write_register(register, index, value)
-        collector = self._collector
-        key = {"is_reply": 1, "collector_address": memory.address, "address": collector.translator_address}
-        data = {"collector": self._number, "port": collector.port}
-        replies = [
-            Entry("replies", {"ingress_port": port, **key, "queue_pair": QUEUE_PAIR}, "take_reply", data)
-            for port in (collector.port, self._settings.cpu_port)
-        ]
-        self._switch.install(f"replies {self._number}", replies)
-        self._resume(memory)
+        wiring, state, is_same = self._wiring, self._state, memory.run == self._run
+        tails = memory.earlier[1] if memory.earlier and memory.earlier[0] == self._run else None
+        state.start_over(memory.list_heads if is_same else tails, memory.list_heads, is_same)
+        self.memory, self._run, self._landed = memory, memory.run, (memory.first_psn - 1) % 2**24
+        self._stored = self._stored if is_same else memory.list_heads
+        self._waiting_since = self._behind_since = self._mark = None
+        state.write("last_psns", self._landed)
+        requests = Requests(wiring.number, wiring.sender, memory).entries(wiring.settings.batch)
+        wiring.install("requests", [*requests, *self._peer_entries(memory)])
+        self._resume()
 
     def close(self) -> None:
         """What was not confirmed by now is counted as lost."""
-        if self._memory is None:
+        if self.memory is None:
             return
         self._pause()
-        self._switch.install(f"replies {self._number}", [])
-        self._memory, self.is_broken = None, False
-        last_entry = self._read("appends_sent") - self._read("appends_lost")
-        self.account.appends_lost += self.account.appends_lost_unheard
-        self.account.appends_lost_unheard = 0
-        self.account.appends_lost += _distance(self._landed_entry, last_entry, 32)
-        self.account.rdma_lost += _distance(self._landed_psn, self._read("last_psns"), 24)
+        self._wiring.install("requests", [])
+        landed = self._state.halted_after()
+        if landed is not None:
+            self._state.take_back_after(landed)
+        last_psn = self._state.read("last_psns")
+        self._wiring.counts["rdma_lost"] += max(
+            distance(self._landed if landed is None else landed, last_psn, 24), 0
+        )
+        self.memory, self.is_broken = None, False
 
-    def _read(self, register: str) -> int:
-        """The state lives in the pipe of the collector's port."""
-        values = self._switch.read_register(register, self._number)
-        return values[self._collector.port // PORTS_PER_PIPE % len(values)]
+    def _peer_entries(self, memory: Memory) -> Iterator[Entry]:
+        wiring, collector = self._wiring, self._wiring.collector
+        data = {
+            "port": collector.port,
+            "mac": wiring.sender.mac,
+            "collector_mac": collector.mac,
+            "address": wiring.sender.address,
+            "collector_address": memory.address,
+            "tos": wiring.sender.tos,
+            "queue_pair": memory.queue_pair,
+        }
+        yield Entry("peers", {"collector": wiring.number}, "send_to", data)
+        key: dict[str, Match] = {
+            "is_reply": Ternary(1, 1),
+            "ingress_port": Ternary.exactly(collector.port, 9),
+            "collector_address": Ternary.exactly(memory.address, 32),
+            "address": Ternary.exactly(wiring.sender.address, 32),
+            "queue_pair": Ternary.exactly(QUEUE_PAIR, 24),
+            "opcode": Ternary.exactly(ROCE_ACKNOWLEDGE, 8),
+            "syndrome": ANY,
+        }
+        to_cpu, to_loop = (
+            {"collector": wiring.number, "port": at} for at in (wiring.settings.cpu_port, wiring.loop_port)
+        )
+        yield Entry("replies", {**key, "syndrome": Ternary(0, 0xE0)}, "take_ack", to_cpu, 1)
+        yield Entry(
+            "replies", {**key, "opcode": Ternary.exactly(ROCE_ATOMIC_ACKNOWLEDGE, 8)}, "discard", {}, 1
+        )
+        yield Entry("replies", key, "take_nak", to_loop, 2)
 
     def _pause(self) -> None:
         self._is_paused = True
-        self._switch.install(f"regions {self._number}", [])
+        self._set_doors()
 
-    def _resume(self, memory: Memory) -> None:
-        self._is_paused = False
+    def _resume(self) -> None:
+        """After the heads have been moved."""
+        self._round = (self._round + 0x0100_0002) % 2**32
+        if self._wiring.settings.batch:
+            self._wiring.install("batches", list(self._batch_entries()))
+        self._state.write("halts", 0)
+        self._is_paused, self._halted_since = False, None
+        self._set_doors()
+
+    def _batch_entries(self) -> Iterator[Entry]:
+        number = self._wiring.number
+        for at in BATCHED_CLASSES:
+            for job, is_immediate, action in (
+                (Job.APPEND, 0, "wait"),
+                (Job.APPEND, 1, "hurry"),
+                (Job.FLUSH, 0, "flush"),
+            ):
+                key: dict[str, Match] = {
+                    "collector": number,
+                    "job": int(job),
+                    "target": at,
+                    "is_immediate": is_immediate,
+                }
+                yield Entry("batched_lists", key, action, {"round": self._round, "bin": 2 * number + at})
+
+    def _set_doors(self) -> None:
         entries = []
-        for job, region in ((JOB_KEY_WRITE, memory.store), (JOB_APPEND, memory.list)):
-            data = {
-                "mac": self._settings.mac,
-                "collector_mac": self._collector.mac,
-                "collector_address": memory.address,
-                "queue_pair": memory.queue_pair,
-                "base": region.address,
-                "rkey": region.rkey,
-                "mask": region.cells - 1,
-            }
-            entries.append(Entry("regions", {"collector": self._number, "job": job}, "write_to", data))
-        self._switch.install(f"regions {self._number}", entries)
+        if not self._is_paused:
+            collector = Ternary.exactly(self._wiring.number, 8)
+            key: dict[str, Match] = {"collector": collector, "job": ANY, "target": ANY, "is_essential": ANY}
+            entries.append(Entry("doors", key, "set_open", {"open": 1}, 2))
+            essential = {**key, "job": Ternary.exactly(int(Job.APPEND), 8), "is_essential": Ternary(1, 1)}
+            for at in filter(self.is_full, CLASSES):
+                entries.append(
+                    Entry(
+                        "doors", {**essential, "target": Ternary.exactly(at, 8)}, "set_open", {"open": 0}, 1
+                    )
+                )
+        self._wiring.install("doors", entries)
 
-    def hear_report(self, report: Report) -> None:
-        is_new = report.ingress_port != self._settings.cpu_port
-        is_kept = self.essentials.keep(report, is_new)
-        if report.was_sent:
-            self.account.sent_again[report.is_append] += not is_new
-        elif not is_kept:
-            self.account.buffer_full += 1
-        else:
-            self.account.held[report.is_append] += is_new
+    def hear_stored(self, stored: list[int]) -> None:
+        if self.memory is None:
+            return
+        self._stored = stored
+        for lane in self._state.lanes.values():
+            if lane.size_class is not None:
+                lane.settle(stored[lane.size_class])
 
     def hear_reply(self, now: float, reply: Reply) -> None:
-        memory, account = self._memory, self.account
-        if memory is None or self.is_broken:
+        if self.memory is None or self.is_broken:
             return
-        if reply.is_nak:
-            self._lost_heard += reply.unconfirmed
-            self._count_unheard_losses()
-        outstanding = (reply.last_psn - reply.last_landed) % 2**24
-        has_moved = reply.last_landed != self._landed_psn
-        if has_moved or reply.is_nak or outstanding == 0:
-            self._behind_since = None
-        if outstanding >= HISTORY_LEN:
-            # The switch no longer knows which entries these were.
-            if reply.is_nak or not has_moved:
-                self._give_up(f"{outstanding} writes are unconfirmed")
-            else:
-                self._landed_psn, self._waiting_since = reply.last_landed, now
-            return
-        landed_entry = (reply.last_entry - reply.unconfirmed) % 2**32
-        account.appends_written += _distance(self._landed_entry, landed_entry, 32)
-        self._landed_psn, self._landed_entry = reply.last_landed, landed_entry
-        appends_kept = self.essentials.hear_reply(reply)
-        if reply.is_nak:
-            account.appends_lost += max(reply.unconfirmed - appends_kept, 0)
-            account.rdma_lost += outstanding
-            account.resynchronisations += outstanding > 0
-            self._grace_ends = now + self._settings.grace_ns / 1e9
-            if has_moved:
-                self._waiting_since = now
-            if reply.is_fatal:
-                self._give_up(f"it refused a write with syndrome {reply.syndrome:#x}")
-            elif self._is_paused:
-                self._probe(memory)
-        elif outstanding == 0:
-            self._waiting_since = None
-            if self._is_paused:
-                self._resume(memory)
-        elif self._behind_since is None:
-            # Not yet a stall: these writes may have left after the probe did.
-            self._waiting_since = self._behind_since = now
-        elif self._is_paused:
-            back = Route(
-                self._collector.mac, self._settings.mac, memory.address, self._collector.translator_address
+        if reply.is_fatal:
+            self._give_up(f"it refused a write with syndrome {reply.syndrome:#x}")
+        # Looked at after the reply came, since the PSNs mean other writes once a NAK has taken them back.
+        elif not self._is_halted(now) and not reply.is_nak and self._mark:
+            self._hear_ack(now, reply.psn, self._mark)
+
+    def _is_halted(self, now: float) -> bool:
+        if self._halted_since is None and self._state.halted_after() is not None:
+            self._halted_since, self._mark = now, None
+        return self._halted_since is not None
+
+    def _hear_ack(self, now: float, landed: int, mark: Mark) -> None:
+        has_moved, self._landed = landed != self._landed, landed
+        if distance(mark.psn, landed, 24) >= 0:
+            self._state.log_confirmed, self._other.settled = (
+                mark.log_end,
+                max(self._other.settled, mark.passed),
             )
-            self._send(back.nak(QUEUE_PAIR, reply.last_landed + 1))
+            self._waiting_since = self._behind_since = self._mark = None
+        elif has_moved or self._behind_since is None:
+            self._waiting_since = self._behind_since = now
         elif now - self._behind_since >= STALLED_AFTER:
-            log.info("writes to the collector %s have stalled", self._collector.name)
-            self._pause()
+            self._behind_since = now
+            if self._is_paused:
+                return self._resynchronise(now, landed)
+            log.info("writes to the collector %s have stalled", self._wiring.collector.name)
+            return self._pause()
+        if self._is_paused and (has_moved or self._mark is None):
+            self._is_paused = False
+            self._set_doors()
+
+    def _resynchronise(self, now: float, landed: int) -> None:
+        self._wiring.counts["rdma_lost"] += distance(landed, self._state.read("last_psns"), 24)
+        self._state.write("last_psns", landed)
+        self._recover(now, landed)
+
+    def _recover(self, now: float, landed: int) -> None:
+        if not self._state.take_back_after(landed):
+            return self._give_up("the log does not reach back to the first write that it lost")
+        self._wiring.counts["resynchronisations"] += 1
+        self._other.settled = self._other.passed
+        # A collector that refuses the same write again and again makes no progress.
+        self._waiting_since = self._waiting_since or now if landed == self._landed else None
+        self._landed, self._behind_since, self._mark = landed, None, None
+        self._resume()
 
     def _give_up(self, cause: str) -> None:
-        log.warning("giving up the queue pair of the collector %s: %s", self._collector.name, cause)
+        log.warning("giving up the queue pair of the collector %s: %s", self._wiring.collector.name, cause)
         self.is_broken = True
 
-    def _probe(self, memory: Memory) -> None:
-        route = Route(
-            self._settings.mac, self._collector.mac, self._collector.translator_address, memory.address
-        )
-        self.account.probes += 1
-        self._send(route.empty_write(memory.queue_pair, self._read("last_psns") - PROBE_AGE))
-
-    def _count_unheard_losses(self) -> None:
-        unheard = _distance(self._lost_heard, self._lost_read, 32)
-        self.account.appends_lost_unheard = max(unheard - self.essentials.appends_doubted, 0)
+    def step(self, now: float) -> None:
+        """Call it every few milliseconds."""
+        if self.memory is None or self.is_broken:
+            return
+        if (
+            self._halted_since is not None
+            and now - self._halted_since >= self._wiring.settings.grace_ns / 1e9
+        ):
+            self._recover(now, self._state.halted_after() or 0)
+        self._set_doors()
+        if self._wiring.settings.batch:
+            for at in BATCHED_CLASSES:
+                self._wiring.send(self._wiring.sender.flush(at))
 
     def poll(self, now: float) -> None:
-        """Reads the counters, and asks after the writes that are not confirmed."""
-        self.account.read_counters()
-        if self._memory is None or self.is_broken:
+        """Asks after the writes that are not confirmed."""
+        state, memory = self._state, self.memory
+        if memory is None or self.is_broken or self._is_halted(now):
             return
-        # Judged by the reading before, since the note of a NAK of just now may still be on its way.
-        self._count_unheard_losses()
-        self._lost_read = self._read("appends_lost")
-        if self._waiting_since is None and self.account.rdma_sent != self._probed_at_writes:
-            self._waiting_since = now
-        if self._waiting_since is None:
+        state.refresh_log()
+        state.refresh([self._other])
+        mark = Mark(state.read("last_psns") % 2**24, state.log_end, self._other.passed)
+        if mark.psn == self._landed and self._waiting_since is None and mark.passed == self._other.settled:
             return
+        self._waiting_since = self._waiting_since or now
         if now - self._waiting_since >= GIVE_UP_AFTER:
-            self._give_up(f"it has confirmed nothing for {GIVE_UP_AFTER:g} s")
-        else:
-            self._probed_at_writes = self.account.rdma_sent
-            self._probe(self._memory)
-
-    def send_essentials(self, now: float) -> None:
-        if self._memory is not None and not self._is_paused and now >= self._grace_ends:
-            address = self._collector.translator_address
-            for report in self.essentials.take(now, SENT_AGAIN_AT_ONCE):
-                self._send(Route(self._settings.mac, self._settings.mac, address, address).report(report))
-
-
-def _distance(start: int, end: int, bits: int) -> int:
-    """How far a wrapping number has gone forward. A step back is none."""
-    distance = (end - start) % (1 << bits)
-    return 0 if distance >> (bits - 1) else distance
+            return self._give_up(f"it has confirmed nothing for {GIVE_UP_AFTER:g} s")
+        wiring, self._mark = self._wiring, mark
+        wiring.counts["rdma_probes"] += 1
+        peer = Peer(wiring.collector.port, wiring.collector.mac, memory.address, ROCE_PORT)
+        wiring.send(wiring.sender.empty_write(peer, memory.queue_pair, mark.psn - PROBE_AGE))

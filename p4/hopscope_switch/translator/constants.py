@@ -4,18 +4,25 @@ from enum import IntEnum
 
 from .. import constants as shared
 
+DTA_AGGREGATION = 0x86
+DTA_PROBE = 0x90
+KIND_KEY_INCREMENT = 1
+PORT_COUNTERS = 2
 ROCE_PORT = 4791
-ROCE_WRITE = 0x0A
-ROCE_WRITE_WITH_IMMEDIATE = 0x0B
 ROCE_ACKNOWLEDGE = 0x11
-ETHERTYPE_NOTE = 0x88B5
-CPU_SESSION = 1
-JOB_KEY_WRITE = 1
-JOB_APPEND = 2
-HISTORY_LEN = 8192
+ROCE_ATOMIC_ACKNOWLEDGE = 0x12
+ROCE_MIGRATED = 0x40
+ETHERTYPE_WORK = 0x88B5
+BMV2_LOOP_PORT = 510
+LANES = 4096
+LOG_LEN = 8192
+HALTED = 0x80000000
 
 CUSTOM_CRCS = {
-    "hash_key": (shared.ZLIB_POLYNOMIAL, True),
+    **{
+        f"hash_{part}": (shared.ZLIB_POLYNOMIAL, True)
+        for part in ("key", "start", "front", "last", "headers", "longer_headers", "to_end")
+    },
     "hash_slot_0": (shared.SLOT_POLYNOMIAL_0, False),
     "hash_slot_1": (shared.SLOT_POLYNOMIAL_1, False),
     "hash_slot_2": (shared.SLOT_POLYNOMIAL_2, False),
@@ -23,8 +30,36 @@ CUSTOM_CRCS = {
 }
 
 
+class Job(IntEnum):
+    """What a frame of work asks for."""
+
+    KEY_WRITE = 1
+    APPEND = 2
+    INCREMENT = 3
+    BANK = 4
+    FLUSH = 5
+    NAK = 6
+    FOR_CPU = 7
+    SEND = 8
+
+
+class Shape(IntEnum):
+    """What egress has decided that a packet becomes."""
+
+    NONE = 0
+    CELL = 1
+    RAW = 2
+    KEY = 3
+    HOLD = 4
+    PAIR = 5
+    HELD = 6
+    ADD_FIRST = 8
+    ADD_SECOND = 9
+    ADD_NOTHING = 10
+
+
 class Verdict(IntEnum):
-    """What the translator's ingress made of a report. Refusals keep these names in the ledger."""
+    """What ingress made of a report. Refusals keep these names in the ledger."""
 
     ACCEPTED = 0
     TRUNCATED = 1
@@ -35,16 +70,19 @@ class Verdict(IntEnum):
     BAD_COPIES = 6
     BAD_KEY = 7
     SENDER_NOT_ALLOWED = 8
+    SKETCH = 9
+    OTHER = 10
 
 
 class Outcome(IntEnum):
-    """What the translator's egress made of a copy or a reply."""
+    """What egress made of a replica or a NAK."""
 
     KEY_WRITE = 0
-    FURTHER_COPY = 1
-    APPEND = 2
+    APPEND = 1
+    INCREMENT = 2
     RESYNCHRONISING = 3
     NO_COLLECTOR = 4
-    HELD = 5
-    FURTHER_COPY_UNSENT = 6
-    REPLY = 7
+    DUPLICATE = 5
+    DEFERRED = 6
+    NAK = 7
+    OTHER = 8

@@ -1,50 +1,82 @@
-"""Runs the translator: its fixed entries, and a connection to each collector."""
+"""Runs the translator: its fixed entries, and a service for each collector."""
 
 from __future__ import annotations
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator
 from ipaddress import IPv4Address
 
 from .. import bridge
 from ..config import Config
-from ..constants import DTA_PORT, FLOOD_GROUP, SMALL_CLASS
-from ..entries import ANY, Entry, Group, Match, Mirror, Ternary
-from ..link import DISCONNECTED, Link, Message
+from ..constants import DTA_PORT, FLOOD_GROUP
+from ..entries import ANY, Entry, Group, Match, Ternary
+from ..link import DISCONNECTED, REPORT_EVERY, Link, Message
 from ..switch import Switch
-from .connection import QUEUE_PAIR, Connection
-from .constants import CPU_SESSION, JOB_APPEND, JOB_KEY_WRITE
+from . import packets
+from .connection import QUEUE_PAIR, Wiring
+from .constants import BMV2_LOOP_PORT, PORT_COUNTERS, Job
 from .cpu_port import CpuPort
-from .memory import Memory, Region
-from .packets import Reply, parse_note
+from .dta import MAX_COPIES, writes_of_a_counter
+from .memory import Memory
+from .service import Service
 from .settings import Translator
+from .state import PORTS_PER_PIPE
 
 ARP_REQUEST = 1
-MAX_COPIES = 4
-# Room for the note and the longest write.
-MIRRORED_LEN = 256
+MAX_REPLICAS = MAX_COPIES * writes_of_a_counter(PORT_COUNTERS)
+STEP_EVERY = 0.01
 POLL_EVERY = 0.1
-NOTE_TIMEOUT = 0.01
+# The recirculation port that the SDE sets up in every pipe. Only a Tofino 2 has its CPU ports below 8.
+TOFINO_LOOP_PORT, TOFINO2_LOOP_PORT, TOFINO2_FIRST_FRONT_PORT = 68, 6, 8
 
 log = logging.getLogger(__name__)
 
 
-def _group(collector: int, copies: int) -> int:
-    return FLOOD_GROUP + MAX_COPIES * collector + copies
+def _ternary(**fields: int | None) -> dict[str, Match]:
+    return {
+        name: Ternary.exactly(value and int(value), 9 if name == "ingress_port" else 8)
+        for name, value in fields.items()
+    }
 
 
 class TranslatorRole:
     def __init__(self, switch: Switch, config: Config, settings: Translator) -> None:
         self._switch, self._config, self._settings = switch, config, settings
-        self.links, self._connections = [], []
+        self.links, self._wirings = [], []
         for number, collector in enumerate(config.collectors):
-            address = str(IPv4Address(collector.translator_address))
+            address = collector.translator_address
             self.links.append(
-                Link(collector, {"role": "translator", "address": address, "queue_pair": QUEUE_PAIR})
+                Link(
+                    collector,
+                    {"role": "translator", "address": str(IPv4Address(address)), "queue_pair": QUEUE_PAIR},
+                )
             )
-            self._connections.append(Connection(switch, config, settings, number, self._send))
-        self._polled_at = 0.0
+            sender = packets.Sender(number, settings.mac, address, settings.dscp << 2)
+            self._wirings.append(
+                Wiring(
+                    switch,
+                    settings,
+                    collector,
+                    number,
+                    self._loop_port(number),
+                    sender,
+                    self._send,
+                    Counter(),
+                    Counter(),
+                )
+            )
+        self._stepped_at = self._polled_at = self._counted_at = 0.0
+
+    def _loop_port(self, number: int) -> int:
+        if self._config.target == "bmv2":
+            return BMV2_LOOP_PORT
+        if self._settings.loop_ports:
+            return self._settings.loop_ports[number]
+        is_tofino2 = self._settings.cpu_port < TOFINO2_FIRST_FRONT_PORT
+        pipe = self._config.collectors[number].port // PORTS_PER_PIPE
+        return pipe * PORTS_PER_PIPE + (TOFINO2_LOOP_PORT if is_tofino2 else TOFINO_LOOP_PORT)
 
     def _send(self, frame: bytes) -> None:
         self._cpu.send(frame)
@@ -53,105 +85,131 @@ class TranslatorRole:
         bridge.prepare(self._switch, self._config)
         # An earlier run's queue pairs are gone. No report is accepted while the counters are zeroed one by one, or
         # they would not add up.
-        self._switch.remove_left("regions", "replies", "allowed_senders")
+        self._switch.remove_left("doors", "peers", "requests", "replies", "streams", "allowed_senders")
         self._switch.driver.clear("Register")
         self._switch.driver.clear("Counter")
-        self._switch.driver.set_mirror(Mirror(CPU_SESSION, self._settings.cpu_port, MIRRORED_LEN))
-        for number, collector in enumerate(self._config.collectors):
-            for copies in range(1, MAX_COPIES + 1):
-                self._switch.driver.set_group(Group(_group(number, copies), copies * [[collector.port]]))
-        self._switch.install("fixed", [*self._collector_entries(), *self._sender_entries()])
+        self._services = [Service(wiring) for wiring in self._wirings]
+        entries = [
+            entry
+            for wiring in self._wirings
+            for entry in (*self._copy_entries(wiring), *self._collector_entries(wiring))
+        ]
+        self._switch.install("fixed", [*entries, *self._sender_entries()])
         bridge.forward(self._switch, self._config)
 
     def preview(self) -> None:
         print(
             "# each collector gives its address, queue pair and regions when it connects; shown here as zeros"
         )
-        for connection in self._connections:
-            connection.open(Memory(0, 0, 0, Region(0, 0, 1), Region(0, 0, 1), 0))
+        for service in self._services:
+            service.open(Memory.blank())
 
     def _sender_entries(self) -> Iterator[Entry]:
-        cpu = Ternary.exactly(self._settings.cpu_port, 9)
-        yield Entry("allowed_senders", {"ingress_port": cpu, "address": ANY}, "pass")
+        cpu = self._settings.cpu_port
+        yield Entry("works", _ternary(ingress_port=cpu, collector=None, job=Job.SEND), "unwrap")
+        yield Entry("allowed_senders", {**_ternary(ingress_port=cpu), "address": ANY}, "allow")
         for prefix in self._settings.allowed_senders:
             yield Entry(
-                "allowed_senders", {"ingress_port": ANY, "address": Ternary.of_prefix(prefix)}, "pass"
+                "allowed_senders", {"ingress_port": ANY, "address": Ternary.of_prefix(prefix)}, "allow"
             )
 
-    def _collector_entries(self) -> Iterator[Entry]:
+    def _copy_entries(self, wiring: Wiring) -> Iterator[Entry]:
+        """Also makes their multicast groups."""
+        kinds: list[tuple[Job, int | None, int | None, int]] = [(Job.APPEND, None, None, 1)]
+        for copies in range(1, MAX_COPIES + 1):
+            kinds.append((Job.KEY_WRITE, None, copies, copies))
+            kinds += [
+                (Job.INCREMENT, store, copies, copies * writes_of_a_counter(store))
+                for store in range(PORT_COUNTERS + 1)
+            ]
+        first_group = FLOOD_GROUP + MAX_REPLICAS * wiring.number
+        for replicas in sorted({replicas for *_, replicas in kinds}):
+            self._switch.driver.set_group(Group(first_group + replicas, replicas * [[wiring.loop_port]]))
+        for job, target, count, replicas in kinds:
+            action = "replicate_increment" if job == Job.INCREMENT else "replicate_cell"
+            key = _ternary(collector=wiring.number, job=job, target=target, copies=count)
+            yield Entry("copies", key, action, {"group": first_group + replicas})
+
+    def _collector_entries(self, wiring: Wiring) -> Iterator[Entry]:
+        number, address, loop, cpu = (
+            wiring.number,
+            wiring.sender.address,
+            wiring.loop_port,
+            self._settings.cpu_port,
+        )
         # A tick more, as a NAK comes at some time within one.
         grace = self._config.ticks(self._settings.grace_ns) + (self._settings.grace_ns > 0)
-        for number, collector in enumerate(self._config.collectors):
-            yield Entry("grace_periods", {"collector": number}, "set_grace", {"ticks": grace})
-            for job, copies in ((JOB_APPEND, None), *((JOB_KEY_WRITE, n + 1) for n in range(MAX_COPIES))):
-                fields = {"collector": number, "job": job, "copies": copies}
-                key: dict[str, Match] = {name: Ternary.exactly(value, 8) for name, value in fields.items()}
-                yield Entry("copies", key, "replicate", {"group": _group(number, copies or 1)})
-            address = collector.translator_address
-            own = {"mac": self._settings.mac, "address": address}
+        yield Entry("grace_periods", {"collector": number}, "set_grace", {"ticks": grace})
+        for job in (Job.BANK, Job.FLUSH):
             yield Entry(
-                "own_addresses",
-                {"is_arp": 1, "operation": ARP_REQUEST, "address": address},
-                "answer_arp",
-                own,
+                "works", _ternary(ingress_port=cpu, collector=number, job=job), "loop", {"port": loop}
             )
-            yield Entry(
-                "report_addresses",
-                {"is_udp": 1, "address": address, "port": DTA_PORT},
-                "take_report",
-                {"collector": number},
-            )
+        yield Entry(
+            "works", _ternary(ingress_port=loop, collector=number, job=Job.NAK), "hand_over", {"port": cpu}, 1
+        )
+        yield Entry("works", _ternary(ingress_port=loop, collector=number, job=None), "seal_it", {}, 2)
+        own = {"mac": self._settings.mac, "address": address}
+        yield Entry(
+            "own_addresses", {"is_arp": 1, "operation": ARP_REQUEST, "address": address}, "answer_arp", own
+        )
+        data = {"collector": number, "cpu_port": cpu}
+        yield Entry(
+            "report_addresses", {"is_udp": 1, "address": address, "port": DTA_PORT}, "take_report", data
+        )
 
     def start(self) -> None:
         self._cpu = CpuPort(self._settings.cpu_interface)
         for link in self.links:
             link.start()
 
-    def _take_notes(self) -> None:
-        for number, note in filter(None, map(parse_note, self._cpu.receive(NOTE_TIMEOUT))):
-            if number >= len(self._connections):
-                continue
-            if isinstance(note, Reply):
-                self._connections[number].hear_reply(time.monotonic(), note)
-            else:
-                self._connections[number].hear_report(note)
+    def _receive(self, timeout: float) -> None:
+        arrivals, now = filter(None, map(packets.parse, self._cpu.receive(timeout))), time.monotonic()
+        for number, arrival in arrivals:
+            if number < len(self._services):
+                self._services[number].take(now, arrival)
 
     def _obey(self, number: int, reply: Message) -> None:
-        connection, name = self._connections[number], self._config.collectors[number].name
+        service, name = self._services[number], self._config.collectors[number].name
         if reply["type"] in ("memory", DISCONNECTED):
-            connection.close()
+            service.connection.close()
         if reply["type"] == "memory":
-            # Notes of the old queue pair must not be taken for the new one's.
-            self._take_notes()
+            # Replies of the old queue pair must not be taken for the new one's.
+            self._receive(STEP_EVERY)
             try:
-                connection.open(Memory.parse(reply))
-                log.info("writing to the collector %s", name)
+                memory = Memory.parse(reply)
             except ValueError as error:
-                log.error("cannot write to the collector %s: %s", name, error)
+                return log.error("cannot write to the collector %s: %s", name, error)
+            service.open(memory)
+            log.info("writing to the collector %s", name)
         elif stored := reply.get("stored"):
-            connection.essentials.hear_stored(stored[SMALL_CLASS])
+            service.connection.hear_stored(stored)
 
     def step(self) -> None:
-        self._take_notes()
-        now = time.monotonic()
-        for number, (link, connection) in enumerate(zip(self.links, self._connections)):
+        self._receive(max(self._stepped_at + STEP_EVERY - time.monotonic(), 0))
+        if (now := time.monotonic()) - self._stepped_at < STEP_EVERY:
+            return
+        self._stepped_at = now
+        for number, (link, service) in enumerate(zip(self.links, self._services)):
             for reply in link.replies():
                 self._obey(number, reply)
-            if connection.is_broken:
-                connection.close()
+            if service.connection.is_broken:
+                service.connection.close()
                 link.reconnect()
-            connection.send_essentials(now)
+            service.step(now)
         if now - self._polled_at >= POLL_EVERY:
-            self._poll()
+            self._polled_at = now
+            for service in self._services:
+                service.poll(now)
+        if now - self._counted_at >= REPORT_EVERY:
+            self._count()
 
-    def _poll(self) -> None:
-        for link, connection in zip(self.links, self._connections):
-            connection.poll(time.monotonic())
-            link.ledger = {"translator": connection.account.ledger(len(connection.essentials))}
-        self._polled_at = time.monotonic()
+    def _count(self) -> None:
+        for link, service in zip(self.links, self._services):
+            link.ledger = {"translator": service.ledger(time.monotonic())}
+        self._counted_at = time.monotonic()
 
     def stop(self) -> None:
         """Stops the writes, since the queue pairs end with the control connections."""
-        for connection in self._connections:
-            connection.close()
-        self._poll()
+        for service in self._services:
+            service.connection.close()
+        self._count()

@@ -14,6 +14,7 @@ typedef MirrorId_t session_t;
     in ingress_intrinsic_metadata_from_parser_t from_parser,  \
     inout ingress_intrinsic_metadata_for_deparser_t deparser, \
     inout ingress_intrinsic_metadata_for_tm_t queueing
+#define INGRESS_ARGUMENTS intrinsic, from_parser, deparser, queueing
 #define INGRESS_PORT intrinsic.ingress_port
 #define SEND_TO(port) queueing.ucast_egress_port = port
 #define MULTICAST_TO(group) queueing.mcast_grp_a = group
@@ -32,6 +33,8 @@ typedef MirrorId_t session_t;
 
 // A dropped packet is still mirrored.
 #define DROP() deparser.drop_ctl = 1
+// The port does it.
+#define RECIRCULATE()
 
 // The copy comes back to egress with meta.note in front of it, where the parser finds it.
 const MirrorType_t WITH_NOTE = 1;

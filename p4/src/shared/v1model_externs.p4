@@ -7,6 +7,7 @@
 typedef bit<10> session_t;
 
 #define INGRESS_INTRINSICS inout standard_metadata_t standard
+#define INGRESS_ARGUMENTS standard
 #define INGRESS_PORT standard.ingress_port
 #define SEND_TO(port) standard.egress_spec = port
 #define MULTICAST_TO(group) standard.mcast_grp = group
@@ -21,6 +22,7 @@ typedef bit<10> session_t;
 #define NOW standard.egress_global_timestamp[37:6]
 
 #define DROP() mark_to_drop(standard)
+#define RECIRCULATE() recirculate_preserving_field_list(0)
 
 // The copy is not parsed again: it keeps its headers, and meta.note is one.
 const bit<32> EGRESS_CLONE = 2;

@@ -1,13 +1,38 @@
-// Checks reports, hashes their keys and sends them to the collector's port, once for each copy.
-// Replies go to that port's egress too, since the queue pair's state is there.
+// Sorts what arrives: work from a loop port or the CPU, reports, the collectors' replies, and ordinary traffic.
 
-#include "slot_hash.p4"
-#include "gaps.p4"
+#include "crc.p4"
+#include "reports.p4"
+#include "seal.p4"
 
 control SwitchIngress(inout headers_t hdr, inout metadata_t meta, INGRESS_INTRINSICS) {
 #include "../shared/forwarding.p4"
 
-    bit<4> verdict = VERDICT_ACCEPTED;
+    body_crcs_t body_crcs = { 0, 0, 0 };
+    PortId_t cpu;
+
+    action seal_it() {}
+    action loop(PortId_t port) {
+        SEND_TO(port);
+        hdr.bridged.is_looping = 1;
+        hdr.slots.setValid();
+    }
+    action hand_over(PortId_t port) { SEND_TO(port); }
+    action unwrap() {
+        SEND_TO(hdr.work.lane[8:0]);
+        hdr.ethernet.ether_type = ETHERTYPE_IPV4;
+        hdr.work.setInvalid();
+    }
+    action discard() { DROP(); }
+    table works {
+        key = {
+            INGRESS_PORT : ternary @name("ingress_port");
+            hdr.work.collector : ternary @name("collector");
+            hdr.work.job : ternary @name("job");
+        }
+        actions = { seal_it; loop; hand_over; unwrap; @defaultonly discard; }
+        const default_action = discard;
+        size = 64;
+    }
 
     action answer_arp(bit<48> mac, bit<32> address) {
         hdr.ethernet.dst = hdr.arp.sender_mac;
@@ -30,33 +55,45 @@ control SwitchIngress(inout headers_t hdr, inout metadata_t meta, INGRESS_INTRIN
         size = 32;
     }
 
-    action take_reply(bit<8> collector, PortId_t port) {
-        hdr.bridged.collector = collector;
-        hdr.bridged.job = JOB_ACK;
-        hdr.bridged.psn = (bit<32>)hdr.bth.psn;
+#define BEGIN_WORK(its_job)                      \
+    hdr.ethernet.ether_type = ETHERTYPE_WORK;    \
+    hdr.work.setValid();                         \
+    hdr.work.job = its_job;                      \
+    hdr.work.shape = SHAPE_NONE;                 \
+    hdr.work.collector = collector;              \
+    hdr.work.lane = 0
+
+    action take_ack(bit<8> collector, PortId_t port) {
+        BEGIN_WORK(JOB_FOR_CPU);
+        hdr.ethernet.dst = 0xffffffffffff;
         SEND_TO(port);
+    }
+    // A NAK names the first write that did not land. It goes on to the CPU after the loop.
+    action take_nak(bit<8> collector, PortId_t port) {
+        BEGIN_WORK(JOB_NAK);
+        hdr.ethernet.dst = 0xffffffffffff;
+        hdr.work.flags = 0;
+        hdr.work.number = hdr.bth.psn - 1;
+        loop(port);
     }
     table replies {
         key = {
-            hdr.aeth.isValid() : exact @name("is_reply");
-            INGRESS_PORT : exact @name("ingress_port");
-            hdr.ipv4.src : exact @name("collector_address");
-            hdr.ipv4.dst : exact @name("address");
-            hdr.bth.queue_pair : exact @name("queue_pair");
+            hdr.aeth.isValid() : ternary @name("is_reply");
+            INGRESS_PORT : ternary @name("ingress_port");
+            hdr.ipv4.src : ternary @name("collector_address");
+            hdr.ipv4.dst : ternary @name("address");
+            hdr.bth.queue_pair[23:0] : ternary @name("queue_pair");
+            hdr.bth.opcode : ternary @name("opcode");
+            hdr.aeth.syndrome : ternary @name("syndrome");
         }
-        actions = { take_reply; @defaultonly NoAction; }
+        actions = { take_ack; take_nak; discard; @defaultonly NoAction; }
         const default_action = NoAction;
         size = 32;
     }
 
-    // A NAK names the first write that did not land.
-    action take_nak() {
-        hdr.bridged.job = JOB_NAK;
-        hdr.bridged.psn = hdr.bridged.psn - 1;
-    }
-
-    action take_report(bit<8> collector) {
-        hdr.bridged.collector = collector;
+    action take_report(bit<8> collector, PortId_t cpu_port) {
+        BEGIN_WORK(JOB_FOR_CPU);
+        cpu = cpu_port;
     }
     table report_addresses {
         key = {
@@ -69,115 +106,27 @@ control SwitchIngress(inout headers_t hdr, inout metadata_t meta, INGRESS_INTRIN
         size = 32;
     }
 
-    action accept_as(bit<8> job) { hdr.bridged.job = job; }
-    action refuse(bit<4> cause) { verdict = cause; }
-    table check_header {
-        key = {
-            hdr.dta.isValid() : ternary;
-            hdr.dta.opcode : ternary;
-            hdr.dta.version : ternary;
-            hdr.dta.size_class : ternary;
-            hdr.key_write.isValid() : ternary;
-            hdr.body.isValid() : ternary;
-        }
-        actions = { accept_as; refuse; }
-        const entries = {
-            (false, _, _, _, _, _): refuse(VERDICT_TRUNCATED);
-            (true, DTA_KEY_WRITE, DTA_VERSION, SMALL_CLASS, true, true): accept_as(JOB_KEY_WRITE);
-            (true, DTA_APPEND, DTA_VERSION, SMALL_CLASS, false, true): accept_as(JOB_APPEND);
-            (true, DTA_KEY_WRITE, DTA_VERSION, SMALL_CLASS, _, _): refuse(VERDICT_BAD_LENGTH);
-            (true, DTA_APPEND, DTA_VERSION, SMALL_CLASS, _, _): refuse(VERDICT_BAD_LENGTH);
-            (true, DTA_KEY_WRITE, DTA_VERSION, _, _, _): refuse(VERDICT_UNKNOWN_TARGET);
-            (true, DTA_APPEND, DTA_VERSION, _, _, _): refuse(VERDICT_UNKNOWN_TARGET);
-            (true, DTA_KEY_WRITE, _, _, _, _): refuse(VERDICT_UNKNOWN_VERSION);
-            (true, DTA_APPEND, _, _, _, _): refuse(VERDICT_UNKNOWN_VERSION);
-        }
-        const default_action = refuse(VERDICT_UNKNOWN_OPCODE);
-        size = 9;
-    }
-
-    action pass() {}
-    table check_key_write {
-        key = {
-            hdr.key_write.copies : ternary;
-            hdr.key_write.key_len : ternary;
-        }
-        actions = { pass; refuse; }
-        const entries = {
-            (0, _): refuse(VERDICT_BAD_COPIES);
-            (5, _): refuse(VERDICT_BAD_COPIES);
-            (6 &&& 0xfe, _): refuse(VERDICT_BAD_COPIES);
-            // What is left below 8 is 1 to 4 copies. Keys are 4, 8, 12, 16 or 20 bytes.
-            (0 &&& 0xf8, 0): refuse(VERDICT_BAD_KEY);
-            (0 &&& 0xf8, 0 &&& 0xf3): pass;
-            (0 &&& 0xf8, 16 &&& 0xfb): pass;
-            (0 &&& 0xf8, _): refuse(VERDICT_BAD_KEY);
-        }
-        const default_action = refuse(VERDICT_BAD_COPIES);
-        size = 7;
-    }
-
-    table allowed_senders {
-        key = {
-            INGRESS_PORT : ternary @name("ingress_port");
-            hdr.ipv4.src : ternary @name("address");
-        }
-        actions = { pass; @defaultonly refuse; }
-        const default_action = refuse(VERDICT_SENDER_NOT_ALLOWED);
-        size = 512;
-    }
-
-    // An Append is multicast too, as a group of one, so that it cannot overtake a Key-Write.
-    action replicate(bit<16> group) { MULTICAST_TO(group); }
-    table copies {
-        key = {
-            hdr.bridged.collector : ternary @name("collector");
-            hdr.bridged.job : ternary @name("job");
-            hdr.key_write.copies : ternary @name("copies");
-        }
-        actions = { replicate; @defaultonly NoAction; }
-        const default_action = NoAction;
-        size = 64;
-    }
-
-    COUNTER(verdicts, bit<7>, 128);
-    action count_verdict() { COUNT(verdicts, hdr.bridged.collector[2:0] ++ verdict); }
-
-    SlotHashes() slot_hashes;
-    SequenceGaps() gaps;
+    BodyCrcs() body;
+    Reports() reports;
+    Seal() seal;
 
     apply {
         hdr.bridged.setValid();
-        hdr.bridged.source = FROM_INGRESS;
-        hdr.bridged.job = JOB_FORWARD;
+        hdr.bridged.is_looping = 0;
         hdr.bridged.flooded = 0;
         hdr.bridged.ingress_port = (bit<16>)INGRESS_PORT;
-        if (hdr.key_write.isValid()) {
-            slot_hashes.apply(hdr.key_write, hdr.body, hdr.bridged);
-        }
+        body.apply(hdr, body_crcs);
 
-        if (own_addresses.apply().hit) {
-            // Answered.
-        } else if (replies.apply().hit) {
-            if (hdr.aeth.syndrome[7:5] != 0) {
-                take_nak();
+        if (hdr.work.isValid()) {
+            switch (works.apply().action_run) {
+                seal_it: { seal.apply(hdr, meta, body_crcs, INGRESS_ARGUMENTS); }
             }
         } else if (report_addresses.apply().hit) {
-            if (allowed_senders.apply().hit) {
-                check_header.apply();
+            reports.apply(hdr, meta, body_crcs, cpu, INGRESS_ARGUMENTS);
+        } else if (own_addresses.apply().miss) {
+            if (replies.apply().miss) {
+                hosts.apply();
             }
-            if (hdr.bridged.job == JOB_KEY_WRITE) {
-                check_key_write.apply();
-            }
-            count_verdict();
-            if (verdict == VERDICT_ACCEPTED) {
-                copies.apply();
-                gaps.apply(hdr.dta, hdr.bridged.collector[2:0]);
-            } else {
-                DROP();
-            }
-        } else {
-            hosts.apply();
         }
     }
 }

@@ -1,41 +1,46 @@
-// The hash of each copy of a Key-Write, as in wire/src/slot_hash.rs.
+// The hash of each copy of a Key-Write or a Key-Increment, as in common/wire/src/slot_hash.rs.
 //
 // A Tofino fixes a CRC's input length and initial value at compile time. But a CRC that starts from zero ignores
-// leading zeros, and an initial value acts like an XOR on the first word. So the key is moved to the end of five
-// words, and its first word is XORed with all ones for zlib's CRC and then with the salt for the four slot CRCs.
+// leading zeros, and an initial value acts like an XOR on the first word. So the key is at the end of eleven words,
+// and its first word is XORed with the salt.
 
-control SlotHashes(in key_write_h key_write, in body_h body, inout bridged_h bridged) {
-    bit<32> k0;
-    bit<32> k1;
-    bit<32> k2;
-    bit<32> k3;
-    bit<32> k4;
+control SlotHashes(in bit<8> key_len, inout key_t words, inout slots_h slots) {
     bit<32> key_digest;
     bit<32> shifted;
     bit<32> salt;
 
-    action align_4()  { k0 = 0;        k1 = 0;        k2 = 0;        k3 = 0;        k4 = ~body.w0; }
-    action align_8()  { k0 = 0;        k1 = 0;        k2 = 0;        k3 = ~body.w0; k4 = body.w1; }
-    action align_12() { k0 = 0;        k1 = 0;        k2 = ~body.w0; k3 = body.w1;  k4 = body.w2; }
-    action align_16() { k0 = 0;        k1 = ~body.w0; k2 = body.w1;  k3 = body.w2;  k4 = body.w3; }
-    action align_20() { k0 = ~body.w0; k1 = body.w1;  k2 = body.w2;  k3 = body.w3;  k4 = body.w4; }
-    table align_key {
-        key = { key_write.key_len : exact; }
-        actions = { align_4; align_8; align_12; align_16; align_20; }
-        const entries = { 4: align_4; 8: align_8; 12: align_12; 16: align_16; 20: align_20; }
-        size = 5;
+    // zlib's CRC differs from one that starts from zero by zlib's CRC of as many zeros.
+    action add_length(bit<32> of_zeros) { key_digest = key_digest ^ of_zeros; }
+    table finish_digest {
+        key = { key_len : exact; }
+        actions = { add_length; }
+        const entries = {
+            4: add_length(0x2144df1c);
+            8: add_length(0x6522df69);
+            12: add_length(0x7bd5c66f);
+            16: add_length(0xecbb4b55);
+            20: add_length(0x0fd59b8d);
+            24: add_length(0xa3c1ca20);
+            28: add_length(0x807077e9);
+            32: add_length(0x190a55ad);
+            36: add_length(0x6ab6b2d5);
+            40: add_length(0xe9ec3db1);
+            44: add_length(0x8324661c);
+        }
+        size = 11;
     }
 
-    action salt_4()  { k4 = body.w0 ^ salt; }
-    action salt_8()  { k3 = body.w0 ^ salt; }
-    action salt_12() { k2 = body.w0 ^ salt; }
-    action salt_16() { k1 = body.w0 ^ salt; }
-    action salt_20() { k0 = body.w0 ^ salt; }
+    // With ALUs, all the words would have to be in one group, which is too small on Tofino 2.
+#define SALT(key_len, word) action salt_##key_len() { REARRANGE(words.w##word = words.first ^ salt) }
+    SALT(4, 10) SALT(8, 9) SALT(12, 8) SALT(16, 7) SALT(20, 6) SALT(24, 5)
+    SALT(28, 4) SALT(32, 3) SALT(36, 2) SALT(40, 1) SALT(44, 0)
+#define SALT_ACTION(key_len) salt_##key_len;
+#define SALT_ENTRY(key_len) key_len: salt_##key_len;
     table salt_key {
-        key = { key_write.key_len : exact; }
-        actions = { salt_4; salt_8; salt_12; salt_16; salt_20; }
-        const entries = { 4: salt_4; 8: salt_8; 12: salt_12; 16: salt_16; 20: salt_20; }
-        size = 5;
+        key = { key_len : exact; }
+        actions = { EACH_KEY_LEN(SALT_ACTION) }
+        const entries = { EACH_KEY_LEN(SALT_ENTRY) }
+        size = 11;
     }
 
     PLAIN_CRC(key_crc, bit<32>, ZLIB_POLYNOMIAL, true)
@@ -43,21 +48,19 @@ control SlotHashes(in key_write_h key_write, in body_h body, inout bridged_h bri
     PLAIN_CRC(slot_crc_1, bit<32>, SLOT_POLYNOMIAL_1, false)
     PLAIN_CRC(slot_crc_2, bit<32>, SLOT_POLYNOMIAL_2, false)
     PLAIN_CRC(slot_crc_3, bit<32>, SLOT_POLYNOMIAL_3, false)
-    action hash_key()    { GET_PLAIN_CRC(key_crc, key_digest, { k0, k1, k2, k3, k4 }); }
-    action hash_slot_0() { GET_PLAIN_CRC(slot_crc_0, bridged.slot0, { k0, k1, k2, k3, k4 }); }
-    action hash_slot_1() { GET_PLAIN_CRC(slot_crc_1, bridged.slot1, { k0, k1, k2, k3, k4 }); }
-    action hash_slot_2() { GET_PLAIN_CRC(slot_crc_2, bridged.slot2, { k0, k1, k2, k3, k4 }); }
-    action hash_slot_3() { GET_PLAIN_CRC(slot_crc_3, bridged.slot3, { k0, k1, k2, k3, k4 }); }
+    action hash_key()    { GET_PLAIN_CRC(key_crc, key_digest, { WORDS11(words) }); }
+    action hash_slot_0() { GET_PLAIN_CRC(slot_crc_0, slots.s0, { WORDS11(words) }); }
+    action hash_slot_1() { GET_PLAIN_CRC(slot_crc_1, slots.s1, { WORDS11(words) }); }
+    action hash_slot_2() { GET_PLAIN_CRC(slot_crc_2, slots.s2, { WORDS11(words) }); }
+    action hash_slot_3() { GET_PLAIN_CRC(slot_crc_3, slots.s3, { WORDS11(words) }); }
 
     // One action is one stage's work.
-    action finish_digest() { key_digest = ~key_digest; }
     action shift_digest() { shifted = key_digest << 7; }
     action make_salt() { salt = key_digest + shifted; }
 
     apply {
-        align_key.apply();
         hash_key();
-        finish_digest();
+        finish_digest.apply();
         shift_digest();
         make_salt();
         salt_key.apply();

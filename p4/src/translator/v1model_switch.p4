@@ -1,9 +1,18 @@
-// Wires a program's parser, controls and header order into simple_switch.
+// Wires the translator into simple_switch.
+
+const bit<32> RECIRCULATED = 4;
 
 parser SwitchParser(packet_in packet, out headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
     PacketParser() packet_parser;
     state start {
-        packet_parser.apply(packet, hdr);
+        packet_parser.apply(packet, hdr, meta);
+        transition select(standard.instance_type) {
+            RECIRCULATED: looped;
+            default: accept;
+        }
+    }
+    state looped {
+        standard.ingress_port = BMV2_LOOP_PORT;
         transition accept;
     }
 }
