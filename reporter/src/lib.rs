@@ -4,6 +4,7 @@
 
 pub mod capture;
 mod config;
+mod doubts;
 mod filling;
 mod flows;
 mod format_config;
@@ -21,6 +22,7 @@ mod samples;
 mod senders;
 mod sightings;
 mod socket_options;
+mod stand_ins;
 mod statistics;
 mod taps;
 mod time_units;
@@ -30,6 +32,7 @@ pub use config::{DEFAULT_REPORT_PORT, ReporterConfig, SenderConfig};
 pub use formats::Formats;
 pub use reporter::{IntakeCounts, Reporter};
 pub use socket_options::accept_zero_checksums;
+pub use stand_ins::StandIns;
 pub use statistics::StatisticsConfig;
 pub use taps::Taps;
 pub use time_units::TimeUnits;

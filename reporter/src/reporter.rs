@@ -25,7 +25,8 @@ use hopscope_wire::vendor::VendorFormat;
 use hopscope_wire::{Foreign, PacketBatch, RefusalCounts};
 
 use self::walk::Vectors;
-use crate::capture::CapturedReport;
+use crate::capture::{CapturedReport, CutGaps};
+use crate::doubts::{Doubt, Doubts, is_doubtful};
 use crate::filling::Passing;
 use crate::flows::Flows;
 use crate::formats_seen::FormatsSeen;
@@ -38,8 +39,8 @@ use crate::senders::{SenderFormat, Senders};
 use crate::sightings::Sightings;
 use crate::statistics::{Around, Pass, Statistics};
 use crate::time_units::{TimeUnits, Verdict};
-use crate::traffic::Meter;
-use crate::{Formats, ReporterConfig, StatisticsConfig, Taps};
+use crate::traffic::{Meter, queues_of};
+use crate::{Formats, ReporterConfig, StandIns, StatisticsConfig, Taps};
 
 /// Less far back than this is reports out of order, and not the clock.
 const CLOCK_STEP: Span = Span::from_secs(1);
@@ -49,6 +50,7 @@ const CLOCK_STEP: Span = Span::from_secs(1);
 pub struct IntakeCounts {
     pub frames_skipped: u64,
     pub copies_skipped: u64,
+    pub copies_unawaited: u64,
     pub reports_cut_off: u64,
     pub datagrams_dropped: u64,
     pub datagrams_refused: u64,
@@ -58,9 +60,10 @@ pub struct IntakeCounts {
 pub struct Reporter {
     pub intake: IntakeCounts,
     /// What each sender's sequence lacks because a capture cut it off.
-    pub gaps_cut_off: HashMap<IpAddr, u64>,
+    pub gaps_cut_off: HashMap<IpAddr, CutGaps>,
     pub taps: Taps,
     pub time_units: TimeUnits,
+    pub stand_ins: StandIns,
     /// Set when a report was left untouched because [`TimeUnits::looks_ahead`] and its unit is not yet known.
     pub has_declined: bool,
     formats: Arc<Formats>,
@@ -74,6 +77,7 @@ pub struct Reporter {
     outbox: Outbox,
     meter: Option<Box<Meter>>,
     statistics: Option<Box<Statistics>>,
+    doubts: Doubts,
     vectors: Option<Vectors>,
     pending: Sightings,
     /// Of the report at hand.
@@ -95,6 +99,7 @@ impl Reporter {
             gaps_cut_off: HashMap::new(),
             taps: Taps::default(),
             time_units: TimeUnits::default(),
+            stand_ins: StandIns::default(),
             has_declined: false,
             formats: Arc::new(Formats::new(config)),
             rules,
@@ -107,6 +112,7 @@ impl Reporter {
             outbox: Outbox::new(Origin { reporter: config.id, epoch }, config.copies),
             meter: None,
             statistics: None,
+            doubts: Doubts::default(),
             vectors: Vectors::detect(),
             pending: Sightings::default(),
             passes: Default::default(),
@@ -125,6 +131,11 @@ impl Reporter {
         self.outbox.deliver_to(spread, flags);
     }
 
+    /// Says that other reporters may get reports of the same packets.
+    pub fn expect_peers(&mut self) {
+        self.doubts.has_peers = true;
+    }
+
     /// Counts traffic from now on, if the settings ask for it. `seed` should differ between reporters.
     pub fn count_traffic(&mut self, config: &TrafficConfig, seed: u64) {
         self.taps.is_every_packet_reported = config.every_packet_reported;
@@ -139,7 +150,7 @@ impl Reporter {
     /// Sends all the statistics that it has.
     pub fn flush_statistics(&mut self) {
         // The lists are merged by time, so older records of flows must not end up behind these.
-        self.look_up_pending();
+        self.settle_doubts(Timestamp::NEVER);
         if let Some(statistics) = &mut self.statistics {
             statistics.schedule.flush(&mut self.outbox);
         }
@@ -172,6 +183,7 @@ impl Reporter {
 
     /// Sends what has been counted of this epoch, and counts no more.
     pub fn finish_counting(&mut self) {
+        self.settle_doubts(Timestamp::NEVER);
         if let Some(meter) = &mut self.meter {
             meter.finish(&mut self.outbox);
         }
@@ -285,6 +297,7 @@ impl Reporter {
                                 &hops,
                                 report.may_lack_hops(),
                                 |_| sent(),
+                                || captured,
                             )
                         }
                         None => {
@@ -307,7 +320,10 @@ impl Reporter {
         if let Some(cause) = report.stack_fault {
             self.stacks_unread.count(cause);
         }
-        if self.statistics.is_some() && (report.may_lack_hops() || !report.has_stack()) {
+        let is_in_doubt = is_doubtful(report) && (self.statistics.is_some() || self.meter.is_some());
+        if is_in_doubt {
+            self.settle_doubts(time);
+        } else if self.statistics.is_some() && (report.may_lack_hops() || !report.has_stack()) {
             // Whether it is counted depends on what is known of its flow.
             self.look_up_pending();
         }
@@ -324,6 +340,7 @@ impl Reporter {
         let unit = if report.is_ifa() { Some(TimeUnit::Ns) } else { unit };
         let pending = self.pending.next();
         for (at, (hop, step)) in hops.iter().zip(&mut pending.hops).enumerate() {
+            self.stand_ins.see(hop);
             let is_before_hole = hole_at == Some(at + 1);
             let next = hops.get(at + 1).filter(|_| hole_at.is_none_or(|hole| at + 1 < hole));
             let latency =
@@ -341,7 +358,22 @@ impl Reporter {
             is_forwarded |=
                 self.ports.observe_hop(time, packet, &hop, format.order_of(&hop), &rules, &mut self.outbox);
         }
-        if let Some(statistics) = &mut self.statistics {
+        if report.flags.dropped && hops.len() > 1 {
+            self.doubts.note_passed(time, &self.passes[hops.len() - 2]);
+        }
+        let mut stops_short = false;
+        if is_in_doubt {
+            let doubt = Doubt {
+                time,
+                flow: report.flow,
+                len: report.packet_len,
+                hops: pending.hops[..hops.len()].to_vec(),
+                passes: self.passes[..hops.len()].to_vec(),
+                hole_at,
+                queues: queues_of(&hops).collect(),
+            };
+            stops_short = self.doubts.hold(doubt, &self.flows, self.statistics.as_deref());
+        } else if let Some(statistics) = &mut self.statistics {
             let around = Around { flows: &self.flows, hints: &self.ports.quiet, outbox: &mut self.outbox };
             statistics.count_report(
                 time,
@@ -358,7 +390,7 @@ impl Reporter {
                 && self.postcards.observe(postcard, &self.rules, &mut self.outbox);
             return self.count_outcome(is_forwarded || was_sent);
         }
-        if !(is_named && report.has_whole_path() && hole_at != Some(0)) {
+        if stops_short || !(is_named && report.has_whole_path() && hole_at != Some(0)) {
             let is_drop = report.flags.dropped && self.send_drop(time, report);
             self.counts.reports_without_path += 1;
             return self.count_outcome(is_forwarded || is_drop);
@@ -369,6 +401,25 @@ impl Reporter {
             (hole_at.is_some(), hole_at.is_some() || report.may_lack_hops());
         self.flows.table.prefetch_bucket(pending.hash);
         self.keep_pending();
+    }
+
+    /// Looks up what is pending, and counts the reports in doubt that have turned out to be the sink's.
+    fn settle_doubts(&mut self, now: Timestamp) {
+        self.look_up_pending();
+        while let Some(mut doubt) = self.doubts.take_of_sink(now, &self.flows, self.statistics.as_deref()) {
+            if let Some(meter) = &mut self.meter {
+                meter.count_stack(&doubt.flow, doubt.len.into(), doubt.queues.drain(..), &mut self.outbox);
+            }
+            if let Some(statistics) = &mut self.statistics {
+                statistics.count_hops(
+                    doubt.time,
+                    (&doubt.flow, doubt.len),
+                    (&doubt.hops[..], &mut doubt.passes[..]),
+                    (doubt.hole_at != Some(0), doubt.hole_at != Some(doubt.hops.len())),
+                    Around { flows: &self.flows, hints: &self.ports.quiet, outbox: &mut self.outbox },
+                );
+            }
+        }
     }
 
     /// A sink may report its own hop apart from the stack. As a path, that hop would displace the stack's.
@@ -419,7 +470,7 @@ impl Reporter {
     pub fn tick(&mut self, now: Timestamp) -> bool {
         let earlier = std::mem::replace(&mut self.last_tick, now);
         let elapsed = now.since(earlier);
-        self.look_up_pending();
+        self.settle_doubts(now);
         self.senders.tick(now);
         if let Some(meter) = &mut self.meter {
             meter.tick(now, &mut self.outbox);
@@ -494,15 +545,18 @@ impl Reporter {
 
     pub fn ledger(&mut self) -> Ledger {
         self.look_up_pending();
-        let mut senders = self.senders.ledger();
+        let (mut senders, mut reports_cut_or_lost) = (self.senders.ledger(), 0);
         for sender in &mut senders {
             let cut_off = sender.address.and_then(|address| self.gaps_cut_off.get(&address).copied());
-            sender.reports_lost_upstream = sender.reports_lost_upstream.saturating_sub(cut_off.unwrap_or(0));
+            let (lost, unclear) = cut_off.unwrap_or_default().divide(sender.reports_lost_upstream);
+            sender.reports_lost_upstream = lost;
+            reports_cut_or_lost += unclear;
         }
         let mut ledger = ReporterLedger {
             frames_skipped: self.intake.frames_skipped,
             copies_skipped: self.intake.copies_skipped + self.counts.copies_skipped,
             reports_cut_off: self.intake.reports_cut_off,
+            reports_cut_or_lost,
             datagrams_dropped: self.intake.datagrams_dropped,
             datagrams_refused: self.intake.datagrams_refused,
             dta_send_failed: self.intake.dta_send_failed,
@@ -523,16 +577,23 @@ impl Reporter {
             paths_unlisted: self.flows.spray.unlisted,
             links_unjudged: self.flows.spray.links_unjudged(),
             moves_untracked: self.flows.spray.moves_untracked(),
+            context_forgotten: self.ioam_times.unremembered
+                + self.intake.copies_unawaited
+                + self.stand_ins.unremembered
+                + self.roce.hurried()
+                + self.ports.senders_forgotten,
             refreshes_deferred: self.flows.refreshes_deferred,
             packets_watched: self.taps.packets_watched,
             key_writes: self.outbox.key_writes,
             appends: self.outbox.appends,
             statistics_appends: self.outbox.statistics,
             statistics_discarded: self.statistics.as_ref().map_or(0, |it| it.schedule.rows_discarded),
+            reports_undecided: self.doubts.undecided,
             aggregations: self.outbox.aggregations(),
             hops_uncounted: self.meter.as_ref().map_or(0, |meter| meter.tally.hops_uncounted),
             time_units_assumed: self.time_units.assumed_count(),
-            flows: self.flows.table.entries().len() as u64,
+            stand_ins_shared: self.stand_ins.shared,
+            flows: self.flows.table.count() as u64,
             ..self.counts.clone()
         };
         for sender in &senders {

@@ -351,3 +351,67 @@ def test_each_port_is_guarded_and_a_taken_one_stops_nothing(start):
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as other_collector:
             assert fourth.url
             other_collector.bind(("127.0.0.1", 6343))
+
+
+def test_a_name_finds_a_switch_under_both_of_its_ids(tmp_path, start):
+    agent, inventory = node_of(LEAF), tmp_path / "inventory.csv"
+    inventory.write_text(f"name,node_id,port,management_address\nleaf,1,,{LEAF}\nup,1,2,\neth,{agent},3,\n")
+    named = settings({"inventory.file": inventory})
+    datagrams = [report(FLOW, [Hop(1, 2, occupancy=5000), Hop(2)])]
+    for number, (sender, port) in enumerate([(LEAF, 2), (LEAF, 3), (SPINE, 2)]):
+        sample = flow_sample(packet_of(Flow(src_port=number)), port, queue=0, depth=10**6, sequence=number)
+        datagrams.append(sflow(sample, agent=sender, sequence=number))
+    source = ("--from", sflow_capture(tmp_path / "in.pcap", datagrams), *named)
+    both = {(1, 2), (agent, 2), (agent, 3)}
+
+    def places(rows):
+        return {(row["node_id"], row["egress_port"]) for row in rows}
+
+    for question in (["events", "--type", "congestion"], ["incidents"], ["why", "--limit", 9], ["stats"]):
+        assert places(run_json(*question, *source, "--node", "leaf")) == both, question
+    for filters, expected in [
+        ([LEAF], both),
+        ([1], {(1, 2)}),
+        (["leaf", "--egress-port", "up"], {(1, 2)}),
+        (["leaf", "--egress-port", "eth"], {(agent, 3)}),
+    ]:
+        assert places(run_json("stats", *source, "--node", *filters)) == expected, filters
+    assert len(run_json("flows", *source, "--node", "leaf")) == 3
+
+    appliance = start("run", *LOCAL, *named)
+    for datagram in datagrams:
+        send(appliance.address_of("reports"), datagram)
+    eventually(lambda: len(appliance.get("/api/v1/flows", node="leaf")["items"]) == 3, "the flows of both")
+    assert len(run_json("flows", "--url", appliance.url, "--node", "leaf")) == 3
+
+
+def test_a_sampling_rate_that_is_out_of_range_is_counted(tmp_path):
+    rates = [0, 1, 2**24, 2**24 + 1]
+    samples = [flow_sample(packet_of(FLOW), rate=rate, sequence=at) for at, rate in enumerate(rates)]
+    capture = sflow_capture(tmp_path / "in.pcap", [sflow(*samples)])
+    assert replay(capture)[1]["reporter"]["rates_out_of_range"] == 2
+    assert "2 samples state a sampling rate" in run("top", "--from", capture).stderr
+
+
+def test_interfaces_that_share_a_stand_in_are_counted(replayed):
+    ports = [100_000, 100_001, 132_749, 100_000, 32_768 + 100_001 % 32_749]
+    samples = [flow_sample(packet_of(FLOW), port, sequence=at) for at, port in enumerate(ports)]
+    assert replayed([sflow(*samples)])[1]["stand_ins_shared"] == 2
+
+
+@pytest.mark.parametrize(("flows", "packets"), [(10_000, 200), (1000, 3000), (100, 30_000)])
+@pytest.mark.parametrize("in_a_row", [True, False], ids=["in a row", "side by side"])
+def test_flows_count_once_across_switches_that_bridge(tmp_path, flows, packets, in_a_row):
+    chance, agents, samples = random.Random(1), [f"192.0.2.{it}" for it in (1, 2, 3)], []
+    for number in range(flows):
+        for agent in agents if in_a_row else [agents[number % 3]]:
+            at = chance.expovariate(1 / 1000)
+            while at < packets:
+                samples.append((number + 50 * chance.random(), agent, packet_of(Flow(src_port=number))))
+                at += chance.expovariate(1 / 1000)
+    datagrams = [
+        sflow(flow_sample(packet, sequence=at), agent=agent, sequence=at)
+        for at, (_, agent, packet) in enumerate(sorted(samples))
+    ]
+    (summary,) = run_json("top", "summary", "--from", sflow_capture(tmp_path / "in.pcap", datagrams))
+    assert summary["packets"] == pytest.approx(flows * packets, rel=0.1)

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { FILTERS, LISTINGS } from "./filter_table.js";
 import { sentence } from "./format.js";
 import { afresh, currentRoute, href, navigate } from "./router.js";
-import { findNode } from "./store.js";
+import { findNode, store } from "./store.js";
 import { refusal } from "./widgets.js";
 
 /** The field that an error is about, and its words. The appliance puts the field's name before them. */
@@ -30,8 +30,9 @@ export const typedFilters = (listing) => LISTINGS[listing].filter((name) => !["n
 function submit(submission) {
   submission.preventDefault();
   const values = Object.fromEntries([...new FormData(submission.target)].map(([name, value]) => [name, value.trim()]));
-  // URLs hold IDs, which outlast names.
-  navigate(afresh({ ...values, node: findNode(values.node ?? "") ?? values.node }));
+  // URLs hold IDs, which outlast names. But only its name finds a switch as an sFlow agent too.
+  const id = findNode(values.node ?? "");
+  navigate(afresh({ ...values, node: id === undefined || store.nodeLabels.get(id)?.management_address ? values.node : id }));
 }
 
 /** `choices` are pairs of a value and its label. A value from the URL that is not among them is added. */

@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::case::Case;
 use crate::coverage::Observed;
 use crate::search::Search;
+use crate::silence::Silence;
 use crate::{
     CauseNames, Facts, Found, History, IncidentId, IncidentKind, Lookup, Names, Order, Outcome, Place,
     Question, advice, sentences,
@@ -172,7 +173,7 @@ pub fn incidents<H: History>(
         }
         lookup.limit = MAX_READ.min(4 * lookup.limit);
     };
-    search.is_partial |= listed.len() < limit && unread > 0;
+    search.is_partial |= search.may_lack_parts || (listed.len() < limit && unread > 0);
     // What is unread may be parts.
     let unread = if has_parts { usize::from(unread > 0 && listed.len() <= limit) } else { unread };
     let Found { items, more, .. } =
@@ -180,7 +181,11 @@ pub fn incidents<H: History>(
     let next = items.last().map(|(rank, _)| *rank).or(last_read).filter(|_| more > 0);
     let (observed, is_empty) =
         (Observed::of(search.history, question)?, items.is_empty() && question.after.is_none());
-    let verdict = is_empty.then(|| search.verdict(question, &observed, "no incident matches")).transpose()?;
+    let mut verdict = None;
+    if is_empty {
+        let silence = Silence::of(search.history, question, &observed)?;
+        verdict = Some(search.verdict(question, &observed, silence, "no incident matches")?);
+    }
     let items = items.into_iter().map(|(_, incident)| incident).collect();
     let outcome = observed.outcome(items, more, search.is_partial, verdict);
     Ok(Outcome { next: next.map(|rank| rank.to_string()), ..outcome })

@@ -211,16 +211,16 @@ pub fn why<H: History>(
     }
     let absence = "no congestion, slow hop or drop matches";
     let mut verdict = None;
-    if items.is_empty() && !is_about_flows && question.event.is_none() && !observed.is_blind {
-        let rise = worst_rise(&mut search, question)?;
-        if rise.is_some() && !Silence::of(search.history, question, &observed)?.is_total {
-            verdict = rise.map(|wait| sentences::of_lone_rise(&wait, names));
-        }
+    if items.is_empty() {
+        let silence = if is_in_doubt { silence } else { Silence::of(search.history, question, &observed)? };
+        let may_have_rise = !is_about_flows && question.event.is_none() && !observed.is_blind;
+        let rise = if may_have_rise { worst_rise(&mut search, question)? } else { None };
+        verdict = Some(match rise.filter(|_| !silence.is_total) {
+            Some(wait) => sentences::of_lone_rise(&wait, names),
+            None => search.verdict(question, &observed, silence, absence)?,
+        });
     }
-    if items.is_empty() && verdict.is_none() {
-        verdict = Some(search.verdict(question, &observed, absence)?);
-    }
-    Ok(observed.outcome(items, more, search.is_partial, verdict))
+    Ok(observed.outcome(items, more, search.is_partial || search.may_lack_parts, verdict))
 }
 
 /// Of any flow. One port can be slow without an incident, and then something was wrong all the same.
@@ -374,7 +374,7 @@ impl Candidates {
             let is_asked = |(flow, drops): &(FlowKey, Drops)| {
                 let (since, until) = question.clip(drops.first, drops.last);
                 (filter.selects_flows() && filter.matches_key(flow) && since <= until)
-                    && filter.node.is_none_or(|node| node == drops.place.node_id)
+                    && filter.holds_for_node(|node| node == drops.place.node_id)
             };
             let dropped = case.flows.dropped.iter().map(|(flow, drops)| (*flow, *drops)).filter(is_asked);
             let lost = Loss::within(search.history, question, dropped.clone().map(|(_, drops)| drops))?;

@@ -3,8 +3,7 @@
 //! A refresh adds an entry only if the chapter has yet to name its flow. Otherwise it extends the chapter's validity,
 //! and with that every span in it.
 
-use std::hash::BuildHasher;
-use std::hint::black_box;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
@@ -45,7 +44,14 @@ struct RouteNumbers {
 impl RouteNumbers {
     #[inline]
     fn key_of(&self, path: &[PathHop], set: Option<SetId>) -> [u64; 2] {
-        self.hashers.each_ref().map(|hasher| hasher.hash_one((path, set)))
+        // A word for each hop, since an event's path has no latencies.
+        self.hashers.each_ref().map(|hasher| {
+            let mut hasher = hasher.build_hasher();
+            hasher.write_u64(set.map_or(0, |set| set.0.get()));
+            path.iter().for_each(|hop| hasher.write_u64(hop.step()));
+            hasher.write_usize(path.len());
+            hasher.finish()
+        })
     }
 
     fn write(&mut self, out: &mut RowEncoder, path: &[PathHop], set: Option<SetId>) {
@@ -87,17 +93,6 @@ impl PathWriter {
         self.routes.numbers.clear();
         self.sets.clear();
         self.serial = 0;
-    }
-
-    /// Brings into the cache what [`Self::add`] will look up for these events.
-    pub fn look_ahead<'a>(&self, events: impl Iterator<Item = &'a Event>) {
-        let keys = Vec::from_iter(events.filter_map(|event| match &event.body {
-            Body::FlowPath { path, sets, .. } if event.reason == Reason::New => {
-                Some(self.routes.key_of(path, sets.current))
-            }
-            _ => None,
-        }));
-        black_box(keys.iter().filter(|key| self.routes.numbers.contains_key(*key)).count());
     }
 
     pub fn add(&mut self, event: &Event, first_seen: Timestamp) {

@@ -62,12 +62,12 @@ control SwitchIngress(inout headers_t hdr, inout metadata_t meta, INGRESS_INTRIN
         begin_note((bit<16>)CHOSEN_PORT, CHOSEN_QUEUE);
         DEFLECT_ON_DROP();
     }
-    // The session leads to the same port.
-    action to_host(session_t session) {
+    // The session leads to the same port. Its number is as wide as any chip's, since they share one bfrt.json.
+    action to_host(bit<10> session) {
         to_switch();
         hdr.tag.kind = TAG_SUNK;
         meta.copy_kind = TAG_FOLLOWER;
-        meta.session = session;
+        meta.session = (session_t)session;
     }
     table exit_ports {
         key = { CHOSEN_PORT : exact @name("port"); }

@@ -9,7 +9,6 @@
 #define COPY_AS_IT_LEAVES()
 #endif
 
-#define INGRESS_ARGUMENTS intrinsic, from_parser, deparser, queueing
 #define EGRESS_ARGUMENTS intrinsic, from_parser, deparser, output
 #define TARGET_METADATA
 #define END_INGRESS()

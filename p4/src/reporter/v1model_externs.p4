@@ -32,7 +32,6 @@ const bit<32> RECIRCULATED = 4;
         }                                                     \
     }
 
-#define INGRESS_ARGUMENTS standard
 #define EGRESS_ARGUMENTS standard
 #define CHOSEN_PORT standard.egress_spec
 #define CHOSEN_QUEUE ((bit<8>)standard.priority)

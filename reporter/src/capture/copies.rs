@@ -112,11 +112,20 @@ pub struct Copies {
     /// Above zero for a sender whose packets are mostly seen once, so that two equal ones are two.
     pub singles: HashMap<IpAddr, i8>,
     pub skipped: u64,
+    /// Packets that made room while a copy could still come.
+    forgotten: u64,
+    first_place: Option<u64>,
+    has_several_places: bool,
 }
 
 pub type Visit<'a> = &'a mut dyn FnMut(&Frame<'_>, Option<CapturedReport<'_>>);
 
 impl Copies {
+    /// The packets of which a later copy would not have been recognised. Where all were seen in one place, none has any.
+    pub fn unawaited(&self) -> u64 {
+        if self.has_several_places { self.forgotten } else { 0 }
+    }
+
     /// `data` is what was read of a data packet.
     pub fn see(
         &mut self,
@@ -130,6 +139,7 @@ impl Copies {
         let Some(packet) = packet.filter(|_| frame.vantage != 0 || self.held_bytes > 0) else {
             return visit(frame, Some(report));
         };
+        self.has_several_places |= *self.first_place.get_or_insert(place.id) != place.id;
         let (hop_limit, identification) = (packet.hop_limit(), packet.identification());
         let hop_count = data.map_or(0, |data| data.raw_hops().count());
         let content = data.map_or(0, |_| self.hasher.hash_one(packet.transport));
@@ -242,6 +252,8 @@ impl Copies {
                 self.latest.remove(&packet.identity);
             }
             self.first += 1;
+            self.forgotten +=
+                u64::from(now.is_some_and(|now| now.distance_to(packet.first_time) < LONGEST_STAY));
             if self.singles.len() < MAX_SENDERS || self.singles.contains_key(&packet.sender) {
                 let score = self.singles.entry(packet.sender).or_default();
                 *score = (*score + if packet.has_equal_nearby { -1 } else { 1 }).clamp(-16, 16);

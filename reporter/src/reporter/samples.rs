@@ -9,7 +9,7 @@ use hopscope_wire::vendor::{self, Sample, VendorFormat};
 use super::Reporter;
 use crate::capture::CapturedReport;
 use crate::filling::Passing;
-use crate::samples::rate_of;
+use crate::samples::{is_clamped, rate_of};
 
 impl Reporter {
     #[inline(never)]
@@ -45,6 +45,7 @@ impl Reporter {
     fn take_sample(&mut self, time: Timestamp, sample: &Sample<'_>) {
         let Hop { node_id: Some(node_id), egress_port, queue_id, .. } = sample.hop else { return };
         let link = LinkKey::new(node_id, egress_port);
+        self.stand_ins.see(&sample.hop);
         if let Some(sflow) = &sample.sflow {
             self.samples.sources.observe(time, node_id, sflow);
             if let Some(counters) = sflow.counters.as_ref().filter(|_| egress_port.is_some()) {
@@ -54,6 +55,7 @@ impl Reporter {
             }
         }
         if let Some(rate) = rate_of(sample) {
+            self.counts.rates_out_of_range += u64::from(is_clamped(sample, rate));
             self.take_flow_sample(time, link, sample, rate);
         } else if let Some(cause) = sample.cause {
             // Agents limit the rate of their notices, so one stands for no other drop.

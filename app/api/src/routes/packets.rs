@@ -4,8 +4,7 @@ use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::http::{HeaderMap, header};
 use hopscope_archive::{Plot, Selection, StoredFlow, parquet_of};
-use hopscope_model::{Listing, MAX_PAGE, Packet, Page};
-use hopscope_sketches::EndNames;
+use hopscope_model::{EndNames, Listing, MAX_PAGE, Packet, Page};
 use hopscope_wire::orders::Watch;
 use schemars::{JsonSchema, SchemaGenerator, json_schema};
 use serde::Serialize;
@@ -13,7 +12,7 @@ use serde::Serialize;
 use crate::access::Role;
 use crate::context::Context;
 use crate::openapi::NEXT_HEADER;
-use crate::route::{ApiResult, CURSOR, LIMIT, Parameter, Route, custom, json, routes, single_page};
+use crate::route::{ApiResult, CURSOR, LIMIT, Limited, Parameter, Route, custom, json, routes, single_page};
 use crate::{ApiError, Parameters, now};
 
 const MAX_PARQUET_PAGE: usize = 500_000;
@@ -118,14 +117,14 @@ struct NamedFlow {
     names: EndNames,
 }
 
-async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Page<NamedFlow>> {
+async fn flows(context: Context, mut parameters: Parameters) -> ApiResult<Limited<NamedFlow>> {
     let (selection, limit) =
         (selection(&mut parameters)?, parameters.count("limit", MAX_FLOWS)?.unwrap_or(MAX_PAGE));
     parameters.finish()?;
     let flows = context.blocking(move |appliance| Ok(appliance.archive()?.packets.flows(&selection))).await?;
     let names = context.inventory();
     let named = |stored: StoredFlow| NamedFlow { names: EndNames::of(&stored.flow, &*names), stored };
-    single_page(flows.into_iter().take(limit).map(named).collect())
+    json(Limited::first(limit, flows.into_iter().map(named)))
 }
 
 async fn plot(context: Context, headers: HeaderMap, mut parameters: Parameters) -> ApiResult<Plot> {

@@ -28,7 +28,8 @@ stage!(IndexLedger {
         events_missed: "Events retired from the journal, or unreadable in it, before they were indexed",
         #[loss("statistics not searched")]
         statistics_unjudged: "Batches of statistics that were stored, but not searched for imbalances and stragglers because the index was behind or failing",
-        places_unjudged: "Times that a switch, port or queue was left out of a search for slow hops, imbalances and stragglers, because a table was full",
+        places_unjudged: "Times that a switch, port or queue was left out of a search for slow hops, imbalances, stragglers or congestion that backed up, because a table was full",
+        incidents_closed_early: "Incidents that were closed to make room, so that what followed of their cause is another incident",
         rebuilds: "Times that a damaged or removed index was built again",
     }
     gauges {
@@ -51,6 +52,7 @@ stage!(AlertsLedger {
     gauges {
         open: "Alerts that have not been resolved",
         messages_pending: "Messages that wait for a receiver",
+        senders_unwatched: "Senders that are not watched for silence, because too many are",
         receivers_failing: "Receivers whose last delivery failed",
     }
     tallies {}

@@ -13,6 +13,7 @@ stage!(ReporterLedger {
         frames_skipped: "Frames of a capture or an interface that held no telemetry",
         copies_skipped: "Reports and data packets that a capture of several interfaces saw again, and sFlow samples that came again",
         reports_cut_off: "Reports that a capture's snap length cut off datagrams that the kernel had joined",
+        reports_cut_or_lost: "Reports missing from a capture whose snap length leaves too little to tell whether it cut them off or they were lost",
         #[loss("dropped at the report socket")]
         datagrams_dropped: "Datagrams that the kernel dropped because the report socket, or that of the interface, was full",
         #[loss("from senders not allowed")]
@@ -33,6 +34,7 @@ stage!(ReporterLedger {
         drops_without_flow: "Drops of packets that are not IP, which are in the statistics and make no event",
         #[loss("latencies out of range")]
         latencies_out_of_range: "Hop latencies left out for being over 4.29 s, a sign of a wrong time unit",
+        rates_out_of_range: "Samples of sFlow whose sampling rate was 0 or over 16,777,216, and was taken to be the nearest in range",
         latencies_withheld: "Hop latencies left out while their sender's time unit was being learned",
         flows_untracked: "Reports sent on unfiltered because the flow table was full",
         #[loss("queue and link values skipped")]
@@ -40,6 +42,8 @@ stage!(ReporterLedger {
         paths_unlisted: "Reports of spread flows on paths for which their set had no room",
         links_unjudged: "Times that a link of a set of paths was not judged, and so could not be found dead, because the table of links was full",
         moves_untracked: "Changes of path that were judged for spreading without their flow's or their node's past, because a table was full",
+        context_forgotten: "Times that a full table could not keep what later reports are judged by, such as an IOAM node's format of time or a RoCEv2 packet's postcards",
+        stand_ins_shared: "Ports and nodes in events that stand for two or more of the network's wide numbers, and so mix their figures",
         refreshes_deferred: "Reports whose refresh was put off by the refresh budget",
         packets_watched: "Packets of watched flows, each of which was Appended",
         key_writes: "Key-Writes produced, postcards among them",
@@ -48,6 +52,8 @@ stage!(ReporterLedger {
         statistics_appends: "Those of them that carry statistics",
         #[loss("statistics discarded")]
         statistics_discarded: "Rows of statistics that were discarded because their collector stayed too far behind",
+        #[loss("reports left out of statistics")]
+        reports_undecided: "Stacks with the flags Q and F that were left out of statistics and traffic, because nothing showed whether they were the sink's",
         aggregations: "Key-Increments and reports of sketches produced",
         #[loss("hops left out of traffic")]
         hops_uncounted: "Hops left out of the counts of traffic because a table of queues or of postcard flows was full",
