@@ -278,12 +278,12 @@ def test_congestion_is_appended_within_its_quota_and_why_names_the_culprit(lab, 
     records = bench.records(QUEUE, SAMPLE)
     assert {record.place for record in records} == {(bench.nodes[place], RIGHT, 0)}
     queues = [record for record in records if record.kind == QUEUE]
-    assert 3 <= len(queues) <= 5 * seconds + 1
+    assert 3 <= len(queues) <= 5 * seconds + 1 + most_within(seconds, 2)
     for sequence, record in enumerate(queues):
         assert (record.opcode, record.dta_flags, record.sequence) == (APPEND, 0xC0, sequence)
         occupancy, congestion, peak = struct.unpack_from("!III", record.payload)
         assert (50 <= occupancy < 210, congestion, peak, record.flags) == (True, 2**32 - 1, 0, HAS_FLOW)
-    assert Flow().key in {record.payload[12:28] for record in queues}
+    assert {int.from_bytes(record.payload[24:26]) for record in queues} == {4000, 4001}
     assert {record.dta_flags for record in records if record.kind == SAMPLE} == {0}
 
     answer = why(bench)
@@ -291,6 +291,15 @@ def test_congestion_is_appended_within_its_quota_and_why_names_the_culprit(lab, 
     assert [culprit["flow"]["src_port"] for culprit in answer["culprits"]] == [4000]
     assert began - 2 * 10**9 < nanoseconds(answer["evidence"]["since"]) < time.time_ns()
     assert f"{HOSTS[0]}:4000 > {HOSTS[1]}:5000" in run("why", "--url", bench.collector.url).stdout
+
+
+def test_a_queues_first_flows_are_named_beside_its_quota(lab, start):
+    bench, began = Bench(lab, start, 1, has_source=False, congestion_quota=2), time.monotonic()
+    sent = [Flow(port).frame([(1, 7, 1000, 60)]) for port in range(4000, 4200) for _ in range(2)]
+    bench.cross(*sent, pause=0.001)
+    seconds = time.monotonic() - began
+    named = [int.from_bytes(record.payload[24:26]) for record in bench.records(QUEUE)]
+    assert set(range(4000, 4032)) <= set(named) and len(named) <= most_within(seconds, 32 + 3) < 200
 
 
 def test_samples_grow_rare_and_their_weights_add_up_to_each_flows_bytes(lab, start):

@@ -101,7 +101,7 @@ def test_the_true_path_and_provoked_congestion_arrive_and_why_names_the_culprit(
         assert max(hops, key=lambda row: row["value"])["node_id"] == "102"
 
         question = ("why", "--url", collector.url, "--set", f"http.token={TOKEN}", "--src-port", 4004)
-        eventually(lambda: "stood full" in run(*question).stdout, "`why` to tell of the whole episode")
+        eventually(lambda: "While it stood full" in run(*question).stdout, "`why` to name a culprit")
         answer = run(*question).stdout
         assert f"node 102 port {RIGHT} queue 0" in answer
         assert re.findall(r"% udp [\d.]+:(\d+) > ", answer) == ["4001"]

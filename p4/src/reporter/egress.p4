@@ -21,7 +21,7 @@ control SwitchEgress(inout headers_t hdr, inout metadata_t meta, EGRESS_INTRINSI
     bit<24> depth;
     action leave_queue() {
         hdr.note.time = EGRESS_NS - hdr.note.time;
-        depth = QUEUE_DEPTH;
+        depth = ARRIVAL_DEPTH;
     }
     action is_plain() {}
     action is_growing() { leave_queue(); }

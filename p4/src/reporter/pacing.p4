@@ -10,6 +10,15 @@
         }                                         \
     }
 
+#define SWAP_IF_OTHER(latest) { \
+        if (value != latest) {  \
+            result = 1;         \
+        } else {                \
+            result = 0;         \
+        }                       \
+        value = latest;         \
+    }
+
 // A window is 16,384 ticks. A register has its window's number in the top byte, and its count in the rest.
 struct clock_t {
     bit<32> now;
@@ -47,14 +56,7 @@ control Window(inout clock_t clock) {
 control Changes(in bit<16> place, in bit<32> summary, in clock_t clock, out bit<1> is_news) {
     bit<1> has_changed;
     REGISTER(digests, bit<16>, 65536);
-    CHECK(swap_digest, digests, bit<16>, {
-        if (value != summary) {
-            result = 1;
-        } else {
-            result = 0;
-        }
-        value = summary;
-    })
+    CHECK(swap_digest, digests, bit<16>, SWAP_IF_OTHER(summary))
     action compare_digest() { RUN(swap_digest, place, has_changed); }
 
     bit<32> changes;

@@ -4,6 +4,8 @@
 // A sample of level L stands for 4 to the L packets. The level rises as the packets of a window do, from 64 on.
 #define SAMPLE_AT(level) \
     (0 &&& (0x1000000 - (64 << 2 * level)), 0 &&& ((1 << 2 * level) - 1)): take_sample(level);
+#define AMONG_THE_FIRST_32 0 &&& 0xffffe0
+#define IS_CONGESTED (hdr.note.occupancy != 0)
 
 control Queues(inout headers_t hdr, inout metadata_t meta, in bit<32> node, in bit<24> depth, inout clock_t clock) {
     bit<32> next_report;
@@ -49,10 +51,29 @@ control Queues(inout headers_t hdr, inout metadata_t meta, in bit<32> node, in b
     ZLIB_CRC(queue_crc, bit<16>)
     action hash_queue() { GET_ZLIB_CRC(queue_crc, queue_place, { hdr.note.queue, hdr.note.port, hdr.note.node }); }
 
-    bit<1> is_within_quota;
+    bit<1> is_within_quota = 0;
     REGISTER(queue_report_times, bit<16>, 65536);
     CHECK(take_quota, queue_report_times, bit<16>, TAKE_IF_DUE(next_report))
     action check_quota() { RUN(take_quota, queue_place, is_within_quota); }
+
+    // The collector knows who waited in a queue from the flows in its records, of which it keeps the first 32. So each
+    // of a window's first 32 flows has a record beside the quota.
+    bit<16> member_place;
+    bit<32> member;
+    ZLIB_CRC(member_crc, bit<16>)
+    action hash_member() {
+        GET_ZLIB_CRC(member_crc, member_place, { hdr.note.flow_hash, hdr.note.queue, hdr.note.port, hdr.note.node });
+    }
+    ZLIB_CRC(window_crc, bit<32>)
+    action date_member() { GET_ZLIB_CRC(window_crc, member, { hdr.note.flow_hash, clock.now[29:14] }); }
+    bit<1> is_newcomer = 0;
+    REGISTER(members, bit<16>, 65536);
+    CHECK(swap_member, members, bit<16>, SWAP_IF_OTHER(member))
+    action check_member() { RUN(swap_member, member_place, is_newcomer); }
+    bit<32> newcomers;
+    REGISTER(newcomer_counts, bit<16>, 65536);
+    UPDATE(add_newcomer, newcomer_counts, bit<16>, COUNT_IN_WINDOW)
+    action count_newcomer() { RUN(add_newcomer, queue_place, newcomers); }
 
     bit<32> packets;
     REGISTER(congested_packets, bit<16>, 65536);
@@ -80,6 +101,29 @@ control Queues(inout headers_t hdr, inout metadata_t meta, in bit<32> node, in b
     Changes() latencies;
     Window() window;
 
+    // A follower's path has the latency already.
+    action want(bit<8> records) { meta.copy_wants = meta.copy_wants | records; }
+    table choose_records {
+        key = {
+            is_within_quota : ternary;
+            is_newcomer : ternary;
+            newcomers[23:0] : ternary @name("newcomers");
+            is_latency_news : ternary;
+            hdr.tag.wants : ternary;
+        }
+        actions = { want; NoAction; }
+        const entries = {
+            (1, _, _, 1, 0): want(WANT_QUEUE | WANT_LATENCY);
+            (_, 1, AMONG_THE_FIRST_32, 1, 0): want(WANT_QUEUE | WANT_LATENCY);
+            (1, _, _, _, _): want(WANT_QUEUE);
+            (_, 1, AMONG_THE_FIRST_32, _, _): want(WANT_QUEUE);
+            (_, _, _, 1, 0): want(WANT_LATENCY);
+        }
+        const default_action = NoAction;
+        size = 5;
+    }
+
+    // Each branch has one table, so that a Tofino 1 can work on the latency meanwhile.
     apply {
         throw_for_sample();
         throw_for_turn();
@@ -88,21 +132,15 @@ control Queues(inout headers_t hdr, inout metadata_t meta, in bit<32> node, in b
             window.apply(clock);
             latency_digest = latency_digest ^ hdr.note.flow_hash;
             hash_queue();
-            if (hdr.note.occupancy != 0) {
-                check_quota();
-                count_packet();
-            }
+            hash_member();
+            date_member();
+            if (IS_CONGESTED) { check_member(); }
+            if (IS_CONGESTED) { count_packet(); }
+            if (IS_CONGESTED) { check_quota(); }
             latencies.apply(hdr.note.flow_hash[15:0], latency_digest, clock, is_latency_news);
-            if (hdr.note.occupancy != 0) {
-                samples.apply();
-                if (is_within_quota == 1) {
-                    meta.copy_wants = meta.copy_wants | WANT_QUEUE;
-                }
-            }
-            // A follower's path has this latency already.
-            if (is_latency_news == 1 && hdr.tag.wants == 0) {
-                meta.copy_wants = meta.copy_wants | WANT_LATENCY;
-            }
+            if (IS_CONGESTED) { samples.apply(); }
+            if (is_newcomer == 1) { count_newcomer(); }
+            choose_records.apply();
         }
     }
 }

@@ -20,6 +20,8 @@
 #define INGRESS_NS from_parser.global_tstamp[31:0]
 #define EGRESS_NS from_parser.global_tstamp[31:0]
 #define INGRESS_TICKS from_parser.global_tstamp[47:16]
+// What the packet found in its queue. The depth as it leaves is lowest for those that waited longest in a burst.
+#define ARRIVAL_DEPTH ((bit<24>)intrinsic.enq_qdepth)
 
 // A packet that its queue has no room for then goes to egress all the same, at the recirculation port.
 #define DEFLECT_ON_DROP() queueing.deflect_on_drop = 1

@@ -38,6 +38,7 @@ const bit<32> RECIRCULATED = 4;
 #define INGRESS_NS ((bit<32>)standard.ingress_global_timestamp * 1000)
 #define EGRESS_NS ((bit<32>)standard.egress_global_timestamp * 1000)
 #define INGRESS_TICKS standard.ingress_global_timestamp[37:6]
+#define ARRIVAL_DEPTH ((bit<24>)standard.enq_qdepth)
 
 // simple_switch drops from a full queue unseen. If this is set, a watched packet that finds so many in its queue is
 // dropped as it leaves the queue, and reported.
