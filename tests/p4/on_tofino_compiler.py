@@ -1,6 +1,8 @@
 """What the Tofino compiler on PATH made of the programs. Nothing here runs them."""
 
 import json
+import re
+from collections import defaultdict
 
 import pytest
 import record
@@ -25,3 +27,20 @@ def test_the_recorded_bfrt_json_is_the_compilers(build, program):
 def test_it_was_assembled_and_takes_the_recorded_resources(build, program, chip):
     recorded = json.loads((record.P4 / "compiled/summary.json").read_text())[program][chip]
     assert record.resources_of(build / chip / program) == recorded, "run `make p4-record`"
+
+
+@pytest.mark.parametrize("gress", ["ingress", "egress"])
+@pytest.mark.parametrize("chip", record.CHIPS)
+def test_the_reporters_hops_share_containers_only_with_a_reports_headers(build, chip, gress):
+    """Its pragmas allow that, and the compiler can stretch them to metadata. An absent hop must also read as zeros."""
+    assembly = (build / chip / "reporter/pipe/reporter.bfa").read_text()
+    users = defaultdict(set)
+    for line in re.search(rf"phv {gress}:\n(.*?)  context_json", assembly, re.DOTALL)[1].splitlines():
+        field, _, places = line.strip().partition(":")
+        for container in re.findall(r"\b[MDT]?[BHW]\d+", places) if "$valid" not in field else []:
+            users[container].add(".".join(field.split(".")[:2]))
+    source = (record.P4 / "src/reporter/tna_switch.p4").read_text()
+    apart = "|".join(re.findall(rf"APART\({gress}, \S+, (\w+)\)", source))
+    allowed = rf"hdr\.((hop|node|latency|port)\d|own_hop|{apart})"
+    shared = [names for names in users.values() if any(re.match(r"hdr\.(own_)?hop", it) for it in names)]
+    assert shared and not [name for names in shared for name in names if not re.fullmatch(allowed, name)]

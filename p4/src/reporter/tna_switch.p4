@@ -2,12 +2,13 @@
 
 #define COMMA ,
 
-// A packet has a stack or is a record, and never both, so they can share containers.
+// A packet has a stack or is a record, and never both, so they can share containers. flow_key_start must not be among
+// them: the compiler merges it with the flow's metadata, which every packet has.
 #define APART(gress, one, other) @pa_mutually_exclusive(STRING(gress), STRING(hdr.one), STRING(hdr.other))
 #define HOP_OR_RECORD(n)                                                                                   \
     APART(ingress, hop##n, key_write) APART(ingress, hop##n, port_key) APART(ingress, hop##n, port_record) \
     APART(ingress, hop##n, queue_sample) APART(ingress, hop##n, culprit) APART(ingress, hop##n, evidence)  \
-    APART(ingress, hop##n, flow_key_start) APART(ingress, hop##n, flow_record)                             \
+    APART(ingress, hop##n, flow_record)                                                                    \
     APART(ingress, hop##n, drop_place) APART(ingress, hop##n, drop_cause) APART(ingress, hop##n, latency)  \
     APART(ingress, hop##n, own_node) APART(ingress, hop##n, own_latency) APART(ingress, hop##n, own_port)  \
     APART(ingress, hop##n, previous_latency)
