@@ -97,7 +97,7 @@ def test_a_translators_restart_ends_the_old_writes_first_and_leaves_forwarding_a
     writing = {"doors", "peers", "requests", "replies", "counter_stores"}
     assert all(rows_of(client, table) for table in writing)
     set_up("translator")
-    assert {table for _, table in changes(client)} == writing | {"allowed_senders", "streams", "turns"}
+    assert {table for _, table in changes(client)} == writing | {"allowed_senders", "streams", "plain_lists", "turns"}
     verbs = [verb for verb, _ in groupby(verb for verb, *_ in client.writes)]
     assert verbs[:2] == ["delete", "clear"]
     assert {"last_psns", "reports_lost", "verdicts", "outcomes"} <= cleared(client)

@@ -85,7 +85,8 @@ class TranslatorRole:
         bridge.prepare(self._switch, self._config)
         # An earlier run's queue pairs are gone. No report is accepted while the counters are zeroed one by one, or
         # they would not add up.
-        self._switch.remove_left("doors", "peers", "requests", "replies", "streams", "allowed_senders")
+        self._switch.remove_left("doors", "peers", "requests", "replies", "counter_stores", "batched_lists")
+        self._switch.remove_left("streams", "plain_lists", "allowed_senders")
         self._switch.driver.clear("Register")
         self._switch.driver.clear("Counter")
         self._services = [Service(wiring) for wiring in self._wirings]
