@@ -122,7 +122,9 @@ fn soft_roces_requests_get_the_replies_that_soft_roce_gave() {
     let Some(frames) = captured("rxe-reference.pcap") else { return };
     let mut benches = [Bench::new(45, 30, 100, 1), Bench::new(46, 31, 200, 0), Bench::new(48, 33, 400, 0)];
     for (exchange, bench) in frames.chunks(2).zip([0, 0, 0, 0, 0, 0, 1, 2]) {
-        let reply = benches[bench].exchange(exchange[0].source(), &exchange[0].payload).unwrap();
+        let mut reply = benches[bench].exchange(exchange[0].source(), &exchange[0].payload).unwrap();
+        // Unlike NICs, Soft-RoCE leaves MigReq clear.
+        reply[1] ^= 0x40;
         // The ICRCs differ with the source port and the IPv4 identification.
         assert_eq!(reply[..reply.len() - 4], exchange[1].payload[..exchange[1].payload.len() - 4]);
     }

@@ -27,7 +27,6 @@ pub const MAX_CELL_LEN: usize = SizeClass::Large.cell_len();
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SizeClass {
-    /// 64 bytes, the most over which a Tofino can compute an ICRC.
     Small,
     Medium,
     Large,
