@@ -13,7 +13,7 @@ STORES, LISTS, COUNTERS, BANKS = [0x8000_0001, 2, 3], [4, 5, 6], [7, 8, 9], 10
 COUNTER_CELLS = [8, 1 << 12, 1 << 12]
 # The sequence numbers soon wrap.
 FIRST_PSN, FIRST_ENTRY = 2**24 - 100, 2**32 - 51
-ACK, SEQUENCE_ERROR, ACCESS_ERROR = 0x1F, 0x60, 0x62
+ACK, NOT_READY, SEQUENCE_ERROR, ACCESS_ERROR = 0x1F, 0x21, 0x60, 0x62
 WRITE_WITH_IMMEDIATE, FETCH_ADD = 0x0B, 0x14
 QUEUE_PAIR = 0xABCDEF
 
@@ -35,7 +35,7 @@ class ModelCollector:
         self.memory, self.entries, self.immediates = {}, [[], [], []], []
         self.requests, self.pairs, self.connections, self.ledger = 0, 0, 0, {}
         # Each is asked about every request that carries something, or every reply.
-        self.loses_write, self.loses_reply, self.refuses_write = (lambda *_: False,) * 3
+        self.loses_write, self.loses_reply, self.refuses_write, self.lacks_receive = (lambda *_: False,) * 4
         # How many entries of each list are in the journal, if not all.
         self.journalled = None
         self.receives = 16
@@ -146,6 +146,8 @@ class ModelCollector:
                 if not self._has_sent_nak:
                     self._reply(self._expected, SEQUENCE_ERROR)
                 self._has_sent_nak = True
+            elif opcode == WRITE_WITH_IMMEDIATE and self.lacks_receive():
+                self._reply(psn, NOT_READY)
             elif self.refuses_write():
                 self._is_broken = True
                 self._reply(psn, ACCESS_ERROR)

@@ -1,12 +1,13 @@
 """How the P4 translator recovers: each row of the table in docs/guides/p4-translator.md."""
 
 import random
+import threading
 import time
 
 import pytest
 from dta_reporter import ESSENTIAL, IMMEDIATE, Reports
 from harness import eventually
-from model_collector import ACK, COUNTERS, LIST_CELLS, STORES
+from model_collector import ACK, COUNTERS, FIRST_PSN, LIST_CELLS, NOT_READY, STORES
 from translator_bench import Bench, losing
 
 both_builds = pytest.mark.parametrize("batch", [False, True])
@@ -75,6 +76,42 @@ def test_a_loss_leads_to_resynchronisation_and_is_counted(lab, loss, batch):
     assert numbers[-11:] == list(range(100, 111)) and numbers == sorted(set(numbers))
     assert ledger["appends_written"] == len(numbers) and ledger["appends_lost"] > 0
     assert bench.collector.connections == 1
+
+
+def test_a_write_that_finds_no_receive_is_taken_back_once_though_two_naks_name_it(lab):
+    bench, reports, is_drained = Bench(lab), Reports(), threading.Event()
+    collector = bench.collector
+    collector.lacks_receive = losing(0)
+    # The second write is under way before the first NAK, and the collector comes to it long after.
+    collector.loses_reply = lambda syndrome: syndrome == NOT_READY and time.sleep(0.1)
+    is_second = losing(1)
+    collector.loses_write = lambda: is_second() and not is_drained.wait(10)
+    bench.send(reports.append(0, IMMEDIATE), reports.append(1))
+    time.sleep(0.3)
+    bench.send(reports.key_write(b"key"), pause=0.1)
+    is_drained.set()
+    eventually(lambda: collector.ledger.get("appends_lost") == 2, "the loss to be counted")
+    time.sleep(0.3)
+    bench.send(*(reports.append(number) for number in range(2, 6)))
+    eventually(lambda: collector.entries[0], "an entry")
+    collector.numbers()
+    assert bench.settled_ledger(7)["appends_written"] == 4 and collector.numbers() == [2, 3, 4, 5]
+
+
+def test_a_lost_nak_is_made_up_for_even_after_millions_of_writes(lab):
+    bench, reports = Bench(lab), Reports()
+    bench.collector.loses_reply = lambda syndrome: syndrome != ACK
+    bench.switch.command(f"register_write last_psns 0 {FIRST_PSN - 1 + 3_000_000}")
+    bench.send(reports.append(0))
+    assert bench.settled_ledger(1)["rdma_lost"] == 3_000_001 and bench.collector.connections == 1
+
+
+def test_a_queue_pair_is_given_up_before_its_psns_come_round(lab):
+    bench = Bench(lab)
+    bench.collector.loses_reply = lambda _: bench.collector.connections == 1
+    bench.switch.command(f"register_write last_psns 0 {FIRST_PSN + 5_000_000}")
+    bench.switch.wait_for("millions of writes are unconfirmed")
+    bench.switch.wait_for("writing to the collector", times=2)
 
 
 def test_in_the_grace_period_essential_reports_wait_and_others_are_counted(lab):
@@ -205,6 +242,8 @@ def test_a_pair_whose_first_half_the_loop_has_lost_is_not_written(lab):
     bench, reports = Bench(lab, batch=True), Reports()
     bench.send(reports.append(0), pause=0.2)
     bench.cpu_cable.loses = lambda frame: frame[14] == 5
+    # A flush may be past the cable already.
+    time.sleep(0.2)
     bench.send(reports.append(1), pause=0.2)
     assert bench.collector.numbers() == [0]
     bench.switch.command("register_write held_stamps 0 12345")

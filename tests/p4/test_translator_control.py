@@ -1,20 +1,43 @@
 """The translator's control plane with no switch."""
 
 import random
+import struct
+from collections import Counter
 from itertools import groupby
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 from fake_bf_runtime import changes, cleared, connect, key, rows_of
 from hopscope_switch.bf_runtime import BfRuntime
-from hopscope_switch.translator.dta import Probe, Report, Stream
-from hopscope_switch.translator.lanes import MIN_WINDOW, PATIENCE, Lane, Window
+from hopscope_switch.translator.account import Account
+from hopscope_switch.translator.constants import Outcome, Verdict
+from hopscope_switch.translator.direct import DirectStream
+from hopscope_switch.translator.dta import HEADER, PROBE, Probe, Report, Stream
+from hopscope_switch.translator.intake import Intake
+from hopscope_switch.translator.lanes import MAX_CHECKPOINTS, MIN_WINDOW, PATIENCE, Lane, Window
+from hopscope_switch.translator.memory import Memory
 from hopscope_switch.translator.ordering import Ordering
-from hopscope_switch.translator.packets import Peer, Sender
+from hopscope_switch.translator.packets import Datagram, Peer, Sender
+from hopscope_switch.translator.state import State
 from scapy.contrib.roce import BTH
 from scapy.layers.inet import IP
 
 STREAM = Stream(1, 2, 0x82, 0)
+PEER = Peer(1, 2, 3, 4)
+
+
+def wiring_for(receipts):
+    wiring = Mock(counts=Counter(), rejected=Counter(), send=receipts.append, number=0)
+    wiring.settings.essential_buffer, wiring.sender.receipt = 1000, lambda _, payload: payload
+    return wiring
+
+
+def append_of(reporter, sequence):
+    return Datagram(PEER, HEADER.pack(0x82, 1, 0x40, 0, reporter, 2, sequence) + bytes(56))
+
+
+def probe_of(reporter, oldest, end):
+    return Datagram(PEER, PROBE.pack(0x90, 1, reporter, 2, end, 0x82, 1, 0x40, 0, oldest))
 
 
 def test_scapy_accepts_the_write_that_the_cpu_builds():
@@ -38,6 +61,104 @@ def test_a_lane_settles_only_what_the_journal_has_and_forgets_what_was_taken_bac
     assert lane.settled == 5
     lane.settle(10)
     assert (lane.settled, lane.passed, lane.reached) == (7, 7, 9)
+
+
+def test_a_lane_never_unsettles_what_it_has_skipped():
+    lane = Lane(2, 0)
+    lane.advance(10, head=10)
+    # A NAK takes back only another lane's writes.
+    lane.take_back(0, head=20)
+    lane.settle(10)
+    lane.skip_to(50)
+    lane.settle(20)
+    assert lane.settled == lane.passed == 50
+
+
+def test_naks_do_not_make_a_lane_grow_while_the_journal_stands_still():
+    lane = Lane(2, 0)
+    for passed in range(1, 2 * MAX_CHECKPOINTS):
+        lane.advance(passed, head=passed)
+        lane.take_back(0, head=passed)
+    assert len(lane._checkpoints) <= MAX_CHECKPOINTS
+    lane.settle(passed)
+    assert lane.settled == passed
+
+
+def test_a_stream_that_never_pauses_catches_up_after_a_loss():
+    receipts, lane, sent, resent = [], Lane(2, 0), 1, []
+    stream = DirectStream(wiring_for(receipts), Mock(), lane, PEER)
+
+    def offer(numbers):
+        for number in numbers:
+            lane.advance(lane.passed + (number == lane.passed), 0)
+
+    for step in range(100):
+        probe = Probe(STREAM, True, sent, 0)
+        # These leave the reporter between its probe and the receipt.
+        offer(range(sent, sent := sent + 5))
+        stream.answer(step / 100, probe, is_writing=True)
+        for first, count in struct.iter_unpack("!II", b"".join(receipt[16:] for receipt in receipts)):
+            offer(again := range(first, min(first + count, sent)))
+            resent += again
+        receipts.clear()
+    assert lane.passed == sent and len(resent) < 50
+
+
+def test_what_came_before_the_start_is_counted_if_the_first_probe_is_late():
+    receipts, relay = [], Mock(room=1000)
+    intake = Intake(wiring := wiring_for(receipts), Mock(), relay, Mock())
+    intake.take(1, append_of(1, 7))
+    for now in (1, 2):
+        intake.step(now, Mock())
+    assert relay.keep.call_count == 1
+    for now in (3, 4):
+        intake.take(now, probe_of(1, 2, 8))
+        intake.step(now, Mock())
+    assert wiring.counts["dta_lost"] == wiring.counts["essential_abandoned"] == 5
+
+
+def test_a_stream_for_which_no_lane_is_left_goes_through_the_cpu():
+    relay, state = Mock(room=1000), State(Mock(), 0, 68, False)
+    intake = Intake(wiring_for([]), state, relay, Mock())
+    # A service keeps seven for itself.
+    assert all(state.new_lane(0) for _ in range(7))
+    for reporter in range(504):
+        intake.take(1, probe_of(reporter, 0, 1))
+        intake.take(1, append_of(reporter, 0))
+    intake.step(1, Mock(is_writing=False))
+    assert len(intake.direct) == 503
+    assert [call.args[0].stream.reporter for call in relay.keep.call_args_list] == [503]
+
+
+def test_what_a_queue_has_dropped_stays_counted_when_traffic_goes_on():
+    counters = {"verdicts": [0] * len(Verdict), "outcomes": [0] * len(Outcome), "writes": [0, 0]}
+    switch = Mock(read_counters=lambda name, *_: list(counters[name]), read_registers=lambda *_: [[0]])
+    account, counted = Account(switch, 0, Mock(read=lambda _: 0)), []
+    # Three are dropped. At the end five more are only slow.
+    for came, left in ((10, 7), (10, 7), (110, 107), (210, 207), (215, 207), (215, 207), (215, 212)):
+        counters["verdicts"][Verdict.ACCEPTED] = counters["verdicts"][Verdict.SKETCH] = came
+        counters["outcomes"][Outcome.KEY_WRITE] = left
+        rejected = account.read(sketch_parts=left)[1]
+        assert rejected["switch_queue_full"] == rejected["cpu_port_full"]
+        counted.append(rejected["cpu_port_full"])
+    assert counted == [0, 3, 3, 3, 3, 8, 3]
+
+
+def test_a_store_of_more_than_4_gib_is_refused():
+    def described(cells):
+        regions = 3 * [{"address": 0, "rkey": 0, "cells": 2}]
+        return {
+            **dict.fromkeys(("queue_pair", "first_psn", "receives", "memory"), 1),
+            "address": "192.0.2.10",
+            "stores": [{**regions[0], "cells": cells}, *regions[1:]],
+            "lists": regions,
+            "list_heads": [0, 0, 0],
+            "aggregates": {"counters": regions, "sketches": regions[0]},
+        }
+
+    assert Memory.parse(described(2**26)).stores[0].cells == 2**26
+    with pytest.raises(ValueError, match="store_mib = 4096"):
+        Memory.parse(described(2**27))
 
 
 def test_a_window_grows_with_progress_and_goes_back_when_its_lane_stands_still():
@@ -97,7 +218,12 @@ def test_a_translators_restart_ends_the_old_writes_first_and_leaves_forwarding_a
     writing = {"doors", "peers", "requests", "replies", "counter_stores"}
     assert all(rows_of(client, table) for table in writing)
     set_up("translator")
-    assert {table for _, table in changes(client)} == writing | {"allowed_senders", "streams", "plain_lists", "turns"}
+    assert {table for _, table in changes(client)} == writing | {
+        "allowed_senders",
+        "streams",
+        "plain_lists",
+        "turns",
+    }
     verbs = [verb for verb, _ in groupby(verb for verb, *_ in client.writes)]
     assert verbs[:2] == ["delete", "clear"]
     assert {"last_psns", "reports_lost", "verdicts", "outcomes"} <= cleared(client)

@@ -25,6 +25,7 @@ class Account:
         self._switch, self._collector, self._state = switch, collector, state
         self._verdicts = [0] * len(Verdict)
         self._gaps = self._writes_lost = 0
+        self._dropped: Counter[str] = Counter()
 
     def read(self, sketch_parts: int) -> tuple[Counter[str], Counter[str]]:
         """The counts, and the refusals by reason. `sketch_parts` is how many the CPU has received."""
@@ -48,8 +49,12 @@ class Account:
             **{it.name.lower(): self._verdicts[it] for it in Verdict if it not in NOT_REFUSALS},
             "resynchronising": outcomes[Outcome.RESYNCHRONISING],
             "no_collector": outcomes[Outcome.NO_COLLECTOR],
-            # Judged against the reading before, since what was accepted just now may still be in a queue.
-            "switch_queue_full": earlier[Verdict.ACCEPTED] - sum(outcomes[it] for it in FIRST_REPLICAS),
-            "cpu_port_full": earlier[Verdict.SKETCH] - sketch_parts,
         }
-        return Counter(counts), +Counter(rejected)
+        for reason, verdict, left in (
+            ("switch_queue_full", Verdict.ACCEPTED, sum(outcomes[it] for it in FIRST_REPLICAS)),
+            ("cpu_port_full", Verdict.SKETCH, sketch_parts),
+        ):
+            # What came since the reading before may still be in the queue.
+            least, most = earlier[verdict] - left, self._verdicts[verdict] - left
+            self._dropped[reason] = min(max(self._dropped[reason], least), most)
+        return Counter(counts), Counter(rejected) + self._dropped

@@ -29,8 +29,8 @@ from .wrapping import distance
 QUEUE_PAIR = 17
 STALLED_AFTER = 0.3
 GIVE_UP_AFTER = 5.0
-# Behind all that may be unconfirmed, and well within the 2**23 numbers that count as duplicates.
-PROBE_AGE = 1 << 20
+# Behind all that may be lost, and halfway into the 2**23 numbers that count as duplicates.
+PROBE_AGE = 1 << 22
 # Of a list's entries may wait for the journal. The rest is for those that come before the CPU looks again.
 FULL_SHARE = 0.75
 
@@ -147,6 +147,8 @@ class Connection:
         yield Entry(
             "replies", {**key, "opcode": Ternary.exactly(ROCE_ATOMIC_ACKNOWLEDGE, 8)}, "discard", {}, 1
         )
+        # "Receiver not ready" may be followed by a NAK of the same PSN, and going back twice would use PSNs twice.
+        yield Entry("replies", {**key, "syndrome": Ternary(0x20, 0xE0)}, "discard", {}, 1)
         yield Entry("replies", key, "take_nak", to_loop, 2)
 
     def _pause(self) -> None:
@@ -278,6 +280,9 @@ class Connection:
         mark = Mark(state.read("last_psns") % 2**24, state.log_end, self._other.passed)
         if mark.psn == self._landed and self._waiting_since is None and mark.passed == self._other.settled:
             return
+        # The PSNs would come round to the one that the collector waits for, and it would go on after a hole.
+        if self._waiting_since and (mark.psn - self._landed) % 2**24 >= PROBE_AGE:
+            return self._give_up("millions of writes are unconfirmed")
         self._waiting_since = self._waiting_since or now
         if now - self._waiting_since >= GIVE_UP_AFTER:
             return self._give_up(f"it has confirmed nothing for {GIVE_UP_AFTER:g} s")

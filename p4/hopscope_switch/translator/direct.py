@@ -67,8 +67,9 @@ class DirectStream:
                 self._abandon(oldest, end)
             self._is_behind = (self._is_behind or has_stalled) and lane.passed < end
             if self._is_behind:
-                asked = range(max(window.sent, lane.passed), min(window.limit(lane), end))
-            window.sent = max(window.sent, asked.stop if self._is_behind else end)
+                # Also for those sent since the probe, or a stream that never pauses would never catch up.
+                asked = range(max(window.sent, lane.passed), window.limit(lane))
+            window.sent = max(window.sent, min(asked.stop, end) if self._is_behind else end)
         parts = [asked[at : at + MOST_IN_A_RECEIPT] for at in range(0, len(asked), MOST_IN_A_RECEIPT)]
         for gaps in [[part] for part in parts] or [[]]:
             receipt = dta.receipt(probe.stream, lane.settled, gaps)

@@ -109,7 +109,7 @@ class Intake:
                 f"stream {stream}", [stream_entry(self._wiring, sender.address, stream, direct.lane)]
             )
         elif early or len(self._relayed) < MAX_STREAMS:
-            self._ordering(now, stream, probe.oldest).hear_probe(now, probe)
+            self._count_lost(self._ordering(now, stream, probe.oldest).hear_probe(now, probe))
         else:
             return
         self._probes[stream] = probe, sender
@@ -119,13 +119,15 @@ class Intake:
             self.held -= len(ordering.held)
         self._behind.discard(stream)
 
+    def _count_lost(self, count: int) -> None:
+        self._wiring.counts["dta_lost"] += count
+        self._wiring.counts["essential_abandoned"] += count
+
     def _release(self, now: float, ordering: Ordering) -> None:
         counts = self._wiring.counts
         # What cannot be sent again does not wait for room, or it would push out the reports of other streams.
         while self._relay.room > 0 or not ordering.probed:
-            skipped = ordering.skip()
-            counts["dta_lost"] += skipped
-            counts["essential_abandoned"] += skipped
+            self._count_lost(ordering.skip())
             if not (released := ordering.release()):
                 return
             self.held -= 1

@@ -54,7 +54,9 @@ class Lane:
             self._checkpoints[-1][0] > self.passed or distance(head, self._checkpoints[-1][1]) > 0
         ):
             self._checkpoints.pop()
-        if self.size_class is not None and self.passed > self.settled:
+        # One for each position, or settling the second could undo a skip.
+        last = self._checkpoints[-1][0] if self._checkpoints else self.settled
+        if self.size_class is not None and self.passed > last:
             self._checkpoints.append((self.passed, head))
 
     def settle_all(self) -> None:

@@ -16,7 +16,7 @@ class Ordering:
     def __init__(self, first: int) -> None:
         # Until the start is known, `next` is only the earliest heard of: the stream may be older than this process.
         self.next, self._is_start_known = first, False
-        self.has_begun = False
+        self.has_begun, self._first = False, first
         # After the last report known to have been sent. What is missing before the other will never come.
         self._end = self._abandoned_before = first
         self.held: dict[int, Report] = {}
@@ -46,14 +46,18 @@ class Ordering:
         position = unwrap(self.next, report.sequence)
         self.held[position], self._end = report, max(self._end, position + 1)
         if not self._is_start_known:
-            self.next = min(self.next, position)
+            self.next = self._first = min(self.next, position)
 
-    def hear_probe(self, now: float, probe: Probe) -> None:
-        oldest, self.probed = unwrap(self.next, probe.oldest), now
+    def hear_probe(self, now: float, probe: Probe) -> int:
+        """Returns how many reports the stream began without, because its first probe came too late."""
+        oldest = unwrap(self.next, probe.oldest)
+        missed = max(self._first - oldest, 0) if self._is_start_known and self.probed is None else 0
+        self.probed = now
         if not self._is_start_known:
             self.next, self._is_start_known, self._abandoned_before = min(self.next, oldest), True, oldest
         self._abandoned_before = max(self._abandoned_before, oldest)
         self.hear_of(probe.next)
+        return missed
 
     def review(self, now: float) -> None:
         """Gives up on gaps that nobody will fill."""
