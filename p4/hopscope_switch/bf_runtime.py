@@ -173,7 +173,8 @@ class BfRuntime:
             node = {"$MULTICAST_RID": rid, "$MULTICAST_LAG_ID": [], "$DEV_PORT": ports}
             self._set_fixed("$pre.node", nodes[rid], node)
         members = {
-            "$MULTICAST_NODE_ID": nodes,
+            # The SDE puts each node in front of those before it, and a lane takes replicas only in their order.
+            "$MULTICAST_NODE_ID": nodes[::-1],
             "$MULTICAST_NODE_L1_XID_VALID": [False] * len(nodes),
             "$MULTICAST_NODE_L1_XID": [0] * len(nodes),
         }

@@ -27,6 +27,13 @@ def test_ports_mirrors_and_each_kind_of_match_reach_the_client(client, set_up):
     assert any(rule <= watched for watched in client.rows["pipe.SwitchIngress.watch_list"])
 
 
+def test_a_groups_first_replica_is_added_last_so_that_it_leaves_first(client, set_up):
+    set_up("translator")
+    nodes = client.rows["$pre.mgid"][key(("$MGID", FLOOD_GROUP + 4))]["$MULTICAST_NODE_ID"]
+    replicas = [client.rows["$pre.node"][key(("$MULTICAST_NODE_ID", it))]["$MULTICAST_RID"] for it in nodes]
+    assert replicas == [3, 2, 1, 0]
+
+
 def test_a_reporters_restart_changes_nothing_but_counters_and_keeps_the_collectors_rules(client, set_up):
     set_up("reporter").follow({"refresh": "1s", "congestion_high": 77})
     (before,) = rows_of(client, "periods")
