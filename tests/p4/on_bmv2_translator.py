@@ -7,9 +7,10 @@ import struct
 import pytest
 from bmv2_lab import frames, tap
 from dta_reporter import ESSENTIAL, IMMEDIATE, Reports
+from harness import eventually
 from hopscope_switch.translator.constants import BMV2_LOOP_PORT
 from hopscope_switch.translator.packets import Sender
-from translator_bench import ADDRESSES, Bench
+from translator_bench import ADDRESSES, Bench, losing
 
 
 def altered(report, at, byte):
@@ -120,3 +121,14 @@ def test_ordinary_traffic_is_forwarded_even_on_the_ports_of_dta_and_roce(lab):
             echo.sendto(*echo.recvfrom(2000))
             assert bench.socket.recv(2000) == payload
     assert bench.collector.requests == 0
+
+
+def test_a_nak_is_taken_only_from_the_collectors_port(lab):
+    bench, wire = Bench(lab), tap("t-2")
+    bench.collector.loses_write = losing(0)
+    bench.send(Reports().key_write(b"key"))
+    eventually(lambda: bench.collector.ledger.get("resynchronisations") == 1, "the NAK")
+    (nak,) = (frame for frame in frames(wire) if frame[42:43] == b"\x11" and frame[54] == 0x60)
+    bench.host.tap().send(nak)
+    bench.send(Reports(8).append(1))
+    assert bench.settled_ledger(2)["resynchronisations"] == 1 and bench.collector.numbers() == [1]

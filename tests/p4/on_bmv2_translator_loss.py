@@ -1,6 +1,7 @@
 """How the P4 translator recovers: each row of the table in docs/guides/p4-translator.md."""
 
 import random
+import struct
 import threading
 import time
 
@@ -283,3 +284,34 @@ def test_a_restarted_control_plane_goes_on_where_the_list_ends(lab):
     bench.sender.finish()
     assert bench.settled_ledger(3)["rdma_sent"] == 6
     assert bench.collector.numbers() == [1, 2, 3]
+
+
+def test_a_sketch_that_is_being_written_leaves_room_for_appends_and_the_next_is_counted(lab):
+    bench, reports, second = Bench(lab, essential_buffer=3, sketch_deadline="100ms"), Reports(), 10**9
+    bench.collector.loses_reply = lambda _: True
+    for start in (0, second):
+        bench.send(
+            reports.sketch(2, 1, start, 20, struct.pack("!QQ", second, 0)), reports.sketch(4, 0, start, 0)
+        )
+    eventually(lambda: bench.collector.ledger.get("epochs_lost") == 1, "the second sketch to be given up")
+    bench.send(reports.append(1, ESSENTIAL))
+    eventually(lambda: bench.collector.numbers() == [1], "the Append")
+    bench.collector.loses_reply = lambda _: False
+    assert (bench.settled_ledger(5)["epochs_merged"], bench.collector.ledger["rejected"]) == (1, {})
+
+
+def test_a_collector_that_lacks_more_than_the_log_holds_gets_all_that_it_lacks(lab):
+    bench, reports = Bench(lab), Reports()
+    bench.collector.journalled = [0, 0, 0]
+    for first in (0, 10):
+        bench.sender.send(*(reports.append(number, ESSENTIAL) for number in range(first, first + 10)))
+        bench.sender.serve_until(lambda: len(bench.collector.entries[0]) == first + 10, "the entries")  # noqa: B023
+        bench.sender.serve(0.5)
+    # As if the log had gone round with writes of no list.
+    lines = [f"register_write log_lanes {at} 0" for at in range(20)]
+    bench.switch.command("\n".join([*lines, f"register_write log_ends 0 {20 + 8192}"]))
+    bench.collector.journalled = [10, 0, 0]
+    bench.collector.restart()
+    bench.sender.finish()
+    assert bench.settled_ledger(20)["essential_rewritten"] == 10
+    assert bench.collector.numbers() == list(range(20))

@@ -123,10 +123,10 @@ class Intake:
         self._wiring.counts["dta_lost"] += count
         self._wiring.counts["essential_abandoned"] += count
 
-    def _release(self, now: float, ordering: Ordering) -> None:
+    def _release(self, now: float, stream: Stream, ordering: Ordering) -> None:
         counts = self._wiring.counts
         # What cannot be sent again does not wait for room, or it would push out the reports of other streams.
-        while self._relay.room > 0 or not ordering.probed:
+        while self._relay.has_room(stream.opcode) or not ordering.probed:
             self._count_lost(ordering.skip())
             if not (released := ordering.release()):
                 return
@@ -138,7 +138,7 @@ class Intake:
                 self._wiring.rejected[str(refused)] += 1
 
     def _relay_one(self, now: float, ordering: Ordering, position: int, report: Report) -> None:
-        if self._relay.room <= 0:
+        if not self._relay.has_room(report.stream.opcode):
             raise Refused("essential_buffer_full")
         if report.is_increment:
             self._relay.keep(report)
@@ -152,14 +152,16 @@ class Intake:
         for stream in list(self._behind):
             ordering = self._relayed[stream]
             ordering.review(now)
-            self._release(now, ordering)
+            self._release(now, stream, ordering)
             if not ordering.is_behind:
                 self._behind.remove(stream)
         for stream, (probe, sender) in self._probes.items():
             if direct := self.direct.get(stream):
                 direct.answer(now, probe, connection.is_writing and not connection.is_full(stream.target))
             elif known := self._relayed.get(stream):
-                receipt = dta.receipt(stream, known.settled, known.gaps() if self._relay.room > 0 else [])
+                receipt = dta.receipt(
+                    stream, known.settled, known.gaps() if self._relay.has_room(stream.opcode) else []
+                )
                 self._wiring.send(self._wiring.sender.receipt(sender, receipt))
         self._probes.clear()
 

@@ -73,6 +73,7 @@ class Relay:
     def __init__(self, wiring: Wiring, lists: list[Lane], other: Lane) -> None:
         self._wiring, self._epoch = wiring, random.getrandbits(16)
         self._lists, self._other = [Line(lane) for lane in lists], Line(other)
+        self.bank_writes = 0
 
     def __len__(self) -> int:
         return sum(map(len, self._lists)) + len(self._other)
@@ -81,9 +82,10 @@ class Relay:
     def appends(self) -> int:
         return sum(map(len, self._lists))
 
-    @property
-    def room(self) -> int:
-        return self._wiring.settings.essential_buffer - len(self)
+    def has_room(self, opcode: int) -> bool:
+        """Appends have room of their own, which neither counters nor a sketch can take."""
+        kept = self.appends if opcode == DTA_APPEND else len(self._other) - self.bank_writes
+        return kept < self._wiring.settings.essential_buffer
 
     @property
     def busy_lanes(self) -> list[Lane]:
@@ -104,6 +106,7 @@ class Relay:
 
     def keep_bank_write(self, write: BankWrite) -> None:
         self._other.waiting.append(Kept(write, 1, None))
+        self.bank_writes += 1
 
     def discard_port_increments(self) -> None:
         line = self._other
@@ -128,6 +131,7 @@ class Relay:
         for line in (*self._lists, self._other):
             for kept in line.settle():
                 self._wiring.counts["appends_written"] += line is not self._other
+                self.bank_writes -= isinstance(kept.item, BankWrite)
                 if kept.on_settled:
                     kept.on_settled()
 

@@ -154,7 +154,7 @@ class Merger:
         members = epoch.members.values()
         expected = max(settings.sketch_reporters, len(members), *(founders for _, founders in self._past))
         is_complete = len(members) == expected and all(member.has_ended for member in members)
-        can_write = is_connected and self._relay.room > 0
+        can_write = is_connected and not self._relay.bank_writes
         if not (epoch.is_closed or (is_complete and can_write)):
             return
         del self._open[start]
