@@ -1,12 +1,14 @@
 """How the P4 translator recovers: each row of the table in docs/guides/p4-translator.md."""
 
 import random
+import struct
+import threading
 import time
 
 import pytest
 from dta_reporter import ESSENTIAL, IMMEDIATE, Reports
 from harness import eventually
-from model_collector import ACK, COUNTERS, LIST_CELLS, STORES
+from model_collector import ACK, COUNTERS, FIRST_PSN, LIST_CELLS, NOT_READY, STORES
 from translator_bench import Bench, losing
 
 both_builds = pytest.mark.parametrize("batch", [False, True])
@@ -75,6 +77,42 @@ def test_a_loss_leads_to_resynchronisation_and_is_counted(lab, loss, batch):
     assert numbers[-11:] == list(range(100, 111)) and numbers == sorted(set(numbers))
     assert ledger["appends_written"] == len(numbers) and ledger["appends_lost"] > 0
     assert bench.collector.connections == 1
+
+
+def test_a_write_that_finds_no_receive_is_taken_back_once_though_two_naks_name_it(lab):
+    bench, reports, is_drained = Bench(lab), Reports(), threading.Event()
+    collector = bench.collector
+    collector.lacks_receive = losing(0)
+    # The second write is under way before the first NAK, and the collector comes to it long after.
+    collector.loses_reply = lambda syndrome: syndrome == NOT_READY and time.sleep(0.1)
+    is_second = losing(1)
+    collector.loses_write = lambda: is_second() and not is_drained.wait(10)
+    bench.send(reports.append(0, IMMEDIATE), reports.append(1))
+    time.sleep(0.3)
+    bench.send(reports.key_write(b"key"), pause=0.1)
+    is_drained.set()
+    eventually(lambda: collector.ledger.get("appends_lost") == 2, "the loss to be counted")
+    time.sleep(0.3)
+    bench.send(*(reports.append(number) for number in range(2, 6)))
+    eventually(lambda: collector.entries[0], "an entry")
+    collector.numbers()
+    assert bench.settled_ledger(7)["appends_written"] == 4 and collector.numbers() == [2, 3, 4, 5]
+
+
+def test_a_lost_nak_is_made_up_for_even_after_millions_of_writes(lab):
+    bench, reports = Bench(lab), Reports()
+    bench.collector.loses_reply = lambda syndrome: syndrome != ACK
+    bench.switch.command(f"register_write last_psns 0 {FIRST_PSN - 1 + 3_000_000}")
+    bench.send(reports.append(0))
+    assert bench.settled_ledger(1)["rdma_lost"] == 3_000_001 and bench.collector.connections == 1
+
+
+def test_a_queue_pair_is_given_up_before_its_psns_come_round(lab):
+    bench = Bench(lab)
+    bench.collector.loses_reply = lambda _: bench.collector.connections == 1
+    bench.switch.command(f"register_write last_psns 0 {FIRST_PSN + 5_000_000}")
+    bench.switch.wait_for("millions of writes are unconfirmed")
+    bench.switch.wait_for("writing to the collector", times=2)
 
 
 def test_in_the_grace_period_essential_reports_wait_and_others_are_counted(lab):
@@ -205,6 +243,8 @@ def test_a_pair_whose_first_half_the_loop_has_lost_is_not_written(lab):
     bench, reports = Bench(lab, batch=True), Reports()
     bench.send(reports.append(0), pause=0.2)
     bench.cpu_cable.loses = lambda frame: frame[14] == 5
+    # A flush may be past the cable already.
+    time.sleep(0.2)
     bench.send(reports.append(1), pause=0.2)
     assert bench.collector.numbers() == [0]
     bench.switch.command("register_write held_stamps 0 12345")
@@ -244,3 +284,34 @@ def test_a_restarted_control_plane_goes_on_where_the_list_ends(lab):
     bench.sender.finish()
     assert bench.settled_ledger(3)["rdma_sent"] == 6
     assert bench.collector.numbers() == [1, 2, 3]
+
+
+def test_a_sketch_that_is_being_written_leaves_room_for_appends_and_the_next_is_counted(lab):
+    bench, reports, second = Bench(lab, essential_buffer=3, sketch_deadline="100ms"), Reports(), 10**9
+    bench.collector.loses_reply = lambda _: True
+    for start in (0, second):
+        bench.send(
+            reports.sketch(2, 1, start, 20, struct.pack("!QQ", second, 0)), reports.sketch(4, 0, start, 0)
+        )
+    eventually(lambda: bench.collector.ledger.get("epochs_lost") == 1, "the second sketch to be given up")
+    bench.send(reports.append(1, ESSENTIAL))
+    eventually(lambda: bench.collector.numbers() == [1], "the Append")
+    bench.collector.loses_reply = lambda _: False
+    assert (bench.settled_ledger(5)["epochs_merged"], bench.collector.ledger["rejected"]) == (1, {})
+
+
+def test_a_collector_that_lacks_more_than_the_log_holds_gets_all_that_it_lacks(lab):
+    bench, reports = Bench(lab), Reports()
+    bench.collector.journalled = [0, 0, 0]
+    for first in (0, 10):
+        bench.sender.send(*(reports.append(number, ESSENTIAL) for number in range(first, first + 10)))
+        bench.sender.serve_until(lambda: len(bench.collector.entries[0]) == first + 10, "the entries")  # noqa: B023
+        bench.sender.serve(0.5)
+    # As if the log had gone round with writes of no list.
+    lines = [f"register_write log_lanes {at} 0" for at in range(20)]
+    bench.switch.command("\n".join([*lines, f"register_write log_ends 0 {20 + 8192}"]))
+    bench.collector.journalled = [10, 0, 0]
+    bench.collector.restart()
+    bench.sender.finish()
+    assert bench.settled_ledger(20)["essential_rewritten"] == 10
+    assert bench.collector.numbers() == list(range(20))
