@@ -35,7 +35,6 @@ RUST = [
     ("ROCE_MIGRATED", "roce/mod.rs", r"const MIGRATED: u8 = (\w+);"),
     ("SPREAD_BUCKETS", "dta/spread.rs", r"const BUCKETS: usize = (\w+);"),
     ("SPREAD_POLYNOMIAL", "dta/spread.rs", r"const POLYNOMIAL: u32 = (\w+);"),
-    ("CELL_LEN", "memory/mod.rs", r"(\w+) << self as usize"),
     ("ROCE_PORT", "../../model/src/flow.rs", r"const ROCE_PORT: u16 = (\w+);"),
     *(
         (f"SLOT_POLYNOMIAL_{n}", "slot_hash.rs", rf"POLYNOMIALS: .* = \[(?:\w+, ){{{n}}}(\w+)")

@@ -232,7 +232,7 @@ impl Flows {
         let (time, value) = (record.time, latency.reading.value);
         let position = self.table.find(self.table.hash(&flow), &flow).filter(|_| is_left_to_learn(record));
         let known = position.zip(latency.hop).filter(|(position, (_, seen))| {
-            let path = self.table.entries()[*position].1.exported.path();
+            let path = self.table.value(*position).exported.path();
             path.last().is_some_and(|last| last.step() == seen.step())
         });
         let Some((position, (_, seen))) = known else {

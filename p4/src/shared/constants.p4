@@ -12,12 +12,6 @@ const bit<8> DTA_APPEND = 0x82;
 const bit<8> DTA_ESSENTIAL = 0x40;
 const bit<8> DTA_IMMEDIATE = 0x80;
 
-// Size class 0 is the only one whose ICRC fits a Tofino's hash input.
-const bit<8> SMALL_CLASS = 0;
-const bit<32> CELL_LEN = 64;
-const bit<16> APPEND_UDP_LEN = 76;
-const bit<16> KEY_WRITE_UDP_LEN = 84;
-
 const bit<32> SLOT_POLYNOMIAL_0 = 0x1edc6f41;
 const bit<32> SLOT_POLYNOMIAL_1 = 0x814141ab;
 const bit<32> SLOT_POLYNOMIAL_2 = 0xf4acfb13;
@@ -29,7 +23,3 @@ const bit<32> ZLIB_POLYNOMIAL = 0x04c11db7;
 const bit<32> MAX_COLLECTORS = 8;
 const bit<32> MAX_HOSTS = 4096;
 const bit<16> FLOOD_GROUP = 1;
-
-// The first byte of what a Tofino's egress parser sees.
-const bit<8> FROM_INGRESS = 0;
-const bit<8> FROM_MIRROR = 1;

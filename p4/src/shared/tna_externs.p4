@@ -26,8 +26,6 @@ typedef MirrorId_t session_t;
     inout egress_intrinsic_metadata_for_output_port_t output
 #define EGRESS_PORT intrinsic.egress_port
 #define REPLICA intrinsic.egress_rid
-#define QUEUE_ID ((bit<8>)intrinsic.egress_qid)
-#define QUEUE_DEPTH ((bit<24>)intrinsic.deq_qdepth)
 // Ticks of 65,536 ns, which wrap only when the clock does.
 #define NOW from_parser.global_tstamp[47:16]
 
@@ -35,13 +33,6 @@ typedef MirrorId_t session_t;
 #define DROP() deparser.drop_ctl = 1
 // The port does it.
 #define RECIRCULATE()
-
-// The copy comes back to egress with meta.note in front of it, where the parser finds it.
-const MirrorType_t WITH_NOTE = 1;
-#define MIRROR() deparser.mirror_type = WITH_NOTE
-#define TAKE_NOTE()
-// The mirror session has cut the copy short already.
-#define CUT_TO(length)
 
 #define COUNTER(name, index_t, size) Counter<bit<64>, index_t>(size, CounterType_t.PACKETS) name
 #define COUNT(name, index) name.count(index)

@@ -15,23 +15,11 @@ typedef bit<10> session_t;
 #define EGRESS_INTRINSICS inout standard_metadata_t standard
 #define EGRESS_PORT standard.egress_port
 #define REPLICA standard.egress_rid
-// The standard metadata does not name the queue, and simple_switch has one for each port by default.
-#define QUEUE_ID 8w0
-#define QUEUE_DEPTH ((bit<24>)standard.deq_qdepth)
 // Ticks of 64 us.
 #define NOW standard.egress_global_timestamp[37:6]
 
 #define DROP() mark_to_drop(standard)
 #define RECIRCULATE() recirculate_preserving_field_list(0)
-
-// The copy is not parsed again: it keeps its headers, and meta.note is one.
-const bit<32> EGRESS_CLONE = 2;
-#define MIRROR() clone(CloneType.E2E, (bit<32>)meta.session)
-#define TAKE_NOTE()                               \
-    if (standard.instance_type == EGRESS_CLONE) { \
-        hdr.note = meta.note;                     \
-    }
-#define CUT_TO(length) truncate(length)
 
 #define COUNTER(name, index_t, size) counter<index_t>(size, CounterType.packets) name
 #define COUNT(name, index) name.count(index)

@@ -22,7 +22,7 @@ stage!(ReporterLedger {
         reports_lost_upstream: "Reports missing from their sender's sequence, those dropped at the socket included",
         #[loss("samples lost by sFlow agents")]
         samples_lost_by_agents: "Samples that sFlow agents say they took and could not send",
-        discards_unreported: "Dropped packets of which sFlow agents say they sent no notice, mostly to keep to their rate limit",
+        discards_unreported: "Dropped packets of which sFlow agents or P4 reporters say they sent no notice, mostly to keep to their rate limit",
         reports_late: "Reports counted as missing that then arrived out of order",
         reports_reordered: "Reports that arrived out of order, but too soon to have been counted as missing",
         sequences_unchecked: "Times that sequence numbers were not checked for loss, because there were too many senders, streams or counters",
