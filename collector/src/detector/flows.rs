@@ -232,8 +232,8 @@ impl Flows {
         let (time, value) = (record.time, latency.reading.value);
         let position = self.table.find(self.table.hash(&flow), &flow).filter(|_| is_left_to_learn(record));
         let known = position.zip(latency.hop).filter(|(position, (_, seen))| {
-            let path = self.table.value(*position).exported.path();
-            path.last().is_some_and(|last| last.step() == seen.step())
+            let last = self.table.value(*position).and_then(|live| live.exported.path().last());
+            last.is_some_and(|last| last.step() == seen.step())
         });
         let Some((position, (_, seen))) = known else {
             emitter.emit(time, Reason::Change, latency_in_set(flow, latency));
