@@ -24,6 +24,10 @@ APART(egress, own_hop, outer_ethernet) APART(egress, own_hop, outer_ipv4) APART(
 @pa_container_type("ingress", "hdr.bridged.ingress_port", "normal")
 @pa_container_type("ingress", "hdr.note.egress_port", "normal")
 @pa_container_type("ingress", "hdr.note.egress_queue", "normal")
+#else
+// The compiler mirrors each packet that has no copy to the session in this field of its own, which must stay 0. It would
+// put other values in the same container, and so send users' packets to the sessions that those name.
+@pa_no_overlay("ingress", "$tmp2")
 #endif
 
 // As tag_h, bridged_h and note_h together.
