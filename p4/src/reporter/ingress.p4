@@ -5,6 +5,9 @@
 #include "sink.p4"
 #include "record.p4"
 
+// The sink would miss INT behind half a header, or behind a false UDP length that has wrapped round on the way.
+#define CAN_HAVE_INT (hdr.tcp.isValid() || (hdr.udp.isValid() && hdr.udp.length[15:15] == 0))
+
 // The length keeps out what would outgrow the MTU on the way.
 #define WATCH_LIST(list, addresses, protocol_field, length_field) \
     table list {                                                  \
@@ -114,9 +117,9 @@ control SwitchIngress(inout headers_t hdr, inout metadata_t meta, INGRESS_INTRIN
             if (entry_ports.apply().hit) {
                 if (hdr.marker.isValid()) {
                     refuse_int();
-                } else if (hdr.ports.isValid() && hdr.ipv4.isValid()) {
+                } else if (CAN_HAVE_INT && hdr.ipv4.isValid()) {
                     watch_list.apply();
-                } else if (hdr.ports.isValid()) {
+                } else if (CAN_HAVE_INT) {
                     ipv6_watch_list.apply();
                 }
             }

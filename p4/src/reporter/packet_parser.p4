@@ -86,9 +86,11 @@ parser PACKET_PARSER(packet_in packet, inout headers_t hdr) {
             default: accept;
         }
     }
-    // A short packet cannot hold INT, and looking for the marker could run past its end.
+    // A short packet cannot hold INT, and looking for the marker could run past its end. One that is too short
+    // for TCP could still be short with INT, which the sink would then miss.
     state ipv4_tcp_length {
         transition select(hdr.ipv4.total_len) {
+            0 &&& 0xffe0: accept;
             0 &&& 0xffc0: short_tcp;
             default: tcp;
         }
