@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 from bmv2_lab import frames, tap, toml
-from chain import HOSTS, LEFT, RIGHT
+from chain import HOSTS, LEFT, MACS, RIGHT
 from harness import eventually, nanoseconds, run, run_json, settings
 from packets import Flow as ReportedFlow
 from packets import Hop
@@ -29,7 +29,7 @@ from reporter_bench import (
     Flow,
     tagged_frames,
 )
-from scapy.layers.inet import IP, UDP, IPOption_NOP
+from scapy.layers.inet import IP, TCP, UDP, IPOption_NOP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrHopByHop
 from scapy.layers.l2 import Dot1Q, Ether
 
@@ -133,8 +133,22 @@ def test_packets_that_cannot_have_int_pass_unchanged_and_flooded_ones_lose_it(la
     longest = [Flow().frame(payload=bytes(1336)), Flow(ipv6=True).frame(payload=bytes(1316))]
     assert bench.cross(*longest) == longest and len(bench.records()) == 2
 
-    tap(f"s0-{RIGHT}").send(Flow().frame(calm(1, 2), dst="02:00:00:00:00:99"))
+    upstream = tap(f"s0-{RIGHT}")
+    upstream.send(Flow().frame(calm(1, 2), dst="02:00:00:00:00:99"))
     eventually(lambda: sent[-1] in frames(bench.taps[1]), "the flooded packet without INT")
+    header = MARKER + bytes.fromhex("10060000 20000303 d0000000 00000000")
+    upstream.send(foreign := Flow().frame(payload=header + bytes(12)))
+    eventually(lambda: foreign in frames(bench.taps[1]), "the packet with INT of another layout")
+
+
+def test_packets_whose_lengths_would_hide_their_int_from_the_sink_get_none(lab, start):
+    bench, link = Bench(lab, start, 2), Ether(src=MACS[0], dst=MACS[1])
+    sent = [
+        bytes(link / IP(dst=HOSTS[1], len=20) / TCP(flags="R") / bytes(6)),
+        bytes(link / IP(dst=HOSTS[1]) / UDP(dport=5000, len=65_510) / bytes(18)),
+        bytes(link / IPv6(dst=HOSTS6[1]) / TCP(flags="R"))[:60],
+    ]
+    assert bench.cross(*sent) == sent
 
 
 def test_int_on_the_wire_is_version_2_1(lab, start):
@@ -336,6 +350,15 @@ def test_congestion_is_found_among_new_flows_and_no_hop_hides_another(lab, start
     assert depths == {((node, 7, 0), 50 + node) for node in (1, 2, 3, 5, 6, 7)}
     assert {event["node_id"] for event in bench.events("congestion", 6)} == {1, 2, 3, 5, 6, 7}
     assert bench.ledger(len(flows))["reports_forwarded"] == len(flows)
+
+
+def test_a_large_flow_that_crosses_two_congested_queues_leads_the_samples_of_both(lab, start):
+    bench, both = Bench(lab, start, 1, has_source=False), [(1, 7, 1000, 60), (2, 7, 1000, 60)]
+    large, small = Flow(4000).frame(both, bytes(400)), Flow(4001).frame([*calm(3), both[1]], bytes(400))
+    # Too few for the samples to grow rare.
+    bench.cross(*12 * [*8 * [large], small], pause=0.002)
+    samples = Counter((it.place[0], int.from_bytes(it.payload[32:34])) for it in bench.records(SAMPLE))
+    assert samples[1, 4000] > 24 and samples[2, 4000] > 24 > samples[2, 4001] > 0
 
 
 def test_a_software_reporter_reads_the_telemetry_reports(lab, start):

@@ -25,7 +25,12 @@ WATCH = [
     {"protocol": "udp", "dst_port": 4791},
 ]
 # A simple_switch's latencies vary by far more than the default threshold.
-RULES = {"detect.refresh": "1h", "detect.hop_latency": "5s", "detect.congestion_high": 50}
+RULES = {
+    "detect.refresh": "1h",
+    "detect.hop_latency": "5s",
+    "detect.flow_latency": "5s",
+    "detect.congestion_high": 50,
+}
 
 
 @dataclass(frozen=True)

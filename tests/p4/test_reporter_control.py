@@ -2,14 +2,18 @@
 
 import json
 import socket
+from collections import Counter
+from itertools import combinations
 from unittest.mock import Mock, patch
 
 import pytest
 from harness import ROOT
 from hopscope_switch import config
 from hopscope_switch.errors import ConfigError
+from hopscope_switch.reporter.constants import MAX_STACK_HOPS
 from hopscope_switch.reporter.role import ReporterRole
 from hopscope_switch.reporter.rules import at_least, congestion_entries, latency_mask
+from hopscope_switch.schema import Schema
 
 EXAMPLES = ROOT / "p4/examples"
 
@@ -19,6 +23,22 @@ def test_the_prefixes_of_a_threshold_match_exactly_the_values_from_it_up(thresho
     prefixes = at_least(threshold, 8)
     matched = [value for value in range(256) if any(value & p.mask == p.value for p in prefixes)]
     assert matched == list(range(threshold, 256))
+
+
+@pytest.mark.parametrize("hops", list(combinations(range(MAX_STACK_HOPS), 2)))
+def test_two_congested_hops_get_half_of_the_packets_each(hops):
+    def chosen(turn):
+        packet = {"turn": turn} | {f"occupancy{hop}": 70 * (hop in hops) for hop in range(MAX_STACK_HOPS)}
+        entries = [entry for entry in congestion_entries(50) if entry.table == "congestion"]
+        hits = [it for it in entries if all(packet[key] & m.mask == m.value for key, m in it.key.items())]
+        return min(hits, key=lambda entry: entry.priority).action
+
+    assert Counter(map(chosen, range(16))) == {f"congested_at_{hop}": 8 for hop in hops}
+
+
+def test_the_lowest_threshold_fits_its_tables():
+    sizes, schema = Counter(entry.table for entry in congestion_entries(1)), Schema.of("reporter")
+    assert len(sizes) == 2 and all(size < schema.table(table)["size"] for table, size in sizes.items())
 
 
 def test_with_overrides_the_switch_reports_from_the_lowest_depth_and_says_so(roles, caplog):
@@ -40,7 +60,8 @@ def test_with_overrides_the_switch_reports_from_the_lowest_depth_and_says_so(rol
     ("threshold", "step"), [("0ns", 1), ("1ns", 1), ("50us", 32_768), ("65536ns", 65_536), ("1h", 2**32)]
 )
 def test_latencies_are_rounded_to_steps_within_their_threshold(threshold, step):
-    assert latency_mask({"hop_latency": threshold}) == 2**32 - step
+    assert latency_mask({"hop_latency": threshold, "flow_latency": "1d"}) == 2**32 - step
+    assert latency_mask({"hop_latency": "1d", "flow_latency": threshold}) == 2**32 - step
 
 
 def load(tmp_path, example, old, new):

@@ -14,7 +14,9 @@ TABLES = ("periods", "pace", "congestion", "own_congestion")
 # The collector's own defaults, used until one answers.
 DEFAULTS: Message = {"refresh": "10s", "congestion_high": 1000, "hop_latency": "50us"}
 OCCUPANCY_BITS = 24
+# The low bits of a turn name a hop, and the one above them an end of the path.
 TURN_BITS = 3
+FROM_THE_END = Ternary(1 << TURN_BITS, 1 << TURN_BITS)
 
 
 def at_least(threshold: int, bits: int) -> list[Ternary]:
@@ -33,9 +35,10 @@ def least_depth(rules: Message) -> int:
 
 
 def latency_mask(rules: Message) -> int:
-    """Rounds latencies down to steps that are no wider than any place's threshold."""
+    """Rounds latencies down to steps that are no wider than any threshold, since one hop can change a flow's sum."""
     places = [rules, *rules.get("placed_overrides", {}).get("entries", [])]
-    least = min(duration(place["hop_latency"]) for place in places if "hop_latency" in place)
+    thresholds = [place.get(key) for place in places for key in ("hop_latency", "flow_latency")]
+    least = min(duration(threshold) for threshold in thresholds if threshold)
     return 2**32 - (1 << min(max(least.bit_length() - 1, 0), 32))
 
 
@@ -45,7 +48,8 @@ def congestion_entries(threshold: int) -> Iterator[Entry]:
         for hop in range(MAX_STACK_HOPS):
             key, action = {**nothing, f"occupancy{hop}": prefix}, f"congested_at_{hop}"
             yield Entry("congestion", {**key, "turn": Ternary.exactly(hop, TURN_BITS)}, action, {}, 1)
-            yield Entry("congestion", {**key, "turn": ANY}, action, {}, 2 + hop)
+            yield Entry("congestion", {**key, "turn": FROM_THE_END}, action, {}, 1 + MAX_STACK_HOPS - hop)
+            yield Entry("congestion", {**key, "turn": ANY}, action, {}, 2 + MAX_STACK_HOPS + hop)
         for turn, earlier in ((Ternary(1, 1), ANY), (ANY, Ternary.exactly(0, OCCUPANCY_BITS))):
             own: dict[str, Match] = {"turn": turn, "earlier_occupancy": earlier, "occupancy": prefix}
             yield Entry("own_congestion", own, "congested_here")

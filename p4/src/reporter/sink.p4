@@ -34,11 +34,12 @@ control Sink(inout headers_t hdr, in bit<32> flow_hash, in bit<32> now, in bit<1
     }
 
     // The control plane writes "occupancy is at least the threshold" as ternary entries for each hop. Each hop has a
-    // turn in which it goes first, so that one congested hop does not hide another.
+    // turn in which it goes first, so that one congested hop does not hide another. If that hop is calm, the first
+    // and the last congested hop have even chances.
     FOR_EACH_HOP(CONGESTED_AT)
     table congestion {
         key = {
-            luck[2:0] : ternary @name("turn");
+            luck[3:0] : ternary @name("turn");
             FOR_EACH_HOP(OCCUPANCY_KEY)
         }
         actions = { FOR_EACH_HOP(CONGESTED_NAME) @defaultonly NoAction; }
