@@ -151,6 +151,15 @@ def test_packets_whose_lengths_would_hide_their_int_from_the_sink_get_none(lab, 
     assert bench.cross(*sent) == sent
 
 
+def test_the_id_the_mtu_and_a_rules_source_are_as_set(lab, start):
+    watch = [{"src_ip": HOSTS[0], "src_port": port} for port in (4000, 4001)] + [{"src_ip": "10.0.9.0/24"}]
+    bench = Bench(lab, start, 2, watch=watch, id=7, mtu=1000)
+    sent = [Flow(port).frame(payload=bytes(size)) for port, size in ((4000, 836), (4001, 837), (4002, 9))]
+    assert bench.cross(*sent) == sent
+    (record,) = bench.records()
+    assert (record.key, record.dta[4:6], record.dta[40:42]) == (Flow().key, b"\0\7", b"\0\7")
+
+
 def test_int_on_the_wire_is_version_2_1(lab, start):
     bench = Bench(lab, start, 3)
     inside = tap(f"s2-{LEFT}")
@@ -179,12 +188,12 @@ def test_int_from_a_host_is_dropped_counted_and_reported_within_the_budget(lab, 
     assert (counts["rejected"], counts["discards_unreported"]) == ({"int_from_host": 100}, 100 - len(records))
 
 
-def overflow(bench, place):
+def overflow(bench, place, sent=None):
     """Returns how many packets one switch's queue has dropped."""
     bench.cross(Flow().frame())
     bench.switches[place].command(f"register_write queue_limit 0 5\nset_queue_rate 50 {RIGHT}")
     for _ in range(15):
-        bench.taps[0].send(Flow().frame())
+        bench.taps[0].send(sent or Flow().frame())
     time.sleep(1.2)
     lost = 15 - sum(frame.endswith(b"payload") for frame in frames(bench.taps[1]))
     assert 0 < lost < 15
@@ -205,6 +214,15 @@ def test_a_queues_drops_are_reported_with_their_place(lab, start):
     lost = overflow(bench, 0)
     payload = struct.pack("!BBHIBB", 0x20, 0, RIGHT, 101, 71, 2).ljust(84, b"\0")
     assert [(record.key, record.payload) for record in bench.records()] == lost * [(Flow().key, payload)]
+
+
+@pytest.mark.parametrize("hops", [6, 7])
+def test_a_transit_switch_reports_the_drop_of_a_packet_with_a_full_stack(lab, start, hops):
+    bench, flow = Bench(lab, start, 2, has_source=False), Flow(ipv6=True, vlans=(300, 7), qp=9)
+    bench.wire = tap("unheard")
+    lost = overflow(bench, 0, flow.frame(calm(*range(1, 1 + hops))))
+    payload = struct.pack("!BBHIBB", 0x20, 0, RIGHT, 101, 71, 2).ljust(60, b"\0")
+    assert [(record.key, record.payload) for record in bench.records()] == lost * [(flow.key, payload)]
 
 
 def test_a_path_is_sent_again_when_it_changes_and_when_the_collector_restarts(lab, start):

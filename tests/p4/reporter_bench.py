@@ -138,7 +138,7 @@ class Bench(Chain):
                 "translator.allowed_senders": '["192.0.2.0/24"]',
             }
             start("translator", *settings(own)).wait_for("INFO connected")
-        self.start(collectors, WATCH, **options)
+        self.start(collectors, **{"watch": WATCH} | options)
 
     def cross(self, *sent, pause=0):
         """Sends frames from the left, and returns as many of those that reach the right."""
