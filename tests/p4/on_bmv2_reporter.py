@@ -376,7 +376,20 @@ def test_a_large_flow_that_crosses_two_congested_queues_leads_the_samples_of_bot
     # Too few for the samples to grow rare.
     bench.cross(*12 * [*8 * [large], small], pause=0.002)
     samples = Counter((it.place[0], int.from_bytes(it.payload[32:34])) for it in bench.records(SAMPLE))
-    assert samples[1, 4000] > 24 and samples[2, 4000] > 24 > samples[2, 4001] > 0
+    assert samples[1, 4000] > 21 and samples[2, 4000] > 21 > samples[2, 4001] > 0
+
+
+def test_rare_samples_are_as_likely_between_other_congested_queues_as_alone(lab, start):
+    bench, full = Bench(lab, start, 1, has_source=False), [(node, 7, 1000, 60) for node in (1, 2, 3)]
+    between, alone = Flow(4000).frame(full), Flow(4001).frame([*calm(1), full[1]])
+    rare, sent = Counter(), 0
+    while rare.total() < 100 and sent < 40_000:
+        sent += sum(len(bench.cross(*50 * [between, alone])) for _ in range(20))
+        for record in bench.records(SAMPLE):
+            if record.place[0] == 2 and int.from_bytes(record.payload[56:60]) >= 16:
+                rare[int.from_bytes(record.payload[32:34])] += 1
+    assert 0.3 < rare[4000] / rare.total() < 0.7
+    assert bench.ledger(sent)["discards_unreported"] == 0
 
 
 def test_a_software_reporter_reads_the_telemetry_reports(lab, start):

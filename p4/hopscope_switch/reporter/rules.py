@@ -14,9 +14,9 @@ TABLES = ("periods", "pace", "congestion", "own_congestion")
 # The collector's own defaults, used until one answers.
 DEFAULTS: Message = {"refresh": "10s", "congestion_high": 1000, "hop_latency": "50us"}
 OCCUPANCY_BITS = 24
-# The low bits of a turn name a hop, and the one above them an end of the path.
-TURN_BITS = 3
-FROM_THE_END = Ternary(1 << TURN_BITS, 1 << TURN_BITS)
+TURN_BITS = 4
+# In these, the last congested hop goes first.
+LATER_TURNS = Ternary(8, 8)
 
 
 def at_least(threshold: int, bits: int) -> list[Ternary]:
@@ -44,15 +44,24 @@ def latency_mask(rules: Message) -> int:
 
 def congestion_entries(threshold: int) -> Iterator[Entry]:
     nothing: dict[str, Match] = {f"occupancy{hop}": ANY for hop in range(MAX_STACK_HOPS)}
+    whatever: dict[str, Match] = {"turn": ANY, "is_earlier_hops_turn": ANY, "earlier_occupancy": ANY}
+    in_turn, out_of_turn = {"is_its_turn": 1}, {"is_its_turn": 0}
     for prefix in at_least(threshold, OCCUPANCY_BITS):
         for hop in range(MAX_STACK_HOPS):
-            key, action = {**nothing, f"occupancy{hop}": prefix}, f"congested_at_{hop}"
-            yield Entry("congestion", {**key, "turn": Ternary.exactly(hop, TURN_BITS)}, action, {}, 1)
-            yield Entry("congestion", {**key, "turn": FROM_THE_END}, action, {}, 1 + MAX_STACK_HOPS - hop)
-            yield Entry("congestion", {**key, "turn": ANY}, action, {}, 2 + MAX_STACK_HOPS + hop)
-        for turn, earlier in ((Ternary(1, 1), ANY), (ANY, Ternary.exactly(0, OCCUPANCY_BITS))):
-            own: dict[str, Match] = {"turn": turn, "earlier_occupancy": earlier, "occupancy": prefix}
-            yield Entry("own_congestion", own, "congested_here")
+            for turn, data, priority in (
+                (Ternary.exactly(hop, TURN_BITS), in_turn, 1),
+                (LATER_TURNS, out_of_turn, 1 + MAX_STACK_HOPS - hop),
+                (ANY, out_of_turn, 2 + MAX_STACK_HOPS + hop),
+            ):
+                key = {**nothing, f"occupancy{hop}": prefix, "turn": turn}
+                yield Entry("congestion", key, f"congested_at_{hop}", data, priority)
+        for case, data, priority in (
+            ({"turn": Ternary.exactly(0, TURN_BITS)}, in_turn, 1),
+            ({"turn": LATER_TURNS, "is_earlier_hops_turn": Ternary(0, 1)}, out_of_turn, 2),
+            ({"earlier_occupancy": Ternary.exactly(0, OCCUPANCY_BITS)}, out_of_turn, 2),
+        ):
+            key = {**whatever, **case, "occupancy": prefix}
+            yield Entry("own_congestion", key, "congested_here", data, priority)
 
 
 def entries(rules: Message, config: Config, congestion_quota: int, number: int) -> list[Entry]:

@@ -99,7 +99,7 @@ header tag_h {
 
 header bridged_h {
     bit<8> flooded;
-    // A drop's code, a sample's level, or a record's collector.
+    // A drop's code, whether it is the congested hop's own turn, a sample's level, or a record's collector.
     bit<8> detail;
     bit<16> ingress_port;
 }

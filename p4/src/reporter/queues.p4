@@ -2,8 +2,11 @@
 // None of them uses up another's turn.
 
 // A sample of level L stands for 4 to the L packets. The level rises as the packets of a window do, from 64 on.
-#define SAMPLE_AT(level) \
-    (0 &&& (0x1000000 - (64 << 2 * level)), 0 &&& ((1 << 2 * level) - 1)): take_sample(level);
+#define WITHIN(level) 0 &&& (0x1000000 - (64 << 2 * level))
+#define ONE_IN(count) 0 &&& (count - 1)
+// A hop has its own turn once in 16 packets, however many other queues they found congested. Samples from those turns
+// alone give every flow its true share.
+#define SAMPLE_AT(level) (WITHIN(level), ONE_IN((1 << 2 * level) / 16), 1): take_sample(level);
 #define AMONG_THE_FIRST_32 0 &&& 0xffffe0
 #define IS_CONGESTED (hdr.note.occupancy != 0)
 
@@ -29,8 +32,9 @@ control Queues(inout headers_t hdr, inout metadata_t meta, in bit<32> node, in b
     action throw_for_sample() { THROW(sample_dice, luck); }
     action throw_for_turn() { THROW(turn_dice, turn); }
 
-    // It takes the place of an earlier congested hop in one turn of two.
-    action congested_here() {
+    // It takes the place of an earlier congested hop in its own turn, and in half of those that are not that hop's.
+    action congested_here(bit<8> is_its_turn) {
+        hdr.bridged.detail = is_its_turn;
         hdr.note.node = node;
         hdr.note.port = hdr.note.egress_port;
         hdr.note.queue = hdr.note.egress_queue;
@@ -38,13 +42,14 @@ control Queues(inout headers_t hdr, inout metadata_t meta, in bit<32> node, in b
     }
     table own_congestion {
         key = {
-            turn[0:0] : ternary @name("turn");
+            turn[3:0] : ternary @name("turn");
+            hdr.bridged.detail : ternary @name("is_earlier_hops_turn");
             hdr.note.occupancy : ternary @name("earlier_occupancy");
             depth : ternary @name("occupancy");
         }
         actions = { congested_here; @defaultonly NoAction; }
         const default_action = NoAction;
-        size = 64;
+        size = 128;
     }
 
     bit<16> queue_place;
@@ -80,20 +85,28 @@ control Queues(inout headers_t hdr, inout metadata_t meta, in bit<32> node, in b
     UPDATE(add_packet, congested_packets, bit<16>, COUNT_IN_WINDOW)
     action count_packet() { RUN(add_packet, queue_place, packets); }
 
-    // By chance and not in turn, since flows that take turns in a queue could hide from that. A packet that one level
-    // passes over has too little luck for the higher ones too.
+    // By chance and not in turn, since flows that take turns in a queue could hide from that. From level 2 on, a
+    // packet that one level passes over has too little luck for the higher ones too.
     action take_sample(bit<8> level) {
         hdr.bridged.detail = level;
         meta.copy_wants = meta.copy_wants | WANT_SAMPLE;
     }
+    action pass_over() { hdr.bridged.detail = 0; }
     table samples {
         key = {
             packets[23:0] : ternary @name("packets");
             luck : ternary;
+            hdr.bridged.detail : ternary;
         }
-        actions = { take_sample; NoAction; }
-        const entries = { FOR_EACH_LEVEL(SAMPLE_AT) (_, 0): take_sample(8); }
-        const default_action = NoAction;
+        actions = { take_sample; pass_over; }
+        const entries = {
+            (WITHIN(0), _, _): take_sample(0);
+            (WITHIN(1), ONE_IN(4), _): take_sample(1);
+            (WITHIN(1), _, _): pass_over;
+            SAMPLE_AT(2) SAMPLE_AT(3) SAMPLE_AT(4) SAMPLE_AT(5) SAMPLE_AT(6) SAMPLE_AT(7)
+            (_, ONE_IN(4096), 1): take_sample(8);
+        }
+        const default_action = pass_over;
         size = 10;
     }
 

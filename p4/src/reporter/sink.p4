@@ -7,7 +7,8 @@
 #define STRING(name) #name
 #define CONGESTED_NAME(n) congested_at_##n;
 #define CONGESTED_AT(n)                            \
-    action congested_at_##n() {                    \
+    action congested_at_##n(bit<8> is_its_turn) {  \
+        hdr.bridged.detail = is_its_turn;          \
         hdr.note.node = hdr.hop##n.node;           \
         hdr.note.port = hdr.hop##n.egress_port;    \
         hdr.note.queue = hdr.hop##n.queue;         \
@@ -33,9 +34,9 @@ control Sink(inout headers_t hdr, in bit<32> flow_hash, in bit<32> now, in bit<1
         size = 2;
     }
 
-    // The control plane writes "occupancy is at least the threshold" as ternary entries for each hop. Each hop has a
-    // turn in which it goes first, so that one congested hop does not hide another. If that hop is calm, the first
-    // and the last congested hop have even chances.
+    // The control plane writes "occupancy is at least the threshold" as ternary entries for each hop. Each hop has
+    // one turn in 16 in which it goes first, so that one congested hop does not hide another. The other turns go to the
+    // first and the last congested hop.
     FOR_EACH_HOP(CONGESTED_AT)
     table congestion {
         key = {
