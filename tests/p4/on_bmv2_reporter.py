@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 from bmv2_lab import frames, tap, toml
-from chain import HOSTS, LEFT, RIGHT
+from chain import HOSTS, LEFT, MACS, RIGHT
 from harness import eventually, nanoseconds, run, run_json, settings
 from packets import Flow as ReportedFlow
 from packets import Hop
@@ -29,7 +29,7 @@ from reporter_bench import (
     Flow,
     tagged_frames,
 )
-from scapy.layers.inet import IP, UDP, IPOption_NOP
+from scapy.layers.inet import IP, TCP, UDP, IPOption_NOP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrHopByHop
 from scapy.layers.l2 import Dot1Q, Ether
 
@@ -133,8 +133,31 @@ def test_packets_that_cannot_have_int_pass_unchanged_and_flooded_ones_lose_it(la
     longest = [Flow().frame(payload=bytes(1336)), Flow(ipv6=True).frame(payload=bytes(1316))]
     assert bench.cross(*longest) == longest and len(bench.records()) == 2
 
-    tap(f"s0-{RIGHT}").send(Flow().frame(calm(1, 2), dst="02:00:00:00:00:99"))
+    upstream = tap(f"s0-{RIGHT}")
+    upstream.send(Flow().frame(calm(1, 2), dst="02:00:00:00:00:99"))
     eventually(lambda: sent[-1] in frames(bench.taps[1]), "the flooded packet without INT")
+    header = MARKER + bytes.fromhex("10060000 20000303 d0000000 00000000")
+    upstream.send(foreign := Flow().frame(payload=header + bytes(12)))
+    eventually(lambda: foreign in frames(bench.taps[1]), "the packet with INT of another layout")
+
+
+def test_packets_whose_lengths_would_hide_their_int_from_the_sink_get_none(lab, start):
+    bench, link = Bench(lab, start, 2), Ether(src=MACS[0], dst=MACS[1])
+    sent = [
+        bytes(link / IP(dst=HOSTS[1], len=20) / TCP(flags="R") / bytes(6)),
+        bytes(link / IP(dst=HOSTS[1]) / UDP(dport=5000, len=65_510) / bytes(18)),
+        bytes(link / IPv6(dst=HOSTS6[1]) / TCP(flags="R"))[:60],
+    ]
+    assert bench.cross(*sent) == sent
+
+
+def test_the_id_the_mtu_and_a_rules_source_are_as_set(lab, start):
+    watch = [{"src_ip": HOSTS[0], "src_port": port} for port in (4000, 4001)] + [{"src_ip": "10.0.9.0/24"}]
+    bench = Bench(lab, start, 2, watch=watch, id=7, mtu=1000)
+    sent = [Flow(port).frame(payload=bytes(size)) for port, size in ((4000, 836), (4001, 837), (4002, 9))]
+    assert bench.cross(*sent) == sent
+    (record,) = bench.records()
+    assert (record.key, record.dta[4:6], record.dta[40:42]) == (Flow().key, b"\0\7", b"\0\7")
 
 
 def test_int_on_the_wire_is_version_2_1(lab, start):
@@ -165,12 +188,12 @@ def test_int_from_a_host_is_dropped_counted_and_reported_within_the_budget(lab, 
     assert (counts["rejected"], counts["discards_unreported"]) == ({"int_from_host": 100}, 100 - len(records))
 
 
-def overflow(bench, place):
+def overflow(bench, place, sent=None):
     """Returns how many packets one switch's queue has dropped."""
     bench.cross(Flow().frame())
     bench.switches[place].command(f"register_write queue_limit 0 5\nset_queue_rate 50 {RIGHT}")
     for _ in range(15):
-        bench.taps[0].send(Flow().frame())
+        bench.taps[0].send(sent or Flow().frame())
     time.sleep(1.2)
     lost = 15 - sum(frame.endswith(b"payload") for frame in frames(bench.taps[1]))
     assert 0 < lost < 15
@@ -191,6 +214,15 @@ def test_a_queues_drops_are_reported_with_their_place(lab, start):
     lost = overflow(bench, 0)
     payload = struct.pack("!BBHIBB", 0x20, 0, RIGHT, 101, 71, 2).ljust(84, b"\0")
     assert [(record.key, record.payload) for record in bench.records()] == lost * [(Flow().key, payload)]
+
+
+@pytest.mark.parametrize("hops", [6, 7])
+def test_a_transit_switch_reports_the_drop_of_a_packet_with_a_full_stack(lab, start, hops):
+    bench, flow = Bench(lab, start, 2, has_source=False), Flow(ipv6=True, vlans=(300, 7), qp=9)
+    bench.wire = tap("unheard")
+    lost = overflow(bench, 0, flow.frame(calm(*range(1, 1 + hops))))
+    payload = struct.pack("!BBHIBB", 0x20, 0, RIGHT, 101, 71, 2).ljust(60, b"\0")
+    assert [(record.key, record.payload) for record in bench.records()] == lost * [(flow.key, payload)]
 
 
 def test_a_path_is_sent_again_when_it_changes_and_when_the_collector_restarts(lab, start):
@@ -336,6 +368,28 @@ def test_congestion_is_found_among_new_flows_and_no_hop_hides_another(lab, start
     assert depths == {((node, 7, 0), 50 + node) for node in (1, 2, 3, 5, 6, 7)}
     assert {event["node_id"] for event in bench.events("congestion", 6)} == {1, 2, 3, 5, 6, 7}
     assert bench.ledger(len(flows))["reports_forwarded"] == len(flows)
+
+
+def test_a_large_flow_that_crosses_two_congested_queues_leads_the_samples_of_both(lab, start):
+    bench, both = Bench(lab, start, 1, has_source=False), [(1, 7, 1000, 60), (2, 7, 1000, 60)]
+    large, small = Flow(4000).frame(both, bytes(400)), Flow(4001).frame([*calm(3), both[1]], bytes(400))
+    # Too few for the samples to grow rare.
+    bench.cross(*12 * [*8 * [large], small], pause=0.002)
+    samples = Counter((it.place[0], int.from_bytes(it.payload[32:34])) for it in bench.records(SAMPLE))
+    assert samples[1, 4000] > 21 and samples[2, 4000] > 21 > samples[2, 4001] > 0
+
+
+def test_rare_samples_are_as_likely_between_other_congested_queues_as_alone(lab, start):
+    bench, full = Bench(lab, start, 1, has_source=False), [(node, 7, 1000, 60) for node in (1, 2, 3)]
+    between, alone = Flow(4000).frame(full), Flow(4001).frame([*calm(1), full[1]])
+    rare, sent = Counter(), 0
+    while rare.total() < 100 and sent < 40_000:
+        sent += sum(len(bench.cross(*50 * [between, alone])) for _ in range(20))
+        for record in bench.records(SAMPLE):
+            if record.place[0] == 2 and int.from_bytes(record.payload[56:60]) >= 16:
+                rare[int.from_bytes(record.payload[32:34])] += 1
+    assert 0.3 < rare[4000] / rare.total() < 0.7
+    assert bench.ledger(sent)["discards_unreported"] == 0
 
 
 def test_a_software_reporter_reads_the_telemetry_reports(lab, start):

@@ -25,7 +25,12 @@ WATCH = [
     {"protocol": "udp", "dst_port": 4791},
 ]
 # A simple_switch's latencies vary by far more than the default threshold.
-RULES = {"detect.refresh": "1h", "detect.hop_latency": "5s", "detect.congestion_high": 50}
+RULES = {
+    "detect.refresh": "1h",
+    "detect.hop_latency": "5s",
+    "detect.flow_latency": "5s",
+    "detect.congestion_high": 50,
+}
 
 
 @dataclass(frozen=True)
@@ -133,7 +138,7 @@ class Bench(Chain):
                 "translator.allowed_senders": '["192.0.2.0/24"]',
             }
             start("translator", *settings(own)).wait_for("INFO connected")
-        self.start(collectors, WATCH, **options)
+        self.start(collectors, **{"watch": WATCH} | options)
 
     def cross(self, *sent, pause=0):
         """Sends frames from the left, and returns as many of those that reach the right."""
