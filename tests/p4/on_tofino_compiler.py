@@ -46,9 +46,10 @@ def test_the_reporters_hops_share_containers_only_with_a_reports_headers(build, 
     assert shared and not [name for names in shared for name in names if not re.fullmatch(allowed, name)]
 
 
-def test_the_reporter_mirrors_no_packet_by_accident(build):
+@pytest.mark.parametrize("program", ["reporter", "translator"])
+def test_no_packet_is_mirrored_by_accident(build, program):
     """A Tofino 1 mirrors each packet that has no copy to the session in this container, so nothing may write to it."""
-    assembly = (build / "tofino/reporter/pipe/reporter.bfa").read_text()
+    assembly = (build / f"tofino/{program}/pipe/{program}.bfa").read_text()
     container = re.search(r"  mirror:\n.*\n    0:\n +- (\w+)", assembly)[1]
     fields = re.search(r"phv ingress:\n(.*?)  context_json", assembly, re.DOTALL)[1]
     assert len(re.findall(rf"\b{container}\b", fields)) == 1

@@ -1,5 +1,9 @@
 // Wires the translator into a Tofino pipeline.
 
+#if __TARGET_TOFINO__ == 1
+// The compiler mirrors every packet to the session in this field of its own, which must stay 0.
+@pa_no_overlay("ingress", "$tmp2")
+#endif
 parser IngressParser(packet_in packet, out headers_t hdr, out metadata_t meta,
                      out ingress_intrinsic_metadata_t intrinsic) {
     PacketParser() packet_parser;
