@@ -118,18 +118,20 @@ def test_events_that_one_side_misses_are_counted(tmp_path):
 def test_both_export_the_same_events_from_paths_with_holes_and_queue_reports(tmp_path):
     # The flags of the Report 1.0 header, and the E flag of the INT header behind IPv4 and UDP.
     flags, int_flags = 3, 62
-    chance, frames = random.Random(7), []
+    chance, frames, known = random.Random(7), [], {}
     for step in range(3000):
         # Paths change seldom enough not to be taken for a set, which the baseline does not know.
         hops = [
             Hop(node, 1 + (node == step // 450 % 4), chance.choice([100] * 9 + [200])) for node in (1, 2, 3)
         ]
         is_partial = chance.random() < (1 if 1000 < step < 2000 else 0.2)
-        payload = bytearray(
-            report(Flow(src_port=step % 5), hops[: chance.randint(1, 3) if is_partial else 3])
-        )
+        flow, count = step % 5, chance.randint(1, 3) if is_partial else 3
+        at, bit = (flags, 0x80) if flow % 2 else (int_flags, 0x01)
+        # Only the pipeline learns from other flows that a queue report stops short of a path that is not yet known.
+        if at == flags and known.get(flow) != step // 450:
+            count, known[flow] = 3, step // 450
+        payload = bytearray(report(Flow(src_port=flow), hops[:count]))
         if is_partial:
-            at, bit = chance.choice([(flags, 0x80), (int_flags, 0x01)])
             payload[at] |= bit
         frames.append((START + step * 10**6, frame(bytes(payload))))
     (tmp_path / "holes.pcap").write_bytes(pcap(frames))
