@@ -8,21 +8,18 @@ answers with how far it has come. If that stands still, the CPU closes the doors
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..config import Collector
 from ..entries import ANY, Entry, Match, Ternary
-from ..switch import Switch
 from .constants import ROCE_ACKNOWLEDGE, ROCE_ATOMIC_ACKNOWLEDGE, ROCE_PORT, Job
 from .dta import CLASSES
 from .lanes import Lane
 from .memory import Memory
-from .packets import Peer, Reply, Sender
+from .packets import Peer, Reply
 from .requests import BATCHED_CLASSES, Requests
-from .settings import Translator
 from .state import State
+from .wiring import Wiring
 from .wrapping import distance
 
 # The switch's end of every queue pair. Each collector has its own address on the switch.
@@ -35,24 +32,6 @@ PROBE_AGE = 1 << 22
 FULL_SHARE = 0.75
 
 log = logging.getLogger(__name__)
-
-
-class Wiring(NamedTuple):
-    """What the parts that serve one collector have in common."""
-
-    switch: Switch
-    settings: Translator
-    collector: Collector
-    number: int
-    loop_port: int
-    sender: Sender
-    send: Callable[[bytes], None]
-    # The counts of the ledger that the CPU keeps, and those of its tally `rejected`.
-    counts: Counter[str]
-    rejected: Counter[str]
-
-    def install(self, label: str, entries: list[Entry]) -> None:
-        self.switch.install(f"{label} {self.number}", entries)
 
 
 class Mark(NamedTuple):

@@ -4,11 +4,11 @@ how far its lane has come."""
 from __future__ import annotations
 
 from . import dta
-from .connection import Wiring
 from .dta import Probe
 from .lanes import Lane, Window
 from .packets import Peer
 from .state import State
+from .wiring import Wiring
 from .wrapping import unwrap
 
 # A reporter answers a receipt with no more reports than this.

@@ -12,7 +12,7 @@ from functools import partial
 
 from ..constants import DTA_APPEND, DTA_KEY_WRITE
 from . import dta
-from .connection import Connection, Wiring
+from .connection import Connection
 from .constants import DTA_AGGREGATION
 from .direct import DirectStream
 from .dta import CLASSES, Probe, Refused, Report, Stream
@@ -22,6 +22,7 @@ from .packets import Datagram, Peer
 from .relay import Relay, stream_entry
 from .sketches import Merger
 from .state import State
+from .wiring import Wiring
 
 MAX_STREAMS = 16_384
 FORGET_AFTER = 600.0

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from ..constants import DTA_APPEND, DTA_KEY_WRITE
 from ..entries import Entry
-from .connection import Connection, Wiring
+from .connection import Connection
 from .constants import DTA_AGGREGATION
 from .dta import CLASSES, Report, Stream
 from .lanes import Lane, Window
+from .wiring import Wiring
 
 CPU_REPORTER = 0xFFFF
 

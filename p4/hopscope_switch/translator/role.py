@@ -15,7 +15,7 @@ from ..entries import ANY, Entry, Group, Match, Ternary
 from ..link import DISCONNECTED, REPORT_EVERY, Link, Message
 from ..switch import Switch
 from . import packets
-from .connection import QUEUE_PAIR, Wiring
+from .connection import QUEUE_PAIR
 from .constants import BMV2_LOOP_PORT, PORT_COUNTERS, Job
 from .cpu_port import CpuPort
 from .dta import MAX_COPIES, writes_of_a_counter
@@ -23,6 +23,7 @@ from .memory import Memory
 from .service import Service
 from .settings import Translator
 from .state import PORTS_PER_PIPE
+from .wiring import Wiring
 
 ARP_REQUEST = 1
 MAX_REPLICAS = MAX_COPIES * writes_of_a_counter(PORT_COUNTERS)

@@ -8,7 +8,7 @@ from ..constants import DTA_APPEND
 from ..entries import Entry
 from ..link import Message
 from .account import Account
-from .connection import Connection, Wiring
+from .connection import Connection
 from .dta import CLASSES
 from .intake import Intake
 from .lanes import Lane
@@ -17,6 +17,7 @@ from .packets import Datagram, Reply
 from .relay import Relay
 from .sketches import Merger
 from .state import State
+from .wiring import Wiring
 
 
 class Service:

@@ -9,10 +9,10 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .connection import Wiring
 from .dta import HEADER, Refused, Report
 from .relay import BankWrite, Relay
 from .requests import LABEL_LEN
+from .wiring import Wiring
 
 JOIN, COLUMN, END = 2, 3, 4
 COLUMN_LEN = 240

@@ -102,7 +102,8 @@ header work_h {
     bit<8> shape;
     bit<8> flags;
     bit<8> collector;
-    bit<8> spare;
+    // Where its list keeps the first Append of a pair.
+    bit<8> bin;
     // The lane, or 0 for a write that nothing keeps track of. To and from the CPU, a port.
     bit<16> lane;
     // The turn that it needs in its lane, and after egress its PSN. Of a NAK, the last PSN that landed.

@@ -48,12 +48,12 @@ control Numbers(inout work_h work, inout word_h order, out bool is_dropped) {
             value = 1;
         }
     })
-    // `round` is new each time that the CPU moves a head, and `bin` is where the list's Append is held.
+    // `round` is new each time that the CPU moves a head.
 #define BATCHING(name, update)                 \
     action name(bit<32> round, bit<8> bin) {   \
         RUN(update, LIST, held_lane);          \
         work.stamp = round;                    \
-        work.spare = bin;                      \
+        work.bin = bin;                      \
     }
     BATCHING(wait, pair_wait)
     BATCHING(hurry, pair_hurry)
@@ -121,9 +121,7 @@ control Numbers(inout work_h work, inout word_h order, out bool is_dropped) {
     action count_lost() { RUN(lost_add, work.collector[2:0], unused); }
 
     COUNTER(writes, bit<4>, 2 * MAX_COLLECTORS);
-    action count_write() {
-        COUNT(writes, work.collector[2:0] ++ work.shape[3:3]);
-    }
+    action count_write() { COUNT(writes, work.collector[2:0] ++ work.shape[3:3]); }
     action take_psn() { work.number = psn; }
 
     bit<32> place;

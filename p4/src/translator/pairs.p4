@@ -5,11 +5,12 @@
 #define HOLD(name, from, to)                                                 \
     REGISTER(name, bit<4>, 2 * MAX_COLLECTORS);                              \
     UPDATE(name##_swap, name, bit<4>, { result = value; value = from; })     \
-    action swap_##name() { RUN(name##_swap, hdr.work.spare[3:0], to); }
+    action swap_##name() { RUN(name##_swap, hdr.work.bin[3:0], to); }
 #define HOLD_WORD(part, n) HOLD(held_##part##_##n, hdr.part.w##n, hdr.part.w##n)
 #define SWAP_WORD(part, n) swap_held_##part##_##n();
 #define EACH_OF_5(do, part) do(part, 0) do(part, 1) do(part, 2) do(part, 3) do(part, 4)
-#define EACH_OF_11(do, part) EACH_OF_5(do, part) do(part, 5) do(part, 6) do(part, 7) do(part, 8) do(part, 9) do(part, 10)
+#define EACH_OF_11(do, part) \
+    EACH_OF_5(do, part) do(part, 5) do(part, 6) do(part, 7) do(part, 8) do(part, 9) do(part, 10)
 #define EACH_OF_15(do, part) EACH_OF_11(do, part) do(part, 11) do(part, 12) do(part, 13) do(part, 14)
 #define EACH_WORD(do) EACH_OF_11(do, front) EACH_OF_5(do, middle) EACH_OF_15(do, last)
 
@@ -23,7 +24,7 @@ control Pairs(inout headers_t hdr, in bit<32> body_crc, out bit<32> held_crc, ou
         result = value ^ hdr.work.stamp;
         value = hdr.work.stamp;
     })
-    action swap_stamp() { RUN(compare_stamp, hdr.work.spare[3:0], mismatch); }
+    action swap_stamp() { RUN(compare_stamp, hdr.work.bin[3:0], mismatch); }
 
     apply {
         swap_stamp();

@@ -78,6 +78,7 @@ control Parts(inout work_h work, inout slots_h slots, in bit<16> replica) {
 
     apply {
         choose_part.apply();
+        // A FETCH_ADD.
         if (work.shape[3:3] == 1) {
             compare_hashes();
             counter_stores.apply();

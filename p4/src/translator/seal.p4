@@ -48,7 +48,8 @@ control Seal(inout headers_t hdr, inout metadata_t meta, in body_crcs_t crcs, IN
         size = 16;
     }
 
-#define REQUEST bit<8> opcode, bit<16> ipv4_len, bit<16> udp_len, bit<64> base, bit<32> rkey, bit<32> mask, bit<32> icrc
+#define REQUEST \
+    bit<8> opcode, bit<16> ipv4_len, bit<16> udp_len, bit<64> base, bit<32> rkey, bit<32> mask, bit<32> icrc
 #define ADDRESS_REQUEST()                    \
     hdr.bth.opcode = opcode;                 \
     hdr.ipv4.total_len = ipv4_len;           \
@@ -179,6 +180,7 @@ control Seal(inout headers_t hdr, inout metadata_t meta, in body_crcs_t crcs, IN
             name_slot();
         }
 #ifdef BATCH
+        // SHAPE_HOLD, SHAPE_PAIR and SHAPE_HELD.
         if (hdr.work.shape[3:2] == 1) {
             pairs.apply(hdr, body_crc, held_crc, mismatch);
         }
