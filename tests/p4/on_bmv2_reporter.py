@@ -259,7 +259,10 @@ def test_a_latency_is_reported_when_it_changes_at_an_earlier_hop_or_at_the_sink(
     def waited(milliseconds):
         return Flow().frame([*calm(1), (2, RIGHT, milliseconds * 10**6, 0)])
 
-    bench.cross(waited(1), waited(100), waited(700), waited(710), waited(2))
+    bench.cross(waited(1))
+    # The first path is a Key-Write, which the collector would pass over after the Appends.
+    bench.events("hop_latency", 3)
+    bench.cross(waited(100), waited(700), waited(710), waited(2))
     assert [record.columns[1][1] // 10**6 for record in bench.records()] == [1, 700, 2]
 
     # All are in the queue before the first has waited, so no later packet could tell of it.

@@ -28,7 +28,8 @@ def test_the_prefixes_of_a_threshold_match_exactly_the_values_from_it_up(thresho
 @pytest.mark.parametrize("hops", list(combinations(range(MAX_STACK_HOPS), 2)))
 def test_two_congested_hops_get_about_half_of_the_packets_each_and_one_turn_of_their_own(hops):
     def chosen(turn):
-        packet = {"turn": turn} | {f"occupancy{hop}": 70 * (hop in hops) for hop in range(MAX_STACK_HOPS)}
+        packet = {f"occupancy{hop}": 70 * (hop in hops) for hop in range(MAX_STACK_HOPS)}
+        packet["turn"] = turn
         entries = [entry for entry in congestion_entries(50) if entry.table == "congestion"]
         hits = [it for it in entries if all(packet[key] & m.mask == m.value for key, m in it.key.items())]
         best = min(hits, key=lambda entry: entry.priority)
