@@ -10,6 +10,7 @@ from typing import Any, Dict
 from .config import Port
 from .entries import Entry, Group, Match, Mirror, Range, Ternary
 from .errors import SwitchError
+from .pipes import PORTS_PER_PIPE, RECIRCULATION_PORTS
 from .schema import PRIORITY, Schema, last_part
 
 ALL_PIPES = 0xFFFF
@@ -27,9 +28,6 @@ AUTO_NEGOTIATIONS = {"default": "PM_AN_DEFAULT", "on": "PM_AN_FORCE_ENABLE", "of
 SYNONYMS = {"BF_FEC_TYP_FIRECODE": "BF_FEC_TYP_FC", "BF_FEC_TYP_REED_SOLOMON": "BF_FEC_TYP_RS"}
 # What the SDE chooses, where that is more than one.
 USUAL_LANES = {"40G": 4, "50G": 2, "100G": 4, "200G": 4, "400G": 8}
-# In each pipe, by the prefix of the chip's own tables.
-RECIRCULATION_PORTS = {"tf1": 68, "tf2": 6}
-PORTS_PER_PIPE = 128
 # A queue of their own, so that deflected packets do not crowd out those that recirculate.
 DEFLECTION_QUEUE = 1
 

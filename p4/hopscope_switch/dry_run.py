@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .bf_runtime import RECIRCULATION_PORTS
 from .config import Port
 from .entries import Entry, Group, Mirror
+from .pipes import RECIRCULATION_PORTS
 from .schema import Schema
 
 

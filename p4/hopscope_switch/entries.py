@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from ipaddress import IPv4Network
+from ipaddress import IPv4Network, IPv6Network
 from typing import Union
 
 
@@ -13,7 +13,7 @@ class Ternary:
     mask: int
 
     @staticmethod
-    def of_prefix(prefix: IPv4Network) -> Ternary:
+    def of_prefix(prefix: IPv4Network | IPv6Network) -> Ternary:
         return Ternary(int(prefix.network_address), int(prefix.netmask))
 
     @staticmethod

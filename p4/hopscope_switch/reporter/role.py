@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def _prefix(network: Network | None) -> Ternary:
-    return Ternary(int(network.network_address), int(network.netmask)) if network else ANY
+    return Ternary.of_prefix(network) if network else ANY
 
 
 def _wall_clock() -> Entry:

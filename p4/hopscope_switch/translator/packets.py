@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..constants import DTA_ESSENTIAL, DTA_PORT
 from .constants import ETHERTYPE_WORK, ROCE_MIGRATED, ROCE_PORT, Job
+from .dta import cell_len
 
 ROCE_WRITE = 0x0A
 ROCE_WRITE_WITH_IMMEDIATE = 0x0B
@@ -112,12 +113,12 @@ class Sender:
 
     def flush(self, size_class: int) -> bytes:
         """It goes round as an empty cell. Lane 1 is nobody's, and only gets its write logged."""
-        return self._work(Job.FLUSH, 1, size_class) + bytes((64 << size_class) - 4)
+        return self._work(Job.FLUSH, 1, size_class) + bytes(cell_len(size_class) - 4)
 
     def bank_write(self, lane: int, turn: int, cell: int, data: bytes) -> bytes:
         """Of 256 bytes of columns, or of the 56 of a label, which the data plane seals."""
         common = {"flags": DTA_ESSENTIAL, "turn": turn, "cell": cell}
-        if len(data) < 256:
+        if len(data) < cell_len(2):
             return self._work(Job.BANK, lane, 0, **common) + bytes(4) + data
         carry = zlib.crc32(data[8:][:FIRST_HALF]) ^ zlib.crc32(bytes(FIRST_HALF))
         return self._work(Job.BANK, lane, 2, carry=carry, **common) + data

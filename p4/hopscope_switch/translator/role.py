@@ -13,6 +13,7 @@ from ..config import Config
 from ..constants import DTA_PORT, FLOOD_GROUP
 from ..entries import ANY, Entry, Group, Match, Ternary
 from ..link import DISCONNECTED, REPORT_EVERY, Link, Message
+from ..pipes import PORTS_PER_PIPE, RECIRCULATION_PORTS
 from ..switch import Switch
 from . import packets
 from .connection import QUEUE_PAIR
@@ -22,15 +23,14 @@ from .dta import MAX_COPIES, writes_of_a_counter
 from .memory import Memory
 from .service import Service
 from .settings import Translator
-from .state import PORTS_PER_PIPE
 from .wiring import Wiring
 
 ARP_REQUEST = 1
 MAX_REPLICAS = MAX_COPIES * writes_of_a_counter(PORT_COUNTERS)
 STEP_EVERY = 0.01
 POLL_EVERY = 0.1
-# The recirculation port that the SDE sets up in every pipe. Only a Tofino 2 has its CPU ports below 8.
-TOFINO_LOOP_PORT, TOFINO2_LOOP_PORT, TOFINO2_FIRST_FRONT_PORT = 68, 6, 8
+# Only a Tofino 2 has its CPU ports below 8.
+TOFINO2_FIRST_FRONT_PORT = 8
 
 log = logging.getLogger(__name__)
 
@@ -75,9 +75,9 @@ class TranslatorRole:
             return BMV2_LOOP_PORT
         if self._settings.loop_ports:
             return self._settings.loop_ports[number]
-        is_tofino2 = self._settings.cpu_port < TOFINO2_FIRST_FRONT_PORT
+        chip = "tf2" if self._settings.cpu_port < TOFINO2_FIRST_FRONT_PORT else "tf1"
         pipe = self._config.collectors[number].port // PORTS_PER_PIPE
-        return pipe * PORTS_PER_PIPE + (TOFINO2_LOOP_PORT if is_tofino2 else TOFINO_LOOP_PORT)
+        return pipe * PORTS_PER_PIPE + RECIRCULATION_PORTS[chip]
 
     def _send(self, frame: bytes) -> None:
         self._cpu.send(frame)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..constants import MAX_COLLECTORS
+from ..pipes import PORTS_PER_PIPE
 from ..switch import Switch
 from .constants import HALTED, LANES, LOG_LEN
 from .dta import CLASSES
@@ -13,7 +14,6 @@ from .lanes import Lane
 from .requests import BATCHED_CLASSES
 from .wrapping import distance, unwrap
 
-PORTS_PER_PIPE = 128
 LANES_EACH = LANES // MAX_COLLECTORS
 # The data plane takes 0 and 1 for no lane.
 FIRST_LANE = 2
